@@ -1,0 +1,5 @@
+package stack
+
+import "syscall"
+
+func quitWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGQUIT }

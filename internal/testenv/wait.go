@@ -1,0 +1,33 @@
+package testenv
+
+import (
+	"testing"
+	"time"
+)
+
+// Timeout bounds every wait. Only a failing test uses it up, so it is generous.
+const Timeout = time.Minute
+
+// Eventually waits until cond is true, and fails the test after Timeout.
+func Eventually(t testing.TB, what string, cond func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Timeout)
+	for pause := time.Millisecond; !cond(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %v for: %s", Timeout, what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Receive waits for a value from a channel, or for its close, and fails the
+// test after Timeout.
+func Receive[T any](t testing.TB, what string, from <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(Timeout):
+		t.Fatalf("waited %v for: %s", Timeout, what)
+	}
+	return value
+}
