@@ -1,0 +1,95 @@
+version: "2"
+
+run:
+  build-tags: [docker, surroundings]
+  relative-path-mode: cfg
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - depguard
+    - errorlint
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+  settings:
+    errcheck:
+      exclude-functions:
+        # Deferred, where it does nothing after a commit.
+        - (github.com/jackc/pgx/v5.Tx).Rollback
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: exported
+          arguments: [disable-stuttering-check]
+        - name: package-comments
+    depguard:
+      rules:
+        # A program that imports the library must not compile in what only the
+        # tools and tests need.
+        library-stays-light:
+          files:
+            - "${base-path}/*.go"
+            - "${base-path}/{dedupe,outbox,effect,consumer,migrations}/*.go"
+            - "${base-path}/internal/{store,engine}/*.go"
+            - "!$test"
+          deny:
+            - {pkg: github.com/nats-io/nats-server, desc: only internal/stack embeds the server}
+            - {pkg: github.com/testcontainers, desc: only internal/stack starts containers}
+            - {pkg: github.com/fergusstrange/embedded-postgres, desc: only internal/stack downloads Postgres}
+            - {pkg: google.golang.org/grpc, desc: gRPC belongs in dedupe/grpckey}
+            - {pkg: github.com/spf13/cobra, desc: cobra belongs in cmd}
+            - {pkg: go.opentelemetry.io/otel/sdk, desc: the library uses the OpenTelemetry API only}
+            - {pkg: github.com/semel/semel/dedupe/grpckey, desc: it brings in gRPC}
+            - {pkg: github.com/semel/semel/internal/stack, desc: it brings in the servers}
+            - {pkg: github.com/semel/semel/internal/testenv, desc: it brings in the servers}
+            - {pkg: github.com/semel/semel/semeltest, desc: it brings in the servers}
+
+        # Imports point one way:
+        # root <- store <- engine <- dedupe, outbox, effect <- consumer <- cmd.
+        root-and-stack-stand-alone:
+          files: ["${base-path}/*.go", "${base-path}/internal/stack/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/semel/semel/, desc: this package imports no other of the module}
+            - {pkg: testing$, desc: it is linked into programs}
+        below-engine:
+          files: ["${base-path}/internal/store/*.go", "${base-path}/admin/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/semel/semel/internal/engine, desc: the store and admin lie below the engine}
+        below-features:
+          files: ["${base-path}/internal/{store,engine}/*.go", "${base-path}/admin/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/semel/semel/dedupe, desc: imports point towards the root}
+            - {pkg: github.com/semel/semel/outbox, desc: imports point towards the root}
+            - {pkg: github.com/semel/semel/effect, desc: imports point towards the root}
+        below-consumer:
+          files:
+            - "${base-path}/{dedupe,outbox,effect,migrations,admin}/**.go"
+            - "${base-path}/internal/{store,engine}/*.go"
+            - "!$test"
+          deny:
+            - {pkg: github.com/semel/semel/consumer, desc: imports point towards the root}
+        engine-knows-no-broker:
+          files: ["${base-path}/internal/engine/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/nats-io, desc: the engine knows no NATS}
+        examples-use-the-public-api:
+          files: ["${base-path}/examples/**.go", "!$test"]
+          deny:
+            - {pkg: github.com/semel/semel/internal, desc: users copy the examples into their own modules}
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/semel/semel]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
