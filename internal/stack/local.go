@@ -184,4 +184,3 @@ func (l *local) close() error {
 	}
 	return errors.Join(l.crash(), os.RemoveAll(l.dir))
 }
-

@@ -172,7 +172,7 @@ func (n *NATS) Close() error {
 type fatalLog chan error
 
 func (l fatalLog) Fatalf(format string, args ...any) {
-	err := errors.New(fmt.Sprintf(format, args...))
+	err := fmt.Errorf(format, args...)
 	if strings.HasPrefix(format, "Error listening on") {
 		err = fmt.Errorf("%w: %w", errPortTaken, err)
 	}

@@ -28,6 +28,7 @@ const (
 	EnvBin    = "SEMEL_POSTGRES_BIN"    // the directory of initdb and postgres
 	EnvImage  = "SEMEL_POSTGRES_IMAGE"  // the Docker image
 	EnvMirror = "SEMEL_POSTGRES_MIRROR" // the Maven repository to download from
+	EnvCache  = "SEMEL_POSTGRES_CACHE"  // where the download is kept
 )
 
 const installAdvice = `Any one of these is enough:
@@ -79,15 +80,20 @@ func (o PostgresOptions) sources() ([]Source, error) {
 }
 
 func (s Source) start(ctx context.Context, opts PostgresOptions) (backend, error) {
+	var bin string
+	var err error
 	switch s {
 	case SourceURL:
 		return borrow(ctx, opts.URL)
+	case SourceDocker:
+		return startDocker(ctx, opts)
 	case SourceInstalled:
-		bin, err := findBinaries(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return startLocal(ctx, bin, opts)
+		bin, err = findBinaries(ctx)
+	case SourceDownload:
+		bin, err = downloadBinaries(ctx, opts)
 	}
-	return nil, ErrUnsupported
+	if err != nil {
+		return nil, err
+	}
+	return startLocal(ctx, bin, opts)
 }

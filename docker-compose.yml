@@ -1,0 +1,46 @@
+# Postgres and NATS for development, at the same addresses as `semel dev`:
+#
+#   DATABASE_URL=postgres://semel:semel@127.0.0.1:54329/semel?sslmode=disable
+#   NATS_URL=nats://127.0.0.1:42229
+#
+# The data outlives `docker compose down`; add --volumes to remove it.
+
+services:
+  postgres:
+    image: ${SEMEL_POSTGRES_IMAGE:-postgres:17-alpine}
+    command: ["postgres", "-c", "max_connections=300"]
+    environment:
+      POSTGRES_USER: semel
+      POSTGRES_PASSWORD: semel
+      POSTGRES_DB: semel
+      # Stated, because the image's default differs between major versions.
+      PGDATA: /var/lib/postgresql/data
+    ports:
+      - "127.0.0.1:${SEMEL_POSTGRES_PORT:-54329}:5432"
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    shm_size: 256m
+    healthcheck:
+      # Over TCP, since the socket already answers while the image initialises.
+      test: ["CMD", "pg_isready", "-h", "127.0.0.1", "-U", "semel", "-d", "semel"]
+      interval: 2s
+      timeout: 5s
+      retries: 30
+
+  nats:
+    # The alpine variant has the wget that the health check needs.
+    image: ${SEMEL_NATS_IMAGE:-nats:2.15-alpine}
+    command: ["--jetstream", "--store_dir", "/data", "--http_port", "8222"]
+    ports:
+      - "127.0.0.1:${SEMEL_NATS_PORT:-42229}:4222"
+    volumes:
+      - nats:/data
+    healthcheck:
+      test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:8222/healthz"]
+      interval: 2s
+      timeout: 5s
+      retries: 30
+
+volumes:
+  postgres:
+  nats:
