@@ -43,7 +43,7 @@ func downloadBinaries(ctx context.Context, opts PostgresOptions) (string, error)
 		// The library cannot be cancelled. It downloads into memory, which is
 		// safe to walk away from. Once it writes files it is seconds from done.
 		if _, err := os.Stat(staging); err == nil {
-			<-fetched
+			return "", errors.Join(ctx.Err(), <-fetched)
 		}
 		return "", ctx.Err()
 	}

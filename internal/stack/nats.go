@@ -98,7 +98,7 @@ func (n *NATS) Start() error {
 	if n.server != nil {
 		return nil
 	}
-	if err := n.start(); err != nil {
+	if err := untilPortIsFree(n.start); err != nil {
 		return fmt.Errorf("start NATS: %w", err)
 	}
 	return nil

@@ -79,9 +79,7 @@ func TestNATSRestartsOnTheSamePortAndStore(t *testing.T) {
 	wantError(t, err, "the port is in use")
 
 	n.Stop()
-	if listening(t, n.URL()) {
-		t.Fatal("a stopped server listens")
-	}
+	eventually(t, "the port to close", func() bool { return !listening(t, n.URL()) })
 	must(t, n.Start())
 	publishAs(t, js, 2)
 

@@ -53,10 +53,12 @@ func checkPort(port int) error {
 // onPort calls start with the wanted port, or with a free one if that is zero.
 func onPort(wanted int, start func(port int) error) error {
 	if wanted != 0 {
-		if err := checkPort(wanted); err != nil {
-			return err
-		}
-		return start(wanted)
+		return untilPortIsFree(func() error {
+			if err := checkPort(wanted); err != nil {
+				return err
+			}
+			return start(wanted)
+		})
 	}
 	for try := 1; ; try++ {
 		port, err := FreePort()
@@ -66,6 +68,17 @@ func onPort(wanted int, start func(port int) error) error {
 		if err := start(port); !errors.Is(err, errPortTaken) || try == portTries {
 			return err
 		}
+	}
+}
+
+// untilPortIsFree gives a fixed port a moment. A listener that we have closed
+// lives on in any child of ours that is between fork and exec.
+func untilPortIsFree(start func() error) error {
+	for try := 1; ; try++ {
+		if err := start(); !errors.Is(err, errPortTaken) || try == portTries {
+			return err
+		}
+		time.Sleep(time.Duration(try) * 50 * time.Millisecond)
 	}
 }
 

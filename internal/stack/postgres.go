@@ -119,7 +119,9 @@ func (p *Postgres) Crash() error {
 // Start starts a crashed server again, on the same port and data, and waits
 // until it accepts connections.
 func (p *Postgres) Start(ctx context.Context) error {
-	return p.whileOpen("start", func() error { return p.backend.start(ctx) })
+	return p.whileOpen("start", func() error {
+		return untilPortIsFree(func() error { return p.backend.start(ctx) })
+	})
 }
 
 // Close stops the server and removes what was made for it, except for
