@@ -1,0 +1,60 @@
+package store
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// The SQLSTATEs of Semel's own guards.
+const (
+	CodeLeaseLost = "SM001"
+	CodeTxEnded   = "SM002"
+)
+
+// Code is the SQLSTATE in err, or empty.
+func Code(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
+}
+
+// LockTimeout reports whether a statement gave up waiting for a lock.
+func LockTimeout(err error) bool { return Code(err) == "55P03" }
+
+// Collision reports a deadlock or a serialisation failure. The transaction was
+// rolled back for another's sake, and can run again as it is.
+func Collision(err error) bool {
+	code := Code(err)
+	return code == "40001" || code == "40P01"
+}
+
+// Outage reports whether err says that Postgres is away or cannot take writes,
+// and not that a statement was wrong.
+func Outage(err error) bool {
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok || errors.Is(err, pgconn.ErrConnClosed) {
+		return true
+	}
+	code := Code(err)
+	for _, prefix := range [...]string{"08", "53", "57P", "58", "25006"} {
+		if strings.HasPrefix(code, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// BadText reports that Postgres refused a NUL or invalid bytes in a string.
+func BadText(err error) bool {
+	code := Code(err)
+	return code == "22021" || code == "22P05"
+}
+
+// Misconfigured reports a wrong password, database, privilege or schema, which
+// no waiting will mend.
+func Misconfigured(err error) bool {
+	code := Code(err)
+	return errors.Is(err, ErrUnusable) || strings.HasPrefix(code, "28") || code == "3D000" || code == "42501"
+}

@@ -1,0 +1,140 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel/semel"
+)
+
+// Ending is how a key was finished, as keys.outcome has it.
+type Ending string
+
+// The endings. A key with none is unfinished, and has a row in pending.
+const (
+	Done      Ending = "done"
+	Abandoned Ending = "abandoned"
+	Discarded Ending = "discarded"
+)
+
+// Claim is a question to the inbox about one key, and the answer.
+type Claim struct {
+	ID          ID
+	Identity    semel.Identity
+	Fingerprint []byte // nil matches any
+	StoredAt    time.Time
+	// Copies is how many arrivals this claim stands for: 0 when a lease's
+	// holder comes back to its own key.
+	Copies int
+
+	Fresh   bool // the key was unknown, and this transaction has inserted it
+	Differs bool // the key is known with another fingerprint
+	Ending  Ending
+	Result  []byte
+}
+
+// The update is what locks a known key, and it is a write on purpose: its commit
+// waits for a synchronous standby. last_seen is never before the broker's time,
+// so that a skewed clock cannot put a message above the watermark that purging
+// its key sets. xmax is 0 only in a row that was inserted.
+var claimKeys = newBulk(3,
+	`id uuid, stored_at timestamptz, copies int, scope text, key text, hop text, root text, parent text, fingerprint bytea`, `
+	INSERT INTO {schema}.keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, fingerprint, outcome, finished_at)
+	SELECT id, greatest(now(), stored_at), copies - 1, $1::text, scope, key, hop, root, parent, fingerprint,
+		CASE WHEN $2::boolean THEN 'done' END, CASE WHEN $2::boolean THEN now() END
+	FROM {rows}
+	ON CONFLICT (id) DO UPDATE SET last_seen = greatest(k.last_seen, excluded.last_seen),
+		duplicates = CASE WHEN k.fingerprint <> excluded.fingerprint THEN k.duplicates
+			ELSE least(k.duplicates, 2000000000) + excluded.duplicates + 1 END
+	RETURNING id, xmax = 0, coalesce(outcome, ''), CASE WHEN xmax <> 0 THEN fingerprint END, result`)
+
+// Claim inserts or locks each key, and fills in the answers. The ids must
+// differ. If finished is set, a fresh key is stored as done.
+func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
+	// One order everywhere, so that two batches cannot deadlock on their keys.
+	byID := func(c *Claim, id ID) int { return bytes.Compare(c.ID[:], id[:]) }
+	slices.SortFunc(claims, func(a, b *Claim) int { return byID(a, b.ID) })
+	q := b.queue(claimKeys.of(len(claims)), consumer, finished,
+		column(claims, func(c *Claim) pgtype.UUID { return c.ID.arg() }),
+		column(claims, func(c *Claim) pgtype.Timestamptz { return timeArg(c.StoredAt) }),
+		column(claims, func(c *Claim) int32 { return int32(c.Copies) }),
+		column(claims, func(c *Claim) string { return c.Identity.Scope }),
+		column(claims, func(c *Claim) string { return c.Identity.Key }),
+		column(claims, func(c *Claim) string { return c.Identity.Hop }),
+		column(claims, func(c *Claim) string { return c.Identity.Root }),
+		column(claims, func(c *Claim) string { return c.Identity.Parent }),
+		column(claims, func(c *Claim) []byte { return c.Fingerprint }))
+	var (
+		id            ID
+		fresh         bool
+		ending        string
+		known, result []byte
+	)
+	each(q, func(rows pgx.Rows) error {
+		if err := rows.Scan(&id, &fresh, &ending, &known, &result); err != nil {
+			return err
+		}
+		i, ok := slices.BinarySearchFunc(claims, id, byID)
+		if !ok {
+			return fmt.Errorf("the inbox answered for %s, which was not claimed", id)
+		}
+		c := claims[i]
+		c.Fresh, c.Ending, c.Result = fresh, Ending(ending), result
+		c.Differs = known != nil && c.Fingerprint != nil && !bytes.Equal(known, c.Fingerprint)
+		return nil
+	})
+}
+
+// Claimed ends the claiming part of a task's transaction. It sets the lock
+// timeout for the rest, the session's own if wait is 0, and reads the
+// watermark. That must be a statement after the claim, to see a purge that the
+// claim waited for. Above READ COMMITTED even that is not enough, so for a
+// message old enough to be affected, lock makes such a purge fail the read.
+func (b *Batch) Claimed(consumer string, wait time.Duration, lock bool, watermark *time.Time) {
+	const statement = `SELECT set_config('lock_timeout', coalesce(nullif($2::text, ''), current_setting('semel.lock_timeout')), true),
+		(SELECT watermark FROM {schema}.consumers WHERE name = $1::text`
+	sql, timeout := statement+`)`, ""
+	if lock {
+		sql = statement + ` FOR SHARE)`
+	}
+	if wait > 0 {
+		timeout = millis(wait)
+	}
+	b.queue(sql, consumer, timeout).QueryRow(func(row pgx.Row) error {
+		var at pgtype.Timestamptz
+		err := row.Scan(nil, &at)
+		*watermark = at.Time
+		return err
+	})
+}
+
+// Finish is the ending of a claimed key.
+type Finish struct {
+	ID       ID
+	Ending   Ending
+	Attempts int
+	Result   []byte
+}
+
+var finishKeys = newBulk(1, `id uuid, outcome text, attempts int, result bytea`, `
+	UPDATE {schema}.keys k SET outcome = r.outcome, attempts = r.attempts, result = r.result, finished_at = now()
+	FROM {rows} WHERE k.id = r.id`)
+
+// Finish records how the keys ended.
+func (b *Batch) Finish(keys []Finish) {
+	b.queue(finishKeys.of(len(keys)),
+		column(keys, func(f Finish) pgtype.UUID { return f.ID.arg() }),
+		column(keys, func(f Finish) string { return string(f.Ending) }),
+		column(keys, func(f Finish) int32 { return int32(f.Attempts) }),
+		column(keys, func(f Finish) []byte { return f.Result }))
+}
+
+// Forget removes an unfinished key, so that its caller can try again.
+func (b *Batch) Forget(id ID) {
+	b.queue(`DELETE FROM {schema}.keys WHERE id = $1::uuid AND outcome IS NULL`, id.arg())
+}

@@ -1,0 +1,60 @@
+package store
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+)
+
+// Message is a NATS message, whole.
+type Message struct {
+	Subject string
+	Header  map[string][]string
+	Payload []byte
+
+	// Where an incoming message was stored.
+	Stream   string
+	Sequence uint64
+	StoredAt time.Time
+}
+
+const envelopeVersion = 1
+
+// envelope is the subject and headers as bytes, since they may hold what a text
+// column refuses. After a version byte come the subject and each name and
+// value, every one behind its length as a varint.
+func (m *Message) envelope() []byte {
+	put := func(b []byte, s string) []byte { return append(binary.AppendUvarint(b, uint64(len(s))), s...) }
+	b := put(append(make([]byte, 0, 256), envelopeVersion), m.Subject)
+	for name, values := range m.Header {
+		for _, value := range values {
+			b = put(put(b, name), value)
+		}
+	}
+	return b
+}
+
+var errEnvelope = errors.New("a stored message has a damaged envelope, or one from a later release")
+
+func (m *Message) openEnvelope(b []byte) error {
+	if len(b) == 0 || b[0] != envelopeVersion {
+		return errEnvelope
+	}
+	var parts []string
+	for b = b[1:]; len(b) > 0; {
+		length, n := binary.Uvarint(b)
+		if n <= 0 || length > uint64(len(b)-n) {
+			return errEnvelope
+		}
+		end := n + int(length)
+		parts, b = append(parts, string(b[n:end])), b[end:]
+	}
+	if len(parts)%2 != 1 {
+		return errEnvelope
+	}
+	m.Subject, m.Header = parts[0], make(map[string][]string, len(parts)/2)
+	for i := 1; i < len(parts); i += 2 {
+		m.Header[parts[i]] = append(m.Header[parts[i]], parts[i+1])
+	}
+	return nil
+}

@@ -1,0 +1,59 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Pause is the pause of an effect, in all scopes: it is about the provider.
+type Pause struct {
+	Paused bool
+	Length time.Duration
+	// Left is the time until a trial call may be made.
+	Left time.Duration
+}
+
+func (b *Batch) pause(name string, p *Pause) {
+	each(b.queue(`SELECT true, length, until - clock_timestamp() FROM {schema}.pauses WHERE name = $1::text AND until IS NOT NULL`, name),
+		func(rows pgx.Rows) error { return rows.Scan(&p.Paused, &p.Length, &p.Left) })
+}
+
+// StartTrial lets one caller through a pause that has run out, and keeps the
+// others waiting for as long as its call may take.
+func (s *Store) StartTrial(ctx context.Context, name string, timeout time.Duration) (won bool, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		b.queue(`UPDATE {schema}.pauses SET until = clock_timestamp() + $2::interval WHERE name = $1::text AND until <= clock_timestamp()`,
+			name, timeout).Exec(affected(&won))
+	})
+	return won, err
+}
+
+// Health is what one call says about its provider. The zero value says nothing.
+type Health struct {
+	Name string
+	// State is how the call ended: done, rejected, failed or unknown.
+	State EffectState
+	Trial bool
+	// PauseAfter is how many unknowns in a row start a pause.
+	PauseAfter int
+}
+
+func (b *Batch) health(h Health) {
+	switch {
+	case h.State == EffectDone || h.State == EffectRejected:
+		b.queue(`DELETE FROM {schema}.pauses WHERE name = $1::text`, h.Name)
+	case h.State == EffectFailed && h.Trial:
+		b.queue(`UPDATE {schema}.pauses SET until = clock_timestamp() + length WHERE name = $1::text`, h.Name)
+	case h.State == EffectFailed:
+		b.queue(`DELETE FROM {schema}.pauses WHERE name = $1::text AND until IS NULL`, h.Name)
+	case h.State == EffectUnknown && h.Trial:
+		b.queue(`UPDATE {schema}.pauses SET unknowns = unknowns + 1, length = least(length * 2, '1 min'),
+			until = clock_timestamp() + least(length * 2, '1 min') WHERE name = $1::text`, h.Name)
+	case h.State == EffectUnknown:
+		b.queue(`INSERT INTO {schema}.pauses AS p VALUES ($1::text, 1, '1 s', CASE WHEN $2::int <= 1 THEN clock_timestamp() + '1 s' END)
+			ON CONFLICT (name) DO UPDATE SET unknowns = p.unknowns + 1,
+				until = coalesce(p.until, CASE WHEN p.unknowns + 1 >= $2::int THEN clock_timestamp() + p.length END)`, h.Name, h.PauseAfter)
+	}
+}

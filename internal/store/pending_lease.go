@@ -1,0 +1,129 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// Due says which tasks to take.
+type Due struct {
+	Consumer string
+	Subjects string // a regular expression
+	// Orphaned is how long a task on another subject must be overdue.
+	Orphaned time.Duration
+	Lease    time.Duration
+	Limit    int
+	// Suspect is the number of crashes from which a run is counted only when
+	// it starts, by Charge, since it may first have to wait for others.
+	Suspect int
+}
+
+// TakeDue leases the tasks that are due, lapsed leases among them. It also
+// says how soon the next is due, or 0 if none is.
+func (s *Store) TakeDue(ctx context.Context, due Due) (taken []*Pending, next time.Duration, err error) {
+	token := NewToken()
+	err = s.do(ctx, func(b *Batch) {
+		each(b.queue(`WITH due AS MATERIALIZED (
+				SELECT id, crashes, due_at FROM {schema}.pending
+				WHERE consumer = $1::text AND due_at <= now() AND envelope IS NOT NULL
+					AND (subject ~ $2::text OR due_at < now() - $3::interval)
+				ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED)
+			UPDATE {schema}.pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
+				crashes = p.crashes + (p.crashes < $7::int)::int, updated_at = now()
+			WHERE p.id = ANY (ARRAY(SELECT id FROM due))
+			RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
+				`+progressColumns+`, (SELECT crashes FROM due WHERE due.id = p.id)`,
+			due.Consumer, due.Subjects, due.Orphaned, due.Limit, token.arg(), due.Lease, due.Suspect),
+			func(rows pgx.Rows) error {
+				p := &Pending{State: Running, Token: token}
+				var envelope []byte
+				var storedAt pgtype.Timestamptz
+				m := &p.Message
+				err := rows.Scan(append([]any{&p.ID, &p.Aside, &p.Scope, &p.Key, &p.Hop, &envelope, &m.Payload, &m.Stream,
+					&m.Sequence, &storedAt}, p.targets()...)...)
+				if err != nil {
+					return err
+				}
+				m.StoredAt, taken = storedAt.Time, append(taken, p)
+				return m.openEnvelope(envelope)
+			})
+		b.queue(`SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.pending WHERE consumer = $1::text AND due_at > now()`,
+			due.Consumer).QueryRow(func(row pgx.Row) error { return row.Scan(&next) })
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	return taken, next, nil
+}
+
+// Lease names a task's row and its holder.
+type Lease struct{ ID, Token ID }
+
+// Renew extends leases. It waits for no lock: a locked row is in neither of
+// the results.
+func (s *Store) Renew(ctx context.Context, leases []Lease, length time.Duration) (renewed, lost []Lease, err error) {
+	ids, tokens := make([]ID, len(leases)), make([]ID, len(leases))
+	for i, l := range leases {
+		ids[i], tokens[i] = l.ID, l.Token
+	}
+	err = s.do(ctx, func(b *Batch) {
+		each(b.queue(`WITH mine AS (SELECT * FROM unnest($1::uuid[], $2::uuid[]) AS m(id, token)),
+			renewed AS (
+				UPDATE {schema}.pending SET due_at = clock_timestamp() + $3::interval WHERE id = ANY (ARRAY(
+					SELECT p.id FROM mine, LATERAL (
+						SELECT id FROM {schema}.pending WHERE id = mine.id AND token = mine.token FOR UPDATE SKIP LOCKED) p))
+				RETURNING id, token)
+			SELECT id, token, true FROM renewed
+			UNION ALL
+			SELECT id, token, false FROM mine WHERE token IS DISTINCT FROM (SELECT token FROM {schema}.pending WHERE id = mine.id)`,
+			idArgs(ids), idArgs(tokens), length),
+			func(rows pgx.Rows) error {
+				var l Lease
+				var ok bool
+				err := rows.Scan(&l.ID, &l.Token, &ok)
+				if ok {
+					renewed = append(renewed, l)
+				} else {
+					lost = append(lost, l)
+				}
+				return err
+			})
+	})
+	return renewed, lost, err
+}
+
+// fence renews a lease, or fails the transaction with CodeLeaseLost.
+func (b *Batch) fence(l Lease, length time.Duration) {
+	b.queue(`WITH held AS (UPDATE {schema}.pending SET due_at = clock_timestamp() + $3::interval
+			WHERE id = $1::uuid AND token = $2::uuid RETURNING id)
+		SELECT CASE WHEN EXISTS (SELECT FROM held) THEN true ELSE {schema}.fail('`+CodeLeaseLost+`') END`,
+		l.ID.arg(), l.Token.arg(), length)
+}
+
+// Charge counts a run as a crash before it starts, since a task that kills its
+// process cannot say so afterwards. Any other end of the run overwrites it.
+func (s *Store) Charge(ctx context.Context, l Lease, crashes, attempts int) (held bool, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		b.queue(`UPDATE {schema}.pending SET crashes = $3::int, attempts = $4::int WHERE id = $1::uuid AND token = $2::uuid`,
+			l.ID.arg(), l.Token.arg(), crashes, attempts).Exec(affected(&held))
+	})
+	return held, err
+}
+
+// DropAside removes a message that was set aside, once the inbox has it.
+func (s *Store) DropAside(ctx context.Context, l Lease) error {
+	return s.do(ctx, func(b *Batch) {
+		b.queue(`DELETE FROM {schema}.pending WHERE id = $1::uuid AND token = $2::uuid AND aside`, l.ID.arg(), l.Token.arg())
+	})
+}
+
+// Release gives back a task that was taken and not run.
+func (s *Store) Release(ctx context.Context, l Lease, crashes int, dueIn time.Duration) error {
+	return s.do(ctx, func(b *Batch) {
+		b.queue(`UPDATE {schema}.pending SET state = 'retrying', token = NULL, crashes = $3::int, due_at = clock_timestamp() + $4::interval
+			WHERE id = $1::uuid AND token = $2::uuid`, l.ID.arg(), l.Token.arg(), crashes, dueIn)
+	})
+}

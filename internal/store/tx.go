@@ -1,0 +1,122 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Tx is a transaction whose BEGIN and COMMIT travel with other statements. It
+// holds a connection until End.
+type Tx struct {
+	conn *pgxpool.Conn
+	tx   pgx.Tx
+}
+
+// TaskSettings shape a transaction that a handler shares.
+type TaskSettings struct {
+	Isolation pgx.TxIsoLevel
+	// Idle is how long the client may be silent before Postgres ends the
+	// transaction, which frees the keys of a frozen worker.
+	Idle time.Duration
+	// ClaimWait is how long a claim waits for a key that is locked elsewhere.
+	ClaimWait time.Duration
+}
+
+// TaskBatch starts the batch that opens a task's transaction. It saves the
+// session's lock timeout for Claimed to put back.
+func (s *Store) TaskBatch(settings TaskSettings) *Batch {
+	b := s.NewBatch()
+	b.batch.BeginTx(pgx.TxOptions{IsoLevel: settings.Isolation})
+	b.queue(`SELECT set_config('semel.lock_timeout', current_setting('lock_timeout'), true),
+		set_config('lock_timeout', $1::text, true),
+		set_config('idle_in_transaction_session_timeout', $2::text, true)`,
+		millis(settings.ClaimWait), millis(settings.Idle))
+	return b
+}
+
+// Closing starts the batch that ends a task's transaction. It fails with
+// CodeTxEnded if this is no longer the transaction that TaskBatch began.
+func (s *Store) Closing() *Batch {
+	b := s.NewBatch()
+	b.queue(`SELECT CASE WHEN current_setting('semel.lock_timeout', true) <> '' THEN true
+		ELSE {schema}.fail('` + CodeTxEnded + `') END, ` + byIndex)
+	return b
+}
+
+// TakeTurn waits up to wait for the other transactions that took the turn of
+// this name, in any process.
+func (b *Batch) TakeTurn(name string, wait time.Duration) {
+	b.queue(`SELECT set_config('lock_timeout', $1::text, true)`, millis(wait))
+	b.lock(name)
+}
+
+func (b *Batch) lock(name string) {
+	b.queue(`SELECT pg_advisory_xact_lock(hashtextextended($1::text, 0))`, b.store.schema+"/"+name)
+}
+
+// Begin sends a batch that starts with BEGIN.
+func (s *Store) Begin(ctx context.Context, b *Batch) (*Tx, error) {
+	conn, err := s.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	results := conn.SendBatch(ctx, &b.batch)
+	tx := &Tx{conn: conn, tx: results.Tx()}
+	if err := results.Close(); err != nil {
+		tx.End(ctx)
+		return nil, err
+	}
+	return tx, nil
+}
+
+// Pgx is the transaction for a handler's statements.
+func (t *Tx) Pgx() pgx.Tx { return t.tx }
+
+// Status is 'T' while the transaction is usable, 'E' after a failed statement,
+// 'I' once it has ended, and 0 if the connection is gone.
+func (t *Tx) Status() byte {
+	if t.conn == nil || t.conn.Conn().IsClosed() {
+		return 0
+	}
+	return t.conn.Conn().PgConn().TxStatus()
+}
+
+// Busy reports whether the results of a query are still being read.
+func (t *Tx) Busy() bool { return t.conn.Conn().PgConn().IsBusy() }
+
+// Send runs a batch in the transaction.
+func (t *Tx) Send(ctx context.Context, b *Batch) error { return b.SendOn(ctx, t.tx) }
+
+// Commit sends the batch and COMMIT together.
+func (t *Tx) Commit(ctx context.Context, b *Batch) error {
+	b.commit()
+	return t.Send(ctx, b)
+}
+
+func (b *Batch) commit() {
+	b.queue(`COMMIT`).Exec(func(tag pgconn.CommandTag) error {
+		if tag.String() != "COMMIT" {
+			return pgx.ErrTxCommitRollback
+		}
+		return nil
+	})
+}
+
+// End rolls back what is not committed, and returns the connection. It may be
+// called again.
+func (t *Tx) End(ctx context.Context) {
+	if t.conn == nil {
+		return
+	}
+	if status := t.Status(); status == 'T' || status == 'E' {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		_, _ = t.conn.Exec(ctx, "ROLLBACK") // If this fails, the pool closes the connection.
+		cancel()
+	}
+	t.conn.Release()
+	t.conn = nil
+}

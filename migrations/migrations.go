@@ -1,0 +1,65 @@
+// Package migrations creates and upgrades Semel's tables.
+//
+// Call [Up] at start-up, or print the SQL with [Script] for a migration tool
+// of your own. Everything lives in one Postgres schema; the empty name means
+// "semel".
+package migrations
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel/semel/internal/store"
+)
+
+//go:embed sql/*.sql
+var files embed.FS
+
+// Up applies the migrations that the schema lacks, in one transaction. Any
+// number of processes may call it at once. A schema that is current, or newer
+// than this release, is only read, so the role need not own it.
+func Up(ctx context.Context, pool *pgxpool.Pool, schema string) error {
+	s, err := store.New(pool, schema)
+	if err != nil {
+		return err
+	}
+	err = s.Migrate(ctx, func(version int) (string, error) { return Script(schema, version) })
+	if err != nil {
+		return fmt.Errorf("semel: migrate schema %s: %w", s.Schema(), err)
+	}
+	return nil
+}
+
+// Script returns the SQL that takes a schema from the given version, 0 for
+// none, to the newest. Run it in one transaction. It is empty if there is
+// nothing to do.
+func Script(schema string, from int) (string, error) {
+	s, err := store.New(nil, schema)
+	if err != nil {
+		return "", err
+	}
+	if from < 0 {
+		return "", fmt.Errorf("semel: schema version %d is negative", from)
+	}
+	names, err := fs.Glob(files, "sql/*.sql")
+	if err != nil {
+		return "", err
+	}
+	var script strings.Builder
+	if from == 0 {
+		script.WriteString(store.Bootstrap)
+	}
+	for i := from; i < len(names); i++ {
+		body, err := files.ReadFile(names[i])
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&script, "\n%s\nINSERT INTO {schema}.migrations (version) VALUES (%d);\n", body, i+1)
+	}
+	return s.SQL(script.String()), nil
+}
