@@ -24,9 +24,6 @@ const (
 	EffectUndone   EffectState = "undone"
 )
 
-// Open reports whether the state keeps a task from going on.
-func (s EffectState) Open() bool { return s == EffectCalling || s == EffectUnknown || s == EffectHeld }
-
 // Effect is a record of the ledger.
 type Effect struct {
 	ID                      ID
@@ -59,40 +56,47 @@ func (b *Batch) effects(into *[]*Effect, condition string, args ...any) {
 	})
 }
 
-// Effect returns a record, or nil, and the pause of the named effect.
-func (s *Store) Effect(ctx context.Context, id ID, name string) (record *Effect, pause Pause, err error) {
+// Reading is what a caller needs to decide on an effect.
+type Reading struct {
+	Record *Effect // nil if there is none
+	Pause  Pause
+	// Open is the open effects of the caller's task, this one included.
+	Open []*Effect
+}
+
+// openOfTask finds a task's open effects. The concatenations keep the planner
+// on the index of keys.
+const openOfTask = `key = $1::text AND scope = $2::text AND consumer || '' = $3::text AND hop = $4::text
+	AND state || '' IN ('calling', 'unknown', 'held')`
+
+// ReadEffect reads the record with e's id, on behalf of e's consumer and hop.
+func (s *Store) ReadEffect(ctx context.Context, e *Effect) (r Reading, err error) {
 	var found []*Effect
 	err = s.do(ctx, func(b *Batch) {
-		b.effects(&found, `id = $1::uuid`, id.arg())
-		b.pause(name, &pause)
+		b.effects(&found, `id = $1::uuid`, e.ID.arg())
+		b.effects(&r.Open, openOfTask, e.Key, e.Scope, e.Consumer, e.Hop)
+		b.pause(e.Name, &r.Pause)
 	})
-	if err != nil || len(found) == 0 {
-		return nil, pause, err
+	if len(found) > 0 {
+		r.Record = found[0]
 	}
-	return found[0], pause, nil
+	return r, err
 }
 
 // Effects returns the records that a consumer last called for a key, newest
 // first.
 func (s *Store) Effects(ctx context.Context, consumer, scope, key string) (records []*Effect, err error) {
 	err = s.do(ctx, func(b *Batch) {
-		b.effects(&records, `key = $1::text AND scope || '' = $2::text AND consumer || '' = $3::text
+		b.effects(&records, `key = $1::text AND scope = $2::text AND consumer || '' = $3::text
 			ORDER BY coalesce(first_sent_at, created_at) DESC`, key, scope, consumer)
 	})
 	return records, err
 }
 
-// OpenEffects adds the ids of a task's open effects to into. The concatenations
-// keep the planner on the index of keys.
-func (b *Batch) OpenEffects(consumer, scope, key, hop string, into *[]*Effect) {
-	b.effects(into, `key = $1::text AND scope = $2::text AND consumer || '' = $3::text AND hop = $4::text
-		AND state || '' IN ('calling', 'unknown', 'held')`, key, scope, consumer, hop)
-}
-
-// OpenEffects returns a task's open effects.
-func (s *Store) OpenEffects(ctx context.Context, consumer, scope, key, hop string) (open []*Effect, err error) {
-	err = s.do(ctx, func(b *Batch) { b.OpenEffects(consumer, scope, key, hop, &open) })
-	return open, err
+// RequireSettled fails the transaction with CodeUnsettled if the task has an
+// open effect.
+func (b *Batch) RequireSettled(consumer, scope, key, hop string) {
+	b.queue(`SELECT {schema}.fail('`+CodeUnsettled+`') FROM {schema}.effects WHERE `+openOfTask, key, scope, consumer, hop)
 }
 
 // Intent is the next call of an effect.

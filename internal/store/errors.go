@@ -11,6 +11,7 @@ import (
 const (
 	CodeLeaseLost = "SM001"
 	CodeTxEnded   = "SM002"
+	CodeUnsettled = "SM003"
 )
 
 // Code is the SQLSTATE in err, or empty.

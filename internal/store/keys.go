@@ -58,6 +58,7 @@ var claimKeys = newBulk(3,
 func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
 	// One order everywhere, so that two batches cannot deadlock on their keys.
 	byID := func(c *Claim, id ID) int { return bytes.Compare(c.ID[:], id[:]) }
+	claims = slices.Clone(claims)
 	slices.SortFunc(claims, func(a, b *Claim) int { return byID(a, b.ID) })
 	q := b.queue(claimKeys.of(len(claims)), consumer, finished,
 		column(claims, func(c *Claim) pgtype.UUID { return c.ID.arg() }),

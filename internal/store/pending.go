@@ -43,11 +43,17 @@ func (p *Progress) targets() []any {
 	return []any{&p.Reason, &p.Error, &p.Attempts, &p.Stalls, &p.Abandoning, &p.Crashes}
 }
 
-// LockPending reads the rows that exist, without their messages.
-func (b *Batch) LockPending(ids []ID, into map[ID]*Pending) {
-	// A row at a time by index, whatever the table held when this was planned.
-	each(b.queue(`SELECT p.id, p.state, p.token, coalesce(p.due_at - clock_timestamp(), '0'), p.envelope IS NULL, `+progressColumns+`, p.crashes
-		FROM unnest($1::uuid[]) AS wanted(id), LATERAL (SELECT * FROM {schema}.pending WHERE id = wanted.id FOR UPDATE) p`, idArgs(ids)),
+// ReadPending reads the rows that exist, without their messages. A row that is
+// locked can be neither taken nor renewed by anyone else.
+func (b *Batch) ReadPending(ids []ID, lock bool, into map[ID]*Pending) {
+	// A row at a time, so by index whatever the table held when this was planned.
+	const statement = `SELECT p.id, p.state, p.token, coalesce(p.due_at - clock_timestamp(), '0'), p.envelope IS NULL, ` + progressColumns + `, p.crashes
+		FROM unnest($1::uuid[]) AS wanted(id), LATERAL (SELECT * FROM {schema}.pending WHERE id = wanted.id OFFSET 0`
+	sql := statement + `) p`
+	if lock {
+		sql = statement + ` FOR UPDATE) p`
+	}
+	each(b.queue(sql, idArgs(ids)),
 		func(rows pgx.Rows) error {
 			p := new(Pending)
 			err := rows.Scan(append([]any{&p.ID, &p.State, &p.Token, &p.DueIn, &p.Request}, p.targets()...)...)

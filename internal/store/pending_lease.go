@@ -62,37 +62,29 @@ func (s *Store) TakeDue(ctx context.Context, due Due) (taken []*Pending, next ti
 // Lease names a task's row and its holder.
 type Lease struct{ ID, Token ID }
 
-// Renew extends leases. It waits for no lock: a locked row is in neither of
-// the results.
-func (s *Store) Renew(ctx context.Context, leases []Lease, length time.Duration) (renewed, lost []Lease, err error) {
+// Renew extends leases, and returns those that are lost. It passes over a row
+// that is locked: while it is, nobody can take it over.
+func (s *Store) Renew(ctx context.Context, leases []Lease, length time.Duration) (lost map[Lease]bool, err error) {
 	ids, tokens := make([]ID, len(leases)), make([]ID, len(leases))
 	for i, l := range leases {
 		ids[i], tokens[i] = l.ID, l.Token
 	}
+	lost = map[Lease]bool{}
 	err = s.do(ctx, func(b *Batch) {
 		each(b.queue(`WITH mine AS (SELECT * FROM unnest($1::uuid[], $2::uuid[]) AS m(id, token)),
-			renewed AS (
-				UPDATE {schema}.pending SET due_at = clock_timestamp() + $3::interval WHERE id = ANY (ARRAY(
-					SELECT p.id FROM mine, LATERAL (
-						SELECT id FROM {schema}.pending WHERE id = mine.id AND token = mine.token FOR UPDATE SKIP LOCKED) p))
-				RETURNING id, token)
-			SELECT id, token, true FROM renewed
-			UNION ALL
-			SELECT id, token, false FROM mine WHERE token IS DISTINCT FROM (SELECT token FROM {schema}.pending WHERE id = mine.id)`,
+			renewed AS (UPDATE {schema}.pending SET due_at = clock_timestamp() + $3::interval WHERE id = ANY (ARRAY(
+				SELECT p.id FROM mine, LATERAL (
+					SELECT id FROM {schema}.pending WHERE id = mine.id AND token = mine.token FOR UPDATE SKIP LOCKED) p)))
+			SELECT id, token FROM mine WHERE token IS DISTINCT FROM (SELECT token FROM {schema}.pending WHERE id = mine.id)`,
 			idArgs(ids), idArgs(tokens), length),
 			func(rows pgx.Rows) error {
 				var l Lease
-				var ok bool
-				err := rows.Scan(&l.ID, &l.Token, &ok)
-				if ok {
-					renewed = append(renewed, l)
-				} else {
-					lost = append(lost, l)
-				}
+				err := rows.Scan(&l.ID, &l.Token)
+				lost[l] = true
 				return err
 			})
 	})
-	return renewed, lost, err
+	return lost, err
 }
 
 // fence renews a lease, or fails the transaction with CodeLeaseLost.
