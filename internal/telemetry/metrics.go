@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -13,19 +14,25 @@ import (
 
 // No label holds a key, a scope or a subject: their number has no bound.
 type instruments struct {
-	tasks, duplicates, effects, sent, unverified metric.Int64Counter
-	duration                                     metric.Float64Histogram
+	tasks, duplicates, effects, consumed, attempted, sent, unverified metric.Int64Counter
+	processing, serving, sending                                      metric.Float64Histogram
 
 	parked, waiting, unknown metric.Int64ObservableGauge
 	parkedAge, lag           metric.Float64ObservableGauge
 
-	taskLabels sync.Map // taskLabels -> metric.MeasurementOption
+	// Label sets are costly to build, and there are few.
+	taskLabels sync.Map // taskKind -> *taskLabels
+	sendLabels metric.MeasurementOption
 }
 
-type taskLabels struct {
-	route, outcome string
-	reason         store.Reason
+type taskKind struct {
+	route, outcome, errorType string
+	reason                    store.Reason
+	request                   bool
 }
+
+// taskLabels has one set for Semel's counters and one for the conventions' metrics.
+type taskLabels struct{ own, conventional metric.MeasurementOption }
 
 func (t *Telemetry) makeInstruments() (errs []error) {
 	counter := func(name, unit, about string) metric.Int64Counter {
@@ -43,42 +50,80 @@ func (t *Telemetry) makeInstruments() (errs []error) {
 		errs = append(errs, err)
 		return g
 	}
+	duration := func(name, about string) metric.Float64Histogram {
+		// The conventions' boundaries, and more for handlers that take minutes.
+		h, err := t.meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about),
+			metric.WithExplicitBucketBoundaries(.005, .01, .025, .05, .075, .1, .25, .5, .75, 1, 2.5, 5, 7.5, 10, 30, 60, 300))
+		errs = append(errs, err)
+		return h
+	}
 	t.tasks = counter("semel.tasks", "{task}", "Tasks and requests, by outcome.")
 	t.duplicates = counter("semel.duplicates", "{task}", "Duplicates answered from the inbox.")
 	t.effects = counter("semel.effect.calls", "{call}", "Outside calls, by outcome.")
-	t.sent = counter("messaging.client.sent.messages", "{message}", "Messages that the relay stored in a stream.")
+	t.consumed = counter("messaging.client.consumed.messages", "{message}", "Messages taken up, from the broker or from parking.")
+	t.attempted = counter("messaging.client.sent.messages", "{message}", "Publishes that the relay attempted.")
+	t.sent = counter("semel.outbox.sent", "{message}", "Messages that the relay knows to be in their stream.")
 	t.unverified = counter("semel.outbox.unverified", "{message}", "Messages published with no proof that an earlier copy was not stored.")
 	t.parked = gauge("semel.parked", "{task}", "Parked tasks, by state and reason.")
 	t.parkedAge = age("semel.parked.age", "Age of the oldest parked task.")
 	t.waiting = gauge("semel.outbox.waiting", "{message}", "Messages that are due and not yet sent.")
 	t.lag = age("semel.outbox.lag", "Age of the oldest message that is due and not yet sent.")
 	t.unknown = gauge("semel.effect.unknown", "{effect}", "Effects whose outcome is unknown.")
-	var err error
-	t.duration, err = t.meter.Float64Histogram("messaging.process.duration", metric.WithUnit("s"),
-		metric.WithDescription("Time from a task's claim to its outcome."),
-		metric.WithExplicitBucketBoundaries(.005, .01, .025, .05, .075, .1, .25, .5, .75, 1, 2.5, 5, 7.5, 10, 30, 60, 300))
-	return append(errs, err)
+	t.processing = duration("messaging.process.duration", "Time from a task's claim to its outcome.")
+	t.serving = duration("semel.request.duration", "Time from a request's claim to its outcome.")
+	t.sending = duration("messaging.client.operation.duration", "Time from a publish to the broker's answer.")
+	t.sendLabels = labelsOfSend("")
+	return errs
 }
 
 func (t *Telemetry) countTask(ctx context.Context, task *Task) {
-	key := taskLabels{task.Route, task.Outcome, task.Reason}
-	cached, ok := t.taskLabels.Load(key)
+	kind := taskKind{task.Route, task.Outcome, task.errorType(), task.Reason, task.Request}
+	cached, ok := t.taskLabels.Load(kind)
 	if !ok {
-		labels := []attribute.KeyValue{
-			attribute.String("semel.consumer", t.consumer), attribute.String("semel.outcome", key.outcome),
-			attribute.String("semel.reason", string(key.reason)), attribute.String("messaging.destination.template", key.route),
-		}
-		if !task.Request {
-			labels = append(labels, attribute.String("messaging.system", "nats"), attribute.String("messaging.operation.name", "process"))
-		}
-		cached, _ = t.taskLabels.LoadOrStore(key, metric.WithAttributeSet(attribute.NewSet(labels...)))
+		cached, _ = t.taskLabels.LoadOrStore(kind, t.labelsOfTask(kind))
 	}
-	labels := cached.(metric.MeasurementOption)
-	t.tasks.Add(ctx, 1, labels)
-	t.duration.Record(ctx, task.Took.Seconds(), labels)
+	labels := cached.(*taskLabels)
+	t.tasks.Add(ctx, 1, labels.own)
 	if task.Outcome == "duplicate" {
-		t.duplicates.Add(ctx, 1, labels)
+		t.duplicates.Add(ctx, 1, labels.own)
 	}
+	if task.Request {
+		t.serving.Record(ctx, task.Took.Seconds(), labels.own)
+		return
+	}
+	t.consumed.Add(ctx, 1, labels.conventional)
+	t.processing.Record(ctx, task.Took.Seconds(), labels.conventional)
+}
+
+func (t *Telemetry) labelsOfTask(kind taskKind) *taskLabels {
+	outcome := attribute.String("semel.outcome", kind.outcome)
+	return &taskLabels{
+		own: labels(attribute.String("semel.consumer", t.consumer), attribute.String("semel.route", kind.route),
+			outcome, attribute.String("semel.reason", string(kind.reason))),
+		conventional: labels(attribute.String("messaging.system", "nats"), attribute.String("messaging.operation.name", "process"),
+			attribute.String("messaging.consumer.group.name", t.consumer), attribute.String("messaging.destination.template", kind.route),
+			outcome, attribute.String("error.type", kind.errorType)),
+	}
+}
+
+func (t *Telemetry) countSend(errorType string, took time.Duration) {
+	labels := t.sendLabels
+	if errorType != "" {
+		labels = labelsOfSend(errorType)
+	}
+	t.attempted.Add(context.Background(), 1, labels)
+	t.sending.Record(context.Background(), took.Seconds(), labels)
+}
+
+func labelsOfSend(errorType string) metric.MeasurementOption {
+	return labels(attribute.String("messaging.system", "nats"), attribute.String("messaging.operation.name", "send"),
+		attribute.String("messaging.operation.type", "send"), attribute.String("error.type", errorType))
+}
+
+// labels leaves out those that are empty.
+func labels(all ...attribute.KeyValue) metric.MeasurementOption {
+	all = slices.DeleteFunc(all, func(a attribute.KeyValue) bool { return a.Value.AsString() == "" })
+	return metric.WithAttributeSet(attribute.NewSet(all...))
 }
 
 // CountEffect counts one outside call.
@@ -89,8 +134,7 @@ func (t *Telemetry) CountEffect(ctx context.Context, name string, outcome store.
 
 // CountSent counts a relay's batch.
 func (t *Telemetry) CountSent(ctx context.Context, sent, unverified int) {
-	t.sent.Add(ctx, int64(sent), metric.WithAttributes(attribute.String("messaging.system", "nats"),
-		attribute.String("messaging.operation.name", "send")))
+	t.sent.Add(ctx, int64(sent))
 	t.unverified.Add(ctx, int64(unverified))
 }
 

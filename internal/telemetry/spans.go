@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -32,8 +33,18 @@ type Task struct {
 	Took    time.Duration
 }
 
+// errorType is empty for a task that did not fail. One that asked to wait did not.
+func (t *Task) errorType() string {
+	if t.Err == nil || t.Reason == store.ReasonSnoozed {
+		return ""
+	}
+	return cmp.Or(string(t.Reason), t.Outcome)
+}
+
 // StartTask continues the trace in the task's headers. A request that already
-// has a span, from the server's own instrumentation, continues that.
+// has a span, from the server's own instrumentation, continues that. A message
+// that came with no trace gets this one in its header, so that the runs of a
+// parked copy join it.
 func (t *Telemetry) StartTask(ctx context.Context, route string, request bool, header map[string][]string) trace.Span {
 	kind := trace.SpanKindConsumer
 	if request {
@@ -44,70 +55,89 @@ func (t *Telemetry) StartTask(ctx context.Context, route string, request bool, h
 	if !trace.SpanContextFromContext(ctx).IsValid() {
 		ctx = Extract(ctx, header)
 	}
-	_, span := t.tracer.Start(ctx, "process "+route, trace.WithSpanKind(kind))
+	traced := trace.SpanContextFromContext(ctx).IsValid()
+	ctx, span := t.tracer.Start(ctx, "process "+route, trace.WithSpanKind(kind))
+	if !traced && !request && header != nil {
+		Inject(ctx, header)
+	}
 	return span
 }
 
 // EndTask ends the span and counts the outcome.
 func (t *Telemetry) EndTask(ctx context.Context, span trace.Span, task *Task) {
-	t.countTask(ctx, task)
+	t.countTask(trace.ContextWithSpan(ctx, span), task) // An exemplar then leads to the task.
 	if span.IsRecording() {
-		span.SetAttributes(t.identity(task.Identity)...)
-		span.SetAttributes(
-			attribute.String("semel.fingerprint", hex.EncodeToString(task.Fingerprint)),
-			attribute.Int("semel.attempt", task.Attempt),
-			attribute.String("semel.outcome", task.Outcome),
-			attribute.Bool("semel.duplicate", task.Outcome == "duplicate"),
-			attribute.Bool("semel.success_after_retry", task.Outcome == "done" && task.Attempt > 1))
+		identify(span, t.consumer, task.Identity)
+		searchable(span,
+			attribute.String("fingerprint", hex.EncodeToString(task.Fingerprint)),
+			attribute.Int("attempt", task.Attempt),
+			attribute.String("outcome", task.Outcome),
+			attribute.Bool("duplicate", task.Outcome == "duplicate"),
+			attribute.Bool("success_after_retry", task.Outcome == "done" && task.Attempt > 1))
 		if task.Reason != "" {
-			span.SetAttributes(attribute.String("semel.reason", string(task.Reason)))
+			searchable(span, attribute.String("reason", string(task.Reason)))
 		}
 		if !task.Request {
 			span.SetAttributes(messaging("process", task.Message.Subject)...)
 			span.SetAttributes(attribute.String("messaging.destination.template", task.Route),
 				attribute.String("messaging.consumer.group.name", t.consumer))
 		}
-		fail(span, cmp.Or(string(task.Reason), task.Outcome), task.Err)
+		fail(span, task.errorType(), task.Err)
 	}
 	span.End()
+}
+
+// send is the span of a publish, with what End needs to measure it.
+type send struct {
+	trace.Span
+	telemetry *Telemetry
+	start     time.Time
 }
 
 // StartSend starts the span of one publish, in the trace that emitted it.
 func (t *Telemetry) StartSend(ctx context.Context, row *store.Outgoing) trace.Span {
 	ctx = Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), row.Message.Header)
+	// A subject may hold an id, so it is no part of the name.
 	_, span := t.tracer.Start(ctx, "send", trace.WithSpanKind(trace.SpanKindProducer))
 	if span.IsRecording() {
 		id, _ := semel.FromHeader(row.Message.Header) // It was checked when enqueued.
-		span.SetAttributes(t.identity(id)...)
+		identify(span, row.Consumer, id)
 		span.SetAttributes(messaging("send", row.Message.Subject)...)
-		span.SetAttributes(attribute.String("messaging.message.id", row.ID.String()), attribute.String("semel.consumer", row.Consumer))
+		span.SetAttributes(attribute.String("messaging.message.id", row.ID.String()))
 	}
-	return span
+	return &send{Span: span, telemetry: t, start: time.Now()}
 }
 
 // StartEffect starts the span of one call.
 func (t *Telemetry) StartEffect(ctx context.Context, e *store.Effect) (context.Context, trace.Span) {
 	ctx, span := t.tracer.Start(ctx, "effect "+e.Name)
 	if span.IsRecording() {
-		span.SetAttributes(t.identity(semel.FromContext(ctx))...)
-		span.SetAttributes(attribute.String("semel.effect.name", e.Name), attribute.String("semel.effect.label", e.Label),
-			attribute.String("semel.effect.reference", e.ID.String()), attribute.Int("semel.attempt", e.Attempt+1))
+		identify(span, t.consumer, semel.FromContext(ctx))
+		searchable(span, attribute.String("effect.name", e.Name), attribute.String("effect.label", e.Label),
+			attribute.String("effect.reference", e.ID.String()), attribute.Int("attempt", e.Attempt+1))
 	}
 	return ctx, span
 }
 
 // End ends the span of a publish or a call.
 func End(span trace.Span, outcome string, err error) {
+	errorType := ""
+	if err != nil {
+		errorType = outcome
+	}
+	if s, ok := span.(*send); ok {
+		s.telemetry.countSend(errorType, time.Since(s.start))
+	}
 	if span.IsRecording() {
-		span.SetAttributes(attribute.String("semel.outcome", outcome))
-		fail(span, outcome, err)
+		searchable(span, attribute.String("outcome", outcome))
+		fail(span, errorType, err)
 	}
 	span.End()
 }
 
-func fail(span trace.Span, kind string, err error) {
-	if err != nil {
-		span.SetAttributes(attribute.String("error.type", kind))
+func fail(span trace.Span, errorType string, err error) {
+	if errorType != "" {
+		span.SetAttributes(attribute.String("error.type", errorType))
 		span.SetStatus(codes.Error, text.Clip(err.Error(), 512))
 	}
 }
@@ -121,19 +151,26 @@ func messaging(operation, subject string) []attribute.KeyValue {
 	}
 }
 
-// identity repeats the keys under the names that Langfuse and LangSmith index:
-// neither can filter by an attribute of ours.
-func (t *Telemetry) identity(id semel.Identity) []attribute.KeyValue {
+func identify(span trace.Span, consumer string, id semel.Identity) {
 	root := cmp.Or(id.Root, id.Key)
-	return []attribute.KeyValue{
-		attribute.String("semel.consumer", t.consumer),
-		attribute.String("semel.key", id.Key),
-		attribute.String("semel.root_key", root),
-		attribute.String("semel.scope", id.Scope),
-		attribute.String("semel.hop", id.Hop),
-		attribute.String("langfuse.observation.metadata.semel_key", id.Key),
-		attribute.String("langfuse.trace.metadata.semel_root_key", root),
-		attribute.String("langsmith.metadata.semel_key", id.Key),
-		attribute.String("langsmith.metadata.semel_root_key", root),
+	searchable(span, attribute.String("consumer", consumer), attribute.String("key", id.Key), attribute.String("root_key", root),
+		attribute.String("scope", id.Scope), attribute.String("hop", id.Hop))
+	if root != "" {
+		span.SetAttributes(attribute.String("langfuse.trace.metadata.semel_root_key", root))
 	}
+}
+
+// searchable sets attributes under "semel.", and again under the prefixes that
+// Langfuse and LangSmith index: neither can filter by an attribute of ours. The
+// copies are strings, as their metadata filters compare text.
+func searchable(span trace.Span, attributes ...attribute.KeyValue) {
+	all := make([]attribute.KeyValue, 0, 3*len(attributes))
+	for _, a := range attributes {
+		all = append(all, attribute.KeyValue{Key: "semel." + a.Key, Value: a.Value})
+		if value := a.Value.String(); value != "" {
+			name := "semel_" + strings.ReplaceAll(string(a.Key), ".", "_")
+			all = append(all, attribute.String("langfuse.observation.metadata."+name, value), attribute.String("langsmith.metadata."+name, value))
+		}
+	}
+	span.SetAttributes(all...)
 }
