@@ -1,0 +1,79 @@
+// Package admin is for whoever is on call: it shows what happened to a key and
+// what is stuck, and settles it. The semel command and the web console are
+// built on it.
+//
+// Every action is audited, and is safe while workers run. Strings come back as
+// users wrote them: escape them before they reach a page or a terminal.
+package admin
+
+import (
+	"encoding/json"
+	"errors"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// ErrInvalid marks a filter, page or request that makes no sense. Nothing was
+// read or changed.
+var ErrInvalid = errors.New("invalid request")
+
+// Config says where Semel's tables and streams are.
+type Config struct {
+	// Pool is required.
+	Pool *pgxpool.Pool
+	// JetStream is optional. Without it there is no backlog in [Admin.Status],
+	// no check of the broker in [Admin.Doctor], and no [Republish].
+	JetStream jetstream.JetStream
+	// Schema holds Semel's tables. Default: "semel".
+	Schema string
+}
+
+// Admin reads and settles one schema. It is safe for concurrent use.
+type Admin struct {
+	store *store.Store
+	js    jetstream.JetStream
+}
+
+// New checks the config. It does not touch the servers.
+func New(config Config) (*Admin, error) {
+	if config.Pool == nil {
+		return nil, errors.New("semel: admin.Config.Pool is required")
+	}
+	s, err := store.New(config.Pool, config.Schema)
+	if err != nil {
+		return nil, err
+	}
+	return &Admin{store: s, js: config.JetStream}, nil
+}
+
+// Data is a payload, result, input or output, as it is stored.
+type Data []byte
+
+// MarshalJSON writes a string if d is UTF-8, and otherwise {"base64": "…"}.
+func (d Data) MarshalJSON() ([]byte, error) {
+	if utf8.Valid(d) {
+		return json.Marshal(string(d))
+	}
+	return json.Marshal(binaryData{d})
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote.
+func (d *Data) UnmarshalJSON(b []byte) error {
+	var s string
+	if json.Unmarshal(b, &s) == nil {
+		*d = Data(s)
+		return nil
+	}
+	var binary binaryData
+	err := json.Unmarshal(b, &binary)
+	*d = binary.Base64
+	return err
+}
+
+type binaryData struct {
+	Base64 []byte `json:"base64"`
+}

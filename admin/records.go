@@ -1,0 +1,105 @@
+package admin
+
+import "time"
+
+// Task is a task that is not finished: parked, or running under a lease.
+type Task struct {
+	// Ref names the task as it was seen. See [Filter.Refs].
+	Ref      string `json:"ref"`
+	Consumer string `json:"consumer"`
+	Scope    string `json:"scope"`
+	Key      string `json:"key"` // empty if the message had no usable key
+	Hop      string `json:"hop"`
+	Subject  string `json:"subject"`
+	// State is running, retrying, held, dead or conflict. A task whose lease
+	// has lapsed is retrying.
+	State      string    `json:"state"`
+	Reason     string    `json:"reason"`
+	Error      string    `json:"error"`
+	Attempts   int       `json:"attempts"`
+	Abandoning bool      `json:"abandoning"`
+	CreatedAt  time.Time `json:"created_at"`
+	UpdatedAt  time.Time `json:"updated_at"`
+	DueAt      time.Time `json:"due_at,omitzero"` // zero while it waits for a person
+	// Header and Payload are read only if the filter names Refs or a Key.
+	Header  map[string][]string `json:"header,omitempty"`
+	Payload Data                `json:"payload,omitempty"`
+	// Actions are those that apply to it now.
+	Actions []Action `json:"actions"`
+}
+
+// Effect is a record of the ledger of outside calls.
+type Effect struct {
+	// Ref names the effect as it was seen. See [Filter.Refs].
+	Ref string `json:"ref"`
+	// Reference is what the provider was given: search for it there.
+	Reference string `json:"reference"`
+	Name      string `json:"name"`
+	Label     string `json:"label"`
+	Consumer  string `json:"consumer"`
+	Scope     string `json:"scope"`
+	Key       string `json:"key"`
+	Hop       string `json:"hop"`
+	// State is calling, unknown, done, failed, rejected, held, undoing or
+	// undone. A call that is past its deadline is unknown.
+	State string `json:"state"`
+	// Reason is effect_unknown, look_alike or undo_failed, or empty if the
+	// effect needs no decision.
+	Reason  string `json:"reason"`
+	Error   string `json:"error"`
+	Attempt int    `json:"attempt"`
+	// Undoes is the Reference of the effect that this one undoes.
+	Undoes string `json:"undoes,omitempty"`
+	// Resembles and ResemblesKey name the earlier call, for a look-alike.
+	Resembles    string    `json:"resembles,omitempty"`
+	ResemblesKey string    `json:"resembles_key,omitempty"`
+	Approved     bool      `json:"approved"`
+	Input        Data      `json:"input"`
+	Output       Data      `json:"output,omitempty"`
+	CreatedAt    time.Time `json:"created_at"`
+	UpdatedAt    time.Time `json:"updated_at"`
+	// Actions are those that apply to it now.
+	Actions []Action `json:"actions"`
+}
+
+// Message is an outgoing message.
+type Message struct {
+	// Ref names the message, and is its Nats-Msg-Id.
+	Ref         string `json:"ref"`
+	Consumer    string `json:"consumer"` // the sender
+	Scope       string `json:"scope"`
+	Key         string `json:"key"`
+	Hop         string `json:"hop"`
+	Parent      string `json:"parent"` // the sender's key
+	Subject     string `json:"subject"`
+	OrderingKey string `json:"ordering_key,omitempty"`
+	// State is delayed, waiting, sending, stuck or sent.
+	State     string    `json:"state"`
+	Reason    string    `json:"reason"`
+	Error     string    `json:"error"`
+	Failures  int       `json:"failures"`
+	CreatedAt time.Time `json:"created_at"`
+	// The next four are set once it is sent. Unverified means that it was
+	// published with no proof that the stream had no earlier copy.
+	SentAt     time.Time `json:"sent_at,omitzero"`
+	Stream     string    `json:"stream,omitempty"`
+	Sequence   uint64    `json:"sequence,omitempty"`
+	Unverified bool      `json:"unverified,omitempty"`
+	// Payload is read only if the filter names Refs or a Key.
+	Payload Data `json:"payload,omitempty"`
+	// Actions are those that apply to it now.
+	Actions []Action `json:"actions"`
+}
+
+// AuditEntry is one action on one task, effect or message.
+type AuditEntry struct {
+	At       time.Time `json:"at"`
+	Actor    string    `json:"actor"`
+	Action   Action    `json:"action"`
+	Target   string    `json:"target"`
+	Consumer string    `json:"consumer"`
+	Scope    string    `json:"scope"`
+	Key      string    `json:"key"`
+	// Detail says what the target was, with the operator's note.
+	Detail string `json:"detail"`
+}
