@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"os"
+	"runtime/pprof"
+	"strings"
+
+	"github.com/semel/semel/bench/internal/worker"
+)
+
+// A contender is a worker process: examples/orders if it has a mode, and
+// otherwise this program running a worker.Spec.
+type contender struct {
+	name, label string
+	mode        string
+	worker.Spec
+
+	sweep       []int   // concurrencies to try
+	target      float64 // the ratio to the baseline that it must reach, if any
+	unprotected bool    // it repeats its work for a duplicate
+	noRows      bool    // its job has no business write
+
+	rate float64 // orders a second, once tuned
+}
+
+func contenders() map[string]*contender {
+	spec := func(kind worker.Kind, concurrency int) worker.Spec {
+		return worker.Spec{Kind: kind, Concurrency: concurrency}
+	}
+	hot := func(s worker.Spec) worker.Spec {
+		s.Hot = true
+		return s
+	}
+	narrow, conns := []int{4, 8, 16, 32}, []int{8, 16, 32, 64}
+	byName := map[string]*contender{}
+	for _, c := range []*contender{
+		{name: "baseline", label: "Hand-written inbox and outbox", Spec: spec(worker.Baseline, 16), sweep: conns},
+		{name: "semel-each", label: "Semel, transaction per task", mode: "each", target: 1},
+		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 3},
+		{name: "semel-batch", label: "Semel, batch handler", mode: "batch", target: 5},
+		{name: "unprotected", label: "Unprotected consumer", Spec: spec(worker.Unprotected, 64), sweep: []int{16, 32, 64, 128}, unprotected: true},
+		{name: "nats", label: "NATS alone, no database", Spec: spec(worker.NATS, 256), sweep: []int{64, 256, 1024}, unprotected: true, noRows: true},
+		{name: "watermill", label: "Watermill, SQL outbox", Spec: spec(worker.Watermill, 8), sweep: narrow},
+		{name: "dbos", label: "DBOS Transact", Spec: spec(worker.DBOS, 16), sweep: narrow},
+		{name: "river", label: "River", Spec: spec(worker.River, 16), sweep: []int{8, 16, 32, 128}},
+
+		{name: "baseline-hot", label: "Hand-written inbox and outbox", Spec: hot(spec(worker.Baseline, 16)), sweep: conns},
+		{name: "semel-hot", label: "Semel, group commit", Spec: hot(spec(worker.SemelGroup, 0)), target: 1.5},
+		{name: "dbos-long", label: "DBOS Transact, two steps", Spec: spec(worker.DBOSLong, 16), sweep: narrow, noRows: true},
+		{name: "semel-long", label: "Semel, one memo and one effect", Spec: spec(worker.SemelLong, 16), sweep: conns, noRows: true},
+
+		// The job of examples/orders inside this program, where it can be set up and profiled.
+		{name: "inline-each", label: "Semel, transaction per task (inline)", Spec: spec(worker.SemelEach, 0), target: 1},
+		{name: "inline-group", label: "Semel, group commit (inline)", Spec: spec(worker.SemelGroup, 0), target: 3},
+		{name: "inline-batch", label: "Semel, batch handler (inline)", Spec: spec(worker.SemelBatch, 0), target: 5},
+	} {
+		byName[c.name] = c
+	}
+	return byName
+}
+
+func (c *contender) isSemel() bool {
+	return c.mode != "" || strings.HasPrefix(string(c.Kind), "semel-")
+}
+
+// workerCommand, as the first argument, makes this program a contender's process.
+const workerCommand = "worker"
+
+func runWorker(ctx context.Context, args []string) (err error) {
+	var spec worker.Spec
+	flags := flag.NewFlagSet(workerCommand, flag.ContinueOnError)
+	flags.Func("spec", "the worker, as JSON", func(s string) error { return json.Unmarshal([]byte(s), &spec) })
+	profile := flags.String("cpuprofile", "", "write a CPU profile to this file")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if *profile != "" {
+		file, createErr := os.Create(*profile)
+		if createErr != nil {
+			return createErr
+		}
+		defer func() { err = errors.Join(err, file.Close()) }()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+	return worker.Run(ctx, spec, os.Getenv("DATABASE_URL"), os.Getenv("NATS_URL"))
+}

@@ -1,0 +1,79 @@
+package worker
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/bench/internal/job"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/migrations"
+)
+
+// The sizes are those of examples/orders.
+const groupSize, batchSize = 64, 256
+
+// semel does what examples/orders has no flag for.
+func (p *process) semel(ctx context.Context) error {
+	if err := migrations.Up(ctx, p.pool, ""); err != nil {
+		return err
+	}
+	w, err := consumer.New(consumer.Config{
+		Pool: p.pool, JetStream: p.js, Stream: job.TaskStream, Name: durable, Concurrency: p.Concurrency,
+		// A task that spends an attempt is dead, and so is missing from the count.
+		MaxAttempts: 1,
+	})
+	if err != nil {
+		return err
+	}
+	switch p.Kind {
+	case SemelGroup:
+		consumer.Handle(w, job.TaskSubject, p.semelPlace, consumer.GroupCommit(groupSize))
+	case SemelBatch:
+		consumer.HandleBatch(w, job.TaskSubject, semelPlaceAll, consumer.BatchSize(batchSize))
+	case SemelLong:
+		consumer.HandleLong(w, job.TaskSubject, p.semelLong())
+	default:
+		consumer.Handle(w, job.TaskSubject, p.semelPlace)
+	}
+	return w.Run(ctx)
+}
+
+func (p *process) semelPlace(ctx context.Context, tx pgx.Tx, task *consumer.Task[job.Order]) (job.Placed, error) {
+	placed := job.Placed{ID: task.Data.ID}
+	task.Emit("placed", job.EventSubject, placed)
+	return placed, p.place(ctx, tx, task.Data)
+}
+
+func semelPlaceAll(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[job.Order]) ([]job.Placed, error) {
+	n := len(tasks)
+	placed := make([]job.Placed, n)
+	ids, skus, quantities, cents := make([]string, n), make([]string, n), make([]int64, n), make([]int64, n)
+	for i, task := range tasks {
+		o := task.Data
+		if err := o.Check(); err != nil {
+			return nil, err
+		}
+		ids[i], skus[i], quantities[i], cents[i] = o.ID, o.SKU, o.Quantity, o.Cents
+		placed[i] = job.Placed{ID: o.ID}
+		task.Emit("placed", job.EventSubject, placed[i])
+	}
+	_, err := tx.Exec(ctx, `INSERT INTO orders (order_id, sku, quantity, cents)
+		SELECT * FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[])`, ids, skus, quantities, cents)
+	return placed, err
+}
+
+func (p *process) semelLong() func(context.Context, *consumer.LongTask[job.Order]) (string, error) {
+	announce := effect.Effect[string, string]{
+		Name: "announce",
+		Call: func(ctx context.Context, _, id string) (string, error) { return id, p.announce(ctx, id) },
+	}
+	return func(ctx context.Context, task *consumer.LongTask[job.Order]) (string, error) {
+		id, err := effect.Memo(ctx, "plan", func(context.Context) (string, error) { return task.Data.ID, nil })
+		if err != nil {
+			return "", err
+		}
+		return announce.Do(ctx, "placed", id)
+	}
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/proc"
+	"github.com/semel/semel/internal/stack"
+)
+
+// A rig is the servers and programs that all trials share.
+type rig struct {
+	servers  *stack.Stack
+	admin    *pgx.Conn
+	js       jetstream.JetStream
+	profiles string // where workers write CPU profiles, if anywhere
+	dir      string // holds examples/orders, once it is built
+}
+
+func newRig(ctx context.Context, profiles string) (_ *rig, err error) {
+	r := &rig{profiles: profiles}
+	// A server of our own: WAL is counted for the whole server, and others' work would be in the timings.
+	if r.servers, err = stack.Start(ctx, stack.Options{Postgres: stack.PostgresOptions{Own: true}}); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, r.close())
+		}
+	}()
+	if r.admin, err = pgx.Connect(ctx, r.servers.Postgres.URL()); err != nil {
+		return nil, err
+	}
+	conn, err := nats.Connect(r.servers.NATS.URL())
+	if err != nil {
+		return nil, err
+	}
+	r.js, err = jetstream.New(conn)
+	return r, err
+}
+
+func (r *rig) close() error {
+	var err error
+	if r.js != nil {
+		r.js.Conn().Close()
+	}
+	if r.admin != nil {
+		err = r.admin.Close(context.Background())
+	}
+	return errors.Join(err, r.servers.Close(), os.RemoveAll(r.dir))
+}
+
+func (r *rig) freshStream(ctx context.Context, name, subjects string) (jetstream.Stream, error) {
+	if err := r.js.DeleteStream(ctx, name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, err
+	}
+	return r.js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{subjects}})
+}
+
+// start runs a contender's process.
+func (r *rig) start(ctx context.Context, c *contender, databaseURL string) (*proc.Process, error) {
+	command := r.worker
+	if c.mode != "" {
+		command = r.example
+	}
+	path, args, err := command(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	return proc.Start(proc.Options{Path: path, Args: args, Env: []string{"DATABASE_URL=" + databaseURL, "NATS_URL=" + r.servers.NATS.URL()}})
+}
+
+func (r *rig) worker(_ context.Context, c *contender) (path string, args []string, err error) {
+	spec, err := json.Marshal(c.Spec)
+	if err != nil {
+		return "", nil, err
+	}
+	args = []string{workerCommand, "-spec", string(spec)}
+	if r.profiles != "" {
+		if err := os.MkdirAll(r.profiles, 0o750); err != nil {
+			return "", nil, err
+		}
+		args = append(args, "-cpuprofile", filepath.Join(r.profiles, c.name+".pprof"))
+	}
+	path, err = os.Executable()
+	return path, args, err
+}
+
+// example builds examples/orders on first use, from this module, so that it has
+// the same versions of pgx and nats.go as the other contenders.
+func (r *rig) example(ctx context.Context, c *contender) (path string, args []string, err error) {
+	if r.dir == "" {
+		if r.dir, err = os.MkdirTemp("", "semel-bench-"); err != nil {
+			return "", nil, err
+		}
+		build := exec.CommandContext(ctx, "go", "build", "-o", r.dir, "github.com/semel/semel/examples/orders")
+		if output, err := build.CombinedOutput(); err != nil {
+			return "", nil, fmt.Errorf("build examples/orders (the benchmark must run in bench/): %w\n%s", err, output)
+		}
+	}
+	return filepath.Join(r.dir, "orders"), []string{"-mode", c.mode}, nil
+}
