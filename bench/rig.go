@@ -40,6 +40,10 @@ func newRig(ctx context.Context, profiles string) (_ *rig, err error) {
 	if r.admin, err = pgx.Connect(ctx, r.servers.Postgres.URL()); err != nil {
 		return nil, err
 	}
+	// The role has the name of Semel's schema, where "$user" would put the business tables.
+	if _, err := r.admin.Exec(ctx, `ALTER ROLE CURRENT_USER SET search_path = public`); err != nil {
+		return nil, err
+	}
 	conn, err := nats.Connect(r.servers.NATS.URL())
 	if err != nil {
 		return nil, err

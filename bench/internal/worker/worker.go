@@ -64,9 +64,9 @@ func Run(ctx context.Context, spec Spec, databaseURL, natsURL string) error {
 	if err != nil {
 		return err
 	}
-	// The spare connections are for relays and housekeeping.
-	config.MaxConns = maxConns
+	config.MaxConns = 16 // as in examples/orders
 	if spec.Concurrency > 0 {
+		// The spare connections are for relays and housekeeping.
 		config.MaxConns = int32(min(spec.Concurrency+4, maxConns))
 	}
 	if spec.Kind == River {
