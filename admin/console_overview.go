@@ -1,0 +1,143 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+)
+
+type overviewPage struct {
+	*Status
+	Consumer string // the chart's, or empty for all
+	Span     chartSpan
+	Spans    []chartSpan
+	Chart    chart
+	// Urgent needs a person, and Retrying does not.
+	Urgent, Retrying []Group
+	// Waiting is the tasks and messages that need a person. An effect is left
+	// out, as it would count a second time beside its task.
+	Waiting Level
+}
+
+// chartSpan is a stretch of time, and that of each bar.
+type chartSpan struct {
+	Name, Words, Each string
+	length            time.Duration
+	minutesPerBar     int
+	tickFormat        string
+}
+
+func chartSpans() []chartSpan {
+	return []chartSpan{
+		{"1h", "hour", "minute", time.Hour, 1, "15:04"},
+		{"6h", "6 hours", "5 minutes", 6 * time.Hour, 5, "15:04"},
+		{"24h", "24 hours", "20 minutes", 24 * time.Hour, 20, "15:04"},
+		{"7d", "7 days", "2 hours", 7 * 24 * time.Hour, 120, "Mon 15:04"},
+	}
+}
+
+func (v *visit) overview(ctx context.Context) (err error) {
+	page := &overviewPage{Consumer: v.form.Get("consumer"), Spans: chartSpans()}
+	name := cmp.Or(v.form.Get("span"), "1h")
+	i := slices.IndexFunc(page.Spans, func(s chartSpan) bool { return s.Name == name })
+	if i < 0 {
+		return fmt.Errorf("%w: the span must be 1h, 6h, 24h or 7d", ErrInvalid)
+	}
+	page.Span = page.Spans[i]
+	if page.Status, err = v.admin.Status(ctx); err != nil {
+		return err
+	}
+	minutes, err := v.admin.Activity(ctx, page.Consumer, page.Span.length)
+	if err != nil {
+		return err
+	}
+	page.Chart = drawChart(minutes, page.Span)
+	for _, group := range page.Attention {
+		if !group.NeedsPerson {
+			page.Retrying = append(page.Retrying, group)
+			continue
+		}
+		page.Urgent = append(page.Urgent, group)
+		if group.Kind != KindEffect {
+			if page.Waiting.Count == 0 || group.Oldest.Before(page.Waiting.Oldest) {
+				page.Waiting.Oldest = group.Oldest
+			}
+			page.Waiting.Count += group.Count
+		}
+	}
+	return v.render(http.StatusOK, "Overview", "overview", consoleView{Overview: page})
+}
+
+// chart is stacked bars. Places are percentages of the plot, from its top left,
+// so that it fills any width and its text keeps its size.
+type chart struct {
+	Total        Minute
+	Bars         []chartBar
+	Lines, Ticks []chartMark
+}
+
+type chartBar struct {
+	Minute
+	X, Width string
+	Parts    []chartPart
+}
+
+type chartPart struct{ Class, Y, Height string }
+
+type chartMark struct{ At, Label string }
+
+// DuplicateShare is the part of all finished arrivals that were duplicates.
+func (c chart) DuplicateShare() string {
+	return fmt.Sprintf("%.1f%%", 100*float64(c.Total.Duplicates)/float64(max(c.Total.Done+c.Total.Duplicates, 1)))
+}
+
+func drawChart(minutes []Minute, span chartSpan) (c chart) {
+	add := func(to *Minute, m Minute) {
+		to.Done, to.Duplicates, to.Parked = to.Done+m.Done, to.Duplicates+m.Duplicates, to.Parked+m.Parked
+	}
+	var tallest int64
+	for group := range slices.Chunk(minutes, span.minutesPerBar) {
+		sum := Minute{At: group[0].At}
+		for _, m := range group {
+			add(&sum, m)
+		}
+		add(&c.Total, sum)
+		tallest = max(tallest, sum.Done+sum.Duplicates+sum.Parked)
+		c.Bars = append(c.Bars, chartBar{Minute: sum})
+	}
+	percent := func(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }
+	const lines = 4
+	step := roundStep((tallest + lines - 1) / lines)
+	for i := range int64(lines + 1) {
+		c.Lines = append(c.Lines, chartMark{percent(1 - float64(i)/lines), showNumber(i * step)})
+	}
+	slot := 1 / float64(len(c.Bars))
+	for i := range c.Bars {
+		bar, y := &c.Bars[i], 1.0
+		bar.X, bar.Width = percent((float64(i)+.12)*slot), percent(.76*slot)
+		for j, n := range []int64{bar.Done, bar.Duplicates, bar.Parked} {
+			if height := float64(n) / float64(lines*step); n > 0 {
+				y -= height
+				bar.Parts = append(bar.Parts, chartPart{[]string{"done", "duplicates", "parked"}[j], percent(y), percent(height)})
+			}
+		}
+		if i%12 == 6 {
+			c.Ticks = append(c.Ticks, chartMark{percent((float64(i) + .5) * slot), bar.At.UTC().Format(span.tickFormat)})
+		}
+	}
+	return c
+}
+
+// roundStep is the least round number that is n or more.
+func roundStep(n int64) int64 {
+	for power := int64(1); ; power *= 10 {
+		for _, digit := range []int64{1, 2, 3, 4, 5, 6, 8} {
+			if digit*power >= n {
+				return digit * power
+			}
+		}
+	}
+}

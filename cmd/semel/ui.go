@@ -1,0 +1,161 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/user"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/spf13/cobra"
+
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/text"
+)
+
+// uiShortestToken makes a token too long to guess, as guesses are not limited.
+const uiShortestToken = 16
+
+type uiOptions struct {
+	listen, token string
+	hosts         []string
+	readOnly      bool
+}
+
+func uiCommand(s *servers) *cobra.Command {
+	var o uiOptions
+	cmd := &cobra.Command{
+		Use:   "ui",
+		Short: "Serve the web console",
+		Long: `Serve the web console, until interrupted.
+
+Any address but loopback needs a token, and so does --host. A browser asks for a
+user name and a password: give your own name, for the audit, and the token.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			o.token = cmp.Or(o.token, os.Getenv("SEMEL_UI_TOKEN"))
+			listener, err := o.bind(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer listener.Close()
+			pool, err := s.postgres(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer pool.Close()
+			// The console is needed most when something is down.
+			js, err := s.jetStream()
+			if err != nil {
+				cmd.PrintErrf("semel: going on without backlogs and republishing: %s\n", text.Safe(err.Error()))
+			} else {
+				defer js.Conn().Close()
+			}
+			return o.serve(cmd.Context(), listener, admin.Config{Pool: pool, JetStream: js, Schema: s.schema}, cmd.OutOrStdout())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&o.listen, "listen", "127.0.0.1:7363", "address to listen on")
+	flags.StringVar(&o.token, "token", "", "secret that visitors must give (default $SEMEL_UI_TOKEN, which other users cannot see)")
+	flags.StringSliceVar(&o.hosts, "host", nil, "host name that visitors reach the console by; may be repeated")
+	flags.BoolVar(&o.readOnly, "read-only", false, "hide and refuse every action")
+	return cmd
+}
+
+// serveConsole serves the console until ctx ends.
+func serveConsole(ctx context.Context, pool *pgxpool.Pool, js jetstream.JetStream, schema, listen string, out io.Writer) error {
+	o := uiOptions{listen: listen, token: os.Getenv("SEMEL_UI_TOKEN")}
+	listener, err := o.bind(ctx)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	return o.serve(ctx, listener, admin.Config{Pool: pool, JetStream: js, Schema: schema}, out)
+}
+
+// bind listens, unless that would let others in without a token.
+func (o uiOptions) bind(ctx context.Context) (net.Listener, error) {
+	address, err := net.ResolveTCPAddr("tcp", o.listen)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("read the address to listen on: %w", err)
+	case o.token != "" && len(o.token) < uiShortestToken:
+		err = fmt.Errorf("the token must have at least %d characters", uiShortestToken)
+	case o.token == "" && !address.IP.IsLoopback():
+		err = fmt.Errorf("%q is not loopback, so the console needs a token: set SEMEL_UI_TOKEN", o.listen)
+	case o.token == "" && len(o.hosts) > 0:
+		err = errors.New("--host opens the console to a proxy, so it needs a token: set SEMEL_UI_TOKEN")
+	}
+	if err != nil {
+		return nil, &exitError{exitUsage, err}
+	}
+	return new(net.ListenConfig).Listen(ctx, "tcp", address.String())
+}
+
+func (o uiOptions) serve(ctx context.Context, listener net.Listener, config admin.Config, out io.Writer) error {
+	a, err := admin.New(config)
+	if err != nil {
+		return err
+	}
+	local := "console"
+	if me, err := user.Current(); err == nil {
+		local = me.Username
+	}
+	handler, err := a.Console(admin.ConsoleConfig{Hosts: o.hosts, Authorize: func(r *http.Request) (admin.Access, error) {
+		actor := local
+		if o.token != "" {
+			name, _, _ := r.BasicAuth()
+			actor = cmp.Or(text.Clip(name, 64), "token")
+		}
+		return admin.Access{Actor: actor, ReadOnly: o.readOnly}, nil
+	}})
+	if err != nil {
+		return &exitError{exitUsage, err}
+	}
+	if o.token != "" {
+		handler = uiRequireToken(o.token, handler)
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10}
+	defer server.Close()
+	ended := make(chan error, 1)
+	go func() { ended <- server.Serve(listener) }()
+	_, _ = fmt.Fprintf(out, "The console is at http://%s/ (Ctrl-C stops it)\n", listener.Addr())
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+	}
+	// An action under way gets a moment. One that is cut short keeps what it has committed.
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	_ = server.Shutdown(grace)
+	return nil
+}
+
+// uiRequireToken takes the token as a password or as a bearer token, and never
+// from a URL, which would leave it in histories and logs.
+func uiRequireToken(token string, next http.Handler) http.Handler {
+	want := sha256.Sum256([]byte(token))
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, given, _ := r.BasicAuth()
+		if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok {
+			given = bearer
+		}
+		if got := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+			w.Header().Set("WWW-Authenticate", `Basic realm="Semel console", charset="UTF-8"`)
+			http.Error(w, "Give your name, and the console's token as the password.", http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
