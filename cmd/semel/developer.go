@@ -2,4 +2,7 @@ package main
 
 import "github.com/spf13/cobra"
 
-func developerCommands(*servers) []*cobra.Command { return nil }
+// developerCommands are those for trying Semel out and for building on it.
+func developerCommands(s *servers) []*cobra.Command {
+	return []*cobra.Command{devCommand(s), migrateCommand(s)}
+}

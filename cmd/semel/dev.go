@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/spf13/cobra"
+
+	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/migrations"
+)
+
+func devCommand(s *servers) *cobra.Command {
+	options := stack.Options{Postgres: stack.PostgresOptions{Own: true}}
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "dev",
+		Short: "Run Postgres and NATS on loopback for development",
+		Long: `Run Postgres and NATS on loopback until Ctrl-C, with Semel's tables and the
+streams TASKS (tasks.>) and EVENTS (events.>). The other commands and the
+examples use the default ports unless told otherwise.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			for _, port := range []int{options.Postgres.Port, options.NATS.Port} {
+				if port < 0 || port > 65535 {
+					return &exitError{exitUsage, fmt.Errorf("%d is not a port: use 1 to 65535, or 0 for a free one", port)}
+				}
+			}
+			if dir != "" {
+				options.Postgres.Dir, options.NATS.Dir = filepath.Join(dir, "postgres"), filepath.Join(dir, "nats")
+			}
+			return runDev(cmd.Context(), options, s.schema, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	}
+	cmd.Flags().IntVar(&options.Postgres.Port, "postgres-port", stack.DevPostgresPort, "port of Postgres; 0 picks a free one")
+	cmd.Flags().IntVar(&options.NATS.Port, "nats-port", stack.DevNATSPort, "port of NATS; 0 picks a free one")
+	cmd.Flags().StringVar(&dir, "dir", "", "keep the data in this directory (default: remove it at the end)")
+	return cmd
+}
+
+// runDev writes only shell assignments to stdout, so that they can be sourced.
+func runDev(ctx context.Context, options stack.Options, schema string, stdout, stderr io.Writer) (err error) {
+	options.Postgres.Progress = func(message string) { _, _ = fmt.Fprintln(stderr, message) }
+	running, err := stack.Start(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, running.Close()) }()
+	s := servers{databaseURL: running.Postgres.URL(), natsURL: running.NATS.URL(), schema: schema}
+	if err := prepareDev(ctx, &s); err != nil {
+		return err
+	}
+	if _, err := fmt.Fprintf(stdout, "export DATABASE_URL='%s'\nexport NATS_URL='%s'\n", s.databaseURL, s.natsURL); err != nil {
+		return err
+	}
+	fate := "and removes their data"
+	if options.NATS.Dir != "" {
+		fate = "and keeps their data"
+	}
+	_, _ = fmt.Fprintf(stderr, "Postgres and NATS are ready. Ctrl-C stops them %s.\n", fate)
+	<-ctx.Done()
+	return nil
+}
+
+func prepareDev(ctx context.Context, s *servers) error {
+	pool, err := s.postgres(ctx)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	if err := migrations.Up(ctx, pool, s.schema); err != nil {
+		return err
+	}
+	js, err := s.jetStream()
+	if err != nil {
+		return err
+	}
+	defer js.Conn().Close()
+	for name, subject := range map[string]string{"TASKS": "tasks.>", "EVENTS": "events.>"} {
+		// Kept data may have other streams for these subjects.
+		_, err := js.StreamNameBySubject(ctx, subject)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			_, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{subject}})
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			return fmt.Errorf("create stream %s: %w", name, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"context"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/semel/semel/internal/proc"
+	"github.com/semel/semel/internal/testenv"
+)
+
+// devOutcome is how one command ended.
+type devOutcome struct {
+	status         int
+	stdout, stderr string
+}
+
+// devRun runs a command in this process, against env.
+func devRun(ctx context.Context, env *testenv.Env, stdin string, args ...string) devOutcome {
+	var stdout, stderr strings.Builder
+	args = append([]string{"--database-url", env.DatabaseURL, "--nats-url", env.NATS.URL()}, args...)
+	status := run(ctx, args, strings.NewReader(stdin), &stdout, &stderr)
+	return devOutcome{status, stdout.String(), stderr.String()}
+}
+
+func (o devOutcome) require(t *testing.T, status int, phrases ...string) {
+	t.Helper()
+	if o.status != status {
+		t.Errorf("status %d, want %d:\n%s%s", o.status, status, o.stdout, o.stderr)
+	}
+	for _, phrase := range phrases {
+		if !strings.Contains(o.stdout+o.stderr, phrase) {
+			t.Errorf("no %q in:\n%s%s", phrase, o.stdout, o.stderr)
+		}
+	}
+}
+
+// devStart starts the real binary, with a temporary directory of its own.
+func devStart(t *testing.T, args ...string) (p *proc.Process, tmp string) {
+	t.Helper()
+	// Not t.TempDir, which the account of Postgres cannot enter under root.
+	tmp, err := os.MkdirTemp("", "semel-cli-")
+	devMust(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(tmp) })
+	devMust(t, os.Chmod(tmp, 0o755))
+	return testenv.Start(t, proc.Options{Path: testenv.Build(t, "."), Args: args, Dir: tmp, Env: []string{"TMPDIR=" + tmp}}), tmp
+}
+
+// devAwait waits for a pattern in the output, and returns its submatches.
+func devAwait(t *testing.T, p *proc.Process, pattern string) (match []string) {
+	t.Helper()
+	re := regexp.MustCompile(pattern)
+	testenv.Eventually(t, pattern, func() bool {
+		exited := p.Exited()
+		if match = re.FindStringSubmatch(p.Output()); match == nil && exited {
+			t.Fatalf("the command ended without %s", pattern)
+		}
+		return match != nil
+	})
+	return match
+}
+
+func devInterrupt(t *testing.T, p *proc.Process, want int) {
+	t.Helper()
+	devMust(t, p.Signal(os.Interrupt))
+	if status := testenv.Wait(t, p); status != want {
+		t.Errorf("status %d after Ctrl-C, want %d", status, want)
+	}
+}
+
+func devRequireEmpty(t *testing.T, dir string) {
+	t.Helper()
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("left behind: %v, %v", left, err)
+	}
+}
+
+func devMust(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+const devURLs = `export DATABASE_URL='(.+)'\nexport NATS_URL='(.+)'\n`
+
+func TestDevServesUntilInterruptedAndLeavesNothing(t *testing.T) {
+	t.Parallel()
+	p, tmp := devStart(t, "dev", "--postgres-port", "0", "--nats-port", "0")
+	urls := devAwait(t, p, devURLs)
+	if p.Stdout() != urls[0] {
+		t.Errorf("standard output is not just the assignments: %q", p.Stdout())
+	}
+	var version int
+	devMust(t, testenv.Pool(t, urls[1]).QueryRow(t.Context(), `SELECT min(version) FROM semel.migrations`).Scan(&version))
+	_, js := testenv.Connect(t, urls[2])
+	if ack, err := js.Publish(t.Context(), "tasks.a", nil); err != nil || ack.Stream != "TASKS" || version != 1 {
+		t.Errorf("not ready for use: %+v, %v, version %d", ack, err, version)
+	}
+
+	taken, err := url.Parse(urls[2])
+	devMust(t, err)
+	second, secondTmp := devStart(t, "dev", "--postgres-port", "0", "--nats-port", taken.Port())
+	devOutcome{status: testenv.Wait(t, second), stderr: second.Stderr()}.require(t, 1, taken.Port())
+	devRequireEmpty(t, secondTmp)
+
+	devInterrupt(t, p, 0)
+	devRequireEmpty(t, tmp)
+}
+
+func TestDevKeepsItsDataInADirectory(t *testing.T) {
+	t.Parallel()
+	dir, err := os.MkdirTemp("", "semel-kept-")
+	devMust(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	devMust(t, os.Chmod(dir, 0o755))
+	for round := range uint64(2) {
+		p, _ := devStart(t, "dev", "--postgres-port", "0", "--nats-port", "0", "--dir", dir)
+		urls := devAwait(t, p, devURLs)
+		tag, err := testenv.Pool(t, urls[1]).Exec(t.Context(),
+			`CREATE TABLE IF NOT EXISTS kept (); INSERT INTO kept DEFAULT VALUES; SELECT FROM kept`)
+		devMust(t, err)
+		_, js := testenv.Connect(t, urls[2])
+		ack, err := js.Publish(t.Context(), "tasks.a", nil)
+		devMust(t, err)
+		if uint64(tag.RowsAffected()) != round+1 || ack.Sequence != round+1 {
+			t.Errorf("start %d has %d rows and %d messages", round+1, tag.RowsAffected(), ack.Sequence)
+		}
+		devInterrupt(t, p, 0)
+	}
+}
+
+func TestMigrateAppliesOnce(t *testing.T) {
+	t.Parallel()
+	env := testenv.New(t)
+	devRun(t.Context(), env, "", "migrate", "--schema", "mine").require(t, 0, "Migrated schema mine from version 0 to ")
+	devRun(t.Context(), env, "", "migrate", "--schema", "mine").require(t, 0, "Schema mine is up to date")
+	if n := env.Count(`SELECT count(*) FROM mine.keys`); n != 0 {
+		t.Errorf("%d keys in a new schema", n)
+	}
+}
+
+func TestMigratePrintsWhatItWouldApply(t *testing.T) {
+	t.Parallel()
+	env := testenv.New(t)
+	for _, format := range []string{"sql", "goose"} {
+		printed := devRun(t.Context(), env, "", "migrate", "--schema", format+"_made", "--print", format)
+		printed.require(t, 0)
+		annotated := strings.HasPrefix(printed.stdout, "-- +goose Up\n-- +goose StatementBegin\n") &&
+			strings.HasSuffix(printed.stdout, "\n-- +goose StatementEnd\n")
+		if annotated != (format == "goose") {
+			t.Errorf("%s: goose's annotations: %t", format, annotated)
+		}
+		env.Exec(printed.stdout)
+		devRun(t.Context(), env, "", "migrate", "--schema", format+"_made").require(t, 0, "is up to date")
+	}
+	devRun(t.Context(), env, "", "migrate", "--print", "yaml").require(t, exitUsage, "use sql or goose")
+	devRun(t.Context(), env, "", "migrate", "--from", "1").require(t, exitUsage, "--from needs --print")
+	devRun(t.Context(), env, "", "migrate", "--print", "sql", "--from", "999").require(t, 1, "no migration after version 999")
+}
