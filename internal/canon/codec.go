@@ -1,6 +1,7 @@
 package canon
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 )
@@ -21,7 +22,7 @@ func (Codec) Marshal(v any) ([]byte, error) {
 // alike: a BOM is skipped, and 1.0 fills an integer.
 func (Codec) Unmarshal(data []byte, v any) error {
 	if raw, ok := v.(*[]byte); ok {
-		*raw = data
+		*raw = bytes.Clone(data) // The original may yet be parked.
 		return nil
 	}
 	if _, ok := v.(*struct{}); ok && len(data) == 0 {

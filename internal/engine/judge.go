@@ -36,6 +36,8 @@ type Park struct {
 	Wait time.Duration
 	// Spend counts the run as an attempt.
 	Spend bool
+	// Effect is the record, as it was read, that a held task waits for.
+	Effect *store.Effect
 
 	aside   bool // the task holds no key
 	stall   bool // the run was cut short, through no fault of the task
@@ -65,12 +67,12 @@ func (e *Engine) judge(ctx context.Context, h *Handler, t *Task, f *failure) *Pa
 	park, decided := errors.AsType[*Park](err)
 	switch code := store.Code(err); {
 	case decided && !park.stall:
-		return &Park{State: park.State, Reason: park.Reason, Err: err, Wait: park.Wait, Spend: park.Spend}
+		return &Park{State: park.State, Reason: park.Reason, Err: err, Wait: park.Wait, Spend: park.Spend, Effect: park.Effect}
 	case code == store.CodeTxEnded:
 		return &Park{State: store.Held, Reason: store.ReasonTxEnded, Err: errTxEnded}
 	case code == store.CodeUnsettled || errors.Is(err, ErrUnreached):
 		return e.unreached(t)
-	case class == semel.ClassUnknown:
+	case class == semel.ClassUnknown && !decided:
 		return unclassified(err)
 	case ctx.Err() != nil:
 		return Interrupted(err)

@@ -62,7 +62,7 @@ func (e *Engine) acquire(ctx context.Context, h *Handler, t *Task) bool {
 // runLong calls the handler under held, which ends with the lease, and then
 // commits its transaction, or one for the key alone.
 func (e *Engine) runLong(ctx, held context.Context, h *Handler, t *Task) *failure {
-	run := &Run{Engine: e, Task: t, handler: h}
+	run := &Run{Engine: e, Task: t, handler: h, stopping: func() bool { return ctx.Err() != nil }}
 	defer func() {
 		if _ = run.close(); run.session != nil {
 			run.session.end(ctx)

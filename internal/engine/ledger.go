@@ -108,3 +108,7 @@ func (r *Run) blockage() (err error) {
 	}
 	return err
 }
+
+// Stopping reports whether the worker is shutting down, or the request's caller
+// has gone.
+func (r *Run) Stopping() bool { return r.stopping != nil && r.stopping() }

@@ -64,6 +64,17 @@ func (e *Engine) writeVerdict(ctx context.Context, s *session, t *Task) error {
 		t.Outcome, t.Err = Failed, v.Err
 		return s.tx.Send(ctx, b)
 	}
+	if v.State == store.Held && v.Effect != nil {
+		// An operator who settled the effect while the task ran could not wake it.
+		unchanged, err := e.Store.EffectUnchanged(ctx, s.tx, v.Effect)
+		if err != nil {
+			return fmt.Errorf("park: %w", err)
+		}
+		if !unchanged {
+			v = &Park{State: store.Retrying, Reason: v.Reason, Err: v.Err}
+			t.verdict = v
+		}
+	}
 	row, over := e.row(t), t.over
 	if v.aside {
 		row.ID, over = store.AsideID(e.Name, &t.Message), t.wasAside.Token

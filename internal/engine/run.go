@@ -22,10 +22,11 @@ type Run struct {
 	// Task is nil for a plain program that uses the ledger.
 	Task *Task
 
-	handler *Handler
-	opening sync.Mutex // held while the transaction is opened
-	session *session
-	lent    *lentTx
+	handler  *Handler
+	stopping func() bool // reports a shutdown, which the end of a lost lease would hide
+	opening  sync.Mutex  // held while the transaction is opened
+	session  *session
+	lent     *lentTx
 
 	mu       sync.Mutex
 	closed   bool

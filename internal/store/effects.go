@@ -88,7 +88,7 @@ func (s *Store) ReadEffect(ctx context.Context, e *Effect) (r Reading, err error
 func (s *Store) Effects(ctx context.Context, consumer, scope, key string) (records []*Effect, err error) {
 	err = s.do(ctx, func(b *Batch) {
 		b.effects(&records, `key = $1::text AND scope = $2::text AND consumer || '' = $3::text
-			ORDER BY coalesce(first_sent_at, created_at) DESC`, key, scope, consumer)
+			ORDER BY updated_at DESC`, key, scope, consumer)
 	})
 	return records, err
 }
@@ -97,6 +97,14 @@ func (s *Store) Effects(ctx context.Context, consumer, scope, key string) (recor
 // open effect.
 func (b *Batch) RequireSettled(consumer, scope, key, hop string) {
 	b.queue(`SELECT {schema}.fail('`+CodeUnsettled+`') FROM {schema}.effects WHERE `+openOfTask, key, scope, consumer, hop)
+}
+
+// EffectUnchanged reports whether a record is still in e's state and attempt,
+// and keeps it so until tx ends.
+func (s *Store) EffectUnchanged(ctx context.Context, tx *Tx, e *Effect) (unchanged bool, err error) {
+	err = tx.tx.QueryRow(ctx, s.SQL(`SELECT coalesce((SELECT state = $2::text AND attempt = $3::int FROM {schema}.effects
+		WHERE id = $1::uuid FOR SHARE), false)`), e.ID.arg(), string(e.State), e.Attempt).Scan(&unchanged)
+	return unchanged, err
 }
 
 // Intent is the next call of an effect.
@@ -200,7 +208,7 @@ func (s *Store) ChangeEffect(ctx context.Context, c Change, health Health) (chan
 	err = s.do(ctx, func(b *Batch) {
 		b.queue(`UPDATE {schema}.effects SET state = $5::text, output = coalesce($6::bytea, output), error = $7::text,
 				token = $8::uuid, updated_at = clock_timestamp()
-			WHERE id = $1::uuid AND (token = $2::uuid OR attempt = $3::int AND state = ANY ($4::text[]))`,
+			WHERE id = $1::uuid AND (token = $2::uuid AND ($5::text <> 'failed' OR state <> 'held') OR attempt = $3::int AND state = ANY ($4::text[]))`,
 			c.ID.arg(), c.Token.arg(), c.Attempt, c.From, string(c.To), c.Output, text.Clip(c.Error, MaxError), NewToken().arg()).
 			Exec(affected(&changed))
 		b.health(health)

@@ -59,3 +59,10 @@ func Misconfigured(err error) bool {
 	code := Code(err)
 	return errors.Is(err, ErrUnusable) || strings.HasPrefix(code, "28") || code == "3D000" || code == "42501"
 }
+
+// NotCommitted reports whether err proves that a transaction did not commit: it
+// never reached a server, or the server refused a statement of it.
+func NotCommitted(err error) bool {
+	_, neverConnected := errors.AsType[*pgconn.ConnectError](err)
+	return neverConnected || Code(err) != "" && !Outage(err)
+}

@@ -1,0 +1,109 @@
+package consumer
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/semel/semel/effect"
+)
+
+// Config configures a [Worker]. Pool, JetStream, Stream and Name are required.
+type Config struct {
+	// Pool is the database of your tables and Semel's. Handlers' transactions
+	// take all its connections but one, which is left to leases and the relay.
+	Pool *pgxpool.Pool
+	// JetStream should be on a connection with nats.MaxReconnects(-1). By default
+	// a connection closes for good after two minutes, and Run then returns.
+	JetStream jetstream.JetStream
+	// Stream is the stream of tasks. It must exist.
+	Stream string
+	// Name is the consumer: all copies of one worker have the same. Keys are
+	// remembered under it, so changing it forgets them all.
+	Name string
+
+	// Durable is the JetStream consumer. The default is Name. It is created if
+	// it does not exist. One that Semel did not create is never changed, and is
+	// refused if a setting of it would break a guarantee.
+	Durable string
+	// Subjects is the filter of a durable that Semel creates. The default is the
+	// handlers' subjects. Name a wider one, such as "tasks.orders.>", so that a
+	// task which is sent before its handler is deployed is parked for it, and
+	// not passed over. A filter is only ever widened.
+	Subjects []string
+	// Schema holds Semel's tables. The default is "semel".
+	Schema string
+
+	// Concurrency is the most handlers that run at once; a batch counts as one.
+	// The default is 32. Long handlers hold no connection, so it may be far
+	// above the pool's size.
+	Concurrency int
+	// Lease is how soon a dead worker's tasks and messages are taken over: it is
+	// the durable's ack wait, a long task's lease and the relay's claim. A live
+	// worker renews all three. The default is 30 seconds.
+	Lease time.Duration
+	// IdleTimeout is how long a handler may leave its transaction idle before
+	// Postgres ends it, which is what frees a frozen worker's keys. The default
+	// is Lease.
+	IdleTimeout time.Duration
+	// DrainTimeout is how long running handlers get to finish once Run's context
+	// ends. Then theirs end too, and their tasks run again elsewhere, with no
+	// attempt spent. The default is 20 seconds.
+	DrainTimeout time.Duration
+	// Isolation is the level of handlers' transactions. The default is the
+	// database's. Serialisation failures are rerun, and spend no attempt.
+	Isolation pgx.TxIsoLevel
+
+	// MaxAttempts is how often a task may fail before it is dead. The default
+	// is 10.
+	MaxAttempts int
+	// MinBackoff is the wait after the first failure, give or take a quarter. It
+	// doubles with each. The default is one second.
+	MinBackoff time.Duration
+	// MaxBackoff caps that wait. The default is five minutes.
+	MaxBackoff time.Duration
+	// NoHandlerGrace is how long a task with no handler waits for a newer copy of
+	// the worker before it is dead. The default is one hour.
+	NoHandlerGrace time.Duration
+	// Retention is how long a finished key and its result are kept after they
+	// were last seen. The default is 7 days. A duplicate that is sent later than
+	// that runs again.
+	Retention time.Duration
+
+	// Key, if set, gives each message its key in place of the headers. It must
+	// give the same key each time. An error makes the task dead. See [PositionKey].
+	Key func(m Message) (string, error)
+	// AllowReply says whether a task's outcome may be sent to the subject in its
+	// Semel-Reply-To header. By default only subjects under _INBOX may, since
+	// otherwise any producer could publish with the worker's permissions.
+	AllowReply func(subject string) bool
+	// OnBegin runs in each transaction before the handler or OnDead does, for
+	// instance to set the tenant for row-level security: semel.FromContext(ctx)
+	// has the scope. Its error counts as the handler's.
+	OnBegin func(ctx context.Context, tx pgx.Tx) error
+	// OnDead runs in the transaction that marks a task dead. If it fails, the
+	// task is held instead.
+	OnDead func(ctx context.Context, tx pgx.Tx, task DeadTask) error
+	// Effects lists the effects that the handlers use, so that the worker can
+	// settle and undo them when a task is abandoned.
+	Effects []effect.Declared
+
+	// DisableRelay leaves the outbox to an outbox.Relay elsewhere.
+	DisableRelay bool
+	// KeepSent is how long the worker's relay keeps sent messages. The default
+	// is 24 hours.
+	KeepSent time.Duration
+
+	// Logger defaults to [slog.Default]. Payloads are never logged.
+	Logger *slog.Logger
+	// TracerProvider defaults to OpenTelemetry's global one.
+	TracerProvider trace.TracerProvider
+	// MeterProvider defaults to OpenTelemetry's global one.
+	MeterProvider metric.MeterProvider
+}

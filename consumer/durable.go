@@ -1,0 +1,174 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/text"
+)
+
+const (
+	// ownerMark is the metadata by which Semel knows a durable that it may change.
+	ownerMark = "semel.consumer"
+	// maxAckPending is high because each worker bounds what it holds, and tasks
+	// that wait are parked, not pending.
+	maxAckPending = 100_000
+)
+
+// refusal is a problem with NATS that waiting will not mend.
+type refusal struct{ error }
+
+func refuse(format string, args ...any) error { return &refusal{fmt.Errorf(format, args...)} }
+
+func (r *refusal) Unwrap() error { return r.error }
+
+var errClosed = refuse("the NATS connection has closed for good; connect with nats.MaxReconnects(-1) to outlast any outage")
+
+func checkJetStreamName(field, name string) error {
+	if name == "" || len(name) > 255 || strings.ContainsAny(name, `.*>/\ `) || text.Safe(name) != name {
+		return fmt.Errorf(`semel: Config.%s is %q; it must be 1 to 255 bytes with no white space and none of . * > / \`, field, text.Clip(name, 40))
+	}
+	return nil
+}
+
+// bind creates the durable or checks the one that is there.
+func (f *feed) bind(ctx context.Context) error {
+	cfg, conn := &f.w.cfg, f.w.cfg.JetStream.Conn()
+	var major, minor int
+	switch _, err := fmt.Sscanf(conn.ConnectedServerVersion(), "%d.%d", &major, &minor); {
+	case conn.IsClosed():
+		return errClosed
+	case !conn.IsConnected():
+		return errDisconnected
+	case err == nil && (major < 2 || major == 2 && minor < 10):
+		return refuse("the server is NATS %s, and Semel needs 2.10 or later", conn.ConnectedServerVersion())
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	stream, err := cfg.JetStream.Stream(ctx, cfg.Stream)
+	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+		return refuse("stream %s: %w", cfg.Stream, err)
+	}
+	if err != nil {
+		return fmt.Errorf("stream %s: %w", cfg.Stream, err)
+	}
+	info := stream.CachedInfo()
+	durable, err := f.findOrCreate(ctx, stream, info)
+	if err == nil && durable.CachedInfo().Config.Metadata[ownerMark] != "" {
+		durable, err = f.update(ctx, stream, durable)
+	}
+	if err == nil {
+		err = checkDurable(&durable.CachedInfo().Config, f.w.patterns(), &info.Config, int(conn.MaxPayload()))
+	}
+	if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
+		err = &refusal{err}
+	}
+	if err != nil {
+		return fmt.Errorf("durable %s on stream %s: %w", cfg.Durable, cfg.Stream, err)
+	}
+	if limits := info.Config; f.bound == nil && limits.Discard == jetstream.DiscardOld && (limits.MaxMsgs > 0 || limits.MaxBytes > 0 || limits.MaxMsgsPerSubject > 0) ||
+		f.bound == nil && limits.MaxAge > 0 {
+		f.w.engine.Logger.Warn("semel: the stream has limits that can delete a task before it has run", "stream", cfg.Stream)
+	}
+	f.bound, f.boundAt, f.streamCreated = durable.CachedInfo(), time.Now(), info.Created
+	f.w.held.ackWait.Store(int64(f.bound.Config.AckWait))
+	return nil
+}
+
+func (f *feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *jetstream.StreamInfo) (jetstream.Consumer, error) {
+	w := f.w
+	durable, err := stream.Consumer(ctx, w.cfg.Durable)
+	switch {
+	case errors.Is(err, jetstream.ErrNotPullConsumer):
+		return nil, refuse("it has a DeliverSubject; Semel needs a pull consumer")
+	case !errors.Is(err, jetstream.ErrConsumerNotFound):
+		return durable, err
+	case f.bound != nil && f.bound.Config.Metadata[ownerMark] == "" && info.Created.Equal(f.streamCreated):
+		return nil, refuse("it was deleted, and Semel did not create it; a new one would start over, with tasks that ran before Semel kept their keys")
+	}
+	config := jetstream.ConsumerConfig{
+		Durable: w.cfg.Durable, AckPolicy: jetstream.AckExplicitPolicy, AckWait: w.engine.Lease, MaxDeliver: -1,
+		MaxAckPending: within(maxAckPending, info.Config.ConsumerLimits.MaxAckPending), Metadata: map[string]string{ownerMark: w.cfg.Name},
+	}
+	setFilter(&config, w.filter())
+	durable, err = stream.CreateConsumer(ctx, config)
+	const aboveTheLimit = 10121 // of the account or the server
+	if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.ErrorCode == aboveTheLimit {
+		config.MaxAckPending = 0
+		return stream.CreateConsumer(ctx, config)
+	}
+	return durable, err
+}
+
+// update widens the filter of Semel's own durable for a new handler. It sets the
+// ack wait only at the start, so that copies with two settings do not fight.
+func (f *feed) update(ctx context.Context, stream jetstream.Stream, durable jetstream.Consumer) (jetstream.Consumer, error) {
+	config := durable.CachedInfo().Config
+	has := filterOf(&config)
+	wider := subject.Reduce(slices.Concat(has, f.w.filter()))
+	newLease := f.bound == nil && config.AckWait != f.w.engine.Lease && len(config.BackOff) == 0
+	if !newLease && slices.Equal(wider, subject.Reduce(has)) {
+		return durable, nil
+	}
+	if setFilter(&config, wider); newLease {
+		config.AckWait = f.w.engine.Lease
+	}
+	return stream.UpdateConsumer(ctx, config)
+}
+
+func (w *Worker) filter() []string {
+	if len(w.cfg.Subjects) > 0 {
+		return subject.Reduce(w.cfg.Subjects)
+	}
+	return subject.Reduce(w.patterns())
+}
+
+func filterOf(c *jetstream.ConsumerConfig) []string {
+	if len(c.FilterSubjects) > 0 {
+		return c.FilterSubjects
+	}
+	return []string{cmp.Or(c.FilterSubject, ">")}
+}
+
+func setFilter(c *jetstream.ConsumerConfig, filter []string) {
+	if c.FilterSubject, c.FilterSubjects = "", filter; len(filter) == 1 {
+		c.FilterSubject, c.FilterSubjects = filter[0], nil
+	}
+}
+
+// checkDurable refuses the settings under which a task could be lost or stranded.
+func checkDurable(c *jetstream.ConsumerConfig, patterns []string, stream *jetstream.StreamConfig, maxPayload int) error {
+	switch {
+	case stream.NoAck:
+		return refuse("the stream has NoAck set, so a producer cannot know that a task is stored")
+	case c.AckPolicy != jetstream.AckExplicitPolicy:
+		return refuse("its AckPolicy is %s, which acks tasks that have not committed; it must be explicit", c.AckPolicy)
+	case len(c.BackOff) > 0:
+		return refuse("it has a BackOff, which replaces AckWait and distorts delays; remove it, and set Config.MinBackoff")
+	case c.MaxDeliver > 0:
+		return refuse("its MaxDeliver is %d, after which the server strands a task; set it to -1, and set Config.MaxAttempts", c.MaxDeliver)
+	case c.HeadersOnly:
+		return refuse("it has HeadersOnly set, so tasks would come without their payloads")
+	case c.InactiveThreshold > 0:
+		return refuse("its InactiveThreshold is %s, so an outage would delete it; set it to 0", c.InactiveThreshold)
+	case len(c.PriorityGroups) > 0:
+		return refuse("it has PriorityGroups, which Semel's pulls do not name")
+	case c.MaxRequestMaxBytes > 0 && c.MaxRequestMaxBytes <= maxPayload:
+		return refuse("its MaxRequestMaxBytes is %d, so a larger task would block it; set it to 0", c.MaxRequestMaxBytes)
+	}
+	filter := filterOf(c)
+	for _, pattern := range patterns {
+		if !slices.ContainsFunc(filter, func(f string) bool { return subject.Covers(f, pattern) || subject.Covers(pattern, f) }) {
+			return refuse("its FilterSubject %s leaves out the handler for %s", strings.Join(filter, ", "), pattern)
+		}
+	}
+	return nil
+}

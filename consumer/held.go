@@ -1,0 +1,66 @@
+package consumer
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/semel/semel/internal/engine"
+)
+
+// held keeps the broker from redelivering the messages that this worker has,
+// from the moment they arrive.
+//
+// Acks and naks are plain publishes whose errors are dropped: one that is lost
+// only brings the message again, to an inbox that knows it.
+type held struct {
+	// ackWait is the durable's, as the server reports it.
+	ackWait atomic.Int64
+
+	mu       sync.Mutex
+	messages map[*nats.Msg]time.Time
+}
+
+func (h *held) add(msg *nats.Msg) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.messages == nil {
+		h.messages = map[*nats.Msg]time.Time{}
+	}
+	h.messages[msg] = time.Now()
+}
+
+// drop comes before a nak, whose delay a late heartbeat would cancel.
+func (h *held) drop(msg *nats.Msg) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.messages, msg)
+}
+
+func (h *held) ack(msg *nats.Msg) {
+	h.drop(msg)
+	_ = msg.Respond(nil) // An empty answer is an ack.
+}
+
+func (h *held) giveBack(msg *nats.Msg, delay time.Duration) {
+	if msg != nil {
+		h.drop(msg)
+		_ = msg.NakWithDelay(delay)
+	}
+}
+
+func (h *held) heartbeat(ctx context.Context) {
+	for every := time.Duration(0); engine.Sleep(ctx, every); {
+		every = max(time.Duration(h.ackWait.Load())/5, 5*time.Millisecond)
+		h.mu.Lock()
+		for msg, since := range h.messages {
+			if time.Since(since) >= every {
+				_ = msg.InProgress()
+			}
+		}
+		h.mu.Unlock()
+	}
+}

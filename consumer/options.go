@@ -1,0 +1,75 @@
+package consumer
+
+import (
+	"fmt"
+	"time"
+)
+
+// maxBatch keeps a batch's locks and its memory within reason.
+const maxBatch = 10_000
+
+// Option changes how one handler is run.
+type Option func(*settings)
+
+type settings struct {
+	codec     Codec
+	json      bool
+	fields    []string
+	timeout   time.Duration
+	group     int
+	batchSize int
+	invalid   error
+}
+
+// Codec encodes a handler's payloads and results, and what it emits. The default
+// is JSON, except that a []byte is passed through as it is.
+type Codec interface {
+	Marshal(v any) ([]byte, error)
+	Unmarshal(data []byte, v any) error
+}
+
+// WithCodec sets the handler's codec. A payload that is not JSON is fingerprinted
+// byte for byte, so producers must encode one value in one way.
+func WithCodec(codec Codec) Option {
+	return func(s *settings) { s.codec, s.json = codec, false }
+}
+
+// Fields names the members of a JSON payload, as dotted paths, that make it the
+// same task. By default all of it must match, and a duplicate that differs in
+// any member is a conflict. Changing the list makes conflicts of the duplicates
+// of earlier tasks.
+func Fields(paths ...string) Option { return func(s *settings) { s.fields = paths } }
+
+// Timeout ends the handler's context after d; 0 means never. The default is one
+// minute, or never for a long handler. In a group it bounds the whole group.
+func Timeout(d time.Duration) Option {
+	return func(s *settings) {
+		if s.timeout = d; d < 0 {
+			s.invalid = fmt.Errorf("its Timeout of %s is negative", d)
+		}
+	}
+}
+
+// GroupCommit lets up to n tasks that are waiting share one transaction, for a
+// handler given to [Handle]. It never waits to fill a group, and never mixes
+// scopes. 256 suits most handlers, and the most is 10,000.
+//
+// The tasks of a group see each other's writes, and share SET LOCAL, now() and
+// locks. If one fails, the others are rolled back and run again, which costs
+// them no attempt.
+func GroupCommit(n int) Option {
+	return func(s *settings) { s.group = s.size("GroupCommit", n) }
+}
+
+// BatchSize is the most tasks that a handler given to [HandleBatch] gets at
+// once. The default is 500, and the most is 10,000.
+func BatchSize(n int) Option {
+	return func(s *settings) { s.batchSize = s.size("BatchSize", n) }
+}
+
+func (s *settings) size(option string, n int) int {
+	if n < 1 || n > maxBatch {
+		s.invalid = fmt.Errorf("its %s is %d, and must be from 1 to %d", option, n, maxBatch)
+	}
+	return n
+}

@@ -1,0 +1,140 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/subject"
+)
+
+// takeDue feeds the lanes with parked tasks that are due.
+func (w *Worker) takeDue(ctx context.Context) {
+	const mostAtOnce = 256
+	subjects, poll := subject.Regexp(w.patterns()...), min(time.Second, w.engine.Lease/2)
+	for want, wait := 1, time.Duration(0); w.due.Wait(ctx, wait); {
+		if wait = poll; w.postgres.Err() != nil {
+			continue
+		}
+		lanes := w.lanes.reserve(ctx, want)
+		if lanes == 0 {
+			return
+		}
+		tasks, next, err := w.engine.TakeDue(ctx, subjects, lanes)
+		for _, t := range tasks {
+			d := &delivery{Task: *t}
+			w.lanes.startReserved(w.prepare(&d.Task), d)
+		}
+		w.lanes.unreserve(lanes - len(tasks))
+		switch want = 1; {
+		case err != nil:
+			w.postgresFailed(err)
+		case len(tasks) == lanes:
+			want, wait = min(lanes*4, mostAtOnce), 0
+		case next > 0:
+			wait = min(max(next, 5*time.Millisecond), poll)
+		}
+	}
+}
+
+// outage is the worker's view of a Postgres that fails.
+type outage struct {
+	began engine.Alarm
+	// over is set by a commit. A server that answers the probe but takes no
+	// writes must not reset the backoff.
+	over atomic.Bool
+}
+
+// postgresFailed stops the intake, so that messages stay in the stream.
+func (w *Worker) postgresFailed(err error) {
+	_ = w.postgres.Set(cmp.Or(err, errors.New("a handler ended its goroutine")))
+	w.lanes.pause(true)
+	w.outage.began.Ring(0)
+}
+
+// watchPostgres resumes the intake once Postgres takes a write.
+func (w *Worker) watchPostgres(ctx context.Context) {
+	pause := engine.NewPause(100*time.Millisecond, 5*time.Second)
+	for w.outage.began.Wait(ctx, time.Hour) {
+		if w.outage.over.Swap(false) {
+			pause.Reset()
+		}
+		for w.postgres.Err() != nil && pause.Wait(ctx) {
+			if err := w.register(ctx); ctx.Err() == nil {
+				_ = w.postgres.Set(err)
+			}
+		}
+		w.lanes.pause(false)
+		w.due.Ring(0)
+	}
+}
+
+func (w *Worker) self() store.Consumer {
+	return store.Consumer{Name: w.cfg.Name, Stream: w.cfg.Stream, Durable: w.cfg.Durable, Retention: w.engine.Retention}
+}
+
+func (w *Worker) register(ctx context.Context) error {
+	ctx, cancel := w.engine.Bounded(ctx)
+	defer cancel()
+	if err := w.engine.Store.Check(ctx); err != nil {
+		return err
+	}
+	return w.engine.Store.Register(ctx, w.self())
+}
+
+func (w *Worker) report(ctx context.Context) {
+	for engine.Sleep(ctx, engine.ReportEvery) {
+		if w.postgres.Err() == nil {
+			_ = w.engine.Report(context.WithoutCancel(ctx)) // The counts are for the console only.
+		}
+	}
+}
+
+func (w *Worker) purge(ctx context.Context) {
+	retention := w.engine.Retention
+	for wait := min(engine.PurgeEvery(retention), time.Second); engine.Sleep(ctx, wait); {
+		if wait = engine.PurgeEvery(retention); w.postgres.Err() != nil || w.nats.Err() != nil {
+			continue
+		}
+		backlog, err := w.backlog(ctx)
+		if err == nil {
+			start := time.Now()
+			bounded, cancel := w.engine.Detached(ctx)
+			var deleted int
+			deleted, err = w.engine.Store.Purge(bounded, w.self(), backlog, engine.PurgeBatch)
+			cancel()
+			wait = engine.PurgeRest(retention, deleted, time.Since(start))
+		}
+		if err != nil && ctx.Err() == nil {
+			w.engine.Logger.Warn("semel: purging failed and will be tried again", "error", err)
+		}
+	}
+}
+
+// backlog is when the oldest message that the durable has not acked was stored,
+// or zero if there is none.
+func (w *Worker) backlog(ctx context.Context) (oldest time.Time, err error) {
+	durable, err := w.cfg.JetStream.Consumer(ctx, w.cfg.Stream, w.cfg.Durable)
+	if err != nil {
+		return oldest, err
+	}
+	info := durable.CachedInfo()
+	if info.NumPending == 0 && info.NumAckPending == 0 {
+		return oldest, nil
+	}
+	for _, filter := range filterOf(&info.Config) {
+		next, err := relay.Next(ctx, w.cfg.JetStream, w.cfg.Stream, info.AckFloor.Stream+1, filter)
+		if err != nil {
+			return oldest, err
+		}
+		if next != nil && (oldest.IsZero() || next.Time.Before(oldest)) {
+			oldest = next.Time.Truncate(time.Microsecond)
+		}
+	}
+	return oldest, nil
+}

@@ -1,0 +1,159 @@
+package effect
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/store"
+)
+
+// call is one Do: it reads the record and acts on its state, until there is an
+// answer. It sends at most once.
+type call struct {
+	spec
+	run *engine.Run
+	// want is the record as this caller would first write it.
+	want store.Effect
+	// settleOnly is for a task that is being abandoned. The call ends, with
+	// errNothingDone, where it would be tried afresh.
+	settleOnly bool
+
+	sent   bool
+	failed error // how the send ended, if not well
+}
+
+var (
+	// errChanged says that the record must be read again.
+	errChanged     = errors.New("the record has changed")
+	errNothingDone = errors.New("nothing was done")
+)
+
+// do returns the output. An answer that is not final blocks the run.
+func (c *call) do(ctx context.Context) (output []byte, err error) {
+	if err := c.run.Blocked(&c.want); err != nil {
+		return nil, fmt.Errorf("semel: effect %s (%s) is refused: %w", c.name, c.want.Label, err)
+	}
+	for err = errChanged; err == errChanged; { //nolint:errorlint // It is never wrapped, and a user's error must not match.
+		output, err = c.step(ctx)
+	}
+	if park, ok := err.(*engine.Park); ok { //nolint:errorlint // Only this call's own decision counts.
+		c.run.Block(&c.want, park)
+	} else if errors.Is(err, engine.ErrUnreached) {
+		c.run.Block(&c.want, err)
+	} else {
+		c.run.Block(&c.want, nil)
+	}
+	return output, err
+}
+
+func (c *call) step(ctx context.Context) ([]byte, error) {
+	readAt := time.Now()
+	bounded, cancel := c.run.Engine.Detached(ctx)
+	reading, err := c.run.Engine.Store.ReadEffect(bounded, &c.want)
+	cancel()
+	if err != nil {
+		return nil, c.interrupted("read the ledger", err)
+	}
+	r := reading.Record
+	if r == nil {
+		first := c.want
+		r = &first
+	}
+	if !bytes.Equal(r.Fingerprint, c.want.Fingerprint) {
+		return nil, semel.Permanent(&InputError{Effect: c.name, Label: r.Label, Input: r.Input, Output: r.Output})
+	}
+	switch r.State {
+	case store.EffectDone:
+		return r.Output, nil
+	case store.EffectRejected:
+		return nil, semel.Permanent(c.errorf("%w: %s", ErrRejected, r.Error))
+	case store.EffectUndoing, store.EffectUndone:
+		return nil, semel.Permanent(c.errorf("%w", ErrUndone))
+	case store.EffectHeld:
+		return nil, c.heldAsLookAlike(ctx, r)
+	case store.EffectCalling, store.EffectUnknown:
+		if c.mayResend(r, time.Since(readAt)) && !c.sent && !c.inFlight(r) {
+			return c.send(ctx, r, reading.Pause, readAt)
+		}
+		return nil, c.resolve(ctx, r)
+	case store.EffectFailed, "":
+		return c.start(ctx, r, reading)
+	}
+	return nil, c.errorf("its record is in the state %q, which this release does not know", r.State)
+}
+
+// start makes a call that no earlier one can have taken effect before.
+func (c *call) start(ctx context.Context, r *store.Effect, reading store.Reading) ([]byte, error) {
+	switch {
+	case c.settleOnly:
+		return nil, errNothingDone
+	case c.sent:
+		return nil, semel.Definite(c.errorf("it did nothing: %w", c.failed))
+	case c.run.Exhausted():
+		return nil, semel.Definite(c.errorf("it did nothing, and the task has no attempt left"))
+	}
+	// A model that asks again under a new label must not get past an earlier call.
+	if i := slices.IndexFunc(reading.Open, c.standsInTheWay); i >= 0 && r.State == "" && r.Undoes.IsZero() {
+		open, why := reading.Open[i], ErrUnknown
+		if open.State == store.EffectHeld {
+			why = ErrHeld
+		}
+		return nil, c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, engine.ErrUnreached)
+	}
+	return c.send(ctx, r, reading.Pause, time.Now())
+}
+
+// standsInTheWay is false only for a call that this run is making right now.
+func (c *call) standsInTheWay(open *store.Effect) bool {
+	return !c.inFlight(open) || !c.run.Owns(open.Token)
+}
+
+func (c *call) inFlight(r *store.Effect) bool {
+	return r.State == store.EffectCalling && r.SinceDeadline < 0
+}
+
+// mayResend reports whether a call that starts late after the record was read
+// would, at the worst, still land inside the provider's window.
+func (c *call) mayResend(r *store.Effect, late time.Duration) bool {
+	return r.SinceFirstSent+late+c.timeout+c.settle < c.keyWindow && !c.run.Exhausted() && (!c.settleOnly || c.lookup == nil)
+}
+
+func (c *call) errorf(format string, args ...any) error {
+	what := "effect"
+	if !c.want.Undoes.IsZero() {
+		what = "undo of effect"
+	}
+	return fmt.Errorf("semel: %s %s (%s) of key %q: %w", what, c.name, c.want.Label, c.want.Key, fmt.Errorf(format, args...))
+}
+
+// interrupted is for a failure of Postgres, which is not the task's.
+func (c *call) interrupted(doing string, err error) error {
+	if c.sent {
+		return engine.Interrupted(semel.Unknown(c.errorf("%w: %s: %w", ErrUnknown, doing, err)))
+	}
+	return engine.Interrupted(semel.Definite(c.errorf("%s: %w", doing, err)))
+}
+
+// change is a compare-and-set on the record as it was read.
+func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState, output []byte, why string) error {
+	ctx, cancel := c.run.Engine.Detached(ctx)
+	defer cancel()
+	_, err := c.run.Engine.Store.ChangeEffect(ctx, store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why}, store.Health{})
+	if err != nil {
+		return c.interrupted("write the ledger", err)
+	}
+	return errChanged
+}
+
+// within calls the user's code under the effect's timeout.
+func (c *call) within(ctx context.Context, fn func(ctx context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.timeout)
+	defer cancel()
+	return c.run.Engine.Contain(func() error { return fn(ctx) })
+}

@@ -1,0 +1,163 @@
+// Package effect records outside calls before they are made, so that a retry
+// never repeats one blind.
+//
+// An [Effect] is a call that changes something which cannot be rolled back: a
+// charge, an email, a booking. [Memo] is for a call that changes nothing but
+// answers differently each time, such as one to a model. Both work in a long
+// handler of package consumer, behind the HTTP and gRPC middleware, and in any
+// program under [Ledger.Context].
+package effect
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/store"
+)
+
+// Effect declares an outside call. Write it once, as a literal, and do not
+// change it afterwards. Inputs and outputs are stored as JSON, up to 8 MiB each,
+// so keep credentials out of them.
+//
+// Each function gets a reference: a UUID that is the same on every attempt. Send
+// it to the provider, as its idempotency key or in a field that can be searched.
+// Each gets a context that ends after Timeout and no sooner, since cutting a
+// call short would only make its outcome unknown.
+type Effect[In, Out any] struct {
+	// Name identifies the effect in the ledger. It is required, and changing it
+	// forgets every call that was made.
+	Name string
+
+	// Call makes the call. It is required, and its error decides what follows:
+	//
+	//   - [semel.Definite] or [semel.RetryAfter]: nothing was done. It may be
+	//     called again.
+	//   - [semel.Permanent]: nothing was done or ever will be. The error is replayed.
+	//   - Any other error, a panic or a crash: the outcome is unknown.
+	Call func(ctx context.Context, reference string, in In) (Out, error)
+
+	// Lookup asks the provider what became of a call whose outcome is unknown.
+	// Its Out counts only with [Done], and an error is no answer. Without Lookup
+	// or KeyWindow, an unknown outcome is held for a person.
+	Lookup func(ctx context.Context, reference string, in In) (Out, Status, error)
+
+	// Cleanup removes whatever a failed call may have left behind. It runs before
+	// every retry, within that attempt's Timeout, and must be safe to repeat.
+	Cleanup func(ctx context.Context, reference string, in In) error
+
+	// Undo reverses a call that was done, when its task is abandoned. It is an
+	// outside call too: it has a reference of its own, and its errors mean what
+	// Call's do. A worker must list the effect in its Config.Effects.
+	Undo func(ctx context.Context, reference string, in In, out Out) error
+
+	// UndoLookup is to Undo what Lookup is to Call. Without it, an undo whose
+	// outcome is unknown is held for a person.
+	UndoLookup func(ctx context.Context, reference string, in In, out Out) (Status, error)
+
+	// KeyWindow is how long the provider promises to deduplicate calls with one
+	// reference. Inside it, an unknown outcome is settled by calling again. Leave
+	// it 0 unless that promise is made: a wrong value repeats calls.
+	KeyWindow time.Duration
+
+	// Timeout bounds one call. The default is 30 seconds.
+	Timeout time.Duration
+
+	// Settle is how long after its timeout a call may still take effect at the
+	// provider. Until then Lookup's [Absent] is not believed. The default is one
+	// minute; too short a time repeats calls.
+	Settle time.Duration
+
+	// Fields names the members of the input, as dotted JSON paths, that make it
+	// the same call. The default is all of it. If a retry differs only elsewhere,
+	// the recorded input is used.
+	Fields []string
+
+	// PauseAfter is how many unknown outcomes in a row pause the effect, in every
+	// process and scope, until a trial call succeeds. The default is 5.
+	PauseAfter int
+
+	// LookAlike, if set, guards against one intent arriving under two keys or labels.
+	LookAlike *LookAlike[In]
+}
+
+// LookAlike says when a call is suspiciously like an earlier one in the same
+// scope, under another key or label, that did or may have done something.
+type LookAlike[In any] struct {
+	// Exact returns the values that two calls must share. It is required.
+	Exact func(in In) []string
+	// Close, if set, must also be true of the two inputs.
+	Close func(earlier, later In) bool
+	// Window is how long a call is remembered for this. It is required.
+	Window time.Duration
+	// ReportOnly logs and records the likeness, and lets the call go ahead. By
+	// default it is held until a person approves or rejects it.
+	ReportOnly bool
+}
+
+// Status is what a lookup found.
+type Status int
+
+const (
+	// Unknown means that the provider cannot say yet. It is asked again later.
+	Unknown Status = iota
+	// Done means that the call took effect.
+	Done
+	// Absent means that the call left no trace.
+	Absent
+	// Partial means that the call got part of the way. With a Cleanup it is
+	// tried again, and without one it is held for a person.
+	Partial
+)
+
+// Do makes the call, unless the ledger knows its outcome for the key and scope
+// of ctx and this label. That record is shared by every consumer and hop.
+//
+// The label names the business intent ("order-123"), and must be the same on
+// every attempt. Do is refused while the task's transaction is open.
+//
+// If the error wraps [ErrUnknown], [ErrHeld] or [ErrPaused], the task's other
+// effects are refused and the task is parked, whatever its handler returns.
+// Outside a worker, call Do again later with the same label.
+func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, error) {
+	var out Out
+	s, err := e.declare()
+	if err != nil {
+		return out, semel.Permanent(err)
+	}
+	run, id, err := runFrom(ctx)
+	if err != nil {
+		return out, err
+	}
+	if err := engine.CheckName("the label of effect "+e.Name, label); err != nil {
+		return out, semel.Permanent(err)
+	}
+	input, err := encode(in)
+	if err != nil {
+		return out, semel.Permanent(fmt.Errorf("semel: input of effect %s: %w", e.Name, err))
+	}
+	fingerprint, _ := canon.Fingerprint(e.Name, input, e.Fields...) // Too deep a value counts byte for byte.
+	output, err := (&call{spec: e.spec(s, input, &in), run: run, want: store.Effect{
+		ID: store.EffectID(e.Name, id.Scope, id.Key, label), Name: e.Name, Scope: id.Scope, Key: id.Key, Label: label,
+		Consumer: run.Engine.Name, Hop: id.Hop, Undoable: e.Undo != nil, Fingerprint: fingerprint, Input: input,
+	}}).do(ctx)
+	if err != nil {
+		return out, err
+	}
+	if err := json.Unmarshal(output, &out); err != nil {
+		return out, semel.Permanent(fmt.Errorf("semel: effect %s (%s) is done, but its output could not be stored or does not decode: %w", e.Name, label, err))
+	}
+	return out, nil
+}
+
+func encode[T any](value T) ([]byte, error) {
+	data, err := json.Marshal(value)
+	if err == nil && len(data) > engine.MaxValue {
+		err = fmt.Errorf("it is %d bytes, and the limit is %d", len(data), engine.MaxValue)
+	}
+	return data, err
+}

@@ -1,0 +1,42 @@
+package effect
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+)
+
+// What [Effect.Do] can answer besides the call's own result. Match them with
+// [errors.Is].
+var (
+	// ErrUnknown means that this call, or another of the same task, may or may
+	// not have taken effect, and that this is not settled yet.
+	ErrUnknown = errors.New("outcome unknown")
+	// ErrHeld means that the call resembles an earlier one and waits for a person.
+	ErrHeld = errors.New("held as a look-alike")
+	// ErrPaused means that the call was not made, because its provider has left
+	// too many in a row unanswered.
+	ErrPaused = errors.New("paused after repeated unknown outcomes")
+	// ErrRejected means that the provider or a person has refused the call for
+	// good. A replay has the text of the first error, but not its type.
+	ErrRejected = errors.New("rejected")
+	// ErrUndone means that the call was made, and reversed when its task was
+	// abandoned.
+	ErrUndone = errors.New("undone")
+)
+
+// InputError says that a label was used before with another input. No call is
+// made. It is [semel.Permanent].
+type InputError struct {
+	// Effect and Label name the record.
+	Effect, Label string
+	// Input is what was recorded.
+	Input json.RawMessage
+	// Output is what that call returned, or nil if it is not done.
+	Output json.RawMessage
+}
+
+func (e *InputError) Error() string {
+	return fmt.Sprintf("semel: effect %s (%s) was recorded with another input; memoise what the input comes from, or name the Fields that matter",
+		e.Effect, e.Label)
+}

@@ -1,0 +1,65 @@
+package effect
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/probe"
+)
+
+// Memo returns what fn returned the first time that this task got past a memo of
+// this name, and calls fn only if there was no such time. A retry thus sees the
+// same model output, and takes the same path. Each memo of a task needs its own
+// name, such as "turn-3" in a loop.
+//
+// fn may run more than once, if a worker dies before the value is stored, so it
+// must change nothing. For that reason its errors are definite unless it marks
+// them otherwise; they are not stored. The value is stored as JSON, up to 8 MiB,
+// and even the first call returns it as decoded from that.
+func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) (T, error)) (T, error) {
+	var value T
+	run, id, err := runFrom(ctx)
+	if err != nil {
+		return value, err
+	}
+	if err := engine.CheckName("the memo's name", name); err != nil {
+		return value, semel.Permanent(err)
+	}
+	e := run.Engine
+	about := func(err error) error { return fmt.Errorf("semel: memo %s of key %q: %w", name, id.Key, err) }
+	unavailable := func(err error) error { return run.Spoil(engine.Interrupted(semel.Definite(about(err)))) }
+
+	bounded, cancel := e.Detached(ctx)
+	stored, err := e.Store.Memo(bounded, e.Name, id, name)
+	cancel()
+	if err != nil {
+		return value, unavailable(err)
+	}
+	if stored == nil {
+		fresh, err := fn(ctx)
+		if class, _ := semel.Classify(err); err != nil {
+			if class == semel.Unclassified || class == semel.ClassUnknown {
+				err = semel.Definite(err)
+			}
+			return value, about(err)
+		}
+		if stored, err = encode(fresh); err != nil {
+			return value, semel.Permanent(about(err))
+		}
+		probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: id, Name: name})
+		bounded, cancel := e.Detached(ctx)
+		defer cancel()
+		// If a twin has stored a value meanwhile, that one stands.
+		if stored, err = e.Store.PutMemo(bounded, e.Name, id, name, stored); err != nil {
+			return value, unavailable(err)
+		}
+		probe.At(ctx, probe.Event{Step: probe.AfterMemo, Identity: id, Name: name})
+	}
+	if err := json.Unmarshal(stored, &value); err != nil {
+		return value, semel.Permanent(about(fmt.Errorf("the stored value does not decode: %w", err)))
+	}
+	return value, nil
+}

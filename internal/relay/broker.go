@@ -1,0 +1,95 @@
+package relay
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// broker is the relay's own connection, made like the user's but with no
+// reconnect buffer: a buffered publish could land minutes late, after another
+// relay has proved it absent.
+type broker struct {
+	template    jetstream.JetStream
+	logger      *slog.Logger
+	ackWait     time.Duration
+	reconnected func()
+
+	mu sync.Mutex
+	js jetstream.JetStream
+}
+
+var errDisconnected = errors.New("not connected to NATS")
+
+func (b *broker) connected() (jetstream.JetStream, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.js == nil || b.js.Conn().IsClosed() {
+		js, err := b.dial()
+		if err != nil {
+			return nil, fmt.Errorf("connect to NATS: %w", err)
+		}
+		b.js = js
+	}
+	if !b.js.Conn().IsConnected() {
+		return nil, errDisconnected
+	}
+	return b.js, nil
+}
+
+func (b *broker) dial() (jetstream.JetStream, error) {
+	opts := b.template.Conn().Opts
+	opts.Name = "semel relay " + opts.Name
+	opts.Servers = slices.Concat(opts.Servers, b.template.Conn().DiscoveredServers())
+	opts.ReconnectBufSize, opts.AllowReconnect, opts.MaxReconnect, opts.RetryOnFailedConnect = -1, true, -1, false
+	opts.ReconnectWait, opts.PingInterval = min(opts.ReconnectWait, 500*time.Millisecond), min(opts.PingInterval, 10*time.Second)
+	// The user's callbacks are about the user's connection.
+	opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB, opts.ConnectedCB = nil, nil, nil, nil //nolint:staticcheck // The old one is copied too.
+	opts.DiscoveredServersCB, opts.ReconnectErrCB, opts.LameDuckModeHandler = nil, nil, nil
+	opts.ReconnectedCB = func(*nats.Conn) { b.reconnected() }
+	opts.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		b.logger.Error("semel: NATS reported an error to the relay", "error", err)
+	}
+	conn, err := opts.Connect()
+	if err != nil {
+		return nil, err
+	}
+	options := []jetstream.JetStreamOpt{
+		jetstream.WithPublishAsyncTimeout(b.ackWait), jetstream.WithPublishAsyncMaxPending(2 * maxBatches * batchSize),
+	}
+	js, err := jetstream.NewWithAPIPrefix(conn, APIPrefix(b.template), options...)
+	if err != nil {
+		conn.Close()
+	}
+	return js, err
+}
+
+func (b *broker) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.js != nil {
+		b.js.CleanupPublisher()
+		b.js.Conn().Close()
+		b.js = nil
+	}
+}
+
+// APIPrefix is what the subjects of js's API start with, up to and with the dot.
+func APIPrefix(js jetstream.JetStream) string {
+	switch opts := js.Options(); {
+	case opts.Domain != "":
+		return "$JS." + opts.Domain + ".API."
+	case opts.APIPrefix == "":
+		return jetstream.DefaultAPIPrefix
+	case opts.APIPrefix[len(opts.APIPrefix)-1] != '.':
+		return opts.APIPrefix + "."
+	default:
+		return opts.APIPrefix
+	}
+}
