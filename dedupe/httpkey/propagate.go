@@ -2,7 +2,6 @@ package httpkey
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/http"
 	"strings"
@@ -29,43 +28,23 @@ func Handoff(ctx context.Context, name string) context.Context {
 // identify sets the identity headers of req.
 func identify(req *http.Request, propagate bool) error {
 	ctx := req.Context()
-	call, named := rpc.CallFrom(ctx)
-	if call.Handoff && !propagate {
-		return errors.New("a handoff needs Transport.Propagate, since its hop must reach the receiver")
-	}
-	if !propagate && !named {
-		maps.DeleteFunc(req.Header, func(name string, _ []string) bool { return private(name) })
+	if !propagate && !rpc.Named(ctx) {
+		// The key is the provider's business, and stays as it was written.
+		maps.DeleteFunc(req.Header, func(name string, _ []string) bool {
+			return rpc.Claim(name) || strings.EqualFold(name, semel.HeaderHop)
+		})
 		return nil
 	}
-	own, err := semel.FromHeader(req.Header)
-	if err != nil && !errors.Is(err, semel.ErrNoKey) {
-		return err
+	kind := rpc.Writes
+	if rpc.SafeMethod(req.Method) {
+		kind = rpc.Reads
 	}
-	id, err := rpc.Outgoing(ctx, own.Key)
-	if safe(req.Method) && !named && own.Key == "" && (err == nil || errors.Is(err, rpc.ErrUnnamed)) {
-		id, err = semel.Identity{Scope: id.Scope}, nil // A read needs no key.
-	}
+	id, err := rpc.Outgoing(ctx, req.Header, propagate, kind)
 	if err != nil {
 		return err
 	}
-	if !propagate {
-		semel.Identity{Key: id.Key}.SetHeader(req.Header)
-		return nil
+	if id.SetHeader(req.Header); propagate {
+		telemetry.Inject(ctx, req.Header)
 	}
-	if own != (semel.Identity{Key: own.Key}) {
-		return errors.New("the request sets Semel- headers of its own; put the identity in its context with semel.NewContext")
-	}
-	id.SetHeader(req.Header)
-	telemetry.Inject(ctx, req.Header)
 	return nil
-}
-
-// private reports whether a header holds a part of an identity other than the key.
-func private(name string) bool {
-	for _, header := range [...]string{semel.HeaderScope, semel.HeaderHop, semel.HeaderRoot, semel.HeaderParent} {
-		if strings.EqualFold(name, header) {
-			return true
-		}
-	}
-	return false
 }

@@ -11,14 +11,11 @@ import (
 	"time"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/rpc"
 )
 
-const (
-	// maxRetryAfter keeps one wrong header from putting a task off for years.
-	maxRetryAfter = 24 * time.Hour
-	// maxErrorBody is how much of a response a StatusError keeps.
-	maxErrorBody = 4 << 10
-)
+// maxErrorBody is how much of a response a StatusError keeps.
+const maxErrorBody = 4 << 10
 
 // Statuses lists the status codes with which a provider says that it did
 // nothing: [semel.ClassDefinite] if a retry may succeed, [semel.ClassPermanent]
@@ -90,7 +87,7 @@ func (e *StatusError) Error() string {
 func retryAfter(header http.Header, now time.Time) time.Duration {
 	value := strings.TrimSpace(header.Get("Retry-After"))
 	if seconds, err := strconv.ParseUint(value, 10, 64); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(min(seconds, uint64(maxRetryAfter/time.Second))) * time.Second
+		return time.Duration(min(seconds, uint64(rpc.MaxRetryAfter/time.Second))) * time.Second
 	}
 	at, err := http.ParseTime(value)
 	if err != nil {
@@ -99,5 +96,5 @@ func retryAfter(header http.Header, now time.Time) time.Duration {
 	if date, err := http.ParseTime(header.Get("Date")); err == nil {
 		now = date
 	}
-	return min(max(at.Sub(now), 0), maxRetryAfter)
+	return min(max(at.Sub(now), 0), rpc.MaxRetryAfter)
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/rpc"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -119,18 +120,9 @@ func leftOrigin(req *http.Request) bool {
 	return false
 }
 
-// safe reports whether HTTP defines the method as one that changes nothing.
-func safe(method string) bool {
-	switch method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return true
-	}
-	return false
-}
-
 // once reports whether req must not be sent twice.
 func once(req *http.Request) bool {
-	return !safe(req.Method) || telemetry.Header(req.Header, semel.HeaderKey) != "" || telemetry.Header(req.Header, "X-Idempotency-Key") != ""
+	return !rpc.SafeMethod(req.Method) || telemetry.Header(req.Header, semel.HeaderKey) != "" || telemetry.Header(req.Header, "X-Idempotency-Key") != ""
 }
 
 // forbidResend gives req a body that net/http cannot rewind, which is the one
@@ -140,7 +132,7 @@ func forbidResend(req *http.Request) {
 		return
 	}
 	req.Body = io.NopCloser(strings.NewReader(""))
-	if !safe(req.Method) {
+	if !rpc.SafeMethod(req.Method) {
 		// A body of unknown length would be chunked, which some servers refuse.
 		// net/http drops this header only in its canonical spelling.
 		req.TransferEncoding = []string{"identity"}

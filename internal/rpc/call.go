@@ -6,10 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/engine"
 )
+
+// MaxRetryAfter keeps one wrong answer from putting a task off for years.
+const MaxRetryAfter = 24 * time.Hour
 
 // Call names one of a task's outgoing calls.
 type Call struct {
@@ -25,45 +29,61 @@ func WithCall(ctx context.Context, call Call) context.Context {
 	return context.WithValue(ctx, callKey{}, call)
 }
 
-// CallFrom returns the call that ctx names.
-func CallFrom(ctx context.Context) (Call, bool) {
-	call, ok := ctx.Value(callKey{}).(Call)
-	return call, ok
-}
+// Kind is what a caller knows of a call's effect.
+type Kind int
 
-// ErrUnnamed means that a handler made a call with neither a name nor a key.
-var ErrUnnamed = errors.New("the call has no key; name it with Child or Handoff, so that a retry of the task sends the same one")
+const (
+	// Writes needs a key.
+	Writes Kind = iota
+	// MayRead is sent with a key if there is one.
+	MayRead
+	// Reads is sent with a key only if it was given one.
+	Reads
+)
 
-// Outgoing returns the identity of a call made under ctx. The key is one that
-// the caller has put on the call itself, or empty. Where there is no key to
-// send, the identity has only a scope.
-func Outgoing(ctx context.Context, key string) (semel.Identity, error) {
+var errUnnamed = errors.New("the call has no key; name it with Child or Handoff, so that a retry of the task sends the same one")
+
+// Outgoing returns the identity to send with a call made under ctx, which may
+// have no key. The header is what the caller has put on the call itself.
+func Outgoing(ctx context.Context, header map[string][]string, propagate bool, kind Kind) (semel.Identity, error) {
+	own, err := semel.FromHeader(header)
+	if err != nil && !errors.Is(err, semel.ErrNoKey) {
+		return own, err
+	}
 	id, run := semel.FromContext(ctx), engine.RunFrom(ctx)
-	call, named := CallFrom(ctx)
+	call, named := ctx.Value(callKey{}).(Call)
 	switch {
-	case named && key != "":
+	case named && own.Key != "":
 		return id, fmt.Errorf("call %q has both a name and a key of its own; give it only one", call.Name)
+	case call.Handoff && !propagate:
+		return id, fmt.Errorf("handoff %q needs Propagate, since its hop must reach the receiver", call.Name)
+	case named && !propagate:
+		id, err = call.derive(id, run)
+		return semel.Identity{Key: id.Key}, err
+	case !propagate:
+		return semel.Identity{Key: own.Key}, nil
+	case own != semel.Identity{Key: own.Key}:
+		return id, errors.New("the call sets Semel- headers of its own; put the identity in its context with semel.NewContext")
 	case named:
 		return call.derive(id, run)
-	case key != "":
-		next := semel.Identity{Scope: id.Scope}
-		if id.Key != "" {
-			next = id.Child("", "")
-		}
-		next.Key = key
-		return next, next.Validate()
-	case id.Key == "":
+	case own.Key != "":
+		id = id.Child("", "") // For its scope and lineage.
+		id.Key = own.Key
+		return id, id.Validate()
+	}
+	// Under the task's own identity, all of its calls would be one.
+	tasks := run != nil && run.Task != nil && run.Task.Identity.Key == id.Key && run.Task.Identity.Hop == id.Hop
+	switch {
+	case tasks && kind == Writes:
+		return id, errUnnamed
+	case tasks, id.Key == "", kind == Reads:
 		return scopeOnly(id)
-	case run != nil && run.Task != nil && run.Task.Identity.Key == id.Key && run.Task.Identity.Hop == id.Hop:
-		// Under the task's own identity, all of its calls would be one.
-		next, err := scopeOnly(id)
-		if err == nil {
-			err = ErrUnnamed
-		}
-		return next, err
 	}
 	return id, id.Validate()
 }
+
+// Named reports whether ctx names a call.
+func Named(ctx context.Context) bool { return ctx.Value(callKey{}) != nil }
 
 func scopeOnly(id semel.Identity) (semel.Identity, error) {
 	return semel.Identity{Scope: id.Scope}, semel.Identity{Key: "-", Scope: id.Scope}.Validate()

@@ -1,0 +1,189 @@
+package httpkey
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/rpc"
+)
+
+// HeaderReplayed is set to "true" on a response that comes from the inbox.
+const HeaderReplayed = "Idempotent-Replayed"
+
+// Middleware runs a handler once for each key. It is safe for concurrent use,
+// and needs no closing.
+type Middleware struct {
+	cfg    Config
+	server *rpc.Server
+}
+
+// New checks cfg and fills in its defaults. It does not touch the database.
+func New(cfg Config) (*Middleware, error) {
+	switch {
+	case cfg.Scope == nil && cfg.Trust == nil:
+		return nil, rpc.ErrNoScopeRule
+	case cfg.MaxRequestBytes < 0:
+		return nil, errors.New("semel: Config.MaxRequestBytes is negative")
+	}
+	cfg.MaxRequestBytes = cmp.Or(cfg.MaxRequestBytes, rpc.DefaultMaxSize)
+	cfg.Fields, cfg.Headers = slices.Clone(cfg.Fields), slices.Clone(cfg.Headers)
+	for i, name := range cfg.Headers {
+		cfg.Headers[i] = strings.ToLower(name)
+	}
+	cfg.Headers = slices.Compact(slices.Sorted(slices.Values(cfg.Headers)))
+	server, err := rpc.NewServer(rpc.Config{
+		Wait: cfg.Wait, Timeout: cfg.Timeout, MaxResponse: cfg.MaxResponseBytes,
+		Engine: engine.Config{
+			Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Lease: cfg.Lease, Retention: cfg.Retention,
+			Isolation: cfg.Isolation, OnBegin: cfg.OnBegin,
+			Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Middleware{cfg: cfg, server: server}, nil
+}
+
+// Wrap protects next. Put it inside your authentication, since a replay does
+// not reach next. GET, HEAD, OPTIONS and TRACE pass through.
+//
+// The response is held back until its fate is committed. A status below 400 is
+// stored together with the handler's writes. A 4xx is stored without them. A
+// 5xx, 401, 403, 408, 425, 429 or a panic stores nothing, and a retry runs the
+// handler again; effects and memos under the request's context are kept for it.
+func (m *Middleware) Wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if problem := m.serve(w, r, next); problem != nil {
+			problem.Write(w)
+		}
+	})
+}
+
+// Tx opens the transaction of the request that ctx belongs to, or returns the
+// one that is open. It commits with the key and the response, after the handler
+// has returned, and cannot be ended by hand. Until it is called, the request
+// holds no connection; call effects and memos first.
+func Tx(ctx context.Context) (pgx.Tx, error) { return rpc.Tx(ctx) }
+
+func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) *rpc.Problem {
+	r, id, problem := m.identify(r)
+	switch {
+	case rpc.SafeMethod(r.Method), problem == nil && id.Key == "" && m.cfg.Optional && !m.cfg.MakeKey:
+		next.ServeHTTP(w, r.WithContext(semel.NewContext(r.Context(), semel.Identity{Scope: id.Scope})))
+		return nil
+	case problem != nil:
+		return problem
+	case id.Key == "" && !m.cfg.MakeKey:
+		return rpc.KeyMissing()
+	case id.Key == "":
+		id.Key = semel.NewKey()
+		w.Header().Set(semel.HeaderKey, id.Key)
+	}
+	body, problem := m.readBody(w, r)
+	if problem != nil {
+		return problem
+	}
+	fingerprint, _ := canon.Fingerprint(m.subject(r), body, m.cfg.Fields...) // A body need not be JSON.
+
+	rec := newRecorder(m.server.MaxResponse)
+	request := rpc.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Fingerprint: fingerprint, Header: r.Header}
+	replay, problem := m.server.Serve(r.Context(), request, func(ctx context.Context) ([]byte, rpc.Verdict) {
+		inner := r.WithContext(ctx)
+		inner.Body = io.NopCloser(bytes.NewReader(body))
+		defer func() {
+			// The server cleans up only after the request that it made.
+			if form := inner.MultipartForm; form != nil && form != r.MultipartForm {
+				_ = form.RemoveAll()
+			}
+		}()
+		next.ServeHTTP(rec, inner)
+		return rec.finish(ctx.Err() != nil)
+	})
+	switch {
+	case problem != nil:
+		return problem
+	case replay == nil:
+		rec.send(w)
+		return nil
+	}
+	stored := rpc.Decode(rpc.FormatHTTP, replay)
+	if stored == nil || stored.Status < http.StatusOK {
+		return rpc.Unreadable()
+	}
+	stored.Header[HeaderReplayed] = []string{"true"}
+	send(w, stored)
+	return nil
+}
+
+// identify returns r without the claims that are not believed, so that neither
+// Scope nor the handler can believe them.
+func (m *Middleware) identify(r *http.Request) (*http.Request, semel.Identity, *rpc.Problem) {
+	trusted := m.cfg.Trust != nil && m.cfg.Trust(r)
+	if !trusted {
+		r = r.WithContext(r.Context())
+		r.Header = r.Header.Clone()
+		rpc.DropClaims(r.Header)
+	}
+	var scope func() (string, error)
+	if m.cfg.Scope != nil {
+		scope = func() (string, error) { return m.cfg.Scope(r) }
+	}
+	header := r.Header
+	if rpc.SafeMethod(r.Method) {
+		// A bad key must not cost a read its scope.
+		header = http.Header{semel.HeaderScope: header.Values(semel.HeaderScope)}
+	}
+	id, problem := rpc.Incoming(header, trusted, scope)
+	return r, id, problem
+}
+
+func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (body []byte, _ *rpc.Problem) {
+	limit := int64(m.cfg.MaxRequestBytes)
+	var err error
+	if r.Body != nil && r.ContentLength <= limit {
+		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	}
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok || r.ContentLength > limit {
+		if ok {
+			limit = tooLarge.Limit
+		}
+		return nil, &rpc.Problem{Code: rpc.CodeRequestTooLarge, Detail: fmt.Sprintf("The body is over the limit of %d bytes.", limit)}
+	}
+	if err != nil {
+		return nil, &rpc.Problem{Code: rpc.CodeBadRequest, Detail: "The body could not be read to its end."}
+	}
+	return body, nil
+}
+
+// subject is all of a request but its body that counts in the fingerprint. The
+// target is the one that was sent, before any prefix was stripped.
+func (m *Middleware) subject(r *http.Request) string {
+	target := r.RequestURI
+	if !strings.HasPrefix(target, "/") {
+		target = r.URL.RequestURI()
+	}
+	lines := []string{r.Method + " " + target}
+	for _, name := range m.cfg.Headers {
+		values := r.Header.Values(name)
+		if name == "host" {
+			values = []string{r.Host} // net/http moves it out of the header.
+		}
+		if len(values) > 0 {
+			lines = append(lines, name+": "+strings.Join(values, ", "))
+		}
+	}
+	return strings.Join(lines, "\n")
+}

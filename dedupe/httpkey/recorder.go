@@ -1,0 +1,120 @@
+package httpkey
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/semel/semel/internal/rpc"
+)
+
+// recorder holds a handler's response back. It has no Unwrap, so that nothing
+// reaches the connection before the commit.
+type recorder struct {
+	header http.Header
+	limit  int
+
+	mu       sync.Mutex
+	response rpc.Stored
+	size     int
+	finished bool
+}
+
+func newRecorder(limit int) *recorder { return &recorder{header: http.Header{}, limit: limit} }
+
+func (r *recorder) Header() http.Header { return r.header }
+
+// Flush does nothing. It is here for handlers that insist on an [http.Flusher].
+func (r *recorder) Flush() {}
+
+func (r *recorder) WriteHeader(status int) {
+	if status < 100 || status > 999 {
+		panic(fmt.Sprintf("invalid WriteHeader code %d", status)) // As net/http would, but before the commit.
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if status >= http.StatusOK {
+		r.begin(status)
+	}
+}
+
+func (r *recorder) begin(status int) {
+	if r.response.Status != 0 {
+		return
+	}
+	header := r.header.Clone()
+	rpc.DropHopByHop(header)
+	for name, values := range header {
+		for _, value := range values {
+			r.size += len(name) + len(value)
+		}
+	}
+	r.response.Status, r.response.Header = status, header
+}
+
+func (r *recorder) Write(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.finished {
+		return 0, http.ErrHandlerTimeout
+	}
+	r.begin(http.StatusOK)
+	if r.size <= r.limit {
+		r.size += len(p)
+	}
+	if r.size > r.limit {
+		return 0, fmt.Errorf("httpkey: the response is over Config.MaxResponseBytes, %d", r.limit)
+	}
+	r.response.Body = append(r.response.Body, p...)
+	return len(p), nil
+}
+
+// finish returns the response in its stored form. A handler that was cut short
+// and said nothing has given up, though net/http would call that 200.
+func (r *recorder) finish(cutShort bool) ([]byte, rpc.Verdict) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if cutShort && r.response.Status == 0 {
+		r.response.Status, r.response.Header, r.response.Body = rpc.Unavailable(0).HTTP()
+	}
+	r.begin(http.StatusOK)
+	r.finished = true
+
+	status, verdict := r.response.Status, rpc.Succeeded
+	switch {
+	case status >= http.StatusInternalServerError || rpc.TryAgain(status):
+		if r.size > r.limit {
+			r.response = rpc.Stored{Status: status}
+		}
+		return nil, rpc.Retryable
+	case r.size > r.limit:
+		// Stored, since a retry would do the work again only to end the same way.
+		r.response.Status, r.response.Header, r.response.Body = rpc.ResponseTooLarge(r.limit).HTTP()
+		verdict = rpc.Refused
+	case status >= http.StatusBadRequest:
+		verdict = rpc.Refused
+	}
+	stored := r.response
+	stored.Header = maps.Clone(stored.Header)
+	maps.DeleteFunc(stored.Header, func(name string, _ []string) bool { return strings.EqualFold(name, "Set-Cookie") })
+	return stored.Encode(rpc.FormatHTTP), verdict
+}
+
+func (r *recorder) send(w http.ResponseWriter) { send(w, &r.response) }
+
+// send writes a response over the headers that outer middleware has set.
+func send(w http.ResponseWriter, response *rpc.Stored) {
+	header := w.Header()
+	for name, values := range response.Header {
+		if name == "Set-Cookie" || name == "Vary" {
+			values = append(header[name], values...)
+		}
+		header[name] = values
+	}
+	w.WriteHeader(response.Status)
+	if len(response.Body) > 0 {
+		_, _ = w.Write(response.Body) // A client that has gone can ask again.
+	}
+}

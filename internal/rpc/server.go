@@ -1,0 +1,176 @@
+package rpc
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/store"
+)
+
+const (
+	// MinRetention is how long a response is replayed, at the least.
+	MinRetention = 24 * time.Hour
+	// DefaultTimeout bounds a handler, which its caller's hanging up does not.
+	DefaultTimeout = 5 * time.Minute
+	// DefaultMaxSize is the default limit on a request and on a response.
+	DefaultMaxSize = 1 << 20
+	// MaxResponse keeps a response inside engine.MaxValue, in base64 too.
+	MaxResponse = 4 << 20
+)
+
+// Config is what both servers let users set; they document the fields.
+type Config struct {
+	Engine        engine.Config
+	Wait, Timeout time.Duration
+	MaxResponse   int
+}
+
+// Server answers each key's requests from one run of a handler.
+type Server struct {
+	Config
+	engine *engine.Engine
+}
+
+// NewServer fills in the defaults and checks the settings.
+func NewServer(cfg Config) (*Server, error) {
+	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
+	cfg.MaxResponse = cmp.Or(cfg.MaxResponse, DefaultMaxSize)
+	switch retention := cfg.Engine.Retention; {
+	case retention != 0 && retention < MinRetention:
+		return nil, fmt.Errorf("semel: Config.Retention is %s, and the least is %s", retention, MinRetention)
+	case cfg.Wait < 0:
+		return nil, errors.New("semel: Config.Wait is negative")
+	case cfg.Timeout < 0:
+		return nil, errors.New("semel: Config.Timeout is negative")
+	case cfg.MaxResponse < 0 || cfg.MaxResponse > MaxResponse:
+		return nil, fmt.Errorf("semel: Config.MaxResponseBytes is %d; it must be 1 to %d", cfg.MaxResponse, MaxResponse)
+	}
+	e, err := engine.New(cfg.Engine)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Engine = e.Config
+	return &Server{Config: cfg, engine: e}, nil
+}
+
+// Request is one arrival of a key.
+type Request struct {
+	// Route names the handler in telemetry.
+	Route       string
+	Identity    semel.Identity
+	Fingerprint []byte
+	// Header is read for the trace.
+	Header map[string][]string
+}
+
+// Verdict is what a handler's response means for its key.
+type Verdict int
+
+const (
+	// Succeeded commits the handler's writes with the response.
+	Succeeded Verdict = iota
+	// Refused stores the response and none of the writes.
+	Refused
+	// Retryable stores nothing and frees the key.
+	Retryable
+)
+
+// Handler is the user's code. It returns its response in the stored form.
+type Handler func(ctx context.Context) (response []byte, verdict Verdict)
+
+var errRetryable = semel.Definite(errors.New("the handler answered with a failure that may be retried"))
+
+// Serve runs the handler unless the key has a response. It returns a problem,
+// or else a response to replay. If it returns neither, the handler ran, and its
+// own response may now be sent.
+func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay []byte, problem *Problem) {
+	// A caller that hangs up stops the waiting, but not a handler that has
+	// begun: it is likely to come back for the response.
+	serving, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	outliveCaller := context.AfterFunc(ctx, cancel)
+	defer outliveCaller()
+
+	var own []byte
+	handler := &engine.Handler{Route: req.Route, Timeout: s.Timeout, Long: func(ctx context.Context, run *engine.Run) error {
+		if !outliveCaller() {
+			return engine.Interrupted(context.Canceled)
+		}
+		x := &exchange{run: run}
+		response, verdict := handle(context.WithValue(ctx, exchangeKey{}, x))
+		switch own = response; verdict {
+		case Retryable:
+			return errRetryable
+		case Refused:
+			if err := x.dropWrites(ctx); err != nil {
+				return err
+			}
+		}
+		return run.SetResult(response)
+	}}
+	t := &engine.Task{Identity: req.Identity, Fingerprint: req.Fingerprint, Message: store.Message{Header: req.Header}}
+	s.engine.Serve(serving, handler, t, s.Wait)
+
+	switch {
+	case t.Outcome == engine.Done, t.Outcome == engine.Failed && errors.Is(t.Err, errRetryable):
+		return nil, nil
+	case t.Outcome != engine.Duplicate || t.Ending != store.Done:
+		return nil, s.problem(serving, t)
+	case len(t.Result) == 0:
+		return nil, Unreadable()
+	case bytes.Equal(t.Result, own):
+		return nil, nil // Its own commit, whose answer was lost.
+	}
+	return t.Result, nil
+}
+
+// exchange is one run of a handler.
+type exchange struct {
+	run *engine.Run
+	mu  sync.Mutex
+	tx  pgx.Tx
+}
+
+type exchangeKey struct{}
+
+// Tx opens the transaction of the request in ctx, or returns the one that is open.
+func Tx(ctx context.Context) (pgx.Tx, error) {
+	x, ok := ctx.Value(exchangeKey{}).(*exchange)
+	if !ok {
+		return nil, fmt.Errorf("semel: only the handler of a request with a key has a transaction: %w", semel.ErrNoKey)
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	tx, err := x.run.Tx(ctx)
+	if err != nil || x.tx != nil {
+		return tx, err
+	}
+	if _, err := tx.Exec(ctx, `SAVEPOINT semel_handler`); err != nil {
+		return nil, x.run.Spoil(err)
+	}
+	x.tx = tx
+	return tx, nil
+}
+
+// dropWrites undoes what the handler wrote, and mends a transaction in which a
+// statement failed, as when a unique violation is answered with 409.
+func (x *exchange) dropWrites(ctx context.Context) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.tx == nil {
+		return nil
+	}
+	ctx, cancel := x.run.Engine.Detached(ctx)
+	defer cancel()
+	_, err := x.tx.Exec(ctx, `ROLLBACK TO SAVEPOINT semel_handler`)
+	return err
+}
