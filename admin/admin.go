@@ -7,8 +7,10 @@
 package admin
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -48,6 +50,20 @@ func New(config Config) (*Admin, error) {
 		return nil, err
 	}
 	return &Admin{store: s, js: config.JetStream}, nil
+}
+
+// failed says what err interrupted. It explains a missing table, since the
+// usual cause is a wrong schema or database.
+func (a *Admin) failed(ctx context.Context, doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if store.Code(err) == "42P01" {
+		if unusable := a.store.Check(ctx); unusable != nil {
+			err = unusable
+		}
+	}
+	return fmt.Errorf("semel: %s: %w", doing, err)
 }
 
 // Data is a payload, result, input or output, as it is stored.

@@ -1,0 +1,124 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// Action is something that an operator can do.
+type Action string
+
+// The actions.
+const (
+	Redrive       Action = "redrive"        // run a parked task again, with fresh attempts
+	Discard       Action = "discard"        // give a task up, and undo nothing
+	Abandon       Action = "abandon"        // give a task up, and have the worker undo its effects
+	ResolveDone   Action = "resolve-done"   // an unknown effect, or an undo, happened
+	ResolveAbsent Action = "resolve-absent" // it did not happen, so it may be called again
+	Approve       Action = "approve"        // a look-alike is meant, so call it
+	Reject        Action = "reject"         // a look-alike is a repeat, so never call it
+	Retry         Action = "retry"          // try a stuck message now
+	Drop          Action = "drop"           // never send a stuck message
+	Republish     Action = "republish"      // send again a message that the broker has lost
+)
+
+// Kind is what the action works on. It is empty for an unknown action.
+func (a Action) Kind() Kind {
+	switch a {
+	case Redrive, Discard, Abandon:
+		return KindTask
+	case ResolveDone, ResolveAbsent, Approve, Reject:
+		return KindEffect
+	case Retry, Drop, Republish:
+		return KindMessage
+	}
+	return ""
+}
+
+// Request is an action on all that a filter selects.
+type Request struct {
+	Action Action
+	// Filter must select something, unless All is set.
+	Filter Filter
+	All    bool
+	// DryRun reports what would be done, and changes nothing.
+	DryRun bool
+	// Actor is who acts, for the audit. It is required, except in a dry run.
+	Actor string
+	// Note is why, for the audit. A rejected look-alike's handler sees it too.
+	Note string
+	// Output is what the handler gets for [ResolveDone], as JSON. Default: null.
+	Output []byte
+	// Spread makes the tasks of a [Redrive] due evenly over this time.
+	Spread time.Duration
+	// Progress, if set, is called after each batch.
+	Progress func(done, total int)
+}
+
+// Result is what an action did, or in a dry run would do.
+type Result struct {
+	Action Action `json:"action"`
+	DryRun bool   `json:"dry_run"`
+	// At is when the targets were selected, by Postgres's clock.
+	At      time.Time `json:"at"`
+	Applied int       `json:"applied"`
+	Skipped int       `json:"skipped"`
+	Targets []Target  `json:"targets"`
+}
+
+// Target is one record that an action selected.
+type Target struct {
+	Ref      string `json:"ref"`
+	Consumer string `json:"consumer"`
+	Scope    string `json:"scope"`
+	Key      string `json:"key"`
+	// What is its subject, or an effect's name and label.
+	What   string `json:"what"`
+	State  string `json:"state"`
+	Reason string `json:"reason"`
+	// Skipped says why it was left alone. It is empty if the action applied.
+	Skipped string `json:"skipped,omitempty"`
+}
+
+// Do carries out a request. A target that it cannot act on is skipped, and is
+// no error. After an error the result, if not nil, tells how far it got.
+//
+// Running a held task again can repeat what it did outside, so [Redrive] skips
+// one unless the filter names Refs, a Key or a Reason.
+func (a *Admin) Do(ctx context.Context, request Request) (*Result, error) {
+	if err := request.check(); err != nil {
+		return nil, err
+	}
+	switch {
+	case request.Action == Republish:
+		return a.republish(ctx, request)
+	case request.Action.Kind() == KindTask:
+		return a.onTasks(request).run(ctx)
+	case request.Action.Kind() == KindEffect:
+		return a.onEffects(request).run(ctx)
+	default:
+		return a.onOutbox(request).run(ctx)
+	}
+}
+
+func (r *Request) check() error {
+	switch {
+	case r.Action.Kind() == "":
+		return invalid("there is no action %q", r.Action)
+	case r.Filter.empty() && !r.All:
+		return invalid("%s needs refs or a filter, or to be told to take all", r.Action)
+	case strings.TrimSpace(r.Actor) == "" && !r.DryRun:
+		return invalid("%s needs an actor, for the audit", r.Action)
+	case r.Spread < 0, r.Spread > 0 && r.Action != Redrive:
+		return invalid("only a redrive can be spread, and over a time that is not negative")
+	case len(r.Output) > 0 && r.Action != ResolveDone:
+		return invalid("only an effect that is resolved as done has an output")
+	case len(r.Output) > 0 && !(json.Valid(r.Output) && utf8.Valid(r.Output)):
+		return invalid("the output is not JSON; a string needs its quotes")
+	}
+	return cmp.Or(checkText("actor", r.Actor), checkText("note", r.Note))
+}

@@ -1,0 +1,219 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
+)
+
+// batchSize is the most targets that one transaction locks.
+const batchSize = 100
+
+const (
+	skipGone    = "it is gone, or does not match the filter"
+	skipChanged = "it has changed since it was listed; look at it again"
+	skipBusy    = "a worker has it locked; try again"
+	skipStopped = "the action stopped before it"
+	skipUnsure  = "the action failed on it; the audit tells if it took effect"
+)
+
+// bulk is a request at work. It selects its targets once, and then takes them a
+// batch at a time: lock, read again, judge again, write and audit, commit. So
+// it acts only on what it selected, and only if that is still as it was.
+type bulk[R row] struct {
+	*Admin
+	Request
+	view   *store.View[R]
+	refuse refusal[R]
+	// describe names a record for a person, and says more for the audit.
+	describe func(R) (what, detail string)
+	write    func(b *store.Batch, ids []store.ID, records []R)
+	// order and screen are optional. screen may skip targets of a batch, before
+	// any lock is taken.
+	order  func(a, b R) int
+	screen func(context.Context, []*target[R]) error
+
+	result Result
+	// eligible is how many targets passed the first judgement.
+	eligible int
+}
+
+type target[R row] struct {
+	*Target
+	record R
+}
+
+func (w *bulk[R]) run(ctx context.Context) (*Result, error) {
+	todo, err := w.choose(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if w.eligible = len(todo); w.eligible > 1 && len(w.Output) > 0 {
+		return nil, invalid("an output belongs to one effect, and the filter selects %d", w.eligible)
+	}
+	done := 0
+	for batch := range slices.Chunk(todo, batchSize) {
+		if err != nil {
+			skip(batch, skipStopped)
+			continue
+		}
+		if err = w.step(ctx, batch); err == nil && w.Progress != nil {
+			done += len(batch)
+			w.Progress(done, w.eligible)
+		}
+	}
+	for _, t := range w.result.Targets {
+		if t.Skipped == "" {
+			w.result.Applied++
+		} else {
+			w.result.Skipped++
+		}
+	}
+	return &w.result, w.failed(ctx, string(w.Action), err)
+}
+
+// choose fills in the result's targets, and returns those to act on.
+func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
+	sel, versions, err := w.Filter.selection(w.Action.Kind())
+	if err != nil {
+		return nil, err
+	}
+	w.result = Result{Action: w.Action, DryRun: w.DryRun}
+	var records []R
+	if w.result.At, err = w.store.Now(ctx); err == nil {
+		err = w.view.Each(ctx, w.store, sel, func(r R) {
+			r.Common().Error = "" // A million of them would not fit. It is read again for the audit.
+			records = append(records, r)
+		})
+	}
+	if err != nil {
+		return nil, w.failed(ctx, string(w.Action), err)
+	}
+	if w.order != nil {
+		slices.SortFunc(records, w.order)
+	}
+	w.result.Targets = make([]Target, len(records), max(len(records), len(sel.IDs)))
+	for i, record := range records {
+		r, t := record.Common(), &w.result.Targets[i]
+		*t = Target{Ref: refOf(r), Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, State: r.State, Reason: r.Reason}
+		t.What, _ = w.describe(record)
+		if t.Skipped = w.judge(record, versions[r.ID]); t.Skipped == "" {
+			todo = append(todo, &target[R]{t, record})
+		}
+		delete(versions, r.ID)
+	}
+	for _, id := range sel.IDs {
+		if _, missing := versions[id]; missing {
+			w.result.Targets = append(w.result.Targets, Target{Ref: id.String(), Skipped: skipGone})
+		}
+	}
+	return todo, nil
+}
+
+func (w *bulk[R]) judge(record R, version string) string {
+	why := w.refuse(w.Action, record)
+	if why == "" && version != "" && version != record.Common().Version {
+		return skipChanged
+	}
+	return why
+}
+
+func (w *bulk[R]) step(ctx context.Context, batch []*target[R]) error {
+	if w.screen != nil {
+		if err := w.screen(ctx, batch); err != nil {
+			skip(batch, skipStopped)
+			return err
+		}
+		batch = slices.DeleteFunc(slices.Clone(batch), func(t *target[R]) bool { return t.Skipped != "" })
+	}
+	if w.DryRun || len(batch) == 0 {
+		return nil
+	}
+	return w.settle(ctx, batch)
+}
+
+// settle halves a batch that meets a worker's lock, until the row is alone.
+func (w *bulk[R]) settle(ctx context.Context, batch []*target[R]) error {
+	err := w.commit(ctx, batch)
+	switch {
+	case err == nil:
+		return nil
+	case !store.LockTimeout(err) && !store.Collision(err):
+		skip(batch, skipUnsure)
+		return err
+	case len(batch) == 1:
+		skip(batch, skipBusy)
+		return nil
+	}
+	half := len(batch) / 2
+	if err := w.settle(ctx, batch[:half]); err != nil {
+		skip(batch[half:], skipStopped)
+		return err
+	}
+	return w.settle(ctx, batch[half:])
+}
+
+func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
+	var sel store.Selection
+	for _, t := range batch {
+		r := t.record.Common()
+		if sel.IDs = append(sel.IDs, r.ID); w.Action == Republish {
+			sel.CreatedAt = append(sel.CreatedAt, r.CreatedAt)
+		}
+	}
+	tx, locked, err := w.view.Lock(ctx, w.store, sel)
+	if err != nil {
+		return err
+	}
+	defer tx.End(ctx)
+	current := make(map[store.ID]R, len(locked))
+	for _, record := range locked {
+		current[record.Common().ID] = record
+	}
+	var ids []store.ID
+	var records []R
+	var audit []store.AuditRecord
+	for _, t := range batch {
+		seen := t.record.Common()
+		record, found := current[seen.ID]
+		if t.Skipped = skipGone; found {
+			t.Skipped = w.judge(record, seen.Version)
+		}
+		if t.Skipped == "" {
+			ids, records, audit = append(ids, seen.ID), append(records, record), append(audit, w.entry(record))
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	b := w.store.NewBatch()
+	w.write(b, ids, records)
+	b.Audit(text.Safe(w.Actor), string(w.Action), audit)
+	return tx.Commit(ctx, b)
+}
+
+// entry leaves the payload out, since the audit is never purged.
+func (w *bulk[R]) entry(record R) store.AuditRecord {
+	r := record.Common()
+	what, more := w.describe(record)
+	detail := cmp.Or(what, "a request") + " was " + r.State
+	if r.Reason != "" {
+		detail += " (" + r.Reason + ")"
+	}
+	if detail += "; " + more; r.Error != "" {
+		detail += "; error: " + text.Clip(r.Error, 300)
+	}
+	if w.Note != "" {
+		detail += "; note: " + w.Note
+	}
+	return store.AuditRecord{Target: r.ID, Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, Detail: text.Safe(detail)}
+}
+
+func skip[R row](batch []*target[R], why string) {
+	for _, t := range batch {
+		t.Skipped = cmp.Or(t.Skipped, why)
+	}
+}

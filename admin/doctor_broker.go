@@ -1,0 +1,165 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/store"
+)
+
+const (
+	// maxSubjects is how many outgoing subjects are looked up.
+	maxSubjects = 200
+	// A stream's maximum age is the longest outage that loses no task. Below
+	// these it would not cover an incident, or a long weekend.
+	shortOutage = time.Hour
+	longOutage  = 72 * time.Hour
+)
+
+func (d *doctor) examineBroker(ctx context.Context) error {
+	consumers, err := d.store.Consumers(ctx)
+	if err != nil {
+		return err
+	}
+	consumers = slices.DeleteFunc(consumers, func(c store.ConsumerRecord) bool { return c.Stream == "" })
+	destinations, err := d.store.Destinations(ctx, maxSubjects)
+	if err != nil {
+		return err
+	}
+	used := len(consumers)+len(destinations) > 0
+	if d.js == nil {
+		d.report("broker", "NATS", "no worker or outbox has used it",
+			fault{used, Warning, "broker", "it was not checked, since there is no connection", "Give the address of the broker."})
+		return nil
+	}
+	_, err = d.js.AccountInfo(ctx)
+	d.report("broker", "NATS", "JetStream answers", unanswered(err),
+		fault{!used, Warning, "unused", "no worker or outbox has used this schema, so no stream was checked", "Start a worker, and check again."})
+	if err != nil {
+		return ctx.Err()
+	}
+
+	names := d.examineDestinations(ctx, destinations)
+	for _, c := range consumers {
+		names[c.Stream] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		stream, err := d.js.Stream(ctx, name)
+		if err != nil {
+			d.report("stream", "stream "+name, "", missing(err, jetstream.ErrStreamNotFound, "stream_missing", "Create the stream."))
+			continue
+		}
+		d.report("stream", "stream "+name, "its storage, replicas and limits are safe", streamFaults(stream.CachedInfo())...)
+		for _, c := range consumers {
+			if c.Stream == name {
+				d.examineConsumer(ctx, c.Consumer, stream.CachedInfo().Config)
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+func unanswered(err error) fault {
+	return fault{err != nil, Problem, "broker", fmt.Sprint("the broker did not tell: ", err),
+		"Check that JetStream is up and enabled for this account, and that this user may read stream and consumer info."}
+}
+
+func missing(err, notFound error, check, fix string) fault {
+	if errors.Is(err, notFound) {
+		return fault{true, Problem, check, "the broker does not have it", fix}
+	}
+	return unanswered(err)
+}
+
+// examineDestinations returns the streams that the outbox sends to.
+func (d *doctor) examineDestinations(ctx context.Context, destinations []store.Destination) map[string]bool {
+	streams := map[string]bool{}
+	var faults []fault
+	for _, to := range destinations {
+		name, err := d.js.StreamNameBySubject(ctx, to.Subject)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			faults = append(faults, fault{true, Problem, "no_stream",
+				fmt.Sprintf("no stream takes %s, which has %s", to.Subject, counted(int(to.Unsent), "unsent message")),
+				"Create a stream for the subject, or add it to one."})
+		} else if err != nil {
+			faults = append(faults, unanswered(err))
+			break
+		} else {
+			streams[name] = true
+		}
+	}
+	if len(destinations) > 0 {
+		d.report("no_stream", "outgoing subjects", "a stream takes each of the "+counted(len(destinations), "subject")+" checked", faults...)
+	}
+	return streams
+}
+
+func streamFaults(info *jetstream.StreamInfo) []fault {
+	c := info.Config
+	age := Warning
+	if c.MaxAge < shortOutage {
+		age = Problem
+	}
+	return []fault{
+		{c.Storage == jetstream.MemoryStorage, Problem, "memory_storage", "it is kept in memory, so a restart can lose its messages",
+			"Create it with file storage."},
+		{c.Replicas < 3, Warning, "replicas", fmt.Sprintf("it has %s, so losing a server can lose its messages or stop it", counted(max(c.Replicas, 1), "replica")),
+			"Run a cluster, and give the stream 3 replicas."},
+		{c.PersistMode == jetstream.AsyncPersistMode, Problem, "async_persist", "it acks a message before it has written it",
+			"Create it with the default persist mode."},
+		{c.NoAck, Problem, "no_ack", "it does not ack publishes, so no sender can tell that a message is stored", "Turn NoAck off."},
+		{c.MaxAge > 0 && c.MaxAge < longOutage, age, "max_age", fmt.Sprintf("it drops messages after %s, handled or not", c.MaxAge),
+			"Raise MaxAge above the longest outage that you must survive: 72h or more."},
+		{(c.MaxMsgs > 0 || c.MaxBytes > 0) && c.Discard == jetstream.DiscardOld, Problem, "discard_old",
+			"when it reaches MaxMsgs or MaxBytes it drops its oldest messages, handled or not",
+			"Set its discard policy to new, so that the sender is refused instead."},
+		{c.MaxMsgsPerSubject > 0 && !c.DiscardNewPerSubject, Problem, "max_per_subject",
+			fmt.Sprintf("it keeps only the last %s of each subject, handled or not", counted(int(c.MaxMsgsPerSubject), "message")),
+			"Remove MaxMsgsPerSubject, or set DiscardNewPerSubject."},
+		{c.AllowRollup, Warning, "rollup", "a message with a rollup header deletes those before it", "Turn AllowRollup off."},
+		{c.AllowMsgTTL, Warning, "message_ttl", "a message with a TTL header is dropped at that time, handled or not", "Send tasks with no Nats-TTL header."},
+		{c.Retention == jetstream.InterestPolicy && info.State.Consumers == 0, Problem, "no_interest",
+			"it has interest retention and no consumer, so it acks messages and drops them", "Create its consumers before anything is sent."},
+	}
+}
+
+func (d *doctor) examineConsumer(ctx context.Context, c store.Consumer, stream jetstream.StreamConfig) {
+	const recreate = "Delete the durable and start a worker, which creates it. The inbox absorbs what is delivered again."
+	kept := "for ever"
+	if stream.MaxAge > 0 {
+		kept = "for " + stream.MaxAge.String()
+	}
+	faults := []fault{{
+		stream.Retention == jetstream.LimitsPolicy && (stream.MaxAge == 0 || stream.MaxAge > c.Retention), Warning, "retention",
+		fmt.Sprintf("keys are kept for %s and the stream keeps messages %s, so a rewind would hold old tasks as too_old", c.Retention, kept),
+		"Set the stream's MaxAge no higher than the consumer's Retention.",
+	}}
+	switch durable, err := d.js.Consumer(ctx, c.Stream, c.Durable); {
+	case errors.Is(err, jetstream.ErrNotPullConsumer):
+		faults = append(faults, fault{true, Problem, "push", "its durable is a push consumer", recreate})
+	case err != nil:
+		faults = append(faults, missing(err, jetstream.ErrConsumerNotFound, "durable_missing", "Start a worker, which creates the durable "+c.Durable+"."))
+	default:
+		config := durable.CachedInfo().Config
+		faults = append(faults, []fault{
+			{config.AckPolicy != jetstream.AckExplicitPolicy, Problem, "ack_policy", "its durable counts tasks as acked that never were", recreate},
+			{config.HeadersOnly, Problem, "headers_only", "its durable delivers no payloads", recreate},
+			{config.MaxDeliver > 0, Problem, "max_deliver", fmt.Sprintf("its durable gives a task up silently at delivery %d", config.MaxDeliver),
+				"Set MaxDeliver to -1. Semel counts attempts itself."},
+			{len(config.BackOff) > 0, Problem, "backoff", "its durable has a BackOff, which replaces the ack wait and distorts delays",
+				"Remove BackOff. Semel backs off itself."},
+			{config.InactiveThreshold > 0, Warning, "inactive_threshold", fmt.Sprintf("its durable is deleted after %s with no worker", config.InactiveThreshold),
+				"Set InactiveThreshold to 0."},
+			{config.MemoryStorage, Warning, "durable_in_memory", "its durable's place is kept in memory, so a restart can lose it", recreate},
+			{config.DeliverPolicy != jetstream.DeliverAllPolicy, Warning, "deliver_policy", "its durable did not start at the stream's first message",
+				"If earlier tasks must run: " + recreate},
+		}...)
+	}
+	d.report("consumer", "consumer "+c.Name, "its durable's settings and its retention are safe", faults...)
+}

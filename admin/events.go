@@ -1,0 +1,88 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// Event is one line of a timeline.
+type Event struct {
+	At time.Time `json:"at"`
+	// Kind is attempt, task, finished, duplicate, memo, effect, message or
+	// operator.
+	Kind     string `json:"kind"`
+	Consumer string `json:"consumer"`
+	Hop      string `json:"hop"`
+	// State is the state or outcome that the event reports, if any.
+	State   string `json:"state,omitempty"`
+	Summary string `json:"summary"`
+	// Detail is an error, a value or a note, cut to 4 KiB.
+	Detail string `json:"detail,omitempty"`
+}
+
+// tell turns the timeline's records into events.
+func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord, audit []store.AuditRecord) {
+	add := func(at time.Time, kind, consumer, hop, state, summary, detail string) {
+		if len(detail) > store.MaxError {
+			detail = detail[:store.MaxError] + "…"
+		}
+		t.Events = append(t.Events, Event{at, kind, consumer, hop, state, summary, strings.ToValidUTF8(detail, "\uFFFD")})
+	}
+	for _, task := range t.Tasks {
+		add(task.CreatedAt, "task", task.Consumer, task.Hop, task.State, "stored "+cmp.Or(task.Subject, "a request")+", now "+task.State, "")
+	}
+	for _, a := range slices.Backward(attempts) {
+		summary := fmt.Sprintf("parked as %s (%s)", a.State, a.Reason)
+		if a.Attempt > 0 {
+			summary += fmt.Sprintf(" after attempt %d", a.Attempt)
+		}
+		add(a.At, "attempt", a.Consumer, a.Hop, a.State, summary, a.Error)
+	}
+	for _, m := range memos {
+		add(m.At, "memo", m.Consumer, m.Hop, "", "memo "+m.Name, string(m.Value))
+	}
+	for _, e := range t.Effects {
+		name := e.Name + " " + e.Label
+		if e.Undoes != "" {
+			name = "the undo of " + name
+		}
+		add(e.CreatedAt, "effect", e.Consumer, e.Hop, "", "recorded "+name+" as "+e.Reference, string(e.Input))
+		add(e.UpdatedAt, "effect", e.Consumer, e.Hop, e.State,
+			fmt.Sprintf("%s is %s after %s", name, e.State, counted(e.Attempt, "call")), cmp.Or(e.Error, string(e.Output)))
+	}
+	for _, a := range audit {
+		add(a.At, "operator", a.Consumer, "", "", a.Action+" by "+a.Actor, a.Detail)
+	}
+	for _, r := range t.Receipts {
+		if !r.FinishedAt.IsZero() {
+			summary := r.State
+			if r.State == string(store.Done) && r.Attempts > 1 {
+				summary += fmt.Sprintf(" on attempt %d", r.Attempts)
+			}
+			add(r.FinishedAt, "finished", r.Consumer, r.Hop, r.State, summary, string(r.Result))
+		}
+		if r.Duplicates > 0 {
+			add(r.LastSeen, "duplicate", r.Consumer, r.Hop, "", "absorbed "+counted(r.Duplicates, "duplicate"), "")
+		}
+	}
+	for _, m := range t.Messages {
+		if m.State == stateSent {
+			add(m.CreatedAt, "message", m.Consumer, "", m.State, fmt.Sprintf("sent %s, stored in %s at %d", m.Subject, m.Stream, m.Sequence), string(m.Payload))
+		} else {
+			add(m.CreatedAt, "message", m.Consumer, "", m.State, m.Subject+" is "+m.State+" in the outbox", cmp.Or(m.Error, string(m.Payload)))
+		}
+	}
+	slices.SortStableFunc(t.Events, func(a, b Event) int { return a.At.Compare(b.At) })
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -1,0 +1,162 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// Timeline is all that is known of a key in one scope.
+type Timeline struct {
+	Scope string `json:"scope"`
+	Key   string `json:"key"`
+	// OtherScopes are where else an inbox knows this key.
+	OtherScopes []string `json:"other_scopes,omitempty"`
+	// Root and Parent are the keys that led here, or empty at an entry point.
+	Root     string  `json:"root,omitempty"`
+	Parent   string  `json:"parent,omitempty"`
+	Children []Child `json:"children"`
+	// Events tell the story, oldest first. There are none for an unknown key.
+	Events   []Event   `json:"events"`
+	Receipts []Receipt `json:"receipts"`
+	Tasks    []Task    `json:"tasks"`
+	Effects  []Effect  `json:"effects"`
+	Messages []Message `json:"messages"`
+	// Truncated is set if a part had over 200 entries, and was cut there.
+	Truncated bool `json:"truncated"`
+}
+
+// Receipt is what one consumer's inbox holds for a key at one hop.
+type Receipt struct {
+	Consumer string `json:"consumer"`
+	Hop      string `json:"hop"`
+	Root     string `json:"root,omitempty"`
+	Parent   string `json:"parent,omitempty"`
+	// State is done, abandoned or discarded, or else that of its [Task].
+	State      string    `json:"state"`
+	Attempts   int       `json:"attempts"`
+	Duplicates int       `json:"duplicates"`
+	LastSeen   time.Time `json:"last_seen"`
+	FinishedAt time.Time `json:"finished_at,omitzero"`
+	Result     Data      `json:"result,omitempty"`
+}
+
+// Child is an operation that a key started.
+type Child struct {
+	Key string `json:"key"`
+	// Consumer is empty, and State is that of the [Message], if no inbox of
+	// this schema has the child. Otherwise State is that of its [Receipt].
+	Consumer string `json:"consumer"`
+	State    string `json:"state"`
+	Subject  string `json:"subject,omitempty"`
+}
+
+// maxPart is the most entries in one part of a timeline.
+const maxPart = 200
+
+// Inspect returns a key's timeline, over all consumers and hops. A sent message
+// shows under the task that sent it and under the task that it started.
+func (a *Admin) Inspect(ctx context.Context, scope, key string) (*Timeline, error) {
+	if key == "" {
+		return nil, invalid("the key is empty")
+	}
+	if err := cmp.Or(checkText("key", key), checkText("scope", scope)); err != nil {
+		return nil, err
+	}
+	t := &Timeline{Scope: scope, Key: key, Children: []Child{}, Events: []Event{}, Receipts: []Receipt{}}
+	if err := a.inspect(ctx, t); err != nil {
+		return nil, a.failed(ctx, "inspect "+key, err)
+	}
+	return t, nil
+}
+
+func (a *Admin) inspect(ctx context.Context, t *Timeline) error {
+	history, err := a.store.History(ctx, t.Scope, t.Key, maxPart+1)
+	if err != nil {
+		return err
+	}
+	t.OtherScopes = cut(t, history.OtherScopes)
+	for _, k := range cut(t, history.Keys) {
+		r := Receipt{
+			Consumer: k.Consumer, Hop: k.Hop, Root: k.Root, Parent: k.Parent, State: k.State,
+			Attempts: k.Attempts, Duplicates: k.Duplicates, LastSeen: k.LastSeen, Result: k.Result,
+		}
+		if k.FinishedAt != nil {
+			r.FinishedAt = *k.FinishedAt
+		}
+		t.Receipts = append(t.Receipts, r)
+		t.descendsFrom(k.Root, k.Parent)
+	}
+
+	sel := store.Selection{Scope: &t.Scope, Key: t.Key, Limit: maxPart + 1, Bodies: true}
+	if t.Tasks, err = part(ctx, a, t, store.Tasks, sel, taskOf); err != nil {
+		return err
+	}
+	if t.Effects, err = part(ctx, a, t, store.Effects, sel, effectOf); err != nil {
+		return err
+	}
+	audit, err := a.store.ReadAudit(ctx, sel, 0)
+	if err != nil {
+		return err
+	}
+	// In this order a message that is sent meanwhile shows twice, and not never.
+	unsent, err := part(ctx, a, t, store.UnsentMessages, sel, messageOf)
+	if err != nil {
+		return err
+	}
+	sel.SentBy = []string{t.Key, cmp.Or(t.Parent, t.Key)}
+	if t.Messages, err = part(ctx, a, t, store.SentMessages, sel, messageOf); err != nil {
+		return err
+	}
+	for _, m := range unsent {
+		if !slices.ContainsFunc(t.Messages, func(sent Message) bool { return sent.Ref == m.Ref }) {
+			t.Messages = append(t.Messages, m)
+		}
+	}
+	t.addChildren(cut(t, history.Children))
+	t.tell(cut(t, history.Attempts), cut(t, history.Memos), cut(t, audit))
+	return nil
+}
+
+// descendsFrom passes over a handoff, whose parent is the key itself.
+func (t *Timeline) descendsFrom(root, parent string) {
+	if t.Root == "" && root != t.Key {
+		t.Root = root
+	}
+	if t.Parent == "" && parent != t.Key {
+		t.Parent = parent
+	}
+}
+
+func (t *Timeline) addChildren(received []store.KeyRecord) {
+	subjects, known := map[string]string{}, map[string]bool{t.Key: true}
+	for _, m := range t.Messages {
+		if subjects[m.Key] = m.Subject; m.Key == t.Key {
+			t.descendsFrom("", m.Parent)
+		}
+	}
+	for _, k := range received {
+		t.Children, known[k.Key] = append(t.Children, Child{Key: k.Key, Consumer: k.Consumer, State: k.State, Subject: subjects[k.Key]}), true
+	}
+	for _, m := range t.Messages {
+		if !known[m.Key] {
+			t.Children = append(t.Children, Child{Key: m.Key, State: m.State, Subject: m.Subject})
+		}
+	}
+}
+
+func part[R row, T any](ctx context.Context, a *Admin, t *Timeline, view *store.View[R], sel store.Selection, show func(R) T) ([]T, error) {
+	items := []T{}
+	err := view.Each(ctx, a.store, sel, func(r R) { items = append(items, show(r)) })
+	return cut(t, items), err
+}
+
+func cut[T any](t *Timeline, items []T) []T {
+	if len(items) > maxPart {
+		t.Truncated, items = true, items[:maxPart]
+	}
+	return items
+}

@@ -1,0 +1,55 @@
+package admin
+
+import "github.com/semel/semel/internal/store"
+
+var remedies = []struct {
+	reason store.Reason
+	remedy string
+}{
+	{store.ReasonFailed, "The handler returned an error. Fix its cause, then redrive."},
+	{store.ReasonPanic, "The handler panicked. Deploy a fix, then redrive."},
+	{store.ReasonPermanent, "The handler said that no retry can help. Discard or abandon the task, or fix the cause and redrive."},
+	{store.ReasonCrashed, "The process died each time it ran this task. Deploy a fix and redrive, or discard it."},
+	{store.ReasonNoKey, "The message has no key. Have the producer send it with one, then discard this copy."},
+	{store.ReasonInvalidKey, "The key, scope or hop is not valid. Have the producer send a valid one, then discard this copy."},
+	{store.ReasonUndecodable, "The payload does not fit the handler's type. Fix the handler and redrive, or discard it."},
+	{store.ReasonBadMessage, "The handler emitted a message that cannot be published. Deploy a fix, then redrive."},
+	{store.ReasonNoHandler, "No handler takes this subject. Deploy one and redrive, or discard the task."},
+	{store.ReasonConflict, "The key was first used for other content. If this is meant too, send it under a new key. Then discard this copy."},
+	{store.ReasonSnoozed, "The handler asked to run later. Wait, or redrive to run it now."},
+	{store.ReasonInterrupted, "An outage, a shutdown, contention or a redrive put it back. It runs again by itself."},
+	{store.ReasonAbandoning, "A worker is about to undo its effects. Check that one is running."},
+	{store.ReasonTooOld, "It is older than purged keys, so it may have run before. Discard it if it has, and redrive it if not."},
+	{store.ReasonUnclassified, "A call outside the ledger ended in doubt. Find out if it happened: redrive if repeating it is safe, else discard."},
+	{store.ReasonTxEnded, "The handler ended its own transaction. Discard the task if its write is there. If not, fix the handler and redrive."},
+	{store.ReasonDeadHook, "The OnDead hook failed. Fix the hook, then redrive."},
+	{store.ReasonEffectUnknown, "A call may or may not have happened. Look up its reference at the provider, then resolve the effect as done or absent."},
+	{store.ReasonEffectPartial, "A call was half done. Finish or reverse it at the provider, then resolve the effect as done or absent."},
+	{store.ReasonEffectPaused, "The provider gave several unknown outcomes in a row. Check on it: calls resume when a trial succeeds."},
+	{store.ReasonLookAlike, "A call resembles a recent one under another key or label. Approve it if it is meant, and reject it if it is a repeat."},
+	{store.ReasonUndoFailed, "An undo was rejected, or is not declared. Undo it by hand and resolve it as done, or resolve it as absent to try again."},
+	{store.ReasonNoStream, "No stream takes this subject. Create one and retry, or drop the message."},
+	{store.ReasonTooLarge, "The message is over the stream's or the server's size limit. Raise the limit and retry, or drop it."},
+	{store.ReasonRefused, "The broker refused the message, perhaps because the stream is full. Fix what the error names, then retry."},
+	{store.ReasonNoAnswer, "The broker did not answer. Check its health and the relay's permissions, then retry."},
+}
+
+// Reasons lists why a task can be parked or a message stuck.
+func Reasons() []string {
+	reasons := make([]string, len(remedies))
+	for i, r := range remedies {
+		reasons[i] = string(r.reason)
+	}
+	return reasons
+}
+
+// Remedy says in one line what to do about a reason. It is empty for one that
+// this release does not know.
+func Remedy(reason string) string {
+	for _, r := range remedies {
+		if string(r.reason) == reason {
+			return r.remedy
+		}
+	}
+	return ""
+}

@@ -1,0 +1,64 @@
+package admin
+
+import "github.com/semel/semel/internal/store"
+
+// A refusal says why an action does not apply to a record, or is empty if it
+// does. The lists, the dry run and the action under its locks all ask the same one.
+type refusal[R row] func(Action, R) string
+
+func allowed[R row](r R, refuse refusal[R], actions ...Action) []Action {
+	ok := []Action{}
+	for _, action := range actions {
+		if refuse(action, r) == "" {
+			ok = append(ok, action)
+		}
+	}
+	return ok
+}
+
+func taskRefusal(action Action, t *store.TaskRecord) string {
+	switch {
+	case t.State == string(store.Running):
+		return "a worker is running it"
+	case t.Request && action != Discard:
+		return "it is a request, which only its caller can retry"
+	case t.Aside && action == Abandon:
+		return "it has never run, so there is nothing to undo; discard it"
+	case t.InDoubt && action == Discard:
+		return "it has an unknown effect; resolve that first"
+	}
+	return ""
+}
+
+func effectRefusal(action Action, e *store.EffectRecord) string {
+	lookAlike := e.Reason == string(store.ReasonLookAlike)
+	switch deciding := action == Approve || action == Reject; {
+	case deciding && !lookAlike:
+		return "it is " + e.State + ", and no held look-alike"
+	case deciding:
+		return ""
+	case lookAlike:
+		return "it is a look-alike that was never called; approve or reject it"
+	case e.State == string(store.EffectCalling):
+		return "its call is still in flight"
+	case e.Reason == "":
+		return "it is already known to be " + e.State
+	}
+	return ""
+}
+
+func messageRefusal(action Action, m *store.MessageRecord) string {
+	switch {
+	case action == Republish && m.State != stateSent:
+		return "it has not been sent"
+	case action == Republish && m.Forgotten:
+		return "a consumer has purged keys as new as this message, and might run it twice"
+	case action == Republish:
+		return ""
+	case m.State != stateStuck:
+		return "it is " + m.State + ", and not stuck"
+	case m.Claimed:
+		return "a relay is sending it; try again"
+	}
+	return ""
+}

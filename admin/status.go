@@ -1,0 +1,237 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// Status is the state of a schema at one time.
+type Status struct {
+	// At is Postgres's time. Ages are measured from it.
+	At        time.Time  `json:"at"`
+	Consumers []Consumer `json:"consumers"`
+	Outbox    Outbox     `json:"outbox"`
+	Paused    []Pause    `json:"paused"`
+	// Attention is what waits, by reason, the most urgent first.
+	Attention []Group `json:"attention"`
+}
+
+// Level is how many wait, and since when the oldest has.
+type Level struct {
+	Count  int64     `json:"count"`
+	Oldest time.Time `json:"oldest,omitzero"`
+}
+
+// Consumer is one inbox and its unfinished tasks.
+type Consumer struct {
+	Name    string `json:"name"`
+	Stream  string `json:"stream"` // empty for an inbox with no broker
+	Durable string `json:"durable"`
+	// SeenAt is when a process last said that it uses this inbox.
+	SeenAt time.Time `json:"seen_at,omitzero"`
+	// Backlog is the messages that the broker has not had acked. It is nil if
+	// there is no broker to ask, or if BrokerError says why it did not answer.
+	Backlog     *int64 `json:"backlog"`
+	BrokerError string `json:"broker_error,omitempty"`
+	Running     Level  `json:"running"`
+	Retrying    Level  `json:"retrying"`
+	Held        Level  `json:"held"`
+	Dead        Level  `json:"dead"`
+	Conflicts   Level  `json:"conflicts"`
+}
+
+// Outbox is the state of the outgoing messages.
+type Outbox struct {
+	// Unsent is the lag. It includes Stuck and leaves out Delayed.
+	Unsent  Level `json:"unsent"`
+	Stuck   Level `json:"stuck"`
+	Delayed int64 `json:"delayed"`
+	// Unverified counts the kept messages that a stream may hold twice.
+	Unverified int64 `json:"unverified"`
+}
+
+// Pause is an effect that is not being called, after a run of unknown outcomes.
+type Pause struct {
+	Name     string `json:"name"`
+	Unknowns int    `json:"unknowns"`
+	// Until is when the next trial call may be made.
+	Until time.Time `json:"until"`
+}
+
+// Kind is what a group holds and an action works on.
+type Kind string
+
+// The kinds.
+const (
+	KindTask    Kind = "task"
+	KindEffect  Kind = "effect"
+	KindMessage Kind = "message"
+)
+
+// Group is the records of one kind that wait for one reason. A [Filter] with
+// its Consumer, State and Reason lists them.
+type Group struct {
+	Kind     Kind   `json:"kind"`
+	Consumer string `json:"consumer"`
+	State    string `json:"state"`
+	Reason   string `json:"reason"`
+	Level
+	// NeedsPerson is false for tasks that are retrying by themselves.
+	NeedsPerson bool   `json:"needs_person"`
+	Remedy      string `json:"remedy"`
+}
+
+// Minute is what was counted in one minute. A crash loses some counts.
+type Minute struct {
+	At         time.Time `json:"at"`
+	Done       int64     `json:"done"`
+	Duplicates int64     `json:"duplicates"`
+	Parked     int64     `json:"parked"`
+}
+
+const (
+	// brokerWait bounds a question to the broker, so that what Postgres knows
+	// can still be shown while the broker is down.
+	brokerWait = 3 * time.Second
+	maxSpan    = 8 * 24 * time.Hour
+)
+
+// Status measures what is unfinished. It reads no finished key.
+func (a *Admin) Status(ctx context.Context) (*Status, error) {
+	s := &Status{Consumers: []Consumer{}, Paused: []Pause{}, Attention: []Group{}}
+	if err := a.measure(ctx, s); err != nil {
+		return nil, a.failed(ctx, "read the status", err)
+	}
+	slices.SortFunc(s.Consumers, func(a, b Consumer) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(s.Attention, func(a, b Group) int {
+		return cmp.Or(a.urgency()-b.urgency(), cmp.Compare(b.Count, a.Count), cmp.Compare(a.Consumer, b.Consumer), cmp.Compare(a.Reason, b.Reason))
+	})
+	var wg sync.WaitGroup
+	for i := range s.Consumers {
+		if c := &s.Consumers[i]; a.js != nil && c.Stream != "" {
+			wg.Go(func() { a.askBacklog(ctx, c) })
+		}
+	}
+	wg.Wait()
+	return s, nil
+}
+
+func (a *Admin) measure(ctx context.Context, s *Status) error {
+	consumers, err := a.store.Consumers(ctx)
+	if err != nil {
+		return err
+	}
+	for _, c := range consumers {
+		s.Consumers = append(s.Consumers, Consumer{Name: c.Name, Stream: c.Stream, Durable: c.Durable, SeenAt: c.SeenAt})
+	}
+	waiting, err := a.store.Waiting(ctx)
+	if err != nil {
+		return err
+	}
+	for _, w := range waiting {
+		s.count(Group{Kind: Kind(w.Kind), Consumer: w.Consumer, State: w.State, Reason: w.Reason, Level: Level{w.Count, w.Oldest}})
+	}
+	paused, err := a.store.Paused(ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range paused {
+		s.Paused = append(s.Paused, Pause(p))
+	}
+	if s.Outbox.Unverified, err = a.store.Unverified(ctx); err != nil {
+		return err
+	}
+	s.At, err = a.store.Now(ctx)
+	return err
+}
+
+func (s *Status) count(g Group) {
+	switch {
+	case g.Kind == KindTask:
+		s.consumer(g.Consumer).level(g.State).add(g.Level)
+	case g.State == "delayed":
+		s.Outbox.Delayed += g.Count
+	case g.State == stateStuck:
+		s.Outbox.Stuck.add(g.Level)
+		fallthrough
+	case g.Kind == KindMessage:
+		s.Outbox.Unsent.add(g.Level)
+	}
+	if g.Reason != "" && g.State != string(store.Running) {
+		g.NeedsPerson, g.Remedy = g.State != string(store.Retrying), Remedy(g.Reason)
+		s.Attention = append(s.Attention, g)
+	}
+}
+
+// consumer adds an inbox that has tasks but has not yet registered.
+func (s *Status) consumer(name string) *Consumer {
+	i := slices.IndexFunc(s.Consumers, func(c Consumer) bool { return c.Name == name })
+	if i < 0 {
+		i, s.Consumers = len(s.Consumers), append(s.Consumers, Consumer{Name: name})
+	}
+	return &s.Consumers[i]
+}
+
+func (c *Consumer) level(state string) *Level {
+	switch store.State(state) {
+	case store.Running:
+		return &c.Running
+	case store.Retrying:
+		return &c.Retrying
+	case store.Dead:
+		return &c.Dead
+	case store.Conflict:
+		return &c.Conflicts
+	default:
+		return &c.Held
+	}
+}
+
+func (l *Level) add(other Level) {
+	if l.Count == 0 || other.Oldest.Before(l.Oldest) {
+		l.Oldest = other.Oldest
+	}
+	l.Count += other.Count
+}
+
+// urgency puts first what leaves the outside world in doubt.
+func (g Group) urgency() int {
+	if g.Kind == KindEffect {
+		return -1
+	}
+	return slices.Index([]string{"held", stateStuck, "dead", "conflict", "retrying"}, g.State)
+}
+
+func (a *Admin) askBacklog(ctx context.Context, c *Consumer) {
+	ctx, cancel := context.WithTimeout(ctx, brokerWait)
+	defer cancel()
+	durable, err := a.js.Consumer(ctx, c.Stream, c.Durable)
+	if err != nil {
+		c.BrokerError = err.Error()
+		return
+	}
+	info := durable.CachedInfo()
+	c.Backlog = new(int64(info.NumPending) + int64(info.NumAckPending))
+}
+
+// Activity returns every minute of the last span, oldest first, for one
+// consumer or, if that is empty, for all. Counts are kept for 8 days.
+func (a *Admin) Activity(ctx context.Context, consumer string, span time.Duration) ([]Minute, error) {
+	if span < time.Minute || span > maxSpan {
+		return nil, invalid("the span must be from a minute to 8 days, not %s", span)
+	}
+	if err := checkText("consumer", consumer); err != nil {
+		return nil, err
+	}
+	rows, err := a.store.Activity(ctx, consumer, int(span/time.Minute))
+	minutes := make([]Minute, len(rows))
+	for i, m := range rows {
+		minutes[i] = Minute(m)
+	}
+	return minutes, a.failed(ctx, "read the activity", err)
+}

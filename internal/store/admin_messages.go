@@ -1,0 +1,105 @@
+package store
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// MessageRecord is a row of outbox or of outbox_sent.
+type MessageRecord struct {
+	Record
+	Parent, Subject, OrderingKey string
+	Order                        int64
+	Failures                     int
+	// Claimed is set while a relay has it. InDoubt is set if a copy may have
+	// reached the stream.
+	Claimed, InDoubt bool
+
+	SentAt     time.Time
+	Stream     string
+	Sequence   uint64
+	Unverified bool
+	// Forgotten is set if a consumer of its stream has purged keys as new as
+	// this message, and so might not know a second copy.
+	Forgotten bool
+	Payload   []byte
+}
+
+const (
+	messageColumns = `parent, subject, coalesce(ordering_key, ''), seq, `
+	messageHasKey  = `?::text IN (key, parent)`
+)
+
+func scanMessage(rows pgx.Rows) (*MessageRecord, error) {
+	m := new(MessageRecord)
+	return m, rows.Scan(m.targets(&m.Parent, &m.Subject, &m.OrderingKey, &m.Order, &m.Failures, &m.Claimed, &m.InDoubt,
+		nullTime{&m.SentAt}, &m.Stream, &m.Sequence, &m.Unverified, &m.Forgotten, nil, &m.Payload)...)
+}
+
+// UnsentMessages is the outbox.
+var UnsentMessages = &View[*MessageRecord]{
+	from: `SELECT *, '' AS version, coalesce(reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
+		CASE WHEN reason IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
+			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state FROM {schema}.outbox`,
+	hasKey: messageHasKey,
+	columns: messageColumns + `failures, token IS NOT NULL AND due_at > now(), floor_stream IS NOT NULL,
+		NULL::timestamptz, '', 0, false, false`,
+	bodies: [2]string{"NULL", "payload"},
+	scan:   scanMessage,
+	locks:  []string{`SELECT FROM {schema}.outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
+}
+
+// SentMessages is what the outbox has kept of sent messages. Operators take
+// turns on it, since its rows cannot be found by id alone.
+var SentMessages = &View[*MessageRecord]{
+	from: `SELECT *, '' AS version, 'sent' AS shown_state, '' AS shown_reason, '' AS error, sent_at AS since_at, sent_at AS changed_at
+		FROM {schema}.outbox_sent`,
+	hasKey: messageHasKey,
+	columns: messageColumns + `0, false, false, sent_at, stream, stream_seq, unverified,
+		EXISTS (SELECT FROM {schema}.consumers c WHERE c.stream = v.stream AND c.watermark >= v.created_at)`,
+	bodies: [2]string{"NULL", "payload"},
+	scan:   scanMessage,
+	locks:  []string{`SELECT pg_advisory_xact_lock(hashtextextended('{schema}/republish', 0)), $1::uuid[] IS NULL`},
+}
+
+// sendingTimes is when the tasks with the keys in ? committed, finished or dead.
+var sendingTimes = `SELECT k.finished_at FROM unnest(?::text[]) AS w(key), LATERAL (
+		SELECT finished_at FROM {schema}.keys WHERE ` + keyRange("id", "w.key") + ` AND key = w.key OFFSET 0) k
+	UNION SELECT at FROM {schema}.attempts WHERE key = ANY (?::text[]) AND state = 'dead'`
+
+// RetryOutgoing makes locked messages due. Their floors stay, so a relay still
+// looks for a copy before it sends one.
+func (b *Batch) RetryOutgoing(ids []ID) {
+	b.queue(`UPDATE {schema}.outbox SET token = NULL, due_at = now() WHERE id = ANY ($1::uuid[])`, idArgs(ids))
+}
+
+// DropOutgoing deletes locked messages, and lets those behind them go.
+func (b *Batch) DropOutgoing(messages []*MessageRecord) {
+	var ids []ID
+	var ordered []*Outgoing
+	for _, m := range messages {
+		if ids = append(ids, m.ID); m.OrderingKey != "" {
+			o := &Outgoing{OrderingKey: m.OrderingKey}
+			o.Identity.Scope, ordered = m.Scope, append(ordered, o)
+		}
+	}
+	b.queue(`DELETE FROM {schema}.outbox WHERE id = ANY ($1::uuid[])`, idArgs(ids))
+	b.WakeNextInOrder(ordered)
+}
+
+// Republish moves sent messages back to the outbox, in their old order. Each
+// gets a new id: a broker can remember an id for longer than the message, and
+// would then ack a copy that it does not store.
+func (b *Batch) Republish(messages []*MessageRecord) {
+	var ids, fresh []ID
+	var created []time.Time
+	for _, m := range messages {
+		ids, fresh, created = append(ids, m.ID), append(fresh, NewMessageID()), append(created, m.CreatedAt)
+	}
+	b.queue(`WITH lost AS (DELETE FROM {schema}.outbox_sent WHERE created_at = ANY ($3::timestamptz[]) AND id = ANY ($1::uuid[]) RETURNING *)
+		INSERT INTO {schema}.outbox (id, seq, created_at, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)
+		OVERRIDING SYSTEM VALUE
+		SELECT r.fresh, seq, created_at, now(), now(), consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload
+		FROM lost JOIN unnest($1::uuid[], $2::uuid[]) AS r(id, fresh) USING (id) ORDER BY seq`, idArgs(ids), idArgs(fresh), timeArgs(created))
+}

@@ -1,0 +1,79 @@
+package store
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// TaskRecord is a row of pending.
+type TaskRecord struct {
+	Record
+	Subject                    string
+	Attempts                   int
+	Abandoning, Aside, Request bool
+	// InDoubt is set if one of its effects is, or may turn out to be, unknown.
+	InDoubt          bool
+	UpdatedAt, DueAt time.Time
+	Size             int
+	Message          Message
+}
+
+// taskState shows a lease that has lapsed as the due row that it is.
+const taskState = `CASE WHEN state = 'running' AND due_at <= now() THEN 'retrying' ELSE state END`
+
+// Tasks is the unfinished tasks. One that retries by itself keeps one version,
+// or no decision about it could ever be in time.
+var Tasks = &View[*TaskRecord]{
+	from: `SELECT *, created_at AS since_at,
+			CASE WHEN reason = '' AND shown_state = 'retrying' THEN 'interrupted' ELSE reason END AS shown_reason,
+			CASE WHEN due_at IS NULL THEN updated_at ELSE created_at END AS changed_at,
+			CASE WHEN due_at IS NULL THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint) ELSE 'due' END AS version
+		FROM (SELECT *, ` + taskState + ` AS shown_state FROM {schema}.pending) p`,
+	hasKey: `key = ?::text`,
+	columns: `subject, attempts, abandoning, aside, envelope IS NULL,
+		NOT aside AND EXISTS (SELECT FROM {schema}.effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
+		updated_at, due_at, coalesce(octet_length(payload), 0), stream, stream_seq`,
+	bodies: [2]string{"envelope", "payload"},
+	scan: func(rows pgx.Rows) (*TaskRecord, error) {
+		t := new(TaskRecord)
+		var envelope []byte
+		err := rows.Scan(t.targets(&t.Subject, &t.Attempts, &t.Abandoning, &t.Aside, &t.Request, &t.InDoubt, &t.UpdatedAt,
+			nullTime{&t.DueAt}, &t.Size, &t.Message.Stream, &t.Message.Sequence, &envelope, &t.Message.Payload)...)
+		_ = t.Message.openEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
+		return t, err
+	},
+	locks: []string{
+		`SELECT FROM {schema}.keys WHERE id = ANY ($1::uuid[]) ORDER BY id FOR UPDATE`,
+		`SELECT FROM {schema}.pending WHERE id = ANY ($1::uuid[]) ORDER BY id FOR UPDATE`,
+	},
+}
+
+const effectOfTask = `e.key = v.key AND e.scope = v.scope AND e.consumer || '' = v.consumer AND e.hop = v.hop`
+
+// afresh makes a task retry as if it had not yet been tried.
+const afresh = `state = 'retrying', token = NULL, attempts = 0, stalls = 0, crashes = 0, updated_at = clock_timestamp()`
+
+// Redrive makes locked tasks due, each at its time. A task that kept the reason
+// no_handler would be dead again without its grace period.
+func (b *Batch) Redrive(ids []ID, due []time.Time) {
+	b.queue(`UPDATE {schema}.pending p SET `+afresh+`, due_at = r.due, reason = CASE WHEN reason = 'no_handler' THEN '' ELSE reason END
+		FROM unnest($1::uuid[], $2::timestamptz[]) AS r(id, due) WHERE p.id = r.id AND p.id = ANY ($1::uuid[])`, idArgs(ids), timeArgs(due))
+}
+
+// Abandon has a worker undo the effects of locked tasks, and end them.
+func (b *Batch) Abandon(ids []ID, why string) {
+	b.queue(`UPDATE {schema}.pending SET `+afresh+`, due_at = now(), abandoning = true, reason = 'abandoning', error = $2::text
+		WHERE id = ANY ($1::uuid[])`, idArgs(ids), why)
+}
+
+// Discard ends locked tasks. Their look-alikes are rejected, since nothing is
+// left to call them.
+func (b *Batch) Discard(ids []ID, why string) {
+	b.queue(`WITH gone AS (DELETE FROM {schema}.pending WHERE id = ANY ($1::uuid[]) RETURNING id, aside, consumer, scope, key, hop, attempts),
+		ended AS (UPDATE {schema}.keys k SET outcome = 'discarded', attempts = v.attempts, finished_at = now(), last_seen = greatest(last_seen, now())
+			FROM gone v WHERE k.id = v.id AND k.id = ANY ($1::uuid[]) AND NOT v.aside AND k.outcome IS NULL)
+		UPDATE {schema}.effects SET state = 'rejected', error = $2::text, `+effectChanged+` WHERE state || '' = 'held' AND id = ANY (ARRAY(
+			SELECT e.id FROM gone v, LATERAL (SELECT id FROM {schema}.effects e WHERE `+effectOfTask+` OFFSET 0) e WHERE NOT v.aside))`,
+		idArgs(ids), why)
+}
