@@ -1,0 +1,65 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/semel/semel/admin"
+)
+
+// addFilterFlags adds the flags that apply to a kind, or to the audit if that is empty.
+func addFilterFlags(cmd *cobra.Command, kind admin.Kind, f *admin.Filter) {
+	flags := cmd.Flags()
+	// An unset shell variable must not widen a filter to everything.
+	add := func(name, usage string, into *string) {
+		flags.Func(name, usage, func(value string) error {
+			switch {
+			case value == "":
+				return errors.New("it is empty")
+			case *into != "":
+				return errors.New("it is given twice")
+			}
+			*into = value
+			return nil
+		})
+	}
+	add("consumer", "only those of this `consumer`", &f.Consumer)
+	add("key", "only those with this `key`", &f.Key)
+	flags.Func("scope", "only those in this `scope`, which may be empty (default: all scopes)", func(value string) error {
+		f.Scope = &value
+		return nil
+	})
+	flags.Func("since", "only those from this `time` on: an age such as 2h, or RFC 3339", timeFlag(&f.Since))
+	flags.Func("before", "only those unchanged after this `time`", timeFlag(&f.Before))
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	if kind == "" {
+		return
+	}
+	add("state", "only those in this `state`", &f.State)
+	add("reason", "only those that wait for this `reason`", &f.Reason)
+	add("error", "only those whose error contains this `text`", &f.Error)
+	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(admin.Reasons(), cobra.ShellCompDirectiveNoFileComp))
+	if kind == admin.KindEffect {
+		add("name", "only effects of this `name`", &f.Name)
+	} else {
+		add("subject", "only those on this `subject`, which may have wildcards", &f.Subject)
+	}
+	if kind == admin.KindMessage {
+		add("stream", "only messages sent to this `stream`", &f.Stream)
+	}
+}
+
+func timeFlag(into *time.Time) func(string) error {
+	return func(value string) (err error) {
+		if age, err := time.ParseDuration(value); err == nil && age >= 0 {
+			*into = time.Now().Add(-age)
+			return nil
+		}
+		if *into, err = time.Parse(time.RFC3339, value); err != nil {
+			return errors.New("give an age such as 90m, or a time such as 2026-01-31T08:00:00Z")
+		}
+		return nil
+	}
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/text"
+)
+
+func statusCommand(s *servers) *cobra.Command {
+	var asJSON, check bool
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show backlogs, parked tasks, the outbox and what needs attention",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var brokerErr error
+			tolerate := func(err error) error { brokerErr = err; return nil }
+			return s.operate(cmd.Context(), tolerate, func(a *admin.Admin) error {
+				status, err := a.Status(cmd.Context())
+				if err != nil {
+					return err
+				}
+				attention := slices.ContainsFunc(status.Attention, func(g admin.Group) bool { return g.NeedsPerson })
+				for i := range status.Consumers {
+					c := &status.Consumers[i]
+					if brokerErr != nil && c.Stream != "" {
+						c.BrokerError = brokerErr.Error()
+					}
+					attention = attention || c.BrokerError != ""
+				}
+				if asJSON {
+					err = printJSON(cmd.OutOrStdout(), status)
+				} else {
+					err = statusSheet(status).print(cmd.OutOrStdout())
+				}
+				if err == nil && check && attention {
+					return &exitError{status: exitAttention}
+				}
+				return err
+			})
+		},
+	}
+	addJSONFlag(cmd, &asJSON)
+	cmd.Flags().BoolVar(&check, "check", false, "exit with status 3 if anything waits for a person, or a backlog is unknown")
+	return cmd
+}
+
+func statusSheet(status *admin.Status) *sheet {
+	level := func(l admin.Level) string {
+		if l.Count == 0 {
+			return "0"
+		}
+		return fmt.Sprintf("%d (%s)", l.Count, shownAge(status.At, l.Oldest))
+	}
+	s := newSheet()
+	s.section("CONSUMER", "BACKLOG", "RUNNING", "RETRYING", "HELD", "DEAD", "CONFLICTS")
+	for _, c := range status.Consumers {
+		var backlog string
+		if c.Backlog != nil {
+			backlog = strconv.FormatInt(*c.Backlog, 10)
+		} else if c.BrokerError != "" {
+			backlog = "?"
+		}
+		s.row(c.Name, backlog, level(c.Running), level(c.Retrying), level(c.Held), level(c.Dead), level(c.Conflicts))
+	}
+	for _, c := range status.Consumers {
+		if c.BrokerError != "" {
+			s.row("The backlog of " + c.Name + " is unknown: " + text.Clip(c.BrokerError, 200))
+		}
+	}
+	box := status.Outbox
+	s.section(fmt.Sprintf("Outbox: %s unsent, %s stuck, %d delayed, %d sent unverified.", level(box.Unsent), level(box.Stuck), box.Delayed, box.Unverified))
+	for _, p := range status.Paused {
+		s.row(fmt.Sprintf("Paused: %s, after %s in a row; the next trial is in %s.", p.Name, shownCount(p.Unknowns, "unknown"), shownAge(p.Until, status.At)))
+	}
+	if len(status.Attention) == 0 {
+		s.section("Nothing needs attention.")
+		return s
+	}
+	var reasons []string
+	s.section("WAITING", "CONSUMER", "STATE", "REASON", "OLDEST")
+	for _, g := range status.Attention {
+		s.row(shownCount(int(g.Count), string(g.Kind)), g.Consumer, g.State, g.Reason, shownAge(status.At, g.Oldest))
+		if !slices.Contains(reasons, g.Reason) {
+			reasons = append(reasons, g.Reason)
+		}
+	}
+	s.section("REASON", "WHAT TO DO")
+	for _, reason := range reasons {
+		s.row(reason, cmp.Or(admin.Remedy(reason), "It comes from a later release of Semel."))
+	}
+	return s
+}
