@@ -1,6 +1,6 @@
 # Postgres and NATS for development, at the same addresses as `semel dev`:
 #
-#   DATABASE_URL=postgres://semel:semel@127.0.0.1:54329/semel?sslmode=disable
+#   DATABASE_URL=postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable
 #   NATS_URL=nats://127.0.0.1:42229
 #
 # The data outlives `docker compose down`; add --volumes to remove it.
@@ -10,7 +10,7 @@ services:
     image: ${SEMEL_POSTGRES_IMAGE:-postgres:17-alpine}
     command: ["postgres", "-c", "max_connections=300"]
     environment:
-      POSTGRES_USER: semel
+      POSTGRES_USER: app
       POSTGRES_PASSWORD: semel
       POSTGRES_DB: semel
       # Stated, because the image's default differs between major versions.
@@ -22,7 +22,7 @@ services:
     shm_size: 256m
     healthcheck:
       # Over TCP, since the socket already answers while the image initialises.
-      test: ["CMD", "pg_isready", "-h", "127.0.0.1", "-U", "semel", "-d", "semel"]
+      test: ["CMD", "pg_isready", "-h", "127.0.0.1", "-U", "app", "-d", "semel"]
       interval: 2s
       timeout: 5s
       retries: 30

@@ -13,7 +13,9 @@ import (
 
 // The role and the database of every server that this package starts.
 const (
-	role     = "semel"
+	// The role is not named like the default schema, or the "$user" in the search
+	// path would put the tables of every program into that schema.
+	role     = "app"
 	database = "semel"
 )
 

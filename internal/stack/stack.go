@@ -12,7 +12,7 @@ import (
 const (
 	DevPostgresPort = 54329
 	DevNATSPort     = 42229
-	DevPostgresURL  = "postgres://semel:semel@127.0.0.1:54329/semel?sslmode=disable"
+	DevPostgresURL  = "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"
 	DevNATSURL      = "nats://127.0.0.1:42229"
 )
 

@@ -172,6 +172,7 @@ CREATE TABLE {schema}.memos (
     name       text NOT NULL,
     value      bytea NOT NULL
 );
+CREATE INDEX memos_by_key ON {schema}.memos (key);
 CREATE INDEX memos_by_age ON {schema}.memos (consumer, created_at);
 
 -- What operators did. Never purged.
