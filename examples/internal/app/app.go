@@ -28,7 +28,7 @@ import (
 
 // The addresses of `semel dev`.
 const (
-	devPostgres = "postgres://semel:semel@127.0.0.1:54329/semel?sslmode=disable"
+	devPostgres = "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"
 	devNATS     = "nats://127.0.0.1:42229"
 )
 
@@ -82,6 +82,7 @@ func Connect(ctx context.Context, tables string) (*Servers, error) {
 		s.Close()
 		return nil, err
 	}
+	slog.Info("connected to Postgres and NATS")
 	return s, nil
 }
 
