@@ -1,0 +1,106 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/probe"
+)
+
+// workerVariable holds a workerSettings, and makes this program a worker.
+const workerVariable = "SEMEL_TORTURE_WORKER"
+
+type workerSettings struct{ Postgres, NATS, Provider, Log string }
+
+// serveIfWorker does not return in a worker process.
+func serveIfWorker() {
+	if value := os.Getenv(workerVariable); value != "" {
+		if err := serve(value); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
+}
+
+func serve(encoded string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	var s workerSettings
+	if err := json.Unmarshal([]byte(encoded), &s); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(s.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	logger := slog.New(slog.NewTextHandler(log, nil)).With("pid", os.Getpid())
+	js, err := connect(s.NATS)
+	if err != nil {
+		return err
+	}
+	running, ctx := errgroup.WithContext(probe.With(ctx, obey()))
+	for _, c := range consumers(s.Provider) {
+		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=5")
+		if err != nil {
+			return err
+		}
+		w, err := consumer.New(consumer.Config{
+			Pool: pool, JetStream: js, Stream: tasksStream, Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
+			Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
+		})
+		if err != nil {
+			return err
+		}
+		c.register(w)
+		running.Go(func() error { return w.Run(ctx) })
+	}
+	return running.Wait()
+}
+
+func connect(url string, options ...jetstream.JetStreamOpt) (jetstream.JetStream, error) {
+	conn, err := nats.Connect(url, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(100*time.Millisecond))
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.New(conn, options...)
+}
+
+// obey lets the test choose the moment of a signal. A line of input names a
+// step; the first goroutine to reach it prints a line, and stays there until
+// the next line of input.
+func obey() func(probe.Event) {
+	type trap struct {
+		step    probe.Step
+		release chan struct{}
+	}
+	var armed atomic.Pointer[trap]
+	go func() {
+		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+			t := &trap{probe.Step(lines.Text()), make(chan struct{})}
+			armed.Store(t)
+			lines.Scan()
+			close(t.release)
+		}
+	}()
+	return func(e probe.Event) {
+		if t := armed.Load(); t != nil && t.step == e.Step && armed.CompareAndSwap(t, nil) {
+			fmt.Println(e.Identity.Key)
+			<-t.release
+		}
+	}
+}
