@@ -1,0 +1,199 @@
+package examples_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/testenv"
+)
+
+const (
+	placeSubject    = "tasks.orders.place"
+	duplicateWindow = 500 * time.Millisecond
+)
+
+func orderJSON(id string, quantity int) string {
+	return fmt.Sprintf(`{"order_id":%q,"sku":"a","quantity":%d,"cents":100}`, id, quantity)
+}
+
+func eachMode(t *testing.T, test func(t *testing.T, mode string)) {
+	for _, mode := range []string{"each", "group", "batch"} {
+		t.Run(mode, func(t *testing.T) { t.Parallel(); test(t, mode) })
+	}
+}
+
+// shop is a fleet of orders, and the orders that it was sent.
+type shop struct {
+	*fleet
+	sent []string
+}
+
+// wave sends new orders, and every tenth with an earlier one again.
+func (s *shop) wave() {
+	for i := range 100 {
+		id := fmt.Sprint("o", len(s.sent))
+		s.sent = append(s.sent, id)
+		s.send(placeSubject, id, orderJSON(id, 1))
+		if old := s.sent[len(s.sent)/2]; i%10 == 0 {
+			s.send(placeSubject, old, orderJSON(old, 1))
+		}
+	}
+}
+
+// jam locks a table, sends a wave, and waits until a worker is stuck on the
+// lock. A fault that follows is then sure to hit work in flight.
+func (s *shop) jam(table string) (release func()) {
+	s.t.Helper()
+	conn, err := pgx.Connect(s.t.Context(), s.DatabaseURL)
+	must(s.t, err)
+	release = func() { _ = conn.Close(context.Background()) }
+	s.t.Cleanup(release)
+	_, err = conn.Exec(s.t.Context(), "BEGIN; LOCK TABLE "+table+" IN SHARE MODE")
+	must(s.t, err)
+	s.wave()
+	s.await("a worker to wait for "+table, func() bool {
+		return s.Count(`SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = $1::text::regclass`, table) > 0
+	})
+	return release
+}
+
+func (s *shop) crashPostgres() {
+	s.t.Helper()
+	const started = `SELECT pg_postmaster_start_time()`
+	before := testenv.Value[time.Time](s.Env, started)
+	must(s.t, s.Postgres.Crash())
+	must(s.t, s.Postgres.Start(s.t.Context()))
+	s.Pool.Reset()
+	if !testenv.Value[time.Time](s.Env, started).After(before) {
+		s.t.Fatal("Postgres did not restart")
+	}
+}
+
+func (s *shop) stored() int {
+	stream, err := s.JS.Stream(s.t.Context(), "EVENTS")
+	must(s.t, err)
+	return int(stream.CachedInfo().State.Msgs)
+}
+
+func TestOrdersComeThroughKillsAndOutagesOnce(t *testing.T) {
+	t.Parallel()
+	eachMode(t, func(t *testing.T, mode string) {
+		env := testenv.NewPrivate(t)
+		env.StreamWith(jetstream.StreamConfig{Name: "TASKS", Subjects: []string{"tasks.>"}, Duplicates: duplicateWindow})
+		env.StreamWith(jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"events.>"}, Duplicates: duplicateWindow})
+		s := &shop{fleet: newFleet(t, env, "orders", "-mode", mode, "-lease", "1s")}
+		s.start(3)
+		s.awaitReady("orders")
+
+		t.Log("SIGKILL wherever the workers happen to be")
+		for range 6 {
+			release, rows := s.jam("orders"), s.Count(`SELECT count(*) FROM orders`)
+			release()
+			s.await("a commit", func() bool { return s.Count(`SELECT count(*) FROM orders`) > rows })
+			s.kill(1)
+			s.start(1)
+		}
+
+		t.Log("SIGKILL of all, inside their transactions")
+		release := s.jam("orders")
+		s.kill(3)
+		release()
+		s.start(3)
+
+		t.Log("a Postgres crash under running workers")
+		s.jam("orders")
+		s.crashPostgres()
+
+		t.Log("commits whose acks and events find NATS gone")
+		release, rows := s.jam("orders"), s.Count(`SELECT count(*) FROM orders`)
+		s.NATS.Stop()
+		release()
+		s.await("a commit without NATS", func() bool { return s.Count(`SELECT count(*) FROM orders`) > rows })
+		must(t, s.NATS.Start())
+		s.await("NATS to be back", func() bool { return s.Conn.Stats().Reconnects > 0 && s.Conn.IsConnected() })
+		s.awaitIdle("orders")
+
+		t.Log("events that are stored but not marked as sent, for longer than the duplicate window")
+		s.jam("semel.outbox_sent")
+		const marked = `SELECT count(*) FROM semel.outbox_sent`
+		s.await("an event in doubt", func() bool { return s.stored() > s.Count(marked) })
+		s.kill(3)
+		s.crashPostgres()
+		if s.stored() <= s.Count(marked) {
+			t.Fatal("no event was left in doubt")
+		}
+		time.Sleep(2 * duplicateWindow)
+		s.start(3)
+		s.awaitIdle("orders")
+		s.drain()
+
+		requireSame(t, "rows", s.column(`SELECT order_id FROM orders`), s.sent)
+		requireSame(t, "events", s.events("events.orders.placed", "order_id"), s.sent)
+		requireSame(t, "parked tasks", s.column(`SELECT key || ': ' || error FROM semel.pending`), nil)
+		if delivered := s.durable("orders").Delivered; delivered.Consumer <= delivered.Stream {
+			t.Errorf("no message was delivered twice: %+v", delivered)
+		}
+		if n := s.Count(`SELECT sum(duplicates) FROM semel.keys`); n < len(s.sent)/10 {
+			t.Errorf("%d duplicates were seen, and %d were sent", n, len(s.sent)/10)
+		}
+	})
+}
+
+func TestOrdersGiveReceiptsAndRefuseABadQuantity(t *testing.T) {
+	t.Parallel()
+	eachMode(t, func(t *testing.T, mode string) {
+		f := newFleet(t, testenv.New(t), "orders", "-mode", mode)
+		// All are waiting before the worker starts, so that the bad one shares a batch.
+		f.Stream("TASKS", "tasks.>")
+		for id, quantity := range map[string]int{"a": 1, "bad": 0, "b": 2, "c": 3} {
+			f.send(placeSubject, id, orderJSON(id, quantity))
+		}
+		f.start(1)
+		f.awaitIdle("orders")
+
+		ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
+		defer cancel()
+		receipt, err := consumer.SubmitAndWait[[]byte](ctx, f.JS, placeSubject, "b", []byte(orderJSON("b", 2)))
+		if want := `{"order_id":"b","cents":100}`; err != nil || string(receipt) != want {
+			t.Errorf("a duplicate got %s, %v; want %s", receipt, err, want)
+		}
+		f.drain()
+		requireSame(t, "rows", f.column(`SELECT concat_ws(' ', order_id, sku, quantity, cents) FROM orders`), []string{"a a 1 100", "b a 2 100", "c a 3 100"})
+		requireSame(t, "events", f.events("events.orders.placed", "order_id"), []string{"a", "b", "c"})
+		requireSame(t, "parked tasks", f.column(`SELECT concat_ws(' ', key, state, reason) FROM semel.pending`), []string{"bad dead permanent"})
+	})
+}
+
+func TestCopiesWaitForServersAndSetUpTogether(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, testenv.NewPrivate(t), "orders")
+	must(t, f.Postgres.Crash())
+	f.NATS.Stop()
+	f.start(5)
+	awaitWaiting := func(server string) {
+		for _, p := range f.copies {
+			f.await("a copy to wait for "+server, func() bool { return strings.Contains(p.Output(), "waiting for "+server) })
+		}
+	}
+	awaitWaiting("Postgres")
+	impatient := &fleet{t: t, copies: f.copies[4:]}
+	f.copies = f.copies[:4]
+	impatient.drain()
+
+	must(t, f.Postgres.Start(t.Context()))
+	f.Pool.Reset()
+	awaitWaiting("NATS")
+	must(t, f.NATS.Start())
+	f.awaitReady("orders")
+	f.send(placeSubject, "a", orderJSON("a", 1))
+	f.awaitIdle("orders")
+	f.drain()
+	requireSame(t, "events", f.events("events.orders.placed", "order_id"), []string{"a"})
+}
