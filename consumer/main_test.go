@@ -1,0 +1,170 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/migrations"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// rig is a migrated database with a table of orders that has no unique
+// constraint, and the streams TASKS and EVENTS.
+type rig struct {
+	*testenv.Env
+	t *testing.T
+}
+
+// newRig also makes the test parallel.
+func newRig(t *testing.T, options ...testenv.Option) *rig {
+	t.Helper()
+	t.Parallel()
+	return rigOn(t, testenv.New(t, options...))
+}
+
+func rigOn(t *testing.T, env *testenv.Env) *rig {
+	t.Helper()
+	must(t, migrations.Up(t.Context(), env.Pool, ""))
+	env.Exec(`CREATE TABLE orders (id text NOT NULL, scope text NOT NULL DEFAULT '', attempt int NOT NULL DEFAULT 0,
+		tx xid8 NOT NULL DEFAULT pg_current_xact_id())`)
+	env.StreamWith(jetstream.StreamConfig{Name: "TASKS", Subjects: []string{"tasks.>"}, Duplicates: 100 * time.Millisecond})
+	env.StreamWith(jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"events.>"}, Duplicates: 100 * time.Millisecond})
+	return &rig{Env: env, t: t}
+}
+
+// config is for the consumer "orders", with short waits. Its IdleTimeout is
+// long, so that a test may stop a handler in its transaction.
+func (r *rig) config() consumer.Config {
+	return consumer.Config{
+		Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "orders", Logger: testenv.Logger(r.t),
+		Lease: 5 * time.Second, IdleTimeout: testenv.Timeout, MinBackoff: 10 * time.Millisecond, MaxBackoff: 50 * time.Millisecond,
+	}
+}
+
+// worker makes a Worker from config, as the edits change it.
+func (r *rig) worker(edits ...func(*consumer.Config)) *consumer.Worker {
+	r.t.Helper()
+	cfg := r.config()
+	for _, edit := range edits {
+		edit(&cfg)
+	}
+	w, err := consumer.New(cfg)
+	must(r.t, err)
+	return w
+}
+
+// run runs w until stop is called or the test ends. An error from Run fails the test.
+func (r *rig) run(w *consumer.Worker) (stop func()) { return r.runIn(context.Background(), w) }
+
+// runIn is run under a context that may carry a probe.
+func (r *rig) runIn(ctx context.Context, w *consumer.Worker) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if err := w.Run(ctx); err != nil {
+			r.t.Errorf("Run: %v", err)
+		}
+	}()
+	stop = sync.OnceFunc(func() { cancel(); <-ended })
+	r.t.Cleanup(stop)
+	return stop
+}
+
+func (r *rig) submit(subject, key string, payload any) {
+	r.t.Helper()
+	must(r.t, consumer.Submit(r.ctx(), r.JS, subject, key, payload))
+}
+
+// publish stores a message exactly as it is given.
+func (r *rig) publish(subject string, header nats.Header, data string) {
+	r.t.Helper()
+	_, err := r.JS.PublishMsg(r.ctx(), &nats.Msg{Subject: subject, Header: header, Data: []byte(data)})
+	must(r.t, err)
+}
+
+func keyed(key string) nats.Header { return nats.Header{semel.HeaderKey: {key}} }
+
+// ctx ends after testenv.Timeout, or with the test.
+func (r *rig) ctx() context.Context {
+	ctx, cancel := context.WithTimeout(r.t.Context(), testenv.Timeout)
+	r.t.Cleanup(cancel)
+	return ctx
+}
+
+// durable is the state of a durable on TASKS, or nil if it cannot be had now.
+func (r *rig) durable(name string) *jetstream.ConsumerInfo {
+	durable, err := r.JS.Consumer(r.t.Context(), "TASKS", name)
+	if err != nil {
+		return nil
+	}
+	return durable.CachedInfo()
+}
+
+// waitAcked waits until the durable "orders" has acked every message.
+func (r *rig) waitAcked() {
+	r.t.Helper()
+	testenv.Eventually(r.t, "every message is acked", func() bool {
+		info := r.durable("orders")
+		return info != nil && info.NumPending == 0 && info.NumAckPending == 0
+	})
+}
+
+// waitIdle waits until all is acked, no task is running or retrying, and the
+// outbox is empty.
+func (r *rig) waitIdle() {
+	r.t.Helper()
+	r.waitAcked()
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.outbox)`)
+}
+
+func (r *rig) waitCount(want int, sql string, args ...any) {
+	r.t.Helper()
+	testenv.Eventually(r.t, sql, func() bool { return r.Count(sql, args...) == want })
+}
+
+func (r *rig) wantCount(want int, sql string, args ...any) {
+	r.t.Helper()
+	if got := r.Count(sql, args...); got != want {
+		r.t.Errorf("%s %v: got %d, want %d", sql, args, got, want)
+	}
+}
+
+// parked is a row of pending.
+type parked struct {
+	Reason, Error string
+	Attempts      int
+	Payload       []byte
+}
+
+// waitParked waits for the task with this key to be in the given state.
+func (r *rig) waitParked(key, state string) (p parked) {
+	r.t.Helper()
+	testenv.Eventually(r.t, "the task "+key+" is "+state, func() bool {
+		err := r.Pool.QueryRow(r.t.Context(), `SELECT reason, error, attempts, payload FROM semel.pending WHERE key = $1 AND state = $2`,
+			key, state).Scan(&p.Reason, &p.Error, &p.Attempts, &p.Payload)
+		if !errors.Is(err, pgx.ErrNoRows) {
+			must(r.t, err)
+		}
+		return err == nil
+	})
+	return p
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
