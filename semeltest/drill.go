@@ -1,0 +1,159 @@
+package semeltest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/stack"
+)
+
+// Drill checks that handlers are safe to crash and to retry.
+//
+// scenario is called once for each round, with a new, empty Env. It creates the
+// tables and any fake provider, declares the workers, submits a task or two,
+// and returns the invariant: what must hold when all is quiet. It does not
+// call [Env.Run].
+//
+// The first round runs undisturbed, and notes the steps that the tasks pass.
+// The second has two copies of each worker and three of each task. Each further
+// round crashes the workers at one of the steps, and starts new ones. Every
+// round checks the invariant, sends all tasks and handoffs again, and checks it
+// once more. A failure names the step.
+func Drill(t T, scenario func(*Env) (invariant func() error)) {
+	t.Helper()
+	d := drill{t: t, postgres: startPostgres(t), scenario: scenario, reported: map[string]bool{}}
+	survey := &tripwire{}
+	if !d.round("with no crash", func(e *Env) { e.crash = survey }) {
+		return // Every other round would fail too, and say nothing new.
+	}
+	if len(survey.passed) == 0 {
+		t.Errorf("semeltest: no task reached a handler; submit one on a subject that a worker handles")
+		return
+	}
+	d.round("with duplicates racing on two workers", func(e *Env) {
+		tasks := e.Messages(">")
+		e.workers = slices.Repeat(e.workers, 2)
+		e.duplicate(slices.Repeat(slices.DeleteFunc(tasks, func(m Message) bool { return m.Identity.Key == "" }), 2))
+	})
+	for _, at := range survey.passed {
+		wire := &tripwire{target: at}
+		if d.round("with a crash "+at.String(), func(e *Env) { e.crash = wire }) && !wire.tripped {
+			t.Errorf("semeltest: no task came to the step %s this time, so it is untested; make the scenario take the same path each time", at)
+		}
+	}
+	t.Logf("semeltest: drilled a crash at %d steps", len(survey.passed))
+}
+
+type drill struct {
+	t        T
+	postgres *stack.Postgres
+	scenario func(*Env) func() error
+	reported map[string]bool
+}
+
+func (d *drill) round(name string, disturb func(*Env)) (held bool) {
+	d.t.Helper()
+	e := &Env{t: d.t, reported: d.reported}
+	defer e.close()
+	url, drop, err := d.postgres.NewDatabase(context.Background())
+	e.must("create a database", err)
+	e.closers = append(e.closers, drop)
+	e.open(url)
+	invariant := d.scenario(e)
+	disturb(e)
+	for _, again := range []bool{false, true} {
+		if again {
+			name += ", once every task was sent again"
+			e.duplicate(e.tasks())
+		}
+		if err := e.run(); err != nil {
+			d.t.Errorf("semeltest: %s: %v%s", name, err, e.log.tail())
+			return false
+		}
+		if err := invariant(); err != nil {
+			var parked strings.Builder
+			for _, task := range e.Parked() {
+				parked.WriteString("\n  " + task.String())
+			}
+			d.t.Errorf("semeltest: %s: %v%s", name, err, parked.String())
+			return false
+		}
+	}
+	return true
+}
+
+// duplicate stores the messages again, as a producer does that got no answer.
+func (e *Env) duplicate(messages []Message) {
+	e.t.Helper()
+	ctx, cancel := e.bounded()
+	defer cancel()
+	for _, m := range messages {
+		ack, err := e.JetStream.PublishMsg(ctx, &nats.Msg{Subject: m.Subject, Header: headerOfCopy(m), Data: m.Data})
+		e.must("send a duplicate to "+m.Subject, err)
+		if !ack.Duplicate {
+			e.copies[position{ack.Stream, ack.Sequence}] = true
+		}
+	}
+}
+
+// headerOfCopy returns m's headers less the message id, by which the broker
+// would drop the copy. An id that serves as the key has to stay.
+func headerOfCopy(m Message) nats.Header {
+	header := nats.Header{}
+	for name, values := range m.Header {
+		if name != nats.MsgIdHdr || m.Identity.Key == "" {
+			header[name] = values
+		}
+	}
+	return header
+}
+
+// crashPoint is the nth time that any task comes to a step under a name. Keys
+// and labels are not part of it, since they may differ from round to round.
+type crashPoint struct {
+	step probe.Step
+	name string
+	nth  int
+}
+
+// String names the step as a failure does.
+func (c crashPoint) String() string {
+	if c.nth > 1 {
+		return fmt.Sprintf("%s (%s, number %d)", c.step, c.name, c.nth)
+	}
+	return fmt.Sprintf("%s (%s)", c.step, c.name)
+}
+
+// tripwire notes the points that tasks pass, and trips once, at its target.
+type tripwire struct {
+	target crashPoint
+
+	mu      sync.Mutex
+	seen    []probe.Event
+	passed  []crashPoint
+	tripped bool
+}
+
+func (w *tripwire) trips(event probe.Event) bool {
+	if w == nil {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	// How often a task is redelivered depends on timing, so repeats do not count.
+	if w.tripped || slices.Contains(w.seen, event) {
+		return false
+	}
+	at := crashPoint{event.Step, event.Name, 1}
+	for slices.Contains(w.passed, at) {
+		at.nth++
+	}
+	w.seen, w.passed, w.tripped = append(w.seen, event), append(w.passed, at), at == w.target
+	return w.tripped
+}

@@ -1,0 +1,195 @@
+package semeltest_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/semeltest"
+)
+
+// recorder keeps the failures that a test expects.
+type recorder struct {
+	*testing.T
+	failures []string
+}
+
+func (r *recorder) Errorf(format string, args ...any) {
+	r.failures = append(r.failures, fmt.Sprintf(format, args...))
+}
+
+func (r *recorder) has(phrase string) bool {
+	return slices.ContainsFunc(r.failures, func(f string) bool { return strings.Contains(f, phrase) })
+}
+
+func (r *recorder) want(phrases ...string) {
+	r.Helper()
+	for _, phrase := range phrases {
+		if !r.has(phrase) {
+			r.T.Errorf("no failure says %q:\n%s", phrase, strings.Join(r.failures, "\n"))
+		}
+	}
+}
+
+// bank is a provider that does not deduplicate.
+type bank struct {
+	mu         sync.Mutex
+	references []string
+}
+
+func (b *bank) charge(_ context.Context, reference string, _ int) (string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.references = append(b.references, reference)
+	return reference, nil
+}
+
+// effect has a timeout and a settle time that no test could sit out.
+func (b *bank) effect() effect.Effect[int, string] {
+	return effect.Effect[int, string]{Name: "charge", Call: b.charge, Timeout: time.Hour, Settle: time.Hour,
+		Lookup: func(_ context.Context, reference string, _ int) (string, effect.Status, error) {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			if slices.Contains(b.references, reference) {
+				return reference, effect.Done, nil
+			}
+			return "", effect.Absent, nil
+		}}
+}
+
+func (b *bank) chargedOnce() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.references) != 1 {
+		return fmt.Errorf("%d charges", len(b.references))
+	}
+	return nil
+}
+
+type longHandler func(context.Context, *consumer.LongTask[int]) (string, error)
+
+// agent declares a worker for the subject tasks.NAME.
+func agent(env *semeltest.Env, name string, handler longHandler) {
+	env.Worker(name, func(cfg consumer.Config) (*consumer.Worker, error) {
+		cfg.Subjects = []string{"tasks." + name}
+		w, err := consumer.New(cfg)
+		if err == nil {
+			consumer.HandleLong(w, "tasks."+name, handler)
+		}
+		return w, err
+	})
+}
+
+func drillPayment(t *testing.T, pay func(context.Context, *bank) (string, error)) *recorder {
+	r := &recorder{T: t}
+	semeltest.Drill(r, func(env *semeltest.Env) func() error {
+		b := &bank{}
+		agent(env, "pay", func(ctx context.Context, _ *consumer.LongTask[int]) (string, error) { return pay(ctx, b) })
+		env.Submit("tasks.pay", "k", 100)
+		return func() error {
+			if len(env.Parked()) > 0 {
+				return errors.New("unfinished")
+			}
+			return b.chargedOnce()
+		}
+	})
+	return r
+}
+
+func TestDrillCatchesACallOutsideTheLedger(t *testing.T) {
+	t.Parallel()
+	r := drillPayment(t, func(ctx context.Context, b *bank) (string, error) { return b.charge(ctx, "", 100) })
+	r.want("with a crash before commit (tasks.pay): 2 charges")
+	if r.has("after claim") || r.has("after commit") {
+		t.Errorf("a harmless step was blamed: %q", r.failures)
+	}
+}
+
+func TestDrillCatchesALabelThatChanges(t *testing.T) {
+	t.Parallel()
+	r := drillPayment(t, func(ctx context.Context, b *bank) (string, error) {
+		charge := b.effect()
+		return charge.Do(ctx, semel.NewKey(), 100)
+	})
+	r.want("with a crash after effect's outcome is stored (charge): 2 charges",
+		"with a crash after effect's call (charge): unfinished\n  task \"k\" of pay is held (effect_unknown)")
+}
+
+// ExampleDrill shows the third wrong handler, which writes on the pool.
+
+func TestDrillPassesTheRightShortHandlers(t *testing.T) {
+	t.Parallel()
+	semeltest.Drill(t, func(env *semeltest.Env) func() error {
+		env.Exec(`CREATE TABLE orders (id text)`)
+		env.Worker("orders", func(cfg consumer.Config) (*consumer.Worker, error) {
+			w, err := newOrdersWorker(cfg)
+			if err == nil {
+				consumer.HandleBatch(w, "tasks.orders.import", func(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[Order]) ([]int, error) {
+					_, err := tx.Exec(ctx, `INSERT INTO orders SELECT generate_series(1, $1)::text`, len(tasks))
+					return make([]int, len(tasks)), err
+				})
+			}
+			return w, err
+		})
+		env.Submit("tasks.orders.place", "k1", Order{"o1"})
+		env.Submit("tasks.orders.import", "k2", Order{"o2"})
+		return func() error {
+			if rows, events := env.Count(`SELECT count(*) FROM orders`), len(env.Messages("events.>")); rows != 2 || events != 1 {
+				return fmt.Errorf("%d rows and %d events", rows, events)
+			}
+			return nil
+		}
+	})
+}
+
+func TestDrillPassesTheRightAgentsAndCrashesThemAtEveryStep(t *testing.T) {
+	t.Parallel()
+	rounds := 0
+	semeltest.Drill(t, func(env *semeltest.Env) func() error {
+		rounds++
+		b := &bank{}
+		charge := b.effect()
+		agent(env, "plan", func(ctx context.Context, task *consumer.LongTask[int]) (string, error) {
+			cents, err := effect.Memo(ctx, "price", func(context.Context) (int, error) { return time.Now().Nanosecond(), nil })
+			if err != nil {
+				return "", err
+			}
+			task.Handoff("pay", "tasks.pay", cents)
+			return charge.Do(ctx, "deposit", cents)
+		})
+		agent(env, "pay", func(ctx context.Context, task *consumer.LongTask[int]) (string, error) {
+			return charge.Do(ctx, "deposit", task.Data)
+		})
+		env.Submit("tasks.plan", "k", 0)
+		return func() error {
+			if handoffs := env.Messages("tasks.pay"); len(handoffs) != 1 || handoffs[0].Identity.Key != "k" || len(env.Parked()) > 0 {
+				return fmt.Errorf("handoffs: %v", handoffs)
+			}
+			return b.chargedOnce()
+		}
+	})
+	// All twelve steps for the first agent, and four for the second, which only replays.
+	if want := 2 + 12 + 4; rounds != want {
+		t.Errorf("%d rounds, want %d", rounds, want)
+	}
+}
+
+func TestDrillRefusesAScenarioThatRunsNoTask(t *testing.T) {
+	t.Parallel()
+	r := &recorder{T: t}
+	semeltest.Drill(r, func(env *semeltest.Env) func() error {
+		env.Worker("orders", newOrdersWorker)
+		return func() error { return nil }
+	})
+	r.want("no task reached a handler")
+}

@@ -1,0 +1,140 @@
+package semeltest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/engine"
+)
+
+// Run starts the workers, waits until all is quiet, and stops them. Quiet means
+// that every task is finished, dead or held, and every message is sent: it
+// waits out retries, snoozes and delays. It may be called again.
+//
+// Run fails the test if a handoff lost its key: if a handler sent a task with
+// neither its own key nor a derived one, or a child task repeated the very
+// effect of its parent. See [Env.AllowNewKey].
+func (e *Env) Run() {
+	e.t.Helper()
+	if err := e.run(); err != nil {
+		e.t.Fatalf("semeltest: %v%s", err, e.log.tail())
+	}
+}
+
+func (e *Env) run() error {
+	e.t.Helper()
+	if len(e.workers) == 0 {
+		e.t.Fatalf("semeltest: there is no worker to run; declare one with Env.Worker")
+	}
+	ctx, cancel := e.bounded()
+	defer cancel()
+	keys, last := e.entryKeys()
+	for {
+		p := e.start()
+		if err := e.awaitQuiet(ctx, p); err != nil {
+			p.stop()
+			return err
+		}
+		if !p.crashed() {
+			p.stop()
+		}
+		if !p.crashed() {
+			e.reportLostKeys(keys, last)
+			return nil
+		}
+		// Nothing of the dead workers can reach a provider any more, so there is no
+		// need to sit out their calls' timeouts and settle times.
+		p.awaitCalls(ctx)
+		e.Exec(`UPDATE semel.effects SET deadline = now() - interval '1 day' WHERE state = 'calling'`)
+	}
+}
+
+// awaitQuiet also returns when the process crashes.
+func (e *Env) awaitQuiet(ctx context.Context, p *process) error {
+	e.t.Helper()
+	for before := ""; !p.crashed(); {
+		select {
+		case err := <-p.failed:
+			if !p.crashed() {
+				return err
+			}
+		default:
+		}
+		// Work moves between the broker and Postgres, so one look could miss it.
+		// Two that agree on the streams' last messages cannot.
+		busy, marks := e.look(p)
+		switch {
+		case len(busy) == 0 && marks == before:
+			return nil
+		case !engine.Sleep(ctx, 10*time.Millisecond):
+			return fmt.Errorf("the workers did not come to rest:\n  %s", strings.Join(busy, "\n  "))
+		case len(busy) == 0:
+			before = marks
+		default:
+			before = ""
+		}
+	}
+	return nil
+}
+
+// look says what is still going on, and where the streams end.
+func (e *Env) look(p *process) (busy []string, marks string) {
+	e.t.Helper()
+	for _, w := range p.workers {
+		if err := w.Health(); err != nil {
+			return []string{err.Error()}, "" // It may have no durable yet.
+		}
+	}
+	for _, c := range e.durables() {
+		if waiting := int(c.NumPending) + c.NumAckPending; waiting > 0 {
+			busy = append(busy, fmt.Sprintf("%s has %d messages that are not acked", c.Name, waiting))
+		}
+		marks += fmt.Sprint(c.Name, c.Delivered.Consumer, ";")
+	}
+	return append(busy, collect(e, pgx.RowTo[string], `
+		SELECT format('task "%s" of %s is %s', key, consumer, concat_ws(': ', state, nullif(reason, ''), nullif(error, '')))
+		FROM semel.pending WHERE due_at IS NOT NULL
+		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.outbox`)...), marks + "."
+}
+
+// durables returns the durable consumers that Semel's workers have bound to.
+func (e *Env) durables() (infos []*jetstream.ConsumerInfo) {
+	e.t.Helper()
+	ctx, cancel := e.bounded()
+	defer cancel()
+	type binding struct{ Stream, Durable string }
+	for _, b := range collect(e, pgx.RowToStructByPos[binding], `SELECT stream, durable FROM semel.consumers WHERE stream <> '' ORDER BY name`) {
+		c, err := e.JetStream.Consumer(ctx, b.Stream, b.Durable)
+		e.must("read consumer "+b.Durable, err)
+		infos = append(infos, c.CachedInfo())
+	}
+	return infos
+}
+
+// tasks returns the messages that some worker consumes.
+func (e *Env) tasks() (tasks []Message) {
+	e.t.Helper()
+	for _, c := range e.durables() {
+		filters := c.Config.FilterSubjects
+		if len(filters) == 0 {
+			filters = []string{c.Config.FilterSubject}
+		}
+		for _, filter := range filters {
+			if filter == "" {
+				filter = ">"
+			}
+			for _, m := range e.Messages(filter) {
+				if m.at.stream == c.Stream && !slices.ContainsFunc(tasks, func(t Message) bool { return t.at == m.at }) {
+					tasks = append(tasks, m)
+				}
+			}
+		}
+	}
+	return tasks
+}
