@@ -100,9 +100,9 @@ func (t *Telemetry) labelsOfTask(kind taskKind) *taskLabels {
 	return &taskLabels{
 		own: labels(attribute.String("semel.consumer", t.consumer), attribute.String("semel.route", kind.route),
 			outcome, attribute.String("semel.reason", string(kind.reason))),
-		conventional: labels(attribute.String("messaging.system", "nats"), attribute.String("messaging.operation.name", "process"),
+		conventional: labels(messaging("process",
 			attribute.String("messaging.consumer.group.name", t.consumer), attribute.String("messaging.destination.template", kind.route),
-			outcome, attribute.String("error.type", kind.errorType)),
+			outcome, attribute.String("error.type", kind.errorType))...),
 	}
 }
 
@@ -116,8 +116,7 @@ func (t *Telemetry) countSend(errorType string, took time.Duration) {
 }
 
 func labelsOfSend(errorType string) metric.MeasurementOption {
-	return labels(attribute.String("messaging.system", "nats"), attribute.String("messaging.operation.name", "send"),
-		attribute.String("messaging.operation.type", "send"), attribute.String("error.type", errorType))
+	return labels(messaging("send", attribute.String("error.type", errorType))...)
 }
 
 // labels leaves out those that are empty.

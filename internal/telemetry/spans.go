@@ -78,7 +78,7 @@ func (t *Telemetry) EndTask(ctx context.Context, span trace.Span, task *Task) {
 			searchable(span, attribute.String("reason", string(task.Reason)))
 		}
 		if !task.Request {
-			span.SetAttributes(messaging("process", task.Message.Subject)...)
+			span.SetAttributes(messaging("process", destination(task.Message.Subject))...)
 			span.SetAttributes(attribute.String("messaging.destination.template", task.Route),
 				attribute.String("messaging.consumer.group.name", t.consumer))
 		}
@@ -102,7 +102,7 @@ func (t *Telemetry) StartSend(ctx context.Context, row *store.Outgoing) trace.Sp
 	if span.IsRecording() {
 		id, _ := semel.FromHeader(row.Message.Header) // It was checked when enqueued.
 		identify(span, row.Consumer, id)
-		span.SetAttributes(messaging("send", row.Message.Subject)...)
+		span.SetAttributes(messaging("send", destination(row.Message.Subject))...)
 		span.SetAttributes(attribute.String("messaging.message.id", row.ID.String()))
 	}
 	return &send{Span: span, telemetry: t, start: time.Now()}
@@ -142,13 +142,17 @@ func fail(span trace.Span, errorType string, err error) {
 	}
 }
 
-func messaging(operation, subject string) []attribute.KeyValue {
-	return []attribute.KeyValue{
-		attribute.String("messaging.system", "nats"),
+func messaging(operation string, more ...attribute.KeyValue) []attribute.KeyValue {
+	return append([]attribute.KeyValue{
+		attribute.String("messaging.system.name", "nats"),
+		attribute.String("messaging.system", "nats"), // Its name before the conventions' 1.45, for backends that know only that.
 		attribute.String("messaging.operation.name", operation),
 		attribute.String("messaging.operation.type", operation),
-		attribute.String("messaging.destination.name", text.Safe(subject)),
-	}
+	}, more...)
+}
+
+func destination(subject string) attribute.KeyValue {
+	return attribute.String("messaging.destination.name", text.Safe(subject))
 }
 
 func identify(span trace.Span, consumer string, id semel.Identity) {
