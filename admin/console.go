@@ -153,6 +153,8 @@ func (v *visit) route() (err error) {
 		return v.list(ctx, KindMessage)
 	case "audit":
 		return v.audit(ctx)
+	case "doctor":
+		return v.doctor(ctx)
 	case "key":
 		return v.key(ctx)
 	case "confirm":

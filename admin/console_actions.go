@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 )
@@ -155,9 +154,6 @@ func (v *visit) confirmed() (request Request, form filterForm, err error) {
 	v.form = v.r.PostForm
 	if request, form, err = v.request("before", "note", "output", "spread"); err != nil {
 		return request, form, err
-	}
-	if slices.Contains(request.Filter.Refs, "") {
-		return request, form, fmt.Errorf("%w: a ref is empty", ErrInvalid)
 	}
 	if len(request.Filter.Refs) == 0 {
 		if request.Filter.Before, err = time.Parse(time.RFC3339Nano, v.form.Get("before")); err != nil {

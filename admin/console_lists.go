@@ -25,22 +25,19 @@ type filterField struct {
 // filterFields are those that apply to a kind. The audit has no kind.
 func filterFields(kind Kind) []filterField {
 	fields := []filterField{{Name: "consumer", Label: "Consumer"}, {Name: "scope", Label: "Scope"}, {Name: "key", Label: "Key"}}
-	state := func(options ...string) filterField {
-		return filterField{Name: "state", Label: "State", Options: options}
-	}
+	state := filterField{Name: "state", Label: "State", Options: states(kind)}
 	subject := filterField{Name: "subject", Label: "Subject", Hint: "orders.>"}
 	switch kind {
 	case KindTask:
-		fields = append(fields, subject, state("held", "dead", "conflict", "retrying", "running"))
+		fields = append(fields, subject, state)
 	case KindEffect:
-		fields = append(fields, filterField{Name: "name", Label: "Name"},
-			state("unknown", "held", "calling", "failed", "rejected", "done", "undoing", "undone"))
+		fields = append(fields, filterField{Name: "name", Label: "Name"}, state)
 	case KindMessage:
-		fields = append(fields, subject, filterField{Name: "stream", Label: "Stream"}, state("stuck", "waiting", "sending", "delayed", "sent"))
+		fields = append(fields, subject, filterField{Name: "stream", Label: "Stream, if sent"}, state)
 	default:
 		return fields
 	}
-	return append(fields, filterField{Name: "reason", Label: "Reason"}, filterField{Name: "error", Label: "Error contains"},
+	return append(fields, filterField{Name: "reason", Label: "Reason", Options: Reasons()}, filterField{Name: "error", Label: "Error contains"},
 		filterField{Name: "within", Label: "In the last", Hint: "2h"})
 }
 

@@ -16,10 +16,16 @@ type overviewPage struct {
 	Spans    []chartSpan
 	Chart    chart
 	// Urgent needs a person, and Retrying does not.
-	Urgent, Retrying []Group
+	Urgent, Retrying []groupRow
 	// Waiting is the tasks and messages that need a person. An effect is left
 	// out, as it would count a second time beside its task.
 	Waiting Level
+}
+
+// groupRow is a group, and for effects the tasks that wait for them.
+type groupRow struct {
+	Group
+	Tasks []Group
 }
 
 // chartSpan is a stretch of time, and that of each bar.
@@ -27,15 +33,16 @@ type chartSpan struct {
 	Name, Words, Each string
 	length            time.Duration
 	minutesPerBar     int
+	barsPerTick       int
 	tickFormat        string
 }
 
 func chartSpans() []chartSpan {
 	return []chartSpan{
-		{"1h", "hour", "minute", time.Hour, 1, "15:04"},
-		{"6h", "6 hours", "5 minutes", 6 * time.Hour, 5, "15:04"},
-		{"24h", "24 hours", "20 minutes", 24 * time.Hour, 20, "15:04"},
-		{"7d", "7 days", "2 hours", 7 * 24 * time.Hour, 120, "Mon 15:04"},
+		{"1h", "hour", "minute", time.Hour, 1, 10, "15:04"},
+		{"6h", "6 hours", "5 minutes", 6 * time.Hour, 5, 12, "15:04"},
+		{"24h", "24 hours", "20 minutes", 24 * time.Hour, 20, 12, "15:04"},
+		{"7d", "7 days", "2 hours", 7 * 24 * time.Hour, 120, 12, "Jan 2"},
 	}
 }
 
@@ -56,19 +63,35 @@ func (v *visit) overview(ctx context.Context) (err error) {
 	}
 	page.Chart = drawChart(minutes, page.Span)
 	for _, group := range page.Attention {
-		if !group.NeedsPerson {
-			page.Retrying = append(page.Retrying, group)
-			continue
-		}
-		page.Urgent = append(page.Urgent, group)
-		if group.Kind != KindEffect {
-			if page.Waiting.Count == 0 || group.Oldest.Before(page.Waiting.Oldest) {
-				page.Waiting.Oldest = group.Oldest
-			}
-			page.Waiting.Count += group.Count
-		}
+		page.place(group)
 	}
 	return v.render(http.StatusOK, "Overview", "overview", consoleView{Overview: page})
+}
+
+// place relies on effects coming first.
+func (p *overviewPage) place(group Group) {
+	if !group.NeedsPerson {
+		p.Retrying = append(p.Retrying, groupRow{Group: group})
+		return
+	}
+	if group.Kind != KindEffect {
+		p.Waiting.add(group.Level)
+	}
+	for i, row := range p.Urgent {
+		if group.Kind == KindTask && row.Kind == KindEffect && row.Consumer == group.Consumer && row.Reason == group.Reason {
+			p.Urgent[i].Tasks = append(row.Tasks, group)
+			return
+		}
+	}
+	p.Urgent = append(p.Urgent, groupRow{Group: group})
+}
+
+func (v *visit) doctor(ctx context.Context) error {
+	findings, err := v.admin.Doctor(ctx)
+	if err != nil {
+		return err
+	}
+	return v.render(http.StatusOK, "Doctor", "doctor", consoleView{Findings: findings})
 }
 
 // chart is stacked bars. Places are percentages of the plot, from its top left,
@@ -124,7 +147,7 @@ func drawChart(minutes []Minute, span chartSpan) (c chart) {
 				bar.Parts = append(bar.Parts, chartPart{[]string{"done", "duplicates", "parked"}[j], percent(y), percent(height)})
 			}
 		}
-		if i%12 == 6 {
+		if bar.At.Unix()/60/int64(span.minutesPerBar)%int64(span.barsPerTick) == 0 {
 			c.Ticks = append(c.Ticks, chartMark{percent((float64(i) + .5) * slot), bar.At.UTC().Format(span.tickFormat)})
 		}
 	}
@@ -134,9 +157,9 @@ func drawChart(minutes []Minute, span chartSpan) (c chart) {
 // roundStep is the least round number that is n or more.
 func roundStep(n int64) int64 {
 	for power := int64(1); ; power *= 10 {
-		for _, digit := range []int64{1, 2, 3, 4, 5, 6, 8} {
-			if digit*power >= n {
-				return digit * power
+		for _, tenths := range []int64{10, 12, 15, 20, 25, 30, 40, 50, 60, 80} {
+			if step := tenths * power / 10; step >= n {
+				return step
 			}
 		}
 	}

@@ -31,6 +31,7 @@ type consoleView struct {
 	Audit    *auditPage
 	Key      *keyPage
 	Act      *actPage
+	Findings []Finding
 	// Records are shown in full, with their actions.
 	Records recordCards
 }
@@ -183,11 +184,11 @@ func showDuration(d time.Duration) string {
 // toneOf is the style of a state.
 func toneOf(state string) string {
 	switch state {
-	case "done", "sent":
+	case "done", "sent", string(OK):
 		return "good"
-	case "dead", "stuck", "rejected", "failed":
+	case "dead", "stuck", "rejected", "failed", string(Problem):
 		return "bad"
-	case "held", "unknown", "conflict":
+	case "held", "unknown", "conflict", string(Warning):
 		return "warn"
 	case "running", "retrying", "calling", "sending", "waiting", "undoing":
 		return "busy"
