@@ -1,0 +1,86 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/semel/semel/internal/testenv"
+)
+
+// demoRequireGone checks that no file is left, and where /proc shows it, no process.
+func demoRequireGone(t *testing.T, tmp string) {
+	t.Helper()
+	devRequireEmpty(t, tmp)
+	testenv.Eventually(t, "the demo's processes to end", func() bool { return demoProcesses(t, tmp) == 0 })
+}
+
+// demoProcesses counts the processes that were started in the demo's directory.
+func demoProcesses(t *testing.T, tmp string) (n int) {
+	t.Helper()
+	links, err := filepath.Glob("/proc/[0-9]*/cwd")
+	devMust(t, err)
+	for _, link := range links {
+		if dir, err := os.Readlink(link); err == nil && strings.HasPrefix(dir, tmp) {
+			n++
+		}
+	}
+	return n
+}
+
+func TestDemoCountsBothSidesAndServesItsData(t *testing.T) {
+	t.Parallel()
+	p, tmp := devStart(t, "demo", "--orders", "400", "--charges", "50", "--ui")
+	devAwait(t, p, "Act 2")
+	devAwait(t, p, "Semel lost nothing and doubled nothing")
+	for what, want := range map[string]struct{ tasks, doubled int }{
+		"rows in Postgres": {400, 20}, "events in the stream": {400, 20}, "charges at the provider": {50, 5},
+	} {
+		row := devAwait(t, p, what+` +(\d+) +(\d+) +(\d+) +(\d+) +(\d+) +(\d+)\n`)
+		var n [6]int
+		for i := range n {
+			n[i], _ = strconv.Atoi(row[i+1])
+		}
+		if n[2] < want.doubled || n[0] != want.tasks-n[1]+n[2] || [3]int(n[3:]) != [3]int{want.tasks, 0, 0} {
+			t.Errorf("unexpected counts: %s", row[0])
+		}
+	}
+	if len(regexp.MustCompile(`100%, +[1-9]\d* killed.*100%, +[1-9]\d* killed`).FindAllString(p.Stdout(), -1)) < 2 {
+		t.Error("an act killed no workers")
+	}
+	if strings.ContainsAny(p.Stdout(), "\x1b\r") {
+		t.Error("terminal codes in a pipe")
+	}
+
+	address := devAwait(t, p, `(http://127\.0\.0\.1:\S+)\s`)[1]
+	for _, parked := range []string{"dead +permanent", "dead +undecodable", "conflict +conflict", "held +effect_unknown", "held +look_alike"} {
+		devAwait(t, p, parked)
+	}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get(address)
+	devMust(t, err)
+	defer resp.Body.Close()
+	if page, err := io.ReadAll(resp.Body); err != nil || resp.StatusCode != http.StatusOK {
+		t.Errorf("the console answered %d, %v: %s", resp.StatusCode, err, page)
+	}
+	devInterrupt(t, p, 0)
+	demoRequireGone(t, tmp)
+}
+
+func TestDemoLeavesNothingAfterCtrlC(t *testing.T) {
+	t.Parallel()
+	for name, moment := range map[string]string{"at the start": "Starting", "among workers": `%, +[1-9]\d* killed`} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p, tmp := devStart(t, "demo")
+			devAwait(t, p, moment)
+			devInterrupt(t, p, exitInterrupted)
+			demoRequireGone(t, tmp)
+		})
+	}
+}
