@@ -98,8 +98,8 @@ func (c *call) unwind(ctx context.Context, r *store.Effect, d erased) error {
 		return c.undo(ctx, r, d)
 	}
 	// An effect that is not declared has no Lookup and no window here, so it is held.
-	_, err := c.do(ctx)
-	if class, _ := semel.Classify(err); errors.Is(err, errNothingDone) || class == semel.ClassPermanent {
+	_, err := c.answer(ctx)
+	if errors.Is(err, errNothingDone) || permanent(err) {
 		return nil
 	}
 	return err
@@ -123,11 +123,18 @@ func (c *call) undo(ctx context.Context, r *store.Effect, d erased) error {
 		ID: store.UndoID(r.ID), Undoes: r.ID, Name: r.Name, Scope: r.Scope, Key: r.Key, Label: r.Label,
 		Consumer: r.Consumer, Hop: r.Hop, Fingerprint: r.Fingerprint, Input: r.Input,
 	}}
-	switch _, err := undo.do(ctx); {
-	case errors.Is(err, ErrRejected):
-		return failed(err)
+	switch _, err := undo.answer(ctx); {
+	case undo.sent && permanent(err):
+		return errChanged // The task is held for the record, so that is read again.
+	case permanent(err):
+		return &engine.Park{State: store.Held, Reason: store.ReasonUndoFailed, Effect: undo.last, Err: err}
 	case err != nil:
 		return err
 	}
 	return c.change(ctx, r, store.EffectUndone, nil, "")
+}
+
+func permanent(err error) bool {
+	class, _ := semel.Classify(err)
+	return class == semel.ClassPermanent
 }

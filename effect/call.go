@@ -25,29 +25,38 @@ type call struct {
 	settleOnly bool
 
 	sent   bool
-	failed error // how the send ended, if not well
+	failed error         // how the send ended, if not well
+	last   *store.Effect // the record as it was last read
+	behind store.ID      // the open effect for whose sake this one was refused
 }
 
 var (
 	// errChanged says that the record must be read again.
 	errChanged     = errors.New("the record has changed")
 	errNothingDone = errors.New("nothing was done")
+	errLate        = errors.New("a call succeeded after it had been taken for absent")
 )
 
 // do returns the output. An answer that is not final blocks the run.
-func (c *call) do(ctx context.Context) (output []byte, err error) {
-	if err := c.run.Blocked(&c.want); err != nil {
-		return nil, fmt.Errorf("semel: effect %s (%s) is refused: %w", c.name, c.want.Label, err)
+func (c *call) do(ctx context.Context) ([]byte, error) {
+	if behind, err := c.run.Blocked(&c.want); err != nil {
+		err = fmt.Errorf("semel: effect %s (%s) is refused: %w", c.name, c.want.Label, err)
+		c.run.Refuse(&c.want, behind, err)
+		return nil, err
 	}
-	for err = errChanged; err == errChanged; { //nolint:errorlint // It is never wrapped, and a user's error must not match.
-		output, err = c.step(ctx)
-	}
+	output, err := c.answer(ctx)
 	if park, ok := err.(*engine.Park); ok { //nolint:errorlint // Only this call's own decision counts.
 		c.run.Block(&c.want, park)
-	} else if errors.Is(err, engine.ErrUnreached) {
-		c.run.Block(&c.want, err)
-	} else {
-		c.run.Block(&c.want, nil)
+	} else if c.run.Block(&c.want, nil); !c.behind.IsZero() {
+		c.run.Refuse(&c.want, c.behind, err)
+	}
+	return output, err
+}
+
+// answer is do, whatever the run's other effects have come to.
+func (c *call) answer(ctx context.Context) (output []byte, err error) {
+	for err = errChanged; err == errChanged; { //nolint:errorlint // It is never wrapped, and a user's error must not match.
+		output, err = c.step(ctx)
 	}
 	return output, err
 }
@@ -65,8 +74,8 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 		first := c.want
 		r = &first
 	}
-	if !bytes.Equal(r.Fingerprint, c.want.Fingerprint) {
-		return nil, semel.Permanent(&InputError{Effect: c.name, Label: r.Label, Input: r.Input, Output: r.Output})
+	if c.last = r; !bytes.Equal(r.Fingerprint, c.want.Fingerprint) {
+		return nil, c.otherInput(ctx, r)
 	}
 	switch r.State {
 	case store.EffectDone:
@@ -88,20 +97,46 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 	return nil, c.errorf("its record is in the state %q, which this release does not know", r.State)
 }
 
+// otherInput refuses a caller whose input is not the recorded one. That is final
+// only once the record is settled: the task must not end, or go on to another
+// label, while the recorded call may have taken effect.
+func (c *call) otherInput(ctx context.Context, r *store.Effect) error {
+	mismatch := &InputError{Effect: c.name, Label: r.Label, Input: r.Input, Output: r.Output}
+	var err error
+	switch {
+	case c.inDoubt():
+		c.keyWindow = 0 // This caller did not ask for the recorded call, so it does not resend it.
+		err = c.resolve(ctx, r)
+	case r.State == store.EffectHeld:
+		err = c.heldAsLookAlike(ctx, r)
+	default:
+		return semel.Permanent(mismatch)
+	}
+	if park, ok := errors.AsType[*engine.Park](err); ok {
+		park.Err = fmt.Errorf("%w; %w", park.Err, mismatch)
+	}
+	return err
+}
+
 // start makes a call that no earlier one can have taken effect before.
 func (c *call) start(ctx context.Context, r *store.Effect, reading store.Reading) ([]byte, error) {
 	switch {
+	case c.sent && c.failed == nil:
+		// A later attempt has failed, and its Cleanup may have removed what this one did.
+		c.failed = errLate
+		return nil, c.change(ctx, r, store.EffectUnknown, nil, errLate.Error())
 	case c.settleOnly:
 		return nil, errNothingDone
 	case c.sent:
-		return nil, semel.Definite(c.errorf("it did nothing: %w", c.failed))
-	case c.run.Exhausted():
+		_, wait := semel.Classify(c.failed)
+		return nil, semel.RetryAfter(wait, c.errorf("it did nothing: %w", c.failed))
+	case r.Attempt > 0 && c.run.Exhausted():
 		return nil, semel.Definite(c.errorf("it did nothing, and the task has no attempt left"))
 	}
 	// A model that asks again under a new label must not get past an earlier call.
-	if i := slices.IndexFunc(reading.Open, c.standsInTheWay); i >= 0 && r.State == "" && r.Undoes.IsZero() {
+	if i := slices.IndexFunc(reading.Open, c.standsInTheWay); i >= 0 && r.Undoes.IsZero() {
 		open, why := reading.Open[i], ErrUnknown
-		if open.State == store.EffectHeld {
+		if c.behind = open.ID; open.State == store.EffectHeld {
 			why = ErrHeld
 		}
 		return nil, c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, engine.ErrUnreached)
@@ -109,9 +144,15 @@ func (c *call) start(ctx context.Context, r *store.Effect, reading store.Reading
 	return c.send(ctx, r, reading.Pause, time.Now())
 }
 
-// standsInTheWay is false only for a call that this run is making right now.
+// standsInTheWay is false for a call that this run is making right now, and for
+// this very record, which a twin may have written since it was read.
 func (c *call) standsInTheWay(open *store.Effect) bool {
-	return !c.inFlight(open) || !c.run.Owns(open.Token)
+	return open.ID != c.want.ID && (!c.inFlight(open) || !c.run.Owns(open.Token))
+}
+
+// inDoubt reports whether the record, as last read, may have taken effect unseen.
+func (c *call) inDoubt() bool {
+	return c.last != nil && (c.last.State == store.EffectCalling || c.last.State == store.EffectUnknown)
 }
 
 func (c *call) inFlight(r *store.Effect) bool {
@@ -132,9 +173,9 @@ func (c *call) errorf(format string, args ...any) error {
 	return fmt.Errorf("semel: %s %s (%s) of key %q: %w", what, c.name, c.want.Label, c.want.Key, fmt.Errorf(format, args...))
 }
 
-// interrupted is for a failure of Postgres, which is not the task's.
+// interrupted is for a failure that is not the task's, such as one of Postgres.
 func (c *call) interrupted(doing string, err error) error {
-	if c.sent {
+	if c.sent || c.inDoubt() {
 		return engine.Interrupted(semel.Unknown(c.errorf("%w: %s: %w", ErrUnknown, doing, err)))
 	}
 	return engine.Interrupted(semel.Definite(c.errorf("%s: %w", doing, err)))
@@ -144,11 +185,25 @@ func (c *call) interrupted(doing string, err error) error {
 func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState, output []byte, why string) error {
 	ctx, cancel := c.run.Engine.Detached(ctx)
 	defer cancel()
-	_, err := c.run.Engine.Store.ChangeEffect(ctx, store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why}, store.Health{})
+	changed, err := c.run.Engine.Store.ChangeEffect(ctx, store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why}, store.Health{})
 	if err != nil {
 		return c.interrupted("write the ledger", err)
 	}
+	if changed && c.inDoubt() && to != store.EffectUnknown {
+		c.wake(ctx)
+	}
 	return errChanged
+}
+
+// wake is for when an unknown outcome has been settled with no operator, who
+// would then find a held task and nothing to resolve.
+func (c *call) wake(ctx context.Context) {
+	ctx, cancel := c.run.Engine.Detached(ctx)
+	defer cancel()
+	if err := c.run.Engine.Store.WakeHeld(ctx, c.want.Scope, c.want.Key); err != nil {
+		c.run.Engine.Logger.Warn("semel: an effect is settled, but a task that is held for it needs a redrive",
+			"effect", c.name, "key", c.want.Key, "error", err)
+	}
 }
 
 // within calls the user's code under the effect's timeout.

@@ -121,8 +121,8 @@ const (
 // every attempt. Do is refused while the task's transaction is open.
 //
 // If the error wraps [ErrUnknown], [ErrHeld] or [ErrPaused], the task's other
-// effects are refused and the task is parked, whatever its handler returns.
-// Outside a worker, call Do again later with the same label.
+// effects and new memos are refused, and the task is parked whatever its handler
+// returns. Outside a worker, call Do again later with the same label.
 func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, error) {
 	var out Out
 	s, err := e.declare()

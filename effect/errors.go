@@ -26,7 +26,8 @@ var (
 )
 
 // InputError says that a label was used before with another input. No call is
-// made. It is [semel.Permanent].
+// made. It is [semel.Permanent] once the recorded call is settled; until then it
+// comes with [ErrUnknown] or [ErrHeld].
 type InputError struct {
 	// Effect and Label name the record.
 	Effect, Label string

@@ -22,10 +22,12 @@ func (c *call) guard(intent *store.Intent, resend bool) error {
 		intent.Likeness, intent.Window = store.LikenessID(c.name, r.Scope, exact), c.window
 		return err
 	})
-	if err != nil {
+	switch {
+	case err != nil && resend:
+		return c.hold(r, store.ReasonEffectUnknown, "LookAlike.Exact: "+err.Error())
+	case err != nil:
 		return semel.Definite(c.errorf("LookAlike.Exact: %w", err))
-	}
-	if resend || r.Approved {
+	case resend || r.Approved:
 		return nil
 	}
 	intent.Guard = func(calls []*store.Effect) (resembles store.ID, hold bool) {

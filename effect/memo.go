@@ -16,9 +16,13 @@ import (
 // name, such as "turn-3" in a loop.
 //
 // fn may run more than once, if a worker dies before the value is stored, so it
-// must change nothing. For that reason its errors are definite unless it marks
-// them otherwise; they are not stored. The value is stored as JSON, up to 8 MiB,
-// and even the first call returns it as decoded from that.
+// must change nothing. For that reason an error of fn that is unknown or has no
+// mark is definite. Errors are not stored. The value is stored as JSON, up to
+// 8 MiB, and even the first call returns it as decoded from that.
+//
+// No new value is made while an effect of the task is unknown, held or paused.
+// A model's answer to that error, such as to ask again under another label,
+// would otherwise be replayed after the effect has turned out to be done.
 func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) (T, error)) (T, error) {
 	var value T
 	run, id, err := runFrom(ctx)
@@ -39,14 +43,23 @@ func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) 
 		return value, unavailable(err)
 	}
 	if stored == nil {
+		if err := run.Unsettled(id); err != nil {
+			return value, about(fmt.Errorf("refused: %w", err))
+		}
 		fresh, err := fn(ctx)
+		if err := run.Unsettled(id); err != nil {
+			return value, about(fmt.Errorf("not stored: %w", err))
+		}
 		if class, _ := semel.Classify(err); err != nil {
 			if class == semel.Unclassified || class == semel.ClassUnknown {
 				err = semel.Definite(err)
 			}
 			return value, about(err)
 		}
-		if stored, err = encode(fresh); err != nil {
+		if stored, err = encode(fresh); err == nil {
+			err = json.Unmarshal(stored, new(T)) // A value that cannot be read must not take the name.
+		}
+		if err != nil {
 			return value, semel.Permanent(about(err))
 		}
 		probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: id, Name: name})

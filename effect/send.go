@@ -21,7 +21,11 @@ const recordFor = 5 * time.Minute
 // deadline counts from start, which is before the intent: however long this
 // process freezes, it makes no call after the deadline that the ledger shows.
 func (c *call) send(ctx context.Context, r *store.Effect, pause store.Pause, start time.Time) ([]byte, error) {
-	if err := ctx.Err(); err != nil {
+	resend := c.inDoubt()
+	if ctx.Err() != nil {
+		if resend {
+			return nil, c.interrupted("not sent again", context.Cause(ctx))
+		}
 		return nil, semel.Definite(c.errorf("not called: %w", context.Cause(ctx)))
 	}
 	if err := c.passPause(ctx, pause); err != nil {
@@ -29,7 +33,6 @@ func (c *call) send(ctx context.Context, r *store.Effect, pause store.Pause, sta
 	}
 	calling, cancel := context.WithDeadline(context.WithoutCancel(ctx), start.Add(c.timeout))
 	defer cancel()
-	resend := r.State == store.EffectCalling || r.State == store.EffectUnknown
 	c.probe(ctx, probe.BeforeIntent)
 	if err := c.intend(ctx, r, resend); err != nil {
 		return nil, err
@@ -69,6 +72,9 @@ func (c *call) send(ctx context.Context, r *store.Effect, pause store.Pause, sta
 	if recordErr != nil {
 		return nil, c.interrupted("record the outcome", recordErr)
 	}
+	if changed && change.To != store.EffectUnknown && (resend || overdue(calling)) {
+		c.wake(ctx)
+	}
 	c.probe(ctx, probe.AfterOutcome)
 	switch {
 	case !changed || change.To == store.EffectUnknown:
@@ -94,8 +100,7 @@ func (c *call) attempt(ctx context.Context, r *store.Effect, resend bool) (outpu
 			return nil, false, semel.RetryAfter(wait, fmt.Errorf("Cleanup: %w", err)) //nolint:staticcheck // It is the field's name.
 		}
 	}
-	// The clock is read, since a timer may not have fired yet in a process that was frozen.
-	if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
+	if overdue(ctx) {
 		return nil, false, semel.Definite(errors.New("the timeout passed before the call was made"))
 	}
 	err = contain(func() (err error) {
@@ -103,6 +108,13 @@ func (c *call) attempt(ctx context.Context, r *store.Effect, resend bool) (outpu
 		return err
 	})
 	return output, true, err
+}
+
+// overdue reads the clocks, since a timer may not have fired yet in a process
+// that was frozen, and the monotonic clock stands still while a machine sleeps.
+func overdue(ctx context.Context) bool {
+	deadline, _ := ctx.Deadline()
+	return time.Until(deadline) <= 0 || time.Until(deadline.Round(0)) <= 0
 }
 
 // passPause lets one trial call through when a pause has run out.
@@ -120,7 +132,11 @@ func (c *call) passPause(ctx context.Context, pause store.Pause) error {
 		}
 	}
 	wait := min(max(pause.Left, 0), pause.Length) + rand.N(pause.Length/2+1)
-	return &engine.Park{State: store.Retrying, Reason: store.ReasonEffectPaused, Wait: wait, Err: semel.RetryAfter(wait, c.errorf("%w", ErrPaused))}
+	err := semel.RetryAfter(wait, c.errorf("%w", ErrPaused))
+	if c.inDoubt() {
+		err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, ErrPaused))
+	}
+	return &engine.Park{State: store.Retrying, Reason: store.ReasonEffectPaused, Wait: wait, Err: err}
 }
 
 // intend returns nil if the record is now this caller's to call.

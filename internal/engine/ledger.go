@@ -13,12 +13,17 @@ type ledger struct {
 	// mark is the first half of the token of every intent that the run commits.
 	mark   store.ID
 	blocks []block
+	// reached is the effects that the run has looked into.
+	reached map[store.ID]bool
 }
 
+// block is an effect that keeps the run from finishing.
 type block struct {
 	effect     store.ID
 	scope, key string
 	err        error
+	// behind is set if the effect was only refused, for that other one's sake.
+	behind store.ID
 }
 
 var errTxOpen = semel.Permanent(errors.New(
@@ -74,36 +79,74 @@ func (r *Run) Owns(token store.ID) bool {
 func (r *Run) Block(e *store.Effect, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.blocks = slices.DeleteFunc(r.blocks, func(b block) bool { return b.effect == e.ID })
-	if err != nil {
-		r.blocks = append(r.blocks, block{e.ID, e.Scope, e.Key, err})
+	if r.reached == nil {
+		r.reached = map[store.ID]bool{}
+	}
+	r.reached[e.ID] = true
+	r.replace(block{effect: e.ID, scope: e.Scope, key: e.Key, err: err})
+}
+
+// Refuse parks the task, unless e is called again, because e was refused for
+// the sake of an effect that is open. It keeps no other effect from being
+// called, since one of them may be that one.
+func (r *Run) Refuse(e *store.Effect, behind store.ID, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.replace(block{e.ID, e.Scope, e.Key, err, behind})
+}
+
+func (r *Run) replace(with block) {
+	r.blocks = slices.DeleteFunc(r.blocks, func(b block) bool { return b.effect == with.effect })
+	if with.err != nil {
+		r.blocks = append(r.blocks, with)
 	}
 }
 
-// Blocked returns what keeps e from being called. An effect that is blocked
-// itself may always be tried again.
-func (r *Run) Blocked(e *store.Effect) (err error) {
+// Blocked returns the effect that keeps e from being called, and why. An effect
+// that blocks others may itself always be tried again.
+func (r *Run) Blocked(e *store.Effect) (behind store.ID, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, b := range r.blocks {
-		if b.effect == e.ID {
-			return nil
-		}
-		if err == nil && b.scope == e.Scope && b.key == e.Key && !errors.Is(b.err, ErrUnreached) {
-			err = b.err
+		switch {
+		case !b.behind.IsZero():
+		case b.effect == e.ID:
+			return store.ID{}, nil
+		case err == nil && b.scope == e.Scope && b.key == e.Key:
+			behind, err = b.effect, b.err
 		}
 	}
-	return err
+	return behind, err
 }
 
-// blockage is the block that decides how the task is parked. An effect that was
-// refused counts only if no other says more.
+// Unsettled returns an error that an effect of the key has given this run, if
+// one still stands.
+func (r *Run) Unsettled(id semel.Identity) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, b := range r.blocks {
+		if b.scope == id.Scope && b.key == id.Key {
+			return b.err
+		}
+	}
+	return nil
+}
+
+var errRefusedEarly = errors.New("an effect was refused for the sake of another, which has been settled since")
+
+// blockage decides how the task is parked. An effect that was refused counts
+// only if no other says more, and costs nothing if its way is now clear.
 func (r *Run) blockage() (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, b := range r.blocks {
-		if err == nil || errors.Is(err, ErrUnreached) {
+		switch {
+		case b.behind.IsZero():
+			return b.err
+		case !r.reached[b.behind]:
 			err = b.err
+		case err == nil:
+			err = &Park{State: store.Retrying, Reason: store.ReasonEffectUnknown, Err: errRefusedEarly, Wait: r.Engine.Backoff(1)}
 		}
 	}
 	return err

@@ -25,16 +25,30 @@ func (s *Store) Register(ctx context.Context, c Consumer) error {
 }
 
 // settled is true of a row t whose key has no unresolved task, in any
-// consumer, and no unsent message.
+// consumer, no unsent message and no open effect, which is all that shows of an
+// unresolved operation in a program with no worker.
 const settled = `NOT EXISTS (SELECT FROM {schema}.pending p WHERE p.key = t.key AND p.scope = t.scope OFFSET 0)
+	AND NOT EXISTS (SELECT FROM {schema}.effects e WHERE e.key = t.key AND e.scope = t.scope
+		AND e.state || '' IN ('calling', 'unknown', 'held', 'undoing') OFFSET 0)
 	AND (t.scope, t.key) NOT IN (SELECT scope, parent FROM {schema}.outbox)
 	AND (t.scope, t.key) NOT IN (SELECT scope, key FROM {schema}.outbox)`
 
 // Purge deletes up to limit rows from each of a consumer's tables, and returns
 // the largest number. It keeps the keys of messages stored at or after backlog,
 // if that is set, so that the watermark stays behind them. The consumer must be
-// registered.
+// registered. One with no stream leaves purging to a worker of the same name.
 func (s *Store) Purge(ctx context.Context, c Consumer, backlog time.Time, limit int) (deleted int, err error) {
+	if c.Stream == "" {
+		// Only a worker knows its backlog, and its retention may be the longer one.
+		var hasWorker bool
+		err = s.do(ctx, func(b *Batch) {
+			b.queue(`SELECT EXISTS (SELECT FROM {schema}.consumers WHERE name = $1::text AND stream <> '')`, c.Name).
+				QueryRow(func(row pgx.Row) error { return row.Scan(&hasWorker) })
+		})
+		if err != nil || hasWorker {
+			return 0, err
+		}
+	}
 	// What hangs on a key stays for as long as any inbox knows the key.
 	forgotten := settled + ` AND NOT EXISTS (SELECT FROM {schema}.keys k WHERE ` + keyRange("k.id", "t.key") +
 		` AND k.key = t.key AND k.scope = t.scope OFFSET 0)`

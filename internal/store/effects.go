@@ -215,3 +215,14 @@ func (s *Store) ChangeEffect(ctx context.Context, c Change, health Health) (chan
 	})
 	return changed, err
 }
+
+// WakeHeld makes due the tasks of a key that are held for an unknown effect. It
+// is a transaction of its own, after the effect's: a task that was being parked
+// has by then committed, or has seen the change.
+func (s *Store) WakeHeld(ctx context.Context, scope, key string) error {
+	return s.do(ctx, func(b *Batch) {
+		b.queue(`UPDATE {schema}.pending SET state = 'retrying', due_at = now(), updated_at = now() WHERE id = ANY (ARRAY(
+			SELECT id FROM {schema}.pending WHERE key = $1::text AND scope = $2::text AND state = 'held'
+				AND reason IN ('effect_unknown', 'effect_partial') FOR UPDATE SKIP LOCKED))`, key, scope)
+	})
+}
