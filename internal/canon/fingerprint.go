@@ -1,7 +1,6 @@
 package canon
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 
@@ -23,8 +22,7 @@ func Fingerprint(subject string, payload []byte, fields ...string) ([]byte, erro
 	if len(fields) > 0 {
 		parts, found := []string{subject, "fields"}, false
 		for _, field := range slices.Compact(slices.Sorted(slices.Values(fields))) {
-			values := bytes.Join(pick(canonical, strings.Split(field, ".")), []byte(","))
-			parts, found = append(parts, field, string(values)), found || len(values) > 0
+			parts = append(parts, field, pick(canonical, strings.Split(field, "."), &found))
 		}
 		// With none of the fields there, all payloads would look the same.
 		if found {
@@ -39,29 +37,33 @@ func fingerprint(parts ...string) []byte {
 	return append([]byte{version}, sum[:]...)
 }
 
-// pick returns the values at a path in canonical JSON. Names match in any
-// letter case, as they do when encoding/json fills a struct, and an array
-// stands for each of its elements.
-func pick(canonical []byte, path []string) (values [][]byte) {
+// pick returns what lies at a path in canonical JSON, and sets found if anything
+// does. Names match in any letter case, as they do when encoding/json fills a
+// struct. An array keeps a place for each element, so that a value cannot move
+// to another element unnoticed.
+func pick(canonical []byte, path []string, found *bool) string {
 	if len(path) == 0 {
-		return [][]byte{canonical}
+		*found = true
+		return string(canonical)
 	}
+	var values []string
 	p := parser{in: canonical}
 	switch p.peek() {
 	case '[':
 		_ = p.list('[', ']', func() error { // Canonical JSON parses.
 			start := p.at
 			err := p.value(0)
-			values = append(values, pick(canonical[start:p.at], path)...)
+			values = append(values, pick(canonical[start:p.at], path, found))
 			return err
 		})
+		return "[" + strings.Join(values, ",") + "]"
 	case '{':
 		members, _ := p.object(0)
 		for _, m := range members {
 			if strings.EqualFold(string(canonical[m.start+1:m.colon-1]), path[0]) {
-				values = append(values, pick(canonical[m.colon+1:m.end], path[1:])...)
+				values = append(values, pick(canonical[m.colon+1:m.end], path[1:], found))
 			}
 		}
 	}
-	return values
+	return strings.Join(values, ";")
 }
