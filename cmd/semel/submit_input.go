@@ -200,11 +200,13 @@ func (t *submission) parseEnvelope(members map[string]json.RawMessage) (err erro
 }
 
 // submitName reads a string, or a whole number in plain digits. 1e3 and 1.0 are
-// refused: another spelling of the same id would be another key.
+// refused, and so is padding: another spelling of one id would be another key.
 func submitName(member string, value json.RawMessage) (name string, err error) {
 	switch {
 	case value[0] == '"':
-		err = json.Unmarshal(value, &name)
+		if err = json.Unmarshal(value, &name); err == nil && strings.TrimSpace(name) != name {
+			err = fmt.Errorf("%q is %q; remove the white space around it", member, text.Clip(name, 40))
+		}
 		return name, err
 	case strings.Trim(string(value), "0123456789") == "":
 		return string(value), nil
