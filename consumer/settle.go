@@ -27,8 +27,13 @@ func (w *Worker) process(ctx context.Context, r *route, batch []*delivery) {
 	for i, d := range batch {
 		tasks[i] = &d.Task
 	}
-	defer func() { // Also if a handler ends its goroutine.
+	returned := false
+	defer func() {
 		for _, d := range batch {
+			if !returned { // The outcome that it has so far may not have committed.
+				w.engine.Logger.Error("semel: a handler or hook ended its goroutine; the task will run again", "key", d.Identity.Key)
+				d.Outcome = engine.Busy
+			}
 			w.settle(ctx, d)
 		}
 	}()
@@ -37,16 +42,19 @@ func (w *Worker) process(ctx context.Context, r *route, batch []*delivery) {
 		h = w.unwinder(h.Route)
 	}
 	w.engine.Process(ctx, h, tasks...)
+	returned = true
 }
 
 // settle acks a message only if Postgres holds its outcome or a copy of it. A
 // task that is running elsewhere is not acked: it may be this same message.
 func (w *Worker) settle(ctx context.Context, d *delivery) {
 	if !d.Outcome.Stored() {
+		least := 250 * time.Millisecond
 		if d.Outcome == engine.Unavailable && ctx.Err() == nil {
 			w.postgresFailed(d.Err)
+			least = 2 * pullWait // Or the pull that is open would bring it back until it looks like a suspect.
 		}
-		w.held.giveBack(d.msg, engine.Backoff(min(250*time.Millisecond, w.engine.Lease), w.engine.Lease, d.Deliveries))
+		w.held.giveBack(d.msg, engine.Backoff(min(least, w.engine.Lease), w.engine.Lease, d.Deliveries))
 		return
 	}
 	w.outage.over.Store(true)

@@ -52,7 +52,7 @@ type outage struct {
 
 // postgresFailed stops the intake, so that messages stay in the stream.
 func (w *Worker) postgresFailed(err error) {
-	_ = w.postgres.Set(cmp.Or(err, errors.New("a handler ended its goroutine")))
+	_ = w.postgres.Set(cmp.Or(err, errors.New("a task could not be claimed")))
 	w.lanes.pause(true)
 	w.outage.began.Ring(0)
 }
