@@ -3,6 +3,8 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"flag"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -17,7 +19,14 @@ import (
 	"github.com/semel/semel/migrations"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	if spec := os.Getenv(childVariable); spec != "" {
+		childMain(spec)
+	}
+	// These tests mostly wait for timers, so cores are not their limit.
+	_ = flag.Set("test.parallel", "8") // The command line is parsed later, and wins.
+	testenv.Main(m)
+}
 
 // rig is a migrated database with a table of orders that has no unique
 // constraint, and the streams TASKS and EVENTS.

@@ -1,0 +1,156 @@
+package consumer_test
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/wirefault"
+)
+
+func TestKillAtAnyStepLeavesOneRowAndOneEvent(t *testing.T) {
+	t.Parallel()
+	for _, step := range []probe.Step{probe.AfterClaim, probe.BeforeCommit, probe.AfterCommit, probe.BeforeAck, probe.BeforePublish, probe.AfterPublish} {
+		t.Run(string(step), func(t *testing.T) {
+			inModes(t, func(t *testing.T, r *rig, m mode) {
+				r.order(orderIDs(8)...)
+				r.order("o2", "o5")
+				child := r.startChild(childSpec{Mode: m, Together: 10, Step: step, Key: "o5"})
+				wantEqual(t, "exit code", testenv.Wait(t, child), -1)
+				wantEqual(t, "last words", child.Stdout(), "reached "+string(step)+"\n")
+
+				r.run(m.handle(r.worker(leaseOf(childLease)), place))
+				r.wantOnce(8)
+				r.wantNoAttemptSpent()
+			})
+		})
+	}
+}
+
+func TestTaskThatKillsItsProcessEndsDeadAlone(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		r.order(orderIDs(6)...)
+		for lives, dead := 0, false; !dead; lives++ {
+			if lives > 12 {
+				t.Fatal("the task goes on killing its process")
+			}
+			child := r.startChild(childSpec{Mode: m, Poison: "o3"})
+			testenv.Eventually(t, "the child or the task is dead", func() bool {
+				dead = r.Count(`SELECT count(*) FROM semel.pending WHERE state = 'dead'`) > 0
+				return dead || child.Exited()
+			})
+		}
+		wantEqual(t, "attempts", r.wantParked("o3", "dead", "crashed", "process died").Attempts, 2)
+		r.wantOnce(5)
+		r.wantNoAttemptSpent("o3")
+	})
+}
+
+func TestFrozenWorkerLosesItsKeysAndCommitsNothing(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		r.order(orderIDs(4)...)
+		child := r.startChild(childSpec{Mode: m, Together: 4, Step: probe.BeforeCommit, Key: "o2", Wait: true})
+		testenv.Eventually(t, "the child is about to commit", func() bool { return strings.Contains(child.Stdout(), "reached") })
+		must(t, child.Freeze())
+
+		stop := r.run(m.handle(r.worker(leaseOf(childLease)), place))
+		r.waitCount(4, `SELECT count(*) FROM orders`)
+		r.waitIdle()
+		stop()
+
+		r.Exec(`COMMENT ON TABLE orders IS 'go on'`)
+		must(t, child.Thaw())
+		r.order("later")
+		r.waitCount(1, `SELECT count(*) FROM orders WHERE id = 'later'`)
+		r.waitCount(1, `SELECT least(count(*), 1) FROM semel.keys WHERE key = 'o2' AND duplicates > 0`)
+		r.wantOnce(5)
+	})
+}
+
+func (r *rig) postgresProxy() (*wirefault.Postgres, func(*consumer.Config)) {
+	proxy, err := wirefault.StartPostgres(r.DatabaseURL)
+	must(r.t, err)
+	r.t.Cleanup(proxy.Close)
+	pool := testenv.Pool(r.t, proxy.URL())
+	return proxy, func(cfg *consumer.Config) { cfg.Pool = pool }
+}
+
+func (r *rig) natsProxy() (*wirefault.NATS, func(*consumer.Config)) {
+	proxy, err := wirefault.StartNATS(r.NATS.URL())
+	must(r.t, err)
+	r.t.Cleanup(proxy.Close)
+	_, js := testenv.Connect(r.t, proxy.URL())
+	return proxy, func(cfg *consumer.Config) { cfg.JetStream = js }
+}
+
+func TestCommitWhoseReplyIsLostIsNotRepeated(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		proxy, proxied := r.postgresProxy()
+		fault := proxy.DropCommitReply(wirefault.Match{Marker: "unanswered", Times: 1})
+		r.order("o0", "o1", "unanswered", "o3")
+		var calls atomic.Int32
+		r.run(m.handle(r.worker(proxied, m.together(4), leaseOf(2*time.Second)), placeCounting(&calls)))
+		r.wantOnce(4)
+		wantEqual(t, "commits with no reply", fault.Committed(), 1)
+		wantEqual(t, "handler calls", calls.Load(), 4)
+		r.wantNoAttemptSpent()
+	})
+}
+
+func TestCommitThatLandsAfterTheRetryBeganIsNotRepeated(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		proxy, proxied := r.postgresProxy()
+		fault := proxy.HoldCommit(wirefault.Match{Marker: "belated", Times: 1})
+		r.order("o0", "o1", "belated", "o3")
+		r.run(m.handle(r.worker(proxied, m.together(4), leaseOf(time.Second)), place))
+		testenv.Receive(t, "the commit is held", fault.Hit())
+		r.waitForLockWait()
+		fault.Release()
+		r.wantOnce(4)
+		wantEqual(t, "late commits", fault.Committed(), 1)
+		r.wantNoAttemptSpent()
+	})
+}
+
+func (r *rig) waitForLockWait() {
+	r.t.Helper()
+	r.waitCount(1, `SELECT least(count(*), 1) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`)
+}
+
+func TestLostAcksBringOnlyDuplicates(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		proxy, proxied := r.natsProxy()
+		fault := proxy.DropAllAcks(wirefault.Match{})
+		r.order(orderIDs(5)...)
+		var calls atomic.Int32
+		r.run(m.handle(r.worker(proxied, leaseOf(300*time.Millisecond)), placeCounting(&calls)))
+		// By then the broker's duplicate window has passed, and the tasks are suspects.
+		r.waitCount(5, `SELECT count(*) FROM semel.keys WHERE duplicates >= 4`)
+		fault.Stop()
+		r.wantOnce(5)
+		wantEqual(t, "handler calls", calls.Load(), 5)
+	})
+}
+
+func TestNothingIsAckedBeforeItsCommit(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		r.order("o0")
+		reached, proceed := make(chan struct{}, 1), make(chan struct{})
+		r.runIn(probe.With(context.Background(), func(e probe.Event) {
+			if e.Step == probe.BeforeCommit {
+				reached <- struct{}{}
+				<-proceed
+			}
+		}), m.handle(r.worker(), place))
+		testenv.Receive(t, "the commit is next", reached)
+		wantEqual(t, "messages not acked", r.durable("orders").NumAckPending, 1)
+		wantEqual(t, "events", len(r.Messages("EVENTS")), 0)
+		close(proceed)
+		r.wantOnce(1)
+	})
+}

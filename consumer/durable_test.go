@@ -1,0 +1,125 @@
+package consumer_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/testenv"
+)
+
+func (r *rig) createDurable(config jetstream.ConsumerConfig) {
+	r.t.Helper()
+	var err error
+	if config.DeliverSubject != "" {
+		_, err = r.JS.CreateOrUpdatePushConsumer(r.ctx(), "TASKS", config)
+	} else {
+		_, err = r.JS.CreateOrUpdateConsumer(r.ctx(), "TASKS", config)
+	}
+	must(r.t, err)
+}
+
+func (r *rig) waitUnhealthy(w *consumer.Worker, cause string) {
+	r.t.Helper()
+	testenv.Eventually(r.t, "Health names "+cause, func() bool {
+		err := w.Health()
+		return err != nil && strings.Contains(err.Error(), cause)
+	})
+}
+
+func TestUnsafeDurableIsRefusedByTheNameOfItsSetting(t *testing.T) {
+	r := newRig(t)
+	r.order("o")
+	for name, config := range map[string]jetstream.ConsumerConfig{
+		"AckPolicy-none":     {AckPolicy: jetstream.AckNonePolicy},
+		"AckPolicy-all":      {AckPolicy: jetstream.AckAllPolicy},
+		"BackOff":            {AckWait: time.Minute, BackOff: []time.Duration{3 * time.Second}},
+		"MaxDeliver":         {MaxDeliver: 5},
+		"HeadersOnly":        {HeadersOnly: true},
+		"InactiveThreshold":  {InactiveThreshold: time.Hour},
+		"PriorityGroups":     {PriorityPolicy: jetstream.PriorityPolicyOverflow, PriorityGroups: []string{"a"}},
+		"MaxRequestMaxBytes": {MaxRequestMaxBytes: 1024},
+		"FilterSubject":      {FilterSubject: "tasks.other"},
+		"DeliverSubject":     {DeliverSubject: "push"},
+	} {
+		config.Durable = strings.ToLower(name)
+		r.createDurable(config)
+		setting, _, _ := strings.Cut(name, "-")
+		wantError(t, each.handle(r.worker(func(cfg *consumer.Config) { cfg.Durable = config.Durable }), place).Run(r.ctx()), setting)
+	}
+	r.StreamWith(jetstream.StreamConfig{Name: "TASKS", Subjects: []string{"tasks.>"}, NoAck: true})
+	wantError(t, each.handle(r.worker(), place).Run(r.ctx()), "NoAck")
+	r.wantCount(0, `SELECT count(*) FROM semel.keys`)
+}
+
+func TestForeignDurableIsLeftAsItIsAndItsAckWaitIsKept(t *testing.T) {
+	r := newRig(t)
+	r.createDurable(jetstream.ConsumerConfig{Durable: "orders", AckWait: 300 * time.Millisecond})
+	g, beats := newGate(), r.listen("$JS.ACK.>")
+	r.order("o")
+	r.run(each.handle(r.worker(leaseOf(time.Hour)), placeThen(g.pass)))
+	for string(testenv.Receive(t, "a heartbeat", beats).Data) != "+WPI" {
+		continue
+	}
+	g.open()
+	r.wantOnce(1)
+	wantEqual(t, "AckWait", r.durable("orders").Config.AckWait, 300*time.Millisecond)
+}
+
+func TestOwnDurablesFilterIsOnlyEverWidened(t *testing.T) {
+	r := newRig(t)
+	old := r.worker()
+	consumer.Handle(old, "tasks.old", doNothing[order])
+	r.run(old)
+	r.waitHealthy(old)
+	newer := each.handle(r.worker(leaseOf(time.Second)), place)
+	r.run(newer)
+	r.waitHealthy(newer)
+	r.order(orderIDs(6)...)
+	r.wantOnce(6)
+	config := r.durable("orders").Config
+	wantEqual(t, "filter", strings.Join(slices.Sorted(slices.Values(config.FilterSubjects)), " "), "tasks.old "+placeOrder)
+	wantEqual(t, "AckWait", config.AckWait, time.Second)
+}
+
+func TestOwnDurableThatIsDeletedIsMadeAgainAndRepeatsNothing(t *testing.T) {
+	r := newRig(t)
+	r.order("o")
+	r.run(each.handle(r.worker(), place))
+	r.wantOnce(1)
+	must(t, r.JS.DeleteConsumer(r.ctx(), "TASKS", "orders"))
+	r.order("p")
+	r.wantOnce(2)
+}
+
+func TestForeignDurableThatIsDeletedIsReported(t *testing.T) {
+	r := newRig(t)
+	r.createDurable(jetstream.ConsumerConfig{Durable: "orders"})
+	w := each.handle(r.worker(), place)
+	r.run(w)
+	r.waitHealthy(w)
+	must(t, r.JS.DeleteConsumer(r.ctx(), "TASKS", "orders"))
+	r.waitUnhealthy(w, "Semel did not create it")
+	r.createDurable(jetstream.ConsumerConfig{Durable: "orders"})
+	r.order("o")
+	r.wantOnce(1)
+}
+
+func TestWorkQueueStreamIsEmptiedByCopiesThatStartAtOnce(t *testing.T) {
+	r := newRig(t)
+	must(t, r.JS.DeleteStream(r.ctx(), "TASKS"))
+	r.StreamWith(jetstream.StreamConfig{
+		Name: "TASKS", Subjects: []string{"tasks.>"}, Retention: jetstream.WorkQueuePolicy,
+		ConsumerLimits: jetstream.StreamConsumerLimits{MaxAckPending: 3},
+	})
+	r.order(orderIDs(10)...)
+	for _, m := range []mode{each, group, batch} {
+		r.run(m.handle(r.worker(), place))
+	}
+	r.wantOnce(10)
+	testenv.Eventually(t, "the stream is empty", func() bool { return len(r.Messages("TASKS")) == 0 })
+}
