@@ -130,7 +130,7 @@ func streamFaults(info *jetstream.StreamInfo) []fault {
 }
 
 func (d *doctor) examineConsumer(ctx context.Context, c store.Consumer, stream jetstream.StreamConfig) {
-	const recreate = "Delete the durable and start a worker, which creates it. The inbox absorbs what is delivered again."
+	const recreate = "Create the durable anew, starting at the first message that was not handled."
 	kept := "for ever"
 	if stream.MaxAge > 0 {
 		kept = "for " + stream.MaxAge.String()
@@ -154,7 +154,7 @@ func (d *doctor) examineConsumer(ctx context.Context, c store.Consumer, stream j
 				"Set MaxDeliver to -1. Semel counts attempts itself."},
 			{len(config.BackOff) > 0, Problem, "backoff", "its durable has a BackOff, which replaces the ack wait and distorts delays",
 				"Remove BackOff. Semel backs off itself."},
-			{config.InactiveThreshold > 0, Warning, "inactive_threshold", fmt.Sprintf("its durable is deleted after %s with no worker", config.InactiveThreshold),
+			{config.InactiveThreshold > 0, Problem, "inactive_threshold", fmt.Sprintf("its durable is deleted after %s with no worker", config.InactiveThreshold),
 				"Set InactiveThreshold to 0."},
 			{config.MemoryStorage, Warning, "durable_in_memory", "its durable's place is kept in memory, so a restart can lose it", recreate},
 			{config.DeliverPolicy != jetstream.DeliverAllPolicy, Warning, "deliver_policy", "its durable did not start at the stream's first message",

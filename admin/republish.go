@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -65,11 +66,11 @@ func (a *Admin) skipStored(ctx context.Context, batch []*target[*store.MessageRe
 		default:
 			group.Go(func() error {
 				// A broker that lost its tail gives the sequence to another message.
-				id, err := a.messageID(ctx, m.Stream, m.Sequence)
+				stored, err := relay.Next(ctx, a.js, m.Stream, m.Sequence, ">")
 				if err != nil {
 					return fmt.Errorf("ask the leader of %s for message %d: %w", m.Stream, m.Sequence, err)
 				}
-				if id == m.ID.String() {
+				if stored != nil && stored.ID == m.ID.String() {
 					t.Skipped = Stored
 				}
 				return nil
