@@ -1,0 +1,161 @@
+//go:build surroundings
+
+package admin_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/parklab"
+	"github.com/semel/semel/internal/testenv"
+)
+
+// browser is one tab of headless Chromium.
+type browser struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func openBrowser(t *testing.T, address string) browser {
+	// The sandbox does not start as root, or in most containers. By default a page
+	// that has loaded but is not yet painted ignores clicks.
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.Flag("allow-pre-commit-input", true),
+		chromedp.WindowSize(1360, 1000), chromedp.WSURLReadTimeout(testenv.Timeout))
+	ctx, cancel := context.WithTimeout(context.Background(), 4*testenv.Timeout)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
+	b := browser{t, ctx}
+	b.do(chromedp.Navigate(address))
+	return b
+}
+
+func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.t.Helper()
+	if err := chromedp.Do(b.ctx, steps...); err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// load does what leads to another page, and checks the text that is visible there.
+func (b browser) load(step chromedp.Action[chromedp.Void], texts ...string) {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.ctx, testenv.Timeout)
+	defer cancel()
+	if _, err := chromedp.RunResponse(ctx, step); err != nil {
+		b.t.Fatal(err)
+	}
+	b.sees(texts...)
+}
+
+func (b browser) click(selector string, texts ...string) {
+	b.t.Helper()
+	b.load(chromedp.Click(chromedp.CSS(selector)), texts...)
+}
+
+func (b browser) eval(expression string) string {
+	b.t.Helper()
+	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	return value
+}
+
+func (b browser) sees(texts ...string) {
+	b.t.Helper()
+	visible := strings.Join(strings.Fields(b.eval("document.body.innerText")), " ")
+	for _, text := range texts {
+		if !strings.Contains(visible, text) {
+			b.t.Fatalf("%s does not show %q: %s", b.eval("location"), text, visible)
+		}
+	}
+}
+
+func TestBrowserSettlesAnUnknownEffect(t *testing.T) {
+	t.Parallel()
+	lab := parklab.New(t)
+	c := lab.Park("effect_unknown")
+	c.Mend()
+	b := openBrowser(t, openSite(t, lab.Env, admin.ConsoleConfig{Authorize: asAda}).base)
+	b.sees("Needs attention", "effect_unknown", "with 1 held task")
+	if got := b.eval(`document.querySelector(".plot svg").getBoundingClientRect().height`); got != "150" {
+		t.Errorf("the chart is %s pixels high: the style sheet did not load", got)
+	}
+	b.load(chromedp.SendKeys(chromedp.CSS("#search"), c.Key+"\r"), "Lineage", "memo quote", "504 Gateway Timeout")
+	b.click(`[data-action="resolve-done"]`, "dry run", "cannot be taken back")
+	b.do(chromedp.SendKeys(chromedp.CSS(`[name="output"]`), `"ch-77"`), chromedp.SendKeys(chromedp.CSS(`[name="note"]`), "seen at the bank"))
+	b.click("#confirm", "1 effect resolved as done")
+	c.AwaitSettled()
+	if orders := lab.Count(`SELECT count(*) FROM orders WHERE charge = 'ch-77'`); orders != 1 || c.Charges() != 1 {
+		t.Errorf("%d orders and %d charges, want 1 of each", orders, c.Charges())
+	}
+	b.click(`main a[href="audit"]`, "ada", "seen at the bank")
+	b.click(`td a`, "resolve-done by ada")
+	b.click(`.node.child`, "Parent")
+	b.click(`.brand`, "Nothing waits for a person")
+}
+
+func TestBrowserFiltersPagesAndActsInBulk(t *testing.T) {
+	shop := openBrokenShop(t)
+	shop.kill(1, 110)
+	const script = `<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>`
+	shop.submit("", "tasks.order.odd", "odd", script)
+	shop.await(111, `semel.pending WHERE state = 'dead'`)
+	shop.mended.Store(true)
+	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
+	b := openBrowser(t, s.base+"key?key=odd")
+	b.sees(script)
+	if got := b.eval(`document.title + " " + document.querySelectorAll("main img, script").length`); got != "odd · Semel 0" {
+		t.Errorf("the payload changed the page: %s", got)
+	}
+
+	b.click(`nav a[href="tasks"]`)
+	b.do(chromedp.SendKeys(chromedp.CSS(`.filter [name="subject"]`), "tasks.*.place"))
+	b.click("#filter", "all that match")
+	b.click(`[rel="next"]`, "First page")
+	b.do(chromedp.Click(chromedp.CSS(`[type="checkbox"]`)))
+	b.sees("the ticked rows")
+	b.click(`button[value="discard"]`, "Discard: 1 task")
+	b.click("#confirm", "1 task discarded")
+
+	b.load(chromedp.Navigate(s.base + "tasks?subject=tasks.*.place"))
+	b.click(`button[value="redrive"]`, "Redrive: 109 tasks", "subject tasks.*.place")
+	b.click("#confirm", "109 tasks redriven")
+	if got := b.eval(`document.querySelector("progress").checkVisibility()`); got != "false" {
+		t.Error("the progress bar outlasts the action")
+	}
+	shop.await(109, `orders`)
+	shop.await(1, `semel.pending`)
+
+	b.do(chromedp.EmulateViewport(390, 800))
+	for _, path := range []string{"", "tasks", "key?key=odd", "audit"} {
+		b.load(chromedp.Navigate(s.base + path))
+		if got := b.eval(`document.documentElement.scrollWidth <= innerWidth`); got != "true" {
+			t.Errorf("%q is wider than a phone", path)
+		}
+	}
+}
+
+func TestBrowserCannotPostFromAnotherOrigin(t *testing.T) {
+	shop := openBrokenShop(t)
+	shop.kill(1, 1)
+	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/html")
+		_, _ = fmt.Fprintf(w, `<form method="post" action="%sact"><input name="before" value="%s"><button name="action" value="discard">Go</button></form>`,
+			s.base, discardAll().Get("before"))
+	}))
+	t.Cleanup(other.Close)
+	openBrowser(t, other.URL).click("button", "came from another site")
+	shop.wantUntouched()
+}
