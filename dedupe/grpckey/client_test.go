@@ -119,7 +119,7 @@ func TestThirdPartySeesOnlyAKey(t *testing.T) {
 	t.Parallel()
 	conn := dial(t, listen(t, func(ctx context.Context, _ *structpb.Struct) (string, error) {
 		md, _ := metadata.FromIncomingContext(ctx)
-		return fmt.Sprint(md), nil
+		return fmt.Sprint(map[string][]string(md)), nil
 	}), grpc.WithUnaryInterceptor(grpckey.Client{}.Intercept))
 	id := semel.Identity{Key: "k", Scope: "acme"}
 	ctx := semel.NewContext(t.Context(), id)

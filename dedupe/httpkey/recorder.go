@@ -46,11 +46,7 @@ func (r *recorder) begin(status int) {
 	}
 	header := r.header.Clone()
 	rpc.DropHopByHop(header)
-	for name, values := range header {
-		for _, value := range values {
-			r.size += len(name) + len(value)
-		}
-	}
+	r.size = rpc.HeaderSize(header)
 	r.response.Status, r.response.Header = status, header
 }
 

@@ -88,3 +88,13 @@ func DropHopByHop(header http.Header) {
 		header.Del(name)
 	}
 }
+
+// HeaderSize is what a header counts towards the limit on a response.
+func HeaderSize(header http.Header) (size int) {
+	for name, values := range header {
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return size
+}

@@ -60,7 +60,7 @@ func (s *Server) problem(ctx context.Context, t *engine.Task) *Problem {
 	case engine.Conflict:
 		return Conflict()
 	case engine.Duplicate:
-		return &Problem{Code: CodeGivenUp, Detail: "The operation with this key was given up, and has no response."}
+		return GivenUp()
 	}
 	problem := failure(t)
 	if ctx.Err() == nil {
@@ -76,6 +76,11 @@ func Unavailable(wait time.Duration) *Problem {
 	return &Problem{CodeUnavailable, "The request cannot be finished now. Send it again with the same key.", max(wait, time.Second)}
 }
 
+// GivenUp is the problem of a key that was finished without being done.
+func GivenUp() *Problem {
+	return &Problem{Code: CodeGivenUp, Detail: "The operation with this key was given up, and has no response."}
+}
+
 // Conflict is the problem of a key that belongs to another request.
 func Conflict() *Problem {
 	return &Problem{Code: CodeConflict, Detail: "This key was first used for a different request. Use a new key for a new operation."}
@@ -87,8 +92,12 @@ func failure(t *engine.Task) *Problem {
 	switch {
 	case t.Outcome == engine.Parked, class == semel.ClassUnknown, errors.Is(t.Err, engine.ErrUnreached),
 		decided && (park.State == store.Held || park.Reason == store.ReasonEffectUnknown):
-		return &Problem{Code: CodeHeld, Detail: "The request may have had an effect, and is held until that is settled. " +
+		held := &Problem{Code: CodeHeld, Detail: "The request may have had an effect, and is held until that is settled. " +
 			"Ask again later with the same key; a new key could repeat it."}
+		if decided && park.State == store.Retrying {
+			held.RetryAfter = max(park.Wait, time.Second) // It needs no person yet.
+		}
+		return held
 	case t.Outcome == engine.Unavailable, decided && park.State == store.Retrying,
 		store.Outage(t.Err), store.Collision(t.Err), store.Code(t.Err) == store.CodeLeaseLost:
 		if decided {

@@ -161,6 +161,13 @@ func Tx(ctx context.Context) (pgx.Tx, error) {
 	return tx, nil
 }
 
+// Forget makes the response to the request in ctx [Retryable], whatever it is.
+func Forget(ctx context.Context) {
+	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
+		_ = x.run.Spoil(errRetryable) // It returns its argument.
+	}
+}
+
 // dropWrites undoes what the handler wrote, and mends a transaction in which a
 // statement failed, as when a unique violation is answered with 409.
 func (x *exchange) dropWrites(ctx context.Context) error {

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/proxy"
+	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/migrations"
+)
+
+func proxyCommand(s *servers) *cobra.Command {
+	var cfg proxy.Config
+	var upstream, listen string
+	cmd := &cobra.Command{
+		Use:   "proxy --upstream URL",
+		Short: "Give idempotency keys to an HTTP service that cannot be changed",
+		Long: `Forward each Idempotency-Key to the upstream once, and answer repeats with the
+stored response. GET, HEAD, OPTIONS and TRACE pass through; all else needs a key.
+
+If the upstream answers 5xx, or not at all, nobody knows what it did. The call
+is then held in the effect ledger, and its key is answered with 502 until a
+person resolves it as done or as absent.`,
+		Example: "  semel proxy --upstream http://127.0.0.1:9000\n" +
+			"  curl -i -H 'Idempotency-Key: order-1' -d '{\"cents\":100}' http://127.0.0.1:8081/charges",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if cfg.Upstream, err = proxy.ParseUpstream(upstream); err != nil {
+				return &exitError{exitUsage, err}
+			}
+			if cfg.Pool, err = s.postgres(cmd.Context()); err != nil {
+				return err
+			}
+			defer cfg.Pool.Close()
+			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			return runProxy(cmd, cfg, listen)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&upstream, "upstream", "", "URL of the one service to forward to")
+	flags.StringVar(&listen, "listen", "127.0.0.1:8081", "address to listen on")
+	flags.StringVar(&cfg.Name, "name", "", "name that the keys are stored under; set it if the upstream's address may change (default proxy:HOST)")
+	flags.StringSliceVar(&cfg.ScopeHeaders, "scope-header", nil, "headers that tell callers apart (default Authorization,X-Api-Key)")
+	flags.BoolVar(&cfg.TrustScope, "trust-scope", false, "believe every caller's Semel-Scope; only for callers that are your own")
+	flags.IntSliceVar(&cfg.Refusals, "retry-status", nil, "statuses with which the upstream says it did nothing, besides 401,403,408,425,429")
+	flags.DurationVar(&cfg.Timeout, "timeout", proxy.DefaultTimeout, "time for one call to the upstream, after which its outcome is unknown")
+	flags.DurationVar(&cfg.Wait, "wait", 0, "how long a repeat waits for a running request, before it gets 409")
+	flags.DurationVar(&cfg.Lease, "lease", engine.DefaultLease, "how long a key stays busy after its proxy has died")
+	flags.DurationVar(&cfg.Retention, "retention", engine.DefaultRetention, "how long a response is replayed; at least 24h")
+	flags.IntVar(&cfg.MaxRequestBytes, "max-request-bytes", rpc.DefaultMaxSize, "largest request body")
+	flags.IntVar(&cfg.MaxResponseBytes, "max-response-bytes", rpc.DefaultMaxSize, "largest response; at most 4194304")
+	_ = cmd.MarkFlagRequired("upstream") // It fails only for a flag that does not exist.
+	cmd.MarkFlagsMutuallyExclusive("scope-header", "trust-scope")
+	return cmd
+}
+
+func runProxy(cmd *cobra.Command, cfg proxy.Config, listen string) error {
+	ctx := cmd.Context()
+	p, err := proxy.New(cfg)
+	if err != nil {
+		return &exitError{exitUsage, err}
+	}
+	defer p.Close()
+	if err := migrations.Up(ctx, cfg.Pool, cfg.Schema); err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	server := &http.Server{
+		Handler: p, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: 64 << 10, ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
+	}
+	defer server.Close()
+	_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Listening on http://%s, forwarding to %s as %s\n", listener.Addr(), cfg.Upstream, p.Name())
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(listener) }()
+	select {
+	case err := <-stopped:
+		return err
+	case <-ctx.Done():
+	}
+	// A call that is cut short would be held, so each gets its full time.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(cfg.Timeout, proxy.DefaultTimeout)+10*time.Second)
+	defer cancel()
+	if err := server.Shutdown(ctx); err != nil {
+		cfg.Logger.Warn("semel: closing the connections that are still open", "error", err)
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package proxy
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/text"
+)
+
+// headerReference tells the upstream the ledger's reference, which an operator
+// can then look for in its logs.
+const headerReference = "Semel-Reference"
+
+// input is what the ledger keeps of a request: enough to recognise it, and none
+// of the headers, query or body, where credentials may be.
+type input struct {
+	Method      string `json:"method"`
+	Path        string `json:"path"`
+	Fingerprint string `json:"fingerprint"`
+}
+
+// output is the upstream's response, in a form that an operator can write too.
+type output struct {
+	Status int         `json:"status"`
+	Header http.Header `json:"header,omitempty"`
+	Body   string      `json:"body,omitempty"`
+	Base64 []byte      `json:"body_base64,omitempty"`
+}
+
+// RoundTrip sends a request that may change something through the ledger.
+func (p *Proxy) RoundTrip(req *http.Request) (*http.Response, error) {
+	if rpc.SafeMethod(req.Method) {
+		return p.reads.RoundTrip(req)
+	}
+	var live *output // With its cookies, which the ledger does not get.
+	forward := effect.Effect[input, json.RawMessage]{
+		Name: p.cfg.Name, Timeout: p.cfg.Timeout, Fields: []string{"fingerprint"},
+		Call: func(ctx context.Context, reference string, _ input) (_ json.RawMessage, err error) {
+			out := req.Clone(ctx)
+			out.Header.Set(headerReference, reference)
+			if live, err = p.call(out); err != nil {
+				return nil, err
+			}
+			return live.record()
+		},
+	}
+	// The ledger is shared across hops, but each hop is a request of its own.
+	task := engine.RunFrom(req.Context()).Task
+	label := "request"
+	if hop := task.Identity.Hop; hop != "" {
+		label = "hop " + semel.DeriveKey(hop)
+	}
+	in := input{req.Method, text.Clip(req.URL.EscapedPath(), 1000), hex.EncodeToString(task.Fingerprint)}
+	recorded, err := forward.Do(req.Context(), label, in)
+	switch class, _ := semel.Classify(err); {
+	case live != nil && err == nil:
+		return live.response(req), nil
+	case live != nil && class == semel.ClassDefinite:
+		// The upstream's refusal is passed on, and is no answer to keep.
+		rpc.Forget(req.Context())
+		return live.response(req), nil
+	case err != nil:
+		return nil, err
+	}
+	return readOutput(recorded).response(req), nil
+}
+
+// call returns the upstream's response, with a definite error if it is a refusal.
+func (p *Proxy) call(req *http.Request) (*output, error) {
+	resp, err := p.writes.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	answered := fmt.Errorf("the upstream answered %d", resp.StatusCode)
+	refused := rpc.TryAgain(resp.StatusCode) || slices.Contains(p.cfg.Refusals, resp.StatusCode)
+	if !refused && (resp.StatusCode < 200 || resp.StatusCode >= 500) {
+		return nil, semel.Unknown(answered)
+	}
+	out, room := &output{Status: resp.StatusCode, Header: resp.Header}, p.cfg.MaxResponseBytes
+	rpc.DropHopByHop(out.Header)
+	room -= rpc.HeaderSize(out.Header)
+	out.Base64, err = io.ReadAll(io.LimitReader(resp.Body, int64(room)+1))
+	switch {
+	case refused && (err != nil || len(out.Base64) > room):
+		return &output{Status: resp.StatusCode}, semel.Definite(answered)
+	case refused:
+		return out, semel.Definite(answered)
+	case err != nil:
+		return nil, semel.Unknown(fmt.Errorf("%w, and then its body broke off: %w", answered, err))
+	case len(out.Base64) > room:
+		out.Status, out.Header, out.Base64 = (&rpc.Problem{Code: rpc.CodeResponseTooLarge, Detail: fmt.Sprintf(
+			"The upstream answered %d, with a response over the limit of %d bytes. The request will not be sent again under this key.",
+			resp.StatusCode, p.cfg.MaxResponseBytes)}).HTTP()
+	}
+	return out, nil
+}
+
+// record returns o for the ledger.
+func (o output) record() (json.RawMessage, error) {
+	o.Header = o.Header.Clone()
+	o.Header.Del("Set-Cookie")
+	// Escapes can make text six times as long, so a large body stays in base64.
+	if len(o.Base64) <= 64<<10 && utf8.Valid(o.Base64) {
+		o.Body, o.Base64 = string(o.Base64), nil
+	}
+	return json.Marshal(o)
+}
+
+// readOutput reads what record wrote, or what an operator gave on resolving a
+// call as done: nothing, a response in the same form, or any JSON for a body.
+func readOutput(recorded json.RawMessage) *output {
+	if len(recorded) == 0 || string(bytes.TrimSpace(recorded)) == "null" {
+		return &output{Status: http.StatusNoContent}
+	}
+	var out output
+	decoder := json.NewDecoder(bytes.NewReader(recorded))
+	if decoder.DisallowUnknownFields(); decoder.Decode(&out) == nil && out.Status >= 200 && out.Status <= 599 {
+		return &out
+	}
+	return &output{Status: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}, Base64: recorded}
+}
+
+func (o *output) response(req *http.Request) *http.Response {
+	body := append([]byte(o.Body), o.Base64...)
+	header := http.Header{}
+	maps.Copy(header, o.Header)
+	return &http.Response{
+		Request: req, StatusCode: o.Status, Header: header, ContentLength: int64(len(body)), Body: io.NopCloser(bytes.NewReader(body)),
+	}
+}
