@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
@@ -32,7 +34,9 @@ type session struct {
 	// fresh is the tasks for the handler.
 	fresh []*Task
 	began bool // OnBegin has run
-	ended bool
+	// disguised is set while a role that OnBegin took may be in force.
+	disguised bool
+	ended     bool
 }
 
 // claim begins a transaction and asks the inbox about each task. Afterwards a
@@ -65,12 +69,39 @@ func (e *Engine) claim(ctx context.Context, h *Handler, tasks []*Task) (_ *sessi
 		keyed, claims = append(keyed, t), append(claims, c)
 	}
 
-	b := e.Store.TaskBatch(store.TaskSettings{Isolation: e.Isolation, Idle: e.IdleTimeout, ClaimWait: claimWait})
 	rows := map[store.ID]*store.Pending{}
+	var watermark pgtype.Timestamptz
+	b := e.opening(h, tasks, claims, old, rows, &watermark)
+	var err error
+	if s.tx, err = e.Store.Begin(ctx, b); err == nil {
+		err = s.readUnfinished(ctx, keyed, claims, rows)
+	}
+	if err != nil {
+		return nil, s.fail(claiming, fmt.Errorf("claim: %w", err))
+	}
+	for i, t := range keyed {
+		if t.answer(claims[i], rows[t.id], watermark.Time) && t.verdict == nil {
+			s.fresh = append(s.fresh, t)
+		}
+	}
+	return s, nil
+}
+
+// opening is the first round trip. old says that a purge could be removing one
+// of the keys right now.
+func (e *Engine) opening(h *Handler, tasks []*Task, claims []*store.Claim, old bool,
+	rows map[store.ID]*store.Pending, watermark *pgtype.Timestamptz,
+) *store.Batch {
+	settings := store.TaskSettings{Isolation: e.Isolation, Idle: e.IdleTimeout, ClaimWait: claimWait, SaveRole: e.OnBegin != nil}
+	t := tasks[0]
+	if len(tasks) == 1 && len(claims) == 1 && !old && !t.leased {
+		return e.Store.QuickClaim(settings, e.Name, claims[0], watermark)
+	}
+	b := e.Store.TaskBatch(settings)
 	if len(claims) > 0 {
 		b.Claim(e.Name, claims, false)
 	}
-	if t := tasks[0]; t.leased {
+	if t.leased {
 		// While this lock is held nobody can take the task over, so the lease
 		// needs no renewal, which at REPEATABLE READ would fail this transaction.
 		b.ReadPending([]store.ID{t.id}, true, rows)
@@ -82,21 +113,8 @@ func (e *Engine) claim(ctx context.Context, h *Handler, tasks []*Task) (_ *sessi
 			lockWait = inTurnLockWait
 		}
 	}
-	var watermark time.Time
-	b.Claimed(e.Name, lockWait, old, &watermark)
-	var err error
-	if s.tx, err = e.Store.Begin(ctx, b); err == nil {
-		err = s.readUnfinished(ctx, keyed, claims, rows)
-	}
-	if err != nil {
-		return nil, s.fail(claiming, fmt.Errorf("claim: %w", err))
-	}
-	for i, t := range keyed {
-		if t.answer(claims[i], rows[t.id], watermark) && t.verdict == nil {
-			s.fresh = append(s.fresh, t)
-		}
-	}
-	return s, nil
+	b.Claimed(e.Name, lockWait, old, watermark)
+	return b
 }
 
 // readUnfinished reads the pending rows of keys that are known and unfinished.

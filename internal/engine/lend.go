@@ -37,6 +37,9 @@ func (t *lentTx) allow(sql string) error {
 	if t.returned.Load() {
 		return pgx.ErrTxClosed
 	}
+	if t.Conn().PgConn().TxStatus() == 'I' { // Each statement would now commit by itself.
+		return errTxEnded
+	}
 	if mayEndTx(sql) && endsTx.MatchString(sql) {
 		return semel.Permanent(errNotYours)
 	}

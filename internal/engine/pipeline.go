@@ -35,7 +35,13 @@ func (e *Engine) pass(ctx context.Context, h *Handler, tasks []*Task) *failure {
 func (e *Engine) finish(ctx context.Context, h *Handler, s *session) *failure {
 	ctx, cancel := e.Detached(ctx)
 	defer cancel()
+	if f := s.restoreRole(ctx); f != nil {
+		return f
+	}
 	if f := e.writeVerdicts(ctx, s); f != nil {
+		return f
+	}
+	if f := s.restoreRole(ctx); f != nil { // OnBegin also runs before OnDead.
 		return f
 	}
 	var keys []store.Finish
@@ -46,7 +52,7 @@ func (e *Engine) finish(ctx context.Context, h *Handler, s *session) *failure {
 			outgoing = append(outgoing, t.run.outgoing...)
 		}
 	}
-	b := e.Store.Closing()
+	b := e.Store.Closing(len(keys) == 1 && !s.tasks[0].leased)
 	if len(keys) > 0 {
 		b.Finish(keys)
 	}
@@ -101,6 +107,8 @@ type failure struct {
 	err   error
 	// lost is set if the transaction's connection is gone.
 	lost bool
+	// overdue is set if the handler's time had run out, whatever it returned.
+	overdue bool
 	// culprit is the task whose handler failed, if that is known.
 	culprit *Task
 }
@@ -112,7 +120,7 @@ func (f *failure) contended() bool { return store.Collision(f.err) || store.Lock
 // own deadline or idling destroyed is the task's doing.
 func (f *failure) outage() bool {
 	const idleInTransaction = "25P03"
-	if f.stage == running && errors.Is(f.err, context.DeadlineExceeded) || store.Code(f.err) == idleInTransaction {
+	if f.overdue || f.stage == running && errors.Is(f.err, context.DeadlineExceeded) || store.Code(f.err) == idleInTransaction {
 		return false
 	}
 	return f.lost || store.Outage(f.err)

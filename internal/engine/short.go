@@ -14,12 +14,17 @@ import (
 )
 
 // runShort calls the handler for the session's fresh tasks.
-func (e *Engine) runShort(ctx context.Context, h *Handler, s *session) *failure {
+func (e *Engine) runShort(ctx context.Context, h *Handler, s *session) (f *failure) {
 	if len(s.fresh) == 0 {
 		return nil
 	}
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
+	defer func() {
+		if f != nil {
+			f.overdue = errors.Is(ctx.Err(), context.DeadlineExceeded)
+		}
+	}()
 	runs := make([]*Run, len(s.fresh))
 	for i, t := range s.fresh {
 		t.run = &Run{Engine: e, Task: t, txOpen: true}
@@ -72,7 +77,7 @@ func (s *session) begin(ctx context.Context) error {
 	if s.e.OnBegin == nil || s.began {
 		return nil
 	}
-	s.began = true
+	s.began, s.disguised = true, true
 	id := s.tasks[0].Identity
 	if len(s.tasks) > 1 {
 		id = semel.Identity{Scope: id.Scope}
@@ -83,12 +88,26 @@ func (s *session) begin(ctx context.Context) error {
 	return nil
 }
 
+// restoreRole comes before Semel's own statements, since a role that OnBegin
+// took need have no rights to Semel's tables.
+func (s *session) restoreRole(ctx context.Context) *failure {
+	if !s.disguised {
+		return nil
+	}
+	s.disguised = false
+	if err := s.tx.RestoreRole(ctx); err != nil {
+		return s.fail(committing, err)
+	}
+	return nil
+}
+
 // call lends the transaction to the user's code, and takes it back.
 func (s *session) call(fn func(pgx.Tx) error) error {
 	tx := lend(s.tx.Pgx())
-	err := s.e.Contain(func() error { return fn(tx) })
-	tx.takeBack()
-	return s.usable(err)
+	return s.usable(s.e.Contain(func() error {
+		defer tx.takeBack()
+		return fn(tx)
+	}))
 }
 
 var (
@@ -128,5 +147,8 @@ func (e *Engine) Contain(fn func() error) (err error) {
 			e.Logger.Error("semel: recovered from a panic", "error", err, "stack", string(debug.Stack()))
 		}
 	}()
-	return fn()
+	if err = fn(); err != nil { // An error that is a nil pointer panics only when it is read.
+		_, _ = err.Error(), errors.Unwrap(err)
+	}
+	return err
 }

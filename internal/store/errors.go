@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -33,13 +34,13 @@ func Collision(err error) bool {
 }
 
 // Outage reports whether err says that Postgres is away or cannot take writes,
-// and not that a statement was wrong.
+// or that a pooler has mixed up prepared statements, and not that a statement was wrong.
 func Outage(err error) bool {
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok || errors.Is(err, pgconn.ErrConnClosed) {
 		return true
 	}
 	code := Code(err)
-	for _, prefix := range [...]string{"08", "53", "57P", "58", "25006"} {
+	for _, prefix := range [...]string{"08", "53", "57P", "58", "25006", "26000", "42P05"} {
 		if strings.HasPrefix(code, prefix) {
 			return true
 		}
@@ -65,4 +66,12 @@ func Misconfigured(err error) bool {
 func NotCommitted(err error) bool {
 	_, neverConnected := errors.AsType[*pgconn.ConnectError](err)
 	return neverConnected || Code(err) != "" && !Outage(err)
+}
+
+// explain adds the remedy to an error that does not suggest it.
+func explain(err error) error {
+	if code := Code(err); code == "26000" || code == "42P05" {
+		return fmt.Errorf("%w; behind PgBouncer, add default_query_exec_mode=exec to the URL, or set its max_prepared_statements (1.21 or later)", err)
+	}
+	return err
 }

@@ -42,25 +42,49 @@ type Claim struct {
 // waits for a synchronous standby. last_seen is never before the broker's time,
 // so that a skewed clock cannot put a message above the watermark that purging
 // its key sets. xmax is 0 only in a row that was inserted.
-var claimKeys = newBulk(3,
-	`id uuid, stored_at timestamptz, copies int, scope text, key text, hop text, root text, parent text, fingerprint bytea`, `
-	INSERT INTO {schema}.keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, fingerprint, outcome, finished_at)
-	SELECT id, greatest(now(), stored_at), copies - 1, $1::text, scope, key, hop, root, parent, fingerprint,
-		CASE WHEN $2::boolean THEN 'done' END, CASE WHEN $2::boolean THEN now() END
-	FROM {rows}
-	ON CONFLICT (id) DO UPDATE SET last_seen = greatest(k.last_seen, excluded.last_seen),
-		duplicates = CASE WHEN k.fingerprint <> excluded.fingerprint THEN k.duplicates
-			ELSE least(k.duplicates, 2000000000) + excluded.duplicates + 1 END
-	RETURNING id, xmax = 0, coalesce(outcome, ''), CASE WHEN xmax <> 0 THEN fingerprint END, result`)
+func claimStatement(where, alsoReturning string) bulk {
+	return newBulk(3,
+		`id uuid, stored_at timestamptz, copies int, scope text, key text, hop text, root text, parent text, fingerprint bytea`, `
+		INSERT INTO {schema}.keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, fingerprint, outcome, finished_at)
+		SELECT id, greatest(now(), stored_at), copies - 1, $1::text, scope, key, hop, root, parent, fingerprint,
+			CASE WHEN $2::boolean THEN 'done' END, CASE WHEN $2::boolean THEN now() END
+		FROM {rows} WHERE `+where+`
+		ON CONFLICT (id) DO UPDATE SET last_seen = greatest(k.last_seen, excluded.last_seen),
+			duplicates = CASE WHEN k.fingerprint <> excluded.fingerprint THEN k.duplicates
+				ELSE least(k.duplicates, 2000000000) + excluded.duplicates + 1 END
+		RETURNING id, xmax = 0, coalesce(outcome, ''), CASE WHEN xmax <> 0 THEN fingerprint END, result`+alsoReturning)
+}
+
+var (
+	claimKeys = claimStatement("true", "")
+	// WHERE is evaluated before the one row is inserted, and RETURNING after.
+	claimKeyAndSet = claimStatement(taskSettings("$12", "$13"), `,
+		set_config('lock_timeout', current_setting('semel.lock_timeout'), true),
+		(SELECT watermark FROM {schema}.consumers WHERE name = $1::text)`).one
+)
 
 // Claim inserts or locks each key, and fills in the answers. The ids must
 // differ. If finished is set, a fresh key is stored as done.
 func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
 	// One order everywhere, so that two batches cannot deadlock on their keys.
-	byID := func(c *Claim, id ID) int { return bytes.Compare(c.ID[:], id[:]) }
 	claims = slices.Clone(claims)
-	slices.SortFunc(claims, func(a, b *Claim) int { return byID(a, b.ID) })
-	q := b.queue(claimKeys.of(len(claims)), consumer, finished,
+	slices.SortFunc(claims, func(a, b *Claim) int { return a.compare(b.ID) })
+	readClaims(b.queue(claimKeys.of(len(claims)), claimArgs(consumer, claims, finished)...), claims)
+}
+
+// QuickClaim is TaskBatch, Claim and Claimed in one statement, for the common
+// case: one key, on a message too young for a purge that is under way to matter.
+func (s *Store) QuickClaim(settings TaskSettings, consumer string, c *Claim, watermark *pgtype.Timestamptz) *Batch {
+	b, claims := s.beginTask(settings), []*Claim{c}
+	args := append(claimArgs(consumer, claims, false), millis(settings.ClaimWait), millis(settings.Idle))
+	readClaims(b.queue(claimKeyAndSet, args...), claims, nil, watermark)
+	return b
+}
+
+func (c *Claim) compare(id ID) int { return bytes.Compare(c.ID[:], id[:]) }
+
+func claimArgs(consumer string, claims []*Claim, finished bool) []any {
+	return append(make([]any, 0, 13), consumer, finished,
 		column(claims, func(c *Claim) pgtype.UUID { return c.ID.arg() }),
 		column(claims, func(c *Claim) pgtype.Timestamptz { return timeArg(c.StoredAt) }),
 		column(claims, func(c *Claim) int32 { return int32(c.Copies) }),
@@ -70,23 +94,28 @@ func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
 		column(claims, func(c *Claim) string { return c.Identity.Root }),
 		column(claims, func(c *Claim) string { return c.Identity.Parent }),
 		column(claims, func(c *Claim) []byte { return c.Fingerprint }))
-	var (
+}
+
+// readClaims fills in the answers of claims that are sorted by id.
+func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
+	var row struct {
 		id            ID
 		fresh         bool
 		ending        string
 		known, result []byte
-	)
+	}
+	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.known, &row.result}, extra...)
 	each(q, func(rows pgx.Rows) error {
-		if err := rows.Scan(&id, &fresh, &ending, &known, &result); err != nil {
+		if err := rows.Scan(targets...); err != nil {
 			return err
 		}
-		i, ok := slices.BinarySearchFunc(claims, id, byID)
+		i, ok := slices.BinarySearchFunc(claims, row.id, (*Claim).compare)
 		if !ok {
-			return fmt.Errorf("the inbox answered for %s, which was not claimed", id)
+			return fmt.Errorf("the inbox answered for %s, which was not claimed", row.id)
 		}
 		c := claims[i]
-		c.Fresh, c.Ending, c.Result = fresh, Ending(ending), result
-		c.Differs = known != nil && c.Fingerprint != nil && !bytes.Equal(known, c.Fingerprint)
+		c.Fresh, c.Ending, c.Result = row.fresh, Ending(row.ending), row.result
+		c.Differs = row.known != nil && c.Fingerprint != nil && !bytes.Equal(row.known, c.Fingerprint)
 		return nil
 	})
 }
@@ -96,7 +125,7 @@ func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
 // watermark. That must be a statement after the claim, to see a purge that the
 // claim waited for. Above READ COMMITTED even that is not enough, so for a
 // message old enough to be affected, lock makes such a purge fail the read.
-func (b *Batch) Claimed(consumer string, wait time.Duration, lock bool, watermark *time.Time) {
+func (b *Batch) Claimed(consumer string, wait time.Duration, lock bool, watermark *pgtype.Timestamptz) {
 	const statement = `SELECT set_config('lock_timeout', coalesce(nullif($2::text, ''), current_setting('semel.lock_timeout')), true),
 		(SELECT watermark FROM {schema}.consumers WHERE name = $1::text`
 	sql, timeout := statement+`)`, ""
@@ -106,12 +135,7 @@ func (b *Batch) Claimed(consumer string, wait time.Duration, lock bool, watermar
 	if wait > 0 {
 		timeout = millis(wait)
 	}
-	b.queue(sql, consumer, timeout).QueryRow(func(row pgx.Row) error {
-		var at pgtype.Timestamptz
-		err := row.Scan(nil, &at)
-		*watermark = at.Time
-		return err
-	})
+	b.queue(sql, consumer, timeout).QueryRow(func(row pgx.Row) error { return row.Scan(nil, watermark) })
 }
 
 // Finish is the ending of a claimed key.

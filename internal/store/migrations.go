@@ -38,10 +38,11 @@ func (s *Store) Version(ctx context.Context) (int, error) { return s.version(ctx
 func (s *Store) version(ctx context.Context, q querier) (version int, err error) {
 	var server int
 	var encoding string
-	var exists bool
+	var exists, ours bool
 	err = q.QueryRow(ctx, `SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
-		EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1::text AND tablename = 'migrations')`,
-		s.schema).Scan(&server, &encoding, &exists)
+		EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1::text AND tablename = 'migrations'),
+		EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1::text AND tablename = 'outbox_sent')`,
+		s.schema).Scan(&server, &encoding, &exists, &ours)
 	switch {
 	case err != nil:
 		return 0, err
@@ -51,6 +52,8 @@ func (s *Store) version(ctx context.Context, q querier) (version int, err error)
 		return 0, fmt.Errorf("%w: its encoding is %s, and keys need UTF8", ErrUnusable, encoding)
 	case !exists:
 		return 0, nil
+	case !ours:
+		return 0, fmt.Errorf("%w: schema %s has a table called migrations that is not Semel's; choose another schema", ErrUnusable, s.schema)
 	}
 	err = q.QueryRow(ctx, s.SQL(`SELECT coalesce(max(version), 0) FROM {schema}.migrations`)).Scan(&version)
 	return version, err

@@ -24,26 +24,49 @@ type TaskSettings struct {
 	Idle time.Duration
 	// ClaimWait is how long a claim waits for a key that is locked elsewhere.
 	ClaimWait time.Duration
+	// SaveRole makes RestoreRole work.
+	SaveRole bool
 }
 
-// TaskBatch starts the batch that opens a task's transaction. It saves the
-// session's lock timeout for Claimed to put back.
+// taskSettings saves the session's lock timeout, for Claimed to put back, and
+// sets the claim's own and the idle timeout from two parameters. It is always
+// true, so that it can stand in a WHERE.
+func taskSettings(claimWait, idle string) string {
+	return `CASE WHEN set_config('semel.lock_timeout', current_setting('lock_timeout'), true) <> '' THEN
+		set_config('lock_timeout', ` + claimWait + `::text, true) <> '' AND
+		set_config('idle_in_transaction_session_timeout', ` + idle + `::text, true) <> '' END`
+}
+
+var setTask = `SELECT ` + taskSettings("$1", "$2")
+
+// TaskBatch starts the batch that opens a task's transaction.
 func (s *Store) TaskBatch(settings TaskSettings) *Batch {
+	b := s.beginTask(settings)
+	b.queue(setTask, millis(settings.ClaimWait), millis(settings.Idle))
+	return b
+}
+
+func (s *Store) beginTask(settings TaskSettings) *Batch {
 	b := s.NewBatch()
 	b.batch.BeginTx(pgx.TxOptions{IsoLevel: settings.Isolation})
-	b.queue(`SELECT set_config('semel.lock_timeout', current_setting('lock_timeout'), true),
-		set_config('lock_timeout', $1::text, true),
-		set_config('idle_in_transaction_session_timeout', $2::text, true)`,
-		millis(settings.ClaimWait), millis(settings.Idle))
+	if settings.SaveRole {
+		b.queue(`SELECT set_config('semel.role', current_setting('role'), true)`)
+	}
 	return b
 }
 
 // Closing starts the batch that ends a task's transaction. It fails with
-// CodeTxEnded if this is no longer the transaction that TaskBatch began.
-func (s *Store) Closing() *Batch {
+// CodeTxEnded if this is no longer the transaction that TaskBatch began. A plain
+// closing has one key and no lease, and needs less to be planned well.
+func (s *Store) Closing(plain bool) *Batch {
+	const guard = `SELECT CASE WHEN current_setting('semel.lock_timeout', true) <> '' THEN true
+		ELSE {schema}.fail('` + CodeTxEnded + `') END`
 	b := s.NewBatch()
-	b.queue(`SELECT CASE WHEN current_setting('semel.lock_timeout', true) <> '' THEN true
-		ELSE {schema}.fail('` + CodeTxEnded + `') END, ` + byIndex)
+	if plain {
+		b.queue(guard + ` AND set_config('enable_seqscan', 'off', true) <> ''`)
+	} else {
+		b.queue(guard + `, ` + byIndex)
+	}
 	return b
 }
 
@@ -68,7 +91,7 @@ func (s *Store) Begin(ctx context.Context, b *Batch) (*Tx, error) {
 	tx := &Tx{conn: conn, tx: results.Tx()}
 	if err := results.Close(); err != nil {
 		tx.End(ctx)
-		return nil, err
+		return nil, explain(err)
 	}
 	return tx, nil
 }
@@ -87,6 +110,13 @@ func (t *Tx) Status() byte {
 
 // Busy reports whether the results of a query are still being read.
 func (t *Tx) Busy() bool { return t.conn.Conn().PgConn().IsBusy() }
+
+// RestoreRole returns to the role that the transaction began with. It is a round
+// trip of its own, because a batch is prepared before any of it runs.
+func (t *Tx) RestoreRole(ctx context.Context) error {
+	_, err := t.tx.Exec(ctx, `SELECT set_config('role', role, true) FROM current_setting('semel.role', true) AS role WHERE role <> ''`)
+	return err
+}
 
 // Send runs a batch in the transaction.
 func (t *Tx) Send(ctx context.Context, b *Batch) error { return b.SendOn(ctx, t.tx) }
