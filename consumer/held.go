@@ -22,7 +22,16 @@ type held struct {
 
 	mu       sync.Mutex
 	messages map[*nats.Msg]time.Time
+	acks     []*nats.Msg
 }
+
+// A busy worker sends its acks together, which spares it and the server a system
+// call for each. One that holds few messages may be waiting for those acks to
+// get more, and sends each at once.
+const (
+	busyFrom = 16
+	ackDelay = 10 * time.Millisecond
+)
 
 func (h *held) add(msg *nats.Msg) {
 	h.mu.Lock()
@@ -41,8 +50,26 @@ func (h *held) drop(msg *nats.Msg) {
 }
 
 func (h *held) ack(msg *nats.Msg) {
-	h.drop(msg)
-	_ = msg.Respond(nil) // An empty answer is an ack.
+	h.mu.Lock()
+	delete(h.messages, msg)
+	h.acks = append(h.acks, msg)
+	busy, first := len(h.messages) >= busyFrom, len(h.acks) == 1
+	h.mu.Unlock()
+	if !busy {
+		h.flush()
+	} else if first {
+		time.AfterFunc(ackDelay, h.flush)
+	}
+}
+
+func (h *held) flush() {
+	h.mu.Lock()
+	acks := h.acks
+	h.acks = nil
+	h.mu.Unlock()
+	for _, msg := range acks {
+		_ = msg.Respond(nil) // An empty answer is an ack.
+	}
 }
 
 func (h *held) giveBack(msg *nats.Msg, delay time.Duration) {
@@ -53,6 +80,7 @@ func (h *held) giveBack(msg *nats.Msg, delay time.Duration) {
 }
 
 func (h *held) heartbeat(ctx context.Context) {
+	defer h.flush()
 	for every := time.Duration(0); engine.Sleep(ctx, every); {
 		every = max(time.Duration(h.ackWait.Load())/5, 5*time.Millisecond)
 		h.mu.Lock()

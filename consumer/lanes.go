@@ -34,6 +34,7 @@ type lanes struct {
 	limit, busy  int
 	count, bytes int // of what waits
 	latest       *route
+	batched      map[string]*delivery // by key, in the batches that are running
 	dueWaits     bool // the next free lane is for a due row
 	paused       bool
 	closed       bool
@@ -44,6 +45,7 @@ type lanes struct {
 
 func (l *lanes) open(limit int, routes []*route, process func(*route, []*delivery)) {
 	l.limit, l.routes, l.process = limit, routes, process
+	l.batched = map[string]*delivery{}
 	l.roomy, l.free = make(chan struct{}, 1), make(chan struct{}, 1)
 	l.latest = routes[len(routes)-1]
 	if len(routes) == 2 { // One handler, and the route for no handler.
@@ -86,7 +88,10 @@ func (l *lanes) next() (*route, []*delivery) {
 	for range l.routes {
 		l.turn = (l.turn + 1) % len(l.routes)
 		if r := l.routes[l.turn]; len(r.waiting) > 0 && (r.size == 1 || r.active < batchesAtOnce) {
-			batch, bytes := r.take()
+			batch, bytes := l.take(r)
+			if len(batch) == 0 {
+				continue
+			}
 			l.count, l.bytes = l.count-len(batch), l.bytes-bytes
 			l.busy, r.active = l.busy+1, r.active+1
 			return r, batch
@@ -95,17 +100,18 @@ func (l *lanes) next() (*route, []*delivery) {
 	return nil, nil
 }
 
-// take removes the oldest task, and those that can share its transaction.
-func (r *route) take() (batch []*delivery, bytes int) {
-	first := r.waiting[0]
-	if r.size == 1 || first.Alone() {
+// take removes the oldest task, and those that can share its transaction. It
+// leaves a duplicate whose key is in a batch that is running: a whole batch would
+// wait for that one lock.
+func (l *lanes) take(r *route) (batch []*delivery, bytes int) {
+	if first := r.waiting[0]; r.size == 1 || first.Alone() {
 		r.waiting[0], r.waiting = nil, r.waiting[1:]
 		return []*delivery{first}, len(first.Message.Payload)
 	}
-	batch = make([]*delivery, 0, min(r.size, len(r.waiting)))
 	rest := r.waiting[:0]
 	for _, d := range r.waiting {
-		if len(batch) < r.size && bytes < maxBytes && d.Identity.Scope == first.Identity.Scope && !d.Alone() {
+		fits := len(batch) == 0 || len(batch) < r.size && bytes < maxBytes && d.Identity.Scope == batch[0].Identity.Scope
+		if fits && !d.Alone() && l.batched[d.Identity.Key] == nil {
 			batch, bytes = append(batch, d), bytes+len(d.Message.Payload)
 		} else {
 			rest = append(rest, d)
@@ -113,6 +119,9 @@ func (r *route) take() (batch []*delivery, bytes int) {
 	}
 	clear(r.waiting[len(rest):])
 	r.waiting = rest
+	for _, d := range batch {
+		l.batched[d.Identity.Key] = d
+	}
 	return batch, bytes
 }
 
@@ -137,6 +146,11 @@ func (l *lanes) done(r *route, batch []*delivery, took time.Duration) (*route, [
 	defer l.mu.Unlock()
 	if l.busy--; batch[0].msg != nil {
 		r.active--
+	}
+	for _, d := range batch {
+		if l.batched[d.Identity.Key] == d {
+			delete(l.batched, d.Identity.Key)
+		}
 	}
 	if l.roll(); took < quick {
 		l.finished += len(batch)

@@ -15,21 +15,26 @@ const (
 	expressRows  = 8 * batchSize
 	expressBytes = 32 << 20
 	// linger is how long published messages are gathered into one "sent" commit.
-	linger = 50 * time.Millisecond
+	linger = 100 * time.Millisecond
+	// While crowd transactions or more are committing, a publish waits gather for
+	// their messages. A write and a wake-up for each would cost more than all else.
+	crowd  = 3
+	gather = 4 * time.Millisecond
 )
 
 // express is the way of a message from a worker in this process. The task's own
 // transaction commits it as "sending", which saves a read and a commit; from
 // there on the protocol is the same.
 type express struct {
-	wake chan struct{}
+	publish, settle engine.Alarm
 
 	mu          sync.Mutex
 	open        bool
 	rows, bytes int
+	committing  int // transactions that have reserved and not yet reported
 	committed   [][]*message
 	published   [][]*message
-	settle      engine.Alarm
+	crowded     time.Time
 }
 
 // MaxPayload implements engine.Relay.
@@ -52,6 +57,7 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 	look := time.Duration(-1) // when the relay should look for the others
 
 	x.mu.Lock()
+	x.committing++
 	for _, row := range rows {
 		floor, ok := r.streams.cached(row.Message.Subject, floorUsable)
 		if ok && x.open && row.Delay == 0 && row.OrderingKey == "" && x.rows < expressRows && x.bytes < expressBytes {
@@ -70,14 +76,18 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 		}
 		if !committed { // If they were after all, their claim lapses.
 			x.release(reserved)
-			return
+			reserved = nil
 		}
 		x.mu.Lock()
+		defer x.mu.Unlock()
 		x.committed = append(x.committed, reserved...)
-		x.mu.Unlock()
-		select {
-		case x.wake <- struct{}{}:
-		default:
+		if x.committing--; x.committing >= crowd {
+			x.crowded = time.Now()
+		}
+		if time.Since(x.crowded) < gather {
+			x.publish.Ring(gather)
+		} else {
+			x.publish.Ring(0)
 		}
 	}
 }
@@ -125,10 +135,7 @@ func (r *Relay) runExpress(ctx context.Context) {
 	})
 	x.setOpen(true)
 	for live := true; live; {
-		select {
-		case <-x.wake:
-		case <-ctx.Done():
-			live = false
+		if live = x.publish.Wait(ctx, time.Hour); !live {
 			x.setOpen(false)
 		}
 		for chains := x.take(&x.committed); len(chains) > 0; chains = x.take(&x.committed) {

@@ -71,8 +71,10 @@ func New(cfg Config) (*Relay, error) {
 	}
 	r := &Relay{Config: cfg, slots: make(chan struct{}, maxBatches)}
 	r.health.Name, r.health.Logger = "the relay", cfg.Logger
-	r.broker = &broker{template: cfg.JetStream, logger: cfg.Logger, ackWait: min(cfg.Lease, 5*time.Second), reconnected: r.Wake}
-	r.express.wake = make(chan struct{}, 1)
+	// A publish must time out while its claim holds, or the failure is never recorded.
+	ackWait := min(cfg.Lease/2, 5*time.Second)
+	r.broker = &broker{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
+	r.streams.silent = map[string]time.Time{}
 	return r, nil
 }
 
@@ -128,11 +130,7 @@ func (r *Relay) step(ctx context.Context) (wait time.Duration, err error) {
 	if err != nil || len(b.chains) == 0 {
 		<-r.slots
 	} else {
-		r.start(func() {
-			r.resolveDoubts(ctx, b)
-			r.publish(ctx, b)
-			r.settle(ctx, b.chains)
-		})
+		r.start(func() { r.deliver(ctx, b) })
 	}
 	switch {
 	case err != nil:
@@ -143,6 +141,20 @@ func (r *Relay) step(ctx context.Context) (wait time.Duration, err error) {
 		return min(offer.Next, r.Poll), nil
 	}
 	return r.Poll, nil
+}
+
+// deliver takes a claimed batch to its end. A search can be long, so chains
+// that need none do not wait for it.
+func (r *Relay) deliver(ctx context.Context, b *batch) {
+	var parts sync.WaitGroup
+	for _, part := range b.splitByDoubt() {
+		parts.Go(func() {
+			r.resolveDoubts(ctx, part)
+			r.publish(ctx, part)
+			r.settle(ctx, part.chains)
+		})
+	}
+	parts.Wait()
 }
 
 // start runs a batch, whose slot has been taken, and waits a little for it.
@@ -170,12 +182,19 @@ func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *sto
 	// The rows are locked meanwhile, and Postgres allows a lease of silence.
 	lookups, stop := context.WithTimeout(ctx, min(r.Lease/2, 2*time.Second))
 	defer stop()
+	missing := map[string]*problem{}
 	for _, rows := range offer.Chains {
 		var chain []*message
 		for _, row := range rows {
 			m := &message{row: row, inDoubt: row.Floor.Stream != ""}
-			floor, problem := r.streams.find(lookups, js, row.Message.Subject)
-			if m.stream, m.problem = floor.Stream, problem; !m.inDoubt {
+			var floor store.Floor
+			if err := offer.Unreadable[row.ID]; err != nil {
+				m.problem = &problem{store.ReasonRefused, err}
+			} else if m.problem = missing[row.Message.Subject]; m.problem == nil {
+				floor, m.problem = r.streams.findOrShun(lookups, js, row.Message.Subject)
+				missing[row.Message.Subject] = m.problem
+			}
+			if m.stream = floor.Stream; !m.inDoubt {
 				row.Floor = floor // A floor that is there stays: an earlier copy would lie above it.
 			}
 			chain = append(chain, m)
@@ -205,6 +224,8 @@ func (r *Relay) settle(ctx context.Context, chains [][]*message) {
 	var unsent []store.Unsent
 	unverified := 0
 	for _, chain := range chains {
+		// Only the first to fail is stuck. The rest wait for it, and follow at once.
+		stuck := firstUnsent(chain)
 		for _, m := range chain {
 			if m.sent != nil {
 				if sent = append(sent, *m.sent); m.sent.Unverified {
@@ -214,7 +235,7 @@ func (r *Relay) settle(ctx context.Context, chains [][]*message) {
 				continue
 			}
 			u := store.Unsent{Row: m.row, Untouched: !m.inDoubt}
-			if p := m.problem; p != nil && p.reason != "" {
+			if p := m.problem; m == stuck && p != nil && p.reason != "" {
 				u.Reason, u.Error = p.reason, p.err.Error()
 				u.RetryIn = engine.Backoff(250*time.Millisecond, 30*time.Second, m.row.Failures+1)
 				if n := m.row.Failures; n&(n-1) == 0 && len(unsent) < 10 {

@@ -12,7 +12,7 @@ import (
 )
 
 // The sizes are those of examples/orders.
-const groupSize, batchSize = 64, 256
+const groupSize, batchSize = 256, 500
 
 // semel does what examples/orders has no flag for.
 func (p *process) semel(ctx context.Context) error {
