@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -89,6 +91,22 @@ func TestResultsThatCannotBeStoredMakeOnlyTheirTaskDead(t *testing.T) {
 	r.wantParked("huge", "dead", "permanent", "limit is 8388608")
 	r.wantOnce(3)
 	r.wantCount(3, `SELECT count(*) FROM semel.keys WHERE result = key::bytea`)
+}
+
+func TestBatchThatIsSortedInPlaceGivesNoKeyAnothersResult(t *testing.T) {
+	r := newRig(t)
+	r.order("e", "d", "c", "b", "a")
+	w := r.worker(batch.together(5))
+	consumer.HandleBatch(w, placeOrder, func(ctx context.Context, tx pgx.Tx, tasks []*orderTask) (results [][]byte, err error) {
+		slices.SortFunc(tasks, func(a, b *orderTask) int { return strings.Compare(a.Key, b.Key) })
+		for _, task := range tasks {
+			results, err = append(results, []byte(task.Key)), errors.Join(err, place(ctx, tx, task))
+		}
+		return results, err
+	})
+	r.run(w)
+	r.wantOnce(5)
+	r.wantCount(5, `SELECT count(*) FROM semel.keys WHERE result = key::bytea`)
 }
 
 // sqlTrace counts the statements that a pool sends.

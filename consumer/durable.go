@@ -112,6 +112,9 @@ func (f *feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 // ack wait only at the start, so that copies with two settings do not fight.
 func (f *feed) update(ctx context.Context, stream jetstream.Stream, durable jetstream.Consumer) (jetstream.Consumer, error) {
 	config := durable.CachedInfo().Config
+	if owner := config.Metadata[ownerMark]; owner != f.w.cfg.Name {
+		return nil, refuse("it belongs to the consumer %q, whose keys are not this one's, so a task could run under both; choose another Config.Durable", owner)
+	}
 	has := filterOf(&config)
 	wider := subject.Reduce(slices.Concat(has, f.w.filter()))
 	newLease := f.bound == nil && config.AckWait != f.w.engine.Lease && len(config.BackOff) == 0

@@ -86,6 +86,15 @@ func TestOwnDurablesFilterIsOnlyEverWidened(t *testing.T) {
 	wantEqual(t, "AckWait", config.AckWait, time.Second)
 }
 
+func TestDurableOfAnotherConsumerIsRefused(t *testing.T) {
+	r := newRig(t)
+	owner := each.handle(r.worker(), place)
+	r.run(owner)
+	r.waitHealthy(owner)
+	other := r.worker(func(cfg *consumer.Config) { cfg.Name, cfg.Durable = "billing", "orders" })
+	wantError(t, each.handle(other, place).Run(r.ctx()), `belongs to the consumer "orders"`)
+}
+
 func TestOwnDurableThatIsDeletedIsMadeAgainAndRepeatsNothing(t *testing.T) {
 	r := newRig(t)
 	r.order("o")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -46,7 +47,8 @@ func Handle[In, Out any](w *Worker, subject string, handler func(ctx context.Con
 
 // HandleBatch registers a short handler that gets many fresh tasks of one scope
 // at once, for set-based writes. It returns one result for each, in their order,
-// or none at all. The rules of [Handle] apply, and its context carries the scope
+// or none at all. To sort them, sort a copy: a batch with results whose slice has
+// changed fails. The rules of [Handle] apply, and its context carries the scope
 // but no key.
 //
 // If it fails, the batch is rolled back and run again in halves, until the task
@@ -65,9 +67,15 @@ func HandleBatch[In, Out any](w *Worker, subject string, handler func(ctx contex
 			}
 			tasks[i] = &task
 		}
-		results, err := handler(ctx, tx, tasks)
-		if err == nil && len(results) != 0 && len(results) != len(runs) {
+		lent := slices.Clone(tasks)
+		results, err := handler(ctx, tx, lent)
+		switch {
+		case err != nil || len(results) == 0:
+		case len(results) != len(runs):
 			err = semel.Permanent(fmt.Errorf("the handler returned %d results for %d tasks", len(results), len(runs)))
+		case !slices.Equal(lent, tasks): // Its results may be in either order, and a guess could give a key another's.
+			err = semel.Permanent(errors.New("the handler reordered its tasks and returned results; sort a copy of the slice"))
+			w.engine.Logger.Warn("semel: a batch is run again in parts", "subject", subject, "error", err)
 		}
 		for i := 0; err == nil && i < len(results); i++ {
 			err = setResult(runs[i], s, results[i])

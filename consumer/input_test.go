@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 	"testing"
 
@@ -67,6 +69,35 @@ func TestBadInputIsKeptWholeWithItsCauseAndBlocksNothing(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The Go client would not send these, but others do.
+func TestOddSubjectsAndHeaderBlocksBlockNothing(t *testing.T) {
+	r := newRig(t)
+	conn, err := net.Dial("tcp", r.NATS.Addr())
+	must(t, err)
+	defer conn.Close()
+	frames := "CONNECT {\"verbose\":false,\"headers\":true}\r\n"
+	messages := [][2]string{
+		{"tasks.\xff\x00", "NATS/1.0\r\nIdempotency-Key: a\r\n\r\n"},
+		{"tasks.x", "NATS/1.0 503\r\nIdempotency-Key: b\r\n\r\n"},
+		{"tasks.x", "NATS/1.0 1\r\n\r\n"},
+		{"tasks.x", "NATS/1.0\r\nno colon\r\n\r\n"},
+		{"tasks.x", "nonsense\r\n\r\n"},
+	}
+	for _, m := range messages {
+		frames += fmt.Sprintf("HPUB %s %d %d\r\n%s1\r\n", m[0], len(m[1]), len(m[1])+1, m[1])
+	}
+	_, err = io.WriteString(conn, frames)
+	must(t, err)
+
+	w := r.worker(attemptsOf(2))
+	consumer.Handle(w, "tasks.*", func(context.Context, pgx.Tx, *consumer.Task[int]) (int, error) { return 0, errBroken })
+	r.run(each.handle(w, place))
+	r.waitCount(len(messages), `SELECT count(*) FROM semel.pending WHERE state = 'dead' AND payload = '1'`)
+	r.wantCount(2, `SELECT count(*) FROM semel.pending WHERE attempts = 2`)
+	r.order("o")
+	r.wantOnce(1)
 }
 
 func TestOrdinaryDifferencesMakeTheSameTask(t *testing.T) {
