@@ -149,6 +149,10 @@ func (r *Run) blockage() (err error) {
 			err = &Park{State: store.Retrying, Reason: store.ReasonEffectUnknown, Err: errRefusedEarly, Wait: r.Engine.Backoff(1)}
 		}
 	}
+	// A memo's outage is not the task's, even if the handler passes it on as text.
+	if park, ok := errors.AsType[*Park](r.spoiled); ok && park.stall && err == nil {
+		return park
+	}
 	return err
 }
 
