@@ -176,15 +176,16 @@ func TestUnknownOutcomeIsHeld(t *testing.T) {
 		status  int
 		text    string
 		calls   int
+		timeout time.Duration
 	}{
-		"drop": {`state = 'failed'`, 201, "call 2", 2},
-		"hang": {`state = 'done', output = 'null'`, 204, "", 1},
-		"cut":  {`state = 'done', output = '{"status":"paid"}'`, 200, `{"status":"paid"}`, 1},
-		"500":  {`state = 'done', output = '{"status":201,"body":"by hand"}'`, 201, "by hand", 1},
-		"503":  {`state = 'rejected'`, 410, "given_up", 1},
+		"drop": {`state = 'failed'`, 201, "call 2", 2, 0},
+		"hang": {`state = 'done', output = 'null'`, 204, "", 1, 5 * time.Second},
+		"cut":  {`state = 'done', output = '{"status":"paid"}'`, 200, `{"status":"paid"}`, 1, 0},
+		"500":  {`state = 'done', output = '{"status":201,"body":"by hand"}'`, 201, "by hand", 1, 0},
+		"503":  {`state = 'rejected'`, 410, "given_up", 1, 0},
 	} {
 		t.Run(what, func(t *testing.T) {
-			r := start(t, proxy.Config{Timeout: 5 * time.Second})
+			r := start(t, proxy.Config{Timeout: c.timeout})
 			r.send("POST /"+what, "k", "a", 502, `"held"`)
 			r.mend()
 			r.send("POST /"+what, "k", "a", 502, `"held"`)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -101,12 +102,16 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	defer outliveCaller()
 
 	var own []byte
+	var forgotten bool
 	handler := &engine.Handler{Route: req.Route, Timeout: s.Timeout, Long: func(ctx context.Context, run *engine.Run) error {
 		if !outliveCaller() {
 			return engine.Interrupted(context.Canceled)
 		}
 		x := &exchange{run: run}
 		response, verdict := handle(context.WithValue(ctx, exchangeKey{}, x))
+		if forgotten = x.forgotten.Load(); forgotten {
+			verdict = Retryable
+		}
 		switch own = response; verdict {
 		case Retryable:
 			return errRetryable
@@ -121,7 +126,7 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	s.engine.Serve(serving, handler, t, s.Wait)
 
 	switch {
-	case t.Outcome == engine.Done, t.Outcome == engine.Failed && errors.Is(t.Err, errRetryable):
+	case t.Outcome == engine.Done, t.Outcome == engine.Failed && (forgotten || errors.Is(t.Err, errRetryable)):
 		return nil, nil
 	case t.Outcome != engine.Duplicate || t.Ending != store.Done:
 		return nil, s.problem(serving, t)
@@ -138,6 +143,8 @@ type exchange struct {
 	run *engine.Run
 	mu  sync.Mutex
 	tx  pgx.Tx
+
+	forgotten atomic.Bool
 }
 
 type exchangeKey struct{}
@@ -161,10 +168,11 @@ func Tx(ctx context.Context) (pgx.Tx, error) {
 	return tx, nil
 }
 
-// Forget makes the response to the request in ctx [Retryable], whatever it is.
+// Forget makes the response to the request in ctx [Retryable], whatever it is,
+// and has it sent even if an effect is open.
 func Forget(ctx context.Context) {
 	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
-		_ = x.run.Spoil(errRetryable) // It returns its argument.
+		x.forgotten.Store(true)
 	}
 }
 
