@@ -25,8 +25,8 @@ const (
 	MaxMessages = 10_000
 
 	maxHeaderBlock = 65535
-	// relayHeaders is room for the frame of the header block, and for the message
-	// id and the expected stream that the relay adds.
+	// relayHeaders is room for the frame of the header block, and the message id
+	// that the relay adds, and what a stream adds when it copies the message.
 	relayHeaders = 384
 )
 

@@ -1,10 +1,13 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -46,7 +49,9 @@ func (b *broker) connected() (jetstream.JetStream, error) {
 func (b *broker) dial() (jetstream.JetStream, error) {
 	opts := b.template.Conn().Opts
 	opts.Name = "semel relay " + opts.Name
-	opts.Servers = slices.Concat(opts.Servers, b.template.Conn().DiscoveredServers())
+	if opts.CustomDialer == nil {
+		opts.CustomDialer = resetDialer{cmp.Or(opts.Dialer, &net.Dialer{Timeout: opts.Timeout})}
+	}
 	opts.ReconnectBufSize, opts.AllowReconnect, opts.MaxReconnect, opts.RetryOnFailedConnect = -1, true, -1, false
 	opts.ReconnectWait, opts.PingInterval = min(opts.ReconnectWait, 500*time.Millisecond), min(opts.PingInterval, 10*time.Second)
 	// The user's callbacks are about the user's connection.
@@ -57,6 +62,10 @@ func (b *broker) dial() (jetstream.JetStream, error) {
 		b.logger.Error("semel: NATS reported an error to the relay", "error", err)
 	}
 	conn, err := opts.Connect()
+	if others := b.discovered(); err != nil && len(others) > 0 {
+		opts.Servers = slices.Concat(opts.Servers, others)
+		conn, err = opts.Connect()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -68,6 +77,39 @@ func (b *broker) dial() (jetstream.JetStream, error) {
 		conn.Close()
 	}
 	return js, err
+}
+
+// discovered lists the servers that the user's connection has heard of, with the
+// credentials of the URL that it was given.
+func (b *broker) discovered() []string {
+	conn := b.template.Conn()
+	servers := conn.DiscoveredServers()
+	for _, given := range slices.Concat(conn.Opts.Servers, []string{conn.Opts.Url}) {
+		if at := strings.LastIndex(given, "@"); at >= 0 {
+			credentials := given[:at+1]
+			if _, rest, ok := strings.Cut(credentials, "://"); ok {
+				credentials = rest
+			}
+			for i, server := range servers {
+				servers[i] = strings.Replace(server, "://", "://"+credentials, 1)
+			}
+			break
+		}
+	}
+	return servers
+}
+
+// resetDialer makes connections that drop what is unsent when they close. The
+// kernel would otherwise go on sending it through a partition, which makes its
+// buffer one more reconnect buffer.
+type resetDialer struct{ *net.Dialer }
+
+func (d resetDialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := d.Dialer.Dial(network, address)
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // It fails only on a connection that is gone.
+	}
+	return conn, err
 }
 
 func (b *broker) close() {

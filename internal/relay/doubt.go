@@ -117,10 +117,29 @@ func search(ctx context.Context, js jetstream.JetStream, name string, messages [
 			return err
 		}
 	}
+	proved := map[store.Floor]bool{}
 	for _, m := range wanted {
-		m.unproven = m.unproven || !created.Equal(info.Created) || !intactAbove(info, m.row.Floor)
+		floor := m.row.Floor
+		if _, asked := proved[floor]; !asked && created.Equal(info.Created) && intactAbove(info, floor) {
+			lost, err := lostTail(ctx, js, floor)
+			if err != nil {
+				return err
+			}
+			proved[floor] = !lost
+		}
+		m.unproven = m.unproven || !proved[floor]
 	}
 	return nil
+}
+
+// lostTail reports whether the floor's sequence now belongs to a later message.
+// Such a stream looks intact once it has grown past the floor again.
+func lostTail(ctx context.Context, js jetstream.JetStream, floor store.Floor) (bool, error) {
+	if floor.Sequence == 0 {
+		return false, nil
+	}
+	at, err := Next(ctx, js, floor.Stream, floor.Sequence, ">")
+	return at != nil && at.Sequence == floor.Sequence && at.Time.UnixNano() > floor.Time, err
 }
 
 // intactAbove reports whether a stream still holds all that it stored after the

@@ -44,6 +44,26 @@ func (b *batch) extend(until time.Time) {
 	}
 }
 
+// splitByDoubt parts the chains that hold a message in doubt from the others.
+func (b *batch) splitByDoubt() map[bool]*batch {
+	parts := map[bool]*batch{}
+	for _, chain := range b.chains {
+		doubt := slices.ContainsFunc(chain, func(m *message) bool { return m.inDoubt })
+		if parts[doubt] == nil {
+			parts[doubt] = &batch{js: b.js}
+		}
+		parts[doubt].chains = append(parts[doubt].chains, chain)
+	}
+	return parts
+}
+
+func firstUnsent(chain []*message) *message {
+	if i := slices.IndexFunc(chain, func(m *message) bool { return m.sent == nil }); i >= 0 {
+		return chain[i]
+	}
+	return nil
+}
+
 func hasOrder(chains [][]*message) bool {
 	return slices.ContainsFunc(chains, func(chain []*message) bool { return chain[0].row.OrderingKey != "" })
 }
@@ -59,11 +79,11 @@ type flight struct {
 func (r *Relay) publish(ctx context.Context, b *batch) {
 	for flights := make([]flight, 0, len(b.chains)); ; flights = flights[:0] {
 		for _, chain := range b.chains {
-			i := slices.IndexFunc(chain, func(m *message) bool { return m.sent == nil })
-			if i < 0 || chain[i].problem != nil {
+			m := firstUnsent(chain)
+			if m == nil || m.problem != nil {
 				continue
 			}
-			if f, ok := r.send(ctx, b.js, chain[i]); ok {
+			if f, ok := r.send(ctx, b.js, m); ok {
 				flights = append(flights, f)
 			}
 		}
@@ -81,8 +101,9 @@ var errLapsed = errors.New("the relay's claim ran out")
 func (r *Relay) send(ctx context.Context, js jetstream.JetStream, m *message) (flight, bool) {
 	m.probe(ctx, probe.BeforePublish)
 	msg := &nats.Msg{Subject: m.row.Message.Subject, Header: m.row.Message.Header, Data: m.row.Message.Payload}
+	// No Nats-Expected-Stream: it is stored with the message, and a stream that
+	// this one republishes into would refuse the copy without a word.
 	msg.Header[jetstream.MsgIDHeader] = []string{m.row.ID.String()}
-	msg.Header[jetstream.ExpectedStreamHeader] = []string{m.stream}
 	if time.Now().After(m.until) {
 		m.problem = &problem{err: errLapsed}
 		return flight{}, false
@@ -99,6 +120,9 @@ func (r *Relay) land(ctx context.Context, js jetstream.JetStream, f flight) {
 	select {
 	case ack := <-f.ack.Ok():
 		f.sent = &store.Sent{Row: f.row, Stream: ack.Stream, Sequence: ack.Sequence, Unverified: f.unproven && !ack.Duplicate}
+		if ack.Stream != f.stream { // The subject has moved.
+			r.streams.forget(f.stream)
+		}
 		telemetry.End(f.span, "sent", nil)
 		f.probe(ctx, probe.AfterPublish)
 	case err := <-f.ack.Err():
@@ -112,7 +136,7 @@ func (r *Relay) land(ctx context.Context, js jetstream.JetStream, f flight) {
 func (r *Relay) failed(js jetstream.JetStream, m *message, err error) {
 	const (
 		messageTooLarge, headerTooLarge = 10054, 10097
-		otherStream, sealed             = 10060, 10109
+		sealed                          = 10109
 		storeFailed                     = 10077 // among other things, a full stream
 	)
 	err = fmt.Errorf("publish to stream %s: %w", m.stream, err)
@@ -124,7 +148,7 @@ func (r *Relay) failed(js jetstream.JetStream, m *message, err error) {
 	case errors.Is(err, nats.ErrMaxPayload), code == messageTooLarge, code == headerTooLarge:
 		m.problem = &problem{store.ReasonTooLarge, err}
 		return
-	case code == otherStream, code == sealed, code == storeFailed:
+	case code == sealed, code == storeFailed:
 		m.problem = &problem{store.ReasonRefused, err}
 	case errors.Is(err, jetstream.ErrNoStreamResponse), errors.Is(err, nats.ErrReconnectBufExceeded):
 		m.problem = noAnswer(js, err) // Nothing was listening, or nothing was sent.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,10 +22,15 @@ const (
 	floorUsable = time.Minute
 )
 
+// shunFor is how long a stream that did not answer is not asked again.
+const shunFor = time.Second
+
 // streams remembers which stream takes which subjects, and where it stood.
 type streams struct {
 	mu    sync.Mutex
 	known []knownStream
+	// silent has the streams that did not answer lately, and when.
+	silent map[string]time.Time
 }
 
 type knownStream struct {
@@ -60,6 +66,35 @@ func (s *streams) forget(stream string) {
 
 // find returns a fresh floor of the stream that takes a subject.
 func (s *streams) find(ctx context.Context, js jetstream.JetStream, subj string) (store.Floor, *problem) {
+	return s.findBy(ctx, js, subj, js.Stream)
+}
+
+var errSilent = errors.New("it did not answer a moment ago, so it may have no leader")
+
+// findOrShun is find for a batch, whose subjects share the time. A stream with
+// no leader uses it all up, so the next batch passes that stream by.
+func (s *streams) findOrShun(ctx context.Context, js jetstream.JetStream, subj string) (store.Floor, *problem) {
+	return s.findBy(ctx, js, subj, func(ctx context.Context, name string) (jetstream.Stream, error) {
+		s.mu.Lock()
+		maps.DeleteFunc(s.silent, func(_ string, at time.Time) bool { return time.Since(at) > shunFor })
+		_, shunned := s.silent[name]
+		s.mu.Unlock()
+		if shunned {
+			return nil, fmt.Errorf("stream %s: %w", name, errSilent)
+		}
+		stream, err := js.Stream(ctx, name)
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.silent[name] = time.Now()
+		}
+		return stream, err
+	})
+}
+
+func (s *streams) findBy(ctx context.Context, js jetstream.JetStream, subj string,
+	open func(context.Context, string) (jetstream.Stream, error),
+) (store.Floor, *problem) {
 	if floor, ok := s.cached(subj, floorFresh); ok {
 		return floor, nil
 	}
@@ -72,7 +107,7 @@ func (s *streams) find(ctx context.Context, js jetstream.JetStream, subj string)
 	name, err := js.StreamNameBySubject(ctx, subj)
 	var stream jetstream.Stream
 	if err == nil {
-		stream, err = js.Stream(ctx, name)
+		stream, err = open(ctx, name)
 	}
 	if err != nil {
 		s.forget(name)

@@ -20,6 +20,8 @@ type Chain []*Outgoing
 // Offer is due messages, locked until Claim or End.
 type Offer struct {
 	Chains []Chain
+	// Unreadable has the messages in Chains whose envelope does not open.
+	Unreadable map[ID]error
 	// More is set if other rows may be due now. Otherwise Next is how soon one
 	// is, or 0 if the outbox has no others.
 	More bool
@@ -33,16 +35,19 @@ type Offer struct {
 const outgoingColumns = `id, consumer, scope, key, hop, parent, coalesce(ordering_key, ''), envelope, payload, failures,
 	coalesce(floor_stream, ''), coalesce(floor_created, 0), coalesce(floor_seq, 0), coalesce(floor_time, 0)`
 
-func scanOutgoing(rows pgx.Rows, extra ...any) (*Outgoing, error) {
-	o := new(Outgoing)
+func (o *Offer) scan(rows pgx.Rows, extra ...any) (*Outgoing, error) {
+	row := new(Outgoing)
 	var envelope []byte
-	err := rows.Scan(append(extra, &o.ID, &o.Consumer, &o.Identity.Scope, &o.Identity.Key, &o.Identity.Hop, &o.Identity.Parent,
-		&o.OrderingKey, &envelope, &o.Message.Payload, &o.Failures,
-		&o.Floor.Stream, &o.Floor.Created, &o.Floor.Sequence, &o.Floor.Time)...)
+	err := rows.Scan(append(extra, &row.ID, &row.Consumer, &row.Identity.Scope, &row.Identity.Key, &row.Identity.Hop, &row.Identity.Parent,
+		&row.OrderingKey, &envelope, &row.Message.Payload, &row.Failures,
+		&row.Floor.Stream, &row.Floor.Created, &row.Floor.Sequence, &row.Floor.Time)...)
 	if err != nil {
 		return nil, err
 	}
-	return o, o.Message.openEnvelope(envelope)
+	if err := row.Message.openEnvelope(envelope); err != nil {
+		o.Unreadable[row.ID] = err
+	}
+	return row, nil
 }
 
 const behindAnother = `(SELECT min(seq) FROM {schema}.outbox e WHERE e.scope = o.scope AND e.ordering_key = o.ordering_key) < o.seq`
@@ -50,7 +55,7 @@ const behindAnother = `(SELECT min(seq) FROM {schema}.outbox e WHERE e.scope = o
 // OfferOutgoing locks up to limit due messages. They are found by state, never
 // by a cursor: ids do not commit in order.
 func (s *Store) OfferOutgoing(ctx context.Context, limit int, lease time.Duration) (*Offer, error) {
-	offer := &Offer{store: s}
+	offer := &Offer{store: s, Unreadable: map[ID]error{}}
 	var heads []ID
 	b := s.own(lease)
 	each(b.queue(`SELECT waits, locked, `+outgoingColumns+` FROM (
@@ -62,7 +67,7 @@ func (s *Store) OfferOutgoing(ctx context.Context, limit int, lease time.Duratio
 		func(rows pgx.Rows) error {
 			var waits bool
 			var locked int
-			o, err := scanOutgoing(rows, &waits, &locked)
+			o, err := offer.scan(rows, &waits, &locked)
 			switch {
 			case err != nil:
 				return err
@@ -112,7 +117,7 @@ func (o *Offer) extend(ctx context.Context, heads []ID, length int) error {
 		func(rows pgx.Rows) error {
 			var head ID
 			var place int
-			row, err := scanOutgoing(rows, &head, &place)
+			row, err := o.scan(rows, &head, &place)
 			if chain := chains[head]; err == nil && place == len(*chain) {
 				*chain = append(*chain, row)
 			}
@@ -134,7 +139,7 @@ func (o *Offer) Claim(ctx context.Context, lease time.Duration) error {
 	b := o.store.NewBatch()
 	if len(o.waiting) > 0 {
 		b.queue(`UPDATE {schema}.outbox o SET token = NULL,
-			due_at = now() + least(interval '5 s' + (now() - created_at) / 10, interval '5 min')
+			due_at = now() + least(interval '1 s' + (now() - created_at) / 2, interval '5 min')
 			WHERE id = ANY ($1::uuid[]) AND `+behindAnother, idArgs(o.waiting))
 	}
 	token := NewToken()
