@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
@@ -25,9 +26,9 @@ type desk struct {
 	t *testing.T
 }
 
-func newDesk(t *testing.T) desk {
+func newDesk(t *testing.T, users ...*server.User) desk {
 	t.Parallel()
-	lab := parklab.New(t)
+	lab := parklab.New(t, users...)
 	a, err := admin.New(admin.Config{Pool: testenv.Pool(t, lab.DatabaseURL), JetStream: lab.JS})
 	d := desk{lab, a, t}
 	d.must(err)

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
@@ -133,38 +135,53 @@ func TestAbsentCountsForOneCallOnly(t *testing.T) {
 	d.require(1, held, 2)
 }
 
-// The action has selected its target and waits for the lock, while a worker
-// takes the task.
+// race starts an action while a worker's transaction has run first. Once the
+// action waits, the transaction runs then and commits. It returns why the target
+// was skipped.
+func (d desk) race(r admin.Request, reset, first, then string) string {
+	ctx := d.t.Context()
+	for r.Actor = "tester"; ; {
+		d.Exec(reset)
+		results := make(chan *admin.Result, 1)
+		d.must(pgx.BeginFunc(ctx, d.Pool, func(tx pgx.Tx) error {
+			_, firstErr := tx.Exec(ctx, first)
+			go func() {
+				result, err := d.Do(ctx, r)
+				if err != nil {
+					d.t.Error(err)
+				}
+				results <- result
+			}()
+			testenv.Eventually(d.t, "the action to wait", func() bool {
+				return len(results) > 0 || d.Count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) > 0
+			})
+			_, thenErr := tx.Exec(ctx, then)
+			return errors.Join(firstErr, thenErr)
+		}))
+		// On a slow machine the action gives up before the commit.
+		if why := testenv.Receive(d.t, "the action", results).Targets[0].Skipped; !strings.Contains(why, "locked") {
+			return why
+		}
+	}
+}
+
+const takeTask = `UPDATE semel.pending SET state = 'running', token = gen_random_uuid(), due_at = now() + '1 h'`
+
 func TestTargetIsJudgedAgainUnderItsLock(t *testing.T) {
 	d := newDesk(t)
-	c := d.Park("snoozed")
-	for {
-		d.Exec(`UPDATE semel.pending SET state = 'retrying', token = NULL`)
-		tx, err := d.Pool.Begin(t.Context())
-		d.must(err)
-		_, err = tx.Exec(t.Context(), `UPDATE semel.pending SET state = 'running', token = gen_random_uuid()`)
-		d.must(err)
-		results := make(chan *admin.Result, 1)
-		go func() {
-			result, err := d.Do(t.Context(), admin.Request{Action: admin.Discard, Filter: admin.Filter{Key: c.Key}, Actor: "tester"})
-			if err != nil {
-				t.Error(err)
-			}
-			results <- result
-		}()
-		testenv.Eventually(t, "the action to wait", func() bool {
-			return len(results) > 0 || d.Count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) > 0
-		})
-		d.must(tx.Commit(t.Context()))
-		why := testenv.Receive(t, "the action", results).Targets[0].Skipped
-		if strings.Contains(why, "locked") {
-			continue // It gave up before the commit.
-		}
-		if !strings.Contains(why, "running") {
-			t.Errorf("the task was skipped because %q", why)
-		}
-		return
+	why := d.race(onKey(admin.Discard, d.Park("snoozed").Key), `UPDATE semel.pending SET state = 'retrying'`, takeTask, `SELECT`)
+	if !strings.Contains(why, "running") {
+		t.Errorf("the task was skipped because %q", why)
 	}
+	d.require(1, `SELECT count(*) FROM semel.pending`)
+}
+
+// The worker has locked the key, and found the effect still unknown.
+func TestResolveWakesATaskThatIsBeingParked(t *testing.T) {
+	d := newDesk(t)
+	d.race(onKey(admin.ResolveDone, d.Park("effect_unknown").Key), takeTask,
+		`SELECT FROM semel.keys FOR UPDATE`, `UPDATE semel.pending SET state = 'held', token = NULL, due_at = NULL`)
+	d.require(1, `SELECT count(*) FROM semel.pending WHERE state = 'retrying' AND due_at <= now()`)
 }
 
 func TestLockedTaskCostsOnlyItself(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -115,6 +116,13 @@ func TestStatusCountsWhatWaits(t *testing.T) {
 	const want = "1 effect effect_unknown true, 1 task effect_unknown true, 1 message no_stream true, 3 task permanent true, 1 task effect_paused false"
 	if got := strings.Join(groups, ", "); got != want {
 		t.Errorf("the groups are\n%s, want\n%s", got, want)
+	}
+
+	d.do(admin.Request{Action: admin.Redrive, Filter: admin.Filter{Reason: "effect_unknown"}}, 1, 0)
+	status, err := d.Status(t.Context())
+	d.must(err)
+	if i := slices.IndexFunc(status.Attention, func(g admin.Group) bool { return g.Kind == admin.KindEffect }); status.Attention[i].NeedsPerson {
+		t.Error("an unknown effect needs a person while its task is retrying")
 	}
 }
 

@@ -81,7 +81,8 @@ type Group struct {
 	State    string `json:"state"`
 	Reason   string `json:"reason"`
 	Level
-	// NeedsPerson is false for tasks that are retrying by themselves.
+	// NeedsPerson is false for tasks that are retrying by themselves, and for
+	// unknown effects that such tasks may yet settle.
 	NeedsPerson bool   `json:"needs_person"`
 	Remedy      string `json:"remedy"`
 }
@@ -134,7 +135,7 @@ func (a *Admin) measure(ctx context.Context, s *Status) error {
 		return err
 	}
 	for _, w := range waiting {
-		s.count(Group{Kind: Kind(w.Kind), Consumer: w.Consumer, State: w.State, Reason: w.Reason, Level: Level{w.Count, w.Oldest}})
+		s.count(Group{Kind(w.Kind), w.Consumer, w.State, w.Reason, Level{w.Count, w.Oldest}, w.NeedsPerson, Remedy(w.Reason)})
 	}
 	paused, err := a.store.Paused(ctx)
 	if err != nil {
@@ -163,7 +164,6 @@ func (s *Status) count(g Group) {
 		s.Outbox.Unsent.add(g.Level)
 	}
 	if g.Reason != "" && g.State != string(store.Running) {
-		g.NeedsPerson, g.Remedy = g.State != string(store.Retrying), Remedy(g.Reason)
 		s.Attention = append(s.Attention, g)
 	}
 }
@@ -201,10 +201,14 @@ func (l *Level) add(other Level) {
 
 // urgency puts first what leaves the outside world in doubt.
 func (g Group) urgency() int {
-	if g.Kind == KindEffect {
+	byState := []string{"held", stateStuck, "dead", "conflict"}
+	switch {
+	case !g.NeedsPerson:
+		return len(byState)
+	case g.Kind == KindEffect:
 		return -1
 	}
-	return slices.Index([]string{"held", stateStuck, "dead", "conflict", "retrying"}, g.State)
+	return slices.Index(byState, g.State)
 }
 
 func (a *Admin) askBacklog(ctx context.Context, c *Consumer) {

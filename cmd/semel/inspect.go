@@ -74,7 +74,7 @@ func timelineSheet(t *admin.Timeline) *sheet {
 			s.row("Reason", reason+": "+admin.Remedy(reason))
 		}
 		s.row("Content", text.Clip(string(body), detailWidth))
-		s.row("Actions", strings.ReplaceAll(strings.Trim(fmt.Sprint(actions), "[]"), " ", ", "))
+		s.row("Actions", strings.NewReplacer(" ", ", ", "-", " --").Replace(strings.Trim(fmt.Sprint(actions), "[]")))
 	}
 	for _, task := range t.Tasks {
 		if open("Task", task.Ref, task.State, task.Reason, task.Actions, task.Payload); task.State == "retrying" {

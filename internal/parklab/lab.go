@@ -35,13 +35,15 @@ type Lab struct {
 	t testing.TB
 }
 
-// New returns a lab that ends with the test.
-func New(t testing.TB) *Lab {
+// New returns a lab that ends with the test. Its NATS server needs no
+// credentials, and knows the given users too.
+func New(t testing.TB, users ...*server.User) *Lab {
 	t.Helper()
 	env := testenv.New(t, func(o *stack.Options) {
 		o.NATS.Configure = func(s *server.Options) {
 			muted := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"out.no_answer"}}}
 			s.Users, s.NoAuthUser = []*server.User{{Username: "anyone"}, {Username: "muted", Password: "muted", Permissions: muted}}, "anyone"
+			s.Users = append(s.Users, users...)
 		}
 	})
 	l := &Lab{Env: env, t: t}

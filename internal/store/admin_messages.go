@@ -50,8 +50,7 @@ var UnsentMessages = &View[*MessageRecord]{
 	locks:  []string{`SELECT FROM {schema}.outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
 }
 
-// SentMessages is what the outbox has kept of sent messages. Operators take
-// turns on it, since its rows cannot be found by id alone.
+// SentMessages is what the outbox has kept of sent messages.
 var SentMessages = &View[*MessageRecord]{
 	from: `SELECT *, '' AS version, 'sent' AS shown_state, '' AS shown_reason, '' AS error, sent_at AS since_at, sent_at AS changed_at
 		FROM {schema}.outbox_sent`,
@@ -60,7 +59,6 @@ var SentMessages = &View[*MessageRecord]{
 		EXISTS (SELECT FROM {schema}.consumers c WHERE c.stream = v.stream AND c.watermark >= v.created_at)`,
 	bodies: [2]string{"NULL", "payload"},
 	scan:   scanMessage,
-	locks:  []string{`SELECT pg_advisory_xact_lock(hashtextextended('{schema}/republish', 0)), $1::uuid[] IS NULL`},
 }
 
 // sendingTimes is when the tasks with the keys in ? committed, finished or dead.

@@ -11,17 +11,22 @@ type Waiting struct {
 	Kind, Consumer, State, Reason string
 	Count                         int64
 	Oldest                        time.Time
+	// NeedsPerson is set unless a worker is still seeing to all of them.
+	NeedsPerson bool
 }
 
 // Waiting counts all that is unfinished. A message's age starts when its delay ends.
 func (s *Store) Waiting(ctx context.Context) ([]Waiting, error) {
-	group := func(kind, from, age, condition string) string {
-		return `SELECT '` + kind + `', consumer, shown_state, shown_reason, count(*), min(` + age + `)
+	group := func(kind, from, age, needsPerson, condition string) string {
+		return `SELECT '` + kind + `', consumer, shown_state, shown_reason, count(*), min(` + age + `), bool_or(` + needsPerson + `)
 			FROM (` + from + `) v WHERE ` + condition + ` GROUP BY 2, 3, 4`
 	}
-	return collect[Waiting](ctx, s, group("task", Tasks.from, "created_at", "true")+
-		` UNION ALL `+group("effect", Effects.from, "created_at", `shown_reason <> '' AND id = ANY (ARRAY(`+openEffects+`))`)+
-		` UNION ALL `+group("message", UnsentMessages.from, "not_before", "true"))
+	const noRetry = `NOT EXISTS (SELECT FROM {schema}.pending p WHERE p.key = v.key AND p.scope = v.scope
+		AND p.due_at IS NOT NULL AND p.envelope IS NOT NULL AND NOT p.aside OFFSET 0)`
+	return collect[Waiting](ctx, s, group("task", Tasks.from, "created_at", "due_at IS NULL", "true")+
+		` UNION ALL `+group("effect", Effects.from, "created_at", `shown_state <> 'unknown' OR `+noRetry,
+		`shown_reason <> '' AND id = ANY (ARRAY(`+openEffects+`))`)+
+		` UNION ALL `+group("message", UnsentMessages.from, "not_before", "true", "true"))
 }
 
 // Unverified counts the kept messages that a stream may hold twice.

@@ -91,7 +91,8 @@ type View[R any] struct {
 	columns string
 	bodies  [2]string
 	scan    func(pgx.Rows) (R, error)
-	// locks take, in order, what an action on the ids in $1 needs.
+	// locks take, in order, what an action on the ids in $1 needs. With none,
+	// the rows are locked as they are read.
 	locks []string
 }
 
@@ -159,6 +160,9 @@ func (v *View[R]) Lock(ctx context.Context, s *Store, sel Selection) (tx *Tx, lo
 		b.queue(lock, idArgs(sel.IDs))
 	}
 	sql, args := v.query(sel)
+	if len(v.locks) == 0 {
+		sql += ` FOR UPDATE OF v`
+	}
 	each(b.queue(sql, args...), func(rows pgx.Rows) error {
 		row, err := v.scan(rows)
 		locked = append(locked, row)
