@@ -1,0 +1,258 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/wirefault"
+)
+
+func longWaiting(g *gate) longHandler {
+	return func(ctx context.Context, _ *longTask) error { return g.pass(ctx, nil, nil) }
+}
+
+func longNothing(context.Context, *longTask) error { return nil }
+
+func TestLongTaskCommitsOnceWithItsKey(t *testing.T) {
+	r := newRig(t)
+	var runs atomic.Int32
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		if runs.Add(1) > 1 {
+			return nil
+		}
+		tx, err := task.Tx(ctx)
+		if err != nil {
+			return err
+		}
+		return errors.Join(place(ctx, tx, &task.Task), errBroken)
+	}))
+	for range 2 {
+		got, err := r.ask("o1", order{ID: "o1"})
+		must(t, err)
+		wantEqual(t, "the result", got, receipt{ID: "o1", Attempt: 2})
+	}
+	r.wantOnce(1)
+	r.wantCount(1, `SELECT count(*) FROM orders WHERE attempt = 2`)
+}
+
+func TestLongLeaseIsRenewedAtEveryIsolationLevel(t *testing.T) {
+	t.Parallel()
+	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead} {
+		t.Run(string(level), func(t *testing.T) {
+			const lease = 3 * time.Second
+			r, thinking, writing := newRig(t), newGate(), newGate()
+			handler := func(ctx context.Context, task *longTask) error {
+				if err := thinking.pass(ctx, nil, nil); err != nil {
+					return err
+				}
+				_, err := task.Tx(ctx)
+				return errors.Join(err, writing.pass(ctx, nil, nil))
+			}
+			for range 2 {
+				r.run(r.longWorker(handler, leaseOf(lease), func(cfg *consumer.Config) { cfg.Isolation = level }))
+			}
+			r.order("o1", "o1")
+			outlastLease := func(g *gate) {
+				g.waitEntered(t, 1)
+				end := testenv.Value[time.Time](r.Env, `SELECT due_at + interval '0.7 s' FROM semel.pending`)
+				r.waitCount(1, `SELECT (clock_timestamp() > $1)::int`, end)
+				g.open()
+			}
+			outlastLease(thinking)
+			outlastLease(writing)
+			r.wantOnce(1)
+			wantEqual(t, "runs", thinking.entered.Load(), 1)
+		})
+	}
+}
+
+func TestLongThousandTasksAtOnceOnAPoolOfTen(t *testing.T) {
+	const n = 1000
+	r, g, bank := newRig(t), newGate(), new(longBank)
+	r.order(orderIDs(n)...)
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		if err := longCalling(bank.blind(), "a")(ctx, task); err != nil {
+			return err
+		}
+		return g.pass(ctx, nil, nil)
+	}, concurrencyOf(n), leaseOf(testenv.Timeout)))
+	g.waitEntered(t, n)
+	wantEqual(t, "the pool's size", r.Pool.Stat().MaxConns(), 10)
+	testenv.Eventually(t, "no connection is held", func() bool { return r.Pool.Stat().AcquiredConns() == 0 })
+	r.wantCount(n, `SELECT count(*) FROM semel.pending WHERE state = 'running'`)
+	g.open()
+	r.wantOnce(n)
+	wantEqual(t, "charges", bank.charges.Load(), n)
+	r.wantNoAttemptSpent()
+}
+
+func TestLongFrozenWorkerCommitsAndCallsNothingAfterATakeover(t *testing.T) {
+	t.Parallel()
+	for _, step := range []probe.Step{probe.AfterClaim, probe.BeforeIntent, probe.AfterOutcome} {
+		t.Run(string(step), func(t *testing.T) {
+			r, g, stale := newRig(t), newGate(), new(longBank)
+			r.order("o1")
+			wake := r.longFreeze(step, longCalling(stale.blind(), "a"))
+			before := stale.calls.Load()
+			r.run(r.longWorker(longWaiting(g), leaseOf(testenv.Timeout)))
+			g.waitEntered(t, 1)
+			token := testenv.Value[string](r.Env, `SELECT token::text FROM semel.pending`)
+			wake()
+			wantEqual(t, "calls after the takeover", stale.calls.Load()-before, 0)
+			r.wantCount(0, `SELECT count(*) FROM orders`)
+			r.wantCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'running' AND token = $1::uuid`, token)
+			g.open()
+			r.wantOnce(1)
+		})
+	}
+}
+
+func TestLongStaleFailureDoesNotReopenAFinishedTask(t *testing.T) {
+	r := newRig(t)
+	r.order("o1")
+	wake := r.longFreeze(probe.AfterClaim, func(context.Context, *longTask) error { return semel.Permanent(errBroken) })
+	r.run(r.longWorker(longNothing, leaseOf(time.Second)))
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+	wake()
+	r.wantOnce(1)
+	r.wantCount(0, `SELECT count(*) FROM semel.pending`)
+}
+
+func TestLongHandlerIsCancelledWhenItsLeaseIsTaken(t *testing.T) {
+	r, g := newRig(t), newGate()
+	causes := make(chan error, 100)
+	r.run(r.longWorker(func(ctx context.Context, _ *longTask) error {
+		err := g.pass(ctx, nil, nil)
+		causes <- context.Cause(ctx)
+		return err
+	}, leaseOf(time.Second)))
+	r.order("o1")
+	g.waitEntered(t, 1)
+	r.Exec(`UPDATE semel.pending SET token = gen_random_uuid()`)
+	wantError(t, testenv.Receive(t, "the handler ends", causes), "lease was lost")
+	g.open()
+	r.wantOnce(1)
+	r.wantNoAttemptSpent()
+}
+
+func TestLongOutageSpendsNoAttemptAndLosesNoAnswer(t *testing.T) {
+	t.Parallel()
+	for _, step := range []probe.Step{probe.AfterClaim, probe.BeforeMemo, probe.BeforeIntent, probe.AfterCall, probe.AfterOutcome, probe.BeforeCommit} {
+		t.Run(string(step), func(t *testing.T) {
+			r, bank := newRig(t), new(longBank)
+			proxy, proxied := r.postgresProxy()
+			var struck atomic.Bool
+			cut := make(chan *wirefault.Fault, 1)
+			r.runIn(probe.With(context.Background(), func(e probe.Event) {
+				if e.Step == step && !struck.Swap(true) {
+					cut <- proxy.Cut()
+				}
+			}), r.longWorker(func(ctx context.Context, task *longTask) error {
+				if _, err := effect.Memo(ctx, "plan", func(context.Context) (int, error) { return 1, nil }); err != nil {
+					return errors.New(err.Error()) // Agents pass errors on as text.
+				}
+				return longCalling(bank.withLookup(), "a")(ctx, task)
+			}, proxied, attemptsOf(1), leaseOf(time.Second)))
+			r.order("o1")
+			fault := testenv.Receive(t, "the outage", cut)
+			testenv.Eventually(t, "the worker has tried several times", func() bool { return fault.Fired() > 20 })
+			fault.Stop()
+			r.wantOnce(1)
+			wantEqual(t, "calls", bank.calls.Load(), 1)
+			r.wantNoAttemptSpent()
+		})
+	}
+}
+
+func TestLongCommitWhoseReplyIsLostIsNotRepeated(t *testing.T) {
+	r, g := newRig(t), newGate()
+	proxy, proxied := r.postgresProxy()
+	fault := proxy.DropCommitReply(wirefault.Match{Marker: "INSERT INTO orders", Times: 1})
+	g.open()
+	r.run(r.longWorker(longWaiting(g), proxied))
+	r.order("o1")
+	r.wantOnce(1)
+	wantEqual(t, "commits with no reply", fault.Committed(), 1)
+	wantEqual(t, "runs", g.entered.Load(), 1)
+}
+
+func TestLongUnclassifiedTimeoutIsHeld(t *testing.T) {
+	r := newRig(t)
+	held := map[string]error{
+		"deadline":       context.DeadlineExceeded,
+		"lost its type":  errors.New("charge: " + context.DeadlineExceeded.Error()),
+		"cut off":        fmt.Errorf("charge: %w", io.ErrUnexpectedEOF),
+		"http":           &url.Error{Op: "Post", Err: errLongLost},
+		"marked unknown": semel.Unknown(errBroken),
+	}
+	retried := map[string]error{
+		"ordinary":        errBroken,
+		"marked definite": semel.Definite(context.DeadlineExceeded),
+		"never connected": &url.Error{Op: "Post", Err: &net.OpError{Op: "dial", Err: errBroken}},
+	}
+	var redriven atomic.Bool
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		switch {
+		case task.Attempt > 1 || redriven.Load():
+			return nil
+		case task.Key == "in a memo":
+			_, err := effect.Memo(ctx, "plan", func(context.Context) (int, error) { return 0, context.DeadlineExceeded })
+			return err
+		case held[task.Key] != nil:
+			return held[task.Key]
+		}
+		return retried[task.Key]
+	}))
+	r.order("in a memo")
+	for key := range retried {
+		r.order(key)
+	}
+	for key := range held {
+		r.order(key)
+		r.wantParked(key, "held", "unclassified", "semel.Definite")
+	}
+	r.wantOnce(len(retried) + 1)
+	redriven.Store(true)
+	r.longOperate(admin.Redrive, "deadline")
+	r.wantOnce(len(retried) + 2)
+}
+
+func TestLongEffectsAreRefusedInATransactionAndAfterTheHandler(t *testing.T) {
+	r, bank := newRig(t), new(longBank)
+	contexts := make(chan context.Context, 100)
+	w := r.longWorker(func(ctx context.Context, task *longTask) error {
+		if task.Key == "returned" {
+			contexts <- context.WithoutCancel(ctx)
+			return semel.Permanent(errBroken)
+		}
+		_, err := task.Tx(ctx)
+		return errors.Join(err, longCalling(bank.blind(), "a")(ctx, task))
+	})
+	consumer.Handle(w, "tasks.short", func(ctx context.Context, _ pgx.Tx, _ *orderTask) (string, error) {
+		return bank.blind().Do(ctx, "a", 1)
+	})
+	r.run(w)
+	r.order("long", "returned")
+	r.submit("tasks.short", "short", order{})
+	r.wantParked("long", "dead", "permanent", "transaction is open")
+	r.wantParked("short", "dead", "permanent", "transaction is open")
+	r.waitParked("returned", "dead")
+	_, err := bank.blind().Do(<-contexts, "a", 1)
+	wantError(t, err, "already returned")
+	wantEqual(t, "calls", bank.calls.Load(), 0)
+}

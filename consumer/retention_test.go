@@ -1,0 +1,148 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/testenv"
+)
+
+const retentionKeys = `SELECT count(*) FROM semel.keys WHERE key = $1`
+
+func retentionOf(d time.Duration) func(*consumer.Config) {
+	return func(cfg *consumer.Config) { cfg.Retention = d }
+}
+
+// retentionAge makes all that is stored older.
+func (r *rig) retentionAge(by time.Duration) {
+	r.Exec(`WITH effects AS (UPDATE semel.effects SET created_at = created_at - $1::interval, updated_at = updated_at - $1::interval),
+			memos AS (UPDATE semel.memos SET created_at = created_at - $1::interval),
+			attempts AS (UPDATE semel.attempts SET at = at - $1::interval)
+		UPDATE semel.keys SET last_seen = last_seen - $1::interval`, by)
+}
+
+// retentionPurge is one purge with no backlog, under a retention of a day. The
+// stream is empty for a program with no worker.
+func (r *rig) retentionPurge(stream string, limit int) int {
+	r.t.Helper()
+	s, err := store.New(r.Pool, "")
+	must(r.t, err)
+	deleted, err := s.Purge(r.ctx(), store.Consumer{Name: "orders", Stream: stream, Retention: 24 * time.Hour}, time.Time{}, limit)
+	must(r.t, err)
+	return deleted
+}
+
+func TestRetentionHoldsWhatARewoundConsumerWouldRepeat(t *testing.T) {
+	r := newRig(t)
+	stop := r.run(each.handle(r.worker(retentionOf(400*time.Millisecond)), place))
+	r.order("o1", "o2")
+	r.waitCount(2, `SELECT count(*) FROM orders`)
+	r.waitCount(0, `SELECT count(*) FROM semel.keys`)
+	stop()
+
+	must(t, r.JS.DeleteConsumer(r.ctx(), "TASKS", "orders"))
+	r.order("new")
+	r.run(each.handle(r.worker(), place))
+	r.wantParked("o1", "held", "too_old", "may have run before")
+	r.wantParked("o2", "held", "too_old", "may have run before")
+	r.waitIdle()
+	r.wantCount(3, `SELECT count(*) FROM orders`)
+	r.longOperate(admin.Redrive, "o1")
+	r.waitCount(4, `SELECT count(*) FROM orders`)
+}
+
+func TestRetentionNeverPassesTheBacklog(t *testing.T) {
+	r := newRig(t)
+	// A message that the worker cannot finish with, since its key is locked, stays in its backlog.
+	stop := r.run(each.handle(r.worker(), place))
+	r.order("before")
+	r.wantOnce(1)
+	stop()
+	tx, err := r.Pool.Begin(r.ctx())
+	must(t, err)
+	defer tx.Rollback(context.Background())
+	_, err = tx.Exec(r.ctx(), `INSERT INTO semel.keys (id, last_seen, consumer, scope, key, hop, root, parent) VALUES ($1::uuid, now(), '', '', '', '', '', '')`,
+		store.TaskID("orders", semel.Identity{Key: "waiting"}).String())
+	must(t, err)
+	r.order("waiting", "after")
+	r.run(each.handle(r.worker(retentionOf(400*time.Millisecond), leaseOf(time.Second)), place))
+	r.waitCount(1, `SELECT count(*) FROM orders WHERE id = 'after'`)
+	r.waitCount(0, retentionKeys, "before")
+	// Each purge deletes this row, so its going shows that one has run since "after" expired.
+	r.Exec(`INSERT INTO semel.memos (id, consumer, scope, key, hop, name, value) VALUES (gen_random_uuid(), 'orders', '', 'marker', '', 'm', '1')`)
+	r.waitCount(0, `SELECT count(*) FROM semel.memos`)
+	r.wantCount(1, retentionKeys, "after")
+
+	must(t, tx.Rollback(r.ctx()))
+	r.waitIdle()
+	r.wantCount(3, `SELECT count(*) FROM orders`)
+	r.waitCount(0, `SELECT count(*) FROM semel.keys`)
+}
+
+func TestRetentionRestartsWithADuplicate(t *testing.T) {
+	r := newRig(t)
+	r.run(each.handle(r.worker(), place))
+	r.order("seen again", "forgotten")
+	r.wantOnce(2)
+	r.retentionAge(23 * time.Hour)
+	r.order("seen again")
+	r.waitAcked()
+	r.retentionAge(23 * time.Hour)
+	wantEqual(t, "purged", r.retentionPurge("TASKS", 10), 1)
+	r.wantCount(1, retentionKeys, "seen again")
+}
+
+func TestRetentionPurgesInBoundedBatchesAndOnlyByTheWorker(t *testing.T) {
+	r := newRig(t)
+	r.run(each.handle(r.worker(), place))
+	r.order(orderIDs(5)...)
+	r.wantOnce(5)
+	r.retentionAge(48 * time.Hour)
+	wantEqual(t, "purged by a program of the same name", r.retentionPurge("", 10), 0)
+	for _, want := range []int{2, 2, 1, 0} {
+		wantEqual(t, "purged", r.retentionPurge("TASKS", 2), want)
+	}
+}
+
+func TestRetentionKeepsWhatAnUnresolvedTaskOrUnsentMessageNeeds(t *testing.T) {
+	r, bank := newRig(t), new(longBank)
+	r.StreamWith(jetstream.StreamConfig{Name: "REVIEWS", Subjects: []string{"reviews.>"}})
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		_, err := effect.Memo(ctx, "plan", func(context.Context) (int, error) { return 1, nil })
+		switch err = errors.Join(err, longCalling(bank.blind(), "a")(ctx, task)); {
+		case task.Key == "dead":
+			return semel.Permanent(errBroken)
+		case task.Key == "handed off":
+			task.Handoff("review", "reviews.new", task.Data)
+		case task.Key == "unsent":
+			task.Emit("lost", "no.stream", task.Data)
+		}
+		return err
+	}))
+	reviewer := r.worker(func(cfg *consumer.Config) { cfg.Name, cfg.Stream = "reviewer", "REVIEWS" })
+	consumer.HandleLong(reviewer, "reviews.new", func(context.Context, *longTask) (int, error) { return 0, semel.Permanent(errBroken) })
+	r.run(reviewer)
+	r.order("done", "dead", "handed off", "unsent")
+	r.waitCount(2, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+	r.waitCount(3, `SELECT count(*) FROM orders`)
+	r.waitCount(1, `SELECT count(*) FROM semel.outbox`)
+	r.retentionAge(48 * time.Hour)
+	r.retentionPurge("TASKS", 10)
+	for table, want := range map[string]string{
+		"keys": "dead, handed off", "effects": "dead, handed off, unsent", "memos": "dead, handed off, unsent", "attempts": "dead",
+	} {
+		wantEqual(t, table, testenv.Value[string](r.Env, `SELECT string_agg(key, ', ' ORDER BY key) FROM semel.`+table+` WHERE consumer = 'orders'`), want)
+	}
+	r.longOperate(admin.Redrive, "dead")
+	r.waitParked("dead", "dead")
+	wantEqual(t, "charges", bank.charges.Load(), 4)
+}
