@@ -17,11 +17,11 @@ import (
 
 const module = "github.com/semel/semel"
 
-// publish commits the checkout's tracked files, as they are now, to a new
+// publish commits the checkout's files, as they are now, to a new
 // repository. It returns the environment in which go finds the module there.
 func publish(t *testing.T, checkout string) (env []string) {
 	repository, cache := t.TempDir(), t.TempDir()
-	for name := range strings.SplitSeq(strings.TrimSuffix(command(t, checkout, nil, "git", "ls-files", "-z"), "\x00"), "\x00") {
+	for name := range strings.SplitSeq(strings.TrimSuffix(command(t, checkout, nil, "git", "ls-files", "-zco", "--exclude-standard"), "\x00"), "\x00") {
 		content, err := os.ReadFile(filepath.Join(checkout, name))
 		if os.IsNotExist(err) {
 			continue
