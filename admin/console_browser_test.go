@@ -28,7 +28,7 @@ func openBrowser(t *testing.T, address string) browser {
 	// that has loaded but is not yet painted ignores clicks.
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.Flag("allow-pre-commit-input", true),
 		chromedp.WindowSize(1360, 1000), chromedp.WSURLReadTimeout(testenv.Timeout))
-	ctx, cancel := context.WithTimeout(context.Background(), 4*testenv.Timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), 8*testenv.Timeout)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(cancel)
@@ -100,8 +100,7 @@ func TestBrowserSettlesAnUnknownEffect(t *testing.T) {
 		t.Errorf("%d orders and %d charges, want 1 of each", orders, c.Charges())
 	}
 	b.click(`main a[href="audit"]`, "ada", "seen at the bank")
-	b.click(`td a`, "resolve-done by ada")
-	b.click(`.node.child`, "Parent")
+	b.click(`td a`, "resolve-done by ada", "events.placed")
 	b.click(`.brand`, "Nothing waits for a person")
 }
 

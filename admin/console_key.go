@@ -11,7 +11,14 @@ import (
 type keyPage struct {
 	*Timeline
 	// Drawn is the children in the lineage, and Folded the rest.
-	Drawn, Folded []Child
+	Drawn, Folded []childNode
+}
+
+type childNode struct {
+	Child
+	// Traceable is false for a sent message that no inbox here has. Its key
+	// has no timeline to link to.
+	Traceable bool
 }
 
 const drawnChildren = 5
@@ -38,10 +45,14 @@ func (v *visit) key(ctx context.Context) error {
 	if len(timeline.Events) == 0 && len(timeline.OtherScopes) == 0 {
 		status = http.StatusNotFound
 	}
-	drawn := min(len(timeline.Children), drawnChildren)
+	var children []childNode
+	for _, child := range timeline.Children {
+		children = append(children, childNode{child, child.Consumer != "" || child.State != stateSent})
+	}
+	drawn := min(len(children), drawnChildren)
 	return v.render(status, text.Clip(key, 60), "key", consoleView{
 		Search:  key,
-		Key:     &keyPage{timeline, timeline.Children[:drawn], timeline.Children[drawn:]},
+		Key:     &keyPage{timeline, children[:drawn], children[drawn:]},
 		Records: recordCards{timeline.Tasks, timeline.Effects, timeline.Messages},
 	})
 }
