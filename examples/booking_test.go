@@ -14,7 +14,7 @@ const bookSubject = "tasks.trips.book"
 // charge needs, so that a busy machine does not make the lookup lie.
 func newBooking(t *testing.T, args ...string) (*fleet, *provider) {
 	p := newProvider(t)
-	f := newFleet(t, testenv.New(t), "booking", append([]string{"-lease", "1s", "-call-timeout", "2s", "-settle", "3s"}, args...)...)
+	f := newFleet(t, testenv.New(t), "booking", append([]string{"-lease", "1s", "-call-timeout", "2s", "-settle", "5s"}, args...)...)
 	f.options.Env = append(f.options.Env, "PROVIDER_URL="+p.url)
 	f.start(3)
 	f.awaitReady("booking")

@@ -83,7 +83,10 @@ func (p *provider) charge(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	case late:
 		<-r.Context().Done()
-		time.Sleep(200 * time.Millisecond)
+		// Best just after a lookup has found nothing, but well inside the settle time.
+		for end := time.Now().Add(2 * time.Second); time.Now().Before(end) && p.lookedUp(request.Reference) < 2; {
+			time.Sleep(10 * time.Millisecond)
+		}
 	}
 	p.mu.Lock()
 	made := charge{fmt.Sprint("ch_", len(p.charges)), request.Reference, request.Customer}
@@ -127,6 +130,12 @@ func (p *provider) lookUp(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	_ = json.NewEncoder(w).Encode(found)
+}
+
+func (p *provider) lookedUp(reference string) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.lookups[reference]
 }
 
 func (p *provider) count(f fault) int {
