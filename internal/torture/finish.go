@@ -27,7 +27,7 @@ func await(ctx context.Context, what string, ask func(context.Context) (bool, er
 			return nil
 		case time.Since(start) > patience:
 			return errors.Join(fmt.Errorf("waited %s for %s", patience, what), err)
-		case !engine.Sleep(ctx, min(5*time.Millisecond+time.Since(start)/20, 50*time.Millisecond)):
+		case !engine.Sleep(ctx, min(10*time.Millisecond+time.Since(start)/20, 50*time.Millisecond)):
 			return ctx.Err()
 		}
 	}

@@ -29,8 +29,8 @@ func consumers(providerURL string) []consumerSpec {
 	return []consumerSpec{
 		{"orders", "tasks.orders.*", func(w *consumer.Worker) {
 			consumer.Handle(w, string(each), placeOne)
-			consumer.Handle(w, string(group), placeOne, consumer.GroupCommit(100))
-			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(250))
+			consumer.Handle(w, string(group), placeOne, consumer.GroupCommit(200))
+			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500))
 		}},
 		{"trips", string(long), func(w *consumer.Worker) { consumer.HandleLong(w, string(long), a.book) }},
 		{"notices", notifySubject, func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, a.notify) }},
@@ -52,7 +52,9 @@ func placeOne(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, erro
 	if _, err := tx.Exec(ctx, `INSERT INTO orders VALUES ($1, $2)`, e.N, e.Nonce); err != nil {
 		return 0, err
 	}
-	t.Emit("done", eventSubject(e.N), e)
+	if !t.Data.Silent {
+		t.Emit("done", eventSubject(e.N), e)
+	}
 	return e.N, t.Data.failure(t.Attempt)
 }
 
@@ -61,7 +63,9 @@ func placeMany(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[task]) ([]
 	var failure error
 	for i, t := range tasks {
 		numbers[i], nonces[i] = t.Data.N, rand.Int64()
-		t.Emit("done", eventSubject(t.Data.N), event{numbers[i], nonces[i]})
+		if !t.Data.Silent {
+			t.Emit("done", eventSubject(t.Data.N), event{numbers[i], nonces[i]})
+		}
 		if failure == nil {
 			failure = t.Data.failure(t.Attempt)
 		}

@@ -16,6 +16,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -47,6 +48,7 @@ func command(s settings) (err error) {
 	if s.faults < len(kinds) || s.tasks < s.faults {
 		return fmt.Errorf("-faults must be at least %d, one of each kind, and -tasks at least -faults", len(kinds))
 	}
+	debug.SetGCPercent(400) // The brokers live in this process, and share the cores with all else.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if s.logs, err = os.MkdirTemp("", "semel-torture-"); err != nil {

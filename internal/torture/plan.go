@@ -18,8 +18,8 @@ const overlap = 5
 // kind is a kind of fault.
 type kind struct {
 	name string
-	// percent is its part of a plan. Those that stop a server cost seconds each.
-	percent int
+	// perMille is its part of a plan. Those that stop a server cost seconds each.
+	perMille int
 	// strike returns when the fault has fired and is healed, with the number
 	// of times that the evidence was seen.
 	strike   func(*rig, context.Context, *fault) (int, error)
@@ -27,15 +27,15 @@ type kind struct {
 }
 
 var kinds = []*kind{
-	{"SIGKILL of a worker", 26, (*rig).kill, "processes killed at a chosen step"},
-	{"SIGSTOP past the lease", 14, (*rig).freeze, "processes frozen at a chosen step"},
-	{"Reply to COMMIT lost", 18, (*rig).loseCommitReply, "replies dropped after the server committed"},
-	{"COMMIT arrives late", 10, (*rig).delayCommit, "commits held back past the client's hang-up"},
-	{"Acks lost", 15, (*rig).loseAcks, "acks dropped"},
-	{"Publish acks lost", 12, (*rig).losePubAcks, "publish acks dropped"},
-	{"Postgres crash", 2, (*rig).crashPostgres, "restarts that went through crash recovery"},
-	{"Standby promoted", 1, (*rig).promote, "new timelines, each while commits waited for the standby"},
-	{"NATS leader lost", 2, (*rig).loseLeader, "elections of another leader"},
+	{"SIGKILL of a worker", 280, (*rig).kill, "processes killed at a chosen step"},
+	{"SIGSTOP past the lease", 120, (*rig).freeze, "processes frozen at a chosen step"},
+	{"Reply to COMMIT lost", 190, (*rig).loseCommitReply, "replies dropped after the server committed"},
+	{"COMMIT arrives late", 100, (*rig).delayCommit, "commits held back past the client's hang-up"},
+	{"Acks lost", 150, (*rig).loseAcks, "acks dropped"},
+	{"Publish acks lost", 125, (*rig).losePubAcks, "publish acks dropped"},
+	{"Postgres crash", 15, (*rig).crashPostgres, "restarts that went through crash recovery"},
+	{"Standby promoted", 5, (*rig).promote, "new timelines, each while commits waited for the standby"},
+	{"NATS leader lost", 15, (*rig).loseLeader, "leaders shut down, and others elected"},
 }
 
 var steps = []probe.Step{
@@ -62,7 +62,7 @@ func plan(seed uint64, count int) []*fault {
 	var faults []*fault
 	spare := count - len(kinds)
 	for _, k := range slices.Backward(kinds) {
-		n := 1 + spare*k.percent/100
+		n := 1 + spare*k.perMille/1000
 		if k == kinds[0] {
 			n = count - len(faults)
 		}

@@ -77,7 +77,7 @@ func newRig(ctx context.Context, s settings) (*rig, error) {
 
 func (r *rig) startPostgres(ctx context.Context) (err error) {
 	r.postgres, err = stack.StartPostgres(ctx, stack.PostgresOptions{
-		Source: stack.SourceInstalled, Settings: map[string]string{"shared_buffers": "512MB", "max_wal_size": "512MB", "wal_keep_size": "256MB"},
+		Source: stack.SourceInstalled, Settings: map[string]string{"shared_buffers": "512MB", "max_wal_size": "384MB", "wal_keep_size": "256MB"},
 	})
 	if err != nil {
 		return err
@@ -174,7 +174,7 @@ func (w *worker) start() error {
 	}
 	defer input.Close()
 	// A race in a worker must not go unseen just because the worker is killed.
-	p, err := proc.Start(proc.Options{Path: self, Stdin: input, Env: []string{workerVariable + "=" + string(encoded), "GORACE=halt_on_error=1"}})
+	p, err := proc.Start(proc.Options{Path: self, Stdin: input, Env: []string{workerVariable + "=" + string(encoded), "GORACE=halt_on_error=1", "GOGC=400"}})
 	if err != nil {
 		return errors.Join(err, orders.Close())
 	}

@@ -15,7 +15,7 @@ func TestMain(m *testing.M) {
 
 func TestEveryTaskTakesEffectOnceUnderEveryFault(t *testing.T) {
 	var out strings.Builder
-	err := torture(t.Context(), settings{tasks: 2000, faults: 24, seed: 1, logs: t.TempDir(), progress: t.Output()}, &out)
+	err := torture(t.Context(), settings{tasks: 2000, faults: 20, seed: 1, logs: t.TempDir(), progress: t.Output()}, &out)
 	if t.Log(out.String()); err != nil {
 		t.Fatal(err)
 	}

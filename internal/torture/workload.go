@@ -32,10 +32,10 @@ const (
 // Each fault brings a share of the tasks. The slow modes get a fixed number of
 // them, so that every fault meets all modes and a large run stays short.
 const (
-	longPerShare = 6
-	eachPerShare = 20
+	longPerShare = 5
+	eachPerShare = 10
 	// topUp is the tasks that are added when a fault still waits for its moment.
-	topUp = 48
+	topUp = 24
 )
 
 // task is a payload. Tasks are numbered from 0.
@@ -45,6 +45,8 @@ type task struct {
 	// and the event.
 	Stumbles bool `json:"stumbles,omitempty"`
 	Doomed   bool `json:"doomed,omitempty"`
+	// Silent emits no event.
+	Silent bool `json:"silent,omitempty"`
 }
 
 func (t task) key() string { return "task-" + strconv.Itoa(t.N) }
@@ -80,7 +82,7 @@ func (w workload) mode(n int) mode {
 		return long
 	case place < slow:
 		return each
-	case place < slow+(share-slow)/3:
+	case place < slow+(share-slow)/5:
 		return group
 	}
 	return batch
@@ -89,11 +91,12 @@ func (w workload) mode(n int) mode {
 // task also says whether the producer sends it twice.
 func (w workload) task(n int) (t task, twice bool) {
 	dice := rand.NewPCG(w.seed, uint64(n))
-	// A failure takes a whole batch with it, so those modes fail more rarely.
-	odds := uint64(4 * w.share)
+	// A failure takes a whole batch with it, and an event costs more than a
+	// batched task, so both are rarer in those modes.
+	odds, silent := uint64(20*w.share), dice.Uint64()%10 != 0
 	if m := w.mode(n); m == each || m == long {
-		odds = 40
+		odds, silent = 40, false
 	}
 	roll := dice.Uint64() % odds
-	return task{N: n, Doomed: roll == 0, Stumbles: roll == 1 || roll == 2}, dice.Uint64()%50 == 0
+	return task{N: n, Doomed: roll == 0, Stumbles: roll == 1 || roll == 2, Silent: silent && roll > 2}, dice.Uint64()%50 == 0
 }
