@@ -21,6 +21,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/store"
 )
 
 // Config configures an [Inbox].
@@ -34,6 +35,7 @@ type Config struct {
 	Schema string
 	// Retention is how long a key is kept after it was last seen. The default
 	// is 7 days. Purging happens in the background while the inbox is in use.
+	// Of the inboxes and workers with one name, the shortest setting wins.
 	Retention time.Duration
 	// Isolation is the level of Do's transactions. The default is the database's.
 	Isolation pgx.TxIsoLevel
@@ -70,6 +72,9 @@ func New(cfg Config) (*Inbox, error) {
 // ended. Its error wraps [semel.ErrConflict] if the key is known with another
 // fingerprint, and [semel.ErrRunning] or [semel.ErrParked] if a worker has the
 // task and has not finished it. After those errors tx is still usable.
+//
+// Above READ COMMITTED, the loser of a race gets Postgres's serialisation
+// failure. Run the transaction again, as after any other.
 func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) (fresh bool, err error) {
 	task, err := newTask(ctx, fingerprint)
 	if err != nil {
@@ -79,14 +84,16 @@ func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) 
 	if task.Outcome == engine.Duplicate {
 		return false, nil
 	}
-	return task.Outcome == engine.Done, task.Error()
+	return task.Outcome == engine.Done, in.explain(task)
 }
 
 // Do calls fn unless the key of ctx is done, and commits fn's writes together
 // with the key and the result. It returns the stored result, so a duplicate gets
 // the same one as the first call; it waits for a call that is still running.
 //
-// If fn returns an error or panics, nothing is stored and the key stays free.
+// If fn returns an error, nothing is stored and the key stays free. A panic in
+// fn is logged, and returned as such an error.
+//
 // After a deadlock, a serialisation failure or a lost connection, Do may call fn
 // again in a new transaction. The result is stored as JSON, unless it is a
 // []byte, and may be 8 MiB. The errors about the key are those of
@@ -108,13 +115,24 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 		}
 		return run.SetResult(encoded)
 	}}, task, -1)
-	if err := task.Error(); err != nil || len(task.Result) == 0 {
+	if err := in.explain(task); err != nil || len(task.Result) == 0 {
 		return result, err
 	}
 	if err := (canon.Codec{}).Unmarshal(task.Result, &result); err != nil {
 		return result, fmt.Errorf("semel: key %q is done, but its result does not decode: %w", task.Identity.Key, err)
 	}
 	return result, nil
+}
+
+// explain is the task's error. An inbox has no start at which to check its
+// schema, so a missing one shows here.
+func (in *Inbox) explain(task *engine.Task) error {
+	const undefinedTable, undefinedSchema = "42P01", "3F000"
+	err := task.Error()
+	if code := store.Code(err); task.Outcome == engine.Unavailable && (code == undefinedTable || code == undefinedSchema) {
+		return fmt.Errorf("%w; call migrations.Up or run `semel migrate` for schema %s", err, in.engine.Store.Schema())
+	}
+	return err
 }
 
 func newTask(ctx context.Context, fingerprint Fingerprint) (*engine.Task, error) {

@@ -8,6 +8,7 @@ package migrations
 import (
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -24,6 +25,9 @@ var files embed.FS
 // number of processes may call it at once. A schema that is current, or newer
 // than this release, is only read, so the role need not own it.
 func Up(ctx context.Context, pool *pgxpool.Pool, schema string) error {
+	if pool == nil {
+		return errors.New("semel: migrations.Up needs a pool")
+	}
 	s, err := store.New(pool, schema)
 	if err != nil {
 		return err
