@@ -22,7 +22,8 @@ type RelayConfig struct {
 	// Pool is required.
 	Pool *pgxpool.Pool
 	// JetStream is required. The relay opens a connection of its own with the
-	// same options, but with no reconnect buffer.
+	// same options, but with no reconnect buffer. On a server older than 2.10 it
+	// publishes nothing, and [Relay.Health] says why.
 	JetStream jetstream.JetStream
 	// Schema holds Semel's tables. The default is "semel".
 	Schema string

@@ -69,6 +69,10 @@ func (b *broker) dial() (jetstream.JetStream, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := CheckVersion(conn.ConnectedServerVersion()); err != nil {
+		conn.Close()
+		return nil, err
+	}
 	options := []jetstream.JetStreamOpt{
 		jetstream.WithPublishAsyncTimeout(b.ackWait), jetstream.WithPublishAsyncMaxPending(2 * maxBatches * batchSize),
 	}
@@ -77,6 +81,16 @@ func (b *broker) dial() (jetstream.JetStream, error) {
 		conn.Close()
 	}
 	return js, err
+}
+
+// CheckVersion refuses a server that is too old. A version that it cannot read
+// passes.
+func CheckVersion(version string) error {
+	var major, minor int
+	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < 2 || major == 2 && minor < 10) {
+		return fmt.Errorf("the server is NATS %s, and Semel needs 2.10 or later", version)
+	}
+	return nil
 }
 
 // discovered lists the servers that the user's connection has heard of, with the

@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/relay/relaytest"
 	"github.com/semel/semel/internal/stack"
 	"github.com/semel/semel/internal/testenv"
@@ -69,4 +70,13 @@ func TestRelayReachesADiscoveredServerWithTheCredentialsOfTheURL(t *testing.T) {
 	r.Enqueue(subject, []string{"k"})
 	r.Relay(outbox.RelayConfig{})
 	r.Stuck("k", "no_answer") // The pair has no JetStream, which only a relay that is connected can find.
+}
+
+func TestOldServerIsRefused(t *testing.T) {
+	t.Parallel()
+	for version, refused := range map[string]bool{"1.4.1": true, "2.9.25": true, "2.10.0": false, "2.15.3-beta": false, "3.0.0": false, "": false} {
+		if err := relay.CheckVersion(version); (err != nil) != refused {
+			t.Errorf("version %q: %v", version, err)
+		}
+	}
 }

@@ -38,8 +38,12 @@ func (r *Relay) resolveDoubts(ctx context.Context, b *batch) {
 	go func() { until <- r.keepClaim(searching, stop, rows, b.chains[0][0].until) }()
 	for stream, messages := range byStream {
 		if err := search(searching, b.js, stream, messages); err != nil {
+			failure := noAnswer(b.js, fmt.Errorf("search stream %s for an earlier copy: %w", stream, err))
+			if searching.Err() != nil { // Another relay has settled or taken part of the batch.
+				failure = &problem{err: errLapsed}
+			}
 			for _, m := range messages {
-				m.problem = noAnswer(b.js, fmt.Errorf("search stream %s for an earlier copy: %w", stream, err))
+				m.problem = failure
 			}
 		}
 	}

@@ -113,19 +113,22 @@ func TestNothingIsPublishedLateFromAReconnectBuffer(t *testing.T) {
 
 func TestSearchThatFailsPublishesNothing(t *testing.T) {
 	r := relaytest.New(t, relaytest.Denying("$JS.API.STREAM.MSG.GET.>"))
-	r.Enqueue(subject, []string{"k"})
+	r.Enqueue(subject, []string{"settled", "k"})
 	r.Crash(probe.AfterPublish, "k")
 	r.OutlastWindow()
 	r.Enqueue(subject, []string{"bystander"})
 	stop := r.Go(t.Context(), r.NewRelay(outbox.RelayConfig{JetStream: r.Limited(), Lease: 2 * time.Second}).Run)
 	r.Sent("bystander")
+	// The first relay was only slow, and takes a row from under the search. That
+	// cancels it, and is not the other row's fault.
+	r.Exec(`DELETE FROM semel.outbox WHERE key = 'settled'`)
 	// The search outlasts the lease, so only a claim that is renewed can record this.
-	if text := r.Stuck("k", "no_answer"); !strings.Contains(text, "earlier copy") {
+	if text := r.Stuck("k", "no_answer"); !strings.Contains(text, "earlier copy") || strings.Contains(text, "canceled") {
 		t.Errorf("the error is %q", text)
 	}
 	stop()
 	r.Relay(outbox.RelayConfig{})
-	r.WantOnce("k", "bystander")
+	r.WantOnce("settled", "k", "bystander")
 }
 
 func TestStreamThatIsSilentHoldsUpNoOther(t *testing.T) {
