@@ -63,7 +63,7 @@ func (f *feed) send(window []*nats.Msg) (unconfirmed []*nats.Msg) {
 			case <-future.Ok():
 				f.copies.Add(1)
 				continue
-			case <-future.Err():
+			case <-future.Err(): //nolint:errcheck // Whatever went wrong, it is sent again.
 			}
 		}
 		unconfirmed = append(unconfirmed, window[i])

@@ -35,7 +35,7 @@ func await(ctx context.Context, what string, ask func(context.Context) (bool, er
 
 func (r *rig) backlog(ctx context.Context, durable string) (waiting, unacked int, err error) {
 	// A request that meets an election gets no answer.
-	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	c, err := r.js.Consumer(ctx, tasksStream, durable)
 	if err != nil {
@@ -79,7 +79,9 @@ func (r *rig) describe() string {
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	for _, c := range consumers("") {
 		waiting, unacked, failure := r.backlog(ctx, c.name)
-		lines, err = append(lines, fmt.Sprintf("%s has %d messages waiting and %d not acked", c.name, waiting, unacked)), errors.Join(err, failure)
+		if err = errors.Join(err, failure); failure == nil {
+			lines = append(lines, fmt.Sprintf("%s has %d messages waiting and %d not acked", c.name, waiting, unacked))
+		}
 	}
 	for i := range r.workers {
 		err = errors.Join(err, r.workers[i].alive())

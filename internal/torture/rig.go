@@ -110,7 +110,7 @@ func (r *rig) startNATS(ctx context.Context) (proxied string, err error) {
 		}
 		r.natsProxies, urls, r.closers = append(r.natsProxies, proxy), append(urls, proxy.URL()), append(r.closers, proxy.Close)
 	}
-	if r.js, err = connect(r.cluster.URL(), jetstream.WithPublishAsyncTimeout(2*time.Second)); err != nil {
+	if r.js, err = connect(r.cluster.URL(), jetstream.WithPublishAsyncTimeout(3*time.Second)); err != nil {
 		return "", err
 	}
 	r.closers = append(r.closers, r.js.Conn().Close)
