@@ -2,8 +2,11 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/jackc/puddle/v2"
 
 	"github.com/semel/semel/internal/store"
 )
@@ -83,7 +86,8 @@ func (e *Engine) ChoresInBackground(ctx context.Context) {
 				c.purged = time.Now()
 			}
 		}
-		if err != nil {
+		// A short program may close its pool while this runs.
+		if err != nil && !errors.Is(err, puddle.ErrClosedPool) && !errors.Is(err, context.Canceled) {
 			e.Logger.Warn("semel: upkeep failed and will be tried again", "error", err)
 		}
 	}()
