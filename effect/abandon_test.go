@@ -95,6 +95,18 @@ func TestAbandonWorksInTheRunThatWasHeld(t *testing.T) {
 	r.do(r.run("an undone call is not resembled"), e, "a", nil)
 }
 
+func TestASuccessAfterItsTaskWasAbandonedIsNotLost(t *testing.T) {
+	r := newRig(t)
+	e := r.undoable(r.withLookup())
+	r.do(at(r.run("k"), probe.AfterCall, func() {
+		r.pass(settled)
+		r.operate(admin.ResolveAbsent, "k", "")
+		r.must(effect.Abandon(r.run("k"), e))
+	}), r.undoable(r.blind()), "a", effect.ErrUnknown)
+	r.must(effect.Abandon(r.run("k"), e))
+	r.saw("call lookup undo-1000")
+}
+
 func TestAnUndoIsNeverRepeatedBlind(t *testing.T) {
 	r := newRig(t)
 	e := r.undoable(r.withWindow(24 * time.Hour))

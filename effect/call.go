@@ -77,6 +77,11 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 	if c.last = r; !bytes.Equal(r.Fingerprint, c.want.Fingerprint) {
 		return nil, c.otherInput(ctx, r)
 	}
+	if c.sent && c.failed == nil && (r.State == store.EffectFailed || r.State == store.EffectHeld || r.State == store.EffectRejected) {
+		// Others have moved on, and their Cleanup may have removed what this call did.
+		c.failed = errLate
+		return nil, c.change(ctx, r, store.EffectUnknown, nil, errLate.Error())
+	}
 	switch r.State {
 	case store.EffectDone:
 		return r.Output, nil
@@ -121,10 +126,6 @@ func (c *call) otherInput(ctx context.Context, r *store.Effect) error {
 // start makes a call that no earlier one can have taken effect before.
 func (c *call) start(ctx context.Context, r *store.Effect, reading store.Reading) ([]byte, error) {
 	switch {
-	case c.sent && c.failed == nil:
-		// A later attempt has failed, and its Cleanup may have removed what this one did.
-		c.failed = errLate
-		return nil, c.change(ctx, r, store.EffectUnknown, nil, errLate.Error())
 	case c.settleOnly:
 		return nil, errNothingDone
 	case c.sent:

@@ -120,6 +120,10 @@ const (
 // The label names the business intent ("order-123"), and must be the same on
 // every attempt. Do is refused while the task's transaction is open.
 //
+// After a definite failure, try again under the same label or return the error.
+// A task that goes on under another label makes both calls if it is run again,
+// and only [LookAlike] can catch that.
+//
 // If the error wraps [ErrUnknown], [ErrHeld] or [ErrPaused], the task's other
 // effects and new memos are refused, and the task is parked whatever its handler
 // returns. Outside a worker, call Do again later with the same label.
