@@ -91,11 +91,17 @@ func TestLongThousandTasksAtOnceOnAPoolOfTen(t *testing.T) {
 		}
 		return g.pass(ctx, nil, nil)
 	}, concurrencyOf(n), leaseOf(testenv.Timeout)))
-	g.waitEntered(t, n)
+	// Each wait is for a part of them, so that only a standstill fails a slow machine.
+	for part := 50; part <= n; part += 50 {
+		g.waitEntered(t, part)
+	}
 	wantEqual(t, "the pool's size", r.Pool.Stat().MaxConns(), 10)
 	testenv.Eventually(t, "no connection is held", func() bool { return r.Pool.Stat().AcquiredConns() == 0 })
 	r.wantCount(n, `SELECT count(*) FROM semel.pending WHERE state = 'running'`)
 	g.open()
+	for part := 50; part <= n; part += 50 {
+		r.waitCount(1, `SELECT (count(*) >= $1)::int FROM orders`, part)
+	}
 	r.wantOnce(n)
 	wantEqual(t, "charges", bank.charges.Load(), n)
 	r.wantNoAttemptSpent()
