@@ -118,12 +118,12 @@ func TestRetentionKeepsWhatAnUnresolvedTaskOrUnsentMessageNeeds(t *testing.T) {
 	r.StreamWith(jetstream.StreamConfig{Name: "REVIEWS", Subjects: []string{"reviews.>"}})
 	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
 		_, err := effect.Memo(ctx, "plan", func(context.Context) (int, error) { return 1, nil })
-		switch err = errors.Join(err, longCalling(bank.blind(), "a")(ctx, task)); {
-		case task.Key == "dead":
+		switch err = errors.Join(err, longCalling(bank.blind(), "a")(ctx, task)); task.Key {
+		case "dead":
 			return semel.Permanent(errBroken)
-		case task.Key == "handed off":
+		case "handed off":
 			task.Handoff("review", "reviews.new", task.Data)
-		case task.Key == "unsent":
+		case "unsent":
 			task.Emit("lost", "no.stream", task.Data)
 		}
 		return err
