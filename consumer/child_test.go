@@ -22,8 +22,6 @@ import (
 // childVariable turns the test binary into a worker that can be killed.
 const childVariable = "SEMEL_TEST_CHILD"
 
-const childLease = 400 * time.Millisecond
-
 type childSpec struct {
 	Mode mode
 	// Together is how many tasks to gather into a batch.
@@ -56,7 +54,7 @@ func childMain(encoded string) {
 	check(err)
 	js, err := jetstream.New(conn)
 	check(err)
-	cfg := consumer.Config{Pool: pool, JetStream: js, Stream: "TASKS", Name: "orders", Lease: childLease, IdleTimeout: testenv.Timeout, MaxAttempts: 2}
+	cfg := consumer.Config{Pool: pool, JetStream: js, Stream: "TASKS", Name: "orders", Lease: 2 * time.Second, IdleTimeout: testenv.Timeout, MaxAttempts: 2}
 	if spec.Together > 0 {
 		spec.Mode.together(spec.Together)(&cfg)
 	}

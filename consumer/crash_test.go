@@ -18,13 +18,14 @@ func TestKillAtAnyStepLeavesOneRowAndOneEvent(t *testing.T) {
 	for _, step := range []probe.Step{probe.AfterClaim, probe.BeforeCommit, probe.AfterCommit, probe.BeforeAck, probe.BeforePublish, probe.AfterPublish} {
 		t.Run(string(step), func(t *testing.T) {
 			inModes(t, func(t *testing.T, r *rig, m mode) {
+				r.redeliverSoon()
 				r.order(orderIDs(8)...)
 				r.order("o2", "o5")
 				child := r.startChild(childSpec{Mode: m, Together: 10, Step: step, Key: "o5"})
 				wantEqual(t, "exit code", testenv.Wait(t, child), -1)
 				wantEqual(t, "last words", child.Stdout(), "reached "+string(step)+"\n")
 
-				r.run(m.handle(r.worker(leaseOf(childLease)), place))
+				r.run(m.handle(r.worker(), place))
 				r.wantOnce(8)
 				r.wantNoAttemptSpent()
 			})
@@ -34,6 +35,7 @@ func TestKillAtAnyStepLeavesOneRowAndOneEvent(t *testing.T) {
 
 func TestTaskThatKillsItsProcessEndsDeadAlone(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
+		r.redeliverSoon()
 		r.order(orderIDs(6)...)
 		for lives, dead := 0, false; !dead; lives++ {
 			if lives > 12 {
@@ -53,12 +55,13 @@ func TestTaskThatKillsItsProcessEndsDeadAlone(t *testing.T) {
 
 func TestFrozenWorkerLosesItsKeysAndCommitsNothing(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
+		r.redeliverSoon()
 		r.order(orderIDs(4)...)
 		child := r.startChild(childSpec{Mode: m, Together: 4, Step: probe.BeforeCommit, Key: "o2", Wait: true})
 		testenv.Eventually(t, "the child is about to commit", func() bool { return strings.Contains(child.Stdout(), "reached") })
 		must(t, child.Freeze())
 
-		stop := r.run(m.handle(r.worker(leaseOf(childLease)), place))
+		stop := r.run(m.handle(r.worker(), place))
 		r.waitCount(4, `SELECT count(*) FROM orders`)
 		r.waitIdle()
 		stop()
@@ -126,9 +129,10 @@ func TestLostAcksBringOnlyDuplicates(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
 		proxy, proxied := r.natsProxy()
 		fault := proxy.DropAllAcks(wirefault.Match{})
+		r.redeliverSoon()
 		r.order(orderIDs(5)...)
 		var calls atomic.Int32
-		r.run(m.handle(r.worker(proxied, leaseOf(300*time.Millisecond)), placeCounting(&calls)))
+		r.run(m.handle(r.worker(proxied), placeCounting(&calls)))
 		// By then the broker's duplicate window has passed, and the tasks are suspects.
 		r.waitCount(5, `SELECT count(*) FROM semel.keys WHERE duplicates >= 4`)
 		fault.Stop()

@@ -23,6 +23,12 @@ func (r *rig) createDurable(config jetstream.ConsumerConfig) {
 	must(r.t, err)
 }
 
+// redeliverSoon gives the durable a short ack wait. A lease as short would lapse
+// on a slow machine.
+func (r *rig) redeliverSoon() {
+	r.createDurable(jetstream.ConsumerConfig{Durable: "orders", AckWait: 400 * time.Millisecond})
+}
+
 func (r *rig) waitUnhealthy(w *consumer.Worker, cause string) {
 	r.t.Helper()
 	testenv.Eventually(r.t, "Health names "+cause, func() bool {
@@ -58,7 +64,7 @@ func TestUnsafeDurableIsRefusedByTheNameOfItsSetting(t *testing.T) {
 
 func TestForeignDurableIsLeftAsItIsAndItsAckWaitIsKept(t *testing.T) {
 	r := newRig(t)
-	r.createDurable(jetstream.ConsumerConfig{Durable: "orders", AckWait: 300 * time.Millisecond})
+	r.redeliverSoon()
 	g, beats := newGate(), r.listen("$JS.ACK.>")
 	r.order("o")
 	r.run(each.handle(r.worker(leaseOf(time.Hour)), placeThen(g.pass)))
@@ -67,7 +73,7 @@ func TestForeignDurableIsLeftAsItIsAndItsAckWaitIsKept(t *testing.T) {
 	}
 	g.open()
 	r.wantOnce(1)
-	wantEqual(t, "AckWait", r.durable("orders").Config.AckWait, 300*time.Millisecond)
+	wantEqual(t, "AckWait", r.durable("orders").Config.AckWait, 400*time.Millisecond)
 }
 
 func TestOwnDurablesFilterIsOnlyEverWidened(t *testing.T) {

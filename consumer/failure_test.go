@@ -218,7 +218,7 @@ func TestHandlerThatIdlesTooLongCommitsNothing(t *testing.T) {
 func TestHandlerThatEndsItsGoroutineEndsDead(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
 		r.order(orderIDs(4)...)
-		r.run(m.handle(r.worker(attemptsOf(1), m.together(4), leaseOf(300*time.Millisecond)),
+		r.run(m.handle(r.worker(attemptsOf(1), m.together(4), leaseOf(2*time.Second)),
 			placeThen(only("o2", func(context.Context, pgx.Tx, *orderTask) error { runtime.Goexit(); return nil }))))
 		r.waitParked("o2", "dead")
 		r.wantOnce(3)

@@ -85,8 +85,9 @@ func TestMessageThatIsRunningElsewhereIsNotAcked(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
 		proxy, proxied := r.natsProxy()
 		g := newGate()
+		r.redeliverSoon()
 		r.order("o")
-		stop := r.run(m.handle(r.worker(proxied, leaseOf(300*time.Millisecond), func(cfg *consumer.Config) {
+		stop := r.run(m.handle(r.worker(proxied, func(cfg *consumer.Config) {
 			cfg.DrainTimeout, cfg.Concurrency = time.Millisecond, 1
 		}), g.pass))
 		proxy.DropHeartbeats(wirefault.Match{})
@@ -94,7 +95,7 @@ func TestMessageThatIsRunningElsewhereIsNotAcked(t *testing.T) {
 		proxy.Cut()
 
 		acks := r.listen("$JS.ACK.>")
-		r.run(m.handle(r.worker(leaseOf(300*time.Millisecond)), place))
+		r.run(m.handle(r.worker(), place))
 		for answer := "+WPI"; !strings.HasPrefix(answer, "-NAK {"); {
 			if answer = string(testenv.Receive(t, "an answer to the broker", acks).Data); answer == "" || answer == "+ACK" {
 				t.Fatal("the message was acked")

@@ -41,12 +41,12 @@ func TestHotRowIsUpdatedOnceForEachTaskAtEveryIsolation(t *testing.T) {
 func TestRetryThatOutlastsItsLeaseCommitsAtRepeatableRead(t *testing.T) {
 	r := newRig(t)
 	r.order("o")
-	r.run(each.handle(r.worker(leaseOf(200*time.Millisecond), func(cfg *consumer.Config) { cfg.Isolation = pgx.RepeatableRead }),
+	r.run(each.handle(r.worker(leaseOf(time.Second), func(cfg *consumer.Config) { cfg.Isolation = pgx.RepeatableRead }),
 		placeThen(func(ctx context.Context, tx pgx.Tx, task *orderTask) error {
 			if task.Attempt == 1 {
 				return errBroken
 			}
-			return executing(`SELECT pg_sleep(0.5)`)(ctx, tx, task)
+			return executing(`SELECT pg_sleep(1.2)`)(ctx, tx, task)
 		})))
 	r.wantOnce(1)
 }
