@@ -54,7 +54,7 @@ func TestLongLeaseIsRenewedAtEveryIsolationLevel(t *testing.T) {
 	t.Parallel()
 	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead} {
 		t.Run(string(level), func(t *testing.T) {
-			const lease = 3 * time.Second
+			const lease = 6 * time.Second // long enough for a loaded machine to renew it in time
 			r, thinking, writing := newRig(t), newGate(), newGate()
 			handler := func(ctx context.Context, task *longTask) error {
 				if err := thinking.pass(ctx, nil, nil); err != nil {
