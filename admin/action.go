@@ -117,7 +117,7 @@ func (r *Request) check() error {
 		return invalid("only a redrive can be spread, and over a time that is not negative")
 	case len(r.Output) > 0 && r.Action != ResolveDone:
 		return invalid("only an effect that is resolved as done has an output")
-	case len(r.Output) > 0 && !(json.Valid(r.Output) && utf8.Valid(r.Output)):
+	case len(r.Output) > 0 && (!json.Valid(r.Output) || !utf8.Valid(r.Output)):
 		return invalid("the output is not JSON; a string needs its quotes")
 	}
 	return cmp.Or(checkText("actor", r.Actor), checkText("note", r.Note))
