@@ -108,10 +108,11 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 func (r *rig) underLoad(ctx context.Context, f *fault, what string, fired func(context.Context) (bool, error)) error {
 	r.feed.released.Add(int64(f.tasks))
 	f.tasks = 0
-	last := time.Now()
+	last, every := time.Now(), 250*time.Millisecond
 	return await(ctx, what, func(ctx context.Context) (bool, error) {
-		if time.Since(last) > 500*time.Millisecond && r.feed.unsent() == 0 {
-			last = time.Now()
+		if time.Since(last) > every && r.feed.unsent() == 0 {
+			// Ever more rarely, or a machine that is slow would be buried.
+			last, every = time.Now(), every*3/2
 			r.feed.released.Add(topUp)
 		}
 		return fired(ctx)

@@ -55,13 +55,13 @@ func serve(encoded string) error {
 	}
 	running, ctx := errgroup.WithContext(probe.With(ctx, obey()))
 	for _, c := range consumers(s.Provider) {
-		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=5")
+		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=10")
 		if err != nil {
 			return err
 		}
 		w, err := consumer.New(consumer.Config{
 			Pool: pool, JetStream: js, Stream: tasksStream, Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
-			Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
+			Concurrency: 7, Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
 		})
 		if err != nil {
 			return err
