@@ -98,9 +98,10 @@ func scanByConsumer(ctx context.Context, js jetstream.JetStream, stream string, 
 		return from
 	}
 	defer func() { _ = js.DeleteConsumer(ctx, stream, consumer.CachedInfo().Name) }() // It expires otherwise.
-	for delivered := uint64(0); from <= last && ctx.Err() == nil; {
+	for delivered, pending := uint64(0), consumer.CachedInfo().NumPending; pending > 0 && from <= last && ctx.Err() == nil; {
 		before := delivered
-		batch, err := consumer.FetchNoWait(int(min(last-from+1, scanFetch)))
+		// FetchNoWait gives a busy server one second, and the rest would be read singly.
+		batch, err := consumer.Fetch(int(min(pending, scanFetch)), jetstream.FetchMaxWait(apiWait))
 		if err != nil {
 			break
 		}
@@ -109,7 +110,7 @@ func scanByConsumer(ctx context.Context, js jetstream.JetStream, stream string, 
 			if delivered++; err != nil || meta.Sequence.Consumer != delivered {
 				return from
 			}
-			if from = meta.Sequence.Stream + 1; !visit(msg.Headers().Get(jetstream.MsgIDHeader), meta.Sequence.Stream) {
+			if from, pending = meta.Sequence.Stream+1, meta.NumPending; !visit(msg.Headers().Get(jetstream.MsgIDHeader), meta.Sequence.Stream) {
 				return last + 1
 			}
 		}

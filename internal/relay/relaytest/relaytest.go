@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -139,13 +138,13 @@ func (r *Rig) Relay(cfg outbox.RelayConfig) *outbox.Relay {
 func (r *Rig) Go(ctx context.Context, run func(context.Context) error) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan error, 1)
-	go func() { done <- run(ctx) }()
-	stop = sync.OnceFunc(func() {
+	go func() { done <- run(ctx); close(done) }()
+	stop = func() {
 		cancel()
 		if err := testenv.Receive(r.t, "Run to return", done); err != nil {
 			r.t.Errorf("Run: %v", err)
 		}
-	})
+	}
 	r.t.Cleanup(stop)
 	return stop
 }
