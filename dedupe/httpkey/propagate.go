@@ -44,7 +44,12 @@ func identify(req *http.Request, propagate bool) error {
 		return err
 	}
 	if id.SetHeader(req.Header); propagate {
-		telemetry.Inject(ctx, req.Header)
+		// In canonical spelling, so that a tracing Base replaces it and adds no second.
+		trace := map[string][]string{}
+		telemetry.Inject(ctx, trace)
+		for name, values := range trace {
+			req.Header.Set(name, values[0])
+		}
 	}
 	return nil
 }

@@ -61,7 +61,7 @@ func TestWhatIsPropagated(t *testing.T) {
 			}
 			if c.want == refused {
 				wantClass(t, err, semel.ClassPermanent)
-			} else if traced := strings.Contains(strings.Join(sent["traceparent"], ""), span.TraceID().String()); traced != c.propagate {
+			} else if traced := strings.Contains(sent.Get("Traceparent"), span.TraceID().String()); traced != c.propagate {
 				t.Errorf("the trace was sent: %t", traced)
 			}
 		})
