@@ -53,6 +53,8 @@ linters:
         # root <- store <- engine <- dedupe, outbox, effect <- consumer <- cmd.
         root-and-stack-stand-alone:
           files: ["${base-path}/*.go", "${base-path}/internal/stack/*.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/semel/semel/internal/digest]
           deny:
             - {pkg: github.com/semel/semel/, desc: this package imports no other of the module}
             - {pkg: testing$, desc: it is linked into programs}

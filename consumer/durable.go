@@ -11,6 +11,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/subject"
 	"github.com/semel/semel/internal/text"
 )
@@ -42,14 +43,13 @@ func checkJetStreamName(field, name string) error {
 // bind creates the durable or checks the one that is there.
 func (f *feed) bind(ctx context.Context) error {
 	cfg, conn := &f.w.cfg, f.w.cfg.JetStream.Conn()
-	var major, minor int
-	switch _, err := fmt.Sscanf(conn.ConnectedServerVersion(), "%d.%d", &major, &minor); {
+	switch err := relay.CheckVersion(conn.ConnectedServerVersion()); {
 	case conn.IsClosed():
 		return errClosed
 	case !conn.IsConnected():
 		return errDisconnected
-	case err == nil && (major < 2 || major == 2 && minor < 10):
-		return refuse("the server is NATS %s, and Semel needs 2.10 or later", conn.ConnectedServerVersion())
+	case err != nil:
+		return &refusal{err}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()

@@ -35,7 +35,7 @@ type lanes struct {
 	count, bytes int // of what waits
 	latest       *route
 	batched      map[string]*delivery // by key, in the batches that are running
-	dueWaits     bool // the next free lane is for a due row
+	dueWaits     bool                 // the next free lane is for a due row
 	paused       bool
 	closed       bool
 

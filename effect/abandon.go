@@ -51,7 +51,7 @@ func Abandon(ctx context.Context, effects ...Declared) error {
 		declared[d.name] = d
 	}
 	for {
-		bounded, cancel := run.Engine.Detached(ctx)
+		bounded, cancel := run.Engine.Borrow(ctx)
 		records, err := run.Engine.Store.Effects(bounded, run.Engine.Name, id.Scope, id.Key)
 		cancel()
 		if err != nil {

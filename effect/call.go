@@ -63,7 +63,7 @@ func (c *call) answer(ctx context.Context) (output []byte, err error) {
 
 func (c *call) step(ctx context.Context) ([]byte, error) {
 	readAt := time.Now()
-	bounded, cancel := c.run.Engine.Detached(ctx)
+	bounded, cancel := c.run.Engine.Borrow(ctx)
 	reading, err := c.run.Engine.Store.ReadEffect(bounded, &c.want)
 	cancel()
 	if err != nil {
@@ -184,9 +184,9 @@ func (c *call) interrupted(doing string, err error) error {
 
 // change is a compare-and-set on the record as it was read.
 func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState, output []byte, why string) error {
-	ctx, cancel := c.run.Engine.Detached(ctx)
-	defer cancel()
-	changed, err := c.run.Engine.Store.ChangeEffect(ctx, store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why}, store.Health{})
+	bounded, cancel := c.run.Engine.Borrow(ctx)
+	changed, err := c.run.Engine.Store.ChangeEffect(bounded, store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why}, store.Health{})
+	cancel()
 	if err != nil {
 		return c.interrupted("write the ledger", err)
 	}
@@ -199,7 +199,7 @@ func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState
 // wake is for when an unknown outcome has been settled with no operator, who
 // would then find a held task and nothing to resolve.
 func (c *call) wake(ctx context.Context) {
-	ctx, cancel := c.run.Engine.Detached(ctx)
+	ctx, cancel := c.run.Engine.Borrow(ctx)
 	defer cancel()
 	if err := c.run.Engine.Store.WakeHeld(ctx, c.want.Scope, c.want.Key); err != nil {
 		c.run.Engine.Logger.Warn("semel: an effect is settled, but a task that is held for it needs a redrive",

@@ -45,7 +45,7 @@ func (c *call) guard(intent *store.Intent, resend bool) error {
 }
 
 func (c *call) heldAsLookAlike(ctx context.Context, r *store.Effect) error {
-	ctx, cancel := c.run.Engine.Detached(ctx)
+	ctx, cancel := c.run.Engine.Borrow(ctx)
 	defer cancel()
 	earlier := "the call with reference " + r.Resembles.String()
 	if reading, err := c.run.Engine.Store.ReadEffect(ctx, &store.Effect{ID: r.Resembles}); err == nil && reading.Record != nil {

@@ -36,7 +36,7 @@ func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) 
 	about := func(err error) error { return fmt.Errorf("semel: memo %s of key %q: %w", name, id.Key, err) }
 	unavailable := func(err error) error { return run.Spoil(engine.Interrupted(semel.Definite(about(err)))) }
 
-	bounded, cancel := e.Detached(ctx)
+	bounded, cancel := e.Borrow(ctx)
 	stored, err := e.Store.Memo(bounded, e.Name, id, name)
 	cancel()
 	if err != nil {
@@ -63,7 +63,7 @@ func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) 
 			return value, semel.Permanent(about(err))
 		}
 		probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: id, Name: name})
-		bounded, cancel := e.Detached(ctx)
+		bounded, cancel := e.Borrow(ctx)
 		defer cancel()
 		// If a twin has stored a value meanwhile, that one stands.
 		if stored, err = e.Store.PutMemo(bounded, e.Name, id, name, stored); err != nil {

@@ -123,7 +123,7 @@ func (c *call) passPause(ctx context.Context, pause store.Pause) error {
 		return nil
 	}
 	if pause.Left <= 0 {
-		ctx, cancel := c.run.Engine.Detached(ctx)
+		ctx, cancel := c.run.Engine.Borrow(ctx)
 		defer cancel()
 		if won, err := c.run.Engine.Store.StartTrial(ctx, c.name, c.timeout); err != nil {
 			return c.interrupted("end a pause", err)
@@ -147,9 +147,9 @@ func (c *call) intend(ctx context.Context, r *store.Effect, resend bool) error {
 	if err := c.guard(&intent, resend); err != nil {
 		return err
 	}
-	bounded, cancel := e.Detached(ctx)
-	defer cancel()
+	bounded, cancel := e.Borrow(ctx)
 	state, err := e.Store.Intend(bounded, intent)
+	cancel()
 	switch {
 	case store.Code(err) == store.CodeLeaseLost:
 		return c.interrupted("not called", engine.ErrLeaseLost)
@@ -174,7 +174,7 @@ func (c *call) intend(ctx context.Context, r *store.Effect, resend bool) error {
 func (c *call) record(ctx context.Context, change store.Change, health store.Health) (changed bool, err error) {
 	pause, start := engine.NewPause(20*time.Millisecond, 2*time.Second), time.Now()
 	for try := 0; ; try++ {
-		bounded, cancel := c.run.Engine.Detached(ctx)
+		bounded, cancel := c.run.Engine.Borrow(ctx)
 		changed, err = c.run.Engine.Store.ChangeEffect(bounded, change, health)
 		cancel()
 		stopping := ctx.Err() != nil && !errors.Is(context.Cause(ctx), engine.ErrLeaseLost) || c.run.Stopping()

@@ -16,6 +16,7 @@ func (e *Engine) TakeDue(ctx context.Context, subjects string, limit int) (tasks
 	defer cancel()
 	rows, next, err := e.Store.TakeDue(ctx, store.Due{
 		Consumer: e.Name, Subjects: subjects, Orphaned: e.NoHandlerGrace, Lease: e.Lease, Limit: limit, Suspect: suspectCrashes,
+		Running: e.keeper.tasks(),
 	})
 	for _, row := range rows {
 		t := &Task{Message: row.Message, progress: row.Progress}
@@ -52,4 +53,15 @@ func (e *Engine) settleAside(ctx context.Context, t *Task) {
 	if err != nil {
 		e.Logger.Warn("semel: could not settle a message that was set aside; it will come due again", "error", err)
 	}
+}
+
+// tasks returns the ids of the tasks whose leases are being kept.
+func (k *keeper) tasks() []store.ID {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	ids := make([]store.ID, 0, len(k.leases))
+	for lease := range k.leases {
+		ids = append(ids, lease.ID)
+	}
+	return ids
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -68,7 +69,7 @@ type Engine struct {
 	// Relay, if set, is handed outgoing messages as they commit.
 	Relay Relay
 
-	// conns leaves one connection of the pool to renewals, effects and the relay.
+	// conns leaves one connection of the pool to renewals and the relay.
 	conns    *semaphore.Weighted
 	suspects *semaphore.Weighted
 	keeper   keeper
@@ -151,4 +152,15 @@ func (e *Engine) Bounded(ctx context.Context) (context.Context, context.CancelFu
 // would destroy the connection and leave its outcome unknown.
 func (e *Engine) Detached(ctx context.Context) (context.Context, context.CancelFunc) {
 	return e.Bounded(context.WithoutCancel(ctx))
+}
+
+// Borrow is Detached for a round trip on a handler's behalf. It queues with the
+// handlers' transactions, so that a thousand effects cannot keep a renewal from
+// its connection. If the wait is too long, the context has ended.
+func (e *Engine) Borrow(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := e.Detached(ctx)
+	if e.conns.Acquire(ctx, 1) != nil {
+		return ctx, cancel
+	}
+	return ctx, sync.OnceFunc(func() { cancel(); e.conns.Release(1) })
 }

@@ -19,6 +19,9 @@ type Due struct {
 	// Suspect is the number of crashes from which a run is counted only when
 	// it starts, by Charge, since it may first have to wait for others.
 	Suspect int
+	// Running is the taker's own tasks. It knows that they have not crashed, even
+	// if an outage has let their leases lapse.
+	Running []ID
 }
 
 // TakeDue leases the tasks that are due, lapsed leases among them. It also
@@ -28,7 +31,7 @@ func (s *Store) TakeDue(ctx context.Context, due Due) (taken []*Pending, next ti
 	err = s.do(ctx, func(b *Batch) {
 		each(b.queue(`WITH due AS MATERIALIZED (
 				SELECT id, crashes, due_at FROM {schema}.pending
-				WHERE consumer = $1::text AND due_at <= now() AND envelope IS NOT NULL
+				WHERE consumer = $1::text AND due_at <= now() AND envelope IS NOT NULL AND id <> ALL ($8::uuid[])
 					AND (subject ~ $2::text OR due_at < now() - $3::interval)
 				ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED)
 			UPDATE {schema}.pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
@@ -36,7 +39,7 @@ func (s *Store) TakeDue(ctx context.Context, due Due) (taken []*Pending, next ti
 			WHERE p.id = ANY (ARRAY(SELECT id FROM due))
 			RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
 				`+progressColumns+`, (SELECT crashes FROM due WHERE due.id = p.id)`,
-			due.Consumer, due.Subjects, due.Orphaned, due.Limit, token.arg(), due.Lease, due.Suspect),
+			due.Consumer, due.Subjects, due.Orphaned, due.Limit, token.arg(), due.Lease, due.Suspect, idArgs(due.Running)),
 			func(rows pgx.Rows) error {
 				p := &Pending{State: Running, Token: token}
 				var envelope []byte
