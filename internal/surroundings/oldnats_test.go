@@ -52,10 +52,15 @@ func TestAnOlderNATSIsRefused(t *testing.T) {
 	s.Stream("TASKS", "tasks.>")
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
 	defer cancel()
-	for name, run := range map[string]func(context.Context) error{"worker": s.newWorker(0).Run, "relay": s.newRelay(0).Run} {
-		err := run(ctx)
-		if t.Log(err); err == nil || !strings.Contains(err.Error(), "2.9.") || !strings.Contains(err.Error(), "2.10") {
-			t.Errorf("the %s's error does not name both versions: %v", name, err)
-		}
+	const want = "the server is NATS 2.9.25, and Semel needs 2.10 or later"
+	if err := s.newWorker(0).Run(ctx); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("the worker's error is %v", err)
 	}
+	// A relay waits for a better server.
+	relay := s.newRelay(0)
+	s.background(relay.Run)
+	s.await("the relay to say why it does nothing", func() bool {
+		err := relay.Health()
+		return err != nil && strings.Contains(err.Error(), want)
+	})
 }
