@@ -41,6 +41,7 @@ type Park struct {
 
 	aside   bool // the task holds no key
 	stall   bool // the run was cut short, through no fault of the task
+	unrun   bool // there was no run, so nothing is counted
 	abandon bool
 }
 

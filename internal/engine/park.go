@@ -131,9 +131,11 @@ func (e *Engine) row(t *Task) *store.Pending {
 	case v.Spend:
 		row.Attempts++
 	}
-	if v.stall {
+	switch {
+	case v.unrun:
+	case v.stall:
 		row.Stalls++
-	} else {
+	default:
 		row.Stalls, row.Crashes = 0, 0
 	}
 	return row

@@ -3,6 +3,8 @@ package engine
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"time"
 
 	"github.com/semel/semel/internal/store"
 )
@@ -19,6 +21,7 @@ const (
 	// Each further crash divides a long task's company by this.
 	companyShrinks = 8
 	wholeProcess   = 1 << 30
+	suspectWait    = 500 * time.Millisecond
 )
 
 // company is how many suspects with this many crashes may run at once.
@@ -32,6 +35,8 @@ func (e *Engine) company(h *Handler, crashes int) int {
 	}
 	return n
 }
+
+var errNotItsTurn = errors.New("it has been through several crashes, and waits to run apart from others that have")
 
 var errCrashed = errors.New("the process died each time this task ran, with no other suspect beside it")
 
@@ -50,8 +55,13 @@ func (e *Engine) admit(ctx context.Context, h *Handler, t *Task) (leave func(), 
 		attempts++
 	}
 	weight := int64(wholeProcess / company)
-	if err := e.suspects.Acquire(ctx, weight); err != nil {
-		return nil, Interrupted(err)
+	// Suspects that waited for long would fill the lanes and keep out new tasks.
+	waiting, stop := context.WithTimeout(ctx, suspectWait)
+	defer stop()
+	if e.suspects.Acquire(waiting, weight) != nil {
+		verdict = Interrupted(errNotItsTurn)
+		verdict.Wait, verdict.unrun = 2*suspectWait+rand.N(4*suspectWait), true
+		return nil, verdict
 	}
 	bounded, cancel := e.Detached(ctx)
 	defer cancel()
