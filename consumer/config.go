@@ -16,8 +16,9 @@ import (
 
 // Config configures a [Worker]. Pool, JetStream, Stream and Name are required.
 type Config struct {
-	// Pool is the database of your tables and Semel's. Handlers' transactions
-	// take all its connections but one, which is left to leases and the relay.
+	// Pool is the database of your tables and Semel's. Handlers' transactions,
+	// memos and effects share all its connections but one, which is left to leases
+	// and the relay.
 	Pool *pgxpool.Pool
 	// JetStream should be on a connection with nats.MaxReconnects(-1). By default
 	// a connection closes for good after two minutes, and Run then returns.

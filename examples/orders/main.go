@@ -59,8 +59,8 @@ func place(ctx context.Context, tx pgx.Tx, task *consumer.Task[Order]) (Receipt,
 	return Receipt{ID: order.ID, Cents: order.Cents}, nil
 }
 
-// placeAll handles many orders with one statement. After an error each of them
-// is run alone, so a bad order costs the others nothing but time.
+// placeAll handles many orders with one statement. After an error they are run
+// again in halves, so a bad order costs the others nothing but time.
 func placeAll(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[Order]) ([]Receipt, error) {
 	n := len(tasks)
 	ids, skus, quantities, cents := make([]string, n), make([]string, n), make([]int64, n), make([]int64, n)
