@@ -55,7 +55,7 @@ func (b *broker) dial() (jetstream.JetStream, error) {
 	opts.ReconnectBufSize, opts.AllowReconnect, opts.MaxReconnect, opts.RetryOnFailedConnect = -1, true, -1, false
 	opts.ReconnectWait, opts.PingInterval = min(opts.ReconnectWait, 500*time.Millisecond), min(opts.PingInterval, 10*time.Second)
 	// The user's callbacks are about the user's connection.
-	opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB, opts.ConnectedCB = nil, nil, nil, nil //nolint:staticcheck // The old one is copied too.
+	opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB, opts.ConnectedCB = nil, nil, nil, nil
 	opts.DiscoveredServersCB, opts.ReconnectErrCB, opts.LameDuckModeHandler = nil, nil, nil
 	opts.ReconnectedCB = func(*nats.Conn) { b.reconnected() }
 	opts.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) {
