@@ -78,6 +78,7 @@ func (b *bench) growthRounds(ctx context.Context, c *contender, empty *database,
 		if err != nil {
 			return young, old, nil, err
 		}
+		res.tables = since(full.seeded, res.tables)
 		b.log("full", c, res)
 		if round == 0 {
 			continue // this one only warms the caches after the loading

@@ -43,7 +43,7 @@ type Config struct {
 
 	// Concurrency is the most handlers that run at once; a batch counts as one.
 	// The default is 32. Long handlers hold no connection, so it may be far
-	// above the pool's size.
+	// above the pool's size. Short ones are fastest at about twice that size.
 	Concurrency int
 	// Lease is how soon a dead worker's tasks and messages are taken over: it is
 	// the durable's ack wait, a long task's lease and the relay's claim. A live

@@ -30,7 +30,7 @@ type held struct {
 // get more, and sends each at once.
 const (
 	busyFrom = 16
-	ackDelay = 10 * time.Millisecond
+	ackDelay = 25 * time.Millisecond
 )
 
 func (h *held) add(msg *nats.Msg) {

@@ -15,7 +15,7 @@ const (
 
 	// A worker fetches ahead what it finished in the last window, and only if
 	// that was quick. Slow tasks are thus left in the stream for other copies.
-	window    = 50 * time.Millisecond
+	window    = 100 * time.Millisecond
 	quick     = 250 * time.Millisecond
 	mostAhead = 256
 )
@@ -183,7 +183,7 @@ func (l *lanes) room() int {
 	if r := l.latest; r.size > 1 { // Enough for its idle lanes, and one batch more.
 		ahead = max(ahead, (min(batchesAtOnce-r.active, l.limit-l.busy)+1)*r.size)
 	}
-	if room := l.limit - l.busy + ahead - l.count; room > ahead/4 {
+	if room := l.limit - l.busy + ahead - l.count; room > ahead/2 {
 		return room
 	}
 	return 0

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -36,6 +37,7 @@ type session struct {
 	began bool // OnBegin has run
 	// disguised is set while a role that OnBegin took may be in force.
 	disguised bool
+	chains    bool
 	ended     bool
 }
 
@@ -43,20 +45,8 @@ type session struct {
 // task has an outcome, a verdict to write, or a place in fresh.
 func (e *Engine) claim(ctx context.Context, h *Handler, tasks []*Task) (_ *session, f *failure) {
 	s := &session{e: e, tasks: tasks}
-	if err := e.conns.Acquire(ctx, 1); err != nil {
-		return nil, s.fail(claiming, err)
-	}
-	defer func() {
-		if f != nil {
-			s.end(ctx)
-		}
-	}()
-	ctx, cancel := e.Bounded(ctx)
-	defer cancel()
-
 	var keyed []*Task
 	var claims []*store.Claim
-	var old bool
 	for _, t := range tasks {
 		if t.Outcome, t.run, t.announced = Unavailable, nil, false; t.verdict != nil && t.verdict.aside {
 			continue
@@ -65,19 +55,40 @@ func (e *Engine) claim(ctx context.Context, h *Handler, tasks []*Task) (_ *sessi
 		if t.leased {
 			c.Copies = 0
 		}
-		old = old || !c.StoredAt.IsZero() && time.Since(c.StoredAt) > e.Retention/2
 		keyed, claims = append(keyed, t), append(claims, c)
 	}
 
+	old := slices.ContainsFunc(claims, e.isOld)
 	rows := map[store.ID]*store.Pending{}
 	var watermark pgtype.Timestamptz
 	b := e.opening(h, tasks, claims, old, rows, &watermark)
+	var offer *store.Batch
+	if s.chains = len(tasks) == 1 && !old && tasks[0].chains(h); s.chains {
+		offer = b
+	}
 	var err error
-	if s.tx, err = e.Store.Begin(ctx, b); err == nil {
+	if s.tx, err = e.conns.enter(ctx, offer); err != nil {
+		return nil, s.fail(claiming, err)
+	}
+	defer func() {
+		if f != nil {
+			s.end(ctx)
+		}
+	}()
+	if s.tx == nil {
+		bounded, cancel := e.Bounded(ctx)
+		defer cancel()
+		s.tx, err = e.Store.Begin(bounded, b)
+	}
+	if err == nil {
 		err = s.readUnfinished(ctx, keyed, claims, rows)
 	}
 	if err != nil {
 		return nil, s.fail(claiming, fmt.Errorf("claim: %w", err))
+	}
+	if !old && slices.ContainsFunc(claims, e.isOld) { // It has aged while it waited.
+		s.end(ctx)
+		return e.claim(ctx, h, tasks)
 	}
 	for i, t := range keyed {
 		if t.answer(claims[i], rows[t.id], watermark.Time) && t.verdict == nil {
@@ -87,8 +98,12 @@ func (e *Engine) claim(ctx context.Context, h *Handler, tasks []*Task) (_ *sessi
 	return s, nil
 }
 
-// opening is the first round trip. old says that a purge could be removing one
-// of the keys right now.
+// isOld reports whether a purge could be removing the key right now.
+func (e *Engine) isOld(c *store.Claim) bool {
+	return !c.StoredAt.IsZero() && time.Since(c.StoredAt) > e.Retention/2
+}
+
+// opening is the first round trip.
 func (e *Engine) opening(h *Handler, tasks []*Task, claims []*store.Claim, old bool,
 	rows map[store.ID]*store.Pending, watermark *pgtype.Timestamptz,
 ) *store.Batch {
@@ -130,6 +145,8 @@ func (s *session) readUnfinished(ctx context.Context, tasks []*Task, claims []*s
 	if len(ids) == 0 {
 		return nil
 	}
+	ctx, cancel := s.e.Bounded(ctx)
+	defer cancel()
 	read := func(lock bool) error {
 		b := s.e.Store.NewBatch()
 		b.ReadPending(ids, lock, rows)
@@ -211,7 +228,7 @@ func (s *session) end(ctx context.Context) {
 	if s.ended = true; s.tx != nil {
 		s.tx.End(ctx)
 	}
-	s.e.conns.Release(1)
+	s.e.conns.leave()
 }
 
 func (s *session) probe(ctx context.Context, step probe.Step) {

@@ -70,7 +70,8 @@ type Engine struct {
 	Relay Relay
 
 	// conns leaves one connection of the pool to renewals and the relay.
-	conns    *semaphore.Weighted
+	conns    gate
+	chainFor time.Duration
 	suspects *semaphore.Weighted
 	keeper   keeper
 	chores   chores
@@ -106,7 +107,8 @@ func New(cfg Config) (*Engine, error) {
 	}
 	return &Engine{
 		Config: cfg, Store: s, Telemetry: tel,
-		conns:    semaphore.NewWeighted(max(1, int64(cfg.Pool.Stat().MaxConns())-1)),
+		conns:    gate{free: max(1, int(cfg.Pool.Stat().MaxConns())-1)},
+		chainFor: cfg.chainFor(),
 		suspects: semaphore.NewWeighted(wholeProcess),
 	}, nil
 }
@@ -159,8 +161,8 @@ func (e *Engine) Detached(ctx context.Context) (context.Context, context.CancelF
 // its connection. If the wait is too long, the context has ended.
 func (e *Engine) Borrow(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := e.Detached(ctx)
-	if e.conns.Acquire(ctx, 1) != nil {
+	if _, err := e.conns.enter(ctx, nil); err != nil {
 		return ctx, cancel
 	}
-	return ctx, sync.OnceFunc(func() { cancel(); e.conns.Release(1) })
+	return ctx, sync.OnceFunc(func() { cancel(); e.conns.leave() })
 }

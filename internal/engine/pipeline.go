@@ -72,7 +72,7 @@ func (e *Engine) finish(ctx context.Context, h *Handler, s *session) *failure {
 	}
 
 	s.probe(ctx, probe.BeforeCommit)
-	if err := s.tx.Commit(ctx, b); err != nil {
+	if err := s.commit(ctx, b); err != nil {
 		return s.fail(committing, fmt.Errorf("commit: %w", err))
 	}
 	s.probe(ctx, probe.AfterCommit)

@@ -16,10 +16,11 @@ const (
 	expressBytes = 32 << 20
 	// linger is how long published messages are gathered into one "sent" commit.
 	linger = 100 * time.Millisecond
-	// While crowd transactions or more are committing, a publish waits gather for
-	// their messages. A write and a wake-up for each would cost more than all else.
-	crowd  = 3
-	gather = 4 * time.Millisecond
+	// While crowd transactions or more are committing, a publish waits for their
+	// messages, and longer the more they are. A write and a wake-up for each would
+	// cost more than all else.
+	crowd                  = 3
+	gatherEach, gatherMost = 1500 * time.Microsecond, 16 * time.Millisecond
 )
 
 // express is the way of a message from a worker in this process. The task's own
@@ -34,7 +35,8 @@ type express struct {
 	committing  int // transactions that have reserved and not yet reported
 	committed   [][]*message
 	published   [][]*message
-	crowded     time.Time
+	crowded     time.Time     // when gather was set
+	gather      time.Duration // holds for as long as it is
 }
 
 // MaxPayload implements engine.Relay.
@@ -81,15 +83,20 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		x.committed = append(x.committed, reserved...)
-		if x.committing--; x.committing >= crowd {
-			x.crowded = time.Now()
-		}
-		if time.Since(x.crowded) < gather {
-			x.publish.Ring(gather)
-		} else {
-			x.publish.Ring(0)
-		}
+		x.committing--
+		x.publish.Ring(x.gatherFor())
 	}
+}
+
+// gatherFor goes by the largest recent crowd, since commits end in waves.
+func (x *express) gatherFor() time.Duration {
+	if time.Since(x.crowded) >= x.gather {
+		x.gather = 0
+	}
+	if d := min(time.Duration(x.committing)*gatherEach, gatherMost); x.committing >= crowd && d >= x.gather {
+		x.gather, x.crowded = d, time.Now()
+	}
+	return x.gather
 }
 
 func (x *express) release(chains [][]*message) {

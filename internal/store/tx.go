@@ -12,8 +12,9 @@ import (
 // Tx is a transaction whose BEGIN and COMMIT travel with other statements. It
 // holds a connection until End.
 type Tx struct {
-	conn *pgxpool.Conn
-	tx   pgx.Tx
+	conn     *pgxpool.Conn
+	tx       pgx.Tx
+	acquired time.Time
 }
 
 // TaskSettings shape a transaction that a handler shares.
@@ -88,7 +89,7 @@ func (s *Store) Begin(ctx context.Context, b *Batch) (*Tx, error) {
 		return nil, err
 	}
 	results := conn.SendBatch(ctx, &b.batch)
-	tx := &Tx{conn: conn, tx: results.Tx()}
+	tx := &Tx{conn: conn, tx: results.Tx(), acquired: time.Now()}
 	if err := results.Close(); err != nil {
 		tx.End(ctx)
 		return nil, explain(err)
@@ -127,13 +128,40 @@ func (t *Tx) Commit(ctx context.Context, b *Batch) error {
 	return t.Send(ctx, b)
 }
 
-func (b *Batch) commit() {
+// CommitAndBegin is Commit, followed in the same round trip by opening, which
+// starts with BEGIN. The error is the commit's alone. If opening ran too, the
+// connection passes to next; if not, opening can still be given to Begin.
+//
+// COMMIT AND CHAIN would save a statement, but older minor releases of Postgres
+// get it wrong after a savepoint that was not released.
+func (t *Tx) CommitAndBegin(ctx context.Context, b, opening *Batch) (next *Tx, err error) {
+	committed := false
 	b.queue(`COMMIT`).Exec(func(tag pgconn.CommandTag) error {
-		if tag.String() != "COMMIT" {
-			return pgx.ErrTxCommitRollback
-		}
-		return nil
+		err := checkCommit(tag)
+		committed = err == nil
+		return err
 	})
+	for _, q := range opening.batch.QueuedQueries { // Copies, since pgx ties a query to its connection.
+		b.batch.Queue(q.SQL, q.Arguments...).Fn = q.Fn
+	}
+	if err := t.Send(ctx, b); !committed {
+		return nil, err
+	} else if err == nil {
+		next, t.conn = &Tx{conn: t.conn, tx: t.tx, acquired: t.acquired}, nil
+	}
+	return next, nil
+}
+
+// Held is how long the connection has been out of the pool.
+func (t *Tx) Held() time.Duration { return time.Since(t.acquired) }
+
+func (b *Batch) commit() { b.queue(`COMMIT`).Exec(checkCommit) }
+
+func checkCommit(tag pgconn.CommandTag) error {
+	if tag.String() != "COMMIT" {
+		return pgx.ErrTxCommitRollback
+	}
+	return nil
 }
 
 // End rolls back what is not committed, and returns the connection. It may be

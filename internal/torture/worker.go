@@ -55,7 +55,7 @@ func serve(encoded string) error {
 	}
 	running, ctx := errgroup.WithContext(probe.With(ctx, obey()))
 	for _, c := range consumers(s.Provider) {
-		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=10")
+		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=5") // Fewer than lanes, so that commits are chained.
 		if err != nil {
 			return err
 		}
