@@ -71,7 +71,7 @@ func (a *Admin) skipStored(ctx context.Context, batch []*target[*store.MessageRe
 					return fmt.Errorf("ask the leader of %s for message %d: %w", m.Stream, m.Sequence, err)
 				}
 				if stored != nil && stored.ID == m.ID.String() {
-					t.Skipped = Stored
+					t.Skipped = SkippedInStream
 				}
 				return nil
 			})
@@ -80,6 +80,6 @@ func (a *Admin) skipStored(ctx context.Context, batch []*target[*store.MessageRe
 	return group.Wait()
 }
 
-// Stored is [Target.Skipped] for a message that [Republish] found in its stream.
-// Unlike the other causes, it leaves nothing to be done.
-const Stored = "the broker still has it"
+// SkippedInStream is [Target.Skipped] for a message that [Republish] found in its
+// stream. Unlike the other causes, it leaves nothing to be done.
+const SkippedInStream = "the broker still has it"

@@ -94,7 +94,7 @@ func (e *Env) duplicate(messages []Message) {
 	ctx, cancel := e.bounded()
 	defer cancel()
 	for _, m := range messages {
-		ack, err := e.JetStream.PublishMsg(ctx, &nats.Msg{Subject: m.Subject, Header: headerOfCopy(m), Data: m.Data})
+		ack, err := e.JetStream.PublishMsg(ctx, &nats.Msg{Subject: m.Subject, Header: headerOfCopy(m), Data: m.Payload})
 		e.must("send a duplicate to "+m.Subject, err)
 		if !ack.Duplicate {
 			e.copies[position{ack.Stream, ack.Sequence}] = true

@@ -19,7 +19,7 @@ type Message struct {
 	// Identity is what the headers say. Its Key is empty if they have none.
 	Identity semel.Identity
 	Header   nats.Header
-	Data     []byte
+	Payload  []byte
 
 	at position
 }
@@ -45,7 +45,7 @@ func (e *Env) Messages(subject string) (messages []Message) {
 				break
 			}
 			e.must("read stream "+name, err)
-			m := Message{Subject: raw.Subject, Header: raw.Header, Data: raw.Data, at: position{name, raw.Sequence}}
+			m := Message{Subject: raw.Subject, Header: raw.Header, Payload: raw.Data, at: position{name, raw.Sequence}}
 			m.Identity, _ = semel.FromHeader(raw.Header) // A missing key is for the test to judge.
 			if next = raw.Sequence + 1; !e.copies[m.at] {
 				messages = append(messages, m)
@@ -61,7 +61,7 @@ func Emitted[Payload any](e *Env, subject string) []Payload {
 	messages := e.Messages(subject)
 	payloads := make([]Payload, len(messages))
 	for i, m := range messages {
-		e.must("decode a message on "+m.Subject, json.Unmarshal(m.Data, &payloads[i]))
+		e.must("decode a message on "+m.Subject, json.Unmarshal(m.Payload, &payloads[i]))
 	}
 	return payloads
 }

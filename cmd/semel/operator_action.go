@@ -143,7 +143,7 @@ func (r *actionRun) report(cmd *cobra.Command, result *admin.Result) (err error)
 		return err
 	case !slices.ContainsFunc(result.Targets, func(t admin.Target) bool { return t.State != "" }):
 		return &exitError{exitNoMatch, fmt.Errorf("no %s matches; `semel list %ss` shows the refs, and --key takes a key", kind, kind)}
-	case slices.ContainsFunc(result.Targets, func(t admin.Target) bool { return t.Skipped != "" && t.Skipped != admin.Stored }):
+	case slices.ContainsFunc(result.Targets, func(t admin.Target) bool { return t.Skipped != "" && t.Skipped != admin.SkippedInStream }):
 		return &exitError{status: exitAttention}
 	}
 	return nil
