@@ -94,16 +94,12 @@ func (v *verdict) judge(t task, isLong bool, got *trace) {
 	if isLong {
 		charges = 1 // A doomed trip fails after its charge.
 	}
-	events := commits
-	if t.Silent {
-		events = 0
-	}
 	before := len(v.violations)
 	for _, c := range []struct {
 		what      string
 		got, want int
 	}{
-		{"rows", len(got.rows), commits}, {"events", len(got.events), events}, {"charges", len(got.charges), charges},
+		{"rows", len(got.rows), commits}, {"events", len(got.events), commits}, {"charges", len(got.charges), charges},
 		{"handoffs", len(got.handoffs), commits * charges}, {"mails", len(got.mails), commits * charges}, {"notices", len(got.notices), commits * charges},
 	} {
 		if c.got != c.want {
@@ -113,7 +109,7 @@ func (v *verdict) judge(t task, isLong bool, got *trace) {
 	if t.Doomed || len(v.violations) > before {
 		return
 	}
-	if !t.Silent && got.events[0].Nonce != got.rows[0].Nonce {
+	if got.events[0].Nonce != got.rows[0].Nonce {
 		v.violated(t.N, "its event and its row come from different runs")
 	}
 	if !isLong {

@@ -52,9 +52,7 @@ func placeOne(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, erro
 	if _, err := tx.Exec(ctx, `INSERT INTO orders VALUES ($1, $2)`, e.N, e.Nonce); err != nil {
 		return 0, err
 	}
-	if !t.Data.Silent {
-		t.Emit("done", eventSubject(e.N), e)
-	}
+	t.Emit("done", eventSubject(e.N), e)
 	return e.N, t.Data.failure(t.Attempt)
 }
 
@@ -63,9 +61,7 @@ func placeMany(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[task]) ([]
 	var failure error
 	for i, t := range tasks {
 		numbers[i], nonces[i] = t.Data.N, rand.Int64()
-		if !t.Data.Silent {
-			t.Emit("done", eventSubject(t.Data.N), event{numbers[i], nonces[i]})
-		}
+		t.Emit("done", eventSubject(t.Data.N), event{numbers[i], nonces[i]})
 		if failure == nil {
 			failure = t.Data.failure(t.Attempt)
 		}

@@ -29,14 +29,8 @@ const (
 	long  mode = "tasks.trips.book"
 )
 
-// Each fault brings a share of the tasks. The slow modes get a fixed number of
-// them, so that every fault meets all modes and a large run stays short.
-const (
-	longPerShare = 5
-	eachPerShare = 10
-	// topUp is the tasks that are added when a fault still waits for its moment.
-	topUp = 24
-)
+// topUp is the tasks that are added when a fault still waits for its moment.
+const topUp = 24
 
 // task is a payload. Tasks are numbered from 0.
 type task struct {
@@ -45,8 +39,6 @@ type task struct {
 	// and the event.
 	Stumbles bool `json:"stumbles,omitempty"`
 	Doomed   bool `json:"doomed,omitempty"`
-	// Silent emits no event.
-	Silent bool `json:"silent,omitempty"`
 }
 
 func (t task) key() string { return "task-" + strconv.Itoa(t.N) }
@@ -71,18 +63,19 @@ type workload struct {
 	planned, share int
 }
 
+// Each fault brings a share of the tasks, and every share has all modes. The
+// slower a mode is, the fewer it gets.
 func (w workload) mode(n int) mode {
 	place, share := n%w.share, w.share
 	if n >= w.planned {
 		place, share = (n-w.planned)%topUp, topUp
 	}
-	slow := min(longPerShare+eachPerShare, share/2)
 	switch {
-	case place < min(longPerShare, share/4):
+	case place < max(share/40, min(share/4, 5)):
 		return long
-	case place < slow:
+	case place < max(share/8, min(share/2, 15)):
 		return each
-	case place < slow+(share-slow)/5:
+	case place < share*5/8:
 		return group
 	}
 	return batch
@@ -91,12 +84,11 @@ func (w workload) mode(n int) mode {
 // task also says whether the producer sends it twice.
 func (w workload) task(n int) (t task, twice bool) {
 	dice := rand.NewPCG(w.seed, uint64(n))
-	// A failure takes a whole batch with it, and an event costs more than a
-	// batched task, so both are rarer in those modes.
-	odds, silent := uint64(20*w.share), dice.Uint64()%10 != 0
+	// A failure takes a whole group or batch with it, so it is rarer there.
+	odds := uint64(4 * w.share)
 	if m := w.mode(n); m == each || m == long {
-		odds, silent = 40, false
+		odds = 40
 	}
 	roll := dice.Uint64() % odds
-	return task{N: n, Doomed: roll == 0, Stumbles: roll == 1 || roll == 2, Silent: silent && roll > 2}, dice.Uint64()%50 == 0
+	return task{N: n, Doomed: roll == 0, Stumbles: roll == 1 || roll == 2}, dice.Uint64()%50 == 0
 }
