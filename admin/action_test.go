@@ -102,6 +102,43 @@ func TestAbandonUndoesAnEffectOnceItIsResolved(t *testing.T) {
 	}
 }
 
+func TestOutputThatDoesNotDecodeCanBeReplacedOnce(t *testing.T) {
+	for name, want := range map[string]struct {
+		abandon         bool
+		state, reason   string
+		orders, refunds int
+	}{
+		"for the handler": {false, "dead", "permanent", 1, 0},
+		"for the undo":    {true, "held", "undo_failed", 0, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newDesk(t)
+			c := d.Park("effect_unknown")
+			if c.Mend(); want.abandon {
+				d.do(onKey(admin.Abandon, c.Key), 1, 0)
+				c.AwaitParked("held", "effect_unknown")
+			}
+			with := func(r admin.Request, output string) admin.Request { r.Output = []byte(output); return r }
+			typo := d.do(with(onKey(admin.ResolveDone, c.Key), `{"id": 7}`), 1, 0)
+			c.AwaitParked(want.state, want.reason)
+			ref, _, _ := strings.Cut(typo.Targets[0].Ref, "@")
+			d.require(1, `SELECT count(*) FROM semel.pending WHERE error LIKE '%semel resolve ' || $1 || ' --done --output%'`, ref)
+
+			d.do(onRef(admin.ResolveAbsent, ref), 0, 1)
+			d.do(onKey(admin.ResolveDone, c.Key), 0, 1)
+			d.do(with(onRef(admin.ResolveDone, ref), `"ch-`+c.Key+`"`), 1, 0)
+			d.do(with(onRef(admin.ResolveDone, ref), `"another"`), 0, 1)
+			if !want.abandon {
+				d.do(onKey(admin.Redrive, c.Key), 1, 0)
+			}
+			c.AwaitSettled()
+			if c.Orders() != want.orders || c.Charges() != 1 || c.Refunds() != want.refunds {
+				t.Errorf("%d orders, %d charges and %d refunds, want %d, 1 and %d", c.Orders(), c.Charges(), c.Refunds(), want.orders, want.refunds)
+			}
+		})
+	}
+}
+
 func TestStaleRefIsSkipped(t *testing.T) {
 	d := newDesk(t)
 	d.deadTasks(1)

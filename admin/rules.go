@@ -41,6 +41,8 @@ func effectRefusal(action Action, e *store.EffectRecord) string {
 		return "it is a look-alike that was never called; approve or reject it"
 	case e.State == string(store.EffectCalling):
 		return "its call is still in flight"
+	case action == ResolveDone && e.Unreadable:
+		return ""
 	case e.Reason == "":
 		return "it is already known to be " + e.State
 	}

@@ -65,7 +65,13 @@ func (a *Admin) onEffects(r Request) *bulk[*store.EffectRecord] {
 		s = store.Settlement{To: store.EffectRejected, Error: r.signed("rejected as a look-alike")}
 	}
 	return &bulk[*store.EffectRecord]{
-		Admin: a, Request: r, view: store.Effects, refuse: effectRefusal,
+		Admin: a, Request: r, view: store.Effects,
+		refuse: func(action Action, e *store.EffectRecord) string {
+			if action == ResolveDone && e.Unreadable && len(r.Filter.Refs) == 0 {
+				return "it is done, with an output that does not decode; select it by ref to replace that"
+			}
+			return effectRefusal(action, e)
+		},
 		describe: func(e *store.EffectRecord) (string, string) {
 			what := e.Name + " " + e.Label
 			if !e.Undoes.IsZero() {

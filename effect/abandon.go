@@ -113,7 +113,9 @@ func (c *call) undo(ctx context.Context, r *store.Effect, d erased) error {
 		return failed(c.errorf("it needs undoing, but no effect of that name with an Undo is listed in Config.Effects"))
 	}
 	s, err := d.undo(r)
-	if err != nil {
+	if errors.Is(err, errUnreadable) {
+		return failed(c.unreadable(ctx, r.Output, err))
+	} else if err != nil {
 		return failed(c.errorf("it needs undoing: %w", err))
 	}
 	if r.State == store.EffectDone {

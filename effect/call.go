@@ -35,6 +35,7 @@ var (
 	errChanged     = errors.New("the record has changed")
 	errNothingDone = errors.New("nothing was done")
 	errLate        = errors.New("a call succeeded after it had been taken for absent")
+	errUnreadable  = errors.New("its output could not be stored or does not decode")
 )
 
 // do returns the output. An answer that is not final blocks the run.
@@ -194,6 +195,17 @@ func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState
 		c.wake(ctx)
 	}
 	return errChanged
+}
+
+// unreadable notes on a record that is done why its output is of no use, which
+// is what lets an operator replace it. If the note fails, the next run writes it.
+func (c *call) unreadable(ctx context.Context, output []byte, why error) error {
+	ctx, cancel := c.run.Engine.Borrow(ctx)
+	defer cancel()
+	if err := c.run.Engine.Store.FaultOutput(ctx, c.want.ID, output, why.Error()); err != nil {
+		why = errors.Join(why, err)
+	}
+	return c.errorf("it is done, but %w; give it another with `semel resolve %s --done --output JSON`", why, c.want.ID)
 }
 
 // wake is for when an unknown outcome has been settled with no operator, who

@@ -145,15 +145,16 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 		return out, semel.Permanent(fmt.Errorf("semel: input of effect %s: %w", e.Name, err))
 	}
 	fingerprint, _ := canon.Fingerprint(e.Name, input, e.Fields...) // Too deep a value counts byte for byte.
-	output, err := (&call{spec: e.spec(s, input, &in), run: run, want: store.Effect{
+	c := &call{spec: e.spec(s, input, &in), run: run, want: store.Effect{
 		ID: store.EffectID(e.Name, id.Scope, id.Key, label), Name: e.Name, Scope: id.Scope, Key: id.Key, Label: label,
 		Consumer: run.Engine.Name, Hop: id.Hop, Undoable: e.Undo != nil, Fingerprint: fingerprint, Input: input,
-	}}).do(ctx)
+	}}
+	output, err := c.do(ctx)
 	if err != nil {
 		return out, err
 	}
 	if err := json.Unmarshal(output, &out); err != nil {
-		return out, semel.Permanent(fmt.Errorf("semel: effect %s (%s) is done, but its output could not be stored or does not decode: %w", e.Name, label, err))
+		return out, semel.Permanent(c.unreadable(ctx, output, fmt.Errorf("%w: %w", errUnreadable, err)))
 	}
 	return out, nil
 }

@@ -113,8 +113,11 @@ func (e Effect[In, Out]) spec(s spec, encoded []byte, live *In) spec {
 func (e Effect[In, Out]) undoSpec(s spec, done *store.Effect) (spec, error) {
 	var in In
 	var out Out
-	if err := cmp.Or(decode(done.Input, &in), decode(done.Output, &out)); err != nil {
+	if err := decode(done.Input, &in); err != nil {
 		return s, err
+	}
+	if err := json.Unmarshal(done.Output, &out); err != nil {
+		return s, fmt.Errorf("%w: %w", errUnreadable, err)
 	}
 	null := []byte("null")
 	s.keyWindow = 0 // The provider's promise was about the call.

@@ -14,6 +14,7 @@ type EffectRecord struct {
 	Undoes, Resembles ID
 	ResemblesKey      string
 	Approved          bool
+	Unreadable        bool // it is done, and a worker could not decode its output
 	UpdatedAt         time.Time
 	Input, Output     []byte
 }
@@ -42,12 +43,12 @@ var Effects = &View[*EffectRecord]{
 			FROM {schema}.effects) e`,
 	hasKey: `key = ?::text`,
 	columns: `name, label, attempt, undoes, resembles, coalesce((SELECT key FROM {schema}.effects WHERE id = v.resembles), ''),
-		approved, updated_at`,
+		approved, state = 'done' AND error <> '', updated_at`,
 	bodies: [2]string{"input", "output"},
 	scan: func(rows pgx.Rows) (*EffectRecord, error) {
 		e := new(EffectRecord)
 		return e, rows.Scan(e.targets(&e.Name, &e.Label, &e.Attempt, &e.Undoes, &e.Resembles, &e.ResemblesKey,
-			&e.Approved, &e.UpdatedAt, &e.Input, &e.Output)...)
+			&e.Approved, &e.Unreadable, &e.UpdatedAt, &e.Input, &e.Output)...)
 	},
 	locks: []string{
 		`SELECT FROM {schema}.keys WHERE id = ANY (` + waitingTasks + `) ORDER BY id FOR UPDATE`,

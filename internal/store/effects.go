@@ -216,6 +216,15 @@ func (s *Store) ChangeEffect(ctx context.Context, c Change, health Health) (chan
 	return changed, err
 }
 
+// FaultOutput gives a record that is done with this output an error, which such
+// a record otherwise never has.
+func (s *Store) FaultOutput(ctx context.Context, id ID, output []byte, why string) error {
+	return s.do(ctx, func(b *Batch) {
+		b.queue(`UPDATE {schema}.effects SET error = $2::text WHERE id = $1::uuid AND state = 'done'
+			AND coalesce(output, '') = coalesce($3::bytea, '')`, id.arg(), text.Clip(why, MaxError), output)
+	})
+}
+
 // WakeHeld makes due the tasks of a key that are held for an unknown effect. It
 // is a transaction of its own, after the effect's: a task that was being parked
 // has by then committed, or has seen the change.
