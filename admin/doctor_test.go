@@ -1,6 +1,8 @@
 package admin_test
 
 import (
+	"errors"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -9,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/stack"
 	"github.com/semel/semel/internal/testenv"
 )
 
@@ -63,6 +66,7 @@ func TestDoctorChecksStreamsAndDurables(t *testing.T) {
 		{want: "max_per_subject:problem", stream: stream{MaxMsgsPerSubject: 1}},
 		{want: "rollup:warning message_ttl:warning", stream: stream{AllowRollup: true, AllowMsgTTL: true}},
 		{want: "ack_policy:problem", durable: durable{AckPolicy: jetstream.AckAllPolicy}},
+		{want: "push:problem", durable: durable{DeliverSubject: "deliver.shop"}},
 		{want: "headers_only:problem", durable: durable{HeadersOnly: true}},
 		{want: "max_deliver:problem backoff:problem", durable: durable{MaxDeliver: 5, BackOff: []time.Duration{time.Second}}},
 		{want: "inactive_threshold:problem", durable: durable{InactiveThreshold: time.Hour}},
@@ -72,7 +76,11 @@ func TestDoctorChecksStreamsAndDurables(t *testing.T) {
 		if c.stream.Name, c.durable.Durable = "TASKS", "shop"; c.stream.MaxAge == 0 {
 			c.stream.MaxAge = 100 * time.Hour
 		}
-		_, err := d.StreamWith(c.stream).CreateConsumer(t.Context(), c.durable)
+		if tasks := d.StreamWith(c.stream); c.durable.DeliverSubject != "" {
+			_, err = tasks.CreatePushConsumer(t.Context(), c.durable)
+		} else {
+			_, err = tasks.CreateConsumer(t.Context(), c.durable)
+		}
 		d.must(err)
 		d.requireFaults(c.want)
 	}
@@ -99,4 +107,47 @@ func TestDoctorChecksPostgresAndTheOutbox(t *testing.T) {
 	d.Admin, err = admin.New(admin.Config{Pool: pool, Schema: "other"})
 	d.must(err)
 	d.requireFaults("synchronous_commit:problem schema_version:problem")
+}
+
+func TestDoctorChecksPostgresDurabilityAndStandbys(t *testing.T) {
+	t.Parallel()
+	env := testenv.NewPrivate(t)
+	examine := func(url, want string) {
+		t.Helper()
+		a, err := admin.New(admin.Config{Pool: testenv.Pool(t, url)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		testenv.Eventually(t, "the doctor to find "+want, func() bool { // A setting takes a moment to reach every session.
+			findings, err := a.Doctor(t.Context())
+			var got []string
+			for _, f := range findings {
+				if f.About == "Postgres" {
+					got = append(got, f.Check+":"+string(f.Severity))
+				}
+			}
+			return err == nil && strings.Join(got, " ") == want
+		})
+	}
+	careless := testenv.NewPrivate(t, func(o *stack.Options) {
+		o.Postgres.Settings = map[string]string{"fsync": "off", "full_page_writes": "off"}
+	})
+	examine(careless.DatabaseURL, "fsync:problem full_page_writes:warning")
+	examine(env.DatabaseURL, "postgres:ok")
+	env.Exec(`CREATE ROLE hasty; ALTER ROLE hasty SET synchronous_commit = off`)
+	examine(env.DatabaseURL, "synchronous_commit_role:warning")
+	env.Exec(`DROP ROLE hasty`)
+
+	standby, err := env.Postgres.StartStandby(t.Context())
+	if errors.Is(err, stack.ErrUnsupported) && os.Getenv("CI") == "" {
+		t.Skip("a standby needs an installed Postgres")
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = standby.Close() })
+	examine(env.DatabaseURL, "postgres:ok")
+	examine(standby.URL(), "standby:problem")
+	env.Exec(`ALTER SYSTEM RESET synchronous_standby_names`)
+	env.Exec(`SELECT pg_reload_conf()`)
+	examine(env.DatabaseURL, "async_standby:warning")
 }

@@ -42,10 +42,9 @@ func handle(ctx context.Context, pool *pgxpool.Pool, inbox *dedupe.Inbox, msg je
 }
 
 // worker runs a consumer called orders, until stop or the end of the test.
-func (r *rig) worker(durable string, register func(*consumer.Worker)) (stop func()) {
-	w, err := consumer.New(consumer.Config{
-		Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "orders", Durable: durable, Logger: testenv.Logger(r.t),
-	})
+func (r *rig) worker(cfg consumer.Config, register func(*consumer.Worker)) (stop func()) {
+	cfg.Pool, cfg.JetStream, cfg.Stream, cfg.Name, cfg.Logger = r.Pool, r.JS, "TASKS", "orders", testenv.Logger(r.t)
+	w, err := consumer.New(cfg)
 	r.check(err)
 	register(w)
 	ctx, cancel := context.WithCancel(r.t.Context())
@@ -107,7 +106,7 @@ func TestWorkerMovesOverAndBackOnOneDurable(t *testing.T) {
 	config.MaxDeliver = -1
 	updated, err := r.JS.UpdateConsumer(ctx, "TASKS", config)
 	r.check(err)
-	stopNew := r.worker("legacy", func(w *consumer.Worker) {
+	stopNew := r.worker(consumer.Config{Durable: "legacy"}, func(w *consumer.Worker) {
 		consumer.Handle(w, "tasks.place", func(ctx context.Context, tx pgx.Tx, _ *consumer.Task[struct{ N int }]) (int, error) {
 			byNew.Add(1)
 			return place(ctx, tx)
@@ -132,11 +131,68 @@ func TestWorkerMovesOverAndBackOnOneDurable(t *testing.T) {
 	}
 }
 
+// For a durable whose kind or AckPolicy rules it out, and producers that send no key.
+func TestWorkerMovesOverOnASecondDurableWithKeysFromPositions(t *testing.T) {
+	r, ctx := newRig(t), t.Context()
+	tasks, inbox := r.Stream("TASKS", "tasks.>"), r.inbox(dedupe.Config{})
+	legacy, err := tasks.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "legacy", AckPolicy: jetstream.AckAllPolicy})
+	r.check(err)
+	consuming, err := legacy.Consume(func(msg jetstream.Msg) {
+		at, err := msg.Metadata()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		key, err := consumer.PositionKey(consumer.Message{Stream: at.Stream, Sequence: at.Sequence.Stream, StoredAt: at.Timestamp})
+		if err == nil {
+			_, err = dedupe.Do(r.key(key), inbox, dedupe.FingerprintOf(msg.Subject(), msg.Data()), place)
+		}
+		if err = errors.Join(err, msg.Ack()); err != nil {
+			t.Error(err)
+		}
+	})
+	r.check(err)
+	stopOld := sync.OnceFunc(func() { consuming.Drain(); <-consuming.Closed() })
+	defer stopOld()
+	sent := 0
+	round := func(durables ...string) {
+		t.Helper()
+		for range 20 {
+			_, err := r.JS.Publish(ctx, "tasks.place", []byte(`{}`))
+			r.check(err)
+			sent++
+		}
+		for _, name := range durables {
+			testenv.Eventually(t, name+" to ack every task", func() bool {
+				now, err := tasks.Consumer(ctx, name)
+				return err == nil && now.CachedInfo().AckFloor.Stream == uint64(sent)
+			})
+		}
+		r.wantOrders(sent)
+	}
+
+	round("legacy")
+	_, err = tasks.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		Durable: "second", DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: uint64(sent) + 1,
+	})
+	r.check(err)
+	round("legacy")
+	r.worker(consumer.Config{Durable: "second", Key: consumer.PositionKey}, func(w *consumer.Worker) {
+		consumer.Handle(w, "tasks.place", func(ctx context.Context, tx pgx.Tx, _ *consumer.Task[struct{}]) (int, error) { return place(ctx, tx) })
+	})
+	round("legacy", "second")
+	stopOld()
+	round("second")
+	if parked := r.Count(`SELECT count(*) FROM semel.pending`); parked != 0 {
+		t.Errorf("%d tasks are parked", parked)
+	}
+}
+
 func TestInboxLeavesAWorkersUnfinishedTasksAlone(t *testing.T) {
 	r, ctx := newRig(t), t.Context()
 	r.Stream("TASKS", "tasks.>")
 	inbox, release := r.inbox(dedupe.Config{}), make(chan struct{})
-	r.worker("", func(w *consumer.Worker) {
+	r.worker(consumer.Config{}, func(w *consumer.Worker) {
 		consumer.HandleLong(w, "tasks.place", func(_ context.Context, task *consumer.LongTask[struct{ Cents int }]) (int, error) {
 			if task.Key == "dead" {
 				return 0, semel.Permanent(errors.New("declined"))
