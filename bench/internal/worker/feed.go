@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -46,8 +48,12 @@ func (p *process) feed(ctx context.Context, n int, drain func(context.Context, <
 	group.Go(func() error {
 		defer close(deliveries)
 		for {
-			msg, err := msgs.Next()
-			if err != nil {
+			// Next asks for no more while its last request is still being sent, and can
+			// then wait for messages that nobody has asked for. A new call asks.
+			msg, err := msgs.Next(jetstream.NextMaxWait(20 * time.Millisecond))
+			if errors.Is(err, nats.ErrTimeout) {
+				continue
+			} else if err != nil {
 				return errors.Join(err, ctx.Err())
 			}
 			d := delivery{msg: msg, key: msg.Headers().Get(job.KeyHeader)}
