@@ -16,11 +16,12 @@ const (
 	expressBytes = 32 << 20
 	// linger is how long published messages are gathered into one "sent" commit.
 	linger = 100 * time.Millisecond
-	// While crowd transactions or more are committing, a publish waits for their
-	// messages, and longer the more they are. A write and a wake-up for each would
-	// cost more than all else.
-	crowd                  = 3
-	gatherEach, gatherMost = 1500 * time.Microsecond, 16 * time.Millisecond
+	// Once transactions have been committing in crowds for crowdedFor, a publish
+	// waits up to gather for more messages: a write and a wake-up for each would
+	// cost more than all else. A crowd that one slow fsync makes delays nothing.
+	crowd      = 3
+	crowdedFor = 100 * time.Millisecond
+	gather     = 16 * time.Millisecond
 )
 
 // express is the way of a message from a worker in this process. The task's own
@@ -35,8 +36,8 @@ type express struct {
 	committing  int // transactions that have reserved and not yet reported
 	committed   [][]*message
 	published   [][]*message
-	crowded     time.Time     // when gather was set
-	gather      time.Duration // holds for as long as it is
+
+	firstCrowd, lastCrowd time.Time // of a series with no gap as long as gather
 }
 
 // MaxPayload implements engine.Relay.
@@ -88,15 +89,19 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 	}
 }
 
-// gatherFor goes by the largest recent crowd, since commits end in waves.
+// gatherFor goes by recent crowds too, since commits end in waves.
 func (x *express) gatherFor() time.Duration {
-	if time.Since(x.crowded) >= x.gather {
-		x.gather = 0
+	now := time.Now()
+	if now.Sub(x.lastCrowd) >= gather {
+		x.firstCrowd = now
 	}
-	if d := min(time.Duration(x.committing)*gatherEach, gatherMost); x.committing >= crowd && d >= x.gather {
-		x.gather, x.crowded = d, time.Now()
+	if x.committing >= crowd {
+		x.lastCrowd = now
 	}
-	return x.gather
+	if now.Sub(x.firstCrowd) < crowdedFor {
+		return 0
+	}
+	return gather
 }
 
 func (x *express) release(chains [][]*message) {
