@@ -21,36 +21,40 @@ func (b *bench) latency(ctx context.Context, lineUp []*contender) error {
 	}
 	rate := capacity.rate() / 10
 
-	delays := map[*contender]sample{}
+	// A figure for each round, since one stall of the machine would be the whole tail of a pool.
+	p50, p99 := map[*contender]sample{}, map[*contender]sample{}
+	tasks := 0
 	for round := range b.rounds {
 		arrivals := poisson(rate, b.duration)
+		tasks += len(arrivals)
 		for turn := range lineUp {
 			c := lineUp[(round+turn)%len(lineUp)]
-			_, err := b.tryFresh(ctx, c, func(t *trial) (result, error) {
-				got, err := t.trickle(ctx, arrivals)
-				delays[c] = append(delays[c], got...)
+			var delays sample
+			_, err := b.tryFresh(ctx, c, func(t *trial) (_ result, err error) {
+				delays, err = t.trickle(ctx, arrivals)
 				return result{}, err
 			})
 			if err != nil {
 				return err
 			}
-			b.progress.Printf("round %d  %-12s p50 so far %.2f ms", round+1, c.name, delays[c].median())
+			p50[c], p99[c] = append(p50[c], delays.median()), append(p99[c], delays.quantile(0.99))
+			b.progress.Printf("round %d  %-12s p50 %.2f ms, p99 %.2f ms", round+1, c.name, delays.median(), delays.quantile(0.99))
 		}
 	}
 
-	b.report.section("Latency", fmt.Sprintf("From the publishing of a task to the storing of its event, at %s tasks a second: a tenth of "+
-		"the baseline's capacity. Arrivals are random, the same for all, and do not wait for the worker. Rounds are pooled.", whole(rate)))
-	rows := [][]string{{"Contender", "Tasks", "p50", "p99", "Max", "Target: p50", "Target: p99"}}
+	b.report.section("Latency", fmt.Sprintf("From the publishing of a task to the storing of its event, in ms, at %s tasks a second: a tenth of "+
+		"the baseline's capacity. The %s arrivals are random, the same for all, and do not wait for the worker.", whole(rate), whole(tasks)))
+	rows := [][]string{{"Contender", "p50", "Range", "Target", "p99", "Range", "Target"}}
 	for _, c := range lineUp {
-		got, base := delays[c], delays[baseline]
-		goal := func(q float64) string {
-			if c == baseline || base == nil {
-				return ""
+		row := []string{c.label}
+		for _, rounds := range []map[*contender]sample{p50, p99} {
+			got, base, goal := rounds[c], rounds[baseline], ""
+			if c != baseline && base != nil {
+				goal = verdict("the baseline's", got.median() <= base.median())
 			}
-			return verdict("the baseline's", got.quantile(q) <= base.quantile(q))
+			row = append(row, fmt.Sprintf("%.2f", got.median()), fmt.Sprintf("%.2f–%.2f", slices.Min(got), slices.Max(got)), goal)
 		}
-		ms := func(v float64) string { return fmt.Sprintf("%.2f ms", v) }
-		rows = append(rows, []string{c.label, whole(len(got)), ms(got.median()), ms(got.quantile(0.99)), ms(slices.Max(got)), goal(0.5), goal(0.99)})
+		rows = append(rows, row)
 	}
 	b.report.table(rows)
 	return nil
