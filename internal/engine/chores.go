@@ -94,7 +94,7 @@ func (e *Engine) ChoresInBackground(ctx context.Context) {
 }
 
 // PurgeRest is the wait after a purge. While there is more to delete, purging
-// takes a sixth of one connection's time, which outruns what tasks can add.
+// takes a sixth of one connection's time, so that it slows tasks little.
 func PurgeRest(retention time.Duration, deleted int, took time.Duration) time.Duration {
 	if deleted >= PurgeBatch {
 		return 5 * took
