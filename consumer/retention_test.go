@@ -3,9 +3,11 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
@@ -58,6 +60,58 @@ func TestRetentionHoldsWhatARewoundConsumerWouldRepeat(t *testing.T) {
 	r.wantCount(3, `SELECT count(*) FROM orders`)
 	r.longOperate(admin.Redrive, "o1")
 	r.waitCount(4, `SELECT count(*) FROM orders`)
+}
+
+// A claim that waits for a purge must read the watermark that the purge leaves.
+func TestRetentionHoldsACopyWhoseKeyIsPurgedDuringItsClaim(t *testing.T) {
+	t.Parallel()
+	const retention = 2 * time.Second
+	for name, agesInLine := range map[string]bool{"old when pulled": false, "ages while it waits for a connection": true} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			stop := r.run(each.handle(r.worker(), place))
+			r.order("o1")
+			r.wantOnce(1)
+			stop()
+			r.Exec(`UPDATE semel.keys SET last_seen = now() + interval '1 day'`) // Out of reach of the worker's own purges.
+			purge, err := r.Pool.Begin(r.ctx())
+			must(t, err)
+			defer purge.Rollback(context.Background())
+			_, err = purge.Exec(r.ctx(), `DELETE FROM semel.keys`)
+			must(t, err)
+
+			entered, release := make(chan struct{}), make(chan struct{})
+			enter := sync.OnceFunc(func() { close(entered) })
+			w := each.handle(r.worker(new(chains).queueing(t), retentionOf(retention)),
+				placeThen(func(ctx context.Context, _ pgx.Tx, _ *orderTask) error {
+					enter()
+					select {
+					case <-release:
+					case <-ctx.Done():
+					}
+					return ctx.Err()
+				}))
+			if agesInLine {
+				r.order("ahead")
+				r.run(w)
+				testenv.Receive(t, "a task has the only connection", entered)
+			}
+			r.order("o1")
+			sent := time.Now()
+			testenv.Eventually(t, "the copy is old", func() bool { return time.Since(sent) > retention/2 })
+			if close(release); !agesInLine {
+				r.run(w)
+			}
+
+			r.waitCount(1, `SELECT count(*) FROM pg_stat_activity WHERE $1::int = ANY (pg_blocking_pids(pid))
+				AND query LIKE '%INSERT INTO%keys%'`, purge.Conn().PgConn().PID())
+			_, err = purge.Exec(r.ctx(), `UPDATE semel.consumers SET watermark = clock_timestamp()`)
+			must(t, errors.Join(err, purge.Commit(r.ctx())))
+			r.waitAcked()
+			r.wantCount(1, `SELECT count(*) FROM orders WHERE id = 'o1'`)
+			r.wantParked("o1", "held", "too_old", "may have run before")
+		})
+	}
 }
 
 func TestRetentionNeverPassesTheBacklog(t *testing.T) {
