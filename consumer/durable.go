@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/backlog"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/subject"
 	"github.com/semel/semel/internal/text"
@@ -115,7 +115,7 @@ func (f *feed) update(ctx context.Context, stream jetstream.Stream, durable jets
 	if owner := config.Metadata[ownerMark]; owner != f.w.cfg.Name {
 		return nil, refuse("it belongs to the consumer %q, whose keys are not this one's, so a task could run under both; choose another Config.Durable", owner)
 	}
-	has := filterOf(&config)
+	has := backlog.Filter(&config)
 	wider := subject.Reduce(slices.Concat(has, f.w.filter()))
 	newLease := f.bound == nil && config.AckWait != f.w.engine.Lease && len(config.BackOff) == 0
 	if !newLease && slices.Equal(wider, subject.Reduce(has)) {
@@ -132,13 +132,6 @@ func (w *Worker) filter() []string {
 		return subject.Reduce(w.cfg.Subjects)
 	}
 	return subject.Reduce(w.patterns())
-}
-
-func filterOf(c *jetstream.ConsumerConfig) []string {
-	if len(c.FilterSubjects) > 0 {
-		return c.FilterSubjects
-	}
-	return []string{cmp.Or(c.FilterSubject, ">")}
 }
 
 func setFilter(c *jetstream.ConsumerConfig, filter []string) {
@@ -167,7 +160,7 @@ func checkDurable(c *jetstream.ConsumerConfig, patterns []string, stream *jetstr
 	case c.MaxRequestMaxBytes > 0 && c.MaxRequestMaxBytes <= maxPayload:
 		return refuse("its MaxRequestMaxBytes is %d, so a larger task would block it; set it to 0", c.MaxRequestMaxBytes)
 	}
-	filter := filterOf(c)
+	filter := backlog.Filter(c)
 	for _, pattern := range patterns {
 		if !slices.ContainsFunc(filter, func(f string) bool { return subject.Covers(f, pattern) || subject.Covers(pattern, f) }) {
 			return refuse("its FilterSubject %s leaves out the handler for %s", strings.Join(filter, ", "), pattern)

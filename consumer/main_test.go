@@ -15,6 +15,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/backlog"
 	"github.com/semel/semel/internal/testenv"
 	"github.com/semel/semel/migrations"
 )
@@ -125,8 +126,8 @@ func (r *rig) durable(name string) *jetstream.ConsumerInfo {
 func (r *rig) waitAcked() {
 	r.t.Helper()
 	testenv.Eventually(r.t, "every message is acked", func() bool {
-		info := r.durable("orders")
-		return info != nil && info.NumPending == 0 && info.NumAckPending == 0
+		empty, _ := backlog.Empty(r.t.Context(), r.JS, "TASKS", "orders")
+		return empty
 	})
 }
 

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/semel/semel/internal/backlog"
 	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
 )
@@ -101,12 +101,12 @@ func (w *Worker) purge(ctx context.Context) {
 		if wait = engine.PurgeEvery(retention); w.postgres.Err() != nil || w.nats.Err() != nil {
 			continue
 		}
-		backlog, err := w.backlog(ctx)
+		oldest, err := backlog.Oldest(ctx, w.cfg.JetStream, w.cfg.Stream, w.cfg.Durable)
 		if err == nil {
 			start := time.Now()
 			bounded, cancel := w.engine.Detached(ctx)
 			var deleted int
-			deleted, err = w.engine.Store.Purge(bounded, w.self(), backlog, engine.PurgeBatch)
+			deleted, err = w.engine.Store.Purge(bounded, w.self(), oldest, engine.PurgeBatch)
 			cancel()
 			wait = engine.PurgeRest(retention, deleted, time.Since(start))
 		}
@@ -114,27 +114,4 @@ func (w *Worker) purge(ctx context.Context) {
 			w.engine.Logger.Warn("semel: purging failed and will be tried again", "error", err)
 		}
 	}
-}
-
-// backlog is when the oldest message that the durable has not acked was stored,
-// or zero if there is none.
-func (w *Worker) backlog(ctx context.Context) (oldest time.Time, err error) {
-	durable, err := w.cfg.JetStream.Consumer(ctx, w.cfg.Stream, w.cfg.Durable)
-	if err != nil {
-		return oldest, err
-	}
-	info := durable.CachedInfo()
-	if info.NumPending == 0 && info.NumAckPending == 0 {
-		return oldest, nil
-	}
-	for _, filter := range filterOf(&info.Config) {
-		next, err := relay.Next(ctx, w.cfg.JetStream, w.cfg.Stream, info.AckFloor.Stream+1, filter)
-		if err != nil {
-			return oldest, err
-		}
-		if next != nil && (oldest.IsZero() || next.Time.Before(oldest)) {
-			oldest = next.Time.Truncate(time.Microsecond)
-		}
-	}
-	return oldest, nil
 }

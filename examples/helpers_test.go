@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/backlog"
 	"github.com/semel/semel/internal/proc"
 	"github.com/semel/semel/internal/testenv"
 )
@@ -79,8 +80,8 @@ func (f *fleet) awaitReady(durable string) {
 func (f *fleet) awaitIdle(durable string) {
 	f.t.Helper()
 	f.await("all work to end", func() bool {
-		info := f.durable(durable)
-		return info != nil && info.NumPending == 0 && info.NumAckPending == 0 &&
+		empty, _ := backlog.Empty(f.t.Context(), f.JS, "TASKS", durable)
+		return empty &&
 			f.Count(`SELECT (SELECT count(*) FROM semel.pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.outbox)`) == 0
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/backlog"
 	"github.com/semel/semel/internal/engine"
 )
 
@@ -91,9 +92,12 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 			return []string{err.Error()}, "" // It may have no durable yet.
 		}
 	}
+	ctx, cancel := e.bounded()
+	defer cancel()
 	for _, c := range e.durables() {
-		if waiting := int(c.NumPending) + c.NumAckPending; waiting > 0 {
-			busy = append(busy, fmt.Sprintf("%s has %d messages that are not acked", c.Name, waiting))
+		empty, err := backlog.Empty(ctx, e.JetStream, c.Stream, c.Name)
+		if e.must("read the backlog of "+c.Name, err); !empty {
+			busy = append(busy, fmt.Sprintf("%s has %d messages that are not acked", c.Name, max(1, int(c.NumPending)+c.NumAckPending)))
 		}
 		marks += fmt.Sprint(c.Name, c.Delivered.Consumer, ";")
 	}
@@ -121,14 +125,7 @@ func (e *Env) durables() (infos []*jetstream.ConsumerInfo) {
 func (e *Env) tasks() (tasks []Message) {
 	e.t.Helper()
 	for _, c := range e.durables() {
-		filters := c.Config.FilterSubjects
-		if len(filters) == 0 {
-			filters = []string{c.Config.FilterSubject}
-		}
-		for _, filter := range filters {
-			if filter == "" {
-				filter = ">"
-			}
+		for _, filter := range backlog.Filter(&c.Config) {
 			for _, m := range e.Messages(filter) {
 				if m.at.stream == c.Stream && !slices.ContainsFunc(tasks, func(t Message) bool { return t.at == m.at }) {
 					tasks = append(tasks, m)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/backlog"
 )
 
 // patience is how long an act may go without progress.
@@ -121,18 +123,12 @@ func (d *demo) watch(ctx context.Context, a act, workers *crew) error {
 // idle reports whether a side will do nothing more by itself. The broker is
 // asked first, since work only moves from there to Postgres.
 func (d *demo) idle(ctx context.Context, act string, s side) (idle bool, err error) {
-	c, err := d.js.Consumer(ctx, tasksStream, durable(act, s))
+	idle, err = backlog.Empty(ctx, d.js, tasksStream, durable(act, s))
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return false, nil
 	}
-	if err != nil {
-		return false, err
-	}
-	if info := c.CachedInfo(); info.NumPending > 0 || info.NumAckPending > 0 {
-		return false, nil
-	}
-	if s == plain {
-		return true, nil
+	if !idle || s == plain {
+		return idle, err
 	}
 	err = d.pool.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.pending WHERE due_at IS NOT NULL)
 		AND NOT EXISTS (SELECT FROM semel.outbox)`).Scan(&idle)

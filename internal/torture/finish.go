@@ -9,11 +9,15 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/internal/backlog"
 	"github.com/semel/semel/internal/engine"
 )
 
 // patience bounds every wait. Only a failing run uses it up.
 const patience = 2 * time.Minute
+
+// electionWait bounds a request to NATS: one that meets an election gets no answer.
+const electionWait = 3 * time.Second
 
 // await asks until the answer is yes. An error is a no, since any server may
 // be down just now.
@@ -34,8 +38,7 @@ func await(ctx context.Context, what string, ask func(context.Context) (bool, er
 }
 
 func (r *rig) backlog(ctx context.Context, durable string) (waiting, unacked int, err error) {
-	// A request that meets an election gets no answer.
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, electionWait)
 	defer cancel()
 	c, err := r.js.Consumer(ctx, tasksStream, durable)
 	if err != nil {
@@ -54,8 +57,10 @@ func (r *rig) finish(ctx context.Context) error {
 		busy := r.feed.unsent() > 0
 		var err error
 		for _, c := range consumers("") {
-			waiting, unacked, failure := r.backlog(ctx, c.name)
-			busy, err = busy || waiting+unacked > 0, errors.Join(err, failure)
+			bounded, cancel := context.WithTimeout(ctx, electionWait)
+			empty, failure := backlog.Empty(bounded, r.js, tasksStream, c.name)
+			cancel()
+			busy, err = busy || !empty, errors.Join(err, failure)
 		}
 		if !busy && err == nil {
 			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.pending WHERE due_at IS NOT NULL)

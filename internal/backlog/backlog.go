@@ -1,0 +1,54 @@
+// Package backlog finds what a durable has yet to ack.
+//
+// It asks the stream, because a durable's own counts can be zero while it has
+// work: the broker counts a message some time after storing it, and counts none
+// for a durable that is being created or has no leader.
+package backlog
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/relay"
+)
+
+// Oldest is when the oldest message that the durable has not acked was stored,
+// or zero if there is none.
+func Oldest(ctx context.Context, js jetstream.JetStream, stream, durable string) (oldest time.Time, err error) {
+	c, err := js.Consumer(ctx, stream, durable)
+	if err != nil {
+		return oldest, err
+	}
+	info := c.CachedInfo()
+	floor := info.AckFloor.Stream
+	if info.Delivered.Consumer == 0 { // NATS 2.10 does not move the floor to where a durable starts.
+		floor = max(floor, info.Delivered.Stream)
+	}
+	for _, filter := range Filter(&info.Config) {
+		next, err := relay.Next(ctx, js, stream, floor+1, filter)
+		if err != nil {
+			return oldest, err
+		}
+		if next != nil && (oldest.IsZero() || next.Time.Before(oldest)) {
+			oldest = next.Time.Truncate(time.Microsecond)
+		}
+	}
+	return oldest, nil
+}
+
+// Empty reports whether the durable has acked every message. It is false with an error.
+func Empty(ctx context.Context, js jetstream.JetStream, stream, durable string) (bool, error) {
+	oldest, err := Oldest(ctx, js, stream, durable)
+	return err == nil && oldest.IsZero(), err
+}
+
+// Filter lists the subjects that a durable takes.
+func Filter(c *jetstream.ConsumerConfig) []string {
+	if len(c.FilterSubjects) > 0 {
+		return c.FilterSubjects
+	}
+	return []string{cmp.Or(c.FilterSubject, ">")}
+}
