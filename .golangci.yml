@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [docker, surroundings]
+  build-tags: [docker, deployment]
   relative-path-mode: cfg
 
 linters:
@@ -38,21 +38,21 @@ linters:
             - "${base-path}/internal/{store,engine}/*.go"
             - "!$test"
           deny:
-            - {pkg: github.com/nats-io/nats-server, desc: only internal/stack embeds the server}
-            - {pkg: github.com/testcontainers, desc: only internal/stack starts containers}
-            - {pkg: github.com/fergusstrange/embedded-postgres, desc: only internal/stack downloads Postgres}
+            - {pkg: github.com/nats-io/nats-server, desc: only internal/dev/devservers embeds the server}
+            - {pkg: github.com/testcontainers, desc: only internal/dev/devservers starts containers}
+            - {pkg: github.com/fergusstrange/embedded-postgres, desc: only internal/dev/devservers downloads Postgres}
             - {pkg: google.golang.org/grpc, desc: gRPC belongs in dedupe/grpckey}
             - {pkg: github.com/spf13/cobra, desc: cobra belongs in cmd}
             - {pkg: go.opentelemetry.io/otel/sdk, desc: the library uses the OpenTelemetry API only}
             - {pkg: github.com/semel/semel/dedupe/grpckey, desc: it brings in gRPC}
-            - {pkg: github.com/semel/semel/internal/stack, desc: it brings in the servers}
-            - {pkg: github.com/semel/semel/internal/testenv, desc: it brings in the servers}
+            - {pkg: github.com/semel/semel/internal/dev/devservers, desc: it brings in the servers}
+            - {pkg: github.com/semel/semel/internal/testing/testenv, desc: it brings in the servers}
             - {pkg: github.com/semel/semel/semeltest, desc: it brings in the servers}
 
         # Imports point one way:
         # root <- store <- engine <- dedupe, outbox, effect <- consumer <- cmd.
         root-and-stack-stand-alone:
-          files: ["${base-path}/*.go", "${base-path}/internal/stack/*.go", "!$test"]
+          files: ["${base-path}/*.go", "${base-path}/internal/dev/devservers/*.go", "!$test"]
           list-mode: lax
           allow: [github.com/semel/semel/internal/digest]
           deny:

@@ -1,4 +1,4 @@
-//go:build surroundings
+//go:build deployment
 
 package semel_test
 
@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -13,7 +13,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 )
 

@@ -1,4 +1,4 @@
-//go:build surroundings
+//go:build deployment
 
 package admin_test
 
@@ -13,8 +13,8 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/parklab"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/parkedcases"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // browser is one tab of headless Chromium.
@@ -83,7 +83,7 @@ func (b browser) sees(texts ...string) {
 
 func TestBrowserSettlesAnUnknownEffect(t *testing.T) {
 	t.Parallel()
-	lab := parklab.New(t)
+	lab := parkedcases.New(t)
 	c := lab.Park("effect_unknown")
 	c.Mend()
 	b := openBrowser(t, openSite(t, lab.Env, admin.ConsoleConfig{Authorize: asAda}).base)

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/parklab"
+	"github.com/semel/semel/internal/testing/parkedcases"
 )
 
 func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
@@ -56,7 +56,7 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 	for _, r := range remedies {
 		t.Run(fmt.Sprint(r.reason, "/", r.action), func(t *testing.T) {
 			t.Parallel()
-			lab := parklab.New(t)
+			lab := parkedcases.New(t)
 			c := lab.Park(r.reason)
 			s := openSite(t, lab.Env, admin.ConsoleConfig{Authorize: asAda})
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestConsoleOverviewAddsUpTheActivity(t *testing.T) {

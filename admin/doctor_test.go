@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/stack"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // requireFaults requires all that is not OK, but for the replicas that one server lacks.
@@ -129,7 +129,7 @@ func TestDoctorChecksPostgresDurabilityAndStandbys(t *testing.T) {
 			return err == nil && strings.Join(got, " ") == want
 		})
 	}
-	careless := testenv.NewPrivate(t, func(o *stack.Options) {
+	careless := testenv.NewPrivate(t, func(o *devservers.Options) {
 		o.Postgres.Settings = map[string]string{"fsync": "off", "full_page_writes": "off"}
 	})
 	examine(careless.DatabaseURL, "fsync:problem full_page_writes:warning")
@@ -139,7 +139,7 @@ func TestDoctorChecksPostgresDurabilityAndStandbys(t *testing.T) {
 	env.Exec(`DROP ROLE hasty`)
 
 	standby, err := env.Postgres.StartStandby(t.Context())
-	if errors.Is(err, stack.ErrUnsupported) && os.Getenv("CI") == "" {
+	if errors.Is(err, devservers.ErrUnsupported) && os.Getenv("CI") == "" {
 		t.Skip("a standby needs an installed Postgres")
 	} else if err != nil {
 		t.Fatal(err)

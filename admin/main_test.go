@@ -13,22 +13,22 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/parklab"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/parkedcases"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // desk is a lab and an operator at work in it.
 type desk struct {
-	*parklab.Lab
+	*parkedcases.Lab
 	*admin.Admin
 	t *testing.T
 }
 
 func newDesk(t *testing.T, users ...*server.User) desk {
 	t.Parallel()
-	lab := parklab.New(t, users...)
+	lab := parkedcases.New(t, users...)
 	a, err := admin.New(admin.Config{Pool: testenv.Pool(t, lab.DatabaseURL), JetStream: lab.JS})
 	d := desk{lab, a, t}
 	d.must(err)

@@ -14,7 +14,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // gate holds a handler until the test lets it go on.

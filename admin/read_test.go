@@ -17,7 +17,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestTimelineRunsOverConsumersAndHops(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -66,7 +66,7 @@ func (a *Admin) skipStored(ctx context.Context, batch []*target[*store.MessageRe
 		default:
 			group.Go(func() error {
 				// A broker that lost its tail gives the sequence to another message.
-				stored, err := relay.Next(ctx, a.js, m.Stream, m.Sequence, ">")
+				stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
 				if err != nil {
 					return fmt.Errorf("ask the leader of %s for message %d: %w", m.Stream, m.Sequence, err)
 				}

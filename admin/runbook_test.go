@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // inFile returns what the pattern's group matches in a file, at least once.

@@ -13,13 +13,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/proc"
-	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/dev/process"
 )
 
 // A rig is the servers and programs that all trials share.
 type rig struct {
-	servers  *stack.Stack
+	servers  *devservers.Stack
 	admin    *pgx.Conn
 	js       jetstream.JetStream
 	profiles string // where workers write CPU profiles, if anywhere
@@ -29,7 +29,7 @@ type rig struct {
 func newRig(ctx context.Context, profiles string) (_ *rig, err error) {
 	r := &rig{profiles: profiles}
 	// A server of our own: WAL is counted for the whole server, and others' work would be in the timings.
-	if r.servers, err = stack.Start(ctx, stack.Options{Postgres: stack.PostgresOptions{Own: true}}); err != nil {
+	if r.servers, err = devservers.Start(ctx, devservers.Options{Postgres: devservers.PostgresOptions{Own: true}}); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -71,7 +71,7 @@ func (r *rig) freshStream(ctx context.Context, name, subjects string) (jetstream
 }
 
 // start runs a contender's process.
-func (r *rig) start(ctx context.Context, c *contender, databaseURL string) (*proc.Process, error) {
+func (r *rig) start(ctx context.Context, c *contender, databaseURL string) (*process.Process, error) {
 	command := r.worker
 	if c.mode != "" {
 		command = r.example
@@ -80,7 +80,7 @@ func (r *rig) start(ctx context.Context, c *contender, databaseURL string) (*pro
 	if err != nil {
 		return nil, err
 	}
-	return proc.Start(proc.Options{Path: path, Args: args, Env: []string{"DATABASE_URL=" + databaseURL, "NATS_URL=" + r.servers.NATS.URL()}})
+	return process.Start(process.Options{Path: path, Args: args, Env: []string{"DATABASE_URL=" + databaseURL, "NATS_URL=" + r.servers.NATS.URL()}})
 }
 
 func (r *rig) worker(_ context.Context, c *contender) (path string, args []string, err error) {

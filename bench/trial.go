@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/bench/internal/job"
-	"github.com/semel/semel/internal/proc"
+	"github.com/semel/semel/internal/dev/process"
 )
 
 const (
@@ -27,7 +27,7 @@ type trial struct {
 	js            jetstream.JetStream
 	db            *database
 	tasks, events jetstream.Stream
-	process       *proc.Process
+	process       *process.Process
 	durable       string // the JetStream consumer that the worker made
 	sent          load
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/dedupe"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 // chains counts the round trips in which one task's commit carried the next

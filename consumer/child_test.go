@@ -14,9 +14,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/proc"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // childVariable turns the test binary into a worker that can be killed.
@@ -35,13 +35,13 @@ type childSpec struct {
 	Poison string
 }
 
-func (r *rig) startChild(spec childSpec) *proc.Process {
+func (r *rig) startChild(spec childSpec) *process.Process {
 	r.t.Helper()
 	encoded, err := json.Marshal(spec)
 	must(r.t, err)
 	self, err := os.Executable()
 	must(r.t, err)
-	return testenv.Start(r.t, proc.Options{Path: self, Env: append(r.Environ(), childVariable+"="+string(encoded))})
+	return testenv.Start(r.t, process.Options{Path: self, Env: append(r.Environ(), childVariable+"="+string(encoded))})
 }
 
 // childMain never returns.

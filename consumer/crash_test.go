@@ -9,8 +9,8 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 func TestKillAtAnyStepLeavesOneRowAndOneEvent(t *testing.T) {

@@ -10,8 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/backlog"
-	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/subject"
 	"github.com/semel/semel/internal/text"
 )
@@ -43,7 +42,7 @@ func checkJetStreamName(field, name string) error {
 // bind creates the durable or checks the one that is there.
 func (f *feed) bind(ctx context.Context) error {
 	cfg, conn := &f.w.cfg, f.w.cfg.JetStream.Conn()
-	switch err := relay.CheckVersion(conn.ConnectedServerVersion()); {
+	switch err := broker.CheckVersion(conn.ConnectedServerVersion()); {
 	case conn.IsClosed():
 		return errClosed
 	case !conn.IsConnected():
@@ -115,7 +114,7 @@ func (f *feed) update(ctx context.Context, stream jetstream.Stream, durable jets
 	if owner := config.Metadata[ownerMark]; owner != f.w.cfg.Name {
 		return nil, refuse("it belongs to the consumer %q, whose keys are not this one's, so a task could run under both; choose another Config.Durable", owner)
 	}
-	has := backlog.Filter(&config)
+	has := broker.Filter(&config)
 	wider := subject.Reduce(slices.Concat(has, f.w.filter()))
 	newLease := f.bound == nil && config.AckWait != f.w.engine.Lease && len(config.BackOff) == 0
 	if !newLease && slices.Equal(wider, subject.Reduce(has)) {
@@ -160,7 +159,7 @@ func checkDurable(c *jetstream.ConsumerConfig, patterns []string, stream *jetstr
 	case c.MaxRequestMaxBytes > 0 && c.MaxRequestMaxBytes <= maxPayload:
 		return refuse("its MaxRequestMaxBytes is %d, so a larger task would block it; set it to 0", c.MaxRequestMaxBytes)
 	}
-	filter := backlog.Filter(c)
+	filter := broker.Filter(c)
 	for _, pattern := range patterns {
 		if !slices.ContainsFunc(filter, func(f string) bool { return subject.Covers(f, pattern) || subject.Covers(pattern, f) }) {
 			return refuse("its FilterSubject %s leaves out the handler for %s", strings.Join(filter, ", "), pattern)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/migrations"
 )
 
@@ -93,9 +93,9 @@ func ExampleHandleBatch() {
 
 // exampleServers stands in for your own Postgres and NATS.
 func exampleServers(ctx context.Context) (*pgxpool.Pool, jetstream.JetStream, func()) {
-	postgres, err := stack.StartPostgres(ctx, stack.PostgresOptions{})
+	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{})
 	check(err)
-	broker, err := stack.StartNATS(stack.NATSOptions{})
+	broker, err := devservers.StartNATS(devservers.NATSOptions{})
 	check(err)
 	pool, err := pgxpool.New(ctx, postgres.URL())
 	check(err)

@@ -12,8 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -58,7 +59,7 @@ func (f *feed) run(ctx context.Context) error {
 	}
 	defer drain(conn, sub)
 
-	pause := engine.NewPause(50*time.Millisecond, 3*time.Second)
+	pause := pace.NewBackoff(50*time.Millisecond, 3*time.Second)
 	for n := 0; ctx.Err() == nil; n++ {
 		if conn.IsClosed() {
 			return fmt.Errorf("semel: %w", errClosed)
@@ -120,7 +121,7 @@ func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, n int)
 	f.mu.Unlock()
 
 	reconnects, start := conn.Stats().Reconnects, time.Now()
-	next := relay.APIPrefix(f.w.cfg.JetStream) + "CONSUMER.MSG.NEXT." + f.bound.Stream + "." + f.bound.Name
+	next := broker.APIPrefix(f.w.cfg.JetStream) + "CONSUMER.MSG.NEXT." + f.bound.Stream + "." + f.bound.Name
 	if err := conn.PublishRequest(next, replyTo, body); err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/pace"
 )
 
 // held keeps the broker from redelivering the messages that this worker has,
@@ -81,7 +81,7 @@ func (h *held) giveBack(msg *nats.Msg, delay time.Duration) {
 
 func (h *held) heartbeat(ctx context.Context) {
 	defer h.flush()
-	for every := time.Duration(0); engine.Sleep(ctx, every); {
+	for every := time.Duration(0); pace.Sleep(ctx, every); {
 		every = max(time.Duration(h.ackWait.Load())/5, 5*time.Millisecond)
 		h.mu.Lock()
 		for msg, since := range h.messages {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestBadInputIsKeptWholeWithItsCauseAndBlocksNothing(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/proc"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // longChildVariable turns the test binary into a worker with a long handler. It
@@ -31,11 +31,11 @@ func init() {
 	}
 }
 
-func (r *rig) longChild(fate string) *proc.Process {
+func (r *rig) longChild(fate string) *process.Process {
 	r.t.Helper()
 	self, err := os.Executable()
 	must(r.t, err)
-	return testenv.Start(r.t, proc.Options{Path: self, Env: append(r.Environ(), longChildVariable+"="+fate)})
+	return testenv.Start(r.t, process.Options{Path: self, Env: append(r.Environ(), longChildVariable+"="+fate)})
 }
 
 // longOnTable is a provider that keeps its charges in a table, to outlive the child.

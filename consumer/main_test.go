@@ -15,8 +15,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/backlog"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 )
 
@@ -126,7 +126,7 @@ func (r *rig) durable(name string) *jetstream.ConsumerInfo {
 func (r *rig) waitAcked() {
 	r.t.Helper()
 	testenv.Eventually(r.t, "every message is acked", func() bool {
-		empty, _ := backlog.Empty(r.t.Context(), r.JS, "TASKS", "orders")
+		empty, _ := broker.Drained(r.t.Context(), r.JS, "TASKS", "orders")
 		return empty
 	})
 }

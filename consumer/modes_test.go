@@ -14,7 +14,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 const placeOrder = "tasks.orders.place"

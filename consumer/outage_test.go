@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestPostgresOutageSpendsNothingAndDoesNotSpin(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
@@ -54,7 +56,7 @@ func (w *Worker) settle(ctx context.Context, d *delivery) {
 			w.postgresFailed(d.Err)
 			least = 2 * pullWait // Or the pull that is open would bring it back until it looks like a suspect.
 		}
-		w.held.giveBack(d.msg, engine.Backoff(min(least, w.engine.Lease), w.engine.Lease, d.Deliveries))
+		w.held.giveBack(d.msg, pace.Nth(min(least, w.engine.Lease), w.engine.Lease, d.Deliveries))
 		return
 	}
 	w.outage.over.Store(true)
@@ -79,7 +81,7 @@ const (
 // reply tells a waiting caller of an outcome that will not change by itself. It
 // is a plain publish: a caller that misses it asks again.
 func (w *Worker) reply(t *engine.Task) {
-	to := telemetry.Header(t.Message.Header, engine.HeaderReplyTo)
+	to := telemetry.Header(t.Message.Header, message.HeaderReplyTo)
 	if to == "" || t.Outcome == engine.Parked && t.State == store.Retrying {
 		return
 	}

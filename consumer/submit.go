@@ -11,7 +11,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/store"
 )
@@ -36,7 +37,7 @@ func submit(ctx context.Context, js jetstream.JetStream, subject, key string, pa
 	if id.Key = key; id.Parent == key { // The context's key is this very task's.
 		id = semel.Identity{Key: key, Scope: id.Scope}
 	}
-	row, err := engine.Compose(ctx, "", id, engine.Draft{Subject: subject, Payload: data, Header: header}, relay.MaxPayload(js.Conn().MaxPayload()))
+	row, err := message.Compose(ctx, "", id, message.Draft{Subject: subject, Payload: data, Header: header}, relay.MaxPayload(js.Conn().MaxPayload()))
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: submit a task: %w", err))
 	}
@@ -66,9 +67,9 @@ func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject
 		return out, fmt.Errorf("semel: subscribe for a reply: %w", err)
 	}
 	defer func() { _ = sub.Unsubscribe() }() // It fails only if it is gone already.
-	pause := engine.NewPause(3*time.Second, time.Minute)
+	pause := pace.NewBackoff(3*time.Second, time.Minute)
 	for stored := false; ; stored = true {
-		if err := submit(ctx, js, subject, key, payload, nats.Header{engine.HeaderReplyTo: {sub.Subject}}); err != nil && !stored {
+		if err := submit(ctx, js, subject, key, payload, nats.Header{message.HeaderReplyTo: {sub.Subject}}); err != nil && !stored {
 			return out, err
 		}
 		waiting, cancel := context.WithTimeout(ctx, pause.Next())

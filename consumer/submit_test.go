@@ -12,8 +12,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 func TestSubmitRefusesABadTaskAndNeverUsesTheKeyAsTheMessageID(t *testing.T) {

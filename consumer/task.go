@@ -10,6 +10,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
 	"github.com/semel/semel/outbox"
@@ -80,7 +81,7 @@ func (t *Task[T]) send(name string, id semel.Identity, subject string, payload a
 	if err != nil {
 		err = fmt.Errorf("encode the payload: %w", err)
 	}
-	return t.run.Send(name, id, engine.Draft{
+	return t.run.Send(name, id, message.Draft{
 		Subject: subject, Payload: data, Header: opts.Header, Delay: opts.Delay, OrderingKey: opts.OrderingKey,
 	}, err)
 }

@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/semel/semel/internal/backlog"
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
 )
@@ -44,7 +45,7 @@ func (w *Worker) takeDue(ctx context.Context) {
 
 // outage is the worker's view of a Postgres that fails.
 type outage struct {
-	began engine.Alarm
+	began pace.Alarm
 	// over is set by a commit. A server that answers the probe but takes no
 	// writes must not reset the backoff.
 	over atomic.Bool
@@ -59,7 +60,7 @@ func (w *Worker) postgresFailed(err error) {
 
 // watchPostgres resumes the intake once Postgres takes a write.
 func (w *Worker) watchPostgres(ctx context.Context) {
-	pause := engine.NewPause(100*time.Millisecond, 5*time.Second)
+	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
 	for w.outage.began.Wait(ctx, time.Hour) {
 		if w.outage.over.Swap(false) {
 			pause.Reset()
@@ -88,7 +89,7 @@ func (w *Worker) register(ctx context.Context) error {
 }
 
 func (w *Worker) report(ctx context.Context) {
-	for engine.Sleep(ctx, engine.ReportEvery) {
+	for pace.Sleep(ctx, engine.ReportEvery) {
 		if w.postgres.Err() == nil {
 			_ = w.engine.Report(context.WithoutCancel(ctx)) // The counts are for the console only.
 		}
@@ -97,11 +98,11 @@ func (w *Worker) report(ctx context.Context) {
 
 func (w *Worker) purge(ctx context.Context) {
 	retention := w.engine.Retention
-	for wait := min(engine.PurgeEvery(retention), time.Second); engine.Sleep(ctx, wait); {
+	for wait := min(engine.PurgeEvery(retention), time.Second); pace.Sleep(ctx, wait); {
 		if wait = engine.PurgeEvery(retention); w.postgres.Err() != nil || w.nats.Err() != nil {
 			continue
 		}
-		oldest, err := backlog.Oldest(ctx, w.cfg.JetStream, w.cfg.Stream, w.cfg.Durable)
+		oldest, err := broker.OldestUnacked(ctx, w.cfg.JetStream, w.cfg.Stream, w.cfg.Durable)
 		if err == nil {
 			start := time.Now()
 			bounded, cancel := w.engine.Detached(ctx)

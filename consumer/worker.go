@@ -22,6 +22,7 @@ import (
 
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/health"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
@@ -42,7 +43,7 @@ type Worker struct {
 	unrouted       route // for tasks that are parked without a handler
 	lanes          lanes
 	held           held
-	due            engine.Alarm
+	due            pace.Alarm
 	outage         outage
 	postgres, nats health.Part
 	ready          atomic.Bool
@@ -162,7 +163,7 @@ const cancelGrace = 10 * time.Second
 // start waits for both servers. It returns no feed if ctx ends first.
 func (w *Worker) start(ctx context.Context) (*feed, error) {
 	f := &feed{w: w}
-	for pause := engine.NewPause(100*time.Millisecond, 5*time.Second); ; {
+	for pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second); ; {
 		err := w.register(ctx)
 		if store.Misconfigured(err) {
 			return nil, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)

@@ -9,7 +9,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe"
 	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestClaimWaitsForTheOtherTransactionAndFollowsItsFate(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe"
 	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 	"github.com/semel/semel/migrations"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe"
-	"github.com/semel/semel/internal/relay/relaytest"
+	"github.com/semel/semel/internal/testing/relaytest"
 )
 
 func ExampleDo() {

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -51,11 +51,11 @@ func Abandon(ctx context.Context, effects ...Declared) error {
 		declared[d.name] = d
 	}
 	for {
-		bounded, cancel := run.Engine.Borrow(ctx)
-		records, err := run.Engine.Store.Effects(bounded, run.Engine.Name, id.Scope, id.Key)
+		bounded, cancel := run.Borrow(ctx)
+		records, err := run.Store.Effects(bounded, run.Consumer, id.Scope, id.Key)
 		cancel()
 		if err != nil {
-			return engine.Interrupted(fmt.Errorf("semel: read the ledger: %w", err))
+			return ledger.Interrupted(fmt.Errorf("semel: read the ledger: %w", err))
 		}
 		r := nextToUnwind(records)
 		if r == nil {
@@ -107,7 +107,7 @@ func (c *call) unwind(ctx context.Context, r *store.Effect, d erased) error {
 
 func (c *call) undo(ctx context.Context, r *store.Effect, d erased) error {
 	failed := func(err error) error {
-		return &engine.Park{State: store.Held, Reason: store.ReasonUndoFailed, Err: err}
+		return &ledger.Stop{State: store.Held, Reason: store.ReasonUndoFailed, Err: err}
 	}
 	if d.undo == nil {
 		return failed(c.errorf("it needs undoing, but no effect of that name with an Undo is listed in Config.Effects"))
@@ -129,7 +129,7 @@ func (c *call) undo(ctx context.Context, r *store.Effect, d erased) error {
 	case undo.sent && permanent(err):
 		return errChanged // The task is held for the record, so that is read again.
 	case permanent(err):
-		return &engine.Park{State: store.Held, Reason: store.ReasonUndoFailed, Effect: undo.last, Err: err}
+		return &ledger.Stop{State: store.Held, Reason: store.ReasonUndoFailed, Effect: undo.last, Err: err}
 	case err != nil:
 		return err
 	}

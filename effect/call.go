@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -17,7 +17,7 @@ import (
 // answer. It sends at most once.
 type call struct {
 	spec
-	run *engine.Run
+	run *ledger.Run
 	// want is the record as this caller would first write it.
 	want store.Effect
 	// settleOnly is for a task that is being abandoned. The call ends, with
@@ -46,7 +46,7 @@ func (c *call) do(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	output, err := c.answer(ctx)
-	if park, ok := err.(*engine.Park); ok { //nolint:errorlint // Only this call's own decision counts.
+	if park, ok := err.(*ledger.Stop); ok { //nolint:errorlint // Only this call's own decision counts.
 		c.run.Block(&c.want, park)
 	} else if c.run.Block(&c.want, nil); !c.behind.IsZero() {
 		c.run.Refuse(&c.want, c.behind, err)
@@ -64,8 +64,8 @@ func (c *call) answer(ctx context.Context) (output []byte, err error) {
 
 func (c *call) step(ctx context.Context) ([]byte, error) {
 	readAt := time.Now()
-	bounded, cancel := c.run.Engine.Borrow(ctx)
-	reading, err := c.run.Engine.Store.ReadEffect(bounded, &c.want)
+	bounded, cancel := c.run.Borrow(ctx)
+	reading, err := c.run.Store.ReadEffect(bounded, &c.want)
 	cancel()
 	if err != nil {
 		return nil, c.interrupted("read the ledger", err)
@@ -118,7 +118,7 @@ func (c *call) otherInput(ctx context.Context, r *store.Effect) error {
 	default:
 		return semel.Permanent(mismatch)
 	}
-	if park, ok := errors.AsType[*engine.Park](err); ok {
+	if park, ok := errors.AsType[*ledger.Stop](err); ok {
 		park.Err = fmt.Errorf("%w; %w", park.Err, mismatch)
 	}
 	return err
@@ -132,7 +132,7 @@ func (c *call) start(ctx context.Context, r *store.Effect, reading store.Reading
 	case c.sent:
 		_, wait := semel.Classify(c.failed)
 		return nil, semel.RetryAfter(wait, c.errorf("it did nothing: %w", c.failed))
-	case r.Attempt > 0 && c.run.Exhausted():
+	case r.Attempt > 0 && c.run.Caller.Exhausted:
 		return nil, semel.Definite(c.errorf("it did nothing, and the task has no attempt left"))
 	}
 	// A model that asks again under a new label must not get past an earlier call.
@@ -141,7 +141,7 @@ func (c *call) start(ctx context.Context, r *store.Effect, reading store.Reading
 		if c.behind = open.ID; open.State == store.EffectHeld {
 			why = ErrHeld
 		}
-		return nil, c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, engine.ErrUnreached)
+		return nil, c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, ledger.ErrUnreached)
 	}
 	return c.send(ctx, r, reading.Pause, time.Now())
 }
@@ -164,7 +164,7 @@ func (c *call) inFlight(r *store.Effect) bool {
 // mayResend reports whether a call that starts late after the record was read
 // would, at the worst, still land inside the provider's window.
 func (c *call) mayResend(r *store.Effect, late time.Duration) bool {
-	return r.SinceFirstSent+late+c.timeout+c.settle < c.keyWindow && !c.run.Exhausted() && (!c.settleOnly || c.lookup == nil)
+	return r.SinceFirstSent+late+c.timeout+c.settle < c.keyWindow && !c.run.Caller.Exhausted && (!c.settleOnly || c.lookup == nil)
 }
 
 func (c *call) errorf(format string, args ...any) error {
@@ -178,15 +178,15 @@ func (c *call) errorf(format string, args ...any) error {
 // interrupted is for a failure that is not the task's, such as one of Postgres.
 func (c *call) interrupted(doing string, err error) error {
 	if c.sent || c.inDoubt() {
-		return engine.Interrupted(semel.Unknown(c.errorf("%w: %s: %w", ErrUnknown, doing, err)))
+		return ledger.Interrupted(semel.Unknown(c.errorf("%w: %s: %w", ErrUnknown, doing, err)))
 	}
-	return engine.Interrupted(semel.Definite(c.errorf("%s: %w", doing, err)))
+	return ledger.Interrupted(semel.Definite(c.errorf("%s: %w", doing, err)))
 }
 
 // change is a compare-and-set on the record as it was read.
 func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState, output []byte, why string) error {
-	bounded, cancel := c.run.Engine.Borrow(ctx)
-	changed, err := c.run.Engine.Store.ChangeEffect(bounded, store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why}, store.Health{})
+	bounded, cancel := c.run.Borrow(ctx)
+	changed, err := c.run.Store.ChangeEffect(bounded, store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why}, store.Health{})
 	cancel()
 	if err != nil {
 		return c.interrupted("write the ledger", err)
@@ -200,9 +200,9 @@ func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState
 // unreadable notes on a record that is done why its output is of no use, which
 // is what lets an operator replace it. If the note fails, the next run writes it.
 func (c *call) unreadable(ctx context.Context, output []byte, why error) error {
-	ctx, cancel := c.run.Engine.Borrow(ctx)
+	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
-	if err := c.run.Engine.Store.FaultOutput(ctx, c.want.ID, output, why.Error()); err != nil {
+	if err := c.run.Store.FaultOutput(ctx, c.want.ID, output, why.Error()); err != nil {
 		why = errors.Join(why, err)
 	}
 	return c.errorf("it is done, but %w; give it another with `semel resolve %s --done --output JSON`", why, c.want.ID)
@@ -211,10 +211,10 @@ func (c *call) unreadable(ctx context.Context, output []byte, why error) error {
 // wake is for when an unknown outcome has been settled with no operator, who
 // would then find a held task and nothing to resolve.
 func (c *call) wake(ctx context.Context) {
-	ctx, cancel := c.run.Engine.Borrow(ctx)
+	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
-	if err := c.run.Engine.Store.WakeHeld(ctx, c.want.Scope, c.want.Key); err != nil {
-		c.run.Engine.Logger.Warn("semel: an effect is settled, but a task that is held for it needs a redrive",
+	if err := c.run.Store.WakeHeld(ctx, c.want.Scope, c.want.Key); err != nil {
+		c.run.Logger.Warn("semel: an effect is settled, but a task that is held for it needs a redrive",
 			"effect", c.name, "key", c.want.Key, "error", err)
 	}
 }
@@ -223,5 +223,5 @@ func (c *call) wake(ctx context.Context) {
 func (c *call) within(ctx context.Context, fn func(ctx context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.timeout)
 	defer cancel()
-	return c.run.Engine.Contain(func() error { return fn(ctx) })
+	return c.run.Contain(func() error { return fn(ctx) })
 }

@@ -16,8 +16,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // Effect declares an outside call. Write it once, as a literal, and do not
@@ -137,7 +137,7 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 	if err != nil {
 		return out, err
 	}
-	if err := engine.CheckName("the label of effect "+e.Name, label); err != nil {
+	if err := text.CheckName("the label of effect "+e.Name, label); err != nil {
 		return out, semel.Permanent(err)
 	}
 	input, err := encode(in)
@@ -147,7 +147,7 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 	fingerprint, _ := canon.Fingerprint(e.Name, input, e.Fields...) // Too deep a value counts byte for byte.
 	c := &call{spec: e.spec(s, input, &in), run: run, want: store.Effect{
 		ID: store.EffectID(e.Name, id.Scope, id.Key, label), Name: e.Name, Scope: id.Scope, Key: id.Key, Label: label,
-		Consumer: run.Engine.Name, Hop: id.Hop, Undoable: e.Undo != nil, Fingerprint: fingerprint, Input: input,
+		Consumer: run.Consumer, Hop: id.Hop, Undoable: e.Undo != nil, Fingerprint: fingerprint, Input: input,
 	}}
 	output, err := c.do(ctx)
 	if err != nil {
@@ -161,8 +161,8 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 
 func encode[T any](value T) ([]byte, error) {
 	data, err := json.Marshal(value)
-	if err == nil && len(data) > engine.MaxValue {
-		err = fmt.Errorf("it is %d bytes, and the limit is %d", len(data), engine.MaxValue)
+	if err == nil && len(data) > store.MaxValue {
+		err = fmt.Errorf("it is %d bytes, and the limit is %d", len(data), store.MaxValue)
 	}
 	return data, err
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/migrations"
 )
 
@@ -83,7 +83,7 @@ func ExampleAbandon() {
 // examplePool is a migrated, throwaway database.
 func examplePool() (pool *pgxpool.Pool, stop func()) {
 	ctx := context.Background()
-	postgres, err := stack.StartPostgres(ctx, stack.PostgresOptions{})
+	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{})
 	check(err)
 	pool, err = pgxpool.New(ctx, postgres.URL())
 	check(err)

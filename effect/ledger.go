@@ -13,6 +13,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
 )
 
 // Config configures a [Ledger].
@@ -54,11 +55,11 @@ func NewLedger(cfg Config) (*Ledger, error) {
 // a key from [semel.WithKey]. It stands for one run of the operation: make a new
 // one for each attempt.
 func (l *Ledger) Context(ctx context.Context) context.Context {
-	return (&engine.Run{Engine: l.engine}).Context(ctx)
+	return ledger.NewContext(ctx, l.engine.Ledger.NewRun(ledger.Caller{Upkeep: l.engine.ChoresInBackground}))
 }
 
-func runFrom(ctx context.Context) (*engine.Run, semel.Identity, error) {
-	run, id := engine.RunFrom(ctx), semel.FromContext(ctx)
+func runFrom(ctx context.Context) (*ledger.Run, semel.Identity, error) {
+	run, id := ledger.FromContext(ctx), semel.FromContext(ctx)
 	if run == nil {
 		return nil, id, semel.Permanent(errors.New("semel: effects and memos need a long handler's context, or one from Ledger.Context"))
 	}
@@ -68,8 +69,8 @@ func runFrom(ctx context.Context) (*engine.Run, semel.Identity, error) {
 	if err := id.Validate(); err != nil {
 		return nil, id, semel.Permanent(fmt.Errorf("semel: the context needs a key from semel.WithKey: %w", err))
 	}
-	if run.Task == nil {
-		run.Engine.ChoresInBackground(ctx)
+	if run.Caller.Upkeep != nil {
+		run.Caller.Upkeep(ctx)
 	}
 	return run, id, nil
 }

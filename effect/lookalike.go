@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -16,7 +16,7 @@ func (c *call) guard(intent *store.Intent, resend bool) error {
 	if c.exact == nil {
 		return nil
 	}
-	e, r := c.run.Engine, intent.Record
+	e, r := c.run.Ledger, intent.Record
 	err := e.Contain(func() error {
 		exact, err := c.exact(r)
 		intent.Likeness, intent.Window = store.LikenessID(c.name, r.Scope, exact), c.window
@@ -45,12 +45,12 @@ func (c *call) guard(intent *store.Intent, resend bool) error {
 }
 
 func (c *call) heldAsLookAlike(ctx context.Context, r *store.Effect) error {
-	ctx, cancel := c.run.Engine.Borrow(ctx)
+	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
 	earlier := "the call with reference " + r.Resembles.String()
-	if reading, err := c.run.Engine.Store.ReadEffect(ctx, &store.Effect{ID: r.Resembles}); err == nil && reading.Record != nil {
+	if reading, err := c.run.Store.ReadEffect(ctx, &store.Effect{ID: r.Resembles}); err == nil && reading.Record != nil {
 		earlier += fmt.Sprintf(", key %q and label %q", reading.Record.Key, reading.Record.Label)
 	}
-	return &engine.Park{State: store.Held, Reason: store.ReasonLookAlike, Effect: r,
+	return &ledger.Stop{State: store.Held, Reason: store.ReasonLookAlike, Effect: r,
 		Err: c.errorf("%w of %s; approve or reject it", ErrHeld, earlier)}
 }

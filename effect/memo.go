@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/text"
 )
 
 // Memo returns what fn returned the first time that this task got past a memo of
@@ -29,15 +29,15 @@ func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) 
 	if err != nil {
 		return value, err
 	}
-	if err := engine.CheckName("the memo's name", name); err != nil {
+	if err := text.CheckName("the memo's name", name); err != nil {
 		return value, semel.Permanent(err)
 	}
-	e := run.Engine
+	e := run.Ledger
 	about := func(err error) error { return fmt.Errorf("semel: memo %s of key %q: %w", name, id.Key, err) }
-	unavailable := func(err error) error { return run.Spoil(engine.Interrupted(semel.Definite(about(err)))) }
+	unavailable := func(err error) error { return run.Interrupt(semel.Definite(about(err))) }
 
 	bounded, cancel := e.Borrow(ctx)
-	stored, err := e.Store.Memo(bounded, e.Name, id, name)
+	stored, err := e.Store.Memo(bounded, e.Consumer, id, name)
 	cancel()
 	if err != nil {
 		return value, unavailable(err)
@@ -66,7 +66,7 @@ func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) 
 		bounded, cancel := e.Borrow(ctx)
 		defer cancel()
 		// If a twin has stored a value meanwhile, that one stands.
-		if stored, err = e.Store.PutMemo(bounded, e.Name, id, name, stored); err != nil {
+		if stored, err = e.Store.PutMemo(bounded, e.Consumer, id, name, stored); err != nil {
 			return value, unavailable(err)
 		}
 		probe.At(ctx, probe.Event{Step: probe.AfterMemo, Identity: id, Name: name})

@@ -10,7 +10,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 // model gives another answer each time: 1, 2, 3.

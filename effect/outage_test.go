@@ -8,8 +8,8 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 var (

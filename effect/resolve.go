@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -51,17 +51,17 @@ func (c *call) resolve(ctx context.Context, r *store.Effect) error {
 		wait = min(wait, 10*time.Millisecond-r.SinceDeadline)
 	case c.mayResend(r, 0):
 		_, asked := semel.Classify(c.failed)
-		wait = max(asked, c.run.Engine.Backoff(r.Attempt))
+		wait = max(asked, c.run.Backoff(r.Attempt))
 	case c.lookup == nil, r.SinceDeadline > lookupFor:
 		return c.hold(r, store.ReasonEffectUnknown, cause)
 	}
-	return &engine.Park{
+	return &ledger.Stop{
 		State: store.Retrying, Reason: store.ReasonEffectUnknown, Wait: wait, Spend: c.sent,
 		Err: semel.Unknown(c.errorf("%w: %s", ErrUnknown, cause)),
 	}
 }
 
 func (c *call) hold(r *store.Effect, reason store.Reason, cause string) error {
-	return &engine.Park{State: store.Held, Reason: reason, Spend: c.sent, Effect: r, Err: semel.Unknown(
+	return &ledger.Stop{State: store.Held, Reason: reason, Spend: c.sent, Effect: r, Err: semel.Unknown(
 		c.errorf("%w: %s; ask the provider about reference %s, then resolve it as done or absent", ErrUnknown, cause, r.ID))}
 }

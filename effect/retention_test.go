@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestAProgramPurgesOnlyWhatIsSettled(t *testing.T) {

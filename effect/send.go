@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
@@ -40,7 +41,7 @@ func (c *call) send(ctx context.Context, r *store.Effect, pause store.Pause, sta
 	c.sent = true
 	c.probe(ctx, probe.BeforeCall)
 
-	calling, span := c.run.Engine.Telemetry.StartEffect(calling, r)
+	calling, span := c.run.Telemetry.StartEffect(calling, r)
 	output, called, err := c.attempt(calling, r, resend)
 	change := store.Change{ID: r.ID, Attempt: r.Attempt + 1, From: []string{string(store.EffectCalling), string(store.EffectUnknown)}}
 	class, wait := semel.Classify(err)
@@ -58,7 +59,7 @@ func (c *call) send(ctx context.Context, r *store.Effect, pause store.Pause, sta
 	var health store.Health
 	if called {
 		health = store.Health{Name: c.name, State: change.To, Trial: pause.Paused, PauseAfter: c.pauseAfter}
-		c.run.Engine.Telemetry.CountEffect(ctx, c.name, change.To)
+		c.run.Telemetry.CountEffect(ctx, c.name, change.To)
 	}
 	telemetry.End(span, string(change.To), err)
 	if c.failed = err; err != nil {
@@ -90,7 +91,7 @@ func (c *call) send(ctx context.Context, r *store.Effect, pause store.Pause, sta
 // attempt runs Cleanup and Call. Cleanup comes after the intent so that only
 // the record's holder runs it, and not before a resend, which it could wipe out.
 func (c *call) attempt(ctx context.Context, r *store.Effect, resend bool) (output []byte, called bool, err error) {
-	contain := c.run.Engine.Contain
+	contain := c.run.Contain
 	if c.cleanup != nil && r.Attempt > 0 && !resend && ctx.Err() == nil {
 		if err := contain(func() error { return c.cleanup(ctx, r) }); err != nil {
 			wait := c.settle // It may still land, and must not do so on top of the next call.
@@ -123,9 +124,9 @@ func (c *call) passPause(ctx context.Context, pause store.Pause) error {
 		return nil
 	}
 	if pause.Left <= 0 {
-		ctx, cancel := c.run.Engine.Borrow(ctx)
+		ctx, cancel := c.run.Borrow(ctx)
 		defer cancel()
-		if won, err := c.run.Engine.Store.StartTrial(ctx, c.name, c.timeout); err != nil {
+		if won, err := c.run.Store.StartTrial(ctx, c.name, c.timeout); err != nil {
 			return c.interrupted("end a pause", err)
 		} else if won {
 			return nil
@@ -136,14 +137,14 @@ func (c *call) passPause(ctx context.Context, pause store.Pause) error {
 	if c.inDoubt() {
 		err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, ErrPaused))
 	}
-	return &engine.Park{State: store.Retrying, Reason: store.ReasonEffectPaused, Wait: wait, Err: err}
+	return &ledger.Stop{State: store.Retrying, Reason: store.ReasonEffectPaused, Wait: wait, Err: err}
 }
 
 // intend returns nil if the record is now this caller's to call.
 func (c *call) intend(ctx context.Context, r *store.Effect, resend bool) error {
-	e := c.run.Engine
+	e := c.run.Ledger
 	r.Consumer, r.Hop, r.Undoable = c.want.Consumer, c.want.Hop, c.want.Undoable
-	intent := store.Intent{Record: r, Token: c.run.NewToken(), Timeout: c.timeout, Lease: c.run.Lease(), LeaseLength: e.Lease}
+	intent := store.Intent{Record: r, Token: c.run.NewToken(), Timeout: c.timeout, Lease: c.run.Caller.Lease, LeaseLength: e.LeaseLength}
 	if err := c.guard(&intent, resend); err != nil {
 		return err
 	}
@@ -152,7 +153,7 @@ func (c *call) intend(ctx context.Context, r *store.Effect, resend bool) error {
 	cancel()
 	switch {
 	case store.Code(err) == store.CodeLeaseLost:
-		return c.interrupted("not called", engine.ErrLeaseLost)
+		return c.interrupted("not called", ledger.ErrLeaseLost)
 	case err != nil:
 		// The intent may have committed. No call follows it, and the token says so.
 		back := store.Change{ID: r.ID, Token: intent.Token, To: store.EffectFailed, Error: "not called: " + err.Error()}
@@ -172,12 +173,12 @@ func (c *call) intend(ctx context.Context, r *store.Effect, resend bool) error {
 // record writes what only this process knows, so it outlasts an outage, and the
 // loss of the lease that comes with one. It gives up soon on a shutdown.
 func (c *call) record(ctx context.Context, change store.Change, health store.Health) (changed bool, err error) {
-	pause, start := engine.NewPause(20*time.Millisecond, 2*time.Second), time.Now()
+	pause, start := pace.NewBackoff(20*time.Millisecond, 2*time.Second), time.Now()
 	for try := 0; ; try++ {
-		bounded, cancel := c.run.Engine.Borrow(ctx)
-		changed, err = c.run.Engine.Store.ChangeEffect(bounded, change, health)
+		bounded, cancel := c.run.Borrow(ctx)
+		changed, err = c.run.Store.ChangeEffect(bounded, change, health)
 		cancel()
-		stopping := ctx.Err() != nil && !errors.Is(context.Cause(ctx), engine.ErrLeaseLost) || c.run.Stopping()
+		stopping := ctx.Err() != nil && !errors.Is(context.Cause(ctx), ledger.ErrLeaseLost) || c.run.Stopping()
 		if err == nil || store.Misconfigured(err) || stopping && try >= 2 || time.Since(start) > recordFor {
 			return changed, err
 		}

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // spec is an effect, or its undo, in terms of records.
@@ -36,7 +36,7 @@ func (e Effect[In, Out]) declare() (spec, error) {
 		name: e.Name, keyWindow: e.KeyWindow, timeout: cmp.Or(e.Timeout, 30*time.Second),
 		settle: cmp.Or(e.Settle, time.Minute), pauseAfter: cmp.Or(e.PauseAfter, 5),
 	}
-	switch err := engine.CheckName("Effect.Name", e.Name); {
+	switch err := text.CheckName("Effect.Name", e.Name); {
 	case err != nil:
 		return s, err
 	case e.Call == nil:

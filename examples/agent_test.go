@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestAgentsRefundAndEmailOnceAndCatchTheLostKey(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 const bookSubject = "tasks.trips.book"

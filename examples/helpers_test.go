@@ -12,9 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/backlog"
-	"github.com/semel/semel/internal/proc"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/dev/process"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -23,12 +23,12 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 type fleet struct {
 	*testenv.Env
 	t       *testing.T
-	options proc.Options
-	copies  []*proc.Process
+	options process.Options
+	copies  []*process.Process
 }
 
 func newFleet(t *testing.T, env *testenv.Env, example string, args ...string) *fleet {
-	return &fleet{Env: env, t: t, options: proc.Options{Path: testenv.Build(t, "./"+example), Args: args, Env: env.Environ()}}
+	return &fleet{Env: env, t: t, options: process.Options{Path: testenv.Build(t, "./"+example), Args: args, Env: env.Environ()}}
 }
 
 // start starts n copies at once.
@@ -80,7 +80,7 @@ func (f *fleet) awaitReady(durable string) {
 func (f *fleet) awaitIdle(durable string) {
 	f.t.Helper()
 	f.await("all work to end", func() bool {
-		empty, _ := backlog.Empty(f.t.Context(), f.JS, "TASKS", durable)
+		empty, _ := broker.Drained(f.t.Context(), f.JS, "TASKS", durable)
 		return empty &&
 			f.Count(`SELECT (SELECT count(*) FROM semel.pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.outbox)`) == 0
 	})

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/relay/relaytest"
+	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/outbox"
 )
 

@@ -3,7 +3,7 @@ package outbox_test
 import (
 	"testing"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -16,8 +16,9 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // Config configures an [Outbox].
@@ -44,7 +45,7 @@ type Outbox struct {
 
 // New returns an Outbox.
 func New(cfg Config) (*Outbox, error) {
-	if err := engine.CheckName("Config.Name", cfg.Name); err != nil {
+	if err := text.CheckName("Config.Name", cfg.Name); err != nil {
 		return nil, err
 	}
 	if cfg.MaxPayload < 0 {
@@ -54,7 +55,7 @@ func New(cfg Config) (*Outbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Outbox{name: cfg.Name, maxPayload: cmp.Or(cfg.MaxPayload, engine.DefaultMaxPayload), store: s}, nil
+	return &Outbox{name: cfg.Name, maxPayload: cmp.Or(cfg.MaxPayload, message.DefaultMaxPayload), store: s}, nil
 }
 
 // Enqueue writes a message with a key of your choice, in the scope of ctx. If
@@ -87,7 +88,7 @@ func (o *Outbox) derive(ctx context.Context, tx pgx.Tx, next func(semel.Identity
 	if err := from.Validate(); err != nil {
 		return "", semel.Permanent(fmt.Errorf("semel: message %q needs a context from semel.WithKey: %w", name, err))
 	}
-	if err := engine.CheckName("the message's name", name); err != nil {
+	if err := text.CheckName("the message's name", name); err != nil {
 		return "", semel.Permanent(err)
 	}
 	id := next(from, o.name, name)
@@ -106,7 +107,7 @@ func (o *Outbox) write(ctx context.Context, tx pgx.Tx, id semel.Identity, subjec
 	for _, option := range options {
 		option(&opts)
 	}
-	row, err := engine.Compose(ctx, o.name, id, engine.Draft{
+	row, err := message.Compose(ctx, o.name, id, message.Draft{
 		Subject: subject, Payload: data, Header: opts.Header, Delay: opts.Delay, OrderingKey: opts.OrderingKey,
 	}, o.maxPayload)
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/relay/relaytest"
-	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/outbox"
 )
 
@@ -160,7 +160,7 @@ func TestBadMessageIsRefusedAndTheTransactionGoesOn(t *testing.T) {
 
 func TestLargestAcceptedMessageIsTakenByTheServer(t *testing.T) {
 	const limit = 100_000
-	r := relaytest.New(t, func(o *stack.Options) { o.NATS.MaxPayload = limit })
+	r := relaytest.New(t, func(o *devservers.Options) { o.NATS.MaxPayload = limit })
 	box, err := outbox.New(outbox.Config{Name: "shop", MaxPayload: limit})
 	check(t, err)
 	largest := func(from int, enqueue func(tx pgx.Tx, size int) error) {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/relay/relaytest"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/relaytest"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/outbox"
 )

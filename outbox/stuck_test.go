@@ -8,9 +8,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/relay/relaytest"
-	"github.com/semel/semel/internal/stack"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/testing/relaytest"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
 )
 
@@ -53,7 +53,7 @@ func TestStuckMessageIsVisibleAndGoesOutOnceMended(t *testing.T) {
 }
 
 func TestMessageAboveTheServersLimitLeavesTheConnectionUsable(t *testing.T) {
-	r := relaytest.New(t, func(o *stack.Options) { o.NATS.MaxPayload = 4096 })
+	r := relaytest.New(t, func(o *devservers.Options) { o.NATS.MaxPayload = 4096 })
 	r.Commit(func(tx pgx.Tx) error { return r.Box.Enqueue(t.Context(), tx, subject, "large", make([]byte, 5000)) })
 	r.Enqueue(subject, []string{"small"})
 	r.Relay(outbox.RelayConfig{})

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/stack"
 )
 
 // Drill checks that handlers are safe to crash and to retry.
@@ -52,7 +52,7 @@ func Drill(t T, scenario func(*Env) (invariant func() error)) {
 
 type drill struct {
 	t        T
-	postgres *stack.Postgres
+	postgres *devservers.Postgres
 	scenario func(*Env) func() error
 	reported map[string]bool
 }

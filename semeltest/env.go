@@ -21,7 +21,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/migrations"
 )
 
@@ -72,10 +72,10 @@ func New(t T) *Env {
 	return e
 }
 
-func startPostgres(t T) *stack.Postgres {
+func startPostgres(t T) *devservers.Postgres {
 	t.Helper()
 	// The server itself is never crashed, so it need not wait for the disk.
-	postgres, err := stack.StartPostgres(context.Background(), stack.PostgresOptions{Settings: map[string]string{"fsync": "off"}})
+	postgres, err := devservers.StartPostgres(context.Background(), devservers.PostgresOptions{Settings: map[string]string{"fsync": "off"}})
 	if err != nil {
 		t.Fatalf("semeltest: %v", err)
 	}
@@ -91,7 +91,7 @@ func (e *Env) open(databaseURL string) {
 	e.t.Helper()
 	ctx, cancel := e.bounded()
 	defer cancel()
-	server, err := stack.StartNATS(stack.NATSOptions{})
+	server, err := devservers.StartNATS(devservers.NATSOptions{})
 	e.must("start NATS", err)
 	e.closers = append(e.closers, func() { _ = server.Close() }) // At worst a temporary directory stays.
 	e.DatabaseURL, e.NATSURL, e.copies = databaseURL, server.URL(), map[position]bool{}

@@ -16,7 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/probe"
 )
 
@@ -138,7 +138,7 @@ func (p *process) crashed() bool {
 // awaitCalls waits for the calls that other tasks had under way at the crash.
 func (p *process) awaitCalls(ctx context.Context) {
 	for p.calls.Load() > 0 {
-		if !engine.Sleep(ctx, time.Millisecond) {
+		if !pace.Sleep(ctx, time.Millisecond) {
 			return
 		}
 	}

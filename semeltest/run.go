@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/backlog"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/pace"
 )
 
 // Run starts the workers, waits until all is quiet, and stops them. Quiet means
@@ -73,7 +73,7 @@ func (e *Env) awaitQuiet(ctx context.Context, p *process) error {
 		switch {
 		case len(busy) == 0 && marks == before:
 			return nil
-		case !engine.Sleep(ctx, 10*time.Millisecond):
+		case !pace.Sleep(ctx, 10*time.Millisecond):
 			return fmt.Errorf("the workers did not come to rest:\n  %s", strings.Join(busy, "\n  "))
 		case len(busy) == 0:
 			before = marks
@@ -95,7 +95,7 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	ctx, cancel := e.bounded()
 	defer cancel()
 	for _, c := range e.durables() {
-		empty, err := backlog.Empty(ctx, e.JetStream, c.Stream, c.Name)
+		empty, err := broker.Drained(ctx, e.JetStream, c.Stream, c.Name)
 		if e.must("read the backlog of "+c.Name, err); !empty {
 			busy = append(busy, fmt.Sprintf("%s has %d messages that are not acked", c.Name, max(1, int(c.NumPending)+c.NumAckPending)))
 		}
@@ -125,7 +125,7 @@ func (e *Env) durables() (infos []*jetstream.ConsumerInfo) {
 func (e *Env) tasks() (tasks []Message) {
 	e.t.Helper()
 	for _, c := range e.durables() {
-		for _, filter := range backlog.Filter(&c.Config) {
+		for _, filter := range broker.Filter(&c.Config) {
 			for _, m := range e.Messages(filter) {
 				if m.at.stream == c.Stream && !slices.ContainsFunc(tasks, func(t Message) bool { return t.at == m.at }) {
 					tasks = append(tasks, m)

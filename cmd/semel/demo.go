@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
-	"github.com/semel/semel/internal/demo"
+	"github.com/semel/semel/internal/dev/demo"
 )
 
 const (

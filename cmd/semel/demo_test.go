@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // demoRequireGone checks that no file is left, and where /proc shows it, no process.

@@ -10,12 +10,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
-	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/migrations"
 )
 
 func devCommand(s *servers) *cobra.Command {
-	options := stack.Options{Postgres: stack.PostgresOptions{Own: true}}
+	options := devservers.Options{Postgres: devservers.PostgresOptions{Own: true}}
 	var dir string
 	cmd := &cobra.Command{
 		Use:   "dev",
@@ -36,16 +36,16 @@ examples use the default ports unless told otherwise.`,
 			return runDev(cmd.Context(), options, s.schema, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}
-	cmd.Flags().IntVar(&options.Postgres.Port, "postgres-port", stack.DevPostgresPort, "port of Postgres; 0 picks a free one")
-	cmd.Flags().IntVar(&options.NATS.Port, "nats-port", stack.DevNATSPort, "port of NATS; 0 picks a free one")
+	cmd.Flags().IntVar(&options.Postgres.Port, "postgres-port", devservers.DevPostgresPort, "port of Postgres; 0 picks a free one")
+	cmd.Flags().IntVar(&options.NATS.Port, "nats-port", devservers.DevNATSPort, "port of NATS; 0 picks a free one")
 	cmd.Flags().StringVar(&dir, "dir", "", "keep the data in this directory (default: remove it at the end)")
 	return cmd
 }
 
 // runDev writes only shell assignments to stdout, so that they can be sourced.
-func runDev(ctx context.Context, options stack.Options, schema string, stdout, stderr io.Writer) (err error) {
+func runDev(ctx context.Context, options devservers.Options, schema string, stdout, stderr io.Writer) (err error) {
 	options.Postgres.Progress = func(message string) { _, _ = fmt.Fprintln(stderr, message) }
-	running, err := stack.Start(ctx, options)
+	running, err := devservers.Start(ctx, options)
 	if err != nil {
 		return err
 	}

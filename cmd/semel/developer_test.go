@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/semel/semel/internal/proc"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/dev/process"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // devOutcome is how one command ended.
@@ -39,18 +39,18 @@ func (o devOutcome) require(t *testing.T, status int, phrases ...string) {
 }
 
 // devStart starts the real binary, with a temporary directory of its own.
-func devStart(t *testing.T, args ...string) (p *proc.Process, tmp string) {
+func devStart(t *testing.T, args ...string) (p *process.Process, tmp string) {
 	t.Helper()
 	// Not t.TempDir, which the account of Postgres cannot enter under root.
 	tmp, err := os.MkdirTemp("", "semel-cli-")
 	devMust(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(tmp) })
 	devMust(t, os.Chmod(tmp, 0o755))
-	return testenv.Start(t, proc.Options{Path: testenv.Build(t, "."), Args: args, Dir: tmp, Env: []string{"TMPDIR=" + tmp}}), tmp
+	return testenv.Start(t, process.Options{Path: testenv.Build(t, "."), Args: args, Dir: tmp, Env: []string{"TMPDIR=" + tmp}}), tmp
 }
 
 // devAwait waits for a pattern in the output, and returns its submatches.
-func devAwait(t *testing.T, p *proc.Process, pattern string) (match []string) {
+func devAwait(t *testing.T, p *process.Process, pattern string) (match []string) {
 	t.Helper()
 	re := regexp.MustCompile(pattern)
 	testenv.Eventually(t, pattern, func() bool {
@@ -63,7 +63,7 @@ func devAwait(t *testing.T, p *proc.Process, pattern string) (match []string) {
 	return match
 }
 
-func devInterrupt(t *testing.T, p *proc.Process, want int) {
+func devInterrupt(t *testing.T, p *process.Process, want int) {
 	t.Helper()
 	devMust(t, p.Signal(os.Interrupt))
 	if status := testenv.Wait(t, p); status != want {

@@ -8,19 +8,19 @@ import (
 	"testing"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/parklab"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/parkedcases"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // opShell runs commands against a lab.
 type opShell struct {
-	*parklab.Lab
+	*parkedcases.Lab
 	t *testing.T
 }
 
 func newOpShell(t *testing.T) opShell {
 	t.Parallel()
-	return opShell{parklab.New(t), t}
+	return opShell{parkedcases.New(t), t}
 }
 
 // typed runs a command with some input, requires a status, and returns both outputs.
@@ -160,7 +160,7 @@ func (way opWay) follow(o opShell) {
 
 // find goes from the status to the list and the timeline, as an operator would,
 // and returns the ref that the command takes.
-func (o opShell) find(c *parklab.Case, command string) (ref string) {
+func (o opShell) find(c *parkedcases.Case, command string) (ref string) {
 	o.t.Helper()
 	status := exitAttention
 	if c.State == "retrying" && c.Reason != "effect_paused" {

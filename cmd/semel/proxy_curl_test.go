@@ -1,4 +1,4 @@
-//go:build surroundings
+//go:build deployment
 
 package main
 
@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestProxyWithCurl(t *testing.T) {

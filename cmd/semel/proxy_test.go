@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestProxyRefusesBadFlags(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
-	"github.com/semel/semel/internal/stack"
+	"github.com/semel/semel/internal/dev/devservers"
 )
 
 // servers is where the commands find Postgres and NATS.
@@ -34,7 +34,7 @@ func (s *servers) addFlags(root *cobra.Command) {
 
 // postgres returns a pool that has answered. The caller closes it.
 func (s *servers) postgres(ctx context.Context) (*pgxpool.Pool, error) {
-	pool, err := pgxpool.New(ctx, cmp.Or(s.databaseURL, os.Getenv("DATABASE_URL"), stack.DevPostgresURL))
+	pool, err := pgxpool.New(ctx, cmp.Or(s.databaseURL, os.Getenv("DATABASE_URL"), devservers.DevPostgresURL))
 	if err != nil {
 		return nil, fmt.Errorf("read the Postgres URL: %w", err)
 	}
@@ -57,7 +57,7 @@ func (s *servers) jetStream() (jetstream.JetStream, error) {
 	if s.natsCert != "" || s.natsKey != "" {
 		options = append(options, nats.ClientCert(s.natsCert, s.natsKey))
 	}
-	conn, err := nats.Connect(cmp.Or(s.natsURL, os.Getenv("NATS_URL"), stack.DevNATSURL), options...)
+	conn, err := nats.Connect(cmp.Or(s.natsURL, os.Getenv("NATS_URL"), devservers.DevNATSURL), options...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS (set NATS_URL, or start `semel dev`): %w", err)
 	}

@@ -15,7 +15,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func submitEnv(t *testing.T) *testenv.Env {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 )
 

@@ -22,7 +22,7 @@ import (
 	"github.com/semel/semel/dedupe/grpckey"
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/outbox"
 )

@@ -20,7 +20,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/grpckey"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 func (a answer) has(t *testing.T, class semel.Class, wait time.Duration) {

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/semel/semel/dedupe/httpkey"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 func TestStatusDecidesWhatIsKept(t *testing.T) {

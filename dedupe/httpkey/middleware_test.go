@@ -10,7 +10,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/httpkey"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestRepeatGetsTheFirstResponse(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/httpkey"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // call sends a keyed request, and returns the transport's error or the status's.

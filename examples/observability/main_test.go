@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/proc"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/dev/process"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -27,7 +27,7 @@ func TestServesMetricsHealthAndTraces(t *testing.T) {
 		}
 	}))
 	defer collector.Close()
-	worker := testenv.Start(t, proc.Options{
+	worker := testenv.Start(t, process.Options{
 		Path: testenv.Build(t, "."), Args: []string{"-listen", "127.0.0.1:0"},
 		Env: append(env.Environ(), "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT="+collector.URL+"/v1/traces"),
 	})

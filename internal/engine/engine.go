@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
 	"github.com/semel/semel/internal/text"
@@ -28,8 +29,8 @@ const (
 	DefaultLease     = 30 * time.Second
 	DefaultRetention = 7 * 24 * time.Hour
 	MinLease         = 100 * time.Millisecond
-	// MaxValue is the most bytes in a result, a memo, or an effect's input or output.
-	MaxValue = 8 << 20
+	// MaxMessages is the most messages that one task sends.
+	MaxMessages = 10_000
 )
 
 // Config is the union of what the public packages let users set; they document
@@ -66,9 +67,11 @@ type Engine struct {
 	Config
 	Store     *store.Store
 	Telemetry *telemetry.Telemetry
+	Ledger    *ledger.Ledger
 	// Relay, if set, is handed outgoing messages as they commit.
 	Relay Relay
 
+	shortEffects *ledger.Run
 	// conns leaves one connection of the pool to renewals and the relay.
 	conns    gate
 	chainFor time.Duration
@@ -82,7 +85,7 @@ func New(cfg Config) (*Engine, error) {
 	if cfg.Pool == nil {
 		return nil, errors.New("semel: Config.Pool is required")
 	}
-	if err := CheckName("Config.Name", cfg.Name); err != nil {
+	if err := text.CheckName("Config.Name", cfg.Name); err != nil {
 		return nil, err
 	}
 	cfg.Lease = cmp.Or(cfg.Lease, DefaultLease)
@@ -105,12 +108,15 @@ func New(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("semel: set up metrics: %w", err)
 	}
-	return &Engine{
+	e := &Engine{
 		Config: cfg, Store: s, Telemetry: tel,
 		conns:    gate{free: max(1, int(cfg.Pool.Stat().MaxConns())-1)},
 		chainFor: cfg.chainFor(),
 		suspects: semaphore.NewWeighted(wholeProcess),
-	}, nil
+	}
+	e.Ledger = &ledger.Ledger{Host: e, Store: s, Telemetry: tel, Logger: cfg.Logger, Consumer: cfg.Name, LeaseLength: cfg.Lease}
+	e.shortEffects = e.Ledger.ClosedRun(errTxOpen)
+	return e, nil
 }
 
 func (c *Config) check() error {
@@ -132,14 +138,6 @@ func (c *Config) check() error {
 		return fmt.Errorf("semel: Config.Lease is %s, and the least is %s", c.Lease, MinLease)
 	case c.MaxBackoff < c.MinBackoff:
 		return fmt.Errorf("semel: Config.MaxBackoff is %s, less than MinBackoff at %s", c.MaxBackoff, c.MinBackoff)
-	}
-	return nil
-}
-
-// CheckName checks the name of a consumer, message, memo or effect, or a label.
-func CheckName(what, name string) error {
-	if name == "" || len(name) > 255 || text.Safe(name) != name {
-		return fmt.Errorf("semel: %s is %q; it must be 1 to 255 bytes of UTF-8 with no control characters", what, text.Clip(name, 40))
 	}
 	return nil
 }

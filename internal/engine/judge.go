@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -58,20 +60,20 @@ func Interrupted(err error) *Park {
 	return &Park{State: store.Retrying, Reason: store.ReasonInterrupted, Err: err, stall: true}
 }
 
-// ErrUnreached says that a run passed by an effect that is still open.
-var ErrUnreached = errors.New("an effect of an earlier run is unknown or held, and this run did not call it under the same name and label")
-
 // judge is the table of failure classes.
 func (e *Engine) judge(ctx context.Context, h *Handler, t *Task, f *failure) *Park {
 	err := f.err
 	class, wait := semel.Classify(err)
 	park, decided := errors.AsType[*Park](err)
+	if stop, ok := errors.AsType[*ledger.Stop](err); ok {
+		park, decided = &Park{State: stop.State, Reason: stop.Reason, Wait: stop.Wait, Spend: stop.Spend, Effect: stop.Effect, stall: stop.Reason == store.ReasonInterrupted}, true
+	}
 	switch code := store.Code(err); {
 	case decided && !park.stall:
 		return &Park{State: park.State, Reason: park.Reason, Err: err, Wait: park.Wait, Spend: park.Spend, Effect: park.Effect}
 	case code == store.CodeTxEnded:
 		return &Park{State: store.Held, Reason: store.ReasonTxEnded, Err: errTxEnded}
-	case code == store.CodeUnsettled || errors.Is(err, ErrUnreached):
+	case code == store.CodeUnsettled || errors.Is(err, ledger.ErrUnreached):
 		return e.unreached(t)
 	case class == semel.ClassUnknown && !decided:
 		return unclassified(err)
@@ -86,7 +88,7 @@ func (e *Engine) judge(ctx context.Context, h *Handler, t *Task, f *failure) *Pa
 	case decided, f.stage == claiming, f.outage(), store.Collision(err), code == store.CodeLeaseLost:
 		if t.progress.Stalls < maxStalls {
 			park = Interrupted(err)
-			park.Wait = Backoff(100*time.Millisecond, 30*time.Second, t.progress.Stalls+1)
+			park.Wait = pace.Nth(100*time.Millisecond, 30*time.Second, t.progress.Stalls+1)
 			return park
 		}
 	case h.Long != nil && class == semel.Unclassified && f.stage == running && !f.lost && leavesDoubt(err):
@@ -104,11 +106,11 @@ func (e *Engine) judge(ctx context.Context, h *Handler, t *Task, f *failure) *Pa
 
 // Backoff is the wait after the given attempt has failed.
 func (e *Engine) Backoff(attempt int) time.Duration {
-	return Backoff(e.MinBackoff, e.MaxBackoff, attempt)
+	return pace.Nth(e.MinBackoff, e.MaxBackoff, attempt)
 }
 
 func (e *Engine) unreached(t *Task) *Park {
-	park := &Park{State: store.Retrying, Reason: store.ReasonEffectUnknown, Err: ErrUnreached, Spend: true, Wait: e.Backoff(t.Attempt())}
+	park := &Park{State: store.Retrying, Reason: store.ReasonEffectUnknown, Err: ledger.ErrUnreached, Spend: true, Wait: e.Backoff(t.Attempt())}
 	if t.Attempt() >= min(maxUnreached, e.MaxAttempts) {
 		park.State = store.Held
 	}

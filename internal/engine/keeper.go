@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -34,7 +35,7 @@ func (e *Engine) keep(ctx context.Context, lease store.Lease) (held context.Cont
 		renewing, k.stop = context.WithCancel(context.Background())
 		k.leases = map[store.Lease]*kept{}
 		go func() {
-			for Sleep(renewing, e.Lease/4) {
+			for pace.Sleep(renewing, e.Lease/4) {
 				e.renew()
 			}
 		}()

@@ -2,9 +2,10 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"time"
 
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
 )
@@ -62,7 +63,10 @@ func (e *Engine) acquire(ctx context.Context, h *Handler, t *Task) bool {
 // runLong calls the handler under held, which ends with the lease, and then
 // commits its transaction, or one for the key alone.
 func (e *Engine) runLong(ctx, held context.Context, h *Handler, t *Task) *failure {
-	run := &Run{Engine: e, Task: t, handler: h, stopping: func() bool { return ctx.Err() != nil }}
+	run := &Run{Engine: e, Task: t, handler: h, effects: e.Ledger.NewRun(ledger.Caller{
+		Identity: t.Identity, Lease: store.Lease{ID: t.id, Token: t.token}, Exhausted: !t.Request && t.Attempt() > e.MaxAttempts,
+		Stopping: func() bool { return ctx.Err() != nil },
+	})}
 	defer func() {
 		if _ = run.close(); run.session != nil {
 			run.session.end(ctx)
@@ -100,7 +104,7 @@ func (e *Engine) runLong(ctx, held context.Context, h *Handler, t *Task) *failur
 // reclaim opens a leased task's closing transaction. The handler's work is
 // worth waiting out an outage for.
 func (e *Engine) reclaim(ctx context.Context, h *Handler, t *Task) (*session, *failure) {
-	pause := NewPause(10*time.Millisecond, 2*time.Second)
+	pause := pace.NewBackoff(10*time.Millisecond, 2*time.Second)
 	for try := 0; ; try++ {
 		s, f := e.claim(context.WithoutCancel(ctx), h, []*Task{t})
 		if f == nil && len(s.fresh) == 0 {
@@ -115,4 +119,4 @@ func (e *Engine) reclaim(ctx context.Context, h *Handler, t *Task) (*session, *f
 
 // ErrLeaseLost is why a handler's context ends when its task may be, or has
 // been, taken over.
-var ErrLeaseLost = errors.New("semel: the task's lease was lost")
+var ErrLeaseLost = ledger.ErrLeaseLost

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -20,7 +21,7 @@ func (e *Engine) park(ctx context.Context, h *Handler, t *Task, verdict *Park) {
 		t.Outcome, t.Err = Failed, verdict.Err
 		return
 	}
-	pause := NewPause(20*time.Millisecond, 2*time.Second)
+	pause := pace.NewBackoff(20*time.Millisecond, 2*time.Second)
 	for try := 0; ; try++ {
 		t.verdict = verdict
 		f := e.pass(context.WithoutCancel(ctx), h, []*Task{t})

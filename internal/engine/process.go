@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
 )
@@ -37,7 +38,7 @@ func (e *Engine) Serve(ctx context.Context, h *Handler, t *Task, wait time.Durat
 	defer e.ChoresInBackground(ctx)
 	defer e.observe(ctx, h, []*Task{t})()
 	start := time.Now()
-	for pause := NewPause(10*time.Millisecond, 500*time.Millisecond); ; {
+	for pause := pace.NewBackoff(10*time.Millisecond, 500*time.Millisecond); ; {
 		if t.token, t.leased, t.verdict = (store.ID{}), false, nil; h.Long != nil {
 			e.processLeased(ctx, h, t)
 		} else {
@@ -74,7 +75,7 @@ func (e *Engine) processOne(ctx context.Context, h *Handler, t *Task) {
 		e.park(ctx, h, t, t.verdict)
 		return
 	}
-	var pause *Pause
+	var pause *pace.Backoff
 	for try := 0; ; try++ {
 		f := e.pass(ctx, h, []*Task{t})
 		if f == nil {
@@ -86,7 +87,7 @@ func (e *Engine) processOne(ctx context.Context, h *Handler, t *Task) {
 			return
 		}
 		if pause == nil {
-			pause = NewPause(5*time.Millisecond, 100*time.Millisecond)
+			pause = pace.NewBackoff(5*time.Millisecond, 100*time.Millisecond)
 		}
 		again := store.Collision(f.err) || f.stage == claiming && (try == 0 || f.contended()) || f.stage != claiming && f.outage()
 		if again && try < reruns && pause.Wait(ctx) {

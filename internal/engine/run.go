@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // Run is one call of a handler, and what it has asked for so far. A rerun gets
@@ -19,23 +23,21 @@ import (
 // concurrent use.
 type Run struct {
 	Engine *Engine
-	// Task is nil for a plain program that uses the ledger.
-	Task *Task
+	Task   *Task
 
-	handler  *Handler
-	stopping func() bool // reports a shutdown, which the end of a lost lease would hide
-	opening  sync.Mutex  // held while the transaction is opened
-	session  *session
-	lent     *lentTx
+	handler *Handler
+	opening sync.Mutex // held while the transaction is opened
+	session *session
+	lent    *lentTx
 
 	mu       sync.Mutex
 	closed   bool
-	txOpen   bool
 	result   []byte
 	outgoing []*store.Outgoing
 	names    []string
 	spoiled  error
-	ledger
+	// effects is nil unless the handler is long.
+	effects *ledger.Run
 }
 
 type runKey struct{}
@@ -45,7 +47,7 @@ func (r *Run) Context(ctx context.Context) context.Context {
 	if r.Task != nil {
 		ctx = semel.NewContext(trace.ContextWithSpan(ctx, r.Task.span), r.Task.Identity)
 	}
-	return context.WithValue(ctx, runKey{}, r)
+	return context.WithValue(ledger.NewContext(ctx, cmp.Or(r.effects, r.Engine.shortEffects)), runKey{}, r)
 }
 
 // RunFrom returns the run in ctx, or nil.
@@ -81,14 +83,15 @@ func (r *Run) Tx(ctx context.Context) (pgx.Tx, error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.session, r.lent, r.txOpen = s, lend(s.tx.Pgx()), true
+	r.session, r.lent = s, lend(s.tx.Pgx())
+	r.effects.Close(errTxOpen)
 	return r.lent, nil
 }
 
 // SetResult sets what the key's duplicates are answered with.
 func (r *Run) SetResult(result []byte) error {
-	if len(result) > MaxValue {
-		return semel.Permanent(fmt.Errorf("the result is %d bytes, and the limit is %d", len(result), MaxValue))
+	if len(result) > store.MaxValue {
+		return semel.Permanent(fmt.Errorf("the result is %d bytes, and the limit is %d", len(result), store.MaxValue))
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -98,13 +101,13 @@ func (r *Run) SetResult(result []byte) error {
 
 // Send adds a message to the run's commit. If it cannot be sent, or encoding
 // its payload failed, the run cannot commit.
-func (r *Run) Send(name string, id semel.Identity, draft Draft, encoding error) error {
-	limit := DefaultMaxPayload
+func (r *Run) Send(name string, id semel.Identity, draft message.Draft, encoding error) error {
+	limit := message.DefaultMaxPayload
 	if relay := r.Engine.Relay; relay != nil {
 		limit = relay.MaxPayload()
 	}
-	row, err := Compose(trace.ContextWithSpan(context.Background(), r.Task.span), r.Engine.Name, id, draft, limit)
-	err = errors.Join(CheckName("the message's name", name), encoding, err)
+	row, err := message.Compose(trace.ContextWithSpan(context.Background(), r.Task.span), r.Engine.Name, id, draft, limit)
+	err = errors.Join(text.CheckName("the message's name", name), encoding, err)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -153,5 +156,26 @@ func (r *Run) close() error {
 	if r.closed = true; r.lent != nil {
 		r.lent.takeBack()
 	}
+	if r.effects != nil {
+		r.effects.Close(errReturned)
+	}
 	return r.spoiled
+}
+
+var (
+	errTxOpen = semel.Permanent(errors.New(
+		"semel: effects and memos are refused while the task's transaction is open; use a long handler, and call them before its Tx"))
+)
+
+// blockage is what keeps a long run from finishing, whatever its handler returns.
+func (r *Run) blockage() error {
+	if err := r.effects.Blockage(); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if park, ok := errors.AsType[*Park](r.spoiled); ok && park.stall {
+		return park
+	}
+	return nil
 }

@@ -27,7 +27,7 @@ func (e *Engine) runShort(ctx context.Context, h *Handler, s *session) (f *failu
 	}()
 	runs := make([]*Run, len(s.fresh))
 	for i, t := range s.fresh {
-		t.run = &Run{Engine: e, Task: t, txOpen: true}
+		t.run = &Run{Engine: e, Task: t}
 		runs[i] = t.run
 	}
 	s.probe(ctx, probe.AfterClaim)
@@ -35,7 +35,7 @@ func (e *Engine) runShort(ctx context.Context, h *Handler, s *session) (f *failu
 		return s.fail(running, err)
 	}
 	if h.Batch != nil {
-		shared := (&Run{Engine: e, txOpen: true}).Context(semel.NewContext(ctx, semel.Identity{Scope: s.fresh[0].Identity.Scope}))
+		shared := (&Run{Engine: e}).Context(semel.NewContext(ctx, semel.Identity{Scope: s.fresh[0].Identity.Scope}))
 		return s.check(s.call(func(tx pgx.Tx) error { return h.Batch(shared, tx, runs) }), runs...)
 	}
 	for _, run := range runs {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/proxy"
-	"github.com/semel/semel/internal/testenv"
-	"github.com/semel/semel/internal/wirefault"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 	"github.com/semel/semel/migrations"
 )
 

@@ -7,18 +7,18 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/relay"
-	"github.com/semel/semel/internal/relay/relaytest"
-	"github.com/semel/semel/internal/stack"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/relaytest"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
 )
 
 func TestDoubtIsResolvedWhenAClusterLosesItsLeader(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	cluster, err := stack.StartCluster(ctx)
+	cluster, err := devservers.StartCluster(ctx)
 	check(t, err)
 	t.Cleanup(func() { check(t, cluster.Close()) })
 	r := relaytest.On(t, testenv.New(t))
@@ -52,16 +52,16 @@ func TestDoubtIsResolvedWhenAClusterLosesItsLeader(t *testing.T) {
 
 func TestRelayReachesADiscoveredServerWithTheCredentialsOfTheURL(t *testing.T) {
 	t.Parallel()
-	route, err := stack.FreePort()
+	route, err := devservers.FreePort()
 	check(t, err)
-	join := func(port int) stack.NATSOptions {
-		return stack.NATSOptions{User: "app", Password: "secret", Configure: func(o *server.Options) {
+	join := func(port int) devservers.NATSOptions {
+		return devservers.NATSOptions{User: "app", Password: "secret", Configure: func(o *server.Options) {
 			o.JetStream, o.Cluster = false, server.ClusterOpts{Name: "pair", Host: "127.0.0.1", Port: port}
 			o.Routes = server.RoutesFromStr(fmt.Sprintf("nats://127.0.0.1:%d", route))
 		}}
 	}
-	r := relaytest.On(t, testenv.New(t, func(o *stack.Options) { o.NATS = join(route) }))
-	second, err := stack.StartNATS(join(server.RANDOM_PORT))
+	r := relaytest.On(t, testenv.New(t, func(o *devservers.Options) { o.NATS = join(route) }))
+	second, err := devservers.StartNATS(join(server.RANDOM_PORT))
 	check(t, err)
 	t.Cleanup(func() { check(t, second.Close()) })
 	testenv.Eventually(t, "the client to hear of the second server", func() bool { return len(r.Conn.DiscoveredServers()) > 0 })
@@ -75,7 +75,7 @@ func TestRelayReachesADiscoveredServerWithTheCredentialsOfTheURL(t *testing.T) {
 func TestOldServerIsRefused(t *testing.T) {
 	t.Parallel()
 	for version, refused := range map[string]bool{"1.4.1": true, "2.9.25": true, "2.10.0": false, "2.15.3-beta": false, "3.0.0": false, "": false} {
-		if err := relay.CheckVersion(version); (err != nil) != refused {
+		if err := broker.CheckVersion(version); (err != nil) != refused {
 			t.Errorf("version %q: %v", version, err)
 		}
 	}

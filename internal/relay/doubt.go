@@ -9,7 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -18,7 +19,7 @@ import (
 // unless its absence is proved. If the search fails, it is not published.
 func (r *Relay) resolveDoubts(ctx context.Context, b *batch) {
 	var rows []*store.Outgoing
-	byStream := map[string][]*message{}
+	byStream := map[string][]*outgoing{}
 	for _, chain := range b.chains {
 		for _, m := range chain {
 			if rows = append(rows, m.row); !m.inDoubt {
@@ -53,7 +54,7 @@ func (r *Relay) resolveDoubts(ctx context.Context, b *batch) {
 
 // keepClaim renews a claim until ctx ends, and returns how long it is usable.
 func (r *Relay) keepClaim(ctx context.Context, lost func(), rows []*store.Outgoing, until time.Time) time.Time {
-	for engine.Sleep(ctx, r.Lease/4) {
+	for pace.Sleep(ctx, r.Lease/4) {
 		next := r.usableUntil()
 		bounded, cancel := r.bounded(context.WithoutCancel(ctx))
 		held, err := r.Store.RenewOutgoing(bounded, rows, r.Lease)
@@ -70,7 +71,7 @@ func (r *Relay) keepClaim(ctx context.Context, lost func(), rows []*store.Outgoi
 }
 
 // search reads one stream from the lowest floor of the messages.
-func search(ctx context.Context, js jetstream.JetStream, name string, messages []*message) error {
+func search(ctx context.Context, js jetstream.JetStream, name string, messages []*outgoing) error {
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		for _, m := range messages {
@@ -82,7 +83,7 @@ func search(ctx context.Context, js jetstream.JetStream, name string, messages [
 		return err
 	}
 	info := stream.CachedInfo()
-	wanted := make(map[string]*message, len(messages))
+	wanted := make(map[string]*outgoing, len(messages))
 	lowest := messages[0].row.Floor
 	for _, m := range messages {
 		wanted[m.row.ID.String()] = m
@@ -142,7 +143,7 @@ func lostTail(ctx context.Context, js jetstream.JetStream, floor store.Floor) (b
 	if floor.Sequence == 0 {
 		return false, nil
 	}
-	at, err := Next(ctx, js, floor.Stream, floor.Sequence, ">")
+	at, err := broker.Next(ctx, js, floor.Stream, floor.Sequence, ">")
 	return at != nil && at.Sequence == floor.Sequence && at.Time.UnixNano() > floor.Time, err
 }
 
@@ -161,7 +162,7 @@ func intactAbove(info *jetstream.StreamInfo, floor store.Floor) bool {
 func searchStart(ctx context.Context, js jetstream.JetStream, info *jetstream.StreamInfo, floor store.Floor) (uint64, error) {
 	low, high := max(info.State.FirstSeq, 1), min(floor.Sequence, info.State.LastSeq)+1
 	for probe := high - 1; low < high; probe = low + (high-low)/2 { // Most often the first probe settles it.
-		next, err := Next(ctx, js, info.Config.Name, probe, ">")
+		next, err := broker.Next(ctx, js, info.Config.Name, probe, ">")
 		if err != nil {
 			return 0, err
 		}

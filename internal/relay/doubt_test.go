@@ -10,8 +10,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/relay/relaytest"
-	"github.com/semel/semel/internal/testenv"
+	"github.com/semel/semel/internal/testing/relaytest"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
 )
 

@@ -5,7 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -28,14 +29,14 @@ const (
 // transaction commits it as "sending", which saves a read and a commit; from
 // there on the protocol is the same.
 type express struct {
-	publish, settle engine.Alarm
+	publish, settle pace.Alarm
 
 	mu          sync.Mutex
 	open        bool
 	rows, bytes int
 	committing  int // transactions that have reserved and not yet reported
-	committed   [][]*message
-	published   [][]*message
+	committed   [][]*outgoing
+	published   [][]*outgoing
 
 	firstCrowd, lastCrowd time.Time // of a series with no gap as long as gather
 }
@@ -47,7 +48,7 @@ func (r *Relay) MaxPayload() int { return MaxPayload(r.JetStream.Conn().MaxPaylo
 // it has never been connected.
 func MaxPayload(reported int64) int {
 	if reported <= 0 {
-		return engine.DefaultMaxPayload
+		return message.DefaultMaxPayload
 	}
 	return int(reported)
 }
@@ -56,7 +57,7 @@ func MaxPayload(reported int64) int {
 func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 	x := &r.express
 	token, until := store.NewToken(), r.usableUntil()
-	var reserved [][]*message
+	var reserved [][]*outgoing
 	look := time.Duration(-1) // when the relay should look for the others
 
 	x.mu.Lock()
@@ -65,7 +66,7 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 		floor, ok := r.streams.cached(row.Message.Subject, floorUsable)
 		if ok && x.open && row.Delay == 0 && row.OrderingKey == "" && x.rows < expressRows && x.bytes < expressBytes {
 			row.Token, row.Floor = token, floor
-			reserved = append(reserved, []*message{{row: row, stream: floor.Stream, until: until}})
+			reserved = append(reserved, []*outgoing{{row: row, stream: floor.Stream, until: until}})
 			x.rows, x.bytes = x.rows+1, x.bytes+len(row.Message.Payload)
 		} else if look < 0 || row.Delay < look {
 			look = row.Delay
@@ -104,7 +105,7 @@ func (x *express) gatherFor() time.Duration {
 	return gather
 }
 
-func (x *express) release(chains [][]*message) {
+func (x *express) release(chains [][]*outgoing) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, chain := range chains {
@@ -113,7 +114,7 @@ func (x *express) release(chains [][]*message) {
 }
 
 // take removes up to one batch from a queue.
-func (x *express) take(queue *[][]*message) [][]*message {
+func (x *express) take(queue *[][]*outgoing) [][]*outgoing {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	n := min(len(*queue), batchSize)
@@ -163,8 +164,8 @@ func (r *Relay) runExpress(ctx context.Context) {
 	settleAll()
 }
 
-func (r *Relay) publishExpress(ctx context.Context, chains [][]*message) {
-	if js, err := r.broker.connected(); err == nil {
+func (r *Relay) publishExpress(ctx context.Context, chains [][]*outgoing) {
+	if js, err := r.conn.connected(); err == nil {
 		r.publish(ctx, &batch{js: js, chains: chains})
 	}
 	x := &r.express
@@ -178,8 +179,8 @@ func (r *Relay) publishExpress(ctx context.Context, chains [][]*message) {
 }
 
 // refresh keeps recent the floors of the streams that are in use.
-func (r *Relay) refresh(ctx context.Context, chains [][]*message) {
-	js, err := r.broker.connected()
+func (r *Relay) refresh(ctx context.Context, chains [][]*outgoing) {
+	js, err := r.conn.connected()
 	if err != nil {
 		return
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/semel/semel/internal/telemetry"
 )
 
-// message is a claimed row on its way.
-type message struct {
+// outgoing is a claimed row on its way.
+type outgoing struct {
 	row    *store.Outgoing
 	stream string
 	// until is when the claim may no longer be acted on.
@@ -33,7 +33,7 @@ type message struct {
 // batch is chains of messages, each to be published in order.
 type batch struct {
 	js     jetstream.JetStream
-	chains [][]*message
+	chains [][]*outgoing
 }
 
 func (b *batch) extend(until time.Time) {
@@ -48,7 +48,7 @@ func (b *batch) extend(until time.Time) {
 func (b *batch) splitByDoubt() map[bool]*batch {
 	parts := map[bool]*batch{}
 	for _, chain := range b.chains {
-		doubt := slices.ContainsFunc(chain, func(m *message) bool { return m.inDoubt })
+		doubt := slices.ContainsFunc(chain, func(m *outgoing) bool { return m.inDoubt })
 		if parts[doubt] == nil {
 			parts[doubt] = &batch{js: b.js}
 		}
@@ -57,19 +57,19 @@ func (b *batch) splitByDoubt() map[bool]*batch {
 	return parts
 }
 
-func firstUnsent(chain []*message) *message {
-	if i := slices.IndexFunc(chain, func(m *message) bool { return m.sent == nil }); i >= 0 {
+func firstUnsent(chain []*outgoing) *outgoing {
+	if i := slices.IndexFunc(chain, func(m *outgoing) bool { return m.sent == nil }); i >= 0 {
 		return chain[i]
 	}
 	return nil
 }
 
-func hasOrder(chains [][]*message) bool {
-	return slices.ContainsFunc(chains, func(chain []*message) bool { return chain[0].row.OrderingKey != "" })
+func hasOrder(chains [][]*outgoing) bool {
+	return slices.ContainsFunc(chains, func(chain []*outgoing) bool { return chain[0].row.OrderingKey != "" })
 }
 
 type flight struct {
-	*message
+	*outgoing
 	span trace.Span
 	ack  jetstream.PubAckFuture
 }
@@ -98,7 +98,7 @@ func (r *Relay) publish(ctx context.Context, b *batch) {
 
 var errLapsed = errors.New("the relay's claim ran out")
 
-func (r *Relay) send(ctx context.Context, js jetstream.JetStream, m *message) (flight, bool) {
+func (r *Relay) send(ctx context.Context, js jetstream.JetStream, m *outgoing) (flight, bool) {
 	m.probe(ctx, probe.BeforePublish)
 	msg := &nats.Msg{Subject: m.row.Message.Subject, Header: m.row.Message.Header, Data: m.row.Message.Payload}
 	// No Nats-Expected-Stream: it is stored with the message, and a stream that
@@ -126,14 +126,14 @@ func (r *Relay) land(ctx context.Context, js jetstream.JetStream, f flight) {
 		telemetry.End(f.span, "sent", nil)
 		f.probe(ctx, probe.AfterPublish)
 	case err := <-f.ack.Err():
-		r.failed(js, f.message, err)
+		r.failed(js, f.outgoing, err)
 		telemetry.End(f.span, "unsent", err)
 	}
 }
 
 // failed sorts a failed publish. A refusal describes this copy only, so it never
 // clears a doubt.
-func (r *Relay) failed(js jetstream.JetStream, m *message, err error) {
+func (r *Relay) failed(js jetstream.JetStream, m *outgoing, err error) {
 	const (
 		messageTooLarge, headerTooLarge = 10054, 10097
 		sealed                          = 10109
@@ -160,6 +160,6 @@ func (r *Relay) failed(js jetstream.JetStream, m *message, err error) {
 	r.streams.forget(m.stream)
 }
 
-func (m *message) probe(ctx context.Context, step probe.Step) {
+func (m *outgoing) probe(ctx context.Context, step probe.Step) {
 	probe.At(ctx, probe.Event{Step: step, Identity: m.row.Identity, Name: m.row.Message.Subject})
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/health"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
 )
@@ -44,11 +45,11 @@ type Config struct {
 // Relay is one of any number of relays on an outbox.
 type Relay struct {
 	Config
-	broker  *broker
+	conn    *connection
 	streams streams
 	express express
 
-	alarm    engine.Alarm
+	alarm    pace.Alarm
 	health   health.Part
 	running  atomic.Bool
 	slots    chan struct{}
@@ -73,7 +74,7 @@ func New(cfg Config) (*Relay, error) {
 	r.health.Name, r.health.Logger = "the relay", cfg.Logger
 	// A publish must time out while its claim holds, or the failure is never recorded.
 	ackWait := min(cfg.Lease/2, 5*time.Second)
-	r.broker = &broker{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
+	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
 	r.streams.silent = map[string]time.Time{}
 	return r, nil
 }
@@ -95,12 +96,12 @@ func (r *Relay) Run(ctx context.Context) error {
 		return errors.New("semel: the relay is already running")
 	}
 	defer r.running.Store(false)
-	defer r.broker.close()
+	defer r.conn.close()
 	var loops sync.WaitGroup
 	loops.Go(func() { r.runExpress(ctx) })
 	loops.Go(func() { r.purge(ctx) })
 
-	pause := engine.NewPause(100*time.Millisecond, 5*time.Second)
+	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
 	for live := true; live; {
 		wait, err := r.step(ctx)
 		if r.health.Set(err) != nil {
@@ -121,7 +122,7 @@ func (r *Relay) Run(ctx context.Context) error {
 // step claims one batch and starts it. It returns how long to wait for more.
 func (r *Relay) step(ctx context.Context) (wait time.Duration, err error) {
 	ctx = context.WithoutCancel(ctx)
-	js, err := r.broker.connected()
+	js, err := r.conn.connected()
 	if err != nil {
 		return 0, err
 	}
@@ -184,9 +185,9 @@ func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *sto
 	defer stop()
 	missing := map[string]*problem{}
 	for _, rows := range offer.Chains {
-		var chain []*message
+		var chain []*outgoing
 		for _, row := range rows {
-			m := &message{row: row, inDoubt: row.Floor.Stream != ""}
+			m := &outgoing{row: row, inDoubt: row.Floor.Stream != ""}
 			var floor store.Floor
 			if err := offer.Unreadable[row.ID]; err != nil {
 				m.problem = &problem{store.ReasonRefused, err}
@@ -219,7 +220,7 @@ func (r *Relay) bounded(ctx context.Context) (context.Context, context.CancelFun
 
 // settle commits "sent", and gives back the rest. If it cannot, the claims lapse
 // and the messages are in doubt.
-func (r *Relay) settle(ctx context.Context, chains [][]*message) {
+func (r *Relay) settle(ctx context.Context, chains [][]*outgoing) {
 	var sent []store.Sent
 	var unsent []store.Unsent
 	unverified := 0
@@ -237,7 +238,7 @@ func (r *Relay) settle(ctx context.Context, chains [][]*message) {
 			u := store.Unsent{Row: m.row, Untouched: !m.inDoubt}
 			if p := m.problem; m == stuck && p != nil && p.reason != "" {
 				u.Reason, u.Error = p.reason, p.err.Error()
-				u.RetryIn = engine.Backoff(250*time.Millisecond, 30*time.Second, m.row.Failures+1)
+				u.RetryIn = pace.Nth(250*time.Millisecond, 30*time.Second, m.row.Failures+1)
 				if n := m.row.Failures; n&(n-1) == 0 && len(unsent) < 10 {
 					r.Logger.Warn("semel: an outgoing message is stuck", "key", m.row.Identity.Key, "subject", m.row.Message.Subject,
 						"reason", u.Reason, "error", u.Error)
@@ -262,7 +263,7 @@ func (r *Relay) settle(ctx context.Context, chains [][]*message) {
 }
 
 func (r *Relay) purge(ctx context.Context) {
-	for wait := engine.PurgeEvery(r.KeepSent); engine.Sleep(ctx, wait); {
+	for wait := engine.PurgeEvery(r.KeepSent); pace.Sleep(ctx, wait); {
 		start := time.Now()
 		bounded, cancel := r.bounded(context.WithoutCancel(ctx))
 		deleted, err := r.Store.PurgeSent(bounded, r.KeepSent, engine.PurgeBatch)

@@ -2,12 +2,11 @@ package relay
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/broker"
 )
 
 const (
@@ -15,59 +14,7 @@ const (
 	// It reads some fifty times faster than the leader answers single requests.
 	bulkScan  = 200
 	scanFetch = 5000
-	apiWait   = 5 * time.Second
 )
-
-// Stored is a message as its stream's leader has it.
-type Stored struct {
-	Sequence uint64
-	Time     time.Time
-	// ID is its Nats-Msg-Id, if it has one.
-	ID string
-}
-
-// Next returns the first message at or after a sequence whose subject matches
-// filter, or nil. It asks the leader: the client's own GetMsg may be answered
-// by a replica that lags, whose "not found" proves nothing.
-func Next(ctx context.Context, js jetstream.JetStream, stream string, sequence uint64, filter string) (*Stored, error) {
-	request, err := json.Marshal(struct {
-		Sequence uint64 `json:"seq"`
-		Filter   string `json:"next_by_subj"`
-	}{sequence, filter})
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, apiWait)
-	defer cancel()
-	reply, err := js.Conn().RequestWithContext(ctx, APIPrefix(js)+"STREAM.MSG.GET."+stream, request)
-	if err != nil {
-		return nil, err
-	}
-	var response struct {
-		Error   *jetstream.APIError `json:"error"`
-		Message struct {
-			Sequence uint64    `json:"seq"`
-			Time     time.Time `json:"time"`
-			Header   []byte    `json:"hdrs"`
-		} `json:"message"`
-	}
-	switch err := json.Unmarshal(reply.Data, &response); {
-	case err != nil:
-		return nil, err
-	case response.Error != nil && response.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
-		return nil, nil
-	case response.Error != nil:
-		return nil, response.Error
-	case response.Message.Sequence < sequence:
-		return nil, fmt.Errorf("asked for sequence %d or later and got %d", sequence, response.Message.Sequence)
-	}
-	stored := &Stored{Sequence: response.Message.Sequence, Time: response.Message.Time}
-	if len(response.Message.Header) > 0 {
-		header, _ := nats.DecodeHeadersMsg(response.Message.Header) // Ours always decode.
-		stored.ID = header.Get(jetstream.MsgIDHeader)
-	}
-	return stored, nil
-}
 
 // scan shows visit each message from a sequence to the last one in info, until
 // it returns false. No subject is left out, since a stream may rewrite them.
@@ -78,7 +25,7 @@ func scan(ctx context.Context, js jetstream.JetStream, info *jetstream.StreamInf
 		from = scanByConsumer(ctx, js, info.Config.Name, from, last, visit)
 	}
 	for from <= last {
-		next, err := Next(ctx, js, info.Config.Name, from, ">")
+		next, err := broker.Next(ctx, js, info.Config.Name, from, ">")
 		if err != nil || next == nil || !visit(next.ID, next.Sequence) {
 			return err
 		}
@@ -101,7 +48,7 @@ func scanByConsumer(ctx context.Context, js jetstream.JetStream, stream string, 
 	for delivered, pending := uint64(0), consumer.CachedInfo().NumPending; pending > 0 && from <= last && ctx.Err() == nil; {
 		before := delivered
 		// FetchNoWait gives a busy server one second, and the rest would be read singly.
-		batch, err := consumer.Fetch(int(min(pending, scanFetch)), jetstream.FetchMaxWait(apiWait))
+		batch, err := consumer.Fetch(int(min(pending, scanFetch)), jetstream.FetchMaxWait(broker.APIWait))
 		if err != nil {
 			break
 		}

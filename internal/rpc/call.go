@@ -10,6 +10,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/text"
 )
 
 // MaxRetryAfter keeps one wrong answer from putting a task off for years.
@@ -58,14 +60,14 @@ func Outgoing(ctx context.Context, header map[string][]string, propagate bool, k
 	case call.Handoff && !propagate:
 		return id, fmt.Errorf("handoff %q needs Propagate, since its hop must reach the receiver", call.Name)
 	case named && !propagate:
-		id, err = call.derive(id, run)
+		id, err = call.derive(ctx, id)
 		return semel.Identity{Key: id.Key}, err
 	case !propagate:
 		return semel.Identity{Key: own.Key}, nil
 	case own != semel.Identity{Key: own.Key}:
 		return id, errors.New("the call sets Semel- headers of its own; put the identity in its context with semel.NewContext")
 	case named:
-		return call.derive(id, run)
+		return call.derive(ctx, id)
 	case own.Key != "":
 		id = id.Child("", "") // For its scope and lineage.
 		id.Key = own.Key
@@ -89,16 +91,16 @@ func scopeOnly(id semel.Identity) (semel.Identity, error) {
 	return semel.Identity{Scope: id.Scope}, semel.Identity{Key: "-", Scope: id.Scope}.Validate()
 }
 
-func (c Call) derive(id semel.Identity, run *engine.Run) (semel.Identity, error) {
-	if err := engine.CheckName("the call's name", c.Name); err != nil {
+func (c Call) derive(ctx context.Context, id semel.Identity) (semel.Identity, error) {
+	if err := text.CheckName("the call's name", c.Name); err != nil {
 		return id, err
 	}
 	if err := id.Validate(); err != nil {
 		return id, fmt.Errorf("call %q needs a handler's context, or one from semel.WithKey: %w", c.Name, err)
 	}
 	var sender string
-	if run != nil {
-		sender = run.Engine.Name
+	if run := ledger.FromContext(ctx); run != nil {
+		sender = run.Consumer
 	}
 	if c.Handoff {
 		return id.Handoff(sender, c.Name), nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -89,8 +90,11 @@ func Conflict() *Problem {
 func failure(t *engine.Task) *Problem {
 	class, _ := semel.Classify(t.Err)
 	park, decided := errors.AsType[*engine.Park](t.Err)
+	if stop, ok := errors.AsType[*ledger.Stop](t.Err); ok {
+		park, decided = &engine.Park{State: stop.State, Reason: stop.Reason, Wait: stop.Wait}, true
+	}
 	switch {
-	case t.Outcome == engine.Parked, class == semel.ClassUnknown, errors.Is(t.Err, engine.ErrUnreached),
+	case t.Outcome == engine.Parked, class == semel.ClassUnknown, errors.Is(t.Err, ledger.ErrUnreached),
 		decided && (park.State == store.Held || park.Reason == store.ReasonEffectUnknown):
 		held := &Problem{Code: CodeHeld, Detail: "The request may have had an effect, and is held until that is settled. " +
 			"Ask again later with the same key; a new key could repeat it."}

@@ -24,7 +24,7 @@ const (
 	DefaultTimeout = 5 * time.Minute
 	// DefaultMaxSize is the default limit on a request and on a response.
 	DefaultMaxSize = 1 << 20
-	// MaxResponse keeps a response inside engine.MaxValue, in base64 too.
+	// MaxResponse keeps a response inside store.MaxValue, in base64 too.
 	MaxResponse = 4 << 20
 )
 

@@ -12,6 +12,9 @@ import (
 // MaxError is the most bytes of an error's text that are stored.
 const MaxError = 4096
 
+// MaxValue is the most bytes in a result, a memo, or an effect's input or output.
+const MaxValue = 8 << 20
+
 // Progress is what an unfinished task has been through.
 type Progress struct {
 	Reason     Reason

@@ -47,3 +47,11 @@ func Clip(s string, limit int) string {
 func active(r rune) bool {
 	return unicode.IsControl(r) || r > 0x7f && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
+
+// CheckName checks the name of a consumer, message, memo or effect, or a label.
+func CheckName(what, name string) error {
+	if name == "" || len(name) > 255 || Safe(name) != name {
+		return fmt.Errorf("semel: %s is %q; it must be 1 to 255 bytes of UTF-8 with no control characters", what, Clip(name, 40))
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// OldestUnacked is when the oldest message that the durable has not acked was
+// stored, or zero if there is none.
+//
+// It asks the stream, because a durable's own counts can be zero while it has
+// work: the broker counts a message some time after storing it, and counts none
+// for a durable that is being created or has no leader.
+func OldestUnacked(ctx context.Context, js jetstream.JetStream, stream, durable string) (oldest time.Time, err error) {
+	c, err := js.Consumer(ctx, stream, durable)
+	if err != nil {
+		return oldest, err
+	}
+	info := c.CachedInfo()
+	floor := info.AckFloor.Stream
+	if info.Delivered.Consumer == 0 { // NATS 2.10 does not move the floor to where a durable starts.
+		floor = max(floor, info.Delivered.Stream)
+	}
+	for _, filter := range Filter(&info.Config) {
+		next, err := Next(ctx, js, stream, floor+1, filter)
+		if err != nil {
+			return oldest, err
+		}
+		if next != nil && (oldest.IsZero() || next.Time.Before(oldest)) {
+			oldest = next.Time.Truncate(time.Microsecond)
+		}
+	}
+	return oldest, nil
+}
+
+// Drained reports whether the durable has acked every message. It is false with an error.
+func Drained(ctx context.Context, js jetstream.JetStream, stream, durable string) (bool, error) {
+	oldest, err := OldestUnacked(ctx, js, stream, durable)
+	return err == nil && oldest.IsZero(), err
+}
+
+// Filter lists the subjects that a durable takes.
+func Filter(c *jetstream.ConsumerConfig) []string {
+	if len(c.FilterSubjects) > 0 {
+		return c.FilterSubjects
+	}
+	return []string{cmp.Or(c.FilterSubject, ">")}
+}

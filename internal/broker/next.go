@@ -1,0 +1,65 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// APIWait bounds one request to JetStream.
+const APIWait = 5 * time.Second
+
+// Stored is a message as its stream's leader has it.
+type Stored struct {
+	Sequence uint64
+	Time     time.Time
+	// ID is its Nats-Msg-Id, if it has one.
+	ID string
+}
+
+// Next returns the first message at or after a sequence whose subject matches
+// filter, or nil. It asks the leader: the client's own GetMsg may be answered
+// by a replica that lags, whose "not found" proves nothing.
+func Next(ctx context.Context, js jetstream.JetStream, stream string, sequence uint64, filter string) (*Stored, error) {
+	request, err := json.Marshal(struct {
+		Sequence uint64 `json:"seq"`
+		Filter   string `json:"next_by_subj"`
+	}{sequence, filter})
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, APIWait)
+	defer cancel()
+	reply, err := js.Conn().RequestWithContext(ctx, APIPrefix(js)+"STREAM.MSG.GET."+stream, request)
+	if err != nil {
+		return nil, err
+	}
+	var response struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message struct {
+			Sequence uint64    `json:"seq"`
+			Time     time.Time `json:"time"`
+			Header   []byte    `json:"hdrs"`
+		} `json:"message"`
+	}
+	switch err := json.Unmarshal(reply.Data, &response); {
+	case err != nil:
+		return nil, err
+	case response.Error != nil && response.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
+		return nil, nil
+	case response.Error != nil:
+		return nil, response.Error
+	case response.Message.Sequence < sequence:
+		return nil, fmt.Errorf("asked for sequence %d or later and got %d", sequence, response.Message.Sequence)
+	}
+	stored := &Stored{Sequence: response.Message.Sequence, Time: response.Message.Time}
+	if len(response.Message.Header) > 0 {
+		header, _ := nats.DecodeHeadersMsg(response.Message.Header) // Ours always decode.
+		stored.ID = header.Get(jetstream.MsgIDHeader)
+	}
+	return stored, nil
+}

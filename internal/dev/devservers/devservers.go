@@ -1,0 +1,49 @@
+// Package devservers runs throwaway Postgres and NATS servers on loopback, for the
+// demo, the benchmark and tests. The servers are real and durable: Postgres
+// keeps fsync and synchronous_commit on.
+package devservers
+
+import (
+	"context"
+	"errors"
+)
+
+// The addresses of `semel dev`. docker-compose.yml publishes the same.
+const (
+	DevPostgresPort = 54329
+	DevNATSPort     = 42229
+	DevPostgresURL  = "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"
+	DevNATSURL      = "nats://127.0.0.1:42229"
+)
+
+// Options configures Start. The zero value picks free ports and temporary
+// directories.
+type Options struct {
+	Postgres PostgresOptions
+	NATS     NATSOptions
+}
+
+// Stack is a Postgres and a NATS server.
+type Stack struct {
+	Postgres *Postgres
+	NATS     *NATS
+}
+
+// Start starts both servers. ctx bounds the start only: they run until Close.
+// After an error nothing is left running.
+func Start(ctx context.Context, opts Options) (*Stack, error) {
+	broker, err := StartNATS(opts.NATS)
+	if err != nil {
+		return nil, err
+	}
+	postgres, err := StartPostgres(ctx, opts.Postgres)
+	if err != nil {
+		return nil, errors.Join(err, broker.Close())
+	}
+	return &Stack{Postgres: postgres, NATS: broker}, nil
+}
+
+// Close stops both servers and removes their temporary files.
+func (s *Stack) Close() error {
+	return errors.Join(s.NATS.Close(), s.Postgres.Close())
+}

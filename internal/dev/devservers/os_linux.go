@@ -1,0 +1,5 @@
+package devservers
+
+import "syscall"
+
+func quitWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGQUIT }

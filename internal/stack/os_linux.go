@@ -1,5 +1,0 @@
-package stack
-
-import "syscall"
-
-func quitWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGQUIT }

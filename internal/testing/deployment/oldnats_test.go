@@ -1,0 +1,66 @@
+//go:build deployment
+
+package deployment_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/semel/semel/internal/dev/process"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/migrations"
+)
+
+// command runs a program to its end, and returns its output.
+func command(t *testing.T, dir string, env []string, name string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, output)
+	}
+	return string(output)
+}
+
+// siteOnNATS builds a release of the server, and runs it in place of ours.
+func siteOnNATS(t *testing.T, version string) *site {
+	dir := t.TempDir()
+	command(t, dir, []string{"GOBIN=" + dir}, "go", "install", "github.com/nats-io/nats-server/v2@v"+version)
+	address := listening(t, func(port int) process.Options {
+		return process.Options{Path: filepath.Join(dir, "nats-server"), Args: []string{"-js", "-sd", dir, "-a", "127.0.0.1", "-p", strconv.Itoa(port)}}
+	})
+	env := testenv.New(t)
+	if env.Conn, env.JS = testenv.Connect(t, "nats://"+address); env.Conn.ConnectedServerVersion() != version {
+		t.Fatalf("the server is %s, not %s", env.Conn.ConnectedServerVersion(), version)
+	}
+	return newSite(t, env)
+}
+
+func TestEverythingWorksOnTheOldestNATS(t *testing.T) {
+	siteOnNATS(t, "2.10.29").exercise()
+}
+
+func TestAnOlderNATSIsRefused(t *testing.T) {
+	s := siteOnNATS(t, "2.9.25")
+	must(t, migrations.Up(t.Context(), s.pool, ""))
+	s.Stream("TASKS", "tasks.>")
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
+	defer cancel()
+	const want = "the server is NATS 2.9.25, and Semel needs 2.10 or later"
+	if err := s.newWorker(0).Run(ctx); err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("the worker's error is %v", err)
+	}
+	// A relay waits for a better server.
+	relay := s.newRelay(0)
+	s.background(relay.Run)
+	s.await("the relay to say why it does nothing", func() bool {
+		err := relay.Health()
+		return err != nil && strings.Contains(err.Error(), want)
+	})
+}

@@ -1,0 +1,62 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"github.com/semel/semel/internal/dev/process"
+)
+
+// Build compiles a main package, once per test binary, and returns the program's
+// path. pkg is an import path, or a path from the test's directory.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	needMain(t)
+	// One at a time: a build uses every core by itself.
+	shared.mu.Lock()
+	defer shared.mu.Unlock()
+	if path, ok := shared.programs[pkg]; ok {
+		return path
+	}
+	dir, err := os.MkdirTemp("", "semel-build-")
+	check(t, "build "+pkg, err)
+	shared.buildDirs = append(shared.buildDirs, dir)
+	abs, err := filepath.Abs(pkg)
+	check(t, "build "+pkg, err)
+	path := filepath.Join(dir, filepath.Base(abs))
+	if runtime.GOOS == "windows" {
+		path += ".exe"
+	}
+	if output, err := exec.Command("go", "build", "-o", path, pkg).CombinedOutput(); err != nil {
+		t.Fatalf("build %s: %v\n%s", pkg, err, output)
+	}
+	shared.programs[pkg] = path
+	return path
+}
+
+// Start starts a process that is killed when the test ends. A failed test shows
+// its output.
+func Start(t testing.TB, opts process.Options) *process.Process {
+	t.Helper()
+	p, err := process.Start(opts)
+	check(t, "start a process", err)
+	t.Cleanup(func() {
+		p.Kill()
+		showOnFailure(t, fmt.Sprintf("output of %s (pid %d)", filepath.Base(opts.Path), p.PID()), p.Output())
+	})
+	return p
+}
+
+// Wait returns a process's exit code, and fails the test after Timeout.
+func Wait(t testing.TB, p *process.Process) int {
+	t.Helper()
+	ctx, cancel := bounded()
+	defer cancel()
+	code, err := p.Wait(ctx)
+	check(t, "wait for a process", err)
+	return code
+}

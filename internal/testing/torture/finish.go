@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/pace"
+)
+
+// patience bounds every wait. Only a failing run uses it up.
+const patience = 2 * time.Minute
+
+// electionWait bounds a request to NATS: one that meets an election gets no answer.
+const electionWait = 3 * time.Second
+
+// await asks until the answer is yes. An error is a no, since any server may
+// be down just now.
+func await(ctx context.Context, what string, ask func(context.Context) (bool, error)) error {
+	for start := time.Now(); ; {
+		bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
+		yes, err := ask(bounded)
+		cancel()
+		switch {
+		case yes:
+			return nil
+		case time.Since(start) > patience:
+			return errors.Join(fmt.Errorf("waited %s for %s", patience, what), err)
+		case !pace.Sleep(ctx, min(10*time.Millisecond+time.Since(start)/20, 50*time.Millisecond)):
+			return ctx.Err()
+		}
+	}
+}
+
+func (r *rig) backlog(ctx context.Context, durable string) (waiting, unacked int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, electionWait)
+	defer cancel()
+	c, err := r.js.Consumer(ctx, tasksStream, durable)
+	if err != nil {
+		return 0, 0, err
+	}
+	return int(c.CachedInfo().NumPending), c.CachedInfo().NumAckPending, nil
+}
+
+// finish waits until no work is left. It only chooses the moment for the
+// checker, which does not take Semel's word for anything.
+func (r *rig) finish(ctx context.Context) error {
+	// Work moves between the broker and Postgres, so one look could miss it.
+	const looks = 3
+	quiet := 0
+	return await(ctx, "all work to finish", func(ctx context.Context) (bool, error) {
+		busy := r.feed.unsent() > 0
+		var err error
+		for _, c := range consumers("") {
+			bounded, cancel := context.WithTimeout(ctx, electionWait)
+			empty, failure := broker.Drained(bounded, r.js, tasksStream, c.name)
+			cancel()
+			busy, err = busy || !empty, errors.Join(err, failure)
+		}
+		if !busy && err == nil {
+			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.pending WHERE due_at IS NOT NULL)
+				OR EXISTS (SELECT FROM semel.outbox)`).Scan(&busy)
+		}
+		if quiet++; busy || err != nil {
+			quiet = 0
+		}
+		return quiet == looks, err
+	})
+}
+
+// describe says where the unfinished work is, for a run that failed.
+func (r *rig) describe() string {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	rows, _ := r.pool.Query(ctx, `
+		SELECT format('%s tasks of %s are %s (%s), such as %s: %s', count(*), consumer, state, reason, min(key), min(error))
+		FROM semel.pending GROUP BY consumer, state, reason
+		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.outbox GROUP BY reason`)
+	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	for _, c := range consumers("") {
+		waiting, unacked, failure := r.backlog(ctx, c.name)
+		if err = errors.Join(err, failure); failure == nil {
+			lines = append(lines, fmt.Sprintf("%s has %d messages waiting and %d not acked", c.name, waiting, unacked))
+		}
+	}
+	for i := range r.workers {
+		err = errors.Join(err, r.workers[i].alive())
+	}
+	if err != nil {
+		lines = append(lines, err.Error())
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,99 @@
+// Torture runs real worker processes against real servers while a seeded plan
+// of faults strikes them. Then it heals everything, requires that all work
+// finishes, and checks that each task took effect once.
+//
+//	go run ./internal/testing/torture -tasks 1000000 -faults 500 -seed 1
+//
+// The seed fixes the plan and the tasks, not the timing. It needs Unix and an
+// installed Postgres.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+type settings struct {
+	tasks, faults int
+	seed          uint64
+	// logs is the directory for the workers' logs.
+	logs     string
+	progress io.Writer
+}
+
+func main() {
+	serveIfWorker()
+	s := settings{progress: os.Stderr}
+	flag.IntVar(&s.tasks, "tasks", 20_000, "the least number of tasks")
+	flag.IntVar(&s.faults, "faults", 40, "the number of faults")
+	flag.Uint64Var(&s.seed, "seed", 1, "the seed of the plan")
+	flag.Parse()
+	if err := command(s); err != nil {
+		fmt.Fprintln(os.Stderr, "torture:", err)
+		os.Exit(1)
+	}
+}
+
+func command(s settings) (err error) {
+	if s.faults < len(kinds) || s.tasks < s.faults {
+		return fmt.Errorf("-faults must be at least %d, one of each kind, and -tasks at least -faults", len(kinds))
+	}
+	debug.SetGCPercent(400) // The brokers live in this process, and share the cores with all else.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if s.logs, err = os.MkdirTemp("", "semel-torture-"); err != nil {
+		return err
+	}
+	if err := torture(ctx, s, os.Stdout); err != nil {
+		return fmt.Errorf("%w\nThe workers' logs are in %s", err, s.logs)
+	}
+	return os.RemoveAll(s.logs)
+}
+
+// torture is the whole test: safety under faults, then progress without them.
+func torture(ctx context.Context, s settings, out io.Writer) (err error) {
+	r, err := newRig(ctx, s)
+	defer func() { err = errors.Join(err, r.close()) }()
+	if err != nil {
+		return err
+	}
+	sum := summary{settings: s, faults: plan(s.seed, s.faults)}
+
+	group, running := errgroup.WithContext(ctx)
+	feeding, stopFeeding := context.WithCancel(running)
+	group.Go(func() error { return r.feed.run(feeding) })
+	group.Go(func() error {
+		defer stopFeeding()
+		if err := r.strikeAll(running, sum.faults); err != nil {
+			return err
+		}
+		sum.underFaults = time.Since(r.began)
+		return r.finish(running)
+	})
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("%w\n%s", err, r.describe())
+	}
+	sum.healing = time.Since(r.began) - sum.underFaults
+	if err := r.drainWorkers(ctx); err != nil {
+		return err
+	}
+
+	seen, err := r.gather(ctx)
+	if err != nil {
+		return err
+	}
+	sum.verdict = check(r.feed.work, int(r.feed.sent.Load()), seen)
+	sum.total = time.Since(r.began)
+	sum.print(out, r)
+	return sum.verdict.err()
+}
