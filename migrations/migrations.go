@@ -50,20 +50,27 @@ func Script(schema string, from int) (string, error) {
 	if from < 0 {
 		return "", fmt.Errorf("semel: schema version %d is negative", from)
 	}
-	names, err := fs.Glob(files, "sql/*.sql")
-	if err != nil {
-		return "", err
-	}
 	var script strings.Builder
 	if from == 0 {
 		script.WriteString(store.Bootstrap)
 	}
-	for i := from; i < len(names); i++ {
-		body, err := files.ReadFile(names[i])
+	for version := from + 1; ; version++ {
+		// A version is all the files that start with its number, in the order of their names.
+		names, err := fs.Glob(files, fmt.Sprintf("sql/%03d_*.sql", version))
 		if err != nil {
 			return "", err
 		}
-		fmt.Fprintf(&script, "\n%s\nINSERT INTO {schema}.migrations (version) VALUES (%d);\n", body, i+1)
+		if len(names) == 0 {
+			break
+		}
+		for _, name := range names {
+			body, err := files.ReadFile(name)
+			if err != nil {
+				return "", err
+			}
+			fmt.Fprintf(&script, "\n%s", body)
+		}
+		fmt.Fprintf(&script, "\nINSERT INTO {schema}.migrations (version) VALUES (%d);\n", version)
 	}
 	return s.SQL(script.String()), nil
 }

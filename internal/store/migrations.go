@@ -10,7 +10,7 @@ import (
 )
 
 // MinVersion is the oldest schema that this release runs on.
-const MinVersion = 1
+const MinVersion = 2
 
 // MinPostgres is the oldest server that has all that the SQL uses.
 const MinPostgres = 13
