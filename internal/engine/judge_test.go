@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -40,6 +41,18 @@ func TestJudgeFollowsTheTableOfFailureClasses(t *testing.T) {
 		"long, timeout":           {err: context.DeadlineExceeded, long: true, want: "held unclassified spent"},
 		"long, flattened timeout": {err: errors.New("get: i/o timeout"), long: true, want: "held unclassified spent"},
 		"long, definite timeout":  {err: semel.Definite(context.DeadlineExceeded), long: true, want: "retrying failed spent"},
+		"abandon":                 {err: semel.Abandon(broken), want: "retrying abandoning free"},
+		"abandon from an undo":    {err: semel.Abandon(broken), progress: store.Progress{Abandoning: true}, want: "retrying failed spent"},
+		"bad text":                {err: &pgconn.PgError{Code: "22021"}, want: "dead permanent spent"},
+		"bad message":             {err: Dead(store.ReasonBadMessage, broken), stopping: true, want: "dead bad_message spent"},
+		"transaction ended":       {err: &pgconn.PgError{Code: store.CodeTxEnded}, want: "held tx_ended free"},
+		"lease lost":              {err: &pgconn.PgError{Code: store.CodeLeaseLost}, want: "retrying interrupted free"},
+		"disk full":               {err: &pgconn.PgError{Code: "53100"}, want: "retrying interrupted free"},
+		"idle for too long":       {err: &pgconn.PgError{Code: "25P03"}, lost: true, want: "retrying failed spent"},
+		"open effect passed by":   {err: ledger.ErrUnreached, want: "retrying effect_unknown spent"},
+		"passed by again":         {err: ledger.ErrUnreached, progress: store.Progress{Attempts: 2}, want: "held effect_unknown spent"},
+		"look-alike":              {err: &ledger.Stop{State: store.Held, Reason: store.ReasonLookAlike, Err: broken}, want: "held look_alike free"},
+		"ledger is away":          {err: ledger.Interrupted(semel.Unknown(broken)), want: "retrying interrupted free"},
 		"long, failed dial":       {err: &net.OpError{Op: "dial", Err: broken}, long: true, want: "retrying failed spent"},
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
