@@ -4,17 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"html/template"
 	"log/slog"
-	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"path"
-	"slices"
-	"strings"
-	"time"
+
+	"github.com/semel/semel/internal/console"
 )
 
 // ConsoleConfig says who may use a console, and under which names.
@@ -45,168 +38,73 @@ func (a *Admin) Console(config ConsoleConfig) (http.Handler, error) {
 	if config.Authorize == nil {
 		return nil, errors.New("semel: admin.ConsoleConfig.Authorize is required: the console shows payloads and settles tasks")
 	}
-	c := &console{admin: a, authorize: config.Authorize, logger: cmp.Or(config.Logger, slog.Default()), origins: http.NewCrossOriginProtection()}
-	for _, host := range config.Hosts {
-		_, notIP := netip.ParseAddr(host)
-		if host == "" || notIP != nil && strings.ContainsAny(host, ":/* ") {
-			return nil, fmt.Errorf("semel: the console's host %q must be a bare name or IP address, with no scheme, port or wildcard", host)
-		}
-		c.hosts = append(c.hosts, strings.ToLower(host))
-	}
-	var err error
-	if c.templates, err = parseConsoleTemplates(); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return console.New(console.Config{
+		Authorize: func(r *http.Request) (console.Access, error) {
+			access, err := config.Authorize(r)
+			return console.Access(access), err
+		},
+		Hosts:   config.Hosts,
+		Logger:  cmp.Or(config.Logger, slog.Default()),
+		Remedy:  Remedy,
+		Invalid: ErrInvalid,
+		Act:     a.consolePage((*visit).act),
+		Pages: map[string]console.Page{
+			"":         a.consolePage((*visit).overview),
+			"tasks":    a.consoleList(KindTask),
+			"effects":  a.consoleList(KindEffect),
+			"messages": a.consoleList(KindMessage),
+			"audit":    a.consolePage((*visit).audit),
+			"doctor":   a.consolePage((*visit).doctor),
+			"key":      a.consolePage((*visit).key),
+			"confirm":  a.consolePage((*visit).confirm),
+		},
+	})
 }
 
-type console struct {
-	admin     *Admin
-	authorize func(*http.Request) (Access, error)
-	hosts     []string
-	logger    *slog.Logger
-	origins   *http.CrossOriginProtection
-	templates *template.Template
-}
-
-// visit is one request that has passed the guards.
+// visit fetches the records for one page of the console.
 type visit struct {
-	*console
-	w      http.ResponseWriter
-	r      *http.Request
-	page   string
-	form   url.Values
-	access Access
-	begun  bool // the top of the page has been sent
+	*console.Visit
+	admin *Admin
 }
 
-// consoleReadTimeout keeps a slow page from holding a connection that the
-// workers of the same pool need.
-const consoleReadTimeout = 30 * time.Second
-
-func (c *console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	header := w.Header()
-	header.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Referrer-Policy", "same-origin")
-	header.Set("Cache-Control", "no-store")
-
-	if !c.knowsHost(r) {
-		http.Error(w, "The console does not answer to this host name. Add it to ConsoleConfig.Hosts, or pass it to semel ui --host.", http.StatusForbidden)
-		return
-	}
-	if c.origins.Check(r) != nil {
-		http.Error(w, "The request came from another site.", http.StatusForbidden)
-		return
-	}
-	access, err := c.authorize(r)
-	if err != nil {
-		c.logger.InfoContext(r.Context(), "semel: console access refused", "error", err)
-		http.Error(w, "You may not use this console.", http.StatusForbidden)
-		return
-	}
-	access.ReadOnly = access.ReadOnly || access.Actor == ""
-	v := &visit{console: c, w: w, r: r, access: access}
-	_, v.page = path.Split(r.URL.Path)
-	if err := v.route(); err != nil {
-		v.fail(err)
-	}
+func (a *Admin) consolePage(fetch func(*visit, context.Context) error) console.Page {
+	return func(ctx context.Context, v *console.Visit) error { return fetch(&visit{v, a}, ctx) }
 }
 
-func (c *console) knowsHost(r *http.Request) bool {
-	host := strings.ToLower((&url.URL{Host: r.Host}).Hostname())
-	if host == "localhost" || slices.Contains(c.hosts, host) {
-		return true
-	}
-	ip, err := netip.ParseAddr(host)
-	if err != nil {
-		return false
-	}
-	local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	return ip.IsLoopback() || ok && local.AddrPort().Addr().Unmap() == ip
+func (a *Admin) consoleList(kind Kind) console.Page {
+	return a.consolePage(func(v *visit, ctx context.Context) error { return v.list(ctx, kind) })
 }
 
-// route goes by the last part of the path alone, so the prefix does not matter.
-func (v *visit) route() (err error) {
-	if v.page == "act" {
-		return v.act()
-	}
-	if err := v.allow(http.MethodGet, http.MethodHead); err != nil {
-		return err
-	}
-	if v.form, err = url.ParseQuery(v.r.URL.RawQuery); err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	ctx, cancel := context.WithTimeout(v.r.Context(), consoleReadTimeout)
-	defer cancel()
-	switch v.page {
-	case "":
-		if asked, err := url.ParseRequestURI(v.r.RequestURI); err == nil && asked.Path != "" && !strings.HasSuffix(asked.Path, "/") {
-			return v.redirect("./" + path.Base(asked.EscapedPath()) + "/") // The prefix was stripped, and lacked its slash.
-		}
-		return v.overview(ctx)
-	case "tasks":
-		return v.list(ctx, KindTask)
-	case "effects":
-		return v.list(ctx, KindEffect)
-	case "messages":
-		return v.list(ctx, KindMessage)
-	case "audit":
-		return v.audit(ctx)
-	case "doctor":
-		return v.doctor(ctx)
-	case "key":
-		return v.key(ctx)
-	case "confirm":
-		return v.confirm(ctx)
-	case "console.css", "icon.svg":
-		http.ServeFileFS(v.w, v.r, consoleFiles, "console/"+v.page)
-		return nil
-	}
-	return &consoleError{http.StatusNotFound, "The console has no such page."}
+// consoleView is what the templates get. A page fills in its own part.
+type consoleView struct {
+	console.Frame
+
+	Overview *overviewPage
+	List     *listPage
+	Audit    *auditPage
+	Key      *keyPage
+	Act      *actPage
+	Findings []Finding
+	// Records are shown in full, with their actions.
+	Records recordCards
 }
 
-func (v *visit) allow(methods ...string) error {
-	if slices.Contains(methods, v.r.Method) {
-		return nil
-	}
-	v.w.Header().Set("Allow", strings.Join(methods, ", "))
-	return &consoleError{http.StatusMethodNotAllowed, "This page takes only " + methods[0] + "."}
+type recordCards struct {
+	Tasks    []Task
+	Effects  []Effect
+	Messages []Message
 }
 
-// redirect keeps the address relative. [http.Redirect] would resolve it against
-// a path that may have lost its prefix.
-func (v *visit) redirect(to string) error {
-	v.w.Header().Set("Location", to)
-	v.w.WriteHeader(http.StatusSeeOther)
-	return nil
+// actionButtons leads from one record to the confirmation of each action.
+type actionButtons struct {
+	Ref     string
+	Actions []Action
 }
 
-// consoleError is a refusal, worded for the visitor.
-type consoleError struct {
-	status  int
-	message string
-}
-
-func (e *consoleError) Error() string { return e.message }
-
-// statusOf is the HTTP status for an error. It logs those that are the server's.
-func (v *visit) statusOf(err error) int {
-	if refusal, ok := errors.AsType[*consoleError](err); ok {
-		return refusal.status
+// Buttons is empty for a visitor who may not act.
+func (v consoleView) Buttons(ref string, actions []Action) actionButtons {
+	if v.ReadOnly {
+		return actionButtons{}
 	}
-	if errors.Is(err, ErrInvalid) {
-		return http.StatusBadRequest
-	}
-	if v.r.Context().Err() == nil {
-		v.logger.ErrorContext(v.r.Context(), "semel: console page failed", "page", v.page, "error", err)
-	}
-	return http.StatusInternalServerError
-}
-
-func (v *visit) fail(err error) {
-	status := v.statusOf(err)
-	if v.render(status, http.StatusText(status), "error", consoleView{Problem: err.Error()}) != nil {
-		http.Error(v.w, http.StatusText(status), status)
-	}
+	return actionButtons{ref, actions}
 }

@@ -2,41 +2,17 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/semel/semel/internal/console"
 )
 
-const (
-	// shownTargets is the most targets that a page lists.
-	shownTargets = 50
-	maxFormBytes = 1 << 20
-)
-
-// actionWording is how the console speaks of an action.
-type actionWording struct {
-	Verb, Past, Meaning string
-	// Final marks what cannot be taken back.
-	Final bool
-}
-
-func wordingOf(action Action) actionWording {
-	return map[Action]actionWording{
-		Redrive:       {"Redrive", "redriven", "The task runs again, with fresh attempts. Effects that are done are replayed, not repeated.", false},
-		Discard:       {"Discard", "discarded", "The task is given up for good. Its effects are not undone.", true},
-		Abandon:       {"Abandon", "abandoned", "The task is given up for good, and its worker undoes the effects that it made.", true},
-		ResolveDone:   {"Resolve as done", "resolved as done", "You found the call at the provider. It is never made again, and the task goes on with the output below.", true},
-		ResolveAbsent: {"Resolve as absent", "resolved as absent", "You made sure that the provider did nothing. The call is made again: if you are wrong, it happens twice.", true},
-		Approve:       {"Approve", "approved", "The call is meant, though it resembles an earlier one. It is made.", true},
-		Reject:        {"Reject", "rejected", "The call repeats an earlier one. It is never made, and its handler gets an error with your note.", true},
-		Retry:         {"Retry", "retried", "A relay tries to send the message now.", false},
-		Drop:          {"Drop", "dropped", "The message is never sent, and those behind it in its ordering key go on.", true},
-		Republish:     {"Republish", "republished", "A message that the broker has lost is sent again. One that it still has is skipped.", false},
-	}[action]
-}
+// shownTargets is the most targets that a page lists.
+const shownTargets = 50
 
 type actPage struct {
 	*Result
@@ -44,13 +20,13 @@ type actPage struct {
 	// Shown is the first targets, those that were skipped before the others.
 	Shown  []Target
 	Hidden int
-	Filter filterForm
+	Filter console.FilterForm
 	// Carried is what the confirmation posts, besides the operator's own words.
 	Carried     url.Values
 	Done, Total int
 }
 
-func newActPage(result *Result, form filterForm) *actPage {
+func newActPage(result *Result, form console.FilterForm) *actPage {
 	page := &actPage{Result: result, Noun: string(result.Action.Kind()), Filter: form}
 	for _, skipped := range []bool{true, false} {
 		for _, target := range result.Targets {
@@ -66,26 +42,19 @@ func newActPage(result *Result, form filterForm) *actPage {
 }
 
 // request reads the action and what it is to act on.
-func (v *visit) request(others ...string) (Request, filterForm, error) {
-	action := Action(v.form.Get("action"))
+func (v *visit) request(others ...string) (Request, console.FilterForm, error) {
+	action := Action(v.Form.Get("action"))
 	if action.Kind() == "" {
-		return Request{}, filterForm{}, fmt.Errorf("%w: there is no action %q", ErrInvalid, action)
+		return Request{}, console.FilterForm{}, fmt.Errorf("%w: there is no action %q", ErrInvalid, action)
 	}
 	filter, form, err := v.filter(action.Kind(), append(others, "action")...)
-	return Request{Action: action, Filter: filter, All: len(filter.Refs) == 0 && len(form.Values) == 0, Actor: v.access.Actor}, form, err
-}
-
-func (v *visit) mayAct() error {
-	if v.access.ReadOnly {
-		return &consoleError{http.StatusForbidden, "Your access to this console is read-only."}
-	}
-	return nil
+	return Request{Action: action, Filter: filter, All: len(filter.Refs) == 0 && len(form.Values) == 0, Actor: v.Access.Actor}, form, err
 }
 
 // confirm shows a dry run. Its form acts on no more than that: on the same
 // versions of the records that were picked, or else on what matched by then.
 func (v *visit) confirm(ctx context.Context) error {
-	if err := v.mayAct(); err != nil {
+	if err := v.MayAct(); err != nil {
 		return err
 	}
 	request, form, err := v.request()
@@ -111,59 +80,45 @@ func (v *visit) confirm(ctx context.Context) error {
 			}
 		}
 	}
-	return v.render(http.StatusOK, wordingOf(request.Action).Verb, "confirm", consoleView{Act: page})
+	return v.Render(http.StatusOK, console.WordingOf(string(request.Action)).Verb, "confirm", &consoleView{Act: page})
 }
 
-func (v *visit) act() error {
-	if err := v.allow(http.MethodPost); err != nil {
-		return err
-	}
-	if err := v.mayAct(); err != nil {
-		return err
-	}
+func (v *visit) act(ctx context.Context) error {
 	request, form, err := v.confirmed()
 	if err != nil {
 		return err
 	}
-	title := wordingOf(request.Action).Verb
+	title := console.WordingOf(string(request.Action)).Verb
 	request.Progress = func(done, total int) {
-		if done < total && v.send(http.StatusOK, title, consoleView{Act: &actPage{Done: done, Total: total}}, "progress") == nil {
-			_ = http.NewResponseController(v.w).Flush() // Behind a buffer the result still comes.
+		if done < total {
+			v.Progress(title, "progress", &consoleView{Act: &actPage{Done: done, Total: total}})
 		}
 	}
-	result, err := v.admin.Do(v.r.Context(), request)
+	result, err := v.admin.Do(ctx, request)
 	if result == nil || err != nil && result.Applied == 0 {
 		return err
 	}
-	status, view := http.StatusOK, consoleView{Act: newActPage(result, form)}
+	status, view := http.StatusOK, &consoleView{Act: newActPage(result, form)}
 	if err != nil {
-		status, view.Problem = v.statusOf(err), err.Error()
+		status, view.Problem = v.StatusOf(err), err.Error()
 	}
-	return v.render(status, title, "result", view)
+	return v.Render(status, title, "result", view)
 }
 
 // confirmed reads what the confirmation posted.
-func (v *visit) confirmed() (request Request, form filterForm, err error) {
-	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
-	if err := v.r.ParseForm(); err != nil {
-		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return request, form, &consoleError{http.StatusRequestEntityTooLarge, "The form is larger than 1 MiB. Nothing was changed."}
-		}
-		return request, form, fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	v.form = v.r.PostForm
+func (v *visit) confirmed() (request Request, form console.FilterForm, err error) {
 	if request, form, err = v.request("before", "note", "output", "spread"); err != nil {
 		return request, form, err
 	}
 	if len(request.Filter.Refs) == 0 {
-		if request.Filter.Before, err = time.Parse(time.RFC3339Nano, v.form.Get("before")); err != nil {
+		if request.Filter.Before, err = time.Parse(time.RFC3339Nano, v.Form.Get("before")); err != nil {
 			return request, form, fmt.Errorf("%w: an action on a filter needs the time of its confirmation page", ErrInvalid)
 		}
 	}
-	request.Note = strings.TrimSpace(v.form.Get("note"))
-	if output := strings.TrimSpace(v.form.Get("output")); output != "" {
+	request.Note = strings.TrimSpace(v.Form.Get("note"))
+	if output := strings.TrimSpace(v.Form.Get("output")); output != "" {
 		request.Output = []byte(output)
 	}
-	request.Spread, err = v.duration("spread")
+	request.Spread, err = v.Duration("spread")
 	return request, form, err
 }

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/semel/semel/internal/console"
+
 	"github.com/semel/semel/internal/text"
 )
 
@@ -24,21 +26,21 @@ type childNode struct {
 const drawnChildren = 5
 
 func (v *visit) key(ctx context.Context) error {
-	key := v.form.Get("key")
+	key := v.Form.Get("key")
 	if strings.TrimSpace(key) == "" {
-		return v.redirect("./")
+		return v.Redirect("./")
 	}
-	timeline, err := v.admin.Inspect(ctx, v.form.Get("scope"), key)
+	timeline, err := v.admin.Inspect(ctx, v.Form.Get("scope"), key)
 	if err != nil {
 		return err
 	}
 	// The search box knows no scope, and what is pasted may have space around it.
-	if len(timeline.Events) == 0 && !v.form.Has("scope") {
+	if len(timeline.Events) == 0 && !v.Form.Has("scope") {
 		if len(timeline.OtherScopes) == 1 {
-			return v.redirect(consoleLink("key", "key", key, "scope", timeline.OtherScopes[0]))
+			return v.Redirect(console.Link("key", "key", key, "scope", timeline.OtherScopes[0]))
 		}
 		if trimmed := strings.TrimSpace(key); trimmed != key && len(timeline.OtherScopes) == 0 {
-			return v.redirect(consoleLink("key", "key", trimmed))
+			return v.Redirect(console.Link("key", "key", trimmed))
 		}
 	}
 	status := http.StatusOK
@@ -50,8 +52,8 @@ func (v *visit) key(ctx context.Context) error {
 		children = append(children, childNode{child, child.Consumer != "" || child.State != stateSent})
 	}
 	drawn := min(len(children), drawnChildren)
-	return v.render(status, text.Clip(key, 60), "key", consoleView{
-		Search:  key,
+	return v.Render(status, text.Clip(key, 60), "key", &consoleView{
+		Frame:   console.Frame{Search: key},
 		Key:     &keyPage{timeline, children[:drawn], children[drawn:]},
 		Records: recordCards{timeline.Tasks, timeline.Effects, timeline.Messages},
 	})

@@ -2,106 +2,58 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/semel/semel/internal/console"
 )
 
-// filterForm is a [Filter] as a page shows it and passes it on.
-type filterForm struct {
-	Fields []filterField
-	// Values has the fields that are set.
-	Values url.Values
-}
-
-type filterField struct {
-	Name, Label, Hint, Value string
-	Options                  []string
-}
-
 // filterFields are those that apply to a kind. The audit has no kind.
-func filterFields(kind Kind) []filterField {
-	fields := []filterField{{Name: "consumer", Label: "Consumer"}, {Name: "scope", Label: "Scope"}, {Name: "key", Label: "Key"}}
-	state := filterField{Name: "state", Label: "State", Options: states(kind)}
-	subject := filterField{Name: "subject", Label: "Subject", Hint: "orders.>"}
+func filterFields(kind Kind) []console.FilterField {
+	fields := []console.FilterField{{Name: "consumer", Label: "Consumer"}, {Name: "scope", Label: "Scope"}, {Name: "key", Label: "Key"}}
+	state := console.FilterField{Name: "state", Label: "State", Options: states(kind)}
+	subject := console.FilterField{Name: "subject", Label: "Subject", Hint: "orders.>"}
 	switch kind {
 	case KindTask:
 		fields = append(fields, subject, state)
 	case KindEffect:
-		fields = append(fields, filterField{Name: "name", Label: "Name"}, state)
+		fields = append(fields, console.FilterField{Name: "name", Label: "Name"}, state)
 	case KindMessage:
-		fields = append(fields, subject, filterField{Name: "stream", Label: "Stream, if sent"}, state)
+		fields = append(fields, subject, console.FilterField{Name: "stream", Label: "Stream, if sent"}, state)
 	default:
 		return fields
 	}
-	return append(fields, filterField{Name: "reason", Label: "Reason", Options: Reasons()}, filterField{Name: "error", Label: "Error contains"},
-		filterField{Name: "within", Label: "In the last", Hint: "2h"})
+	return append(fields, console.FilterField{Name: "reason", Label: "Reason", Options: Reasons()}, console.FilterField{Name: "error", Label: "Error contains"},
+		console.FilterField{Name: "within", Label: "In the last", Hint: "2h"})
 }
 
-// filter reads the form. A field that it does not know is an error, since to
-// ignore one would widen an action.
-func (v *visit) filter(kind Kind, others ...string) (Filter, filterForm, error) {
-	form := filterForm{Fields: filterFields(kind), Values: url.Values{}}
-	for i, field := range form.Fields {
-		if value := v.form.Get(field.Name); value != "" {
-			form.Fields[i].Value = value
-			form.Values.Set(field.Name, value)
-		}
-		others = append(others, field.Name)
-	}
-	for name := range v.form {
-		if name != "ref" && !slices.Contains(others, name) {
-			return Filter{}, form, fmt.Errorf("%w: this page has no field %q", ErrInvalid, name)
-		}
+func (v *visit) filter(kind Kind, others ...string) (Filter, console.FilterForm, error) {
+	form, err := v.ReadFilter(filterFields(kind), append(others, "ref")...)
+	if err != nil {
+		return Filter{}, form, err
 	}
 	get := form.Values.Get
 	filter := Filter{
-		Refs: v.form["ref"], Consumer: get("consumer"), Key: get("key"), State: get("state"), Reason: get("reason"),
+		Refs: v.Form["ref"], Consumer: get("consumer"), Key: get("key"), State: get("state"), Reason: get("reason"),
 		Subject: get("subject"), Name: get("name"), Stream: get("stream"), Error: get("error"),
 	}
 	if scope := get("scope"); scope != "" {
 		filter.Scope = &scope
 	}
-	within, err := v.duration("within")
+	within, err := v.Duration("within")
 	if within > 0 {
 		filter.Since = time.Now().Add(-within)
 	}
 	return filter, form, err
 }
 
-func (v *visit) duration(name string) (time.Duration, error) {
-	value := strings.TrimSpace(v.form.Get(name))
-	if value == "" {
-		return 0, nil
-	}
-	d, err := time.ParseDuration(value)
-	if err != nil || d <= 0 {
-		return 0, fmt.Errorf("%w: %q is not a length of time such as 90s, 15m or 2h", ErrInvalid, value)
-	}
-	return d, nil
-}
-
-// pager links to the first and the next page, where they are others.
-type pager struct{ First, Next string }
-
-func (v *visit) pager(form filterForm, next string) (p pager) {
-	if v.form.Get("after") != "" {
-		p.First = linkWith(v.page, form.Values)
-	}
-	if next != "" {
-		p.Next = linkWith(v.page, form.Values, "after", next)
-	}
-	return p
-}
-
 type listPage struct {
 	Kind    Kind
-	Filter  filterForm
+	Filter  console.FilterForm
 	Rows    []listRow
-	Pager   pager
+	Pager   console.Pager
 	Actions []Action // that apply to any row
 }
 
@@ -130,25 +82,25 @@ func (v *visit) list(ctx context.Context, kind Kind) error {
 		return err
 	}
 	title := map[Kind]string{KindTask: "Tasks", KindEffect: "Effects", KindMessage: "Outbox"}[kind]
-	page := &listPage{Kind: kind, Filter: form, Rows: cards.rows(), Pager: v.pager(form, next)}
+	page := &listPage{Kind: kind, Filter: form, Rows: cards.rows(), Pager: v.Pager(form, next)}
 	if len(filter.Refs) > 0 {
 		if len(page.Rows) == 0 {
-			return &consoleError{http.StatusNotFound, "This " + string(kind) + " is no longer here. Search for its key to see what became of it."}
+			return console.Refuse(http.StatusNotFound, "This "+string(kind)+" is no longer here. Search for its key to see what became of it.")
 		}
-		return v.render(http.StatusOK, title, "record", consoleView{List: page, Records: cards})
+		return v.Render(http.StatusOK, title, "record", &consoleView{List: page, Records: cards})
 	}
 	for _, row := range page.Rows {
 		for _, action := range row.Actions {
-			if !v.access.ReadOnly && !slices.Contains(page.Actions, action) {
+			if !v.Access.ReadOnly && !slices.Contains(page.Actions, action) {
 				page.Actions = append(page.Actions, action)
 			}
 		}
 	}
-	return v.render(http.StatusOK, title, "list", consoleView{List: page})
+	return v.Render(http.StatusOK, title, "list", &consoleView{List: page})
 }
 
 func (v *visit) records(ctx context.Context, kind Kind, filter Filter) (recordCards, string, error) {
-	page := Page{After: v.form.Get("after")}
+	page := Page{After: v.Form.Get("after")}
 	switch kind {
 	case KindTask:
 		list, err := v.admin.Tasks(ctx, filter, page)
@@ -179,9 +131,9 @@ func (c recordCards) rows() (rows []listRow) {
 }
 
 type auditPage struct {
-	Filter  filterForm
+	Filter  console.FilterForm
 	Entries []AuditEntry
-	Pager   pager
+	Pager   console.Pager
 }
 
 func (v *visit) audit(ctx context.Context) error {
@@ -189,9 +141,9 @@ func (v *visit) audit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	list, err := v.admin.Audit(ctx, filter, Page{After: v.form.Get("after")})
+	list, err := v.admin.Audit(ctx, filter, Page{After: v.Form.Get("after")})
 	if err != nil {
 		return err
 	}
-	return v.render(http.StatusOK, "Audit", "audit", consoleView{Audit: &auditPage{form, list.Items, v.pager(form, list.Next)}})
+	return v.Render(http.StatusOK, "Audit", "audit", &consoleView{Audit: &auditPage{form, list.Items, v.Pager(form, list.Next)}})
 }

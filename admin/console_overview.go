@@ -6,15 +6,16 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"time"
+
+	"github.com/semel/semel/internal/console"
 )
 
 type overviewPage struct {
 	*Status
 	Consumer string // the chart's, or empty for all
-	Span     chartSpan
-	Spans    []chartSpan
-	Chart    chart
+	Span     console.Span
+	Spans    []console.Span
+	Chart    console.Chart
 	// Urgent needs a person, and Retrying does not.
 	Urgent, Retrying []groupRow
 	// Waiting is the tasks and messages that need a person. An effect is left
@@ -28,28 +29,10 @@ type groupRow struct {
 	Tasks []Group
 }
 
-// chartSpan is a stretch of time, and that of each bar.
-type chartSpan struct {
-	Name, Words, Each string
-	length            time.Duration
-	minutesPerBar     int
-	barsPerTick       int
-	tickFormat        string
-}
-
-func chartSpans() []chartSpan {
-	return []chartSpan{
-		{"1h", "hour", "minute", time.Hour, 1, 10, "15:04"},
-		{"6h", "6 hours", "5 minutes", 6 * time.Hour, 5, 12, "15:04"},
-		{"24h", "24 hours", "20 minutes", 24 * time.Hour, 20, 12, "15:04"},
-		{"7d", "7 days", "2 hours", 7 * 24 * time.Hour, 120, 12, "Jan 2"},
-	}
-}
-
 func (v *visit) overview(ctx context.Context) (err error) {
-	page := &overviewPage{Consumer: v.form.Get("consumer"), Spans: chartSpans()}
-	name := cmp.Or(v.form.Get("span"), "1h")
-	i := slices.IndexFunc(page.Spans, func(s chartSpan) bool { return s.Name == name })
+	page := &overviewPage{Consumer: v.Form.Get("consumer"), Spans: console.Spans()}
+	name := cmp.Or(v.Form.Get("span"), "1h")
+	i := slices.IndexFunc(page.Spans, func(s console.Span) bool { return s.Name == name })
 	if i < 0 {
 		return fmt.Errorf("%w: the span must be 1h, 6h, 24h or 7d", ErrInvalid)
 	}
@@ -57,15 +40,19 @@ func (v *visit) overview(ctx context.Context) (err error) {
 	if page.Status, err = v.admin.Status(ctx); err != nil {
 		return err
 	}
-	minutes, err := v.admin.Activity(ctx, page.Consumer, page.Span.length)
+	minutes, err := v.admin.Activity(ctx, page.Consumer, page.Span.Length)
 	if err != nil {
 		return err
 	}
-	page.Chart = drawChart(minutes, page.Span)
+	counts := make([]console.Minute, len(minutes))
+	for i, m := range minutes {
+		counts[i] = console.Minute{At: m.At, Done: m.Done, Duplicates: m.Duplicates, Parked: m.Parked}
+	}
+	page.Chart = console.DrawChart(counts, page.Span)
 	for _, group := range page.Attention {
 		page.place(group)
 	}
-	return v.render(http.StatusOK, "Overview", "overview", consoleView{Overview: page})
+	return v.Render(http.StatusOK, "Overview", "overview", &consoleView{Overview: page})
 }
 
 // place relies on effects coming first.
@@ -91,76 +78,5 @@ func (v *visit) doctor(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return v.render(http.StatusOK, "Doctor", "doctor", consoleView{Findings: findings})
-}
-
-// chart is stacked bars. Places are percentages of the plot, from its top left,
-// so that it fills any width and its text keeps its size.
-type chart struct {
-	Total        Minute
-	Bars         []chartBar
-	Lines, Ticks []chartMark
-}
-
-type chartBar struct {
-	Minute
-	X, Width string
-	Parts    []chartPart
-}
-
-type chartPart struct{ Class, Y, Height string }
-
-type chartMark struct{ At, Label string }
-
-// DuplicateShare is the part of all finished arrivals that were duplicates.
-func (c chart) DuplicateShare() string {
-	return fmt.Sprintf("%.1f%%", 100*float64(c.Total.Duplicates)/float64(max(c.Total.Done+c.Total.Duplicates, 1)))
-}
-
-func drawChart(minutes []Minute, span chartSpan) (c chart) {
-	add := func(to *Minute, m Minute) {
-		to.Done, to.Duplicates, to.Parked = to.Done+m.Done, to.Duplicates+m.Duplicates, to.Parked+m.Parked
-	}
-	var tallest int64
-	for group := range slices.Chunk(minutes, span.minutesPerBar) {
-		sum := Minute{At: group[0].At}
-		for _, m := range group {
-			add(&sum, m)
-		}
-		add(&c.Total, sum)
-		tallest = max(tallest, sum.Done+sum.Duplicates+sum.Parked)
-		c.Bars = append(c.Bars, chartBar{Minute: sum})
-	}
-	percent := func(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }
-	const lines = 4
-	step := roundStep((tallest + lines - 1) / lines)
-	for i := range int64(lines + 1) {
-		c.Lines = append(c.Lines, chartMark{percent(1 - float64(i)/lines), showNumber(i * step)})
-	}
-	slot := 1 / float64(len(c.Bars))
-	for i := range c.Bars {
-		bar, y := &c.Bars[i], 1.0
-		bar.X, bar.Width = percent((float64(i)+.12)*slot), percent(.76*slot)
-		for j, n := range []int64{bar.Done, bar.Duplicates, bar.Parked} {
-			if height := float64(n) / float64(lines*step); n > 0 {
-				y -= height
-				bar.Parts = append(bar.Parts, chartPart{[]string{"done", "duplicates", "parked"}[j], percent(y), percent(height)})
-			}
-		}
-		if bar.At.Unix()/60/int64(span.minutesPerBar)%int64(span.barsPerTick) == 0 {
-			c.Ticks = append(c.Ticks, chartMark{percent((float64(i) + .5) * slot), bar.At.UTC().Format(span.tickFormat)})
-		}
-	}
-	return c
-}
-
-// roundStep is the least round number that is n or more.
-func roundStep(n int64) int64 {
-	for power := int64(1); ; power *= 10 {
-		for _, tenths := range []int64{10, 12, 15, 20, 25, 30, 40, 50, 60, 80} {
-			if step := tenths * power / 10; step >= n {
-				return step
-			}
-		}
-	}
+	return v.Render(http.StatusOK, "Doctor", "doctor", &consoleView{Findings: findings})
 }

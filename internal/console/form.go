@@ -1,0 +1,85 @@
+package console
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+)
+
+// FilterForm is a filter as a page shows it and passes it on.
+type FilterForm struct {
+	Fields []FilterField
+	// Values has the fields that are set.
+	Values url.Values
+}
+
+// FilterField is one input of a filter.
+type FilterField struct {
+	Name, Label, Hint, Value string
+	Options                  []string
+}
+
+const maxFormBytes = 1 << 20
+
+func (v *Visit) readPostedForm() error {
+	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
+	err := v.r.ParseForm()
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return Refuse(http.StatusRequestEntityTooLarge, "The form is larger than 1 MiB. Nothing was changed.")
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", v.server.Invalid, err)
+	}
+	v.Form = v.r.PostForm
+	return nil
+}
+
+// ReadFilter fills in the fields from the form, which may also have the others
+// that are named. Any other name is an error, since to ignore one would widen an action.
+func (v *Visit) ReadFilter(fields []FilterField, others ...string) (FilterForm, error) {
+	form := FilterForm{Fields: fields, Values: url.Values{}}
+	for i, field := range form.Fields {
+		if value := v.Form.Get(field.Name); value != "" {
+			form.Fields[i].Value = value
+			form.Values.Set(field.Name, value)
+		}
+		others = append(others, field.Name)
+	}
+	for name := range v.Form {
+		if !slices.Contains(others, name) {
+			return form, fmt.Errorf("%w: this page has no field %q", v.server.Invalid, name)
+		}
+	}
+	return form, nil
+}
+
+// Duration reads a field that holds a length of time. It is 0 if the field is empty.
+func (v *Visit) Duration(name string) (time.Duration, error) {
+	value := strings.TrimSpace(v.Form.Get(name))
+	if value == "" {
+		return 0, nil
+	}
+	d, err := time.ParseDuration(value)
+	if err != nil || d <= 0 {
+		return 0, fmt.Errorf("%w: %q is not a length of time such as 90s, 15m or 2h", v.server.Invalid, value)
+	}
+	return d, nil
+}
+
+// Pager links to the first and the next page, where they are others.
+type Pager struct{ First, Next string }
+
+// Pager makes the links for a list that goes on at next.
+func (v *Visit) Pager(form FilterForm, next string) (p Pager) {
+	if v.Form.Get("after") != "" {
+		p.First = linkWith(v.page, form.Values)
+	}
+	if next != "" {
+		p.Next = linkWith(v.page, form.Values, "after", next)
+	}
+	return p
+}
