@@ -10,7 +10,6 @@ import (
 	"embed"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -24,6 +23,9 @@ var files embed.FS
 // Up applies the migrations that the schema lacks, in one transaction. Any
 // number of processes may call it at once. A schema that is current, or newer
 // than this release, is only read, so the role need not own it.
+//
+// Workers may be running. Up tries for a minute to lock the tables that it
+// changes, and holds their writers up for about two seconds at a time at most.
 func Up(ctx context.Context, pool *pgxpool.Pool, schema string) error {
 	if pool == nil {
 		return errors.New("semel: migrations.Up needs a pool")
@@ -32,6 +34,9 @@ func Up(ctx context.Context, pool *pgxpool.Pool, schema string) error {
 	if err != nil {
 		return err
 	}
+	// There is room to wait for another process's migration, and then for the tables.
+	ctx, cancel := context.WithTimeout(ctx, 3*lockLimit)
+	defer cancel()
 	err = s.Migrate(ctx, func(version int) (string, error) { return Script(schema, version) })
 	if err != nil {
 		return fmt.Errorf("semel: migrate schema %s: %w", s.Schema(), err)
@@ -51,26 +56,18 @@ func Script(schema string, from int) (string, error) {
 		return "", fmt.Errorf("semel: schema version %d is negative", from)
 	}
 	var script strings.Builder
-	if from == 0 {
-		script.WriteString(store.Bootstrap)
-	}
 	for version := from + 1; ; version++ {
-		// A version is all the files that start with its number, in the order of their names.
-		names, err := fs.Glob(files, fmt.Sprintf("sql/%03d_*.sql", version))
+		sql, err := versionSQL(version)
 		if err != nil {
 			return "", err
 		}
-		if len(names) == 0 {
+		if sql == "" {
 			break
 		}
-		for _, name := range names {
-			body, err := files.ReadFile(name)
-			if err != nil {
-				return "", err
-			}
-			fmt.Fprintf(&script, "\n%s", body)
-		}
-		fmt.Fprintf(&script, "\nINSERT INTO {schema}.migrations (version) VALUES (%d);\n", version)
+		fmt.Fprintf(&script, "%s\nINSERT INTO {schema}.migrations (version) VALUES (%d);\n", sql, version)
 	}
-	return s.SQL(script.String()), nil
+	if from == 0 {
+		return s.SQL(store.Bootstrap + script.String()), nil
+	}
+	return s.SQL(lockSQL(script.String(), lockLimit) + script.String()), nil
 }

@@ -1,17 +1,30 @@
--- A role gets on each table of this version what it may do on pending, so that a
--- worker with few privileges goes on working.
+-- Roles keep working with the privileges that they were given for version 1. On
+-- each new table a role gets what it may do on pending. A role that only sends,
+-- relays or makes calls has nothing there, so outbox and effects are models too,
+-- for the tables that belong with them. A new function may be called by those
+-- who may call fail.
 --
 -- Some migration tools end a statement at a semicolon that ends a line, so a
 -- block has none there.
 DO $$ DECLARE statement text; BEGIN
     FOR statement IN
-        SELECT format('GRANT %s ON %s TO %s', acl.privilege_type, added.oid::regclass,
-            CASE WHEN acl.grantee = 0 THEN 'PUBLIC' ELSE acl.grantee::regrole::text END)
-        FROM pg_catalog.pg_class model, aclexplode(model.relacl) acl, pg_catalog.pg_class added
-        WHERE model.oid = '{schema}.pending'::regclass
-            AND added.relnamespace = model.relnamespace AND added.relkind = 'r' AND acl.grantee <> added.relowner
-            AND added.xmin = pg_current_xact_id()::xid -- This transaction has made or changed it.
-            AND added.relname NOT IN ('migrations', 'keys', 'pending', 'attempts', 'outbox', 'outbox_sent', 'effects', 'pauses',
-                'memos', 'audit', 'consumers', 'activity')
+        SELECT format('GRANT %s ON %s TO %s %s', privilege_type, object,
+            CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END,
+            CASE WHEN is_grantable THEN 'WITH GRANT OPTION' END)
+        FROM (
+            SELECT format('TABLE {schema}.%I', added) AS object, acl.*
+            FROM unnest({new tables}) added, pg_catalog.pg_class model,
+                aclexplode(coalesce(model.relacl, acldefault('r', model.relowner))) acl
+            WHERE model.oid = '{schema}.pending'::regclass
+                OR model.oid = '{schema}.outbox'::regclass AND added ~ '^(outbox|copies$)'
+                OR model.oid = '{schema}.effects'::regclass AND added ~ '^(effect|pause)'
+            UNION ALL
+            SELECT 'FUNCTION ' || added.oid::regprocedure, acl.*
+            FROM pg_catalog.pg_proc added, pg_catalog.pg_proc model,
+                aclexplode(coalesce(model.proacl, acldefault('f', model.proowner))) acl
+            WHERE model.oid = '{schema}.fail(text)'::regprocedure
+                AND added.pronamespace = model.pronamespace AND added.proname = ANY ({new functions})
+        ) copied
+        WHERE grantee <> (SELECT oid FROM pg_catalog.pg_roles WHERE rolname = current_user)
     LOOP EXECUTE statement; END LOOP; END
 $$;
