@@ -86,6 +86,10 @@ func (d *doctor) examine(ctx context.Context) error {
 		return nil
 	}
 
+	if err := d.examineCopies(ctx); err != nil {
+		return err
+	}
+
 	var status Status
 	if err := d.measure(ctx, &status); err != nil {
 		return err

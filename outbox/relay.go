@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -12,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/semel/semel/internal/presence"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
@@ -84,6 +86,11 @@ func (r *Relay) Run(ctx context.Context) error {
 		return fmt.Errorf("semel: set up metrics: %w", err)
 	}
 	defer stop()
+	listed, unlist := context.WithCancel(ctx)
+	var listing sync.WaitGroup
+	listing.Go(func() { presence.Relay(listed, r.relay.Store, r.relay.Logger) })
+	defer listing.Wait()
+	defer unlist()
 	return r.relay.Run(ctx)
 }
 
