@@ -10,6 +10,7 @@ import (
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/retention"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
 )
@@ -97,22 +98,14 @@ func (w *Worker) report(ctx context.Context) {
 }
 
 func (w *Worker) purge(ctx context.Context) {
-	retention := w.engine.Retention
-	for wait := min(engine.PurgeEvery(retention), time.Second); pace.Sleep(ctx, wait); {
-		if wait = engine.PurgeEvery(retention); w.postgres.Err() != nil || w.nats.Err() != nil {
-			continue
-		}
-		oldest, err := broker.OldestUnacked(ctx, w.cfg.JetStream, w.cfg.Stream, w.cfg.Durable)
-		if err == nil {
-			start := time.Now()
-			bounded, cancel := w.engine.Detached(ctx)
-			var deleted int
-			deleted, err = w.engine.Store.Purge(bounded, w.self(), oldest, engine.PurgeBatch)
-			cancel()
-			wait = engine.PurgeRest(retention, deleted, time.Since(start))
-		}
-		if err != nil && ctx.Err() == nil {
-			w.engine.Logger.Warn("semel: purging failed and will be tried again", "error", err)
-		}
+	backlog := func(round context.Context) (time.Time, error) {
+		// Unlike a statement, a question to the broker can be given up at no cost.
+		round, cancel := context.WithCancel(round)
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		return broker.OldestUnacked(round, w.cfg.JetStream, w.cfg.Stream, w.cfg.Durable)
 	}
+	job := retention.Worker(w.engine.Store, w.self(), backlog)
+	job.Paused = func() bool { return w.postgres.Err() != nil || w.nats.Err() != nil }
+	w.engine.Purger().Run(ctx, job)
 }

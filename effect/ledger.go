@@ -55,7 +55,7 @@ func NewLedger(cfg Config) (*Ledger, error) {
 // a key from [semel.WithKey]. It stands for one run of the operation: make a new
 // one for each attempt.
 func (l *Ledger) Context(ctx context.Context) context.Context {
-	return ledger.NewContext(ctx, l.engine.Ledger.NewRun(ledger.Caller{Upkeep: l.engine.ChoresInBackground}))
+	return ledger.NewContext(ctx, l.engine.Ledger.NewRun(ledger.Caller{Upkeep: l.engine.UpkeepInBackground}))
 }
 
 func runFrom(ctx context.Context) (*ledger.Run, semel.Identity, error) {

@@ -13,7 +13,7 @@ import (
 // done. The outcome holds only if that transaction commits.
 func (e *Engine) ClaimIn(ctx context.Context, tx pgx.Tx, t *Task) {
 	t.Request = true
-	defer e.ChoresInBackground(ctx)
+	defer e.UpkeepInBackground(ctx)
 	defer e.observe(ctx, &Handler{Route: "dedupe.Claim"}, []*Task{t})()
 	c := &store.Claim{ID: t.id, Identity: t.Identity, Fingerprint: t.Fingerprint, Copies: 1}
 	b := e.Store.NewBatch()

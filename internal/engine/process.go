@@ -35,7 +35,7 @@ func (e *Engine) Process(ctx context.Context, h *Handler, tasks ...*Task) {
 // as wait, or until ctx ends if wait is negative.
 func (e *Engine) Serve(ctx context.Context, h *Handler, t *Task, wait time.Duration) {
 	t.Request = true
-	defer e.ChoresInBackground(ctx)
+	defer e.UpkeepInBackground(ctx)
 	defer e.observe(ctx, h, []*Task{t})()
 	start := time.Now()
 	for pause := pace.NewBackoff(10*time.Millisecond, 500*time.Millisecond); ; {

@@ -21,6 +21,7 @@ import (
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/health"
 	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/retention"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
 )
@@ -99,7 +100,8 @@ func (r *Relay) Run(ctx context.Context) error {
 	defer r.conn.close()
 	var loops sync.WaitGroup
 	loops.Go(func() { r.runExpress(ctx) })
-	loops.Go(func() { r.purge(ctx) })
+	purger := retention.Purger{Store: r.Store, Logger: r.Logger, Telemetry: r.Telemetry}
+	loops.Go(func() { purger.Run(ctx, retention.Sent(r.Store, r.KeepSent)) })
 
 	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
 	for live := true; live; {
@@ -238,6 +240,7 @@ func (r *Relay) settle(ctx context.Context, chains [][]*outgoing) {
 			u := store.Unsent{Row: m.row, Untouched: !m.inDoubt}
 			if p := m.problem; m == stuck && p != nil && p.reason != "" {
 				u.Reason, u.Error = p.reason, p.err.Error()
+				r.Telemetry.CountStuck(ctx, u.Reason)
 				u.RetryIn = pace.Nth(250*time.Millisecond, 30*time.Second, m.row.Failures+1)
 				if n := m.row.Failures; n&(n-1) == 0 && len(unsent) < 10 {
 					r.Logger.Warn("semel: an outgoing message is stuck", "key", m.row.Identity.Key, "subject", m.row.Message.Subject,
@@ -259,18 +262,5 @@ func (r *Relay) settle(ctx context.Context, chains [][]*outgoing) {
 	}
 	if len(unsent) > 0 || len(sent) > 0 && hasOrder(chains) {
 		r.Wake()
-	}
-}
-
-func (r *Relay) purge(ctx context.Context) {
-	for wait := engine.PurgeEvery(r.KeepSent); pace.Sleep(ctx, wait); {
-		start := time.Now()
-		bounded, cancel := r.bounded(context.WithoutCancel(ctx))
-		deleted, err := r.Store.PurgeSent(bounded, r.KeepSent, engine.PurgeBatch)
-		cancel()
-		if err != nil {
-			r.Logger.Warn("semel: purging sent messages failed and will be tried again", "error", err)
-		}
-		wait = engine.PurgeRest(r.KeepSent, deleted, time.Since(start))
 	}
 }

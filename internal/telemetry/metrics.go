@@ -17,6 +17,8 @@ type instruments struct {
 	tasks, duplicates, effects, consumed, attempted, sent, unverified metric.Int64Counter
 	processing, serving, sending                                      metric.Float64Histogram
 
+	purgeFailures, stuck metric.Int64Counter
+
 	parked, waiting, unknown metric.Int64ObservableGauge
 	parkedAge, lag           metric.Float64ObservableGauge
 
@@ -64,6 +66,8 @@ func (t *Telemetry) makeInstruments() (errs []error) {
 	t.attempted = counter("messaging.client.sent.messages", "{message}", "Publishes that the relay attempted.")
 	t.sent = counter("semel.outbox.sent", "{message}", "Messages that the relay knows to be in their stream.")
 	t.unverified = counter("semel.outbox.unverified", "{message}", "Messages published with no proof that an earlier copy was not stored.")
+	t.stuck = counter("semel.outbox.stuck", "{message}", "Tries after which a message stayed in the outbox, by reason.")
+	t.purgeFailures = counter("semel.purge.failures", "{round}", "Rounds of purging that failed.")
 	t.parked = gauge("semel.parked", "{task}", "Parked tasks, by state and reason.")
 	t.parkedAge = age("semel.parked.age", "Age of the oldest parked task.")
 	t.waiting = gauge("semel.outbox.waiting", "{message}", "Messages that are due and not yet sent.")

@@ -7,6 +7,6 @@ GRANT SELECT, INSERT, UPDATE ON semel.consumers TO semel_worker;
 -- tables that are only appended to.
 GRANT SELECT, INSERT, UPDATE, DELETE
     ON semel.keys, semel.pending, semel.attempts, semel.outbox, semel.outbox_sent,
-       semel.effects, semel.pauses, semel.memos, semel.activity,
+       semel.effects, semel.pauses, semel.memos, semel.activity, semel.purge_failures,
        semel.copies
     TO semel_worker;

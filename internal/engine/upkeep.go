@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/semel/semel/internal/retention"
+	"github.com/semel/semel/internal/store"
+)
+
+// ReportEvery is how often a busy engine adds to the console's counts.
+const ReportEvery = 5 * time.Second
+
+// chores is the state of an engine's upkeep.
+type chores struct {
+	done, duplicates, parked atomic.Int64
+
+	// For an engine with no worker.
+	busy    atomic.Bool
+	calls   atomic.Int64
+	lastRun atomic.Int64 // Unix nanoseconds
+	purgeAt time.Time
+}
+
+func (c *chores) count(t *Task) {
+	switch {
+	case t.Outcome == Done:
+		c.done.Add(1)
+	case t.Outcome == Duplicate:
+		c.duplicates.Add(1)
+	case t.announced && t.Outcome.Stored():
+		c.parked.Add(1)
+	}
+}
+
+// Report adds what has happened since the last call to the console's counts.
+func (e *Engine) Report(ctx context.Context) error {
+	done, duplicates, parked := e.chores.done.Swap(0), e.chores.duplicates.Swap(0), e.chores.parked.Swap(0)
+	if done+duplicates+parked == 0 {
+		return nil
+	}
+	ctx, cancel := e.Bounded(ctx)
+	defer cancel()
+	return e.Store.AddActivity(ctx, e.Name, done, duplicates, parked)
+}
+
+// Purger runs purges on the engine's schema.
+func (e *Engine) Purger() retention.Purger {
+	return retention.Purger{Store: e.Store, Logger: e.Logger, Telemetry: e.Telemetry}
+}
+
+// UpkeepInBackground reports and purges for an engine that has no Run to do it
+// in. Call it on each use. It deletes faster than uses can add, and starts no more
+// than one short goroutine at a time.
+func (e *Engine) UpkeepInBackground(ctx context.Context) {
+	const callsPerPurge = retention.Batch / 2
+	c := &e.chores
+	manyCalls := c.calls.Add(1) >= callsPerPurge
+	overdue := time.Since(time.Unix(0, c.lastRun.Load())) > min(retention.Every(e.Retention), ReportEvery)
+	due := manyCalls || overdue
+	if !due || !c.busy.CompareAndSwap(false, true) {
+		return
+	}
+	c.calls.Store(0)
+	c.lastRun.Store(time.Now().UnixNano())
+	go func() {
+		defer c.busy.Store(false)
+		ctx := context.WithoutCancel(ctx)
+		_ = e.Report(ctx) // The counts are for the console only.
+		if manyCalls || time.Now().After(c.purgeAt) {
+			rest := e.Purger().Round(ctx, retention.Inbox(e.Store, store.Consumer{Name: e.Name, Retention: e.Retention}))
+			c.purgeAt = time.Now().Add(rest)
+		}
+	}()
+}

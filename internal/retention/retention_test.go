@@ -1,0 +1,159 @@
+package retention_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/retention"
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/telemetry"
+	"github.com/semel/semel/internal/testing/relaytest"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/outbox"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+var check = relaytest.Check
+
+type rig struct {
+	*relaytest.Rig
+	retention.Purger
+	metrics *metric.ManualReader
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	r := &rig{Rig: relaytest.New(t), metrics: metric.NewManualReader()}
+	s, err := store.New(r.Pool, "")
+	check(t, err)
+	tel, err := telemetry.New("shop", nil, metric.NewMeterProvider(metric.WithReader(r.metrics)))
+	check(t, err)
+	r.Purger = retention.Purger{Store: s, Logger: testenv.Logger(t), Telemetry: tel}
+	return r
+}
+
+var inbox = store.Consumer{Name: "shop", Retention: time.Hour}
+
+func (r *rig) addKey(key string, age time.Duration) {
+	r.Exec(`INSERT INTO semel.keys (id, last_seen, consumer, scope, key, hop, root, parent, outcome)
+		VALUES (gen_random_uuid(), now() - $2::interval, 'shop', '', $1, '', '', '', 'done')`, key, age)
+}
+
+func (r *rig) wantKeys(t *testing.T, table, want string) {
+	t.Helper()
+	if got := testenv.Value[string](r.Env, `SELECT coalesce(string_agg(key, ' ' ORDER BY key), '') FROM semel.`+table); got != want {
+		t.Fatalf("%s has %q, want %q", table, got, want)
+	}
+}
+
+func TestInboxTakesPurgingOverFromAWorkerThatIsGone(t *testing.T) {
+	r := newRig(t)
+	worker := retention.Worker(r.Store, store.Consumer{Name: "shop", Stream: "TASKS", Durable: "shop", Retention: 2 * time.Hour},
+		func(context.Context) (time.Time, error) { return time.Now().Add(-24 * time.Hour), nil })
+	const leave = `UPDATE semel.consumers SET seen_at = now() - interval '121 min'`
+	r.addKey("expired", 3*time.Hour)
+	r.addKey("within-the-longer-retention", 90*time.Minute)
+	r.Round(t.Context(), worker)
+	r.Exec(leave)
+	r.Round(t.Context(), worker) // It is still there, and its backlog needs both keys.
+	r.Round(t.Context(), retention.Inbox(r.Store, inbox))
+	r.wantKeys(t, "keys", "expired within-the-longer-retention")
+
+	r.Exec(leave)
+	r.Round(t.Context(), retention.Inbox(r.Store, inbox))
+	r.wantKeys(t, "keys", "within-the-longer-retention")
+	if r.Count(`SELECT count(*) FROM semel.consumers WHERE watermark IS NOT NULL AND stream = 'TASKS'`) != 1 {
+		t.Error("a worker that returns would find no watermark")
+	}
+}
+
+// The cost is counted in rows read, which does not depend on the machine.
+func TestPurgeReadsNoDelayedMessageOfAnotherKey(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`INSERT INTO semel.outbox (id, not_before, due_at, token, consumer, scope, key, hop, parent, subject, envelope, payload)
+		SELECT gen_random_uuid(), now() + interval '1 day', now() + interval '1 day', CASE WHEN n = 3 THEN gen_random_uuid() END,
+			'shop', '', 'child-' || n, '', 'parent-' || n, 's', '', '' FROM generate_series(1, 5000) n;
+		INSERT INTO semel.memos (id, created_at, consumer, scope, key, hop, name, value)
+		SELECT gen_random_uuid(), now() - interval '1 day', 'shop', '', key, '', 'm', ''
+		FROM unnest(ARRAY['parent-1', 'child-2', 'parent-3', 'child-3', 'free']) key;
+		ANALYZE semel.outbox`)
+	purging := testenv.Pool(t, r.DatabaseURL)
+	s, err := store.New(purging, "")
+	check(t, err)
+	_, err = s.Purge(t.Context(), inbox, time.Time{}, retention.Batch)
+	check(t, err)
+	r.wantKeys(t, "memos", "child-2 child-3 parent-1 parent-3")
+
+	purging.Close() // A session reports its counts when it ends.
+	const counts = ` FROM pg_stat_user_tables WHERE relname = 'outbox'`
+	testenv.Eventually(t, "the counts", func() bool { return r.Count(`SELECT seq_tup_read + idx_tup_fetch`+counts) > 0 })
+	if read := r.Count(`SELECT seq_tup_read + idx_tup_fetch` + counts); read > 100 {
+		t.Errorf("the purge read %d messages", read)
+	}
+}
+
+func TestEveryTableCanBeChangedUnderAPublication(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`CREATE PUBLICATION everything FOR ALL TABLES`)
+	rows, err := r.Pool.Query(t.Context(), `SELECT tablename::text FROM pg_tables WHERE schemaname = 'semel'`)
+	check(t, err)
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	check(t, err)
+	for _, table := range tables {
+		r.Exec(`DELETE FROM semel.` + table + ` WHERE ctid = '(9999,1)'`)
+	}
+
+	r.Enqueue(relaytest.Subject, []string{"k"})
+	r.Relay(outbox.RelayConfig{})
+	r.WantOnce("k")
+	check(t, r.Stream(relaytest.Stream, "events.>").Purge(t.Context()))
+	a, err := admin.New(admin.Config{Pool: r.Pool, JetStream: r.JS})
+	check(t, err)
+	_, err = a.Do(t.Context(), admin.Request{Action: admin.Republish, Actor: "test", Filter: admin.Filter{Stream: relaytest.Stream}})
+	check(t, err)
+	r.WantOnce("k")
+	r.Round(t.Context(), retention.Sent(r.Store, time.Microsecond))
+	r.wantKeys(t, "outbox_sent", "")
+}
+
+func TestPurgeThatKeepsFailingShowsInDoctorAndMetrics(t *testing.T) {
+	r := newRig(t)
+	a, err := admin.New(admin.Config{Pool: r.Pool})
+	check(t, err)
+	reported := func() bool {
+		findings, err := a.Doctor(t.Context())
+		check(t, err)
+		return slices.ContainsFunc(findings, func(f admin.Finding) bool {
+			return f.Check == "purge_failing" && f.Severity != admin.OK && strings.Contains(f.Message, "replica identity")
+		})
+	}
+	r.Exec(`CREATE PUBLICATION everything FOR ALL TABLES; ALTER TABLE semel.outbox_sent REPLICA IDENTITY NOTHING`)
+	job := retention.Sent(r.Store, time.Hour)
+	for round, want := range []bool{false, true} {
+		r.Round(t.Context(), job)
+		if reported() != want {
+			t.Errorf("after %d failures, doctor reports it: %v", round+1, !want)
+		}
+	}
+	var collected metricdata.ResourceMetrics
+	check(t, r.metrics.Collect(t.Context(), &collected))
+	m := collected.ScopeMetrics[0].Metrics[0]
+	if m.Name != "semel.purge.failures" || m.Data.(metricdata.Sum[int64]).DataPoints[0].Value != 2 {
+		t.Errorf("the metric is %+v", m)
+	}
+
+	r.Exec(`ALTER TABLE semel.outbox_sent REPLICA IDENTITY FULL`)
+	r.Round(t.Context(), job)
+	if reported() {
+		t.Error("doctor still reports a purge that works")
+	}
+}

@@ -1,0 +1,146 @@
+package store
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// A feature joins purging by adding a line to one of the three lists below. Each
+// condition is about a row t that has a scope and a key, and must be answered by
+// an index. OFFSET 0 keeps the planner from turning it into a join.
+
+// keepsKey lists what makes a task unresolved, in any consumer. While one of them
+// holds, the key stays, and so does all that hangs on it.
+var keepsKey = []string{
+	`EXISTS (SELECT FROM {schema}.pending p WHERE p.key = t.key AND p.scope = t.scope OFFSET 0)`,
+}
+
+// keepsRecords lists what else keeps the rows that hang on a key.
+var keepsRecords = []string{
+	`EXISTS (SELECT FROM {schema}.keys k WHERE ` + keyRange("k.id", "t.key") + ` AND k.key = t.key AND k.scope = t.scope OFFSET 0)`,
+	// An open effect is all that shows of an unresolved operation in a program with no worker.
+	`EXISTS (SELECT FROM {schema}.effects e WHERE e.key = t.key AND e.scope = t.scope
+		AND e.state || '' IN ('calling', 'unknown', 'held', 'undoing') OFFSET 0)`,
+	`EXISTS (SELECT FROM {schema}.outbox o WHERE o.token IS NULL AND o.parent = t.key AND o.scope || '' = t.scope OFFSET 0)`,
+	`EXISTS (SELECT FROM {schema}.outbox o WHERE o.token IS NULL AND o.key = t.key AND o.scope || '' = t.scope OFFSET 0)`,
+	// Claimed messages have no index by key. They are few: no more than the relays hold in memory.
+	`(t.scope, t.key) IN (SELECT scope, unnest(ARRAY[key, parent]) FROM {schema}.outbox WHERE token IS NOT NULL)`,
+}
+
+// expiries lists what a consumer's purge deletes after its keys.
+var expiries = []expiry{
+	{table: "effects", age: "created_at", where: ownRecord + ` AND updated_at < ` + retentionStart + `
+		AND state IN ('done', 'failed', 'rejected', 'undone') AND coalesce(guard_until < now(), true)`},
+	{table: "memos", age: "created_at", where: ownRecord},
+	{table: "attempts", age: "at", where: ownRecord},
+	{table: "activity", age: "minute", where: ownRow, before: `now() - interval '192 hours'`},
+	{table: "purge_failures", age: "last_at", where: "true", before: `now() - interval '24 hours'`},
+}
+
+// The parts that an expiry is written with.
+var (
+	// ownRow is true of the rows of the consumer that purges.
+	ownRow = `t.consumer = $1::text`
+	// forgotten is true of a row whose key nothing needs any more.
+	forgotten = noneOf(keepsKey) + ` AND ` + noneOf(keepsRecords)
+	ownRecord = ownRow + ` AND ` + forgotten
+)
+
+const retentionStart = `now() - $2::interval`
+
+func noneOf(conditions []string) string { return `NOT (` + strings.Join(conditions, ` OR `) + `)` }
+
+// expiry deletes the oldest rows of a table that meet a condition.
+type expiry struct {
+	table, where string
+	// age is a column of time that an index orders.
+	age string
+	// before is the time from which rows stay. The default is the start of the retention.
+	before string
+}
+
+func (e expiry) statement() string {
+	before := e.before
+	if before == "" {
+		before = retentionStart
+	}
+	// Postgres must learn the type of each parameter, also of one that a condition leaves out.
+	return `DELETE FROM {schema}.` + e.table + ` WHERE $1::text IS NOT NULL AND $2::interval IS NOT NULL AND ctid = ANY (ARRAY(
+		SELECT ctid FROM {schema}.` + e.table + ` t WHERE ` + e.age + ` < ` + before + ` AND ` + e.where + `
+		ORDER BY ` + e.age + ` LIMIT $3::int FOR UPDATE OF t SKIP LOCKED))`
+}
+
+// Purge deletes up to limit rows from each of a consumer's tables, and returns
+// the largest number. It keeps the keys of messages stored at or after backlog,
+// if that is set, so that the watermark stays behind them. The consumer must be
+// registered.
+func (s *Store) Purge(ctx context.Context, c Consumer, backlog time.Time, limit int) (deleted int, err error) {
+	if c.Stream == "" {
+		worker, err := s.workerNamed(ctx, c.Name)
+		if err != nil || worker.recent {
+			return 0, err
+		}
+		c.Retention = max(c.Retention, worker.retention)
+	}
+	deleted, err = s.purgeKeys(ctx, c, backlog, limit)
+	if err != nil {
+		return 0, err
+	}
+	err = s.do(ctx, func(b *Batch) {
+		for _, e := range expiries {
+			b.queue(e.statement(), c.Name, c.Retention, limit).Exec(most(&deleted))
+		}
+	})
+	return deleted, err
+}
+
+// namesake is the worker that shares its name with an inbox, or the zero value.
+// Only a worker knows its backlog, so purging is left to it until it has been away
+// for a whole retention. If it returns after that, the watermark holds what it
+// might repeat.
+type namesake struct {
+	retention time.Duration
+	recent    bool
+}
+
+func (s *Store) workerNamed(ctx context.Context, name string) (worker namesake, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		each(b.queue(`SELECT retention, seen_at > now() - retention FROM {schema}.consumers WHERE name = $1::text AND stream <> ''`, name),
+			func(rows pgx.Rows) error { return rows.Scan(&worker.retention, &worker.recent) })
+	})
+	return worker, err
+}
+
+func (s *Store) purgeKeys(ctx context.Context, c Consumer, backlog time.Time, limit int) (deleted int, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		// A request whose process died, and whose caller never came back.
+		b.queue(`WITH stale AS (DELETE FROM {schema}.keys WHERE id = ANY (ARRAY(
+				SELECT k.id FROM {schema}.pending t JOIN {schema}.keys k USING (id)
+				WHERE t.consumer = $1::text AND t.due_at < now() - $2::interval AND t.envelope IS NULL
+				LIMIT $3::int FOR UPDATE SKIP LOCKED)) RETURNING id)
+			DELETE FROM {schema}.pending WHERE id = ANY (ARRAY(SELECT id FROM stale))`, c.Name, c.Retention, limit)
+		b.queue(`WITH purged AS (DELETE FROM {schema}.keys WHERE ctid = ANY (ARRAY(
+				SELECT ctid FROM {schema}.keys t
+				WHERE consumer = $1::text AND last_seen < least(now() - $2::interval, $4::timestamptz) AND outcome IS NOT NULL
+					AND `+noneOf(keepsKey)+`
+				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING last_seen),
+			newest AS (SELECT max(last_seen) AS at, count(*) AS n FROM purged),
+			advanced AS (UPDATE {schema}.consumers SET watermark = greatest(watermark, newest.at) FROM newest
+				WHERE name = $1::text AND newest.n > 0)
+			SELECT n FROM newest`, c.Name, c.Retention, limit, timeArg(backlog)).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&deleted) })
+	})
+	return deleted, err
+}
+
+// most raises n to the number of rows that a statement changed.
+func most(n *int) func(pgconn.CommandTag) error {
+	return func(tag pgconn.CommandTag) error {
+		*n = max(*n, int(tag.RowsAffected()))
+		return nil
+	}
+}
