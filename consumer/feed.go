@@ -158,11 +158,11 @@ func (f *feed) receive(msg *nats.Msg) {
 	}
 	w := f.w
 	w.held.add(msg)
-	d := &delivery{msg: msg, Task: engine.Task{Deliveries: int(meta.NumDelivered), Message: store.Message{
+	d := &delivery{msg: msg, Arrival: engine.Arrival{Deliveries: int(meta.NumDelivered), Message: store.Message{
 		Subject: msg.Subject, Header: msg.Header, Payload: msg.Data,
 		Stream: meta.Stream, Sequence: meta.Sequence.Stream, StoredAt: meta.Timestamp.Truncate(time.Microsecond),
 	}}}
-	if !w.lanes.add(w.prepare(&d.Task), d) {
+	if !w.lanes.add(w.prepare(&d.Arrival), d) {
 		w.held.giveBack(msg, 0)
 	}
 	f.mu.Lock()

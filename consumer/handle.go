@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/engine"
 )
@@ -107,13 +106,6 @@ func HandleLong[In, Out any](w *Worker, subject string, handler func(ctx context
 		}
 		return setResult(run, s, out)
 	}})
-}
-
-// unwinder is the handler that takes the place of a task's own once it is abandoned.
-func (w *Worker) unwinder(pattern string) *engine.Handler {
-	return &engine.Handler{Route: pattern, Long: func(ctx context.Context, _ *engine.Run) error {
-		return effect.Abandon(ctx, w.cfg.Effects...)
-	}}
 }
 
 func newSettings(timeout time.Duration, options []Option) *settings {

@@ -71,10 +71,14 @@ func (w *Worker) patterns() []string {
 
 // prepare gives a task its identity, if it has none yet, and its fingerprint. It
 // returns the task's route.
-func (w *Worker) prepare(t *engine.Task) *route {
+func (w *Worker) prepare(t *engine.Arrival) *route {
+	if t.Refused() {
+		return &w.unrouted
+	}
 	if t.Identity.Key == "" {
 		var err error
-		if t.Identity, err = w.identify(Message(t.Message)); err != nil {
+		t.Identity, err = w.identify(Message(t.Message))
+		if err != nil {
 			t.Refuse(err)
 			return &w.unrouted
 		}

@@ -19,51 +19,37 @@ import (
 
 // delivery is a task and, unless it is a due row, the message to ack for it.
 type delivery struct {
-	engine.Task
+	engine.Arrival
 	msg *nats.Msg
 }
 
-// process runs a batch and then settles it: commit first, ack second.
+// process runs a batch, and settles each task once it has its result: commit
+// first, ack second.
 func (w *Worker) process(ctx context.Context, r *route, batch []*delivery) {
-	tasks := make([]*engine.Task, len(batch))
+	arrivals := make([]*engine.Arrival, len(batch))
 	for i, d := range batch {
-		tasks[i] = &d.Task
+		arrivals[i] = &d.Arrival
 	}
-	returned := false
-	defer func() {
-		for _, d := range batch {
-			if !returned { // The outcome that it has so far may not have committed.
-				w.engine.Logger.Error("semel: a handler or hook ended its goroutine; the task will run again", "key", d.Identity.Key)
-				d.Outcome = engine.Busy
-			}
-			w.settle(ctx, d)
-		}
-	}()
-	h := r.handler
-	if tasks[0].Abandoning() {
-		h = w.unwinder(h.Route)
-	}
-	w.engine.Process(ctx, h, tasks...)
-	returned = true
+	w.engine.Process(ctx, r.handler, arrivals, func(i int, result engine.Result) { w.settle(ctx, batch[i], result) })
 }
 
 // settle acks a message only if Postgres holds its outcome or a copy of it. A
 // task that is running elsewhere is not acked: it may be this same message.
-func (w *Worker) settle(ctx context.Context, d *delivery) {
-	if !d.Outcome.Stored() {
+func (w *Worker) settle(ctx context.Context, d *delivery, r engine.Result) {
+	if !r.Outcome.Stored() {
 		least := 250 * time.Millisecond
-		if d.Outcome == engine.Unavailable && ctx.Err() == nil {
-			w.postgresFailed(d.Err)
+		if r.Outcome == engine.Unavailable && ctx.Err() == nil {
+			w.postgresFailed(r.Err)
 			least = 2 * pullWait // Or the pull that is open would bring it back until it looks like a suspect.
 		}
 		w.held.giveBack(d.msg, pace.Nth(min(least, w.engine.Lease), w.engine.Lease, d.Deliveries))
 		return
 	}
 	w.outage.over.Store(true)
-	if d.Outcome == engine.Parked && d.State == store.Retrying {
-		w.due.Ring(d.DueIn)
+	if r.Outcome == engine.Parked && r.State == store.Retrying {
+		w.due.Ring(r.DueIn)
 	}
-	w.reply(&d.Task)
+	w.reply(&d.Arrival, r)
 	if d.msg != nil {
 		probe.At(ctx, probe.Event{Step: probe.BeforeAck, Identity: d.Identity, Name: d.Message.Subject})
 		w.held.ack(d.msg)
@@ -80,9 +66,9 @@ const (
 
 // reply tells a waiting caller of an outcome that will not change by itself. It
 // is a plain publish: a caller that misses it asks again.
-func (w *Worker) reply(t *engine.Task) {
+func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
 	to := telemetry.Header(t.Message.Header, message.HeaderReplyTo)
-	if to == "" || t.Outcome == engine.Parked && t.State == store.Retrying {
+	if to == "" || r.Outcome == engine.Parked && r.State == store.Retrying {
 		return
 	}
 	allowed := subject.Check(to) == nil && strings.HasPrefix(to, nats.InboxPrefix)
@@ -95,19 +81,22 @@ func (w *Worker) reply(t *engine.Task) {
 		return
 	}
 	msg := nats.NewMsg(to)
-	switch t.Outcome {
+	switch r.Outcome {
 	case engine.Conflict:
 		msg.Header.Set(headerOutcome, string(store.Conflict))
 	case engine.Parked:
-		msg.Header.Set(headerOutcome, string(t.State))
-		if msg.Header.Set(headerReason, string(t.Reason)); t.Err != nil {
-			msg.Header.Set(headerError, text.Clip(t.Err.Error(), 512))
+		msg.Header.Set(headerOutcome, string(r.State))
+		msg.Header.Set(headerReason, string(r.Reason))
+		if r.Err != nil {
+			msg.Header.Set(headerError, text.Clip(r.Err.Error(), 512))
 		}
 	default:
-		if msg.Header.Set(headerOutcome, string(t.Ending)); t.Outcome == engine.Duplicate {
+		msg.Header.Set(headerOutcome, string(r.Ending))
+		if r.Outcome == engine.Duplicate {
 			msg.Header.Set(headerReplayed, "true")
 		}
-		if msg.Data = t.Result; msg.Size() > w.relay.MaxPayload() {
+		msg.Data = r.Value
+		if msg.Size() > w.relay.MaxPayload() {
 			msg.Data = nil
 			msg.Header.Set(headerError, "the result is larger than the server's max_payload")
 		}

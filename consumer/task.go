@@ -59,7 +59,7 @@ type Task[T any] struct {
 // before, makes the task dead. Emit is safe for concurrent use. After the
 // handler has returned it sends nothing, logs an error and returns "".
 func (t *Task[T]) Emit(name, subject string, payload any, options ...outbox.Option) (key string) {
-	child := t.run.Task.Identity.Child(t.run.Engine.Name, name)
+	child := t.run.Identity.Child(t.run.Engine.Name, name)
 	if t.send(name, child, subject, payload, options) != nil {
 		return ""
 	}
@@ -69,7 +69,7 @@ func (t *Task[T]) Emit(name, subject string, payload any, options ...outbox.Opti
 // Handoff is [Task.Emit] for passing this same operation to another agent. The
 // message keeps the key, so the receiver shares this task's effects.
 func (t *Task[T]) Handoff(name, subject string, payload any, options ...outbox.Option) {
-	_ = t.send(name, t.run.Task.Identity.Handoff(t.run.Engine.Name, name), subject, payload, options) // It fails the commit.
+	_ = t.send(name, t.run.Identity.Handoff(t.run.Engine.Name, name), subject, payload, options) // It fails the commit.
 }
 
 func (t *Task[T]) send(name string, id semel.Identity, subject string, payload any, options []outbox.Option) error {
@@ -105,23 +105,19 @@ type DeadTask struct {
 	Err error
 }
 
-func deadTask(t *engine.Task) DeadTask {
-	return DeadTask{Identity: t.Identity, Message: Message(t.Message), Reason: string(t.Reason), Err: t.Err}
-}
-
 // newTask decodes the payload for each run, since a handler may change Data.
 func newTask[T any](run *engine.Run, s *settings) (Task[T], error) {
-	t, id := run.Task, run.Task.Identity
+	t, id := run.Arrival, run.Identity
 	task := Task[T]{
 		Key: id.Key, Scope: id.Scope, Hop: id.Hop, Root: id.Root, Parent: id.Parent,
-		Attempt: t.Attempt(), Message: Message(t.Message), run: run, codec: s.codec,
+		Attempt: run.Attempt, Message: Message(t.Message), run: run, codec: s.codec,
 	}
 	err := t.Malformed // That check is stricter than encoding/json, and names the cause better.
 	if _, raw := any(&task.Data).(*[]byte); err == nil || raw || !s.json || len(t.Message.Payload) == 0 {
 		err = s.codec.Unmarshal(t.Message.Payload, &task.Data)
 	}
 	if err != nil {
-		return task, engine.Dead(store.ReasonUndecodable, fmt.Errorf("decode the payload: %w", err))
+		return task, engine.Fatal(store.ReasonUndecodable, fmt.Errorf("decode the payload: %w", err))
 	}
 	return task, nil
 }

@@ -29,8 +29,8 @@ func (w *Worker) takeDue(ctx context.Context) {
 		}
 		tasks, next, err := w.engine.TakeDue(ctx, subjects, lanes)
 		for _, t := range tasks {
-			d := &delivery{Task: *t}
-			w.lanes.startReserved(w.prepare(&d.Task), d)
+			d := &delivery{Arrival: *t}
+			w.lanes.startReserved(w.prepare(&d.Arrival), d)
 		}
 		w.lanes.unreserve(lanes - len(tasks))
 		switch want = 1; {

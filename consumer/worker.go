@@ -20,9 +20,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/health"
 	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/presence"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
@@ -52,15 +54,18 @@ type Worker struct {
 // New checks the settings and returns a Worker. It does not connect.
 func New(cfg Config) (*Worker, error) {
 	w := new(Worker)
-	var onDead func(context.Context, pgx.Tx, *engine.Task) error
+	var onDead func(context.Context, pgx.Tx, *engine.Arrival, engine.Decision) error
 	if cfg.OnDead != nil {
-		onDead = func(ctx context.Context, tx pgx.Tx, t *engine.Task) error { return cfg.OnDead(ctx, tx, deadTask(t)) }
+		onDead = func(ctx context.Context, tx pgx.Tx, a *engine.Arrival, d engine.Decision) error {
+			return cfg.OnDead(ctx, tx, DeadTask{Identity: a.Identity, Message: Message(a.Message), Reason: string(d.Reason), Err: d.Err})
+		}
 	}
 	var err error
 	w.engine, err = engine.New(engine.Config{
 		Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Lease: cfg.Lease, IdleTimeout: cfg.IdleTimeout, Retention: cfg.Retention,
 		NoHandlerGrace: cfg.NoHandlerGrace, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts,
 		Concurrency: cfg.Concurrency, Isolation: cfg.Isolation, OnBegin: cfg.OnBegin, OnDead: onDead,
+		Undo:   func(ctx context.Context, _ *engine.Run) error { return effect.Abandon(ctx, cfg.Effects...) },
 		Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
 	})
 	if err != nil {
@@ -126,6 +131,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		supportLoops.Go(func() { _ = w.relay.Run(support) }) // It fails only if run twice.
 	}
 	supportLoops.Go(func() { w.held.heartbeat(support) })
+	supportLoops.Go(func() { presence.Worker(support, w.engine.Store, w.cfg.Name, w.engine.Logger) })
 	intakeLoops.Go(func() { w.takeDue(intake) })
 	intakeLoops.Go(func() { w.watchPostgres(intake) })
 	intakeLoops.Go(func() { w.purge(intake) })
@@ -141,7 +147,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	intakeLoops.Wait()
 	if !w.lanes.wait(w.cfg.DrainTimeout) {
-		if stopHandlers(); !w.lanes.wait(cancelGrace) {
+		stopHandlers()
+		if !w.lanes.wait(cancelGrace) {
 			err = errors.Join(err, errors.New("semel: some handlers did not return after their context ended"))
 		}
 	}
@@ -185,7 +192,7 @@ func (w *Worker) start(ctx context.Context) (*feed, error) {
 // Health returns nil while the worker is running and can reach both servers,
 // and otherwise what is wrong. It asks neither, so it is cheap to call.
 func (w *Worker) Health() error {
-	err := errors.Join(w.postgres.Err(), w.nats.Err())
+	err := errors.Join(w.postgres.Err(), w.nats.Err(), w.engine.Stalled())
 	switch {
 	case err != nil:
 		return err

@@ -76,15 +76,15 @@ func New(cfg Config) (*Inbox, error) {
 // Above READ COMMITTED, the loser of a race gets Postgres's serialisation
 // failure. Run the transaction again, as after any other.
 func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) (fresh bool, err error) {
-	task, err := newTask(ctx, fingerprint)
+	task, err := newArrival(ctx, fingerprint)
 	if err != nil {
 		return false, err
 	}
-	in.engine.ClaimIn(ctx, tx, task)
-	if task.Outcome == engine.Duplicate {
+	claimed := in.engine.ClaimIn(ctx, tx, task)
+	if claimed.Outcome == engine.Duplicate {
 		return false, nil
 	}
-	return task.Outcome == engine.Done, in.explain(task)
+	return claimed.Outcome == engine.Done, in.explain(task, claimed)
 }
 
 // Do calls fn unless the key of ctx is done, and commits fn's writes together
@@ -100,11 +100,11 @@ func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) 
 // [Inbox.Claim], and [semel.ErrGivenUp].
 func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(ctx context.Context, tx pgx.Tx) (T, error)) (T, error) {
 	var result T
-	task, err := newTask(ctx, fingerprint)
+	task, err := newArrival(ctx, fingerprint)
 	if err != nil {
 		return result, err
 	}
-	in.engine.Serve(ctx, &engine.Handler{Route: "dedupe.Do", Short: func(ctx context.Context, tx pgx.Tx, run *engine.Run) error {
+	served := in.engine.Serve(ctx, &engine.Handler{Route: "dedupe.Do", Short: func(ctx context.Context, tx pgx.Tx, run *engine.Run) error {
 		value, err := fn(ctx, tx)
 		if err != nil {
 			return err
@@ -115,10 +115,10 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 		}
 		return run.SetResult(encoded)
 	}}, task, -1)
-	if err := in.explain(task); err != nil || len(task.Result) == 0 {
+	if err := in.explain(task, served); err != nil || len(served.Value) == 0 {
 		return result, err
 	}
-	if err := (canon.Codec{}).Unmarshal(task.Result, &result); err != nil {
+	if err := (canon.Codec{}).Unmarshal(served.Value, &result); err != nil {
 		return result, fmt.Errorf("semel: key %q is done, but its result does not decode: %w", task.Identity.Key, err)
 	}
 	return result, nil
@@ -126,21 +126,21 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 
 // explain is the task's error. An inbox has no start at which to check its
 // schema, so a missing one shows here.
-func (in *Inbox) explain(task *engine.Task) error {
+func (in *Inbox) explain(task engine.Arrival, r engine.Result) error {
 	const undefinedTable, undefinedSchema = "42P01", "3F000"
-	err := task.Error()
-	if code := store.Code(err); task.Outcome == engine.Unavailable && (code == undefinedTable || code == undefinedSchema) {
+	err := r.ErrorFor(task.Identity.Key)
+	if code := store.Code(err); r.Outcome == engine.Unavailable && (code == undefinedTable || code == undefinedSchema) {
 		return fmt.Errorf("%w; call migrations.Up or run `semel migrate` for schema %s", err, in.engine.Store.Schema())
 	}
 	return err
 }
 
-func newTask(ctx context.Context, fingerprint Fingerprint) (*engine.Task, error) {
+func newArrival(ctx context.Context, fingerprint Fingerprint) (engine.Arrival, error) {
 	id := semel.FromContext(ctx)
 	if err := id.Validate(); err != nil {
-		return nil, semel.Permanent(fmt.Errorf("semel: the context needs a key from semel.WithKey: %w", err))
+		return engine.Arrival{}, semel.Permanent(fmt.Errorf("semel: the context needs a key from semel.WithKey: %w", err))
 	}
-	task := &engine.Task{Identity: id}
+	task := engine.Arrival{Identity: id}
 	if fingerprint.sum != "" {
 		task.Fingerprint = []byte(fingerprint.sum)
 	}

@@ -10,90 +10,146 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
 )
+
+// answer is what the inbox says to a task about its key.
+type answer string
+
+const (
+	// With these three the key is the task's.
+	keyFresh     answer = "fresh"
+	keyOwn       answer = "own"        // under the task's lease
+	keyTakenOver answer = "taken over" // from a lease that has lapsed
+
+	keyDuplicate answer = "duplicate"
+	keyConflict  answer = "conflict"
+	keyBusy      answer = "busy"
+	keyParked    answer = "parked"
+	// keyTooOld is unknown, but may have been purged.
+	keyTooOld answer = "too old"
+	// keyStranded is neither finished nor parked, which only a COMMIT from the
+	// handler itself brings about.
+	keyStranded answer = "stranded"
+)
+
+// ask is the inbox's rules. row is the key's row in pending, if it has one.
+func (t *task) ask(key *store.Claim, row *store.Pending, watermark time.Time) answer {
+	storedAt := t.Message.StoredAt
+	switch {
+	case t.lease != nil && row != nil && row.Token == t.token:
+		return keyOwn
+	case key.Differs:
+		return keyConflict
+	case key.Ending != "":
+		return keyDuplicate
+	case t.lease != nil:
+		return keyBusy
+	case key.Fresh && !storedAt.IsZero() && !storedAt.After(watermark):
+		return keyTooOld
+	case key.Fresh:
+		return keyFresh
+	case row == nil:
+		return keyStranded
+	case row.State != store.Running:
+		return keyParked
+	case !t.mayTakeOver(row):
+		return keyBusy
+	case row.Token == t.token:
+		return keyOwn
+	}
+	return keyTakenOver
+}
+
+// mayTakeOver reports whether t asks for a lease and row's has lapsed, or is
+// t's own from a commit that went unanswered. A request leaves a stored message
+// to the worker, since a request that fails is forgotten.
+func (t *task) mayTakeOver(row *store.Pending) bool {
+	switch {
+	case row == nil || row.State != store.Running || t.token.IsZero():
+		return false
+	case row.Token == t.token:
+		return true
+	}
+	return row.DueIn <= 0 && (row.Request || !t.Request)
+}
+
+var errTooOld = errors.New("the message is older than keys that have been purged, so it may have run before; redrive it only if it has not")
+
+// follow acts on an answer. Afterwards the seat has the key, a decision to
+// record, or its result.
+func (s *seat) follow(a answer, row *store.Pending) {
+	switch a {
+	case keyFresh:
+		s.hasKey, s.progress = true, store.Progress{}
+	case keyOwn:
+		s.hasKey, s.replaces = true, s.token
+	case keyTakenOver:
+		s.hasKey, s.replaces, s.progress = true, row.Token, row.Progress
+	case keyDuplicate:
+		s.result = Result{Outcome: Duplicate, Ending: s.key.Ending, Value: s.key.Result}
+	case keyBusy:
+		s.result = Result{Outcome: Busy}
+	case keyParked:
+		s.result = Result{Outcome: Parked, State: row.State, Reason: row.Reason}
+	case keyTooOld:
+		s.decision = &Decision{Next: Hold, Reason: store.ReasonTooOld, Err: errTooOld}
+	case keyConflict:
+		s.result = Result{Outcome: Conflict}
+		if !s.Request && s.lease == nil {
+			s.decision = &Decision{Next: Hold, Reason: store.ReasonConflict, Err: semel.ErrConflict, aside: true}
+		}
+	case keyStranded:
+		s.result = Result{Outcome: Parked, State: store.Held, Reason: store.ReasonTxEnded}
+		if !s.Request {
+			s.decision = &Decision{Next: Hold, Reason: store.ReasonTxEnded, Err: ErrTxEnded}
+		}
+	}
+}
 
 const (
 	// claimWait is how long a claim waits for a twin's transaction before it
 	// answers Busy and frees its connection.
 	claimWait = 250 * time.Millisecond
 
-	// Batches hold many rows and so deadlock easily. They wait for a row only
+	// Groups hold many rows and so deadlock easily. They wait for a row only
 	// briefly, and once two have met they take turns for a while.
-	batchLockWait  = 25 * time.Millisecond
+	groupLockWait  = 25 * time.Millisecond
 	inTurnLockWait = 200 * time.Millisecond
 	turnWait       = 2 * time.Second
 	turnsLast      = 30 * time.Second
 )
 
-// session is an open transaction and the tasks that it has claimed.
-type session struct {
-	e     *Engine
-	tx    *store.Tx
-	tasks []*Task
-	// fresh is the tasks for the handler.
-	fresh []*Task
-	began bool // OnBegin has run
-	// disguised is set while a role that OnBegin took may be in force.
-	disguised bool
-	chains    bool
-	ended     bool
+// inbox is what a claim has read besides the keys.
+type inbox struct {
+	rows      map[store.ID]*store.Pending
+	watermark pgtype.Timestamptz
 }
 
-// claim begins a transaction and asks the inbox about each task. Afterwards a
-// task has an outcome, a verdict to write, or a place in fresh.
-func (e *Engine) claim(ctx context.Context, h *Handler, tasks []*Task) (_ *session, f *failure) {
-	s := &session{e: e, tasks: tasks}
-	var keyed []*Task
-	var claims []*store.Claim
-	for _, t := range tasks {
-		if t.Outcome, t.run, t.announced = Unavailable, nil, false; t.verdict != nil && t.verdict.aside {
-			continue
-		}
-		c := &store.Claim{ID: t.id, Identity: t.Identity, Fingerprint: t.Fingerprint, StoredAt: t.Message.StoredAt, Copies: 1 + len(t.twins)}
-		if t.leased {
-			c.Copies = 0
-		}
-		keyed, claims = append(keyed, t), append(claims, c)
+// claim begins a transaction and asks the inbox about each task's key.
+func (e *Engine) claim(ctx context.Context, tasks ...*task) (*session, *failure) {
+	s := e.newSession(tasks)
+	keys := make([]*store.Claim, len(tasks))
+	for i, seat := range s.seats {
+		keys[i] = &seat.key
 	}
-
-	old := slices.ContainsFunc(claims, e.isOld)
-	rows := map[store.ID]*store.Pending{}
-	var watermark pgtype.Timestamptz
-	b := e.opening(h, tasks, claims, old, rows, &watermark)
-	var offer *store.Batch
-	if s.chains = len(tasks) == 1 && !old && tasks[0].chains(h); s.chains {
-		offer = b
-	}
-	var err error
-	if s.tx, err = e.conns.enter(ctx, offer); err != nil {
-		return nil, s.fail(claiming, err)
-	}
-	defer func() {
-		if f != nil {
-			s.end(ctx)
-		}
-	}()
-	if s.tx == nil {
-		bounded, cancel := e.Bounded(ctx)
-		defer cancel()
-		s.tx, err = e.Store.Begin(bounded, b)
-	}
+	old := slices.ContainsFunc(keys, e.isOld)
+	in := &inbox{rows: map[store.ID]*store.Pending{}}
+	err := s.begin(ctx, e.opening(tasks, keys, old, in), !old)
 	if err == nil {
-		err = s.readUnfinished(ctx, keyed, claims, rows)
+		err = s.readUnfinished(ctx, in)
 	}
 	if err != nil {
+		defer s.end(ctx)
 		return nil, s.fail(claiming, fmt.Errorf("claim: %w", err))
 	}
-	if !old && slices.ContainsFunc(claims, e.isOld) { // It has aged while it waited.
+	if !old && slices.ContainsFunc(keys, e.isOld) { // It has aged while it waited.
 		s.end(ctx)
-		return e.claim(ctx, h, tasks)
+		return e.claim(ctx, tasks...)
 	}
-	for i, t := range keyed {
-		if t.answer(claims[i], rows[t.id], watermark.Time) && t.verdict == nil {
-			s.fresh = append(s.fresh, t)
-		}
+	for _, seat := range s.seats {
+		row := in.rows[seat.id]
+		seat.follow(seat.ask(&seat.key, row, in.watermark.Time), row)
 	}
 	return s, nil
 }
@@ -103,43 +159,44 @@ func (e *Engine) isOld(c *store.Claim) bool {
 	return !c.StoredAt.IsZero() && time.Since(c.StoredAt) > e.Retention/2
 }
 
+func (e *Engine) settings() store.TaskSettings {
+	return store.TaskSettings{Isolation: e.Isolation, Idle: e.IdleTimeout, ClaimWait: claimWait, SaveRole: e.OnBegin != nil}
+}
+
 // opening is the first round trip.
-func (e *Engine) opening(h *Handler, tasks []*Task, claims []*store.Claim, old bool,
-	rows map[store.ID]*store.Pending, watermark *pgtype.Timestamptz,
-) *store.Batch {
-	settings := store.TaskSettings{Isolation: e.Isolation, Idle: e.IdleTimeout, ClaimWait: claimWait, SaveRole: e.OnBegin != nil}
+func (e *Engine) opening(tasks []*task, keys []*store.Claim, old bool, in *inbox) *store.Batch {
 	t := tasks[0]
-	if len(tasks) == 1 && len(claims) == 1 && !old && !t.leased {
-		return e.Store.QuickClaim(settings, e.Name, claims[0], watermark)
+	if len(tasks) == 1 && !old && t.lease == nil {
+		return e.Store.QuickClaim(e.settings(), e.Name, keys[0], &in.watermark)
 	}
-	b := e.Store.TaskBatch(settings)
-	if len(claims) > 0 {
-		b.Claim(e.Name, claims, false)
-	}
-	if t.leased {
+	b := e.Store.TaskBatch(e.settings())
+	b.Claim(e.Name, keys, false)
+	if t.lease != nil {
 		// While this lock is held nobody can take the task over, so the lease
 		// needs no renewal, which at REPEATABLE READ would fail this transaction.
-		b.ReadPending([]store.ID{t.id}, true, rows)
+		b.ReadPending([]store.ID{t.id}, true, in.rows)
 	}
 	var lockWait time.Duration
-	if len(tasks) > 1 {
-		if lockWait = batchLockWait; h.takesTurns() {
-			b.TakeTurn(e.Name+"/"+h.Route, turnWait)
-			lockWait = inTurnLockWait
-		}
+	switch {
+	case len(tasks) > 1 && t.handler.takesTurns():
+		b.TakeTurn(e.Name+"/"+t.handler.Route, turnWait)
+		lockWait = inTurnLockWait
+	case len(tasks) > 1:
+		lockWait = groupLockWait
 	}
-	b.Claimed(e.Name, lockWait, old, watermark)
+	b.Claimed(e.Name, lockWait, old, &in.watermark)
 	return b
 }
 
 // readUnfinished reads the pending rows of keys that are known and unfinished.
 // It locks a row only to take it over, so that duplicates never get in the way
 // of a renewal.
-func (s *session) readUnfinished(ctx context.Context, tasks []*Task, claims []*store.Claim, rows map[store.ID]*store.Pending) error {
+func (s *session) readUnfinished(ctx context.Context, in *inbox) error {
 	var ids []store.ID
-	for i, c := range claims {
-		if !c.Fresh && !c.Differs && c.Ending == "" && !tasks[i].leased {
-			ids = append(ids, c.ID)
+	for _, seat := range s.seats {
+		unfinished := !seat.key.Fresh && !seat.key.Differs && seat.key.Ending == ""
+		if unfinished && seat.lease == nil {
+			ids = append(ids, seat.id)
 		}
 	}
 	if len(ids) == 0 {
@@ -149,96 +206,12 @@ func (s *session) readUnfinished(ctx context.Context, tasks []*Task, claims []*s
 	defer cancel()
 	read := func(lock bool) error {
 		b := s.e.Store.NewBatch()
-		b.ReadPending(ids, lock, rows)
+		b.ReadPending(ids, lock, in.rows)
 		return s.tx.Send(ctx, b)
 	}
-	if err := read(false); err != nil || !tasks[0].mayTakeOver(rows[tasks[0].id]) {
+	first := s.seats[0]
+	if err := read(false); err != nil || !first.mayTakeOver(in.rows[first.id]) {
 		return err
 	}
 	return read(true)
-}
-
-// mayTakeOver reports whether t asks for a lease and row's has lapsed, or is
-// t's own from a commit that went unanswered. A request leaves a stored message
-// to the worker, since a request that fails is forgotten.
-func (t *Task) mayTakeOver(row *store.Pending) bool {
-	return row != nil && row.State == store.Running && !t.token.IsZero() &&
-		(row.Token == t.token || row.DueIn <= 0 && (row.Request || !t.Request))
-}
-
-// answer acts on what the inbox said, and reports whether the key is the task's.
-func (t *Task) answer(c *store.Claim, row *store.Pending, watermark time.Time) (ours bool) {
-	t.over = store.ID{}
-	switch {
-	case t.leased && row != nil && row.Token == t.token:
-		t.over = t.token
-		return true
-	case c.Differs && (t.Request || t.leased):
-		t.Outcome, t.verdict = Conflict, nil
-		return false
-	case c.Differs:
-		t.verdict = &Park{State: store.Conflict, Reason: store.ReasonConflict, Err: semel.ErrConflict, aside: true}
-		return false
-	case c.Ending != "":
-		t.Outcome, t.Ending, t.Result, t.Err = Duplicate, c.Ending, c.Result, nil
-	case t.leased:
-		t.Outcome = Busy
-	case c.Fresh:
-		if at := t.Message.StoredAt; !at.IsZero() && !at.After(watermark) {
-			t.verdict = &Park{State: store.Held, Reason: store.ReasonTooOld, Err: errTooOld}
-		}
-		return true
-	case row == nil && t.Request:
-		t.Outcome, t.State, t.Reason = Parked, store.Held, store.ReasonTxEnded
-	case row == nil:
-		// Only a COMMIT from the handler itself leaves a key like this.
-		t.verdict = &Park{State: store.Held, Reason: store.ReasonTxEnded, Err: errTxEnded}
-		return true
-	case t.mayTakeOver(row):
-		if t.over = row.Token; row.Token != t.token {
-			t.progress = row.Progress
-		}
-		return true
-	case row.State == store.Running:
-		t.Outcome = Busy
-	default:
-		t.Outcome, t.State, t.Reason, t.Err = Parked, row.State, row.Reason, nil
-	}
-	t.verdict = nil
-	return false
-}
-
-var errTooOld = errors.New("the message is older than keys that have been purged, so it may have run before; redrive it only if it has not")
-
-func (h *Handler) takesTurns() bool { return time.Since(time.Unix(0, h.contended.Load())) < turnsLast }
-
-// fail voids what the claim answered, since none of it is known to be committed.
-func (s *session) fail(at stage, err error) *failure {
-	for _, t := range s.tasks {
-		t.Outcome, t.Err, t.run = Unavailable, err, nil
-	}
-	return &failure{stage: at, err: err, lost: s.tx != nil && s.tx.Status() == 0}
-}
-
-// end rolls back unless the transaction has committed.
-func (s *session) end(ctx context.Context) {
-	if s.ended {
-		return
-	}
-	if s.ended = true; s.tx != nil {
-		s.tx.End(ctx)
-	}
-	s.e.conns.leave()
-}
-
-func (s *session) probe(ctx context.Context, step probe.Step) {
-	for _, t := range s.tasks {
-		if t.run != nil {
-			t.probe(ctx, step)
-		}
-	}
-}
-
-func (t *Task) probe(ctx context.Context, step probe.Step) {
-	probe.At(ctx, probe.Event{Step: step, Identity: t.Identity, Name: t.Message.Subject})
 }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -68,18 +67,12 @@ func TestClaimAnswers(t *testing.T) {
 }
 
 func askInbox(a asker, key *store.Claim, row *store.Pending) string {
-	t := &Task{Request: a.request, leased: a.leased, Message: store.Message{StoredAt: a.storedAt}}
+	t := &task{Arrival: &Arrival{Request: a.request, Message: store.Message{StoredAt: a.storedAt}}}
 	if a.wantsLease {
 		t.token = ownToken
 	}
-	ours := t.answer(key, row, watermark)
-	switch {
-	case t.Reason == store.ReasonTxEnded:
-		return "stranded"
-	case t.verdict != nil:
-		return map[store.Reason]string{store.ReasonTooOld: "too old", store.ReasonTxEnded: "stranded", store.ReasonConflict: "conflict"}[t.verdict.Reason]
-	case ours:
-		return map[store.ID]string{{}: "fresh", ownToken: "own", otherToken: "taken over"}[t.over]
+	if a.leased {
+		t.lease = new(lease)
 	}
-	return fmt.Sprint(t.Outcome)
+	return string(t.ask(key, row, watermark))
 }

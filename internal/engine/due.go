@@ -8,60 +8,74 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
+// dueSearch is where the search for due tasks starts. Tasks on subjects that this
+// copy does not handle stay due, and without it each search would read them all.
+type dueSearch struct {
+	from time.Time
+	// rewindAt is when to look before from again, for a task that committed late.
+	rewindAt time.Time
+}
+
 // TakeDue leases up to limit parked tasks that are due, on the subjects that a
 // regular expression matches. It also says how soon another is due, or 0. A
-// task that was set aside comes with no identity, as a new message does.
-func (e *Engine) TakeDue(ctx context.Context, subjects string, limit int) (tasks []*Task, next time.Duration, err error) {
+// task that was set aside comes with no identity, as a new message does. Only
+// one goroutine may call it.
+func (e *Engine) TakeDue(ctx context.Context, subjects string, limit int) (arrivals []*Arrival, next time.Duration, err error) {
 	ctx, cancel := e.Detached(ctx)
 	defer cancel()
-	rows, next, err := e.Store.TakeDue(ctx, store.Due{
+	start := time.Now()
+	due := store.Due{
 		Consumer: e.Name, Subjects: subjects, Orphaned: e.NoHandlerGrace, Lease: e.Lease, Limit: limit, Suspect: suspectCrashes,
-		Running: e.keeper.tasks(),
-	})
-	for _, row := range rows {
-		t := &Task{Message: row.Message, progress: row.Progress}
-		if row.Aside {
-			// It may have killed a process before it had a key to count that under.
-			t.wasAside, t.progress = store.Lease{ID: row.ID, Token: row.Token}, store.Progress{Reason: row.Reason}
-			if row.Crashes >= suspectCrashes {
-				t.Deliveries = suspectDeliveries
-			}
-		} else {
-			sent, _ := semel.FromHeader(row.Message.Header) // For the lineage only, which was checked on arrival.
-			t.Identity = semel.Identity{Key: row.Key, Scope: row.Scope, Hop: row.Hop, Root: sent.Root, Parent: sent.Parent}
-			t.token, t.leased = row.Token, true
-		}
-		tasks = append(tasks, t)
+		From: e.due.from, Rewind: start.After(e.due.rewindAt),
 	}
-	return tasks, next, err
+	for _, held := range e.leases.all() {
+		due.Running = append(due.Running, held.ID)
+	}
+	taken, err := e.Store.TakeDue(ctx, due)
+	if err != nil {
+		return nil, 0, err
+	}
+	if due.Rewind { // That may take a hundredth of the time.
+		e.due.rewindAt = time.Now().Add(min(100*time.Since(start), time.Minute))
+	}
+	if taken.From.Before(due.From) {
+		taken.Next = time.Nanosecond
+	}
+	e.due.from = taken.From
+	for _, row := range taken.Rows {
+		arrivals = append(arrivals, arrivalOf(row))
+	}
+	return arrivals, taken.Next, nil
+}
+
+func arrivalOf(row *store.Pending) *Arrival {
+	a := &Arrival{Message: row.Message, row: row}
+	if !row.Aside || row.Unreadable != nil {
+		sent, _ := semel.FromHeader(row.Message.Header) // For the lineage only, which was checked on arrival.
+		a.Identity = semel.Identity{Key: row.Key, Scope: row.Scope, Hop: row.Hop, Root: sent.Root, Parent: sent.Parent}
+	}
+	if row.Unreadable != nil {
+		a.refusal = &Decision{Next: Dead, Reason: store.ReasonUndecodable, Err: row.Unreadable, aside: row.Aside}
+	}
+	return a
 }
 
 // settleAside does for a row that was set aside what an ack or a nak does for a
 // message. If this fails the row comes due again, and the inbox absorbs it.
-func (e *Engine) settleAside(ctx context.Context, t *Task) {
-	if t.wasAside.ID.IsZero() {
+func (e *Engine) settleAside(ctx context.Context, a *Arrival, r Result) {
+	if a.row == nil || !a.row.Aside {
 		return
 	}
 	ctx, cancel := e.Detached(ctx)
 	defer cancel()
+	lease := store.Lease{ID: a.row.ID, Token: a.row.Token}
 	var err error
-	if t.Outcome.Stored() {
-		err = e.Store.DropAside(ctx, t.wasAside)
+	if r.Outcome.Stored() {
+		err = e.Store.DropAside(ctx, lease)
 	} else {
-		err = e.Store.Release(ctx, t.wasAside, 0, e.Lease/2)
+		err = e.Store.Release(ctx, lease, 0, e.Lease/2)
 	}
 	if err != nil {
 		e.Logger.Warn("semel: could not settle a message that was set aside; it will come due again", "error", err)
 	}
-}
-
-// tasks returns the ids of the tasks whose leases are being kept.
-func (k *keeper) tasks() []store.ID {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	ids := make([]store.ID, 0, len(k.leases))
-	for lease := range k.leases {
-		ids = append(ids, lease.ID)
-	}
-	return ids
 }

@@ -1,6 +1,6 @@
-// Package engine is the one pipeline: claim, run, finish, commit. It knows
-// Postgres and no broker; its callers turn outcomes into acks or responses.
-// Start reading at pipeline.go.
+// Package engine takes a task from its arrival to its result. It knows Postgres
+// and no broker; its callers turn results into acks or responses.
+// Start reading at lifecycle.go, and go on to claim.go and decision.go.
 package engine
 
 import (
@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -29,8 +28,6 @@ const (
 	DefaultLease     = 30 * time.Second
 	DefaultRetention = 7 * 24 * time.Hour
 	MinLease         = 100 * time.Millisecond
-	// MaxMessages is the most messages that one task sends.
-	MaxMessages = 10_000
 )
 
 // Config is the union of what the public packages let users set; they document
@@ -45,7 +42,9 @@ type Config struct {
 	Isolation                                     pgx.TxIsoLevel
 
 	OnBegin func(ctx context.Context, tx pgx.Tx) error
-	OnDead  func(ctx context.Context, tx pgx.Tx, t *Task) error
+	OnDead  func(ctx context.Context, tx pgx.Tx, a *Arrival, d Decision) error
+	// Undo takes the place of a task's handler once the task is abandoned.
+	Undo func(ctx context.Context, run *Run) error
 
 	Logger         *slog.Logger
 	TracerProvider trace.TracerProvider
@@ -71,13 +70,13 @@ type Engine struct {
 	// Relay, if set, is handed outgoing messages as they commit.
 	Relay Relay
 
+	// shortEffects refuses the effects and memos of short handlers.
 	shortEffects *ledger.Run
-	// conns leaves one connection of the pool to renewals and the relay.
-	conns    gate
-	chainFor time.Duration
-	suspects *semaphore.Weighted
-	keeper   keeper
-	chores   chores
+	chainFor     time.Duration
+	suspects     *semaphore.Weighted
+	leases       leases
+	due          dueSearch
+	chores       chores
 }
 
 // New fills in the defaults and checks the settings.
@@ -104,15 +103,15 @@ func New(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Logger = cfg.Logger
 	tel, err := telemetry.New(cfg.Name, cfg.TracerProvider, cfg.MeterProvider)
 	if err != nil {
 		return nil, fmt.Errorf("semel: set up metrics: %w", err)
 	}
 	e := &Engine{
 		Config: cfg, Store: s, Telemetry: tel,
-		conns:    gate{free: max(1, int(cfg.Pool.Stat().MaxConns())-1)},
 		chainFor: cfg.chainFor(),
-		suspects: semaphore.NewWeighted(wholeProcess),
+		suspects: semaphore.NewWeighted(allSuspects),
 	}
 	e.Ledger = &ledger.Ledger{Host: e, Store: s, Telemetry: tel, Logger: cfg.Logger, Consumer: cfg.Name, LeaseLength: cfg.Lease}
 	e.shortEffects = e.Ledger.ClosedRun(errTxOpen)
@@ -140,27 +139,4 @@ func (c *Config) check() error {
 		return fmt.Errorf("semel: Config.MaxBackoff is %s, less than MinBackoff at %s", c.MaxBackoff, c.MinBackoff)
 	}
 	return nil
-}
-
-// Bounded limits one of Semel's own round trips, so that a server which has
-// gone silent counts as an outage.
-func (e *Engine) Bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, max(e.Lease, 10*time.Second))
-}
-
-// Detached is Bounded for a write that must not be cut short: cancelling it
-// would destroy the connection and leave its outcome unknown.
-func (e *Engine) Detached(ctx context.Context) (context.Context, context.CancelFunc) {
-	return e.Bounded(context.WithoutCancel(ctx))
-}
-
-// Borrow is Detached for a round trip on a handler's behalf. It queues with the
-// handlers' transactions, so that a thousand effects cannot keep a renewal from
-// its connection. If the wait is too long, the context has ended.
-func (e *Engine) Borrow(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := e.Detached(ctx)
-	if _, err := e.conns.enter(ctx, nil); err != nil {
-		return ctx, cancel
-	}
-	return ctx, sync.OnceFunc(func() { cancel(); e.conns.leave() })
 }

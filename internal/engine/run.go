@@ -1,14 +1,13 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
-	"github.com/jackc/pgx/v5"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel"
@@ -18,74 +17,63 @@ import (
 	"github.com/semel/semel/internal/text"
 )
 
+// The limits on what one task sends.
+const (
+	maxMessages     = 10_000
+	maxMessageBytes = 64 << 20
+)
+
 // Run is one call of a handler, and what it has asked for so far. A rerun gets
 // a new Run, so nothing of a failed one is committed. It is safe for
 // concurrent use.
 type Run struct {
+	*Arrival
 	Engine *Engine
-	Task   *Task
+	// Attempt is the number of the task's current attempt, from 1.
+	Attempt int
 
-	handler *Handler
+	span    trace.Span
+	effects *ledger.Run
+	// shared counts the bytes of all the runs of a batch.
+	shared *atomic.Int64
+
+	// These are for a long run.
+	task    *task
 	opening sync.Mutex // held while the transaction is opened
 	session *session
-	lent    *lentTx
+	lent    *handlerTx
 
 	mu       sync.Mutex
 	closed   bool
 	result   []byte
 	outgoing []*store.Outgoing
 	names    []string
+	size     int // of the result and the messages
 	spoiled  error
-	// effects is nil unless the handler is long.
-	effects *ledger.Run
+}
+
+var (
+	errReturned = errors.New("semel: the handler has already returned")
+	errTxOpen   = semel.Permanent(errors.New(
+		"semel: effects and memos are refused while the task's transaction is open; use a long handler, and call them before its Tx"))
+)
+
+func (e *Engine) newRun(t *task, effects *ledger.Run) *Run {
+	return &Run{Arrival: t.Arrival, Engine: e, Attempt: t.attempt(), span: t.span, effects: effects}
 }
 
 type runKey struct{}
 
 // Context returns ctx with the run, and its task's identity and span.
 func (r *Run) Context(ctx context.Context) context.Context {
-	if r.Task != nil {
-		ctx = semel.NewContext(trace.ContextWithSpan(ctx, r.Task.span), r.Task.Identity)
-	}
-	return context.WithValue(ledger.NewContext(ctx, cmp.Or(r.effects, r.Engine.shortEffects)), runKey{}, r)
+	ctx = semel.NewContext(trace.ContextWithSpan(ctx, r.span), r.Identity)
+	return context.WithValue(ledger.NewContext(ctx, r.effects), runKey{}, r)
 }
 
 // RunFrom returns the run in ctx, or nil.
 func RunFrom(ctx context.Context) *Run {
 	r, _ := ctx.Value(runKey{}).(*Run)
 	return r
-}
-
-var errReturned = errors.New("semel: the handler has already returned")
-
-// Tx opens a long handler's transaction, or returns the one that is open.
-func (r *Run) Tx(ctx context.Context) (pgx.Tx, error) {
-	r.opening.Lock()
-	defer r.opening.Unlock()
-	switch {
-	case r.handler == nil:
-		return nil, errors.New("semel: only a long handler opens its own transaction")
-	case r.isClosed():
-		return nil, errReturned
-	case r.lent != nil:
-		return r.lent, nil
-	}
-	if err := r.blockage(); err != nil {
-		return nil, err
-	}
-	s, f := r.Engine.reclaim(ctx, r.handler, r.Task)
-	if f != nil {
-		return nil, r.Spoil(Interrupted(f.err))
-	}
-	if err := s.begin(ctx); err != nil {
-		s.end(ctx)
-		return nil, r.Spoil(err)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.session, r.lent = s, lend(s.tx.Pgx())
-	r.effects.Close(errTxOpen)
-	return r.lent, nil
 }
 
 // SetResult sets what the key's duplicates are answered with.
@@ -95,6 +83,9 @@ func (r *Run) SetResult(result []byte) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if !r.grow(len(result)) {
+		return r.spoiled
+	}
 	r.result = result
 	return nil
 }
@@ -102,32 +93,50 @@ func (r *Run) SetResult(result []byte) error {
 // Send adds a message to the run's commit. If it cannot be sent, or encoding
 // its payload failed, the run cannot commit.
 func (r *Run) Send(name string, id semel.Identity, draft message.Draft, encoding error) error {
-	limit := message.DefaultMaxPayload
-	if relay := r.Engine.Relay; relay != nil {
-		limit = relay.MaxPayload()
-	}
-	row, err := message.Compose(trace.ContextWithSpan(context.Background(), r.Task.span), r.Engine.Name, id, draft, limit)
+	row, err := r.compose(id, draft)
 	err = errors.Join(text.CheckName("the message's name", name), encoding, err)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case r.closed:
-		r.Engine.Logger.Error("semel: a message was emitted after its handler returned, and is not sent", "key", r.Task.Identity.Key, "name", name)
+		r.Engine.Logger.Error("semel: a message was emitted after its handler returned, and is not sent", "key", r.Identity.Key, "name", name)
 		return errReturned
-	case err == nil && len(r.names) == MaxMessages:
-		err = fmt.Errorf("a task may send at most %d messages", MaxMessages)
-	case err == nil && slices.Contains(r.names, name):
+	case err != nil:
+	case len(r.names) == maxMessages:
+		err = fmt.Errorf("a task may send at most %d messages", maxMessages)
+	case r.size+row.Message.Size() > maxMessageBytes:
+		err = fmt.Errorf("a task's messages may be at most %d bytes (64 MiB) in all", maxMessageBytes)
+	case slices.Contains(r.names, name):
 		err = errors.New("the name is used twice; each message of a task needs its own")
+	case !r.grow(row.Message.Size()):
+		return r.spoiled
 	}
 	if err != nil {
-		if r.spoiled == nil {
-			r.spoiled = Dead(store.ReasonBadMessage, fmt.Errorf("message %q: %w", name, err))
-		}
+		r.spoil(Fatal(store.ReasonBadMessage, fmt.Errorf("message %q: %w", name, err)))
 		return r.spoiled
 	}
 	r.names, r.outgoing = append(r.names, name), append(r.outgoing, row)
 	return nil
+}
+
+func (r *Run) compose(id semel.Identity, draft message.Draft) (*store.Outgoing, error) {
+	limit := message.DefaultMaxPayload
+	if relay := r.Engine.Relay; relay != nil {
+		limit = relay.MaxPayload()
+	}
+	return message.Compose(trace.ContextWithSpan(context.Background(), r.span), r.Engine.Name, id, draft, limit)
+}
+
+// grow counts bytes towards the commit. It spoils a run whose batch has no room
+// for them, so that they need not be kept.
+func (r *Run) grow(bytes int) bool {
+	r.size += bytes
+	if r.shared != nil && r.shared.Add(int64(bytes)) > store.MaxSharedCommit {
+		r.spoil(errGroupTooLarge)
+		return false
+	}
+	return true
 }
 
 // Spoil keeps the run from committing, even if the handler returns nil. It
@@ -135,10 +144,14 @@ func (r *Run) Send(name string, id semel.Identity, draft message.Draft, encoding
 func (r *Run) Spoil(err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.spoil(err)
+	return err
+}
+
+func (r *Run) spoil(err error) {
 	if r.spoiled == nil {
 		r.spoiled = err
 	}
-	return err
 }
 
 func (r *Run) isClosed() bool {
@@ -151,31 +164,14 @@ func (r *Run) isClosed() bool {
 func (r *Run) close() error {
 	r.opening.Lock()
 	defer r.opening.Unlock()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed = true; r.lent != nil {
+	if r.lent != nil {
 		r.lent.takeBack()
 	}
-	if r.effects != nil {
+	if r.task != nil {
 		r.effects.Close(errReturned)
-	}
-	return r.spoiled
-}
-
-var (
-	errTxOpen = semel.Permanent(errors.New(
-		"semel: effects and memos are refused while the task's transaction is open; use a long handler, and call them before its Tx"))
-)
-
-// blockage is what keeps a long run from finishing, whatever its handler returns.
-func (r *Run) blockage() error {
-	if err := r.effects.Blockage(); err != nil {
-		return err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if park, ok := errors.AsType[*Park](r.spoiled); ok && park.stall {
-		return park
-	}
-	return nil
+	r.closed = true
+	return r.spoiled
 }

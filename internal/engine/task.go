@@ -1,20 +1,70 @@
 package engine
 
 import (
-	"context"
+	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/store"
 )
 
-// Outcome is what became of a task. Postgres holds the task or its result
-// after those for which Stored is true.
+// Arrival is one coming of a key: a message, a due row or a request. It does not
+// change once it has been given to the engine.
+type Arrival struct {
+	Identity    semel.Identity
+	Fingerprint []byte
+	Message     store.Message
+	// Deliveries is how often the broker has sent the message.
+	Deliveries int
+	// Malformed says why the payload is not JSON, for handlers that care.
+	Malformed error
+	// Request is set if a caller waits for the task. Its failures are not
+	// parked but returned, and of Message only the trace header is read.
+	Request bool
+
+	// row is the due row that it comes from. Its lease is the arrival's.
+	row *store.Pending
+	// refusal is what becomes of an arrival that no handler can take.
+	refusal *Decision
+}
+
+// Alone reports whether the arrival cannot share a transaction with others.
+func (a *Arrival) Alone() bool { return a.row != nil || a.refusal != nil || a.suspect() }
+
+// Refused reports whether the arrival is known to be for no handler.
+func (a *Arrival) Refused() bool { return a.refusal != nil }
+
+// holdsKey reports whether the arrival is a due row that has its key's id.
+func (a *Arrival) holdsKey() bool { return a.row != nil && !a.row.Aside }
+
+// Refuse marks a message that has no usable key. It is set aside, as dead.
+func (a *Arrival) Refuse(err error) {
+	reason := store.ReasonInvalidKey
+	if errors.Is(err, semel.ErrNoKey) {
+		reason = store.ReasonNoKey
+	}
+	a.Identity = semel.Identity{Scope: a.Identity.Scope}
+	if (semel.Identity{Key: "-", Scope: a.Identity.Scope}).Validate() != nil {
+		a.Identity.Scope = ""
+	}
+	a.refusal = &Decision{Next: Dead, Reason: reason, Err: err, aside: true}
+}
+
+// Unhandled marks a task for a copy of the worker that has a handler for it. A
+// new message is set aside, since only that handler knows its fingerprint. A
+// task comes back to a copy without one only after the grace period.
+func (a *Arrival) Unhandled() {
+	a.refusal = &Decision{Next: Retry, Reason: store.ReasonNoHandler, aside: !a.holdsKey(),
+		Err: fmt.Errorf("no handler takes the subject %q", a.Message.Subject)}
+	if a.row != nil && a.row.Reason == store.ReasonNoHandler {
+		a.refusal.Next = Dead
+	}
+}
+
+// Outcome is what became of an arrival.
 type Outcome string
 
 // The outcomes.
@@ -33,29 +83,21 @@ const (
 	Conflict Outcome = "conflict"
 	// Parked means that the task is in pending.
 	Parked Outcome = "parked"
+
+	// leaseTaken never leaves the engine: the task goes on to run.
+	leaseTaken Outcome = "leased"
 )
 
-// Stored reports whether the task's message may be acked.
+// Stored reports whether Postgres holds the task or its result, so that its
+// message may be acked.
 func (o Outcome) Stored() bool { return o == Done || o == Duplicate || o == Conflict || o == Parked }
 
-// Task is one arrival of a key: a message, a due row or a request.
-type Task struct {
-	Identity    semel.Identity
-	Fingerprint []byte
-	Message     store.Message
-	// Request is set if a caller waits for the task. Its failures are not
-	// parked but returned, and of Message only the trace header is read.
-	Request bool
-	// Deliveries is how often the broker has sent the message.
-	Deliveries int
-	// Malformed says why the payload is not JSON, for handlers that care.
-	Malformed error
-
-	// Outcome and the fields below it are set by Process.
+// Result is an arrival's outcome, with its details.
+type Result struct {
 	Outcome Outcome
-	// Ending and Result are set for Done and Duplicate.
+	// Ending and Value are set for Done and Duplicate.
 	Ending store.Ending
-	Result []byte
+	Value  []byte
 	// State, Reason and DueIn are set for Parked.
 	State  store.State
 	Reason store.Reason
@@ -63,41 +105,20 @@ type Task struct {
 	// Err is the cause of any other outcome.
 	Err error
 
-	id       store.ID
-	progress store.Progress
-	span     trace.Span
-	twins    []*Task // copies in the same batch, which share this task's claim
-
-	token     store.ID    // the lease that it has or asks for
-	leased    bool        // the lease is committed
-	over      store.ID    // the token of the row that a write may replace
-	wasAside  store.Lease // the row it came from, if that held no key
-	verdict   *Park       // what to write in place of running the handler
-	run       *Run        // the handler's run in the open transaction
-	announced bool        // the pending row was written by this task
+	// recorded is set if this arrival wrote the task's row.
+	recorded bool
 }
 
-// Attempt is the number of the task's current attempt, from 1.
-func (t *Task) Attempt() int { return t.progress.Attempts + 1 }
-
-// Abandoning reports whether the task is to be undone, not run.
-func (t *Task) Abandoning() bool { return t.progress.Abandoning }
-
-// Alone reports whether the task must be processed in a batch of its own.
-func (t *Task) Alone() bool {
-	return t.leased || t.verdict != nil || !t.wasAside.ID.IsZero() || t.Deliveries >= suspectDeliveries
-}
-
-// Error is the outcome of a request as an error: nil for Done, and for a
+// ErrorFor is the result of a request as an error: nil for Done, and for a
 // duplicate of a task that was done.
-func (t *Task) Error() error {
-	err := t.Err
-	switch t.Outcome {
+func (r Result) ErrorFor(key string) error {
+	err := r.Err
+	switch r.Outcome {
 	case Done, Duplicate:
-		if t.Ending == store.Done {
+		if r.Ending == store.Done {
 			return nil
 		}
-		err = fmt.Errorf("%w: it was %s", semel.ErrGivenUp, t.Ending)
+		err = fmt.Errorf("%w: it was %s", semel.ErrGivenUp, r.Ending)
 	case Failed:
 		return err
 	case Busy:
@@ -105,24 +126,36 @@ func (t *Task) Error() error {
 	case Conflict:
 		err = semel.ErrConflict
 	case Parked:
-		err = fmt.Errorf("%w: it is %s (%s)", semel.ErrParked, t.State, t.Reason)
+		err = fmt.Errorf("%w: it is %s (%s)", semel.ErrParked, r.State, r.Reason)
 	}
-	return fmt.Errorf("semel: key %q: %w", t.Identity.Key, err)
+	return fmt.Errorf("semel: key %q: %w", key, err)
 }
 
-// Handler is the user's code. One of Short, Batch and Long is set.
-type Handler struct {
-	// Route names the handler in telemetry.
-	Route string
-	// Short is called for each fresh task of a batch, in one transaction.
-	Short func(ctx context.Context, tx pgx.Tx, run *Run) error
-	// Batch is called once, with all of them.
-	Batch func(ctx context.Context, tx pgx.Tx, runs []*Run) error
-	// Long is called under a lease, with no transaction until it asks for one.
-	Long func(ctx context.Context, run *Run) error
-	// Timeout, if set, bounds one call, or one batch of calls.
-	Timeout time.Duration
+// task is an arrival on its way through the engine.
+type task struct {
+	*Arrival
+	handler *Handler
+	id      store.ID
+	span    trace.Span
+	// report is told the result, once.
+	report func(Result)
+	// twins is the copies of the message, in the same group, that share its claim.
+	twins []*task
 
-	// contended is when, in Unix nanoseconds, two batches last met on a lock.
-	contended atomic.Int64
+	// progress is what the task had been through when it got its key.
+	progress store.Progress
+	// token is that of the lease which the task has or asks for.
+	token store.ID
+	// lease is nil until the lease is committed.
+	lease *lease
 }
+
+// attempt is the number of the task's current attempt, from 1.
+func (t *task) attempt() int { return t.progress.Attempts + 1 }
+
+// mustUndo reports whether the task's effects are to be undone in place of a run.
+// Only a task that has its key knows that.
+func (t *task) mustUndo() bool { return t.progress.Abandoning }
+
+// runsLong reports whether the task's code runs outside a transaction.
+func (t *task) runsLong() bool { return t.handler.Long != nil || t.mustUndo() }

@@ -23,13 +23,13 @@ type chores struct {
 	purgeAt time.Time
 }
 
-func (c *chores) count(t *Task) {
+func (c *chores) count(r Result) {
 	switch {
-	case t.Outcome == Done:
+	case r.Outcome == Done:
 		c.done.Add(1)
-	case t.Outcome == Duplicate:
+	case r.Outcome == Duplicate:
 		c.duplicates.Add(1)
-	case t.announced && t.Outcome.Stored():
+	case r.recorded && r.Outcome.Stored():
 		c.parked.Add(1)
 	}
 }

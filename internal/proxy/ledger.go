@@ -57,7 +57,7 @@ func (p *Proxy) RoundTrip(req *http.Request) (*http.Response, error) {
 		},
 	}
 	// The ledger is shared across hops, but each hop is a request of its own.
-	task := engine.RunFrom(req.Context()).Task
+	task := engine.RunFrom(req.Context())
 	label := "request"
 	if hop := task.Identity.Hop; hop != "" {
 		label = "hop " + semel.DeriveKey(hop)

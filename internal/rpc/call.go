@@ -74,7 +74,7 @@ func Outgoing(ctx context.Context, header map[string][]string, propagate bool, k
 		return id, id.Validate()
 	}
 	// Under the task's own identity, all of its calls would be one.
-	tasks := run != nil && run.Task != nil && run.Task.Identity.Key == id.Key && run.Task.Identity.Hop == id.Hop
+	tasks := run != nil && run.Identity.Key == id.Key && run.Identity.Hop == id.Hop
 	switch {
 	case tasks && kind == Writes:
 		return id, errUnnamed

@@ -54,7 +54,7 @@ func ResponseTooLarge(limit int) *Problem {
 
 // problem answers for a task that has no response, and logs what the caller is
 // not told.
-func (s *Server) problem(ctx context.Context, t *engine.Task) *Problem {
+func (s *Server) problem(ctx context.Context, id semel.Identity, t engine.Result) *Problem {
 	switch t.Outcome {
 	case engine.Busy:
 		return &Problem{CodeRunning, "A request with this key is still running. Send the same request again for its response.", time.Second}
@@ -66,7 +66,7 @@ func (s *Server) problem(ctx context.Context, t *engine.Task) *Problem {
 	problem := failure(t)
 	if ctx.Err() == nil {
 		s.Engine.Logger.ErrorContext(ctx, "semel: request not finished",
-			"key", t.Identity.Key, "scope", t.Identity.Scope, "code", string(problem.Code), "error", t.Error())
+			"key", id.Key, "scope", id.Scope, "code", string(problem.Code), "error", t.ErrorFor(id.Key))
 	}
 	return problem
 }
@@ -87,14 +87,11 @@ func Conflict() *Problem {
 	return &Problem{Code: CodeConflict, Detail: "This key was first used for a different request. Use a new key for a new operation."}
 }
 
-func failure(t *engine.Task) *Problem {
+func failure(t engine.Result) *Problem {
 	class, _ := semel.Classify(t.Err)
-	park, decided := errors.AsType[*engine.Park](t.Err)
-	if stop, ok := errors.AsType[*ledger.Stop](t.Err); ok {
-		park, decided = &engine.Park{State: stop.State, Reason: stop.Reason, Wait: stop.Wait}, true
-	}
+	park, decided := errors.AsType[*ledger.Stop](t.Err)
 	switch {
-	case t.Outcome == engine.Parked, class == semel.ClassUnknown, errors.Is(t.Err, ledger.ErrUnreached),
+	case t.Outcome == engine.Parked, class == semel.ClassUnknown, errors.Is(t.Err, ledger.ErrUnreached), errors.Is(t.Err, engine.ErrTxEnded),
 		decided && (park.State == store.Held || park.Reason == store.ReasonEffectUnknown):
 		held := &Problem{Code: CodeHeld, Detail: "The request may have had an effect, and is held until that is settled. " +
 			"Ask again later with the same key; a new key could repeat it."}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -101,18 +102,20 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	outliveCaller := context.AfterFunc(ctx, cancel)
 	defer outliveCaller()
 
-	var own []byte
-	var forgotten bool
+	// A handler that was left behind may write these at any time.
+	var own atomic.Pointer[[]byte]
+	x := new(exchange)
 	handler := &engine.Handler{Route: req.Route, Timeout: s.Timeout, Long: func(ctx context.Context, run *engine.Run) error {
 		if !outliveCaller() {
-			return engine.Interrupted(context.Canceled)
+			return ledger.Interrupted(context.Canceled)
 		}
-		x := &exchange{run: run}
+		x.run = run
 		response, verdict := handle(context.WithValue(ctx, exchangeKey{}, x))
-		if forgotten = x.forgotten.Load(); forgotten {
+		if x.forgotten.Load() {
 			verdict = Retryable
 		}
-		switch own = response; verdict {
+		own.Store(&response)
+		switch verdict {
 		case Retryable:
 			return errRetryable
 		case Refused:
@@ -122,20 +125,20 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 		}
 		return run.SetResult(response)
 	}}
-	t := &engine.Task{Identity: req.Identity, Fingerprint: req.Fingerprint, Message: store.Message{Header: req.Header}}
-	s.engine.Serve(serving, handler, t, s.Wait)
+	a := engine.Arrival{Identity: req.Identity, Fingerprint: req.Fingerprint, Message: store.Message{Header: req.Header}}
+	t := s.engine.Serve(serving, handler, a, s.Wait)
 
 	switch {
-	case t.Outcome == engine.Done, t.Outcome == engine.Failed && (forgotten || errors.Is(t.Err, errRetryable)):
+	case t.Outcome == engine.Done, t.Outcome == engine.Failed && (x.forgotten.Load() || errors.Is(t.Err, errRetryable)):
 		return nil, nil
 	case t.Outcome != engine.Duplicate || t.Ending != store.Done:
-		return nil, s.problem(serving, t)
-	case len(t.Result) == 0:
+		return nil, s.problem(serving, req.Identity, t)
+	case len(t.Value) == 0:
 		return nil, Unreadable()
-	case bytes.Equal(t.Result, own):
+	case own.Load() != nil && bytes.Equal(t.Value, *own.Load()):
 		return nil, nil // Its own commit, whose answer was lost.
 	}
-	return t.Result, nil
+	return t.Value, nil
 }
 
 // exchange is one run of a handler.

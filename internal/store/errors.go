@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -26,26 +27,43 @@ func Code(err error) string {
 // LockTimeout reports whether a statement gave up waiting for a lock.
 func LockTimeout(err error) bool { return Code(err) == "55P03" }
 
-// Collision reports a deadlock or a serialisation failure. The transaction was
-// rolled back for another's sake, and can run again as it is.
+// Collision reports a deadlock, a serialisation failure, or a prepared statement
+// that a change to a table has outdated. The transaction was rolled back for
+// another's sake, and can run again as it is.
 func Collision(err error) bool {
-	code := Code(err)
-	return code == "40001" || code == "40P01"
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (pgErr.Code == "40001" || pgErr.Code == "40P01" || pgErr.Routine == "RevalidateCachedQuery")
+}
+
+// outages is the SQLSTATEs, or their classes, that say nothing about the statement
+// which met them. All the others do, such as a statement's timeout (57014) and
+// its limit on temporary files (53400).
+var outages = [...]string{
+	"08",                               // The connection, or a pooler.
+	"53000", "53100", "53200", "53300", // The server is out of disk, memory or connections.
+	"57P",            // It is stopping or starting, or has ended the session.
+	"58",             // Its operating system has failed it.
+	"25006",          // It is read-only.
+	"40003",          // It does not know whether the statement completed.
+	"26000", "42P05", // A pooler has mixed up prepared statements.
 }
 
 // Outage reports whether err says that Postgres is away or cannot take writes,
-// or that a pooler has mixed up prepared statements, and not that a statement was wrong.
+// and not that a statement was wrong.
 func Outage(err error) bool {
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok || errors.Is(err, pgconn.ErrConnClosed) {
 		return true
 	}
 	code := Code(err)
-	for _, prefix := range [...]string{"08", "53", "57P", "58", "25006", "26000", "42P05"} {
-		if strings.HasPrefix(code, prefix) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(outages[:], func(prefix string) bool { return strings.HasPrefix(code, prefix) })
+}
+
+// TookTooLong reports that Postgres ended the session because its transaction
+// was idle, or open, for too long. It goes by the text, which is all that is left
+// of an error that a handler has formatted with %v.
+func TookTooLong(err error) bool {
+	const idleInTransaction, transactionTimeout = "(SQLSTATE 25P03)", "(SQLSTATE 25P04)"
+	return strings.Contains(err.Error(), idleInTransaction) || strings.Contains(err.Error(), transactionTimeout)
 }
 
 // BadText reports that Postgres refused a NUL or invalid bytes in a string.

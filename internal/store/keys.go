@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -36,13 +37,19 @@ type Claim struct {
 	Differs bool // the key is known with another fingerprint
 	Ending  Ending
 	Result  []byte
+	// LeftOut is set if the result is too large to come with those of many keys.
+	LeftOut bool
 }
+
+// MaxSharedCommit bounds the bytes of results and messages in a transaction that
+// tasks share.
+const MaxSharedCommit = 2 << 20
 
 // The update is what locks a known key, and it is a write on purpose: its commit
 // waits for a synchronous standby. last_seen is never before the broker's time,
 // so that a skewed clock cannot put a message above the watermark that purging
 // its key sets. xmax is 0 only in a row that was inserted.
-func claimStatement(where, alsoReturning string) bulk {
+func claimStatement(where, results string) bulk {
 	return newBulk(3,
 		`id uuid, stored_at timestamptz, copies int, scope text, key text, hop text, root text, parent text, fingerprint bytea`, `
 		INSERT INTO {schema}.keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, fingerprint, outcome, finished_at)
@@ -52,13 +59,13 @@ func claimStatement(where, alsoReturning string) bulk {
 		ON CONFLICT (id) DO UPDATE SET last_seen = greatest(k.last_seen, excluded.last_seen),
 			duplicates = CASE WHEN k.fingerprint <> excluded.fingerprint THEN k.duplicates
 				ELSE least(k.duplicates, 2000000000) + excluded.duplicates + 1 END
-		RETURNING id, xmax = 0, coalesce(outcome, ''), CASE WHEN xmax <> 0 THEN fingerprint END, result`+alsoReturning)
+		RETURNING id, xmax = 0, coalesce(outcome, ''), CASE WHEN xmax <> 0 THEN fingerprint END, `+results)
 }
 
 var (
-	claimKeys = claimStatement("true", "")
+	claimKeys = claimStatement("true", `CASE WHEN octet_length(result) <= $12::int THEN result END, coalesce(octet_length(result) > $12::int, false)`)
 	// WHERE is evaluated before the one row is inserted, and RETURNING after.
-	claimKeyAndSet = claimStatement(taskSettings("$12", "$13"), `,
+	claimKeyAndSet = claimStatement(taskSettings("$12", "$13"), `result, false,
 		set_config('lock_timeout', current_setting('semel.lock_timeout'), true),
 		(SELECT watermark FROM {schema}.consumers WHERE name = $1::text)`).one
 )
@@ -69,7 +76,12 @@ func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
 	// One order everywhere, so that two batches cannot deadlock on their keys.
 	claims = slices.Clone(claims)
 	slices.SortFunc(claims, func(a, b *Claim) int { return a.compare(b.ID) })
-	readClaims(b.queue(claimKeys.of(len(claims)), claimArgs(consumer, claims, finished)...), claims)
+	largest := MaxValue
+	if len(claims) > 1 {
+		largest = MaxSharedCommit / len(claims)
+	}
+	args := append(claimArgs(consumer, claims, finished), largest)
+	readClaims(b.queue(claimKeys.of(len(claims)), args...), claims)
 }
 
 // QuickClaim is TaskBatch, Claim and Claimed in one statement, for the common
@@ -99,12 +111,12 @@ func claimArgs(consumer string, claims []*Claim, finished bool) []any {
 // readClaims fills in the answers of claims that are sorted by id.
 func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 	var row struct {
-		id            ID
-		fresh         bool
-		ending        string
-		known, result []byte
+		id             ID
+		fresh, leftOut bool
+		ending         string
+		known, result  []byte
 	}
-	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.known, &row.result}, extra...)
+	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.known, &row.result, &row.leftOut}, extra...)
 	each(q, func(rows pgx.Rows) error {
 		if err := rows.Scan(targets...); err != nil {
 			return err
@@ -114,7 +126,7 @@ func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 			return fmt.Errorf("the inbox answered for %s, which was not claimed", row.id)
 		}
 		c := claims[i]
-		c.Fresh, c.Ending, c.Result = row.fresh, Ending(row.ending), row.result
+		c.Fresh, c.Ending, c.Result, c.LeftOut = row.fresh, Ending(row.ending), row.result, row.leftOut
 		c.Differs = row.known != nil && c.Fingerprint != nil && !bytes.Equal(row.known, c.Fingerprint)
 		return nil
 	})
@@ -157,6 +169,28 @@ func (b *Batch) Finish(keys []Finish) {
 		column(keys, func(f Finish) string { return string(f.Ending) }),
 		column(keys, func(f Finish) int32 { return int32(f.Attempts) }),
 		column(keys, func(f Finish) []byte { return f.Result }))
+}
+
+// QuickClosing is Closing and Finish for the common case of one key, in one
+// statement fewer. Only inserts may be added to it.
+func (s *Store) QuickClosing(key Finish) *Batch {
+	b := s.NewBatch()
+	b.queue(`SELECT ` + sameTransaction + `, CASE WHEN set_config('semel.plans', current_setting('enable_seqscan'), true) <> ''
+		THEN set_config('enable_seqscan', 'off', true) END`)
+	b.queue(quickFinish, key.ID.arg(), string(key.Ending), int32(key.Attempts), key.Result)
+	return b
+}
+
+// The statement is planned before its RETURNING puts the setting back.
+var quickFinish = finishKeys.one + ` RETURNING set_config('enable_seqscan', current_setting('semel.plans'), true)`
+
+// Result reads the result that a claim has left out.
+func (s *Store) Result(ctx context.Context, id ID) (result []byte, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		b.queue(`SELECT result FROM {schema}.keys WHERE id = $1::uuid`, id.arg()).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&result) })
+	})
+	return result, err
 }
 
 // Forget removes an unfinished key, so that its caller can try again.

@@ -18,6 +18,17 @@ type Message struct {
 	StoredAt time.Time
 }
 
+// Size is the bytes of the subject, the headers and the payload.
+func (m *Message) Size() int {
+	size := len(m.Subject) + len(m.Payload)
+	for name, values := range m.Header {
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return size
+}
+
 const envelopeVersion = 1
 
 // envelope is the subject and headers as bytes, since they may hold what a text

@@ -38,6 +38,8 @@ type Pending struct {
 	// Request is set if there is no message, so that only a caller can retry.
 	Request bool
 	Message Message
+	// Unreadable says why Message has no headers, and perhaps the wrong subject.
+	Unreadable error
 }
 
 const progressColumns = `p.reason, p.error, p.attempts, p.stalls, p.abandoning`

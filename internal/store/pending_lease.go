@@ -5,62 +5,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 )
-
-// Due says which tasks to take.
-type Due struct {
-	Consumer string
-	Subjects string // a regular expression
-	// Orphaned is how long a task on another subject must be overdue.
-	Orphaned time.Duration
-	Lease    time.Duration
-	Limit    int
-	// Suspect is the number of crashes from which a run is counted only when
-	// it starts, by Charge, since it may first have to wait for others.
-	Suspect int
-	// Running is the taker's own tasks. It knows that they have not crashed, even
-	// if an outage has let their leases lapse.
-	Running []ID
-}
-
-// TakeDue leases the tasks that are due, lapsed leases among them. It also
-// says how soon the next is due, or 0 if none is.
-func (s *Store) TakeDue(ctx context.Context, due Due) (taken []*Pending, next time.Duration, err error) {
-	token := NewToken()
-	err = s.do(ctx, func(b *Batch) {
-		each(b.queue(`WITH due AS MATERIALIZED (
-				SELECT id, crashes, due_at FROM {schema}.pending
-				WHERE consumer = $1::text AND due_at <= now() AND envelope IS NOT NULL AND id <> ALL ($8::uuid[])
-					AND (subject ~ $2::text OR due_at < now() - $3::interval)
-				ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED)
-			UPDATE {schema}.pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
-				crashes = p.crashes + (p.crashes < $7::int)::int, updated_at = now()
-			WHERE p.id = ANY (ARRAY(SELECT id FROM due))
-			RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
-				`+progressColumns+`, (SELECT crashes FROM due WHERE due.id = p.id)`,
-			due.Consumer, due.Subjects, due.Orphaned, due.Limit, token.arg(), due.Lease, due.Suspect, idArgs(due.Running)),
-			func(rows pgx.Rows) error {
-				p := &Pending{State: Running, Token: token}
-				var envelope []byte
-				var storedAt pgtype.Timestamptz
-				m := &p.Message
-				err := rows.Scan(append([]any{&p.ID, &p.Aside, &p.Scope, &p.Key, &p.Hop, &envelope, &m.Payload, &m.Stream,
-					&m.Sequence, &storedAt}, p.targets()...)...)
-				if err != nil {
-					return err
-				}
-				m.StoredAt, taken = storedAt.Time, append(taken, p)
-				return m.openEnvelope(envelope)
-			})
-		b.queue(`SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.pending WHERE consumer = $1::text AND due_at > now()`,
-			due.Consumer).QueryRow(func(row pgx.Row) error { return row.Scan(&next) })
-	})
-	if err != nil {
-		return nil, 0, err
-	}
-	return taken, next, nil
-}
 
 // Lease names a task's row and its holder.
 type Lease struct{ ID, Token ID }

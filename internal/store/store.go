@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"strconv"
 	"strings"
@@ -27,7 +28,11 @@ var schemaName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 
 // Store is one schema in one database.
 type Store struct {
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+
 	pool   *pgxpool.Pool
+	conns  *connections
 	schema string
 	texts  sync.Map // statement with {schema} -> statement to send
 }
@@ -39,7 +44,11 @@ func New(pool *pgxpool.Pool, schema string) (*Store, error) {
 	if !schemaName.MatchString(schema) {
 		return nil, fmt.Errorf("semel: schema name %q must be 1 to 63 letters, digits, _ or -", schema)
 	}
-	return &Store{pool: pool, schema: schema}, nil
+	s := &Store{pool: pool, schema: schema}
+	if pool != nil {
+		s.conns = connectionsOf(pool)
+	}
+	return s, nil
 }
 
 // Schema is the schema's name, unquoted.
@@ -68,6 +77,9 @@ const byIndex = `set_config('enable_seqscan', 'off', true), set_config('enable_b
 type Batch struct {
 	store *Store
 	batch pgx.Batch
+	// pinned is set while the batch has changed the planner's settings in a
+	// transaction that the user's SQL shares.
+	pinned bool
 }
 
 // NewBatch returns an empty batch.

@@ -12,6 +12,7 @@ import (
 // Tx is a transaction whose BEGIN and COMMIT travel with other statements. It
 // holds a connection until End.
 type Tx struct {
+	conns    *connections
 	conn     *pgxpool.Conn
 	tx       pgx.Tx
 	acquired time.Time
@@ -56,20 +57,35 @@ func (s *Store) beginTask(settings TaskSettings) *Batch {
 	return b
 }
 
+// sameTransaction fails with CodeTxEnded if this is no longer the transaction that
+// TaskBatch began.
+const sameTransaction = `CASE WHEN current_setting('semel.lock_timeout', true) <> '' THEN true ELSE {schema}.fail('` + CodeTxEnded + `') END`
+
 // Closing starts the batch that ends a task's transaction. It fails with
-// CodeTxEnded if this is no longer the transaction that TaskBatch began. A plain
-// closing has one key and no lease, and needs less to be planned well.
-func (s *Store) Closing(plain bool) *Batch {
-	const guard = `SELECT CASE WHEN current_setting('semel.lock_timeout', true) <> '' THEN true
-		ELSE {schema}.fail('` + CodeTxEnded + `') END`
+// CodeTxEnded if the handler has ended that. Its statements are planned by index,
+// and the user's settings are back before COMMIT runs the deferred triggers.
+func (s *Store) Closing() *Batch {
 	b := s.NewBatch()
-	if plain {
-		b.queue(guard + ` AND set_config('enable_seqscan', 'off', true) <> ''`)
-	} else {
-		b.queue(guard + `, ` + byIndex)
-	}
+	b.queue(`SELECT ` + sameTransaction + `, ` + pinPlans)
+	b.pinned = true
 	return b
 }
+
+func (b *Batch) unpin() {
+	if b.pinned {
+		b.pinned = false
+		b.queue(`SELECT ` + unpinPlans)
+	}
+}
+
+// pinPlans is byIndex for a transaction whose settings unpinPlans must put back.
+const (
+	pinPlans = `CASE WHEN set_config('semel.plans', concat_ws(' ', current_setting('enable_seqscan'), current_setting('enable_bitmapscan'),
+		current_setting('jit'), current_setting('plan_cache_mode')), true) <> '' THEN concat(` + byIndex + `) END`
+	unpinPlans = `set_config('enable_seqscan', saved[1], true), set_config('enable_bitmapscan', saved[2], true),
+		set_config('jit', saved[3], true), set_config('plan_cache_mode', saved[4], true)
+		FROM string_to_array(current_setting('semel.plans'), ' ') AS saved`
+)
 
 // TakeTurn waits up to wait for the other transactions that took the turn of
 // this name, in any process.
@@ -84,14 +100,15 @@ func (b *Batch) lock(name string) {
 
 // Begin sends a batch that starts with BEGIN.
 func (s *Store) Begin(ctx context.Context, b *Batch) (*Tx, error) {
-	conn, err := s.pool.Acquire(ctx)
+	conn, err := s.acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
 	results := conn.SendBatch(ctx, &b.batch)
-	tx := &Tx{conn: conn, tx: results.Tx(), acquired: time.Now()}
+	tx := &Tx{conns: s.conns, conn: conn, tx: results.Tx(), acquired: time.Now()}
 	if err := results.Close(); err != nil {
 		tx.End(ctx)
+		s.closeReadOnly(err)
 		return nil, explain(err)
 	}
 	return tx, nil
@@ -108,9 +125,6 @@ func (t *Tx) Status() byte {
 	}
 	return t.conn.Conn().PgConn().TxStatus()
 }
-
-// Busy reports whether the results of a query are still being read.
-func (t *Tx) Busy() bool { return t.conn.Conn().PgConn().IsBusy() }
 
 // RestoreRole returns to the role that the transaction began with. It is a round
 // trip of its own, because a batch is prepared before any of it runs.
@@ -136,6 +150,7 @@ func (t *Tx) Commit(ctx context.Context, b *Batch) error {
 // get it wrong after a savepoint that was not released.
 func (t *Tx) CommitAndBegin(ctx context.Context, b, opening *Batch) (next *Tx, err error) {
 	committed := false
+	b.unpin()
 	b.queue(`COMMIT`).Exec(func(tag pgconn.CommandTag) error {
 		err := checkCommit(tag)
 		committed = err == nil
@@ -144,10 +159,12 @@ func (t *Tx) CommitAndBegin(ctx context.Context, b, opening *Batch) (next *Tx, e
 	for _, q := range opening.batch.QueuedQueries { // Copies, since pgx ties a query to its connection.
 		b.batch.Queue(q.SQL, q.Arguments...).Fn = q.Fn
 	}
-	if err := t.Send(ctx, b); !committed {
+	err = t.Send(ctx, b)
+	if !committed {
 		return nil, err
-	} else if err == nil {
-		next, t.conn = &Tx{conn: t.conn, tx: t.tx, acquired: t.acquired}, nil
+	}
+	if err == nil {
+		next, t.conn = &Tx{conns: t.conns, conn: t.conn, tx: t.tx, acquired: t.acquired}, nil
 	}
 	return next, nil
 }
@@ -155,7 +172,10 @@ func (t *Tx) CommitAndBegin(ctx context.Context, b, opening *Batch) (next *Tx, e
 // Held is how long the connection has been out of the pool.
 func (t *Tx) Held() time.Duration { return time.Since(t.acquired) }
 
-func (b *Batch) commit() { b.queue(`COMMIT`).Exec(checkCommit) }
+func (b *Batch) commit() {
+	b.unpin()
+	b.queue(`COMMIT`).Exec(checkCommit)
+}
 
 func checkCommit(tag pgconn.CommandTag) error {
 	if tag.String() != "COMMIT" {
@@ -177,4 +197,24 @@ func (t *Tx) End(ctx context.Context) {
 	}
 	t.conn.Release()
 	t.conn = nil
+	t.conns.all.Leave()
 }
+
+// Sever ends the transaction while another goroutine may still be using it. Its
+// statement is cancelled, its socket closed, and its place in the pool freed.
+func (t *Tx) Sever(ctx context.Context) {
+	if t.conn == nil {
+		return
+	}
+	conn := t.conn.Hijack().PgConn()
+	t.conn = nil
+	t.conns.all.Leave()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	// If neither reaches the server, its idle timeout ends the transaction.
+	_ = conn.CancelRequest(ctx)
+	_ = conn.Conn().Close()
+}
+
+// Ping reports whether Postgres answers.
+func (s *Store) Ping(ctx context.Context) error { return s.do(ctx, func(*Batch) {}) }

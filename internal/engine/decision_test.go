@@ -16,15 +16,15 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
-func TestJudgeFollowsTheTableOfFailureClasses(t *testing.T) {
+func TestDecisionFollowsTheTableOfFailureClasses(t *testing.T) {
 	e := &Engine{Config: Config{MaxAttempts: 3, MinBackoff: time.Second, MaxBackoff: time.Minute}}
 	broken, deadlock := errors.New("broken"), &pgconn.PgError{Code: "40P01"}
 	for name, c := range map[string]struct {
-		err                  error
-		progress             store.Progress
-		long, lost, stopping bool
-		want                 string
-		leastWait            time.Duration
+		err                          error
+		progress                     store.Progress
+		long, lost, stopping, silent bool
+		want                         string
+		leastWait                    time.Duration
 	}{
 		"error":                   {err: broken, want: "retrying failed spent", leastWait: 750 * time.Millisecond},
 		"last attempt":            {err: broken, progress: store.Progress{Attempts: 2}, want: "dead failed spent"},
@@ -44,7 +44,7 @@ func TestJudgeFollowsTheTableOfFailureClasses(t *testing.T) {
 		"abandon":                 {err: semel.Abandon(broken), want: "retrying abandoning free"},
 		"abandon from an undo":    {err: semel.Abandon(broken), progress: store.Progress{Abandoning: true}, want: "retrying failed spent"},
 		"bad text":                {err: &pgconn.PgError{Code: "22021"}, want: "dead permanent spent"},
-		"bad message":             {err: Dead(store.ReasonBadMessage, broken), stopping: true, want: "dead bad_message spent"},
+		"bad message":             {err: Fatal(store.ReasonBadMessage, broken), stopping: true, want: "dead bad_message spent"},
 		"transaction ended":       {err: &pgconn.PgError{Code: store.CodeTxEnded}, want: "held tx_ended free"},
 		"lease lost":              {err: &pgconn.PgError{Code: store.CodeLeaseLost}, want: "retrying interrupted free"},
 		"disk full":               {err: &pgconn.PgError{Code: "53100"}, want: "retrying interrupted free"},
@@ -53,20 +53,24 @@ func TestJudgeFollowsTheTableOfFailureClasses(t *testing.T) {
 		"passed by again":         {err: ledger.ErrUnreached, progress: store.Progress{Attempts: 2}, want: "held effect_unknown spent"},
 		"look-alike":              {err: &ledger.Stop{State: store.Held, Reason: store.ReasonLookAlike, Err: broken}, want: "held look_alike free"},
 		"ledger is away":          {err: ledger.Interrupted(semel.Unknown(broken)), want: "retrying interrupted free"},
+		"deadline, silent server": {err: context.DeadlineExceeded, lost: true, silent: true, want: "retrying interrupted free"},
+		"long, cut off once":      {err: context.DeadlineExceeded, lost: true, long: true, want: "retrying interrupted free"},
+		"long, cut off again":     {err: context.DeadlineExceeded, lost: true, long: true, progress: store.Progress{Stalls: 1}, want: "retrying failed spent"},
+		"transaction_timeout":     {err: &pgconn.PgError{Code: "25P04"}, lost: true, want: "retrying failed spent"},
+		"the same, flattened":     {err: errors.New((&pgconn.PgError{Code: "25P04"}).Error()), lost: true, want: "retrying failed spent"},
+		"statement_timeout":       {err: &pgconn.PgError{Code: "57014"}, want: "retrying failed spent"},
+		"temp_file_limit":         {err: &pgconn.PgError{Code: "53400"}, want: "retrying failed spent"},
+		"read-only":               {err: &pgconn.PgError{Code: "25006"}, want: "retrying interrupted free"},
+		"table was altered":       {err: &pgconn.PgError{Code: "0A000", Routine: "RevalidateCachedQuery"}, want: "retrying interrupted free"},
 		"long, failed dial":       {err: &net.OpError{Op: "dial", Err: broken}, long: true, want: "retrying failed spent"},
 	} {
-		ctx, cancel := context.WithCancel(t.Context())
-		if c.stopping {
-			cancel()
-		}
-		h := new(Handler)
-		if c.long {
-			h.Long = func(context.Context, *Run) error { return nil }
-		}
-		p := e.judge(ctx, h, &Task{progress: c.progress}, &failure{stage: running, err: fmt.Errorf("wrapped: %w", c.err), lost: c.lost})
-		cancel()
-		if got := fmt.Sprint(p.State, " ", p.Reason, " ", map[bool]string{true: "spent", false: "free"}[p.Spend]); got != c.want || p.Wait < c.leastWait {
-			t.Errorf("%s: got %s after %s, want %s after %s or more", name, got, p.Wait, c.want, c.leastWait)
+		d := e.decide(evidence{
+			failure:  &failure{stage: running, err: fmt.Errorf("wrapped: %w", c.err), lost: c.lost},
+			progress: c.progress, long: c.long, stopped: c.stopping, silent: c.silent,
+		})
+		got := fmt.Sprint(d.Next, " ", d.Reason, " ", map[bool]string{true: "spent", false: "free"}[d.cost == attempt])
+		if got != c.want || d.After < c.leastWait {
+			t.Errorf("%s: got %s after %s, want %s after %s or more", name, got, d.After, c.want, c.leastWait)
 		}
 	}
 }

@@ -1,0 +1,74 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/store"
+)
+
+// commit parks the tasks that have a decision, and then sends the finished keys,
+// the outgoing messages and COMMIT in one round trip.
+func (s *session) commit(ctx context.Context) *failure {
+	e := s.e
+	ctx, cancel := e.Detached(ctx)
+	defer cancel()
+	if f := s.writeDecisions(ctx); f != nil {
+		return f
+	}
+	if err := s.restoreRole(ctx); err != nil {
+		return s.fail(committing, err)
+	}
+	b, outgoing := s.closing()
+	committed := false
+	if len(outgoing) > 0 {
+		if e.Relay != nil {
+			handOver := e.Relay.Reserve(outgoing)
+			defer func() { handOver(committed) }()
+		}
+		b.Enqueue(outgoing, e.Lease)
+	}
+	if first := s.seats[0]; first.lease != nil && first.run != nil {
+		if first.handler.Long != nil && !first.mustUndo() {
+			b.RequireSettled(e.Name, first.Identity.Scope, first.Identity.Key, first.Identity.Hop)
+		}
+		b.EndLease(first.id, first.token)
+	}
+
+	s.probe(ctx, probe.BeforeCommit)
+	if err := s.sendCommit(ctx, b); err != nil {
+		return s.fail(committing, fmt.Errorf("commit: %w", err))
+	}
+	s.probe(ctx, probe.AfterCommit)
+	committed = true
+	for _, seat := range s.seats {
+		seat.logParked(ctx, e.Logger)
+	}
+	return nil
+}
+
+// closing finishes the keys of the tasks that have run, and returns their messages.
+func (s *session) closing() (b *store.Batch, outgoing []*store.Outgoing) {
+	var keys []store.Finish
+	for _, seat := range s.seats {
+		if seat.run == nil {
+			continue
+		}
+		ending := store.Done
+		if seat.mustUndo() {
+			ending = store.Abandoned
+		}
+		seat.result = Result{Outcome: Done, Ending: ending, Value: seat.run.result}
+		keys = append(keys, store.Finish{ID: seat.id, Ending: ending, Attempts: seat.attempt(), Result: seat.run.result})
+		outgoing = append(outgoing, seat.run.outgoing...)
+	}
+	if len(keys) == 1 && s.seats[0].lease == nil {
+		return s.e.Store.QuickClosing(keys[0]), outgoing
+	}
+	b = s.e.Store.Closing()
+	if len(keys) > 0 {
+		b.Finish(keys)
+	}
+	return b, outgoing
+}

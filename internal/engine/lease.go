@@ -1,0 +1,147 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/store"
+)
+
+// lease is a task's committed hold on its key.
+type lease struct {
+	store.Lease
+	// ctx ends if the lease is lost.
+	ctx  context.Context
+	lose context.CancelCauseFunc
+	// confirmed is when Postgres was last asked for a renewal that it gave.
+	confirmed time.Time
+	// endTurn, if set, lets the next suspect run.
+	endTurn func()
+}
+
+// context is the one that the task's code runs under.
+func (t *task) context(ctx context.Context) context.Context {
+	if t.lease != nil {
+		return t.lease.ctx
+	}
+	return ctx
+}
+
+// takeLease writes the lease of a task that has its key.
+func (s *session) takeLease(ctx context.Context) *failure {
+	seat := s.seats[0]
+	if !seat.hasKey {
+		return nil
+	}
+	if seat.handler.Long == nil && seat.key.Fresh {
+		seat.progress.Crashes = suspectCrashes // It asks for a lease because it is a suspect.
+	}
+	row := seat.pending(store.Running, seat.progress)
+	row.Token, row.DueIn = seat.token, s.e.Lease
+	if row.Crashes < suspectCrashes {
+		row.Crashes++ // Any other end of the run overwrites this.
+	}
+	b := s.e.Store.NewBatch()
+	b.PutPending(s.e.Name, row, seat.replaces, nil)
+	ctx, cancel := s.e.Detached(ctx)
+	defer cancel()
+	if err := s.tx.Send(ctx, b); err != nil {
+		return s.fail(committing, fmt.Errorf("take a lease: %w", err))
+	}
+	seat.result.Outcome = leaseTaken
+	return nil
+}
+
+// leases is those that an engine holds. One statement renews them all, from a
+// goroutine that runs only while there are some.
+type leases struct {
+	mu   sync.Mutex
+	held map[store.Lease]*lease
+	stop context.CancelFunc
+}
+
+// keepLease renews the task's lease until dropLease.
+func (e *Engine) keepLease(ctx context.Context, t *task) {
+	t.lease = &lease{Lease: store.Lease{ID: t.id, Token: t.token}, confirmed: time.Now()}
+	t.lease.ctx, t.lease.lose = context.WithCancelCause(ctx)
+	l := &e.leases
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.held) == 0 {
+		var renewing context.Context
+		renewing, l.stop = context.WithCancel(context.Background())
+		l.held = map[store.Lease]*lease{}
+		go e.keepRenewing(renewing)
+	}
+	l.held[t.lease.Lease] = t.lease
+}
+
+func (e *Engine) dropLease(t *task) {
+	if t.lease == nil {
+		return
+	}
+	t.lease.lose(nil)
+	if t.lease.endTurn != nil {
+		t.lease.endTurn()
+	}
+	l := &e.leases
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.held, t.lease.Lease)
+	if len(l.held) == 0 {
+		l.stop()
+	}
+}
+
+func (l *leases) all() []store.Lease {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Keys(l.held))
+}
+
+// keepRenewing goes by a ticker, so that a renewal which met a silent connection
+// is followed by another before the leases lapse.
+func (e *Engine) keepRenewing(ctx context.Context) {
+	ticker := time.NewTicker(e.Lease / 4)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			e.renew()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (e *Engine) renew() {
+	l := &e.leases
+	asked, renewing := time.Now(), l.all()
+	ctx, cancel := context.WithTimeout(context.Background(), max(e.Lease/2, time.Second))
+	defer cancel()
+	lost, err := e.Store.Renew(ctx, renewing, e.Lease)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	lapsed := 0
+	for _, id := range renewing {
+		switch held := l.held[id]; {
+		case held == nil || held.ctx.Err() != nil:
+		case lost[id]:
+			held.lose(ledger.ErrLeaseLost)
+		case err == nil:
+			held.confirmed = asked
+		case time.Since(held.confirmed) > e.Lease:
+			held.lose(ledger.ErrLeaseLost)
+			lapsed++
+		}
+	}
+	if lapsed > 0 {
+		e.Logger.Error("semel: leases could not be renewed, so their tasks are interrupted", "tasks", lapsed, "error", err)
+	}
+}

@@ -1,0 +1,197 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/store"
+)
+
+// record writes a decision. It goes through the claim, so it never replaces a
+// finished key or another's lease, and it finds a commit whose answer was lost.
+func (e *Engine) record(ctx context.Context, t *task, d Decision) (Result, *failure) {
+	ctx = context.WithoutCancel(ctx)
+	switch {
+	case t.Request && t.lease == nil && d.cost != stall:
+		return Result{Outcome: Failed, Err: d.Err}, nil // The rollback has freed its key.
+	case d.aside:
+		return e.setAside(ctx, t, d)
+	}
+	return e.alone(ctx, t, func(s *session, _ context.Context) *failure {
+		if seat := s.seats[0]; seat.hasKey {
+			seat.decision = &d
+		}
+		return nil
+	})
+}
+
+// setAside records a message that claims no key.
+func (e *Engine) setAside(ctx context.Context, t *task, d Decision) (Result, *failure) {
+	s := e.newSession([]*task{t})
+	defer s.end(ctx)
+	b := e.Store.TaskBatch(e.settings())
+	b.Claimed(e.Name, 0, false, new(pgtype.Timestamptz))
+	if err := s.begin(ctx, b, false); err != nil {
+		return Result{}, s.fail(claiming, err)
+	}
+	s.seats[0].decision = &d
+	if f := s.commit(ctx); f != nil {
+		return Result{}, f
+	}
+	return s.seats[0].result, nil
+}
+
+func (s *session) writeDecisions(ctx context.Context) *failure {
+	for _, seat := range s.seats {
+		if seat.decision == nil {
+			continue
+		}
+		err := s.restoreRole(ctx)
+		switch {
+		case err != nil:
+		case seat.Request:
+			err = s.forget(ctx, seat)
+		default:
+			err = s.park(ctx, seat)
+		}
+		if err != nil {
+			return s.fail(committing, err)
+		}
+	}
+	return nil
+}
+
+// forget frees the key of a request that has failed, for its caller to try again.
+func (s *session) forget(ctx context.Context, seat *seat) error {
+	b := s.e.Store.NewBatch()
+	if seat.lease != nil {
+		b.EndLease(seat.id, seat.token)
+	}
+	b.Forget(seat.id)
+	seat.result = Result{Outcome: Failed, Err: seat.decision.Err}
+	return s.tx.Send(ctx, b)
+}
+
+// park writes the task's row in pending, and its history.
+func (s *session) park(ctx context.Context, seat *seat) error {
+	e, d := s.e, seat.decision
+	if d.Next == Hold && d.effect != nil {
+		// An operator who settled the effect while the task ran could not wake it.
+		unchanged, err := e.Store.EffectUnchanged(ctx, s.tx, d.effect)
+		if err != nil {
+			return fmt.Errorf("park: %w", err)
+		}
+		if !unchanged {
+			d = &Decision{Next: Retry, Reason: d.Reason, Err: d.Err}
+			seat.decision = d
+		}
+	}
+	row, replaces := seat.pending(d.state(), d.count(seat.progress)), seat.replaces
+	row.DueIn = d.After
+	if d.aside {
+		row.Aside, row.ID = true, store.AsideID(e.Name, &seat.Message)
+		if seat.row != nil {
+			row.ID, replaces = seat.row.ID, seat.row.Token
+		}
+	}
+	seat.result = Result{Outcome: Parked, State: row.State, Reason: d.Reason, DueIn: d.After, Err: d.Err}
+	if row.State == store.Conflict {
+		seat.result.Outcome = Conflict
+	}
+	b := e.Store.NewBatch()
+	b.PutPending(e.Name, row, replaces, &seat.result.recorded)
+	if err := s.tx.Send(ctx, b); err != nil {
+		return fmt.Errorf("park: %w", err)
+	}
+	if !seat.result.recorded {
+		return nil
+	}
+	if d.cost == attempt || d.Next != Retry || d.Reason != seat.lastReason() {
+		b = e.Store.NewBatch()
+		b.LogAttempt(row.ID)
+		if err := s.tx.Send(ctx, b); err != nil {
+			return fmt.Errorf("park: %w", err)
+		}
+	}
+	if d.Next != Dead || e.OnDead == nil {
+		return nil
+	}
+	return s.hook(semel.NewContext(ctx, seat.Identity), "OnDead", func(ctx context.Context, tx pgx.Tx) error {
+		return e.OnDead(ctx, tx, seat.Arrival, *d)
+	})
+}
+
+func (t *task) lastReason() store.Reason {
+	if t.row != nil {
+		return t.row.Reason
+	}
+	return t.progress.Reason
+}
+
+// pending is the task's row in the given state.
+func (t *task) pending(state store.State, progress store.Progress) *store.Pending {
+	row := &store.Pending{
+		ID: t.id, Scope: t.Identity.Scope, Key: t.Identity.Key, Hop: t.Identity.Hop, State: state, Progress: progress, Request: t.Request,
+	}
+	if !t.Request {
+		row.Message = t.Message
+	}
+	return row
+}
+
+func (d *Decision) state() store.State {
+	if d.Reason == store.ReasonConflict {
+		return store.Conflict
+	}
+	return store.State(d.Next)
+}
+
+// count is a task's progress after the decision.
+func (d *Decision) count(p store.Progress) store.Progress {
+	p.Reason, p.Error = d.Reason, d.Err.Error()
+	switch d.cost {
+	case attempt:
+		p.Attempts++
+		p.Stalls, p.Crashes = 0, 0
+	case free:
+		p.Stalls, p.Crashes = 0, 0
+	case stall:
+		p.Stalls++
+	case notRun:
+	}
+	if d.Reason == store.ReasonAbandoning {
+		p.Abandoning, p.Attempts = true, 0 // Undoing has attempts of its own.
+	}
+	return p
+}
+
+// deadHookFailed reports whether OnDead kept a task from being recorded as dead.
+// Its writes can fail as late as the commit.
+func (e *Engine) deadHookFailed(d Decision, f *failure) bool {
+	return d.Next == Dead && e.OnDead != nil && f.stage != claiming && !f.outage() && !store.Collision(f.err)
+}
+
+func (d Decision) heldForHook(err error) Decision {
+	d.Next, d.Reason, d.Err = Hold, store.ReasonDeadHook, fmt.Errorf("%w; it was called for: %w", err, d.Err)
+	return d
+}
+
+func (s *seat) logParked(ctx context.Context, logger *slog.Logger) {
+	if !s.result.recorded || s.result.Outcome != Parked {
+		return
+	}
+	level := slog.LevelDebug
+	switch {
+	case s.decision.Next == Hold || s.decision.Next == Dead:
+		level = slog.LevelError
+	case s.decision.cost == attempt:
+		level = slog.LevelWarn
+	}
+	logger.Log(ctx, level, "semel: task parked", "key", s.Identity.Key, "scope", s.Identity.Scope,
+		"state", s.result.State, "reason", s.result.Reason, "attempt", s.attempt(), "error", s.result.Err)
+}

@@ -1,0 +1,54 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/store"
+)
+
+// Serve processes a request. While its key is busy it asks again, for as long
+// as wait, or until ctx ends if wait is negative.
+func (e *Engine) Serve(ctx context.Context, h *Handler, a Arrival, wait time.Duration) (result Result) {
+	a.Request = true
+	t := e.newTask(ctx, h, &a, func(Result) { e.UpkeepInBackground(ctx) })
+	defer func() { t.report(result) }()
+	start, backoff := time.Now(), pace.NewBackoff(10*time.Millisecond, 500*time.Millisecond)
+	for {
+		result = e.live(ctx, t)
+		hasRun, waitedOut := t.lease != nil, wait >= 0 && time.Since(start) >= wait
+		if result.Outcome != Busy || hasRun || waitedOut || !backoff.Wait(ctx) {
+			return result
+		}
+	}
+}
+
+// ClaimIn claims a request's key in the caller's transaction, and stores it as
+// done. The result holds only if that transaction commits.
+func (e *Engine) ClaimIn(ctx context.Context, tx pgx.Tx, a Arrival) (result Result) {
+	a.Request = true
+	t := e.newTask(ctx, &Handler{Route: "dedupe.Claim"}, &a, func(Result) { e.UpkeepInBackground(ctx) })
+	defer func() { t.report(result) }()
+	seat := e.newSession([]*task{t}).seats[0]
+	b := e.Store.NewBatch()
+	b.Claim(e.Name, []*store.Claim{&seat.key}, true)
+	err := b.SendOn(ctx, tx)
+	rows := map[store.ID]*store.Pending{}
+	if err == nil && seat.key.Ending == "" {
+		b = e.Store.NewBatch()
+		b.ReadPending([]store.ID{t.id}, false, rows)
+		err = b.SendOn(ctx, tx)
+	}
+	switch {
+	case err != nil:
+		return Result{Outcome: Unavailable, Err: fmt.Errorf("claim: %w", err)}
+	case seat.key.Fresh:
+		return Result{Outcome: Done, Ending: store.Done}
+	}
+	seat.follow(t.ask(&seat.key, rows[t.id], time.Time{}), rows[t.id])
+	return seat.result
+}
