@@ -32,6 +32,10 @@ type Stack struct {
 // Start starts both servers. ctx bounds the start only: they run until Close.
 // After an error nothing is left running.
 func Start(ctx context.Context, opts Options) (*Stack, error) {
+	// NATS would make a parent that the two share, and close it to Postgres's user.
+	if err := makeParents(opts.Postgres.Dir); err != nil {
+		return nil, err
+	}
 	broker, err := StartNATS(opts.NATS)
 	if err != nil {
 		return nil, err

@@ -2,13 +2,37 @@ package devservers
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 )
 
+// errBadDir marks a data directory that no other source of Postgres could use either.
+var errBadDir = errors.New("the data directory cannot be used")
+
+// makeParents makes the directories above dir that are missing, and lets any
+// user pass through them, whatever the umask. It changes none that exists.
+func makeParents(dir string) error {
+	if dir == "" {
+		return nil
+	}
+	parent := filepath.Dir(filepath.Clean(dir))
+	if _, err := os.Stat(parent); !errors.Is(err, fs.ErrNotExist) || parent == dir {
+		return err
+	}
+	if err := makeParents(parent); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(parent, 0o711); err != nil {
+		return err
+	}
+	return os.Chmod(parent, 0o711)
+}
+
 // makeDir makes dir, or takes an existing one, for the account to write in.
 func (a account) makeDir(dir string) error {
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
+	if err := makeParents(dir); err != nil {
 		return err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -38,4 +62,16 @@ func (a account) tempDir(prefix string) (string, error) {
 		errs = append(errs, err, os.Remove(dir))
 	}
 	return "", errors.Join(errs...)
+}
+
+// keptDir prepares the directory that the user has named.
+func (a account) keptDir(name string) (string, error) {
+	dir, err := filepath.Abs(name)
+	if err == nil {
+		err = a.makeDir(dir)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w: %w; choose another, for example below /var/tmp", errBadDir, err)
+	}
+	return dir, nil
 }

@@ -47,8 +47,8 @@ func newLocal(bin string, opts PostgresOptions, password string) (*local, error)
 	}
 	if opts.Dir == "" {
 		l.dir, err = l.account.tempDir("semel-postgres-")
-	} else if l.dir, err = filepath.Abs(opts.Dir); err == nil {
-		err = l.account.makeDir(l.dir)
+	} else {
+		l.dir, err = l.account.keptDir(opts.Dir)
 	}
 	if err != nil {
 		return nil, err

@@ -53,7 +53,7 @@ func StartPostgres(ctx context.Context, opts PostgresOptions) (*Postgres, error)
 			return newPostgres(source, b), nil
 		case ctx.Err() != nil:
 			return nil, fmt.Errorf("start Postgres: %w", ctx.Err())
-		case source == SourceURL, errors.Is(err, errPortTaken):
+		case source == SourceURL, errors.Is(err, errPortTaken), errors.Is(err, errBadDir):
 			// Another source would hide the mistake, or fail in the same way.
 			return nil, fmt.Errorf("start Postgres (%s): %w", source, err)
 		}
