@@ -32,7 +32,7 @@ func listening(t *testing.T, options func(port int) process.Options) (address st
 
 // bounce puts PgBouncer in front of a database. It has fewer connections than
 // its clients, and hands them out in turn, so that no session state survives.
-func bounce(t *testing.T, database string) string {
+func bounce(t *testing.T, database, settings string) string {
 	u, err := url.Parse(database)
 	must(t, err)
 	password, _ := u.User.Password()
@@ -50,7 +50,8 @@ default_pool_size = 4
 server_round_robin = 1
 log_connections = 0
 log_disconnections = 0
-`, u.Path[1:], u.Hostname(), u.Port(), u.User.Username(), password, port), 0o600))
+%s
+`, u.Path[1:], u.Hostname(), u.Port(), u.User.Username(), password, port, settings), 0o600))
 		args := []string{config}
 		if os.Geteuid() == 0 {
 			args = []string{"--user", "nobody", config} // It refuses to run as root.
@@ -61,11 +62,18 @@ log_disconnections = 0
 }
 
 func TestEverythingWorksThroughPgBouncerInTransactionMode(t *testing.T) {
-	for _, mode := range []string{"cache_describe", "exec", "simple_protocol"} {
+	modes := map[string]string{"cache_describe": "", "exec": "", "simple_protocol": ""} // with PgBouncer's settings
+	var major, minor int
+	_, err := fmt.Sscanf(command(t, "", nil, "pgbouncer", "--version"), "PgBouncer %d.%d", &major, &minor)
+	must(t, err)
+	if tracksStatements := major > 1 || minor >= 21; tracksStatements {
+		modes["cache_statement"] = "max_prepared_statements = 200"
+	}
+	for mode, settings := range modes {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, testenv.New(t))
-			s.pool = testenv.Pool(t, bounce(t, s.DatabaseURL)+"&default_query_exec_mode="+mode)
+			s.pool = testenv.Pool(t, bounce(t, s.DatabaseURL, settings)+"&default_query_exec_mode="+mode)
 			s.exercise()
 		})
 	}
