@@ -1,0 +1,93 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/spf13/cobra"
+
+	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/mcpgateway"
+)
+
+const minGatewayLease = 100 * time.Millisecond
+
+func mcpCommand(s *servers) *cobra.Command {
+	var cfg mcpgateway.Config
+	var file, upstream, listen string
+	cmd := &cobra.Command{
+		Use:   "mcp [--config FILE] (-- COMMAND [ARG...] | --upstream URL)",
+		Short: "Make the tools of an MCP server safe to retry",
+		Long: `Stand between any MCP client and a server that cannot be changed. With a command,
+both sides speak stdio. With --upstream, both speak streamable HTTP.
+
+A call that is sent again while it runs, or after its answer was lost, gets the
+first call's answer. One whose outcome is unknown is held until a lookup tool or
+'semel resolve' settles it. All else passes through.`,
+		Example: "  semel mcp -- npx -y @modelcontextprotocol/server-memory\n" +
+			"  semel mcp --upstream http://127.0.0.1:9000/mcp --listen 127.0.0.1:8082",
+		Args: func(cmd *cobra.Command, command []string) error {
+			switch {
+			case (len(command) == 0) == (upstream == ""):
+				return errors.New("give either a server's command after --, or --upstream URL")
+			case len(command) > 0 && cmd.Flags().Changed("listen"):
+				return errors.New("--listen needs --upstream; with a command, both sides speak stdio")
+			case cfg.Lease < minGatewayLease:
+				return fmt.Errorf("--lease is %s, and the least is %s", cfg.Lease, minGatewayLease)
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, command []string) (err error) {
+			if file != "" {
+				if cfg.Rules, err = mcpgateway.ReadRules(file); err != nil {
+					return &exitError{exitUsage, err}
+				}
+			}
+			// The pool connects when it is used, so that the gateway starts while Postgres is away.
+			cfg.Pool, err = pgxpool.New(cmd.Context(), cmp.Or(s.databaseURL, os.Getenv("DATABASE_URL"), devservers.DevPostgresURL))
+			if err != nil {
+				return fmt.Errorf("read the Postgres URL: %w", err)
+			}
+			defer cfg.Pool.Close()
+			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+
+			// A client that has gone must not take a running call with it.
+			brokenPipes := make(chan os.Signal, 1)
+			signal.Notify(brokenPipes, syscall.SIGPIPE)
+			defer signal.Stop(brokenPipes)
+			if upstream != "" {
+				return serveMCP(cmd, cfg, upstream, listen)
+			}
+			return mcpgateway.ServeStdio(cmd.Context(), cfg, command, mcpgateway.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()})
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false) // What follows the server's command is the server's.
+	flags.StringVar(&file, "config", "", "YAML or JSON `file` with the tools' policies")
+	flags.StringVar(&upstream, "upstream", "", "`URL` of the one server to forward to")
+	flags.StringVar(&listen, "listen", "127.0.0.1:8082", "with --upstream, the `address` to listen on")
+	flags.DurationVar(&cfg.Lease, "lease", mcpgateway.DefaultLease, "how long a call counts as running after its gateway has died")
+	return cmd
+}
+
+func serveMCP(cmd *cobra.Command, cfg mcpgateway.Config, upstream, listen string) error {
+	target, err := mcpgateway.ParseUpstream(upstream)
+	if err != nil {
+		return &exitError{exitUsage, err}
+	}
+	listener, err := net.Listen("tcp", listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	defer listener.Close()
+	_, _ = fmt.Fprintf(cmd.ErrOrStderr(), "Listening on http://%s, forwarding to %s\n", listener.Addr(), target.Host)
+	return mcpgateway.ServeHTTP(cmd.Context(), cfg, target, listener)
+}
