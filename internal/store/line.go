@@ -14,7 +14,7 @@ type Line struct {
 	mu         sync.Mutex
 	size, used int
 	waiting    []*Waiter
-	// moved is when somebody last got a connection, or the line began.
+	// moved is when somebody last got a connection.
 	moved time.Time
 }
 
@@ -74,11 +74,8 @@ func (l *Line) join(opening *Batch) *Waiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.used < l.size {
-		l.used++
+		l.used, l.moved = l.used+1, time.Now()
 		return nil
-	}
-	if len(l.waiting) == 0 {
-		l.moved = time.Now()
 	}
 	w := &Waiter{Opening: opening, admitted: make(chan *Tx, 1)}
 	l.waiting = append(l.waiting, w)
