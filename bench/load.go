@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/nats-io/nats.go"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/bench/internal/job"
 )
 
@@ -17,6 +18,7 @@ type load struct {
 	orders     int // distinct, and bound to succeed
 	duplicates int // second copies of those
 	failing    int // further orders, bound to fail
+	scopes     int // that the orders are spread over, if any
 }
 
 // backlogOf is the standard load: distinct orders and 10% duplicates.
@@ -25,7 +27,7 @@ func backlogOf(orders int) load {
 }
 
 func (l load) plus(m load) load {
-	return load{l.orders + m.orders, l.duplicates + m.duplicates, l.failing + m.failing}
+	return load{orders: l.orders + m.orders, duplicates: l.duplicates + m.duplicates, failing: l.failing + m.failing}
 }
 
 func (l load) tasks() int { return l.orders + l.duplicates + l.failing }
@@ -64,6 +66,9 @@ func (t *trial) send(ctx context.Context, l load) error {
 		msg, err := task(t.sent.tasks()+i, keys[i], i >= l.orders)
 		if err != nil {
 			return err
+		}
+		if l.scopes > 0 {
+			msg.Header.Set(semel.HeaderScope, strconv.Itoa(i%l.scopes))
 		}
 		if _, err := t.js.PublishMsgAsync(msg); err != nil {
 			return err

@@ -59,6 +59,8 @@ func measurements() []measurement {
 			extra:  []string{"inline-each", "inline-group", "inline-batch"},
 		},
 		{name: "hot", run: (*bench).hotRows, lineUp: []string{"baseline-hot", "semel-hot"}},
+		{name: "scopes", run: (*bench).scopes, lineUp: modes[1:3], extra: modes[3:]},
+		{name: "distance", run: (*bench).distance, lineUp: modes[1:3], extra: []string{"baseline", "semel-batch"}},
 		{name: "latency", run: (*bench).latency, lineUp: modes},
 		{name: "idle", run: (*bench).idle, lineUp: modes[:2], extra: modes[2:]},
 		{name: "failing", run: (*bench).failing, lineUp: []string{"baseline", "inline-group", "inline-batch"}, extra: []string{"inline-each"}},
@@ -87,6 +89,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 		return err
 	}
 	defer func() { err = errors.Join(err, b.close()) }()
+	b.rig.delay = opts.postgresDelay
 	if err := b.describe(ctx); err != nil {
 		return err
 	}

@@ -13,16 +13,17 @@ import (
 )
 
 type options struct {
-	measurements []measurement
-	contenders   map[string]*contender
-	chosen       []string // empty means every measurement's own line-up
-	rounds       int
-	duration     time.Duration
-	orders       int
-	sweep        bool
-	keys         int
-	chart        string
-	profiles     string
+	measurements  []measurement
+	contenders    map[string]*contender
+	chosen        []string // empty means every measurement's own line-up
+	rounds        int
+	duration      time.Duration
+	orders        int
+	sweep         bool
+	keys          int
+	chart         string
+	profiles      string
+	postgresDelay time.Duration
 }
 
 func parseOptions(args []string, stderr io.Writer) (options, error) {
@@ -42,6 +43,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.IntVar(&o.rounds, "rounds", 3, "runs of each contender, interleaved")
 	flags.DurationVar(&o.duration, "duration", 3*time.Second, "size each backlog to last about this long")
 	flags.IntVar(&o.orders, "orders", 0, "distinct orders in every backlog, in place of sizing it by -duration")
+	flags.DurationVar(&o.postgresDelay, "postgres-delay", 0, "add this to each round trip between a worker and Postgres")
 	flags.IntVar(&o.keys, "keys", 5_000_000, "stored keys in the growth measurement")
 	flags.StringVar(&o.chart, "chart", "", "write the throughput chart, as SVG, to this `path`")
 	flags.StringVar(&o.profiles, "cpuprofile", "", "write each contender's last CPU profile to this `directory`; examples/orders has none, so use the inline-* contenders")

@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/dev/process"
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 // A rig is the servers and programs that all trials share.
@@ -24,6 +27,8 @@ type rig struct {
 	js       jetstream.JetStream
 	profiles string // where workers write CPU profiles, if anywhere
 	dir      string // holds examples/orders, once it is built
+	// delay is added to each round trip between a worker and Postgres.
+	delay time.Duration
 }
 
 func newRig(ctx context.Context, profiles string) (_ *rig, err error) {
@@ -68,6 +73,24 @@ func (r *rig) freshStream(ctx context.Context, name, subjects string) (jetstream
 		return nil, err
 	}
 	return r.js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{subjects}})
+}
+
+// reach returns the URL by which a worker reaches its database, which works until done is called.
+func (r *rig) reach(databaseURL string) (workerURL string, done func(), err error) {
+	if r.delay <= 0 {
+		return databaseURL, func() {}, nil
+	}
+	u, err := url.Parse(databaseURL)
+	if err != nil {
+		return "", nil, err
+	}
+	proxy, err := wirefault.Start(u.Host)
+	if err != nil {
+		return "", nil, err
+	}
+	proxy.SetDistance(r.delay)
+	u.Host = proxy.Addr()
+	return u.String(), proxy.Close, nil
 }
 
 // start runs a contender's process.

@@ -58,7 +58,12 @@ func (r *rig) try(ctx context.Context, c *contender, db *database, measure func(
 	if err := db.freshTables(ctx); err != nil {
 		return res, err
 	}
-	if t.process, err = r.start(ctx, c, db.workerURL); err != nil {
+	workerURL, disconnect, err := r.reach(db.workerURL)
+	if err != nil {
+		return res, err
+	}
+	defer disconnect()
+	if t.process, err = r.start(ctx, c, workerURL); err != nil {
 		return res, err
 	}
 	defer func() {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // maxFrame is far above what tests send. It keeps a peer that speaks another
@@ -21,6 +23,7 @@ type link struct {
 	end            context.CancelFunc // closes both connections
 
 	heldUpBy atomic.Pointer[Fault] // the black hole that last counted this link
+	silence  *Fault                // a black hole for this link alone; under the proxy's lock
 }
 
 func newLink(p *Proxy, client net.Conn) *link {
@@ -69,6 +72,9 @@ func (l *link) pass() error {
 	for l.ctx.Err() == nil {
 		l.proxy.mu.Lock()
 		hole := l.proxy.hole
+		if slices.Contains(l.proxy.faults, l.silence) {
+			hole = l.silence
+		}
 		l.proxy.mu.Unlock()
 		if hole == nil {
 			return nil
@@ -109,7 +115,11 @@ func (l *link) run(fromClient, fromServer func(flow)) {
 			_ = tcp.CloseWrite()
 		}
 	})
-	l.pump(l.server, l.client, &l.proxy.toClient, fromServer)
+	server := l.server
+	if delay := time.Duration(l.proxy.distance.Load()); delay > 0 {
+		server = l.distant(delay)
+	}
+	l.pump(server, l.client, &l.proxy.toClient, fromServer)
 	l.end()
 	both.Wait()
 }

@@ -21,6 +21,7 @@ type Proxy struct {
 	running  sync.WaitGroup
 
 	accepted, toServer, toClient atomic.Int64
+	distance                     atomic.Int64 // in nanoseconds
 
 	mu     sync.Mutex
 	target string
@@ -130,6 +131,17 @@ func (p *Proxy) BlackHole() *Fault {
 		p.hole = p.add(outage, Match{})
 	}
 	return p.hole
+}
+
+// SilenceOpen is BlackHole for the connections that are open now. New ones work.
+func (p *Proxy) SilenceOpen() *Fault {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	silence := p.add(outage, Match{})
+	for l := range p.links {
+		l.silence = silence
+	}
+	return silence
 }
 
 // Heal stops every fault, and so releases held commits too.
