@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -130,7 +131,6 @@ func streamFaults(info *jetstream.StreamInfo) []fault {
 }
 
 func (d *doctor) examineConsumer(ctx context.Context, c store.Consumer, stream jetstream.StreamConfig) {
-	const recreate = "Create the durable anew, starting at the first message that was not handled."
 	kept := "for ever"
 	if stream.MaxAge > 0 {
 		kept = "for " + stream.MaxAge.String()
@@ -142,24 +142,21 @@ func (d *doctor) examineConsumer(ctx context.Context, c store.Consumer, stream j
 	}}
 	switch durable, err := d.js.Consumer(ctx, c.Stream, c.Durable); {
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
-		faults = append(faults, fault{true, Problem, "push", "its durable is a push consumer", recreate})
+		faults = append(faults, durableFault(broker.Push))
 	case err != nil:
 		faults = append(faults, missing(err, jetstream.ErrConsumerNotFound, "durable_missing", "Start a worker, which creates the durable "+c.Durable+"."))
 	default:
-		config := durable.CachedInfo().Config
-		faults = append(faults, []fault{
-			{config.AckPolicy != jetstream.AckExplicitPolicy, Problem, "ack_policy", "its durable counts tasks as acked that never were", recreate},
-			{config.HeadersOnly, Problem, "headers_only", "its durable delivers no payloads", recreate},
-			{config.MaxDeliver > 0, Problem, "max_deliver", fmt.Sprintf("its durable gives a task up silently at delivery %d", config.MaxDeliver),
-				"Set MaxDeliver to -1. Semel counts attempts itself."},
-			{len(config.BackOff) > 0, Problem, "backoff", "its durable has a BackOff, which replaces the ack wait and distorts delays",
-				"Remove BackOff. Semel backs off itself."},
-			{config.InactiveThreshold > 0, Problem, "inactive_threshold", fmt.Sprintf("its durable is deleted after %s with no worker", config.InactiveThreshold),
-				"Set InactiveThreshold to 0."},
-			{config.MemoryStorage, Warning, "durable_in_memory", "its durable's place is kept in memory, so a restart can lose it", recreate},
-			{config.DeliverPolicy != jetstream.DeliverAllPolicy, Warning, "deliver_policy", "its durable did not start at the stream's first message",
-				"If earlier tasks must run: " + recreate},
-		}...)
+		for _, flaw := range broker.Flaws(&durable.CachedInfo().Config, &stream, int(d.js.Conn().MaxPayload())) {
+			faults = append(faults, durableFault(flaw))
+		}
 	}
 	d.report("consumer", "consumer "+c.Name, "its durable's settings and its retention are safe", faults...)
+}
+
+func durableFault(flaw broker.Flaw) fault {
+	severity := Warning
+	if flaw.Unsafe {
+		severity = Problem
+	}
+	return fault{true, severity, flaw.Check, "its durable " + flaw.Problem, flaw.Fix}
 }

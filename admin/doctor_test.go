@@ -70,6 +70,10 @@ func TestDoctorChecksStreamsAndDurables(t *testing.T) {
 		{want: "headers_only:problem", durable: durable{HeadersOnly: true}},
 		{want: "max_deliver:problem backoff:problem", durable: durable{MaxDeliver: 5, BackOff: []time.Duration{time.Second}}},
 		{want: "inactive_threshold:problem", durable: durable{InactiveThreshold: time.Hour}},
+		{want: "inactive_threshold:warning", stream: stream{ConsumerLimits: jetstream.StreamConsumerLimits{InactiveThreshold: time.Hour}}},
+		{want: "priority_groups:problem", durable: durable{PriorityPolicy: jetstream.PriorityPolicyOverflow, PriorityGroups: []string{"a"}}},
+		{want: "max_request_bytes:problem", durable: durable{MaxRequestMaxBytes: 1024}},
+		{want: "durable_paused:warning", durable: durable{PauseUntil: new(time.Now().Add(time.Hour))}},
 		{want: "durable_in_memory:warning deliver_policy:warning", durable: durable{MemoryStorage: true, DeliverPolicy: jetstream.DeliverNewPolicy}},
 	} {
 		d.must(d.JS.DeleteStream(t.Context(), "TASKS"))

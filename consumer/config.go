@@ -81,8 +81,9 @@ type Config struct {
 	// give the same key each time. An error makes the task dead. See [PositionKey].
 	Key func(m Message) (string, error)
 	// AllowReply says whether a task's outcome may be sent to the subject in its
-	// Semel-Reply-To header. By default only subjects under _INBOX may, since
-	// otherwise any producer could publish with the worker's permissions.
+	// Semel-Reply-To header. By default only subjects under _INBOX may, and those
+	// under the connection's own nats.CustomInboxPrefix, since otherwise any producer
+	// could publish with the worker's permissions.
 	AllowReply func(subject string) bool
 	// OnBegin runs in each transaction before the handler or OnDead does, for
 	// instance to set the tenant for row-level security: semel.FromContext(ctx)

@@ -28,6 +28,8 @@ type refusal struct{ error }
 
 func refuse(format string, args ...any) error { return &refusal{fmt.Errorf(format, args...)} }
 
+func refuseFlaw(flaw broker.Flaw) error { return refuse("it %s. %s", flaw.Problem, flaw.Fix) }
+
 func (r *refusal) Unwrap() error { return r.error }
 
 var errClosed = refuse("the NATS connection has closed for good; connect with nats.MaxReconnects(-1) to outlast any outage")
@@ -73,8 +75,7 @@ func (f *feed) bind(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("durable %s on stream %s: %w", cfg.Durable, cfg.Stream, err)
 	}
-	if limits := info.Config; f.bound == nil && limits.Discard == jetstream.DiscardOld && (limits.MaxMsgs > 0 || limits.MaxBytes > 0 || limits.MaxMsgsPerSubject > 0) ||
-		f.bound == nil && limits.MaxAge > 0 {
+	if f.bound == nil && broker.MayDropTasks(&info.Config) {
 		f.w.engine.Logger.Warn("semel: the stream has limits that can delete a task before it has run", "stream", cfg.Stream)
 	}
 	f.bound, f.boundAt, f.streamCreated = durable.CachedInfo(), time.Now(), info.Created
@@ -87,7 +88,7 @@ func (f *feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 	durable, err := stream.Consumer(ctx, w.cfg.Durable)
 	switch {
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
-		return nil, refuse("it has a DeliverSubject; Semel needs a pull consumer")
+		return nil, refuseFlaw(broker.Push)
 	case !errors.Is(err, jetstream.ErrConsumerNotFound):
 		return durable, err
 	case f.bound != nil && f.bound.Config.Metadata[ownerMark] == "" && info.Created.Equal(f.streamCreated):
@@ -120,7 +121,8 @@ func (f *feed) update(ctx context.Context, stream jetstream.Stream, durable jets
 	if !newLease && slices.Equal(wider, subject.Reduce(has)) {
 		return durable, nil
 	}
-	if setFilter(&config, wider); newLease {
+	setFilter(&config, wider)
+	if newLease {
 		config.AckWait = f.w.engine.Lease
 	}
 	return stream.UpdateConsumer(ctx, config)
@@ -134,30 +136,21 @@ func (w *Worker) filter() []string {
 }
 
 func setFilter(c *jetstream.ConsumerConfig, filter []string) {
-	if c.FilterSubject, c.FilterSubjects = "", filter; len(filter) == 1 {
+	c.FilterSubject, c.FilterSubjects = "", filter
+	if len(filter) == 1 {
 		c.FilterSubject, c.FilterSubjects = filter[0], nil
 	}
 }
 
 // checkDurable refuses the settings under which a task could be lost or stranded.
 func checkDurable(c *jetstream.ConsumerConfig, patterns []string, stream *jetstream.StreamConfig, maxPayload int) error {
-	switch {
-	case stream.NoAck:
+	if stream.NoAck {
 		return refuse("the stream has NoAck set, so a producer cannot know that a task is stored")
-	case c.AckPolicy != jetstream.AckExplicitPolicy:
-		return refuse("its AckPolicy is %s, which acks tasks that have not committed; it must be explicit", c.AckPolicy)
-	case len(c.BackOff) > 0:
-		return refuse("it has a BackOff, which replaces AckWait and distorts delays; remove it, and set Config.MinBackoff")
-	case c.MaxDeliver > 0:
-		return refuse("its MaxDeliver is %d, after which the server strands a task; set it to -1, and set Config.MaxAttempts", c.MaxDeliver)
-	case c.HeadersOnly:
-		return refuse("it has HeadersOnly set, so tasks would come without their payloads")
-	case c.InactiveThreshold > 0:
-		return refuse("its InactiveThreshold is %s, so an outage would delete it; set it to 0", c.InactiveThreshold)
-	case len(c.PriorityGroups) > 0:
-		return refuse("it has PriorityGroups, which Semel's pulls do not name")
-	case c.MaxRequestMaxBytes > 0 && c.MaxRequestMaxBytes <= maxPayload:
-		return refuse("its MaxRequestMaxBytes is %d, so a larger task would block it; set it to 0", c.MaxRequestMaxBytes)
+	}
+	for _, flaw := range broker.Flaws(c, stream, maxPayload) {
+		if flaw.Unsafe {
+			return refuseFlaw(flaw)
+		}
 	}
 	filter := broker.Filter(c)
 	for _, pattern := range patterns {

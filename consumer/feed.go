@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// pullWait is short because a pull that a server took with it is noticed only
-	// when it should have expired.
+	// pullWait is how long a pull stays open. It is short because a pull that a
+	// server took with it is noticed only when it should have expired.
 	pullWait = 2 * time.Second
 	// recheckEvery is how often the durable's settings are checked again.
 	recheckEvery = 30 * time.Second
@@ -43,7 +43,9 @@ type feed struct {
 	mu      sync.Mutex
 	replyTo string // of the pull that is open
 	left    int
-	ended   chan error
+	// leftBefore is what left was when progressed last looked.
+	leftBefore int
+	ended      chan error
 }
 
 // run returns nil when ctx ends, and an error if the connection has closed.
@@ -59,29 +61,53 @@ func (f *feed) run(ctx context.Context) error {
 	}
 	defer drain(conn, sub)
 
-	pause := pace.NewBackoff(50*time.Millisecond, 3*time.Second)
+	var watchers sync.WaitGroup
+	defer watchers.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	watchers.Go(func() { f.watchLink(ctx) })
+	watchers.Go(func() { f.watchAcks(ctx) })
+
+	pause := pace.NewBackoff(50*time.Millisecond, min(3*time.Second, f.w.engine.Lease/2))
 	for n := 0; ctx.Err() == nil; n++ {
 		if conn.IsClosed() {
 			return fmt.Errorf("semel: %w", errClosed)
 		}
-		if err != nil || time.Since(f.boundAt) > recheckEvery {
-			if err = f.bind(ctx); ctx.Err() == nil && f.w.nats.Set(err) != nil {
-				pause.Wait(ctx)
-				continue
-			}
-		}
-		if room := f.w.lanes.waitForRoom(ctx, time.Second); !conn.IsConnected() {
-			err = errDisconnected
-		} else if room > 0 {
-			if err = f.pull(ctx, conn, inbox+strconv.Itoa(n), room); err == nil {
-				pause.Reset()
-			} else if ctx.Err() == nil {
-				_ = f.w.nats.Set(err)
-				pause.Wait(ctx)
-			}
+		if err := f.step(ctx, conn, inbox+strconv.Itoa(n)); err != nil {
+			f.boundAt = time.Time{} // The durable may have gone.
+			pause.Wait(ctx)
+		} else {
+			pause.Reset()
 		}
 	}
 	return nil
+}
+
+// step makes one pull, if the lanes want any tasks, and notes in Health what fails.
+func (f *feed) step(ctx context.Context, conn *nats.Conn, replyTo string) error {
+	w := f.w
+	if time.Since(f.boundAt) > recheckEvery || !conn.IsConnected() {
+		err := f.bind(ctx)
+		if ctx.Err() != nil || w.nats.Set(err) != nil {
+			return err
+		}
+	}
+	for _, d := range w.lanes.surplus(time.Now()) {
+		w.held.giveBack(d.msg, 0)
+	}
+	want := w.lanes.awaitDemand(ctx, surplusAfter/2)
+	if want.tasks == 0 {
+		return nil
+	}
+	want.brief = want.brief || w.pulls.Err() != nil // Health recovers when a pull ends.
+	err := f.pull(ctx, conn, replyTo, want)
+	switch {
+	case ctx.Err() != nil:
+		return nil
+	case errors.Is(err, errDisconnected):
+		return w.nats.Set(err)
+	}
+	return w.pulls.Set(err)
 }
 
 var errDisconnected = errors.New("not connected to NATS")
@@ -100,16 +126,20 @@ func drain(conn *nats.Conn, sub *nats.Subscription) {
 	_ = sub.Unsubscribe() // It fails only if it is gone already.
 }
 
-// pull asks for up to n messages, and returns when the server has no more to say.
-func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, n int) error {
+// pull asks for messages, and returns when the server has no more to say.
+func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, want demand) error {
+	open := pullWait
+	if want.brief {
+		open = window
+	}
 	request := struct {
 		Batch    int           `json:"batch"`
 		MaxBytes int           `json:"max_bytes"`
 		Expires  time.Duration `json:"expires"`
 	}{
-		within(n, f.bound.Config.MaxRequestBatch),
+		within(want.tasks, f.bound.Config.MaxRequestBatch),
 		within(maxBytes+f.w.relay.MaxPayload(), f.bound.Config.MaxRequestMaxBytes),
-		within(pullWait, f.bound.Config.MaxRequestExpires),
+		within(open, f.bound.Config.MaxRequestExpires),
 	}
 	body, err := json.Marshal(request)
 	if err != nil {
@@ -117,7 +147,7 @@ func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, n int)
 	}
 	ended := make(chan error, 1)
 	f.mu.Lock()
-	f.replyTo, f.left, f.ended = replyTo, request.Batch, ended
+	f.replyTo, f.left, f.leftBefore, f.ended = replyTo, request.Batch, request.Batch, ended
 	f.mu.Unlock()
 
 	reconnects, start := conn.Stats().Reconnects, time.Now()
@@ -135,11 +165,28 @@ func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, n int)
 			if !conn.IsConnected() || conn.Stats().Reconnects != reconnects {
 				return errDisconnected
 			}
-			if time.Since(start) > request.Expires+pullWait {
-				return errors.New("the server did not answer a pull")
+			if time.Since(start) < request.Expires+pullWait {
+				continue
 			}
+			if denial := denied(conn, next); denial != nil {
+				return fmt.Errorf("this user may not pull; allow it %s: %w", next, denial)
+			}
+			if f.progressed() {
+				start = time.Now()
+				continue
+			}
+			return errors.New("the server did not answer a pull")
 		}
 	}
+}
+
+// progressed reports whether messages are still arriving, as a large pull's do over a slow link.
+func (f *feed) progressed() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	before := f.leftBefore
+	f.leftBefore = f.left
+	return f.left < before
 }
 
 // within caps a value at a durable's limit, where 0 is none.
@@ -167,7 +214,8 @@ func (f *feed) receive(msg *nats.Msg) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.left--; f.left == 0 {
+	f.left--
+	if f.left == 0 {
 		f.end(nil)
 	}
 }

@@ -23,6 +23,8 @@ type held struct {
 	mu       sync.Mutex
 	messages map[*nats.Msg]time.Time
 	acks     []*nats.Msg
+	// ackSubject is that of the latest ack.
+	ackSubject string
 }
 
 // A busy worker sends its acks together, which spares it and the server a system
@@ -52,7 +54,7 @@ func (h *held) drop(msg *nats.Msg) {
 func (h *held) ack(msg *nats.Msg) {
 	h.mu.Lock()
 	delete(h.messages, msg)
-	h.acks = append(h.acks, msg)
+	h.acks, h.ackSubject = append(h.acks, msg), msg.Reply
 	busy, first := len(h.messages) >= busyFrom, len(h.acks) == 1
 	h.mu.Unlock()
 	if !busy {
@@ -60,6 +62,12 @@ func (h *held) ack(msg *nats.Msg) {
 	} else if first {
 		time.AfterFunc(ackDelay, h.flush)
 	}
+}
+
+func (h *held) lastAcked() string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.ackSubject
 }
 
 func (h *held) flush() {

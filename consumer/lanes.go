@@ -6,51 +6,68 @@ import (
 	"time"
 )
 
-const (
-	// batchesAtOnce is how many batches of one handler run side by side. More
-	// would only make them smaller.
-	batchesAtOnce = 3
-	// maxBytes bounds one batch, one pull, and the messages that wait.
-	maxBytes = 16 << 20
-
-	// A worker fetches ahead what it finished in the last window, and only if
-	// that was quick. Slow tasks are thus left in the stream for other copies.
-	window    = 100 * time.Millisecond
-	quick     = 250 * time.Millisecond
-	mostAhead = 256
-)
-
-// lanes runs batches, at most limit at once, and works out how many more
-// messages the worker can use.
+// lanes decides what runs next. A lane runs one task or one batch, and there are
+// Config.Concurrency of them. How many tasks the lanes ask for is in demand.go.
+//
+// Fresh tasks wait here for a lane. Parked tasks that are due wait in Postgres,
+// and are taken only for a lane that has been reserved. While both sorts want
+// more, each gets half.
 type lanes struct {
 	process func(*route, []*delivery)
 	running sync.WaitGroup
-	// roomy and free are signalled when a pull, or a due row, may have room.
-	roomy, free chan struct{}
+	// roomy and freed are signalled when a pull, or a due task, may have room.
+	roomy, freed chan struct{}
 
-	mu           sync.Mutex
-	routes       []*route
-	turn         int
-	limit, busy  int
-	count, bytes int // of what waits
-	latest       *route
-	batched      map[string]*delivery // by key, in the batches that are running
-	dueWaits     bool                 // the next free lane is for a due row
-	paused       bool
-	closed       bool
+	mu       sync.Mutex
+	backlogs []*backlog
+	byRoute  map[*route]*backlog
+	// turn is the backlog that was served last, and latest the one that grew last.
+	turn   int
+	latest *backlog
 
-	windowStart      time.Time
-	finished, before int
+	limit, busy int
+	due         dueShare
+	// waiting is the fresh tasks with no lane yet, and started those with one.
+	waiting, started load
+	finished         throughput
+	paused, closed   bool
+}
+
+// load is an amount of tasks.
+type load struct{ tasks, bytes int }
+
+func (l *load) add(other load) { l.tasks, l.bytes = l.tasks+other.tasks, l.bytes+other.bytes }
+
+func (l *load) remove(other load) { l.add(load{-other.tasks, -other.bytes}) }
+
+// dueShare is the part that due tasks have in the lanes.
+type dueShare struct {
+	// busy is the lanes that run one, or are reserved.
+	busy int
+	// asking is set while reserve waits, and backedUp while more may be due than were taken.
+	asking, backedUp bool
+	// hasOddLane says who gets the lane that cannot be halved: the sort that did not start last.
+	hasOddLane bool
+}
+
+// job is what one lane runs.
+type job struct {
+	route *route
+	batch []*delivery
+	// from is nil for a due task.
+	from *backlog
+	load load
 }
 
 func (l *lanes) open(limit int, routes []*route, process func(*route, []*delivery)) {
-	l.limit, l.routes, l.process = limit, routes, process
-	l.batched = map[string]*delivery{}
-	l.roomy, l.free = make(chan struct{}, 1), make(chan struct{}, 1)
-	l.latest = routes[len(routes)-1]
-	if len(routes) == 2 { // One handler, and the route for no handler.
-		l.latest = routes[0]
+	l.limit, l.process = limit, process
+	l.roomy, l.freed = make(chan struct{}, 1), make(chan struct{}, 1)
+	l.byRoute = map[*route]*backlog{}
+	for _, r := range routes {
+		l.byRoute[r] = newBacklog(r)
+		l.backlogs = append(l.backlogs, l.byRoute[r])
 	}
+	l.latest = l.backlogs[0]
 }
 
 func signal(c chan struct{}) {
@@ -60,207 +77,143 @@ func signal(c chan struct{}) {
 	}
 }
 
-// add queues a message, and reports whether the lanes still take any.
+// add takes a fresh task, unless the lanes have closed.
 func (l *lanes) add(r *route, d *delivery) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return false
 	}
-	r.waiting, l.latest = append(r.waiting, d), r
-	l.count, l.bytes = l.count+1, l.bytes+len(d.Message.Payload)
+	l.latest = l.byRoute[r]
+	l.waiting.add(l.latest.push(d))
 	l.fill()
 	return true
 }
 
-// fill starts a lane for each batch that can run.
+// fill starts a lane for each job that can run.
 func (l *lanes) fill() {
-	for r, batch := l.next(); r != nil; r, batch = l.next() {
-		l.running.Go(func() { l.run(r, batch) })
+	for j := l.next(); j != nil; j = l.next() {
+		l.running.Go(func() { l.run(j) })
 	}
 }
 
-// next takes a lane and a batch for it, from each route in turn.
-func (l *lanes) next() (*route, []*delivery) {
-	if l.count == 0 || l.busy >= l.limit || l.dueWaits && l.busy == l.limit-1 {
-		return nil, nil
+// next takes a lane and fresh tasks for it, from each handler in turn.
+func (l *lanes) next() *job {
+	free := l.limit - l.busy - l.keptForDue()
+	if l.waiting.tasks == 0 || free <= 0 {
+		return nil
 	}
-	for range l.routes {
-		l.turn = (l.turn + 1) % len(l.routes)
-		if r := l.routes[l.turn]; len(r.waiting) > 0 && (r.size == 1 || r.active < batchesAtOnce) {
-			batch, bytes := l.take(r)
-			if len(batch) == 0 {
-				continue
-			}
-			l.count, l.bytes = l.count-len(batch), l.bytes-bytes
-			l.busy, r.active = l.busy+1, r.active+1
-			return r, batch
+	for range l.backlogs {
+		l.turn = (l.turn + 1) % len(l.backlogs)
+		j := l.backlogs[l.turn].take(free)
+		if j == nil {
+			continue
 		}
+		l.waiting.remove(j.load)
+		l.started.add(j.load)
+		l.busy++
+		l.due.hasOddLane = true
+		return j
 	}
-	return nil, nil
+	return nil
 }
 
-// take removes the oldest task, and those that can share its transaction. It
-// leaves a duplicate whose key is in a batch that is running: a whole batch would
-// wait for that one lock.
-func (l *lanes) take(r *route) (batch []*delivery, bytes int) {
-	if first := r.waiting[0]; r.size == 1 || first.Alone() {
-		r.waiting[0], r.waiting = nil, r.waiting[1:]
-		return []*delivery{first}, len(first.Message.Payload)
+// keptForDue is how many free lanes fresh tasks must leave alone.
+func (l *lanes) keptForDue() int {
+	share := l.limit / 2
+	if l.due.hasOddLane {
+		share = (l.limit + 1) / 2
 	}
-	rest := r.waiting[:0]
-	for _, d := range r.waiting {
-		fits := len(batch) == 0 || len(batch) < r.size && bytes < maxBytes && d.Identity.Scope == batch[0].Identity.Scope
-		if fits && !d.Alone() && l.batched[d.Identity.Key] == nil {
-			batch, bytes = append(batch, d), bytes+len(d.Message.Payload)
-		} else {
-			rest = append(rest, d)
-		}
-	}
-	clear(r.waiting[len(rest):])
-	r.waiting = rest
-	for _, d := range batch {
-		l.batched[d.Identity.Key] = d
-	}
-	return batch, bytes
-}
-
-// run is one lane. It goes on for as long as there are batches.
-func (l *lanes) run(r *route, batch []*delivery) {
-	defer func() {
-		if r != nil { // A handler has ended the goroutine.
-			if r, batch := l.done(r, batch, quick); r != nil {
-				l.running.Go(func() { l.run(r, batch) })
-			}
-		}
-	}()
-	for r != nil {
-		start := time.Now()
-		l.process(r, batch)
-		r, batch = l.done(r, batch, time.Since(start))
-	}
-}
-
-func (l *lanes) done(r *route, batch []*delivery, took time.Duration) (*route, []*delivery) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.busy--; batch[0].msg != nil {
-		r.active--
-	}
-	for _, d := range batch {
-		if l.batched[d.Identity.Key] == d {
-			delete(l.batched, d.Identity.Key)
-		}
-	}
-	if l.roll(); took < quick {
-		l.finished += len(batch)
-	}
-	if l.dueWaits {
-		signal(l.free)
-	}
-	r, batch = l.next()
-	if l.fill(); l.room() > 0 {
-		signal(l.roomy)
-	}
-	return r, batch
-}
-
-func (l *lanes) roll() {
-	if age := time.Since(l.windowStart); age >= window {
-		if l.before = l.finished; age >= 2*window {
-			l.before = 0
-		}
-		l.windowStart, l.finished = time.Now(), 0
-	}
-}
-
-// room is how many messages are worth a pull now.
-func (l *lanes) room() int {
-	if l.paused || l.bytes >= maxBytes {
-		return 0
-	}
-	ahead := min(max(l.before, l.finished), mostAhead)
-	if r := l.latest; r.size > 1 { // Enough for its idle lanes, and one batch more.
-		ahead = max(ahead, (min(batchesAtOnce-r.active, l.limit-l.busy)+1)*r.size)
-	}
-	if room := l.limit - l.busy + ahead - l.count; room > ahead/2 {
-		return room
+	lacking := max(share-l.due.busy, 0)
+	switch {
+	case l.due.backedUp:
+		return lacking
+	case l.due.asking:
+		return min(lacking, 1)
 	}
 	return 0
 }
 
-// waitForRoom returns how many messages to pull, or 0 if most passes first.
-func (l *lanes) waitForRoom(ctx context.Context, most time.Duration) int {
-	for timeout := time.After(most); ; {
-		l.mu.Lock()
-		l.roll()
-		room := l.room()
-		l.mu.Unlock()
-		if room > 0 {
-			return room
-		}
-		select {
-		case <-l.roomy:
-		case <-timeout:
-			return 0
-		case <-ctx.Done():
-			return 0
-		}
+// run is one lane. It goes on for as long as there are jobs.
+func (l *lanes) run(j *job) {
+	for j != nil {
+		start := time.Now()
+		l.process(j.route, j.batch)
+		j = l.done(j, time.Since(start))
 	}
 }
 
-// pause stops or resumes pulling.
-func (l *lanes) pause(paused bool) {
+// done frees a job's lane, and returns the next job for it.
+func (l *lanes) done(j *job, took time.Duration) *job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.paused = paused
-	signal(l.roomy)
+	l.busy--
+	if j.from == nil {
+		l.due.busy--
+	} else {
+		j.from.done(j)
+		l.started.remove(j.load)
+	}
+	if took < quick {
+		l.finished.add(len(j.batch))
+	}
+	next := l.next()
+	l.fill()
+	if l.due.asking {
+		signal(l.freed)
+	}
+	if l.demand().tasks > 0 {
+		signal(l.roomy)
+	}
+	return next
 }
 
-// reserve takes up to n lanes for due rows, which are leased and must not wait.
-// It gets the next lane that is free, ahead of the feed. It returns 0 if ctx ends.
+// reserve waits for lanes for due tasks, and takes up to n. It returns 0 if ctx
+// ends. Each call is followed by startReserved for each task, and one unreserve.
 func (l *lanes) reserve(ctx context.Context, n int) int {
-	for {
+	for ctx.Err() == nil {
 		l.mu.Lock()
 		got := min(n, l.limit-l.busy)
-		if ctx.Err() != nil {
-			got = 0
-		}
-		l.busy, l.dueWaits = l.busy+got, got == 0 && ctx.Err() == nil
-		waits := l.dueWaits
+		l.busy += got
+		l.due.busy += got
+		l.due.asking = got == 0
 		l.mu.Unlock()
-		if !waits {
+		if got > 0 {
 			return got
 		}
+		signal(l.roomy) // Fresh tasks get their half only if some are waiting.
 		select {
-		case <-l.free:
+		case <-l.freed:
 		case <-ctx.Done():
 		}
 	}
+	return 0
 }
 
-// startReserved runs a due row in a lane from reserve.
+// startReserved runs a due task in a lane from reserve.
 func (l *lanes) startReserved(r *route, d *delivery) {
-	l.running.Go(func() { l.run(r, []*delivery{d}) })
+	l.running.Go(func() { l.run(&job{route: r, batch: []*delivery{d}}) })
 }
 
-// unreserve gives back lanes from reserve.
-func (l *lanes) unreserve(n int) {
+// unreserve gives back the lanes from reserve for which no task was due.
+func (l *lanes) unreserve(unused int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.busy -= n
+	l.busy -= unused
+	l.due.busy -= unused
+	l.due.backedUp, l.due.hasOddLane = unused == 0, false
 	l.fill()
 	signal(l.roomy)
 }
 
-// close returns the messages that have not started, and takes no more.
+// close returns the tasks that have not started, and takes no more.
 func (l *lanes) close() (unstarted []*delivery) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, r := range l.routes {
-		unstarted, r.waiting = append(unstarted, r.waiting...), nil
+	for _, b := range l.backlogs {
+		unstarted = append(unstarted, b.clear()...)
 	}
-	l.closed, l.count, l.bytes = true, 0, 0
+	l.closed, l.waiting = true, load{}
 	return unstarted
 }
 

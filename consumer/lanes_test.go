@@ -3,8 +3,11 @@ package consumer
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/semel/semel/internal/engine"
 )
 
 // stillLanes is lanes that start nothing by themselves, so that a test can ask
@@ -12,7 +15,7 @@ import (
 func stillLanes(limit int, sizes ...int) (*lanes, []*route) {
 	var routes []*route
 	for _, size := range append(sizes, 1) { // The last is for tasks with no handler.
-		routes = append(routes, &route{size: size})
+		routes = append(routes, &route{size: size, handler: new(engine.Handler)})
 	}
 	l := new(lanes)
 	l.open(limit, routes, nil)
@@ -41,9 +44,9 @@ func arrive(l *lanes, r *route, tasks string) {
 // started takes all the batches that can run, and lists their keys.
 func started(l *lanes) string {
 	var batches []string
-	for r, batch := l.next(); r != nil; r, batch = l.next() {
+	for j := l.next(); j != nil; j = l.next() {
 		var keys []string
-		for _, d := range batch {
+		for _, d := range j.batch {
 			keys = append(keys, d.Identity.Key)
 		}
 		batches = append(batches, strings.Join(keys, " "))
@@ -61,6 +64,7 @@ func TestWhatRunsNext(t *testing.T) {
 		"a batch takes one lane":                    {1, 2, "a b c", "a b"},
 		"three batches run at once":                 {8, 2, "a b c d e f g", "a b | c d | e f"},
 		"a batch has one scope":                     {8, 4, "x/a y/b x/c y/d", "a c | b d"},
+		"a scope waits for no other's batches":      {8, 4, "v/a w/b x/c y/d z/e", "a | b | c | d | e"},
 		"a suspect runs alone":                      {8, 4, "!a b c", "!a | b c"},
 		"twins share a batch":                       {8, 4, "a a b", "a a b"},
 		"a duplicate waits for its running batch":   {8, 2, "a b a c", "a b | c"},
@@ -102,10 +106,74 @@ func TestHowMuchIsPulled(t *testing.T) {
 		l, routes := stillLanes(c.limit, c.size)
 		arrive(l, routes[0], c.tasks)
 		started(l)
-		l.finished = c.finished
+		l.finished = throughput{windowStart: time.Now().Add(time.Hour), current: c.finished}
 		l.pause(c.paused)
-		if got := l.room(); got != c.want {
+		if got := l.demand().tasks; got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
+	}
+}
+
+func TestSlowCallsSpreadAGroupOverTheLanes(t *testing.T) {
+	for name, c := range map[string]struct {
+		calls []time.Duration
+		want  string
+	}{
+		"Postgres is near":        {[]time.Duration{50 * time.Microsecond}, "a b c d e f g h"},
+		"the processors are busy": {[]time.Duration{50 * time.Microsecond, time.Second, time.Second, time.Second}, "a b c d e f g h"},
+		"Postgres is far":         {[]time.Duration{2 * time.Millisecond}, "a b | c d | e f | g h"},
+	} {
+		l, routes := stillLanes(4, 256)
+		for i := range 500 {
+			l.backlogs[0].calls.observe(c.calls[i%len(c.calls)])
+		}
+		arrive(l, routes[0], "a b c d e f g h")
+		if got := started(l); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestHeadersCountAsBytes(t *testing.T) {
+	l, routes := stillLanes(0, 1000)
+	header := nats.Header{"Note": {strings.Repeat("x", 60<<10)}}
+	for range 300 {
+		d := new(delivery)
+		d.Message.Header = header
+		l.add(routes[0], d)
+	}
+	l.limit = 1
+	if got := l.demand().tasks; got != 0 {
+		t.Errorf("%d more are pulled with 18 MB waiting", got)
+	}
+	if got := len(l.next().batch); got*60<<10 > maxBytes {
+		t.Errorf("a batch has %d tasks of 60 KiB", got)
+	}
+}
+
+func TestIdleWorkerWithSlowHandlersPullsOnlyForItsLanes(t *testing.T) {
+	l, routes := stillLanes(8, 256, 1)
+	arrive(l, routes[0], "a")
+	j := l.next()
+	if got := l.demand(); got.tasks < 256 || !got.brief {
+		t.Errorf("while a group runs: got %+v, want a brief pull for more groups", got)
+	}
+	l.done(j, quick)
+	if got, want := l.demand(), (demand{tasks: 8}); got != want {
+		t.Errorf("afterwards: got %+v, want %+v", got, want)
+	}
+}
+
+func TestOneLaneGoesToDueAndFreshTasksByTurns(t *testing.T) {
+	l, routes := stillLanes(1, 1)
+	arrive(l, routes[0], "a b")
+	l.reserve(t.Context(), 1)
+	l.unreserve(0)
+	fresh := l.done(new(job), quick)
+	if fresh == nil {
+		t.Fatal("a due task was not followed by a fresh one")
+	}
+	if l.done(fresh, quick) != nil {
+		t.Error("a fresh task was not followed by a due one")
 	}
 }

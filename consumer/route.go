@@ -17,17 +17,13 @@ import (
 	"github.com/semel/semel/internal/telemetry"
 )
 
-// route is a handler and the tasks that wait for it.
+// route is a handler and the subjects that it takes.
 type route struct {
 	pattern string
 	fields  []string
 	handler *engine.Handler
 	// size is the most tasks in one of its batches.
 	size int
-
-	// These belong to the lanes.
-	waiting []*delivery
-	active  int
 }
 
 func (w *Worker) add(pattern string, s *settings, size int, h *engine.Handler) {

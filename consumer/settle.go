@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -71,7 +70,7 @@ func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
 	if to == "" || r.Outcome == engine.Parked && r.State == store.Retrying {
 		return
 	}
-	allowed := subject.Check(to) == nil && strings.HasPrefix(to, nats.InboxPrefix)
+	allowed := subject.Check(to) == nil && isInbox(w.cfg.JetStream.Conn(), to)
 	if w.cfg.AllowReply != nil && subject.Check(to) == nil {
 		allowed = false
 		_ = w.engine.Contain(func() error { allowed = w.cfg.AllowReply(to); return nil }) // A panic is logged, and allows nothing.

@@ -49,6 +49,9 @@ type Worker struct {
 	outage         outage
 	postgres, nats health.Part
 	ready          atomic.Bool
+
+	// pulls and acks fail while NATS is in reach, but does not answer them.
+	pulls, acks health.Part
 }
 
 // New checks the settings and returns a Worker. It does not connect.
@@ -96,6 +99,8 @@ func New(cfg Config) (*Worker, error) {
 	w.unrouted.handler, w.unrouted.size = &engine.Handler{Route: "(none)"}, 1
 	w.postgres.Name, w.postgres.Logger = "Postgres", e.Logger
 	w.nats.Name, w.nats.Logger = "the feed from NATS", e.Logger
+	w.pulls.Name, w.pulls.Logger = "pulling from NATS", e.Logger
+	w.acks.Name, w.acks.Logger = "acking to NATS", e.Logger
 	return w, nil
 }
 
@@ -198,6 +203,8 @@ func (w *Worker) Health() error {
 		return err
 	case !w.ready.Load():
 		return errors.New("semel: the worker is not running")
+	case w.pulls.Err() != nil || w.acks.Err() != nil:
+		return errors.Join(w.pulls.Err(), w.acks.Err())
 	case !w.cfg.DisableRelay:
 		return w.relay.Health()
 	}

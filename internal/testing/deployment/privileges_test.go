@@ -50,11 +50,19 @@ func (serverLog) Warnf(string, ...any)                {}
 
 func TestEverythingWorksOverTLSWithTheLeastNATSPermissions(t *testing.T) {
 	t.Parallel()
+	t.Run("short ack subjects", func(t *testing.T) { exerciseWithLeastPermissions(t, false) })
+	t.Run("long ack subjects", func(t *testing.T) { exerciseWithLeastPermissions(t, true) })
+}
+
+func exerciseWithLeastPermissions(t *testing.T, longAcks bool) {
+	t.Parallel()
 	config, err := server.ProcessConfigFile("testdata/nats.conf")
 	must(t, err)
 	tlsConfig, _, err := devservers.SelfSigned()
 	must(t, err)
-	n, err := devservers.StartNATS(devservers.NATSOptions{TLS: tlsConfig, Configure: func(o *server.Options) { o.Users = config.Users }})
+	n, err := devservers.StartNATS(devservers.NATSOptions{TLS: tlsConfig, Configure: func(o *server.Options) {
+		o.Users, o.FeatureFlags = config.Users, map[string]bool{server.FeatureFlagJsAckFormatV2: longAcks}
+	}})
 	must(t, err)
 	t.Cleanup(func() { must(t, n.Close()) })
 	as := func(user string) jetstream.JetStream {

@@ -1,0 +1,152 @@
+package consumer
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+const (
+	// maxBytes bounds one batch, one pull, and the tasks that wait for a lane.
+	maxBytes = 16 << 20
+	// maxBatchedBytes stops the pulls of a worker that has that much in its lanes.
+	maxBatchedBytes = 4 * maxBytes
+
+	// A worker pulls ahead what it finished in the last window, and only if that
+	// was quick. Slow tasks are thus left in the stream for other copies.
+	window    = 100 * time.Millisecond
+	quick     = 250 * time.Millisecond
+	mostAhead = 256
+
+	// surplusAfter is how long a task that was pulled ahead waits for a lane
+	// before it is left to other copies.
+	surplusAfter = 500 * time.Millisecond
+	// mostSurplusDeliveries keeps a message from being given back so often that
+	// it seems to crash its workers.
+	mostSurplusDeliveries = 2
+)
+
+// demand is how many tasks are worth a pull.
+type demand struct {
+	tasks int
+	// brief is set if the number rests on what has just happened. Such a pull must
+	// not stay open, or it would take as many of whatever comes next.
+	brief bool
+}
+
+// throughput counts the tasks that finished in this window and in the last.
+type throughput struct {
+	windowStart   time.Time
+	current, last int
+}
+
+func (t *throughput) add(tasks int) {
+	t.roll()
+	t.current += tasks
+}
+
+func (t *throughput) perWindow() int {
+	t.roll()
+	return max(t.current, t.last)
+}
+
+func (t *throughput) roll() {
+	switch age := time.Since(t.windowStart); {
+	case age >= 2*window:
+		*t = throughput{windowStart: time.Now()}
+	case age >= window:
+		*t = throughput{windowStart: time.Now(), last: t.current}
+	}
+}
+
+// demand asks for a task for each free lane, and some ahead.
+func (l *lanes) demand() demand {
+	if l.full() {
+		return demand{}
+	}
+	free := l.limit - l.busy
+	recent := l.finished.perWindow()
+	ahead := min(recent, mostAhead)
+	if l.due.asking || l.due.backedUp && l.due.busy > 0 {
+		ahead = max(ahead, (l.limit+1)/2)
+	}
+	brief := recent > 0
+	if b := l.latest; b.route.size > 1 {
+		onlyBatches := l.onlyBatches()
+		if onlyBatches || recent > 0 || b.batches > 0 {
+			// Enough for the batches that can start, and one more.
+			inHand := (min(leastBatches, free+b.batches) + 1) * b.route.size
+			ahead = max(ahead, b.route.size, inHand-len(b.inBatch))
+			brief = !onlyBatches
+		}
+	}
+	room := free + ahead - l.waiting.tasks
+	if room <= ahead/2 { // Fewer pulls, and larger.
+		return demand{}
+	}
+	return demand{tasks: room, brief: brief}
+}
+
+func (l *lanes) full() bool {
+	batching := l.latest.route.size > 1
+	return l.paused || l.waiting.bytes >= maxBytes || batching && l.started.bytes >= maxBatchedBytes
+}
+
+// onlyBatches reports whether every handler takes batches. The last backlog is
+// that of the tasks with no handler.
+func (l *lanes) onlyBatches() bool {
+	handlers := l.backlogs[:len(l.backlogs)-1]
+	return !slices.ContainsFunc(handlers, func(b *backlog) bool { return b.route.size == 1 })
+}
+
+// awaitDemand returns no demand if most passes first.
+func (l *lanes) awaitDemand(ctx context.Context, most time.Duration) demand {
+	timeout := time.After(most)
+	for {
+		l.mu.Lock()
+		d := l.demand()
+		l.mu.Unlock()
+		if d.tasks > 0 {
+			return d
+		}
+		select {
+		case <-l.roomy:
+		case <-timeout:
+			return demand{}
+		case <-ctx.Done():
+			return demand{}
+		}
+	}
+}
+
+// pause stops or resumes pulling.
+func (l *lanes) pause(paused bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.paused = paused
+	signal(l.roomy)
+}
+
+// surplus removes the tasks that were pulled ahead and have turned out to be slow.
+// A pull cannot choose its subjects, so one that was sized for quick tasks may
+// bring hundreds of long ones. Each handler keeps one task for each lane.
+func (l *lanes) surplus(now time.Time) (removed []*delivery) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	keep := l.limit + l.finished.perWindow()
+	for _, b := range l.backlogs {
+		if len(b.singles) <= keep || now.Sub(b.singles[0].since) < surplusAfter {
+			continue
+		}
+		rest := slices.DeleteFunc(b.singles[keep:], func(w waiter) bool {
+			if w.Deliveries > mostSurplusDeliveries {
+				return false
+			}
+			removed = append(removed, w.delivery)
+			l.waiting.remove(w.load)
+			return true
+		})
+		b.singles = b.singles[:keep+len(rest)]
+	}
+	return removed
+}
