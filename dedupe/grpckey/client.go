@@ -128,6 +128,7 @@ func (c Client) identify(ctx context.Context) (context.Context, error) {
 	}
 	if setIdentity(md, id); c.Propagate {
 		telemetry.Inject(ctx, md)
+		telemetry.InjectBaggage(ctx, md)
 	}
 	return metadata.NewOutgoingContext(ctx, md), nil
 }

@@ -47,6 +47,9 @@ func identify(req *http.Request, propagate bool) error {
 		// In canonical spelling, so that a tracing Base replaces it and adds no second.
 		trace := map[string][]string{}
 		telemetry.Inject(ctx, trace)
+		if req.Header.Get(telemetry.HeaderBaggage) == "" {
+			telemetry.InjectBaggage(ctx, trace)
+		}
 		for name, values := range trace {
 			req.Header.Set(name, values[0])
 		}

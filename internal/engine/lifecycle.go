@@ -129,7 +129,7 @@ func (e *Engine) Process(ctx context.Context, h *Handler, arrivals []*Arrival, r
 func (e *Engine) newTask(ctx context.Context, h *Handler, a *Arrival, report func(Result)) *task {
 	start := time.Now()
 	t := &task{Arrival: a, handler: h, id: store.TaskID(e.Name, a.Identity)}
-	t.span = e.Telemetry.StartTask(ctx, h.Route, a.Request, a.Message.Header)
+	t.span = e.Telemetry.StartTask(ctx, &telemetry.Task{Identity: a.Identity, Message: &a.Message, Route: h.Route, Request: a.Request})
 	t.report = func(r Result) {
 		e.chores.count(r)
 		e.Telemetry.EndTask(ctx, t.span, &telemetry.Task{

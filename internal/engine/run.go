@@ -14,6 +14,7 @@ import (
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/telemetry"
 	"github.com/semel/semel/internal/text"
 )
 
@@ -66,7 +67,7 @@ type runKey struct{}
 
 // Context returns ctx with the run, and its task's identity and span.
 func (r *Run) Context(ctx context.Context) context.Context {
-	ctx = semel.NewContext(trace.ContextWithSpan(ctx, r.span), r.Identity)
+	ctx = semel.NewContext(telemetry.WithTask(ctx, r.span), r.Identity)
 	return context.WithValue(ledger.NewContext(ctx, r.effects), runKey{}, r)
 }
 
@@ -125,7 +126,7 @@ func (r *Run) compose(id semel.Identity, draft message.Draft) (*store.Outgoing, 
 	if relay := r.Engine.Relay; relay != nil {
 		limit = relay.MaxPayload()
 	}
-	return message.Compose(trace.ContextWithSpan(context.Background(), r.span), r.Engine.Name, id, draft, limit)
+	return message.Compose(telemetry.WithTask(context.Background(), r.span), r.Engine.Name, id, draft, limit)
 }
 
 // grow counts bytes towards the commit. It spoils a run whose batch has no room

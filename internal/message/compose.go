@@ -73,6 +73,10 @@ func Compose(ctx context.Context, sender string, id semel.Identity, d Draft, lim
 	if size += len(d.Payload); size > limit {
 		return nil, fmt.Errorf("the message is too large to publish: %d bytes with its headers, and the limit is %d", size, limit)
 	}
+	// Baggage is not worth a message that cannot be sent.
+	if room := min(limit-size, maxHeaderBlock-size+len(d.Payload)); len(telemetry.HeaderBaggage+": \r\n")+len(telemetry.Baggage(ctx)) <= room {
+		telemetry.InjectBaggage(ctx, header)
+	}
 	return &store.Outgoing{
 		ID: store.NewMessageID(), Consumer: sender, Identity: id, OrderingKey: d.OrderingKey, Delay: max(d.Delay, 0),
 		Message: store.Message{Subject: d.Subject, Header: header, Payload: bytes.Clone(d.Payload)},

@@ -29,10 +29,10 @@ type rig struct {
 	worker  *consumer.Worker
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, options ...sdktrace.TracerProviderOption) *rig {
 	t.Parallel()
 	r := &rig{Env: testenv.New(t), t: t, spans: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
-	r.traces = sdktrace.NewTracerProvider(sdktrace.WithSyncer(r.spans))
+	r.traces = sdktrace.NewTracerProvider(append(options, sdktrace.WithSyncer(r.spans))...)
 	r.metrics = sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
 	r.must(migrations.Up(t.Context(), r.Pool, ""))
 	r.Stream("TASKS", "tasks.>")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
@@ -41,24 +42,62 @@ func (t *Task) errorType() string {
 	return cmp.Or(string(t.Reason), t.Outcome)
 }
 
-// StartTask continues the trace in the task's headers. A request that already
-// has a span, from the server's own instrumentation, continues that. A message
-// that came with no trace gets this one in its header, so that the runs of a
-// parked copy join it.
-func (t *Telemetry) StartTask(ctx context.Context, route string, request bool, header map[string][]string) trace.Span {
-	kind := trace.SpanKindConsumer
-	if request {
-		kind = trace.SpanKindInternal
-	} else if trace.SpanContextFromContext(ctx).IsValid() {
+// headerFirstSpan names the first span of a message that came with no trace. It
+// is kept with the parked copy.
+const headerFirstSpan = "X-Semel-First-Span"
+
+// StartTask continues the trace and the baggage in the task's headers. A request
+// that already has them, from the server's own instrumentation, keeps those.
+// Give the span to the handler with [WithTask].
+func (t *Telemetry) StartTask(ctx context.Context, task *Task) trace.Span {
+	header := task.Message.Header
+	if !task.Request && trace.SpanContextFromContext(ctx).IsValid() {
 		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{}) // Not a child of whatever started the worker.
 	}
 	if !trace.SpanContextFromContext(ctx).IsValid() {
 		ctx = Extract(ctx, header)
 	}
-	traced := trace.SpanContextFromContext(ctx).IsValid()
-	ctx, span := t.tracer.Start(ctx, "process "+route, trace.WithSpanKind(kind))
-	if !traced && !request && header != nil {
-		Inject(ctx, header)
+	if !task.Request || baggage.FromContext(ctx).Len() == 0 {
+		ctx = extractBaggage(ctx, header)
+	}
+	var span trace.Span
+	if task.Request {
+		_, span = t.tracer.Start(ctx, "process "+task.Route, trace.WithSpanKind(trace.SpanKindInternal))
+	} else {
+		span = t.startMessage(ctx, task)
+	}
+	carried := baggage.FromContext(ctx)
+	if root := cmp.Or(task.Identity.Root, task.Identity.Key); root != "" && span.IsRecording() {
+		carried = withRootKey(carried, root)
+	}
+	if carried.Len() == 0 {
+		return span
+	}
+	return &taskSpan{span, carried}
+}
+
+// startMessage gives the messaging attributes at the start, where a sampler sees
+// them. The runs of a message that came with no trace share the first one's. They
+// link to the first run and are not its children, since a crash may have kept
+// its span from being exported.
+func (t *Telemetry) startMessage(ctx context.Context, task *Task) trace.Span {
+	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(messaging("process",
+		destination(task.Message.Subject),
+		attribute.String("messaging.destination.template", task.Route),
+		attribute.String("messaging.consumer.group.name", t.consumer))...)}
+	header := task.Message.Header
+	isFirst := !trace.SpanContextFromContext(ctx).IsValid()
+	if noted := header[headerFirstSpan]; isFirst && noted != nil {
+		first := trace.SpanContextFromContext(Extract(ctx, map[string][]string{"traceparent": noted}))
+		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{}.WithTraceID(first.TraceID()))
+		options = append(options, trace.WithLinks(trace.Link{SpanContext: first}))
+		isFirst = false
+	}
+	ctx, span := t.tracer.Start(ctx, "process "+task.Route, options...)
+	if isFirst && header != nil && span.SpanContext().IsValid() {
+		own := map[string][]string{}
+		Inject(ctx, own)
+		header[headerFirstSpan] = own["traceparent"]
 	}
 	return span
 }
@@ -77,11 +116,6 @@ func (t *Telemetry) EndTask(ctx context.Context, span trace.Span, task *Task) {
 		if task.Reason != "" {
 			searchable(span, attribute.String("reason", string(task.Reason)))
 		}
-		if !task.Request {
-			span.SetAttributes(messaging("process", destination(task.Message.Subject))...)
-			span.SetAttributes(attribute.String("messaging.destination.template", task.Route),
-				attribute.String("messaging.consumer.group.name", t.consumer))
-		}
 		fail(span, task.errorType(), task.Err)
 	}
 	span.End()
@@ -98,11 +132,11 @@ type send struct {
 func (t *Telemetry) StartSend(ctx context.Context, row *store.Outgoing) trace.Span {
 	ctx = Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), row.Message.Header)
 	// A subject may hold an id, so it is no part of the name.
-	_, span := t.tracer.Start(ctx, "send", trace.WithSpanKind(trace.SpanKindProducer))
+	_, span := t.tracer.Start(ctx, "send", trace.WithSpanKind(trace.SpanKindProducer),
+		trace.WithAttributes(messaging("send", destination(row.Message.Subject))...))
 	if span.IsRecording() {
 		id, _ := semel.FromHeader(row.Message.Header) // It was checked when enqueued.
 		identify(span, row.Consumer, id)
-		span.SetAttributes(messaging("send", destination(row.Message.Subject))...)
 		span.SetAttributes(attribute.String("messaging.message.id", row.ID.String()))
 	}
 	return &send{Span: span, telemetry: t, start: time.Now()}

@@ -96,7 +96,12 @@ func TestAnUntracedMessageKeepsOneTraceAcrossParking(t *testing.T) {
 	r.run()
 	r.submit(t.Context(), "tasks.order", "k1", "a")
 	first := r.span("process tasks.order", attrs{"semel.outcome": "parked"})
-	wantParent(t, r.span("process tasks.order", attrs{"semel.outcome": "done"}), first.SpanContext)
+	second := r.span("process tasks.order", attrs{"semel.outcome": "done"})
+	linked := len(second.Links) == 1 && second.Links[0].SpanContext.SpanID() == first.SpanContext.SpanID()
+	// A crash can keep the first span from being exported, so nothing may hang under it.
+	if second.SpanContext.TraceID() != first.SpanContext.TraceID() || second.Parent.HasSpanID() || !linked {
+		t.Errorf("the rerun is in trace %s below %s, with the links %v", second.SpanContext.TraceID(), second.Parent.SpanID(), second.Links)
+	}
 }
 
 func TestASnoozeIsNoError(t *testing.T) {
