@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -48,6 +49,9 @@ func (s *session) takeLease(ctx context.Context) *failure {
 	}
 	b := s.e.Store.NewBatch()
 	b.PutPending(s.e.Name, row, seat.replaces, nil)
+	if seat.Content != nil && !bytes.Equal(seat.Content, seat.Fingerprint) {
+		b.RecordContent(seat.id, seat.Content)
+	}
 	ctx, cancel := s.e.Detached(ctx)
 	defer cancel()
 	if err := s.tx.Send(ctx, b); err != nil {

@@ -16,7 +16,10 @@ import (
 type Arrival struct {
 	Identity    semel.Identity
 	Fingerprint []byte
-	Message     store.Message
+	// Content, if set, is the fingerprint of a request's content. A repeat that
+	// has the first request's is no conflict, though its bytes differ.
+	Content []byte
+	Message store.Message
 	// Deliveries is how often the broker has sent the message.
 	Deliveries int
 	// Malformed says why the payload is not JSON, for handlers that care.

@@ -23,6 +23,8 @@ const (
 	MinRetention = 24 * time.Hour
 	// DefaultTimeout bounds a handler, which its caller's hanging up does not.
 	DefaultTimeout = 5 * time.Minute
+	// claimWait bounds the wait for Postgres before a handler begins, besides Config.Wait.
+	claimWait = 30 * time.Second
 	// DefaultMaxSize is the default limit on a request and on a response.
 	DefaultMaxSize = 1 << 20
 	// MaxResponse keeps a response inside store.MaxValue, in base64 too.
@@ -70,6 +72,8 @@ type Request struct {
 	Route       string
 	Identity    semel.Identity
 	Fingerprint []byte
+	// Content, if set, is a fingerprint that does not depend on the encoding.
+	Content []byte
 	// Header is read for the trace.
 	Header map[string][]string
 }
@@ -99,7 +103,9 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	// begun: it is likely to come back for the response.
 	serving, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	outliveCaller := context.AfterFunc(ctx, cancel)
+	waiting, stopWaiting := context.WithTimeout(ctx, s.Wait+claimWaitOf(ctx))
+	defer stopWaiting()
+	outliveCaller := context.AfterFunc(waiting, cancel)
 	defer outliveCaller()
 
 	// A handler that was left behind may write these at any time.
@@ -125,14 +131,14 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 		}
 		return run.SetResult(response)
 	}}
-	a := engine.Arrival{Identity: req.Identity, Fingerprint: req.Fingerprint, Message: store.Message{Header: req.Header}}
+	a := engine.Arrival{Identity: req.Identity, Fingerprint: req.Fingerprint, Content: req.Content, Message: store.Message{Header: req.Header}}
 	t := s.engine.Serve(serving, handler, a, s.Wait)
 
 	switch {
 	case t.Outcome == engine.Done, t.Outcome == engine.Failed && (x.forgotten.Load() || errors.Is(t.Err, errRetryable)):
 		return nil, nil
 	case t.Outcome != engine.Duplicate || t.Ending != store.Done:
-		return nil, s.problem(serving, req.Identity, t)
+		return nil, s.problem(ctx, req.Identity, t)
 	case len(t.Value) == 0:
 		return nil, Unreadable()
 	case own.Load() != nil && bytes.Equal(t.Value, *own.Load()):
@@ -191,4 +197,17 @@ func (x *exchange) dropWrites(ctx context.Context) error {
 	defer cancel()
 	_, err := x.tx.Exec(ctx, `ROLLBACK TO SAVEPOINT semel_handler`)
 	return err
+}
+
+type claimWaitKey struct{}
+
+// WithClaimWait sets how long the request in ctx waits for Postgres before its
+// handler begins, in place of the default.
+func WithClaimWait(ctx context.Context, wait time.Duration) context.Context {
+	return context.WithValue(ctx, claimWaitKey{}, wait)
+}
+
+func claimWaitOf(ctx context.Context) time.Duration {
+	wait, _ := ctx.Value(claimWaitKey{}).(time.Duration)
+	return cmp.Or(wait, claimWait)
 }
