@@ -10,12 +10,11 @@ package effect
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/text"
 )
@@ -29,9 +28,13 @@ import (
 // Each gets a context that ends after Timeout and no sooner, since cutting a
 // call short would only make its outcome unknown.
 type Effect[In, Out any] struct {
-	// Name identifies the effect in the ledger. It is required, and changing it
-	// forgets every call that was made.
+	// Name identifies the effect in the ledger. It is required.
 	Name string
+
+	// FormerNames are the names that the effect had before. A call that was made
+	// under one of them is replayed, settled and undone as this effect's. Without
+	// this, changing Name forgets every call that was made.
+	FormerNames []string
 
 	// Call makes the call. It is required, and its error decides what follows:
 	//
@@ -64,7 +67,7 @@ type Effect[In, Out any] struct {
 	// it 0 unless that promise is made: a wrong value repeats calls.
 	KeyWindow time.Duration
 
-	// Timeout bounds one call. The default is 30 seconds.
+	// Timeout bounds one call, from when it is made. The default is 30 seconds.
 	Timeout time.Duration
 
 	// Settle is how long after its timeout a call may still take effect at the
@@ -77,8 +80,8 @@ type Effect[In, Out any] struct {
 	// the recorded input is used.
 	Fields []string
 
-	// PauseAfter is how many unknown outcomes in a row pause the effect, in every
-	// process and scope, until a trial call succeeds. The default is 5.
+	// PauseAfter is how many different calls in a row may end unknown before the
+	// effect pauses, in every process and scope, until a trial call succeeds. The default is 5.
 	PauseAfter int
 
 	// LookAlike, if set, guards against one intent arriving under two keys or labels.
@@ -90,7 +93,8 @@ type Effect[In, Out any] struct {
 type LookAlike[In any] struct {
 	// Exact returns the values that two calls must share. It is required.
 	Exact func(in In) []string
-	// Close, if set, must also be true of the two inputs.
+	// Close, if set, must also be true of the two inputs. It is asked about the
+	// newest 1,000 calls that share Exact.
 	Close func(earlier, later In) bool
 	// Window is how long a call is remembered for this. It is required.
 	Window time.Duration
@@ -129,40 +133,32 @@ const (
 // returns. Outside a worker, call Do again later with the same label.
 func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, error) {
 	var out Out
-	s, err := e.declare()
-	if err != nil {
+	if err := e.check(); err != nil {
 		return out, semel.Permanent(err)
 	}
-	run, id, err := runFrom(ctx)
+	run, err := ledger.Enter(ctx)
 	if err != nil {
 		return out, err
 	}
 	if err := text.CheckName("the label of effect "+e.Name, label); err != nil {
 		return out, semel.Permanent(err)
 	}
-	input, err := encode(in)
-	if err != nil {
-		return out, semel.Permanent(fmt.Errorf("semel: input of effect %s: %w", e.Name, err))
-	}
-	fingerprint, _ := canon.Fingerprint(e.Name, input, e.Fields...) // Too deep a value counts byte for byte.
-	c := &call{spec: e.spec(s, input, &in), run: run, want: store.Effect{
-		ID: store.EffectID(e.Name, id.Scope, id.Key, label), Name: e.Name, Scope: id.Scope, Key: id.Key, Label: label,
-		Consumer: run.Consumer, Hop: id.Hop, Undoable: e.Undo != nil, Fingerprint: fingerprint, Input: input,
-	}}
-	output, err := c.do(ctx)
-	if err != nil {
+	b := &binding[In, Out]{Effect: e, run: run, live: &in}
+	if err := b.admit(ctx); err != nil {
 		return out, err
 	}
-	if err := json.Unmarshal(output, &out); err != nil {
-		return out, semel.Permanent(c.unreadable(ctx, output, fmt.Errorf("%w: %w", errUnreadable, err)))
-	}
-	return out, nil
-}
-
-func encode[T any](value T) ([]byte, error) {
-	data, err := json.Marshal(value)
-	if err == nil && len(data) > store.MaxValue {
-		err = fmt.Errorf("it is %d bytes, and the limit is %d", len(data), store.MaxValue)
-	}
-	return data, err
+	err = run.Do(ctx, ledger.Request{
+		Spec: b.spec(), Label: label, Input: b.encoded, Reencode: reencode[In],
+		Mismatch: func(r *store.Effect) error {
+			return &InputError{Effect: e.Name, Label: r.Label, Input: r.Input, Output: r.Output, differing: canon.Differences(r.Input, b.encoded, e.Fields...)}
+		},
+		Read: func(output []byte) (err error) {
+			if len(output) == 0 && b.unstored != nil {
+				return b.unstored
+			}
+			out, err = canon.Load[Out](output)
+			return err
+		},
+	})
+	return out, err
 }

@@ -2,8 +2,10 @@ package effect
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
+
+	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/ledger"
 )
 
 // What [Effect.Do] can answer besides the call's own result. Match them with
@@ -11,18 +13,18 @@ import (
 var (
 	// ErrUnknown means that this call, or another of the same task, may or may
 	// not have taken effect, and that this is not settled yet.
-	ErrUnknown = errors.New("outcome unknown")
+	ErrUnknown = ledger.ErrUnknown
 	// ErrHeld means that the call resembles an earlier one and waits for a person.
-	ErrHeld = errors.New("held as a look-alike")
+	ErrHeld = ledger.ErrHeld
 	// ErrPaused means that the call was not made, because its provider has left
 	// too many in a row unanswered.
-	ErrPaused = errors.New("paused after repeated unknown outcomes")
+	ErrPaused = ledger.ErrPaused
 	// ErrRejected means that the provider or a person has refused the call for
 	// good. A replay has the text of the first error, but not its type.
-	ErrRejected = errors.New("rejected")
+	ErrRejected = ledger.ErrRejected
 	// ErrUndone means that the call was made, and reversed when its task was
 	// abandoned.
-	ErrUndone = errors.New("undone")
+	ErrUndone = ledger.ErrUndone
 )
 
 // InputError says that a label was used before with another input. No call is
@@ -35,9 +37,11 @@ type InputError struct {
 	Input json.RawMessage
 	// Output is what that call returned, or nil if it is not done.
 	Output json.RawMessage
+
+	differing canon.Members
 }
 
 func (e *InputError) Error() string {
-	return fmt.Sprintf("semel: effect %s (%s) was recorded with another input; memoise what the input comes from, or name the Fields that matter",
-		e.Effect, e.Label)
+	return fmt.Sprintf("semel: effect %s (%s) was recorded with another input%s; memoise what the input comes from, or name the Fields that matter",
+		e.Effect, e.Label, e.differing.Clause())
 }

@@ -2,8 +2,6 @@ package effect
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -11,7 +9,6 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/semel/semel"
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/ledger"
 )
@@ -27,6 +24,11 @@ type Config struct {
 	// Retention is how long a settled record is kept after its last change. The
 	// default is 7 days. After that, the same key and label call again.
 	Retention time.Duration
+	// Strict refuses the slips that are otherwise only logged, such as a value
+	// that would not come back as it was stored. It also holds a new call that has
+	// the input of an earlier one for its key, unless that was reached under the
+	// same [Ledger.Context]. New programs should set it.
+	Strict bool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// TracerProvider defaults to OpenTelemetry's global one.
@@ -48,6 +50,7 @@ func NewLedger(cfg Config) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
+	e.Ledger.Strict = cfg.Strict
 	return &Ledger{engine: e}, nil
 }
 
@@ -56,21 +59,4 @@ func NewLedger(cfg Config) (*Ledger, error) {
 // one for each attempt.
 func (l *Ledger) Context(ctx context.Context) context.Context {
 	return ledger.NewContext(ctx, l.engine.Ledger.NewRun(ledger.Caller{Upkeep: l.engine.UpkeepInBackground}))
-}
-
-func runFrom(ctx context.Context) (*ledger.Run, semel.Identity, error) {
-	run, id := ledger.FromContext(ctx), semel.FromContext(ctx)
-	if run == nil {
-		return nil, id, semel.Permanent(errors.New("semel: effects and memos need a long handler's context, or one from Ledger.Context"))
-	}
-	if err := run.Usable(); err != nil {
-		return nil, id, err
-	}
-	if err := id.Validate(); err != nil {
-		return nil, id, semel.Permanent(fmt.Errorf("semel: the context needs a key from semel.WithKey: %w", err))
-	}
-	if run.Caller.Upkeep != nil {
-		run.Caller.Upkeep(ctx)
-	}
-	return run, id, nil
 }

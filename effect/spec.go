@@ -4,139 +4,169 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/text"
 )
 
-// spec is an effect, or its undo, in terms of records.
-type spec struct {
-	name                       string
-	keyWindow, timeout, settle time.Duration
-	pauseAfter                 int
-
-	// call returns an empty output if the real one cannot be stored.
-	call    func(ctx context.Context, r *store.Effect) ([]byte, error)
-	lookup  func(ctx context.Context, r *store.Effect) ([]byte, Status, error)
-	cleanup func(ctx context.Context, r *store.Effect) error
-
-	exact      func(r *store.Effect) ([]string, error)
-	close      func(earlier, later *store.Effect) bool
-	window     time.Duration
-	reportOnly bool
-}
-
-// declare checks the declaration, and fills in its defaults.
-func (e Effect[In, Out]) declare() (spec, error) {
-	s := spec{
-		name: e.Name, keyWindow: e.KeyWindow, timeout: cmp.Or(e.Timeout, 30*time.Second),
-		settle: cmp.Or(e.Settle, time.Minute), pauseAfter: cmp.Or(e.PauseAfter, 5),
+// check finds the mistakes in a declaration.
+func (e Effect[In, Out]) check() error {
+	if err := text.CheckName("Effect.Name", e.Name); err != nil {
+		return err
 	}
-	switch err := text.CheckName("Effect.Name", e.Name); {
-	case err != nil:
-		return s, err
+	for _, name := range e.FormerNames {
+		if err := text.CheckName("a former name of effect "+e.Name, name); err != nil {
+			return err
+		}
+	}
+	switch {
 	case e.Call == nil:
-		return s, fmt.Errorf("semel: effect %s has no Call", e.Name)
+		return fmt.Errorf("semel: effect %s has no Call", e.Name)
 	case e.KeyWindow < 0 || e.Timeout < 0 || e.Settle < 0 || e.PauseAfter < 0:
-		return s, fmt.Errorf("semel: effect %s has a negative KeyWindow, Timeout, Settle or PauseAfter", e.Name)
+		return fmt.Errorf("semel: effect %s has a negative KeyWindow, Timeout, Settle or PauseAfter", e.Name)
 	case e.LookAlike != nil && (e.LookAlike.Exact == nil || e.LookAlike.Window <= 0):
-		return s, fmt.Errorf("semel: the LookAlike of effect %s needs Exact and a Window", e.Name)
+		return fmt.Errorf("semel: the LookAlike of effect %s needs Exact and a Window", e.Name)
 	}
-	return s, nil
+	return nil
 }
 
-// spec adds the functions. They get the recorded input; if that is what live
-// encodes to, they get live itself, with the fields that JSON leaves out.
-func (e Effect[In, Out]) spec(s spec, encoded []byte, live *In) spec {
-	input := func(r *store.Effect) (in In, err error) {
-		if live != nil && bytes.Equal(r.Input, encoded) {
-			return *live, nil
-		}
-		return in, decode(r.Input, &in)
+// binding turns an effect's typed functions into functions of records.
+type binding[In, Out any] struct {
+	Effect[In, Out]
+	run *ledger.Run
+	// live is the input that Do was given, and encoded its JSON. Abandon has none.
+	live    *In
+	encoded []byte
+	// unstored is why the last output could not be stored.
+	unstored error
+}
+
+// settings is the part of a spec that a call shares with its undo.
+func (b *binding[In, Out]) settings() ledger.Spec {
+	return ledger.Spec{
+		Name: b.Name, Timeout: cmp.Or(b.Timeout, 30*time.Second), Settle: cmp.Or(b.Settle, time.Minute), PauseAfter: cmp.Or(b.PauseAfter, 5),
 	}
-	stored := func(out Out) []byte {
-		if output, err := encode(out); err == nil {
-			return output
-		}
-		return []byte{}
+}
+
+func (b *binding[In, Out]) spec() ledger.Spec {
+	s := b.settings()
+	s.FormerNames, s.Fields, s.KeyWindow, s.Call = b.FormerNames, b.Fields, b.KeyWindow, b.call
+	if b.Lookup != nil {
+		s.Lookup = b.lookup
 	}
-	s.call = func(ctx context.Context, r *store.Effect) ([]byte, error) {
-		in, err := input(r)
-		if err != nil {
-			return nil, err
-		}
-		out, err := e.Call(ctx, r.ID.String(), in)
-		return stored(out), err
+	if b.Cleanup != nil {
+		s.Cleanup = b.cleanup
 	}
-	if e.Lookup != nil {
-		s.lookup = func(ctx context.Context, r *store.Effect) ([]byte, Status, error) {
-			in, err := input(r)
-			if err != nil {
-				return nil, Unknown, err
-			}
-			out, status, err := e.Lookup(ctx, r.ID.String(), in)
-			return stored(out), status, err
-		}
+	if b.Undo != nil {
+		s.Undo = b.undo
 	}
-	if e.Cleanup != nil {
-		s.cleanup = func(ctx context.Context, r *store.Effect) error {
-			in, err := input(r)
-			if err != nil {
-				return err
-			}
-			return e.Cleanup(ctx, r.ID.String(), in)
-		}
-	}
-	if guard := e.LookAlike; guard != nil {
-		s.window, s.reportOnly = guard.Window, guard.ReportOnly
-		s.exact = func(r *store.Effect) ([]string, error) {
-			in, err := input(r)
-			if err != nil {
-				return nil, err
-			}
-			return guard.Exact(in), nil
-		}
-		s.close = func(earlier, later *store.Effect) bool {
-			a, errA := input(earlier)
-			b, errB := input(later)
-			return guard.Close == nil || errA != nil || errB != nil || guard.Close(a, b) // In doubt, it is close.
+	if b.LookAlike != nil {
+		s.LookAlike = &ledger.LookAlike{Exact: b.exact, Window: b.LookAlike.Window, ReportOnly: b.LookAlike.ReportOnly}
+		if b.LookAlike.Close != nil {
+			s.LookAlike.Close = b.isClose
 		}
 	}
 	return s
 }
 
-// undoSpec is the undo of a record that is done.
-func (e Effect[In, Out]) undoSpec(s spec, done *store.Effect) (spec, error) {
-	var in In
-	var out Out
-	if err := decode(done.Input, &in); err != nil {
+// input returns the recorded input. If that is what the live one encodes to, it
+// is the live one itself, with the fields that JSON leaves out. It fails before
+// any call is made, so its error is definite.
+func (b *binding[In, Out]) input(r *store.Effect) (In, error) {
+	if b.live != nil && bytes.Equal(r.Input, b.encoded) {
+		return *b.live, nil
+	}
+	in, err := canon.Load[In](r.Input)
+	if err != nil {
+		return in, semel.Definite(fmt.Errorf("the recorded value does not decode: %w", err))
+	}
+	return in, nil
+}
+
+// output is empty if out cannot be stored. The call is done all the same.
+func (b *binding[In, Out]) output(ctx context.Context, out Out) []byte {
+	data, loss, err := encode(out)
+	if loss != nil {
+		err = b.run.ReportLoss(ctx, "the output of effect "+b.Name, loss)
+	}
+	b.unstored = err
+	if err != nil {
+		return []byte{}
+	}
+	return data
+}
+
+func (b *binding[In, Out]) call(ctx context.Context, r *store.Effect) ([]byte, error) {
+	in, err := b.input(r)
+	if err != nil {
+		return nil, err
+	}
+	out, err := b.Call(ctx, r.ID.String(), in)
+	if err != nil {
+		return nil, err
+	}
+	return b.output(ctx, out), nil
+}
+
+func (b *binding[In, Out]) lookup(ctx context.Context, r *store.Effect) ([]byte, ledger.Status, error) {
+	in, err := b.input(r)
+	if err != nil {
+		return nil, ledger.Unknown, err
+	}
+	out, status, err := b.Lookup(ctx, r.ID.String(), in)
+	if err != nil || status != Done {
+		return nil, ledger.Status(status), err
+	}
+	return b.output(ctx, out), ledger.Done, nil
+}
+
+func (b *binding[In, Out]) cleanup(ctx context.Context, r *store.Effect) error {
+	in, err := b.input(r)
+	if err != nil {
+		return err
+	}
+	return b.Cleanup(ctx, r.ID.String(), in)
+}
+
+func (b *binding[In, Out]) exact(r *store.Effect) ([]string, error) {
+	in, err := b.input(r)
+	if err != nil {
+		return nil, err
+	}
+	return b.LookAlike.Exact(in), nil
+}
+
+func (b *binding[In, Out]) isClose(earlier, later *store.Effect) bool {
+	first, firstErr := b.input(earlier)
+	second, secondErr := b.input(later)
+	return firstErr != nil || secondErr != nil || b.LookAlike.Close(first, second) // In doubt, it is close.
+}
+
+// undo has no KeyWindow: the provider's promise was about the call.
+func (b *binding[In, Out]) undo(done *store.Effect) (ledger.Spec, error) {
+	s := b.settings()
+	in, err := b.input(done)
+	if err != nil {
 		return s, err
 	}
-	if err := json.Unmarshal(done.Output, &out); err != nil {
-		return s, fmt.Errorf("%w: %w", errUnreadable, err)
+	out, err := canon.Load[Out](done.Output)
+	if err != nil {
+		return s, fmt.Errorf("%w: %w", ledger.ErrUnreadable, err)
 	}
 	null := []byte("null")
-	s.keyWindow = 0 // The provider's promise was about the call.
-	s.call = func(ctx context.Context, r *store.Effect) ([]byte, error) {
-		return null, e.Undo(ctx, r.ID.String(), in, out)
+	s.Call = func(ctx context.Context, r *store.Effect) ([]byte, error) {
+		return null, b.Undo(ctx, r.ID.String(), in, out)
 	}
-	if e.UndoLookup != nil {
-		s.lookup = func(ctx context.Context, r *store.Effect) ([]byte, Status, error) {
-			status, err := e.UndoLookup(ctx, r.ID.String(), in, out)
-			return null, status, err
+	if b.UndoLookup != nil {
+		s.Lookup = func(ctx context.Context, r *store.Effect) ([]byte, ledger.Status, error) {
+			status, err := b.UndoLookup(ctx, r.ID.String(), in, out)
+			return null, ledger.Status(status), err
 		}
 	}
 	return s, nil
-}
-
-// decode fails before any call is made, so its error is definite.
-func decode[T any](data []byte, into *T) error {
-	if err := json.Unmarshal(data, into); err != nil {
-		return semel.Definite(fmt.Errorf("the recorded value does not decode: %w", err))
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"reflect"
 )
 
 // Codec is the default encoding of payloads and results: JSON, with []byte
@@ -19,7 +20,8 @@ func (Codec) Marshal(v any) ([]byte, error) {
 }
 
 // Unmarshal decodes data into v. Spellings that share a fingerprint decode
-// alike: a BOM is skipped, and 1.0 fills an integer.
+// alike: a BOM is skipped, 1.0 fills an integer, and of two members that fill one
+// field the same one wins in either order.
 func (Codec) Unmarshal(data []byte, v any) error {
 	if raw, ok := v.(*[]byte); ok {
 		*raw = bytes.Clone(data) // The original may yet be parked.
@@ -28,10 +30,20 @@ func (Codec) Unmarshal(data []byte, v any) error {
 	if _, ok := v.(*struct{}); ok && len(data) == 0 {
 		return nil
 	}
-	err := json.Unmarshal(TrimBOM(data), v)
-	if _, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if canonical, cerr := JSON(data); cerr == nil {
-			return json.Unmarshal(canonical, v)
+	t := reflect.TypeOf(v)
+	if t == nil {
+		return json.Unmarshal(data, v) // For its error.
+	}
+	data = TrimBOM(data)
+	if hasRivalMembers(data, t) {
+		if canonical, err := JSON(data); err == nil {
+			data = canonical
+		}
+	}
+	err := decodeExactly(data, v)
+	for _, insideDecoders := range [...]bool{false, true} {
+		if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); wrongType {
+			err = decodeExactly(respellIntegers(data, t, insideDecoders), v)
 		}
 	}
 	return err

@@ -1,5 +1,8 @@
 // Package ledger has the rules of effects and memos. It knows its host, the
-// engine, only through this file.
+// engine, only through this file. Package effect is its typed door.
+//
+// An effect's life is in call.go, which hands over to send.go for making the
+// call and to resolve.go for an unknown outcome.
 package ledger
 
 import (
@@ -33,6 +36,10 @@ type Ledger struct {
 	Consumer  string
 	// LeaseLength is how far an intent extends its task's lease.
 	LeaseLength time.Duration
+	// Strict refuses what is otherwise only reported. See Report.
+	Strict bool
+
+	reported reportedTopics
 }
 
 // Caller is the task on whose behalf a run uses the ledger. A program with no
@@ -46,6 +53,12 @@ type Caller struct {
 	Stopping func() bool
 	// Upkeep, if set, is called on each use.
 	Upkeep func(ctx context.Context)
+	// Refusal, if set, is asked before a new call or a new memo is started. Its
+	// error goes to the handler, and blocks nothing else. Replays, undos and the
+	// settling of earlier calls go on.
+	Refusal func(ctx context.Context) error
+	// OwnHopOnly keeps Abandon from the effects of the key's other hops.
+	OwnHopOnly bool
 }
 
 // Stop is the error by which the ledger tells its host that the task cannot go

@@ -3,6 +3,8 @@ package ledger
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -26,19 +28,19 @@ type Run struct {
 	blocks []block
 	// reached is the effects that the run has looked into.
 	reached map[store.ID]bool
-}
+	// stepped is set once the run has recorded a new memo or a successful call.
+	stepped bool
+	history history
 
-// block is an effect that keeps the run from finishing.
-type block struct {
-	effect     store.ID
-	scope, key string
-	err        error
-	// behind is set if the effect was only refused, for that other one's sake.
-	behind store.ID
+	// active is the effects and memos that have begun and not returned. A channel
+	// is closed when its step returns.
+	active map[chan struct{}]store.ID
 }
 
 // NewRun starts a run on the caller's behalf.
-func (l *Ledger) NewRun(caller Caller) *Run { return &Run{Ledger: l, Caller: caller} }
+func (l *Ledger) NewRun(caller Caller) *Run {
+	return &Run{Ledger: l, Caller: caller, history: newHistory(), reached: map[store.ID]bool{}, active: map[chan struct{}]store.ID{}}
+}
 
 // ClosedRun returns a run that refuses every effect and memo with why.
 func (l *Ledger) ClosedRun(why error) *Run { return &Run{Ledger: l, closed: why} }
@@ -70,6 +72,84 @@ func (r *Run) Usable() error {
 	return r.closed
 }
 
+// Enter returns the run in ctx, or why effects and memos cannot be used there.
+func Enter(ctx context.Context) (*Run, error) {
+	run, id := FromContext(ctx), semel.FromContext(ctx)
+	if run == nil {
+		return nil, semel.Permanent(errors.New("semel: effects and memos need a long handler's context, or one from Ledger.Context"))
+	}
+	if err := run.Usable(); err != nil {
+		return nil, err
+	}
+	if err := id.Validate(); err != nil {
+		return nil, semel.Permanent(fmt.Errorf("semel: the context needs a key from semel.WithKey: %w", err))
+	}
+	if run.Caller.Upkeep != nil {
+		run.Caller.Upkeep(ctx)
+	}
+	return run, nil
+}
+
+// begin counts a step as under way until end is called. It first waits for the
+// goroutines of this run that are ahead of it in the same step, unless ctx ends.
+func (r *Run) begin(ctx context.Context, step store.ID) (end func(), err error) {
+	r.mu.Lock()
+	if r.closed != nil {
+		defer r.mu.Unlock()
+		return nil, r.closed
+	}
+	var ahead []chan struct{}
+	for returned, id := range r.active {
+		if id == step && !isInside(ctx, step) {
+			ahead = append(ahead, returned)
+		}
+	}
+	returned := make(chan struct{})
+	r.active[returned] = step
+	r.mu.Unlock()
+
+	_ = awaitAll(ctx, ahead) // The ledger's own checks hold without the wait.
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.active, returned)
+		close(returned)
+	}, nil
+}
+
+// Drain waits until the effects and memos that have begun are recorded and have
+// returned, or ctx ends. Close the run first, or more may begin.
+func (r *Run) Drain(ctx context.Context) error {
+	r.mu.Lock()
+	active := slices.Collect(maps.Keys(r.active))
+	r.mu.Unlock()
+	return awaitAll(ctx, active)
+}
+
+func awaitAll(ctx context.Context, all []chan struct{}) error {
+	for _, closed := range all {
+		select {
+		case <-closed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// Stepped reports whether the run has recorded a new memo or a successful call.
+func (r *Run) Stepped() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stepped
+}
+
+func (r *Run) noteStep() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stepped = true
+}
+
 // Interrupt makes the task run again with no attempt spent, even if its handler
 // swallows err or passes it on as text. It returns the error for the handler.
 func (r *Run) Interrupt(err error) error {
@@ -82,12 +162,12 @@ func (r *Run) Interrupt(err error) error {
 	return err
 }
 
-// Stopping reports whether the worker is shutting down, or the request's caller
+// stopping reports whether the worker is shutting down, or the request's caller
 // has gone.
-func (r *Run) Stopping() bool { return r.Caller.Stopping != nil && r.Caller.Stopping() }
+func (r *Run) stopping() bool { return r.Caller.Stopping != nil && r.Caller.Stopping() }
 
-// NewToken returns a token by which Owns knows an intent as this run's.
-func (r *Run) NewToken() store.ID {
+// newToken returns a token by which owns knows an intent as this run's.
+func (r *Run) newToken() store.ID {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.mark.IsZero() {
@@ -98,90 +178,9 @@ func (r *Run) NewToken() store.ID {
 	return token
 }
 
-// Owns reports whether a token came from NewToken.
-func (r *Run) Owns(token store.ID) bool {
+// owns reports whether a token came from newToken.
+func (r *Run) owns(token store.ID) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return [8]byte(token[:8]) == [8]byte(r.mark[:8])
-}
-
-// Block refuses the key's other effects, and parks the task, until the same
-// effect is settled. A nil err says that it is.
-func (r *Run) Block(e *store.Effect, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.reached == nil {
-		r.reached = map[store.ID]bool{}
-	}
-	r.reached[e.ID] = true
-	r.replace(block{effect: e.ID, scope: e.Scope, key: e.Key, err: err})
-}
-
-// Refuse parks the task, unless e is called again, because e was refused for
-// the sake of an effect that is open. It keeps no other effect from being
-// called, since one of them may be that one.
-func (r *Run) Refuse(e *store.Effect, behind store.ID, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.replace(block{e.ID, e.Scope, e.Key, err, behind})
-}
-
-func (r *Run) replace(with block) {
-	r.blocks = slices.DeleteFunc(r.blocks, func(b block) bool { return b.effect == with.effect })
-	if with.err != nil {
-		r.blocks = append(r.blocks, with)
-	}
-}
-
-// Blocked returns the effect that keeps e from being called, and why. An effect
-// that blocks others may itself always be tried again.
-func (r *Run) Blocked(e *store.Effect) (behind store.ID, err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, b := range r.blocks {
-		switch {
-		case !b.behind.IsZero():
-		case b.effect == e.ID:
-			return store.ID{}, nil
-		case err == nil && b.scope == e.Scope && b.key == e.Key:
-			behind, err = b.effect, b.err
-		}
-	}
-	return behind, err
-}
-
-// Unsettled returns an error that an effect of the key has given this run, if
-// one still stands.
-func (r *Run) Unsettled(id semel.Identity) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, b := range r.blocks {
-		if b.scope == id.Scope && b.key == id.Key {
-			return b.err
-		}
-	}
-	return nil
-}
-
-var errRefusedEarly = errors.New("an effect was refused for the sake of another, which has been settled since")
-
-// Blockage decides how the task is parked. An effect that was refused counts
-// only if no other says more, and costs nothing if its way is now clear.
-func (r *Run) Blockage() (err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, b := range r.blocks {
-		switch {
-		case b.behind.IsZero():
-			return b.err
-		case !r.reached[b.behind]:
-			err = b.err
-		case err == nil:
-			err = &Stop{State: store.Retrying, Reason: store.ReasonEffectUnknown, Err: errRefusedEarly, Wait: r.Backoff(1)}
-		}
-	}
-	if err == nil {
-		return r.outage
-	}
-	return err
 }

@@ -26,11 +26,6 @@ const openEffects = `SELECT id FROM {schema}.effects WHERE state IN ('calling', 
 		WHERE e.key = v.key AND e.scope = v.scope AND undoes IS NOT NULL AND state = 'rejected' OFFSET 0) e
 	WHERE v.abandoning`
 
-// waitingTasks is the tasks, in any consumer and hop, with the key of one of
-// the effects in $1.
-const waitingTasks = `ARRAY(SELECT p.id FROM {schema}.effects e, LATERAL (
-	SELECT id FROM {schema}.pending WHERE key = e.key AND scope = e.scope AND NOT aside OFFSET 0) p WHERE e.id = ANY ($1::uuid[]))`
-
 // Effects is the ledger. Its locks start with the keys of the tasks that may be
 // waiting, so that a task is parked either before an effect is settled, and is
 // woken, or after, and sees it.
@@ -51,8 +46,8 @@ var Effects = &View[*EffectRecord]{
 			&e.Approved, &e.Unreadable, &e.UpdatedAt, &e.Input, &e.Output)...)
 	},
 	locks: []string{
-		`SELECT FROM {schema}.keys WHERE id = ANY (` + waitingTasks + `) ORDER BY id FOR UPDATE`,
-		`SELECT FROM {schema}.pending WHERE id = ANY (` + waitingTasks + `) ORDER BY id FOR UPDATE`,
+		`SELECT FROM {schema}.keys WHERE id = ANY (` + tasksOfEffects + `) ORDER BY id FOR UPDATE`,
+		`SELECT FROM {schema}.pending WHERE id = ANY (` + tasksOfEffects + `) ORDER BY id FOR UPDATE`,
 		`SELECT FROM {schema}.effects WHERE id = ANY ($1::uuid[]) ORDER BY id FOR UPDATE`,
 	},
 }
@@ -72,6 +67,6 @@ type Settlement struct {
 func (b *Batch) SettleEffects(ids []ID, s Settlement) {
 	b.queue(`UPDATE {schema}.effects SET state = $2::text, output = $3::bytea, error = $4::text, approved = approved OR $5::boolean,
 		`+effectChanged+` WHERE id = ANY ($1::uuid[])`, idArgs(ids), string(s.To), s.Output, s.Error, s.Approve)
-	b.queue(`UPDATE {schema}.pending SET `+afresh+`, due_at = now() WHERE id = ANY (`+waitingTasks+`)
-		AND state IN ('held', 'retrying') AND reason IN ('effect_unknown', 'effect_partial', 'look_alike', 'undo_failed')`, idArgs(ids))
+	b.queue(`UPDATE {schema}.pending SET `+afresh+`, due_at = now() WHERE id = ANY (`+tasksOfEffects+`)
+		AND state IN ('held', 'retrying') AND reason IN ('effect_unknown', 'effect_partial', 'look_alike', 'undo_failed', 'misread')`, idArgs(ids))
 }

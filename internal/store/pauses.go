@@ -36,11 +36,13 @@ type Health struct {
 	// State is how the call ended: done, rejected, failed or unknown.
 	State EffectState
 	Trial bool
-	// PauseAfter is how many unknowns in a row start a pause.
+	// PauseAfter is how many distinct calls with unknown outcomes in a row start a pause.
 	PauseAfter int
 }
 
-func (b *Batch) health(h Health) {
+// health counts each call once, so that one which its provider fails again and
+// again pauses no others.
+func (b *Batch) health(call ID, h Health) {
 	switch {
 	case h.State == EffectDone || h.State == EffectRejected:
 		b.queue(`DELETE FROM {schema}.pauses WHERE name = $1::text`, h.Name)
@@ -52,8 +54,10 @@ func (b *Batch) health(h Health) {
 		b.queue(`UPDATE {schema}.pauses SET unknowns = unknowns + 1, length = least(length * 2, '1 min'),
 			until = clock_timestamp() + least(length * 2, '1 min') WHERE name = $1::text`, h.Name)
 	case h.State == EffectUnknown:
-		b.queue(`INSERT INTO {schema}.pauses AS p VALUES ($1::text, 1, '1 s', CASE WHEN $2::int <= 1 THEN clock_timestamp() + '1 s' END)
-			ON CONFLICT (name) DO UPDATE SET unknowns = p.unknowns + 1,
-				until = coalesce(p.until, CASE WHEN p.unknowns + 1 >= $2::int THEN clock_timestamp() + p.length END)`, h.Name, h.PauseAfter)
+		b.queue(`INSERT INTO {schema}.pauses AS p (name, unknowns, length, until, calls)
+			VALUES ($1::text, 1, '1 s', CASE WHEN $2::int <= 1 THEN clock_timestamp() + '1 s' END, ARRAY[$3::uuid])
+			ON CONFLICT (name) DO UPDATE SET unknowns = p.unknowns + 1, calls = (excluded.calls || p.calls)[:$2::int],
+				until = coalesce(p.until, CASE WHEN p.unknowns + 1 >= $2::int THEN clock_timestamp() + p.length END)
+			WHERE NOT coalesce(p.calls @> excluded.calls, false)`, h.Name, h.PauseAfter, call.arg())
 	}
 }

@@ -34,7 +34,9 @@ var keepsRecords = []string{
 // expiries lists what a consumer's purge deletes after its keys.
 var expiries = []expiry{
 	{table: "effects", age: "created_at", where: ownRecord + ` AND updated_at < ` + retentionStart + `
-		AND state IN ('done', 'failed', 'rejected', 'undone') AND coalesce(guard_until < now(), true)`},
+		AND state IN ('done', 'failed', 'rejected', 'undone') AND coalesce(guard_until < now(), true)
+		AND NOT EXISTS (SELECT FROM {schema}.effect_callers c WHERE c.effect = t.id
+			AND EXISTS (SELECT FROM {schema}.keys WHERE id = c.task OFFSET 0) OFFSET 0)`},
 	{table: "memos", age: "created_at", where: ownRecord},
 	{table: "attempts", age: "at", where: ownRecord},
 	{table: "activity", age: "minute", where: ownRow, before: `now() - interval '192 hours'`},

@@ -1,4 +1,4 @@
-package effect
+package ledger
 
 import (
 	"cmp"
@@ -6,62 +6,64 @@ import (
 	"time"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 )
 
 // lookupFor is how long a provider may go on not knowing before a person is asked.
 const lookupFor = 24 * time.Hour
 
+// foundNothing begins the error of a record that a lookup has settled as absent.
+const foundNothing = "a lookup found nothing"
+
 // resolve tries to settle an unknown outcome without calling again. It returns
 // errChanged if it has, and otherwise how the task is to wait.
 func (c *call) resolve(ctx context.Context, r *store.Effect) error {
-	if r.State == store.EffectCalling && !c.inFlight(r) {
+	if r.State == store.EffectCalling && !inFlight(r) {
 		return c.change(ctx, r, store.EffectUnknown, nil, "the caller did not report back")
 	}
 	cause := cmp.Or(r.Error, "the call has not reported back")
 	// Ask again after a quarter of the time that has passed.
 	wait := min(max(r.SinceFirstSent/4, 200*time.Millisecond), 5*time.Minute)
-	if c.lookup != nil {
+	if c.Lookup != nil {
 		var output []byte
 		var status Status
 		err := c.within(ctx, func(ctx context.Context) (err error) {
-			output, status, err = c.lookup(ctx, r)
+			output, status, err = c.Lookup(ctx, r)
 			return err
 		})
 		// The record was read before the question was asked, so this errs on the safe side.
-		unsettled := c.settle - r.SinceDeadline
+		untilSettled := c.Settle - r.SinceDeadline
 		switch {
 		case err != nil:
 			cause += "; the lookup failed: " + err.Error()
 		case status == Done:
 			return c.change(ctx, r, store.EffectDone, output, "")
-		case unsettled > 0:
-			wait = min(max(wait, time.Second), unsettled+10*time.Millisecond)
+		case untilSettled > 0:
+			wait = min(max(wait, time.Second), untilSettled+10*time.Millisecond)
 		case status == Absent:
-			return c.change(ctx, r, store.EffectFailed, nil, "a lookup found nothing")
-		case status == Partial && c.cleanup != nil:
+			return c.change(ctx, r, store.EffectFailed, nil, foundNothing+" after: "+cause)
+		case status == Partial && c.Cleanup != nil:
 			return c.change(ctx, r, store.EffectFailed, nil, "a lookup found it partly done")
 		case status == Partial:
 			return c.hold(r, store.ReasonEffectPartial, "it is partly done and has no Cleanup")
 		}
 	}
 	switch {
-	case c.inFlight(r):
+	case inFlight(r):
 		wait = min(wait, 10*time.Millisecond-r.SinceDeadline)
 	case c.mayResend(r, 0):
 		_, asked := semel.Classify(c.failed)
 		wait = max(asked, c.run.Backoff(r.Attempt))
-	case c.lookup == nil, r.SinceDeadline > lookupFor:
+	case c.Lookup == nil, r.SinceDeadline > lookupFor:
 		return c.hold(r, store.ReasonEffectUnknown, cause)
 	}
-	return &ledger.Stop{
+	return &Stop{
 		State: store.Retrying, Reason: store.ReasonEffectUnknown, Wait: wait, Spend: c.sent,
 		Err: semel.Unknown(c.errorf("%w: %s", ErrUnknown, cause)),
 	}
 }
 
 func (c *call) hold(r *store.Effect, reason store.Reason, cause string) error {
-	return &ledger.Stop{State: store.Held, Reason: reason, Spend: c.sent, Effect: r, Err: semel.Unknown(
+	return &Stop{State: store.Held, Reason: reason, Spend: c.sent, Effect: r, Err: semel.Unknown(
 		c.errorf("%w: %s; ask the provider about reference %s, then resolve it as done or absent", ErrUnknown, cause, r.ID))}
 }

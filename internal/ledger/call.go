@@ -1,0 +1,380 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/store"
+)
+
+// Request is one use of an effect, under the identity of its context.
+type Request struct {
+	Spec
+	Label string
+	Input []byte
+	// Reencode returns a recorded input as today's type would write it.
+	Reencode func(recorded []byte) ([]byte, error)
+	// Mismatch is the error for a record that has another input.
+	Mismatch func(r *store.Effect) error
+	// Read is given the output.
+	Read func(output []byte) error
+}
+
+// call is one Request: it reads the record and acts on its state, until there is
+// an answer. It sends at most once.
+type call struct {
+	Request
+	run *Run
+	// want is the record as this caller would first write it.
+	want store.Effect
+	// formerIDs is where the record may be under the effect's former names.
+	formerIDs []store.ID
+	// settleOnly is for a task that is being abandoned. The call ends, with
+	// errNothingDone, where it would be tried afresh.
+	settleOnly bool
+
+	sent    bool
+	failed  error         // how the send ended, if not well
+	last    *store.Effect // the record as it was last read
+	behind  store.ID      // the open effect for whose sake this one was refused
+	repeats store.ID      // the unreached call for which this one has just been held
+}
+
+var (
+	// errChanged says that the record must be read again.
+	errChanged     = errors.New("the record has changed")
+	errNothingDone = errors.New("nothing was done")
+	errLate        = errors.New("a call succeeded after it had been taken for absent")
+)
+
+// Do makes the call, unless the ledger knows its outcome. An answer that is not
+// final blocks the run.
+func (r *Run) Do(ctx context.Context, req Request) error {
+	c := r.newCall(ctx, req)
+	step := c.want.ID
+	r.approach(step, c.formerIDs)
+	end, err := r.begin(ctx, step)
+	if err != nil {
+		return err
+	}
+	defer end()
+
+	own := block{step: step, scope: c.want.Scope, key: c.want.Key}
+	other := r.blockFor(unsettled, step, own.scope, own.key)
+	if other.err != nil {
+		own.kind, own.behind = refused, other.step
+		own.err = fmt.Errorf("semel: effect %s (%s) is refused: %w", c.Name, c.Label, other.err)
+		r.setBlock(own)
+		return own.err
+	}
+	err = c.deliver(ctx)
+	stop, stopped := err.(*Stop) //nolint:errorlint // Only this call's own decision counts.
+	switch {
+	case stopped && stop.Reason == store.ReasonLimited:
+		own.kind, own.err = postponed, stop
+	case stopped && !c.repeats.IsZero():
+		own.kind, own.behind, own.err, own.heldRecord = refused, c.repeats, stop, c.want.ID
+	case stopped:
+		own.err = stop
+	case !c.behind.IsZero():
+		own.kind, own.behind, own.err = refused, c.behind, err
+	}
+	r.noteReached(step, c.want.ID)
+	r.setBlock(own)
+	r.liftHolds(ctx)
+	return err
+}
+
+func (r *Run) newCall(ctx context.Context, req Request) *call {
+	id := semel.FromContext(ctx)
+	c := &call{Request: req, run: r}
+	c.want = store.Effect{
+		ID: store.EffectID(req.Name, id.Scope, id.Key, req.Label), Name: req.Name, Scope: id.Scope, Key: id.Key, Label: req.Label,
+		Consumer: r.Consumer, Hop: id.Hop, Undoable: req.Undo != nil, Fingerprint: c.fingerprint(req.Input), Input: req.Input,
+		Inside: enclosing(ctx),
+	}
+	for _, name := range req.FormerNames {
+		c.formerIDs = append(c.formerIDs, store.EffectID(name, id.Scope, id.Key, req.Label))
+	}
+	return c
+}
+
+// deliver hands the call's output to its caller.
+func (c *call) deliver(ctx context.Context) error {
+	output, err := c.answer(ctx)
+	if err != nil {
+		return err
+	}
+	if c.sent {
+		c.run.noteStep()
+	} else {
+		c.run.noteReplayed(c.want.ID)
+	}
+	err = c.Read(output)
+	if err == nil {
+		return nil
+	}
+	err = c.unreadable(ctx, output, fmt.Errorf("%w: %w", ErrUnreadable, err))
+	if isMisread(err) {
+		return &Stop{State: store.Held, Reason: store.ReasonMisread, Err: err}
+	}
+	return semel.Permanent(err)
+}
+
+// answer returns the output, whatever the run's other effects have come to.
+func (c *call) answer(ctx context.Context) (output []byte, err error) {
+	for {
+		output, err = c.step(ctx)
+		if err != errChanged { //nolint:errorlint // It is never wrapped, and a user's error must not match.
+			return output, err
+		}
+	}
+}
+
+// step is the table of a record's states.
+func (c *call) step(ctx context.Context) ([]byte, error) {
+	readAt := time.Now()
+	pause, open, err := c.read(ctx)
+	if err != nil {
+		return nil, c.interrupted("read the ledger", err)
+	}
+	r := c.last
+	switch {
+	case !c.hasSameInput(r):
+		return nil, c.otherInput(ctx, r)
+	case c.successWasOverruled(r):
+		// Others have moved on, and their Cleanup may have removed what this call did.
+		c.failed = errLate
+		return nil, c.change(ctx, r, store.EffectUnknown, nil, errLate.Error())
+	}
+	switch r.State {
+	case store.EffectDone:
+		return r.Output, nil
+	case store.EffectRejected:
+		return nil, semel.Permanent(c.errorf("%w: %s", ErrRejected, r.Error))
+	case store.EffectUndoing, store.EffectUndone:
+		return nil, semel.Permanent(c.errorf("%w", ErrUndone))
+	case store.EffectHeld:
+		return nil, c.heldAsLookAlike(ctx, r)
+	case store.EffectCalling, store.EffectUnknown:
+		if c.mayResend(r, time.Since(readAt)) && !c.sent && !inFlight(r) {
+			return c.send(ctx, sending{record: r, pause: pause, resend: true, readAt: readAt})
+		}
+		return nil, c.resolve(ctx, r)
+	case store.EffectFailed, "":
+		return c.start(ctx, r, pause, open)
+	}
+	return nil, c.errorf("its record is in the state %q, which this release does not know", r.State)
+}
+
+// read sets c.last, to c.want if there is no record. It returns the effect's
+// pause and the task's open effects.
+func (c *call) read(ctx context.Context) (store.Pause, []*store.Effect, error) {
+	query := store.EffectQuery{Want: &c.want, FormerIDs: c.formerIDs, ForeignTask: c.foreignTask()}
+	if !c.isUnwinding() {
+		query.HistoryOf = c.run.historyToRead(ctx)
+	}
+	bounded, cancel := c.run.Borrow(ctx)
+	reading, err := c.run.Store.ReadEffect(bounded, query)
+	cancel()
+	if err != nil {
+		return store.Pause{}, nil, err
+	}
+	if query.HistoryOf != nil {
+		c.run.noteHistory(*query.HistoryOf, reading.History)
+	}
+	if reading.Record == nil {
+		c.last = new(c.want)
+	} else {
+		// A record under a former name keeps its id, which the provider knows.
+		c.last, c.want.ID, c.formerIDs = reading.Record, reading.Record.ID, nil
+		c.run.noteDecided(reading.Record)
+	}
+	return reading.Pause, reading.Open, nil
+}
+
+// foreignTask is the calling task, if the record has another identity than it.
+func (c *call) foreignTask() store.ID {
+	task := c.run.Caller.Identity
+	isOwn := task.Scope == c.want.Scope && task.Key == c.want.Key && task.Hop == c.want.Hop
+	if task.Key == "" || isOwn {
+		return store.ID{}
+	}
+	return store.TaskID(c.run.Consumer, task)
+}
+
+func (c *call) isUnwinding() bool { return c.settleOnly || !c.want.Undoes.IsZero() }
+
+func (c *call) fingerprint(input []byte) []byte {
+	fingerprint, _ := canon.Fingerprint(c.Name, input, c.Fields...) // Too deep a value counts byte for byte.
+	return fingerprint
+}
+
+// hasSameInput also compares under today's name, Fields and type, any of which a
+// deploy may have changed since the record was written.
+func (c *call) hasSameInput(r *store.Effect) bool {
+	if bytes.Equal(r.Fingerprint, c.want.Fingerprint) || bytes.Equal(c.fingerprint(r.Input), c.want.Fingerprint) {
+		return true
+	}
+	if c.Reencode == nil {
+		return false
+	}
+	input, err := c.Reencode(r.Input)
+	return err == nil && bytes.Equal(c.fingerprint(input), c.want.Fingerprint)
+}
+
+func (c *call) successWasOverruled(r *store.Effect) bool {
+	saysNothingDone := r.State == store.EffectFailed || r.State == store.EffectHeld || r.State == store.EffectRejected
+	return c.sent && c.failed == nil && saysNothingDone
+}
+
+// otherInput refuses a caller whose input is not the recorded one. That is final
+// only once the record is settled: the task must not end, or go on to another
+// label, while the recorded call may have taken effect.
+func (c *call) otherInput(ctx context.Context, r *store.Effect) error {
+	if c.Mismatch == nil {
+		return c.errorf("its record was written anew, with another input")
+	}
+	mismatch := c.Mismatch(r)
+	var err error
+	switch {
+	case c.inDoubt():
+		c.KeyWindow = 0 // This caller did not ask for the recorded call, so it does not resend it.
+		err = c.resolve(ctx, r)
+	case r.State == store.EffectHeld:
+		err = c.heldAsLookAlike(ctx, r)
+	default:
+		return semel.Permanent(mismatch)
+	}
+	if stop, ok := errors.AsType[*Stop](err); ok {
+		stop.Err = fmt.Errorf("%w; %w", stop.Err, mismatch)
+	}
+	return err
+}
+
+// start makes a call that no earlier one can have taken effect before.
+func (c *call) start(ctx context.Context, r *store.Effect, pause store.Pause, open []*store.Effect) ([]byte, error) {
+	switch {
+	case c.settleOnly:
+		return nil, errNothingDone
+	case c.sent:
+		_, wait := semel.Classify(c.failed)
+		return nil, semel.RetryAfter(wait, c.errorf("it did nothing: %w", c.failed))
+	case r.Attempt > 0 && c.run.Caller.Exhausted:
+		return nil, semel.Definite(c.errorf("it did nothing, and the task has no attempt left: %s", r.Error))
+	case c.isUnwinding():
+		return c.send(ctx, sending{record: r, pause: pause})
+	}
+	// A model that asks again under a new label must not get past an earlier call.
+	if i := slices.IndexFunc(open, c.standsInTheWay); i >= 0 {
+		return nil, c.refuseFor(open[i])
+	}
+	if err := c.refusal(ctx); err != nil {
+		return nil, err
+	}
+	if r.State == "" {
+		if earlier := c.repeatsUnreachedCall(ctx); earlier != nil {
+			return nil, c.holdAsRepeat(ctx, r, earlier)
+		}
+	}
+	return c.send(ctx, sending{record: r, pause: pause})
+}
+
+func (c *call) refusal(ctx context.Context) error {
+	if err := c.run.refusal(ctx, c.want.ID, c.want.Scope, c.want.Key); err != nil {
+		return c.errorf("not called: %w", err)
+	}
+	return nil
+}
+
+func (c *call) refuseFor(open *store.Effect) error {
+	c.behind = open.ID
+	why := ErrUnknown
+	if open.State == store.EffectHeld {
+		why = ErrHeld
+	}
+	return c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, ErrUnreached)
+}
+
+// standsInTheWay is false for a call that this run is making right now, and for
+// this very record, which a twin may have written since it was read.
+func (c *call) standsInTheWay(open *store.Effect) bool {
+	isRunningHere := inFlight(open) && c.run.owns(open.Token)
+	return open.ID != c.want.ID && !isRunningHere
+}
+
+// inDoubt reports whether the record, as last read, may have taken effect unseen.
+func (c *call) inDoubt() bool {
+	return c.last != nil && (c.last.State == store.EffectCalling || c.last.State == store.EffectUnknown)
+}
+
+func inFlight(r *store.Effect) bool { return r.State == store.EffectCalling && r.SinceDeadline < 0 }
+
+// windowLeft is how long after the record was read a resend may end, and at the
+// worst still land inside the provider's window.
+func (c *call) windowLeft(r *store.Effect) time.Duration {
+	return c.KeyWindow - r.SinceFirstSent - c.Settle
+}
+
+// mayResend is for a call that starts late after the record was read.
+func (c *call) mayResend(r *store.Effect, late time.Duration) bool {
+	lookupWillDo := c.settleOnly && c.Lookup != nil
+	return late+c.Timeout < c.windowLeft(r) && !c.run.Caller.Exhausted && !lookupWillDo
+}
+
+func (c *call) errorf(format string, args ...any) error {
+	what := "effect"
+	if !c.want.Undoes.IsZero() {
+		what = "undo of effect"
+	}
+	return fmt.Errorf("semel: %s %s (%s) of key %q: %w", what, c.Name, c.want.Label, c.want.Key, fmt.Errorf(format, args...))
+}
+
+// interrupted is for a failure that is not the task's, such as one of Postgres.
+func (c *call) interrupted(doing string, err error) error {
+	if c.sent || c.inDoubt() {
+		return Interrupted(semel.Unknown(c.errorf("%w: %s: %w", ErrUnknown, doing, err)))
+	}
+	return Interrupted(semel.Definite(c.errorf("%s: %w", doing, err)))
+}
+
+// change is a compare-and-set on the record as it was read.
+func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState, output []byte, why string) error {
+	change := store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why, Wake: c.inDoubt() && to != store.EffectUnknown}
+	bounded, cancel := c.run.Borrow(ctx)
+	defer cancel()
+	if _, err := c.run.Store.ChangeEffect(bounded, change, store.Health{}); err != nil {
+		return c.interrupted("write the ledger", err)
+	}
+	return errChanged
+}
+
+// unreadable notes on a record that is done why its output is of no use, which
+// is what lets an operator replace it. If the note fails, the next run writes it.
+func (c *call) unreadable(ctx context.Context, output []byte, why error) error {
+	ctx, cancel := c.run.Borrow(ctx)
+	defer cancel()
+	if err := c.run.Store.FaultOutput(ctx, c.want.ID, output, why.Error()); err != nil {
+		why = errors.Join(why, err)
+	}
+	return c.errorf("it is done, but %w; give it another with `semel resolve %s --done --output JSON`", why, c.want.ID)
+}
+
+// within calls the user's code under the effect's timeout.
+func (c *call) within(ctx context.Context, fn func(ctx context.Context) error) error {
+	ctx, _ = withFrame(context.WithoutCancel(ctx), c.want.ID)
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
+	defer cancel()
+	return c.run.Contain(func() error { return fn(ctx) })
+}
+
+func isMisread(err error) bool {
+	_, renamed := errors.AsType[*canon.RenamedError](err)
+	return renamed
+}

@@ -1,0 +1,89 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// intend makes the record this caller's to call, and returns the call's deadline.
+func (c *call) intend(ctx context.Context, s sending) (time.Time, error) {
+	intent := c.newIntent(s.record)
+	if err := c.guard(ctx, &intent, s.resend); err != nil {
+		return time.Time{}, err
+	}
+	recorded, err := c.commitIntent(ctx, intent)
+	if err != nil {
+		return time.Time{}, err
+	}
+	recorded = c.makeUpForSlowCommit(ctx, intent, recorded)
+	deadlines := []time.Time{recorded, time.Now().Add(c.Timeout)}
+	if s.resend {
+		deadlines = append(deadlines, s.readAt.Add(c.windowLeft(s.record)))
+	}
+	return slices.MinFunc(deadlines, time.Time.Compare), nil
+}
+
+func (c *call) newIntent(r *store.Effect) store.Intent {
+	r.Consumer, r.Hop, r.Undoable, r.Inside = c.want.Consumer, c.want.Hop, c.want.Undoable, c.want.Inside
+	return store.Intent{
+		Record: r, Token: c.run.newToken(), Timeout: c.Timeout,
+		Lease: c.run.Caller.Lease, LeaseLength: c.run.LeaseLength, ForeignTask: c.foreignTask(),
+	}
+}
+
+// commitIntent returns the deadline that the ledger now shows, or errChanged if
+// the record is not this caller's to call.
+func (c *call) commitIntent(ctx context.Context, intent store.Intent) (time.Time, error) {
+	bounded, cancel := c.run.Borrow(ctx)
+	state, deadline, err := c.run.Store.Intend(bounded, intent)
+	cancel()
+	switch {
+	case store.Code(err) == store.CodeLeaseLost:
+		return deadline, c.interrupted("not called", ErrLeaseLost)
+	case err != nil:
+		c.withdraw(ctx, intent, err)
+		return deadline, c.interrupted("commit the intent", err)
+	case state != store.EffectCalling:
+		return deadline, errChanged
+	}
+	return deadline, nil
+}
+
+// withdraw says of an intent that may have committed that no call follows it.
+func (c *call) withdraw(ctx context.Context, intent store.Intent, cause error) {
+	if store.NotCommitted(cause) {
+		return
+	}
+	back := store.Change{ID: intent.Record.ID, Token: intent.Token, To: store.EffectFailed, Error: "not called: " + cause.Error()}
+	if c.inDoubt() {
+		back.To = store.EffectUnknown
+	}
+	_, _ = c.record(ctx, back, store.Health{}) // Failing that, it counts as unknown.
+}
+
+// makeUpForSlowCommit moves the recorded deadline if the intent's commit took
+// more than a twentieth of the call's time. The new one allows for a commit
+// that is twice as slow. If it cannot be moved, the old one stands.
+func (c *call) makeUpForSlowCommit(ctx context.Context, intent store.Intent, deadline time.Time) time.Time {
+	allowed := c.Timeout
+	for range 3 {
+		left := time.Until(deadline)
+		if left >= c.Timeout-c.Timeout/20 {
+			break
+		}
+		took := allowed - left
+		allowed = c.Timeout + 2*took
+		token := c.run.newToken()
+		bounded, cancel := c.run.Borrow(ctx)
+		later, err := c.run.Store.Postpone(bounded, intent, token, allowed)
+		cancel()
+		if err != nil || later.IsZero() {
+			break
+		}
+		deadline, intent.Token = later, token
+	}
+	return deadline
+}

@@ -1,0 +1,100 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/store"
+)
+
+// maxCompared is how many of the newest calls with one likeness Close is asked about.
+const maxCompared = 1000
+
+// guard adds the look-alike check to an intent. A retry is checked again, since
+// a twin may have gone through while this call had done nothing. A resend is
+// not: it may have taken effect already.
+func (c *call) guard(ctx context.Context, intent *store.Intent, resend bool) error {
+	if c.LookAlike == nil {
+		return nil
+	}
+	r := intent.Record
+	var exact []string
+	err := c.run.Contain(func() (err error) {
+		exact, err = c.LookAlike.Exact(r)
+		return err
+	})
+	switch {
+	case err != nil && resend:
+		return c.hold(r, store.ReasonEffectUnknown, "LookAlike.Exact: "+err.Error())
+	case err != nil:
+		return semel.Definite(c.errorf("LookAlike.Exact: %w", err))
+	}
+	intent.Likeness, intent.Window = store.LikenessID(c.Name, r.Scope, exact), c.LookAlike.Window
+	if resend || r.Approved {
+		return nil
+	}
+	for _, name := range c.FormerNames {
+		intent.FormerLikenesses = append(intent.FormerLikenesses, store.LikenessID(name, r.Scope, exact))
+	}
+	intent.GuardLimit = maxCompared
+	if c.LookAlike.Close == nil {
+		intent.GuardLimit = 1 // Any earlier call is a match.
+	}
+	intent.Guard = func(calls []*store.Effect) (store.ID, bool) { return c.findResemblance(ctx, r, calls) }
+	return nil
+}
+
+func (c *call) findResemblance(ctx context.Context, r *store.Effect, calls []*store.Effect) (resembles store.ID, hold bool) {
+	for _, earlier := range calls {
+		if c.isClose(earlier, r) {
+			hold = !c.LookAlike.ReportOnly
+			c.logResemblance(r, earlier, hold)
+			return earlier.ID, hold
+		}
+	}
+	if len(calls) >= maxCompared {
+		c.run.warn(ctx, "likeness of "+c.Name, fmt.Errorf(
+			"effect %s has %d or more calls with one likeness, and older ones are not compared; give LookAlike.Exact more values or a shorter Window",
+			c.Name, maxCompared))
+	}
+	return store.ID{}, false
+}
+
+// isClose is also true if Close panics.
+func (c *call) isClose(earlier, later *store.Effect) bool {
+	isClose := true
+	if c.LookAlike.Close != nil {
+		_ = c.run.Contain(func() error { isClose = c.LookAlike.Close(earlier, later); return nil })
+	}
+	return isClose
+}
+
+func (c *call) logResemblance(r, earlier *store.Effect, held bool) {
+	c.run.Logger.Warn("semel: a call resembles an earlier one", "effect", c.Name, "key", r.Key, "label", r.Label,
+		"earlier_effect", earlier.Name, "earlier_key", earlier.Key, "earlier_label", earlier.Label, "held", held)
+}
+
+// holdAsRepeat holds a new call that may be an earlier one under a new name or label.
+func (c *call) holdAsRepeat(ctx context.Context, r, earlier *store.Effect) error {
+	if ctx.Err() != nil {
+		return c.cancelled(ctx) // The wait for parallel calls was cut short.
+	}
+	c.logResemblance(r, earlier, true)
+	intent := c.newIntent(r)
+	intent.HoldFor, c.repeats = earlier.ID, earlier.ID
+	_, err := c.commitIntent(ctx, intent)
+	return err
+}
+
+func (c *call) heldAsLookAlike(ctx context.Context, r *store.Effect) error {
+	ctx, cancel := c.run.Borrow(ctx)
+	defer cancel()
+	earlier := "the call with reference " + r.Resembles.String()
+	reading, err := c.run.Store.ReadEffect(ctx, store.EffectQuery{Want: &store.Effect{ID: r.Resembles}})
+	if err == nil && reading.Record != nil {
+		earlier += fmt.Sprintf(", key %q and label %q, of effect %s", reading.Record.Key, reading.Record.Label, reading.Record.Name)
+	}
+	return &Stop{State: store.Held, Reason: store.ReasonLookAlike, Effect: r,
+		Err: c.errorf("%w of %s; approve or reject it", ErrHeld, earlier)}
+}

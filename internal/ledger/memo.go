@@ -1,0 +1,143 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/store"
+)
+
+// Memo is one use of a memo, under the identity of its context.
+type Memo struct {
+	Name string
+	// Make calls the user's function, and Encode then returns what to store of it.
+	Make   func(ctx context.Context) error
+	Encode func() ([]byte, error)
+	// Read is given the value that stands.
+	Read func(stored []byte) error
+}
+
+// remembering is a Memo under way.
+type remembering struct {
+	Memo
+	run  *Run
+	id   semel.Identity
+	step store.ID
+}
+
+// Remember replays a memo, or makes and stores it.
+func (r *Run) Remember(ctx context.Context, memo Memo) error {
+	id := semel.FromContext(ctx)
+	m := remembering{Memo: memo, run: r, id: id, step: store.MemoID(r.Consumer, id, memo.Name)}
+	end, err := r.begin(ctx, m.step)
+	if err != nil {
+		return err
+	}
+	defer end()
+
+	bounded, cancel := r.Borrow(ctx)
+	stored, err := r.Store.Memo(bounded, r.Consumer, id, m.Name)
+	cancel()
+	if err != nil {
+		return m.unavailable(err)
+	}
+	if stored != nil {
+		r.noteReplayed(m.step)
+		return m.deliver(ctx, stored)
+	}
+	fresh, err := m.make(ctx)
+	if err != nil {
+		return err
+	}
+	stored, err = m.store(ctx, fresh)
+	if err != nil {
+		return err
+	}
+	return m.deliver(ctx, stored)
+}
+
+func (m remembering) make(ctx context.Context) ([]byte, error) {
+	if err := m.refusal(ctx); err != nil {
+		return nil, err
+	}
+	inside, frame := withFrame(ctx, m.step)
+	failure := m.Make(inside)
+	if err := m.run.unsettled(m.id); err != nil {
+		return nil, m.errorf("not stored: %w", err)
+	}
+	if why := frame.withheld.Load(); why != nil {
+		return nil, m.errorf("not stored: %w", *why)
+	}
+	if failure != nil {
+		return nil, m.errorf("%w", changedNothing(failure))
+	}
+	fresh, err := m.Encode()
+	if err != nil {
+		return nil, semel.Permanent(m.errorf("%w", err))
+	}
+	return fresh, nil
+}
+
+func (m remembering) refusal(ctx context.Context) error {
+	err := m.run.unsettled(m.id)
+	if err == nil {
+		err = m.run.refusal(ctx, m.step, m.id.Scope, m.id.Key)
+	}
+	if err != nil {
+		return m.errorf("refused: %w", err)
+	}
+	return nil
+}
+
+// changedNothing marks an error that leaves doubt as definite: a memo's function
+// may always be called again.
+func changedNothing(err error) error {
+	if class, _ := semel.Classify(err); class == semel.Unclassified || class == semel.ClassUnknown {
+		return semel.Definite(err)
+	}
+	return err
+}
+
+// store returns the value that stands, which is a twin's if that came first.
+func (m remembering) store(ctx context.Context, fresh []byte) ([]byte, error) {
+	probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
+	bounded, cancel := m.run.Borrow(ctx)
+	stored, err := m.run.Store.PutMemo(bounded, m.run.Consumer, m.id, m.Name, fresh)
+	cancel()
+	if err != nil {
+		return nil, m.unavailable(err)
+	}
+	m.run.noteStep()
+	probe.At(ctx, probe.Event{Step: probe.AfterMemo, Identity: m.id, Name: m.Name})
+	return stored, nil
+}
+
+func (m remembering) deliver(ctx context.Context, stored []byte) error {
+	if m.run.noteAnswered(m.step) {
+		problem := fmt.Errorf("memo %s is used twice in one run, and gives its first value again; give each use its own name", m.Name)
+		if err := m.run.Report(ctx, "reuse of memo "+m.Name, problem); err != nil {
+			return err
+		}
+	}
+	err := m.Read(stored)
+	switch {
+	case isMisread(err):
+		stop := &Stop{State: store.Held, Reason: store.ReasonMisread, Err: m.errorf("%w", err)}
+		m.run.setBlock(block{step: m.step, scope: m.id.Scope, key: m.id.Key, err: stop})
+		return stop
+	case err != nil:
+		return semel.Permanent(m.errorf("the stored value does not decode: %w", err))
+	}
+	m.run.setBlock(block{step: m.step})
+	return nil
+}
+
+func (m remembering) unavailable(err error) error {
+	return m.run.Interrupt(semel.Definite(m.errorf("%w", err)))
+}
+
+func (m remembering) errorf(format string, args ...any) error {
+	return fmt.Errorf("semel: memo %s of key %q: %w", m.Name, m.id.Key, fmt.Errorf(format, args...))
+}
