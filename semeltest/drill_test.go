@@ -121,7 +121,7 @@ func TestDrillCatchesALabelThatChanges(t *testing.T) {
 		charge := b.effect()
 		return charge.Do(ctx, semel.NewKey(), 100)
 	})
-	r.want("with a crash after effect's outcome is stored (charge): 2 charges",
+	r.want("with a crash after effect's outcome is stored (charge): unfinished", "held (look_alike)",
 		"with a crash after effect's call (charge): unfinished\n  task \"k\" of pay is held (effect_unknown)")
 }
 
