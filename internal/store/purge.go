@@ -41,6 +41,7 @@ var expiries = []expiry{
 	{table: "attempts", age: "at", where: ownRecord},
 	{table: "activity", age: "minute", where: ownRow, before: `now() - interval '192 hours'`},
 	{table: "purge_failures", age: "last_at", where: "true", before: `now() - interval '24 hours'`},
+	{table: "tool_requests", age: "at", where: "true", before: `now() - interval '48 hours'`},
 }
 
 // The parts that an expiry is written with.

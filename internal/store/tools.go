@@ -139,14 +139,11 @@ func (s *Store) RenewToolCall(ctx context.Context, effect, token ID, lease time.
 	})
 }
 
-// EndToolRequest records how a waiting request has ended. It also deletes old
-// requests, faster than new ones come.
+// EndToolRequest records how a waiting request has ended.
 func (s *Store) EndToolRequest(ctx context.Context, id ID, state RequestState) error {
 	return s.do(ctx, func(b *Batch) {
 		b.queue(`UPDATE {schema}.tool_requests SET state = $2::text, ended_at = clock_timestamp() WHERE id = $1::uuid AND state = 'waiting'`,
 			id.arg(), string(state))
-		b.queue(`DELETE FROM {schema}.tool_requests WHERE id = ANY (ARRAY(SELECT id FROM {schema}.tool_requests
-			WHERE at < now() - interval '2 days' ORDER BY at LIMIT 16 FOR UPDATE SKIP LOCKED))`)
 	})
 }
 
