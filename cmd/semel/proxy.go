@@ -50,7 +50,7 @@ person resolves it as done or as absent.`,
 	flags.StringSliceVar(&cfg.ScopeHeaders, "scope-header", nil, "headers that tell callers apart (default Authorization,X-Api-Key)")
 	flags.BoolVar(&cfg.TrustScope, "trust-scope", false, "believe every caller's Semel-Scope; only for callers that are your own")
 	flags.IntSliceVar(&cfg.Refusals, "retry-status", nil, "statuses with which the upstream says it did nothing, besides 401,403,408,425,429")
-	flags.DurationVar(&cfg.Timeout, "timeout", proxy.DefaultTimeout, "time for one call to the upstream, after which its outcome is unknown")
+	flags.DurationVar(&cfg.Timeout, "timeout", proxy.DefaultTimeout, "time for one call to the upstream, after which its outcome is unknown; also the longest wait for Postgres or a stalled peer")
 	flags.DurationVar(&cfg.Wait, "wait", 0, "how long a repeat waits for a running request, before it gets 409")
 	flags.DurationVar(&cfg.Lease, "lease", engine.DefaultLease, "how long a key stays busy after its proxy has died")
 	flags.DurationVar(&cfg.Retention, "retention", engine.DefaultRetention, "how long a response is replayed; at least 24h")

@@ -32,6 +32,13 @@ type Config struct {
 	// Scope. By default no caller is trusted.
 	Trust func(*http.Request) bool
 
+	// Key, if set, gives each request its key in place of the Idempotency-Key
+	// header: see [KeyFromHeader], [KeyFromBody] and [CloudEventKey]. It gets the
+	// body without any compression, and must not read r.Body. An error is shown to
+	// the caller, with status 400. An empty key, or [semel.ErrNoKey], means that
+	// the request has none.
+	Key func(r *http.Request, body []byte) (string, error)
+
 	// Optional passes a request with no key to the handler, unprotected and
 	// with no [Tx]. By default it is answered with 400.
 	Optional bool
@@ -49,7 +56,8 @@ type Config struct {
 	// running. After that, by default at once, it is answered with 409.
 	Wait time.Duration
 	// Timeout ends the handler's context, which a client's hanging up does not.
-	// The default is 5 minutes.
+	// It also bounds the wait for the request's body, on a server with no
+	// ReadTimeout. The default is 5 minutes.
 	Timeout time.Duration
 	// Lease is how long a key stays busy after its server has died, and how
 	// long its transaction may sit idle. The default is 30 seconds.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,8 +15,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/httpbody"
+	"github.com/semel/semel/internal/httpwait"
 	"github.com/semel/semel/internal/rpc"
 )
 
@@ -80,8 +82,19 @@ func Tx(ctx context.Context) (pgx.Tx, error) { return rpc.Tx(ctx) }
 
 func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) *rpc.Problem {
 	r, id, problem := m.identify(r)
+	var b *body
+	if problem == nil && m.cfg.Key != nil && !rpc.SafeMethod(r.Method) {
+		b, problem = m.readBody(w, r)
+		if problem != nil {
+			return problem
+		}
+		r = r.WithContext(r.Context())
+		r.Body = io.NopCloser(bytes.NewReader(b.sent))
+		id.Key, problem = m.findKey(r, b.plain)
+	}
+	unprotected := problem == nil && id.Key == "" && m.cfg.Optional && !m.cfg.MakeKey
 	switch {
-	case rpc.SafeMethod(r.Method), problem == nil && id.Key == "" && m.cfg.Optional && !m.cfg.MakeKey:
+	case rpc.SafeMethod(r.Method), unprotected:
 		next.ServeHTTP(w, r.WithContext(semel.NewContext(r.Context(), semel.Identity{Scope: id.Scope})))
 		return nil
 	case problem != nil:
@@ -92,17 +105,23 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 		id.Key = semel.NewKey()
 		w.Header().Set(semel.HeaderKey, id.Key)
 	}
-	body, problem := m.readBody(w, r)
+	if b == nil {
+		b, problem = m.readBody(w, r)
+	}
 	if problem != nil {
 		return problem
 	}
-	fingerprint, _ := canon.Fingerprint(m.subject(r), body, m.cfg.Fields...) // A body need not be JSON.
+	return m.serveOnce(w, r, id, *b, next)
+}
 
-	rec := newRecorder(m.server.MaxResponse)
-	request := rpc.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Fingerprint: fingerprint, Header: r.Header}
-	replay, problem := m.server.Serve(r.Context(), request, func(ctx context.Context) ([]byte, rpc.Verdict) {
+func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.Identity, b body, next http.Handler) *rpc.Problem {
+	rec := newRecorder(m.server.MaxResponse, r.Header)
+	request := rpc.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header}
+	request.Fingerprint, request.Content = m.fingerprints(r, b)
+	sent := b.sent
+	first, problem := m.server.Serve(r.Context(), request, func(ctx context.Context) ([]byte, rpc.Verdict) {
 		inner := r.WithContext(ctx)
-		inner.Body = io.NopCloser(bytes.NewReader(body))
+		inner.Body = io.NopCloser(bytes.NewReader(sent))
 		defer func() {
 			// The server cleans up only after the request that it made.
 			if form := inner.MultipartForm; form != nil && form != r.MultipartForm {
@@ -115,16 +134,15 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	switch {
 	case problem != nil:
 		return problem
-	case replay == nil:
-		rec.send(w)
+	case first == nil:
+		send(w, r, &rec.response)
 		return nil
 	}
-	stored := rpc.Decode(rpc.FormatHTTP, replay)
+	stored := rpc.Decode(rpc.FormatHTTP, first)
 	if stored == nil || stored.Status < http.StatusOK {
 		return rpc.Unreadable()
 	}
-	stored.Header[HeaderReplayed] = []string{"true"}
-	send(w, stored)
+	replay(w, r, stored)
 	return nil
 }
 
@@ -142,6 +160,12 @@ func (m *Middleware) identify(r *http.Request) (*http.Request, semel.Identity, *
 		scope = func() (string, error) { return m.cfg.Scope(r) }
 	}
 	header := r.Header
+	if m.cfg.Key != nil {
+		// Config.Key alone says which requests are one.
+		header = header.Clone()
+		header.Del(semel.HeaderKey)
+		header.Del(semel.HeaderHop)
+	}
 	if rpc.SafeMethod(r.Method) {
 		// A bad key must not cost a read its scope.
 		header = http.Header{semel.HeaderScope: header.Values(semel.HeaderScope)}
@@ -150,11 +174,15 @@ func (m *Middleware) identify(r *http.Request) (*http.Request, semel.Identity, *
 	return r, id, problem
 }
 
-func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (body []byte, _ *rpc.Problem) {
+func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (*body, *rpc.Problem) {
 	limit := int64(m.cfg.MaxRequestBytes)
+	var sent []byte
 	var err error
 	if r.Body != nil && r.ContentLength <= limit {
-		body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+		err = httpwait.ReadWithin(w, r, m.server.Timeout, func() (err error) {
+			sent, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+			return err
+		})
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok || r.ContentLength > limit {
 		if ok {
@@ -165,25 +193,5 @@ func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (body []by
 	if err != nil {
 		return nil, &rpc.Problem{Code: rpc.CodeBadRequest, Detail: "The body could not be read to its end."}
 	}
-	return body, nil
-}
-
-// subject is all of a request but its body that counts in the fingerprint. The
-// target is the one that was sent, before any prefix was stripped.
-func (m *Middleware) subject(r *http.Request) string {
-	target := r.RequestURI
-	if !strings.HasPrefix(target, "/") {
-		target = r.URL.RequestURI()
-	}
-	lines := []string{r.Method + " " + target}
-	for _, name := range m.cfg.Headers {
-		values := r.Header.Values(name)
-		if name == "host" {
-			values = []string{r.Host} // net/http moves it out of the header.
-		}
-		if len(values) > 0 {
-			lines = append(lines, name+": "+strings.Join(values, ", "))
-		}
-	}
-	return strings.Join(lines, "\n")
+	return &body{sent, httpbody.Plain(r.Header, sent, maxInflation*min(limit, math.MaxInt32))}, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/semel/semel/internal/httpbody"
 	"github.com/semel/semel/internal/rpc"
 )
 
@@ -15,6 +16,8 @@ import (
 type recorder struct {
 	header http.Header
 	limit  int
+	// request is the header of the request that is answered.
+	request http.Header
 
 	mu       sync.Mutex
 	response rpc.Stored
@@ -22,7 +25,9 @@ type recorder struct {
 	finished bool
 }
 
-func newRecorder(limit int) *recorder { return &recorder{header: http.Header{}, limit: limit} }
+func newRecorder(limit int, request http.Header) *recorder {
+	return &recorder{header: http.Header{}, limit: limit, request: request}
+}
 
 func (r *recorder) Header() http.Header { return r.header }
 
@@ -95,22 +100,8 @@ func (r *recorder) finish(cutShort bool) ([]byte, rpc.Verdict) {
 	stored := r.response
 	stored.Header = maps.Clone(stored.Header)
 	maps.DeleteFunc(stored.Header, func(name string, _ []string) bool { return strings.EqualFold(name, "Set-Cookie") })
+	if !httpbody.Accepts(r.request, httpbody.Codings(stored.Header)) {
+		stored.Trailer = map[string][]string{alwaysEncoded: nil}
+	}
 	return stored.Encode(rpc.FormatHTTP), verdict
-}
-
-func (r *recorder) send(w http.ResponseWriter) { send(w, &r.response) }
-
-// send writes a response over the headers that outer middleware has set.
-func send(w http.ResponseWriter, response *rpc.Stored) {
-	header := w.Header()
-	for name, values := range response.Header {
-		if name == "Set-Cookie" || name == "Vary" {
-			values = append(header[name], values...)
-		}
-		header[name] = values
-	}
-	w.WriteHeader(response.Status)
-	if len(response.Body) > 0 {
-		_, _ = w.Write(response.Body) // A client that has gone can ask again.
-	}
 }

@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -15,6 +17,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/httpbody"
 	"github.com/semel/semel/internal/rpc"
 	"github.com/semel/semel/internal/text"
 )
@@ -29,6 +32,12 @@ type input struct {
 	Method      string `json:"method"`
 	Path        string `json:"path"`
 	Fingerprint string `json:"fingerprint"`
+	// Content is the fingerprint of the request's content, if that is another.
+	Content string `json:"content,omitempty"`
+}
+
+func (in input) sameContent(other input) bool {
+	return cmp.Or(in.Content, in.Fingerprint) == cmp.Or(other.Content, other.Fingerprint)
 }
 
 // output is the upstream's response, in a form that an operator can write too.
@@ -42,7 +51,7 @@ type output struct {
 // RoundTrip sends a request that may change something through the ledger.
 func (p *Proxy) RoundTrip(req *http.Request) (*http.Response, error) {
 	if rpc.SafeMethod(req.Method) {
-		return p.reads.RoundTrip(req)
+		return p.read(req)
 	}
 	var live *output // With its cookies, which the ledger does not get.
 	forward := effect.Effect[input, json.RawMessage]{
@@ -62,8 +71,15 @@ func (p *Proxy) RoundTrip(req *http.Request) (*http.Response, error) {
 	if hop := task.Identity.Hop; hop != "" {
 		label = "hop " + semel.DeriveKey(hop)
 	}
-	in := input{req.Method, text.Clip(req.URL.EscapedPath(), 1000), hex.EncodeToString(task.Fingerprint)}
+	in := input{Method: req.Method, Path: text.Clip(req.URL.EscapedPath(), 1000), Fingerprint: hex.EncodeToString(task.Fingerprint)}
+	if !bytes.Equal(task.Content, task.Fingerprint) {
+		in.Content = hex.EncodeToString(task.Content)
+	}
 	recorded, err := forward.Do(req.Context(), label, in)
+	// The ledger outlasts the key of a request that failed, and has its first encoding.
+	if first, ok := recordedInput(err); ok && first.sameContent(in) {
+		recorded, err = forward.Do(req.Context(), label, first)
+	}
 	switch class, _ := semel.Classify(err); {
 	case live != nil && err == nil:
 		return live.response(req), nil
@@ -74,7 +90,31 @@ func (p *Proxy) RoundTrip(req *http.Request) (*http.Response, error) {
 	case err != nil:
 		return nil, err
 	}
-	return readOutput(recorded).response(req), nil
+	return readOutput(recorded).readableBy(req, p.cfg.MaxResponseBytes).response(req), nil
+}
+
+// recordedInput returns the input that the ledger has in place of the one that it was given.
+func recordedInput(err error) (in input, ok bool) {
+	other, ok := errors.AsType[*effect.InputError](err)
+	if !ok || json.Unmarshal(other.Input, &in) != nil {
+		return input{}, false
+	}
+	return in, true
+}
+
+// readableBy decodes a response that was compressed for an earlier request, if
+// it then still fits the limit.
+func (o *output) readableBy(req *http.Request, limit int) *output {
+	codings := httpbody.Codings(o.Header)
+	if httpbody.Accepts(req.Header, codings) {
+		return o
+	}
+	var plain bytes.Buffer
+	if httpbody.Decode(&plain, append([]byte(o.Body), o.Base64...), codings, int64(limit-rpc.HeaderSize(o.Header))) != nil {
+		return o
+	}
+	httpbody.DropCodings(o.Header)
+	return &output{Status: o.Status, Header: o.Header, Base64: plain.Bytes()}
 }
 
 // call returns the upstream's response, with a definite error if it is a refusal.

@@ -21,6 +21,7 @@ import (
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/digest"
+	"github.com/semel/semel/internal/httpwait"
 	"github.com/semel/semel/internal/rpc"
 )
 
@@ -123,12 +124,14 @@ func (p *Proxy) Name() string { return p.cfg.Name }
 func (p *Proxy) Close() { p.reads.CloseIdleConnections() }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	out := httpwait.NewWriter(w, r, p.cfg.Timeout)
+	defer out.Finish()
 	segments := strings.FieldsFunc(r.URL.Path, func(r rune) bool { return r == '/' || r == '\\' || r == ';' })
 	if r.Method == http.MethodConnect || r.URL.Opaque != "" || slices.Contains(segments, "..") {
-		(&rpc.Problem{Code: rpc.CodeBadRequest, Detail: "The target must be a path below the upstream's, with no .. in it."}).Write(w)
+		(&rpc.Problem{Code: rpc.CodeBadRequest, Detail: "The target must be a path below the upstream's, with no .. in it."}).Write(out)
 		return
 	}
-	p.handler.ServeHTTP(w, r)
+	p.handler.ServeHTTP(out, r.WithContext(rpc.WithClaimWait(r.Context(), p.cfg.Timeout)))
 }
 
 // scopeBy tells callers apart by a hash of headers, which keeps their
@@ -180,7 +183,7 @@ func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 			p.cfg.Logger.Warn("semel: the upstream did not answer", "key", semel.FromContext(r.Context()).Key, "error", err)
 		}
 		(&rpc.Problem{Code: rpc.CodeNotSent, RetryAfter: time.Second,
-			Detail: "The upstream could not be reached, and nothing was changed. Send the request again."}).Write(w)
+			Detail: "The upstream could not be reached or did not answer, and nothing was changed. Send the request again."}).Write(w)
 	default:
 		rpc.Unavailable(0).Write(w)
 	}

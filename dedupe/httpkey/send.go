@@ -1,0 +1,57 @@
+package httpkey
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/semel/semel/internal/httpbody"
+	"github.com/semel/semel/internal/httpwait"
+	"github.com/semel/semel/internal/rpc"
+)
+
+const (
+	// maxDecodedReplay bounds the work of decoding a stored response. It is never
+	// in memory whole.
+	maxDecodedReplay = 256 << 20
+	// alwaysEncoded marks a stored response that was compressed though its request
+	// had not asked for that. Its clients expect it so. The mark is among the stored
+	// trailers, which are never sent.
+	alwaysEncoded = "always-encoded"
+)
+
+// replay sends a stored response, in an encoding that this request can read.
+func replay(w http.ResponseWriter, r *http.Request, stored *rpc.Stored) {
+	header := http.Header(stored.Header)
+	header.Set(HeaderReplayed, "true")
+	codings := httpbody.Codings(header)
+	_, expected := stored.Trailer[alwaysEncoded]
+	readable := expected || httpbody.Accepts(r.Header, codings)
+	if readable || httpbody.Decode(io.Discard, stored.Body, codings, maxDecodedReplay) != nil {
+		send(w, r, stored)
+		return
+	}
+	httpbody.DropCodings(header)
+	out := begin(w, r, stored)
+	defer out.Finish()
+	_ = httpbody.Decode(out, stored.Body, codings, maxDecodedReplay) // A client that has gone can ask again.
+}
+
+func send(w http.ResponseWriter, r *http.Request, response *rpc.Stored) {
+	out := begin(w, r, response)
+	defer out.Finish()
+	_, _ = out.Write(response.Body) // A client that has gone can ask again.
+}
+
+// begin writes a response's status, and its headers over those that outer
+// middleware has set.
+func begin(w http.ResponseWriter, r *http.Request, response *rpc.Stored) *httpwait.Writer {
+	header := w.Header()
+	for name, values := range response.Header {
+		if name == "Set-Cookie" || name == "Vary" {
+			values = append(header[name], values...)
+		}
+		header[name] = values
+	}
+	w.WriteHeader(response.Status)
+	return httpwait.NewWriter(w, r, httpwait.Patience)
+}

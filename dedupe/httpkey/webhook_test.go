@@ -1,0 +1,59 @@
+package httpkey_test
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel/semel/dedupe/httpkey"
+	"github.com/semel/semel/outbox"
+)
+
+// toTask stores each delivery as a task, in the transaction that stores its key.
+func toTask(box *outbox.Outbox) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		event, _ := io.ReadAll(r.Body) // The middleware has it in memory.
+		tx, err := httpkey.Tx(r.Context())
+		if err == nil {
+			_, err = box.Emit(r.Context(), tx, "event", "tasks.payments.event", event)
+		}
+		if err != nil {
+			http.Error(w, "try again", http.StatusInternalServerError)
+		}
+	}
+}
+
+// A webhook that becomes one task, however often it is delivered.
+func ExampleKeyFromBody() {
+	var pool *pgxpool.Pool
+	var checkSignature func(http.Handler) http.Handler // As the sender's documentation says.
+
+	box, err := outbox.New(outbox.Config{Name: "webhooks"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	keys, err := httpkey.New(httpkey.Config{
+		Pool: pool, Name: "webhooks", Scope: func(*http.Request) (string, error) { return "", nil },
+		Key:    httpkey.KeyFromBody("id"),
+		Fields: []string{"id"}, // The rest may change between deliveries.
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	http.Handle("POST /webhooks/payments", checkSignature(keys.Wrap(toTask(box))))
+}
+
+func TestAWebhookBecomesOneTask(t *testing.T) {
+	t.Parallel()
+	s := serve(t, httpkey.Config{Key: httpkey.KeyFromBody("id"), Fields: []string{"id"}}, toTask(must(outbox.New(outbox.Config{Name: "webhooks"}))))
+	for _, delivery := range []string{`{"id":"e1","try":1}`, `{"id":"e1","try":2}`, `{"id":"e2","try":1}`} {
+		s.post("", delivery).is(t, http.StatusOK, "")
+	}
+	const tasks = `SELECT count(DISTINCT key) FROM semel.outbox WHERE convert_from(payload, 'UTF8') LIKE '{"id":"e_","try":1}'`
+	if all, right := s.count(`SELECT count(*) FROM semel.outbox`), s.count(tasks); all != 2 || right != 2 {
+		t.Errorf("%d tasks, and %d with a key of their own and the first payload; want 2 of 2", all, right)
+	}
+}
