@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -34,10 +35,12 @@ type Config struct {
 	Schema string
 }
 
-// Admin reads and settles one schema. It is safe for concurrent use.
+// Admin reads and settles one schema. It is safe for concurrent use. If a
+// context has no deadline, a read or a batch of an action gets one of a minute.
 type Admin struct {
-	store *store.Store
-	js    jetstream.JetStream
+	store    *store.Store
+	js       jetstream.JetStream
+	patience time.Duration
 }
 
 // New checks the config. It does not touch the servers.
@@ -49,7 +52,7 @@ func New(config Config) (*Admin, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Admin{store: s, js: config.JetStream}, nil
+	return &Admin{store: s, js: config.JetStream, patience: defaultPatience}, nil
 }
 
 // failed says what err interrupted. It explains a missing table, since the
@@ -57,6 +60,9 @@ func New(config Config) (*Admin, error) {
 func (a *Admin) failed(ctx context.Context, doing string, err error) error {
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("a server did not answer in time: %w", err)
 	}
 	if store.Code(err) == "42P01" {
 		if unusable := a.store.Check(ctx); unusable != nil {

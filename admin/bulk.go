@@ -83,8 +83,13 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	}
 	w.result = Result{Action: w.Action, DryRun: w.DryRun}
 	var records []R
-	if w.result.At, err = w.store.Now(ctx); err == nil {
-		err = w.view.Each(ctx, w.store, sel, func(r R) {
+	asking, cancel := w.bounded(ctx, 1)
+	defer cancel()
+	w.result.At, err = w.store.Now(asking)
+	if err == nil {
+		selecting, cancel := w.bounded(ctx, selectionFactor)
+		defer cancel()
+		err = w.view.Each(selecting, w.store, sel, func(r R) {
 			r.Common().Error = "" // A million of them would not fit. It is read again for the audit.
 			records = append(records, r)
 		})
@@ -123,7 +128,9 @@ func (w *bulk[R]) judge(record R, version string) string {
 
 func (w *bulk[R]) step(ctx context.Context, batch []*target[R]) error {
 	if w.screen != nil {
-		if err := w.screen(ctx, batch); err != nil {
+		screening, cancel := w.bounded(ctx, 1)
+		defer cancel()
+		if err := w.screen(screening, batch); err != nil {
 			skip(batch, skipStopped)
 			return err
 		}
@@ -157,6 +164,8 @@ func (w *bulk[R]) settle(ctx context.Context, batch []*target[R]) error {
 }
 
 func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
+	ctx, cancel := w.bounded(ctx, 1)
+	defer cancel()
 	var sel store.Selection
 	for _, t := range batch {
 		r := t.record.Common()

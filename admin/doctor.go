@@ -39,6 +39,8 @@ const idleOutbox = time.Minute
 // nothing. Each thing checked has its faults listed, or one finding that is OK.
 // A broker that does not answer is a finding, and not an error.
 func (a *Admin) Doctor(ctx context.Context) ([]Finding, error) {
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
 	d := &doctor{Admin: a}
 	if err := d.examine(ctx); err != nil {
 		return nil, a.failed(ctx, "doctor", err)

@@ -60,6 +60,8 @@ const maxPart = 200
 // Inspect returns a key's timeline, over all consumers and hops. A sent message
 // shows under the task that sent it and under the task that it started.
 func (a *Admin) Inspect(ctx context.Context, scope, key string) (*Timeline, error) {
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
 	if key == "" {
 		return nil, invalid("the key is empty")
 	}

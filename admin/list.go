@@ -56,6 +56,8 @@ func (a *Admin) Messages(ctx context.Context, filter Filter, page Page) (List[Me
 
 // Audit lists what operators did, newest first.
 func (a *Admin) Audit(ctx context.Context, filter Filter, page Page) (List[AuditEntry], error) {
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
 	found := List[AuditEntry]{Items: []AuditEntry{}}
 	sel, err := page.selection(kindAudit, filter)
 	if err != nil {
@@ -95,6 +97,8 @@ func (p Page) selection(kind Kind, filter Filter) (store.Selection, error) {
 type row interface{ Common() *store.Record }
 
 func list[R row, T any](ctx context.Context, a *Admin, kind Kind, view *store.View[R], filter Filter, page Page, show func(R) T) (List[T], error) {
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
 	found := List[T]{Items: []T{}}
 	sel, err := page.selection(kind, filter)
 	if err != nil {

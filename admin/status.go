@@ -104,6 +104,8 @@ const (
 
 // Status measures what is unfinished. It reads no finished key.
 func (a *Admin) Status(ctx context.Context) (*Status, error) {
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
 	s := &Status{Consumers: []Consumer{}, Paused: []Pause{}, Attention: []Group{}}
 	if err := a.measure(ctx, s); err != nil {
 		return nil, a.failed(ctx, "read the status", err)
@@ -226,6 +228,8 @@ func (a *Admin) askBacklog(ctx context.Context, c *Consumer) {
 // Activity returns every minute of the last span, oldest first, for one
 // consumer or, if that is empty, for all. Counts are kept for 8 days.
 func (a *Admin) Activity(ctx context.Context, consumer string, span time.Duration) ([]Minute, error) {
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
 	if span < time.Minute || span > maxSpan {
 		return nil, invalid("the span must be from a minute to 8 days, not %s", span)
 	}

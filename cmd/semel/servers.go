@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
@@ -38,11 +39,22 @@ func (s *servers) postgres(ctx context.Context) (*pgxpool.Pool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the Postgres URL: %w", err)
 	}
-	if err := pool.Ping(ctx); err != nil {
+	connecting, cancel := context.WithTimeout(ctx, answerWait(pool.Config()))
+	defer cancel()
+	if err := pool.Ping(connecting); err != nil {
 		pool.Close()
 		return nil, fmt.Errorf("connect to Postgres (set DATABASE_URL, or start `semel dev`): %w", err)
 	}
 	return pool, nil
+}
+
+// answerWait is how long Postgres has for its first answer. A URL's
+// connect_timeout counts for each address that is tried, and once more for the answer.
+func answerWait(config *pgxpool.Config) time.Duration {
+	if each := config.ConnConfig.ConnectTimeout; each > 0 {
+		return each * time.Duration(len(config.ConnConfig.Fallbacks)+2)
+	}
+	return 20 * time.Second
 }
 
 // jetStream connects to NATS. The caller closes the handle's Conn.

@@ -125,7 +125,9 @@ func (o uiOptions) serve(ctx context.Context, listener net.Listener, config admi
 	if o.token != "" {
 		handler = uiRequireToken(o.token, handler)
 	}
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10}
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
+	}
 	defer server.Close()
 	ended := make(chan error, 1)
 	go func() { ended <- server.Serve(listener) }()

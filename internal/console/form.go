@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/semel/semel/internal/httpwait"
 )
 
 // FilterForm is a filter as a page shows it and passes it on.
@@ -27,7 +29,7 @@ const maxFormBytes = 1 << 20
 
 func (v *Visit) readPostedForm() error {
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
-	err := v.r.ParseForm()
+	err := httpwait.ReadWithin(v.w, v.r, httpwait.Patience, v.r.ParseForm)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return Refuse(http.StatusRequestEntityTooLarge, "The form is larger than 1 MiB. Nothing was changed.")
 	}

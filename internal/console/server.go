@@ -16,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/semel/semel/internal/httpwait"
 )
 
 // Config is what a console serves, and to whom.
@@ -73,7 +75,9 @@ func isBareHost(host string) bool {
 	return host != "" && !strings.ContainsAny(host, ":/* ")
 }
 
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *server) ServeHTTP(unbounded http.ResponseWriter, r *http.Request) {
+	w := httpwait.NewWriter(unbounded, r, httpwait.Patience)
+	defer w.Finish()
 	header := w.Header()
 	header.Set("Content-Security-Policy", "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'")
 	header.Set("X-Content-Type-Options", "nosniff")
