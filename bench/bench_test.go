@@ -92,7 +92,7 @@ func TestReportHasEveryMeasurement(t *testing.T) {
 	t.Parallel()
 	var out strings.Builder
 	path := filepath.Join(t.TempDir(), "chart.svg")
-	args := strings.Fields("-contenders baseline,semel-group,semel-hot,semel-long,inline-batch -rounds 1 -sweep=false -orders 100 -duration 100ms -keys 5000 -chart")
+	args := strings.Fields("-contenders baseline,semel-group,semel-hot,semel-long,inline-batch -rounds 1 -sweep=false -orders 100 -duration 100ms -keys 5000 -parked 500 -chart")
 	if err := run(t.Context(), append(args, path), &out, t.Output()); err != nil {
 		t.Fatal(err)
 	}

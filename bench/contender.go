@@ -56,6 +56,7 @@ func contenders() map[string]*contender {
 		// The job of examples/orders inside this program, where it can be set up and profiled.
 		{name: "inline-each", label: "Semel, transaction per task (inline)", Spec: spec(worker.SemelEach, 0), target: 1},
 		{name: "inline-group", label: "Semel, group commit (inline)", Spec: spec(worker.SemelGroup, 0), target: 3},
+		{name: "inline-group-1000", label: "Semel, groups of 1,000 (inline)", Spec: worker.Spec{Kind: worker.SemelGroup, Group: 1000}},
 		{name: "inline-batch", label: "Semel, batch handler (inline)", Spec: spec(worker.SemelBatch, 0), target: 5},
 	} {
 		byName[c.name] = c

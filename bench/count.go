@@ -32,7 +32,7 @@ func expected(c *contender, sent load) tally {
 		want.sold = sent.orders
 	}
 	if c.isSemel() {
-		want.parked = sent.failing
+		want.parked = sent.failing + sent.parked
 	}
 	return want
 }

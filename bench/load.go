@@ -19,6 +19,8 @@ type load struct {
 	duplicates int // second copies of those
 	failing    int // further orders, bound to fail
 	scopes     int // that the orders are spread over, if any
+	others     int // tasks that are not orders, and have no row or event
+	parked     int // rows that those leave in Semel's pending table
 }
 
 // backlogOf is the standard load: distinct orders and 10% duplicates.
@@ -27,10 +29,13 @@ func backlogOf(orders int) load {
 }
 
 func (l load) plus(m load) load {
-	return load{orders: l.orders + m.orders, duplicates: l.duplicates + m.duplicates, failing: l.failing + m.failing}
+	return load{
+		orders: l.orders + m.orders, duplicates: l.duplicates + m.duplicates, failing: l.failing + m.failing,
+		others: l.others + m.others, parked: l.parked + m.parked,
+	}
 }
 
-func (l load) tasks() int { return l.orders + l.duplicates + l.failing }
+func (l load) tasks() int { return l.orders + l.duplicates + l.failing + l.others }
 
 // task makes the message for the order with this number.
 func task(number int, key uuid.UUID, fails bool) (*nats.Msg, error) {

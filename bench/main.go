@@ -68,6 +68,9 @@ func measurements() []measurement {
 		{name: "sizing", run: (*bench).sizing, lineUp: modes},
 		{name: "growth", run: (*bench).growth, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},
 		{name: "backlog", run: (*bench).backlog, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},
+		{name: "allfail", run: (*bench).allFail, lineUp: []string{"inline-each", "inline-group", "inline-group-1000", "inline-batch"}},
+		{name: "large", run: (*bench).large, lineUp: []string{"inline-group", "inline-batch"}, extra: []string{"inline-each"}},
+		{name: "unhandled", run: (*bench).unhandled, lineUp: []string{"inline-each"}, extra: []string{"inline-group", "inline-batch"}},
 	}
 }
 

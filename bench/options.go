@@ -21,6 +21,7 @@ type options struct {
 	orders        int
 	sweep         bool
 	keys          int
+	parked        int
 	chart         string
 	profiles      string
 	postgresDelay time.Duration
@@ -45,6 +46,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.IntVar(&o.orders, "orders", 0, "distinct orders in every backlog, in place of sizing it by -duration")
 	flags.DurationVar(&o.postgresDelay, "postgres-delay", 0, "add this to each round trip between a worker and Postgres")
 	flags.IntVar(&o.keys, "keys", 5_000_000, "stored keys in the growth measurement")
+	flags.IntVar(&o.parked, "parked", 0, "parked tasks in the unhandled and waiting measurements, in place of 200,000 and 100,000")
 	flags.StringVar(&o.chart, "chart", "", "write the throughput chart, as SVG, to this `path`")
 	flags.StringVar(&o.profiles, "cpuprofile", "", "write each contender's last CPU profile to this `directory`; examples/orders has none, so use the inline-* contenders")
 	if err := flags.Parse(args); err != nil {
@@ -59,8 +61,8 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	switch {
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case o.rounds < 1 || o.duration <= 0 || o.keys < 1 || o.orders < 0:
-		return o, errors.New("-rounds, -duration, -keys and -orders must be positive")
+	case o.rounds < 1 || o.duration <= 0 || o.keys < 1 || o.orders < 0 || o.parked < 0:
+		return o, errors.New("-rounds, -duration, -keys, -orders and -parked must be positive")
 	case len(o.measurements) == 0:
 		return o, errors.New("none of these contenders takes part in these measurements")
 	case o.chart != "" && o.measurements[0].name != "throughput":

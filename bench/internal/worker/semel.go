@@ -1,7 +1,9 @@
 package worker
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -19,25 +21,42 @@ func (p *process) semel(ctx context.Context) error {
 	if err := migrations.Up(ctx, p.pool, ""); err != nil {
 		return err
 	}
-	w, err := consumer.New(consumer.Config{
+	config := consumer.Config{
 		Pool: p.pool, JetStream: p.js, Stream: job.TaskStream, Name: durable, Concurrency: p.Concurrency,
 		// A task that spends an attempt is dead, and so is missing from the count.
 		MaxAttempts: 1,
-	})
+	}
+	if p.Stress {
+		config.Subjects, config.Logger = []string{"tasks.>"}, p.log
+		config.MaxAttempts, config.MinBackoff, config.MaxBackoff = 10, time.Millisecond, time.Millisecond
+	}
+	w, err := consumer.New(config)
 	if err != nil {
 		return err
 	}
 	switch p.Kind {
-	case SemelGroup:
-		consumer.Handle(w, job.TaskSubject, p.semelPlace, consumer.GroupCommit(groupSize))
 	case SemelBatch:
-		consumer.HandleBatch(w, job.TaskSubject, semelPlaceAll, consumer.BatchSize(batchSize))
+		consumer.HandleBatch(w, job.TaskSubject, semelPlaceAll, p.commitMode()...)
 	case SemelLong:
 		consumer.HandleLong(w, job.TaskSubject, p.semelLong())
 	default:
-		consumer.Handle(w, job.TaskSubject, p.semelPlace)
+		consumer.Handle(w, job.TaskSubject, p.semelPlace, p.commitMode()...)
+	}
+	if p.Stress {
+		p.handleStress(w)
 	}
 	return w.Run(ctx)
+}
+
+func (p *process) commitMode() []consumer.Option {
+	switch p.Kind {
+	case SemelGroup:
+		return []consumer.Option{consumer.GroupCommit(cmp.Or(p.Group, groupSize))}
+	case SemelBatch:
+		return []consumer.Option{consumer.BatchSize(batchSize)}
+	default:
+		return nil
+	}
 }
 
 func (p *process) semelPlace(ctx context.Context, tx pgx.Tx, task *consumer.Task[job.Order]) (job.Placed, error) {

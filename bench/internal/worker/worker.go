@@ -44,6 +44,10 @@ type Spec struct {
 	Concurrency int
 	// Hot makes every task update its product's row in stock as well.
 	Hot bool
+	// Group is the size of Semel's groups, if not that of examples/orders.
+	Group int
+	// Stress adds the handlers of the loads that only Semel is put under.
+	Stress bool
 }
 
 // maxConns bounds the pool in the widest sweeps, where more sessions only slow Postgres.
