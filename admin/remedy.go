@@ -12,6 +12,7 @@ var remedies = []struct {
 	{store.ReasonCrashed, "The process died each time it ran this task. Deploy a fix and redrive, or discard it."},
 	{store.ReasonNoKey, "The message has no key. Have the producer send it with one, then discard this copy."},
 	{store.ReasonInvalidKey, "The key, scope or hop is not valid. Have the producer send a valid one, then discard this copy."},
+	{store.ReasonNoOrderingKey, "Config.OrderingKey failed for it. Deploy a fix and redrive, which puts it last for its ordering key, or discard it."},
 	{store.ReasonUndecodable, "The payload does not fit the handler's type. Fix the handler and redrive, or discard it."},
 	{store.ReasonBadMessage, "The handler emitted a message that cannot be published. Deploy a fix, then redrive."},
 	{store.ReasonNoHandler, "No handler takes this subject. Deploy one and redrive, or discard the task."},

@@ -58,10 +58,21 @@ func loadOf(d *delivery) load {
 	return load{tasks: 1, bytes: bytes}
 }
 
+// withFollowers is d and the tasks that must come after it in its batch.
+func (d *delivery) withFollowers() []*delivery {
+	if d.stretch != nil {
+		return d.stretch.tasks
+	}
+	return []*delivery{d}
+}
+
 func (b *backlog) batchesWith(d *delivery) bool { return b.route.size > 1 && !d.Alone() }
 
 func (b *backlog) push(d *delivery) load {
-	w := waiter{delivery: d, load: loadOf(d), since: time.Now()}
+	w := waiter{delivery: d, since: time.Now()}
+	for _, task := range d.withFollowers() {
+		w.load.add(loadOf(task))
+	}
 	if !b.batchesWith(d) {
 		b.singles = append(b.singles, w)
 		return w.load
@@ -123,7 +134,7 @@ func (b *backlog) takeBatch(scope *scopeBacklog, size int) *job {
 		if !fits || b.inBatch[keyOf(w.delivery)] != nil {
 			return false
 		}
-		j.batch = append(j.batch, w.delivery)
+		j.batch = append(j.batch, w.withFollowers()...)
 		j.load.add(w.load)
 		return true
 	})

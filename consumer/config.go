@@ -96,6 +96,26 @@ type Config struct {
 	// settle and undo them when a task is abandoned.
 	Effects []effect.Declared
 
+	// OrderingKey, if set, names what a task must keep its order with, such as an
+	// account. Tasks with one ordering key and one scope run one at a time and commit
+	// in the order of the stream, over all copies and all the consumer's subjects. One
+	// that is retrying, waiting, held or dead holds up those behind it, and no others.
+	//
+	// An empty key means no order, and an error makes the task dead. It must give the
+	// same key each time, and every copy of the consumer must have it. Messages are
+	// then copied to a queue in Postgres before they run; see docs/ordering.md.
+	OrderingKey func(m Message) (string, error)
+	// PassDead lets the tasks behind a dead one go on. If that is redriven, it goes
+	// last for its ordering key.
+	PassDead bool
+	// Fair has scopes take turns, so that one's backlog does not hold up another. It
+	// uses the same queue. OrderingKey and [PerScope] imply it.
+	Fair bool
+	// ReadAhead is about how many tasks that could start the queue may hold before
+	// messages are left in the stream, where turns are not taken. Tasks that wait
+	// behind another, or for a cap, do not count. The default is 100,000.
+	ReadAhead int
+
 	// DisableRelay leaves the outbox to an outbox.Relay elsewhere.
 	DisableRelay bool
 	// KeepSent is how long the worker's relay keeps sent messages. The default

@@ -99,24 +99,46 @@ func (l *lanes) onlyBatches() bool {
 	return !slices.ContainsFunc(handlers, func(b *backlog) bool { return b.route.size == 1 })
 }
 
-// awaitDemand returns no demand if most passes first.
 func (l *lanes) awaitDemand(ctx context.Context, most time.Duration) demand {
+	return awaitDemand(ctx, most, func() demand {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.demand()
+	}, l.roomy)
+}
+
+// awaitDemand asks again each time that roomy is signalled. It returns no demand if most passes first.
+func awaitDemand(ctx context.Context, most time.Duration, ask func() demand, roomy <-chan struct{}) demand {
 	timeout := time.After(most)
 	for {
-		l.mu.Lock()
-		d := l.demand()
-		l.mu.Unlock()
-		if d.tasks > 0 {
+		if d := ask(); d.tasks > 0 {
 			return d
 		}
 		select {
-		case <-l.roomy:
+		case <-roomy:
 		case <-timeout:
 			return demand{}
 		case <-ctx.Done():
 			return demand{}
 		}
 	}
+}
+
+// roomForQueue is how many tasks to take from the queue. Even batches grow only
+// with what has just finished, since a scope whose turn has come must wait for all
+// that was taken before.
+func (l *lanes) roomForQueue(largestBatch int) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.full() || l.closed {
+		return 0
+	}
+	ahead := min(l.finished.perWindow(), max(mostAhead, (leastBatches+1)*largestBatch))
+	room := max(l.limit+ahead-l.started.tasks-l.due.busy, l.limit-l.busy) - l.waiting.tasks
+	if l.waiting.tasks > 0 && room <= ahead/2 {
+		return 0
+	}
+	return max(room, 0)
 }
 
 // pause stops or resumes pulling.

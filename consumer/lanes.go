@@ -15,8 +15,9 @@ import (
 type lanes struct {
 	process func(*route, []*delivery)
 	running sync.WaitGroup
-	// roomy and freed are signalled when a pull, or a due task, may have room.
-	roomy, freed chan struct{}
+	// roomy, freed and emptied are signalled when there may be room for a pull, for a
+	// due task and for the queue's tasks.
+	roomy, freed, emptied chan struct{}
 
 	mu       sync.Mutex
 	backlogs []*backlog
@@ -61,7 +62,7 @@ type job struct {
 
 func (l *lanes) open(limit int, routes []*route, process func(*route, []*delivery)) {
 	l.limit, l.process = limit, process
-	l.roomy, l.freed = make(chan struct{}, 1), make(chan struct{}, 1)
+	l.roomy, l.freed, l.emptied = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
 	l.byRoute = map[*route]*backlog{}
 	for _, r := range routes {
 		l.byRoute[r] = newBacklog(r)
@@ -77,15 +78,25 @@ func signal(c chan struct{}) {
 	}
 }
 
-// add takes a fresh task, unless the lanes have closed.
-func (l *lanes) add(r *route, d *delivery) bool {
+// routed is a task and its handler.
+type routed struct {
+	route *route
+	*delivery
+}
+
+func (l *lanes) add(r *route, d *delivery) bool { return l.addAll([]routed{{r, d}}) }
+
+// addAll takes fresh tasks, unless the lanes have closed.
+func (l *lanes) addAll(tasks []routed) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return false
 	}
-	l.latest = l.byRoute[r]
-	l.waiting.add(l.latest.push(d))
+	for _, t := range tasks {
+		l.latest = l.byRoute[t.route]
+		l.waiting.add(l.latest.push(t.delivery))
+	}
 	l.fill()
 	return true
 }
@@ -159,6 +170,7 @@ func (l *lanes) done(j *job, took time.Duration) *job {
 	}
 	next := l.next()
 	l.fill()
+	signal(l.emptied)
 	if l.due.asking {
 		signal(l.freed)
 	}
@@ -204,6 +216,7 @@ func (l *lanes) unreserve(unused int) {
 	l.due.backedUp, l.due.hasOddLane = unused == 0, false
 	l.fill()
 	signal(l.roomy)
+	signal(l.emptied)
 }
 
 // close returns the tasks that have not started, and takes no more.

@@ -18,6 +18,7 @@ type settings struct {
 	timeout   time.Duration
 	group     int
 	batchSize int
+	perScope  int
 	invalid   error
 }
 
@@ -65,6 +66,17 @@ func GroupCommit(n int) Option {
 // once. The default is 500, and the most is 10,000.
 func BatchSize(n int) Option {
 	return func(s *settings) { s.batchSize = s.size("BatchSize", n) }
+}
+
+// PerScope lets at most n of one scope's tasks run in this handler at once, over
+// all copies. A task that is parked does not count. It implies [Config.Fair].
+func PerScope(n int) Option {
+	return func(s *settings) {
+		s.perScope = n
+		if n < 1 {
+			s.invalid = fmt.Errorf("its PerScope is %d, and must be at least 1", n)
+		}
+	}
 }
 
 func (s *settings) size(option string, n int) int {

@@ -24,6 +24,8 @@ type route struct {
 	handler *engine.Handler
 	// size is the most tasks in one of its batches.
 	size int
+	// perScope is the cap on one scope's tasks, or 0.
+	perScope int
 }
 
 func (w *Worker) add(pattern string, s *settings, size int, h *engine.Handler) {
@@ -39,7 +41,7 @@ func (w *Worker) add(pattern string, s *settings, size int, h *engine.Handler) {
 		return
 	}
 	h.Route, h.Timeout = pattern, s.timeout
-	w.routes = append(w.routes, &route{pattern: pattern, fields: s.fields, handler: h, size: max(size, 1)})
+	w.routes = append(w.routes, &route{pattern: pattern, fields: s.fields, handler: h, size: max(size, 1), perScope: s.perScope})
 }
 
 // seal ends registration.

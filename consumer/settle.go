@@ -16,10 +16,12 @@ import (
 	"github.com/semel/semel/internal/text"
 )
 
-// delivery is a task and, unless it is a due row, the message to ack for it.
+// delivery is a task and, if it has one, the message to ack for it.
 type delivery struct {
 	engine.Arrival
 	msg *nats.Msg
+	// stretch is set if it comes from the queue.
+	stretch *stretch
 }
 
 // process runs a batch, and settles each task once it has its result: commit
@@ -35,6 +37,9 @@ func (w *Worker) process(ctx context.Context, r *route, batch []*delivery) {
 // settle acks a message only if Postgres holds its outcome or a copy of it. A
 // task that is running elsewhere is not acked: it may be this same message.
 func (w *Worker) settle(ctx context.Context, d *delivery, r engine.Result) {
+	if d.stretch != nil {
+		d.stretch.report(d, r.Outcome)
+	}
 	if !r.Outcome.Stored() {
 		least := 250 * time.Millisecond
 		if r.Outcome == engine.Unavailable && ctx.Err() == nil {

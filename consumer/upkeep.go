@@ -20,7 +20,8 @@ func (w *Worker) takeDue(ctx context.Context) {
 	const mostAtOnce = 256
 	subjects, poll := subject.Regexp(w.patterns()...), min(time.Second, w.engine.Lease/2)
 	for want, wait := 1, time.Duration(0); w.due.Wait(ctx, wait); {
-		if wait = poll; w.postgres.Err() != nil {
+		wait = poll
+		if w.postgres.Err() != nil {
 			continue
 		}
 		lanes := w.lanes.reserve(ctx, want)
@@ -28,12 +29,18 @@ func (w *Worker) takeDue(ctx context.Context) {
 			return
 		}
 		tasks, next, err := w.engine.TakeDue(ctx, subjects, lanes)
-		for _, t := range tasks {
+		due := make([]routed, len(tasks))
+		for i, t := range tasks {
 			d := &delivery{Arrival: *t}
-			w.lanes.startReserved(w.prepare(&d.Arrival), d)
+			due[i] = routed{w.prepare(&d.Arrival), d}
 		}
-		w.lanes.unreserve(lanes - len(tasks))
-		switch want = 1; {
+		due, withholdErr := w.queue.withhold(ctx, due)
+		for _, d := range due {
+			w.lanes.startReserved(d.route, d.delivery)
+		}
+		w.lanes.unreserve(lanes - len(due))
+		want, err = 1, errors.Join(err, withholdErr)
+		switch {
 		case err != nil:
 			w.postgresFailed(err)
 		case len(tasks) == lanes:

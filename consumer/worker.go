@@ -44,6 +44,7 @@ type Worker struct {
 
 	unrouted       route // for tasks that are parked without a handler
 	lanes          lanes
+	queue          *queue // nil unless the consumer has one
 	held           held
 	due            pace.Alarm
 	outage         outage
@@ -85,6 +86,9 @@ func New(cfg Config) (*Worker, error) {
 
 	cfg.Durable, cfg.DrainTimeout = cmp.Or(cfg.Durable, cfg.Name), cmp.Or(cfg.DrainTimeout, 20*time.Second)
 	if err := errors.Join(checkJetStreamName("Stream", cfg.Stream), checkJetStreamName("Durable", cfg.Durable)); err != nil {
+		return nil, err
+	}
+	if err := cfg.checkQueue(); err != nil {
 		return nil, err
 	}
 	if cfg.DrainTimeout < 0 {
@@ -141,6 +145,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	intakeLoops.Go(func() { w.watchPostgres(intake) })
 	intakeLoops.Go(func() { w.purge(intake) })
 	intakeLoops.Go(func() { w.report(intake) })
+	w.queue.start(intake, support, &intakeLoops, &supportLoops)
 	w.ready.Store(true)
 
 	err = feed.run(intake)
@@ -148,7 +153,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.ready.Store(false)
 	stopIntake()
 	for _, d := range w.lanes.close() {
-		w.held.giveBack(d.msg, 0)
+		w.giveBack(d)
 	}
 	intakeLoops.Wait()
 	if !w.lanes.wait(w.cfg.DrainTimeout) {
@@ -177,6 +182,9 @@ func (w *Worker) start(ctx context.Context) (*feed, error) {
 	f := &feed{w: w}
 	for pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second); ; {
 		err := w.register(ctx)
+		if err == nil {
+			w.queue, err = w.openQueue(ctx)
+		}
 		if store.Misconfigured(err) {
 			return nil, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
 		}
@@ -205,6 +213,8 @@ func (w *Worker) Health() error {
 		return errors.New("semel: the worker is not running")
 	case w.pulls.Err() != nil || w.acks.Err() != nil:
 		return errors.Join(w.pulls.Err(), w.acks.Err())
+	case w.queue.health() != nil:
+		return w.queue.health()
 	case !w.cfg.DisableRelay:
 		return w.relay.Health()
 	}

@@ -35,7 +35,7 @@ const (
 
 // ask is the inbox's rules. row is the key's row in pending, if it has one.
 func (t *task) ask(key *store.Claim, row *store.Pending, watermark time.Time) answer {
-	storedAt := t.Message.StoredAt
+	unrunAt := t.unrunAt()
 	switch {
 	case t.lease != nil && row != nil && row.Token == t.token:
 		return keyOwn
@@ -45,7 +45,7 @@ func (t *task) ask(key *store.Claim, row *store.Pending, watermark time.Time) an
 		return keyDuplicate
 	case t.lease != nil:
 		return keyBusy
-	case key.Fresh && !storedAt.IsZero() && !storedAt.After(watermark):
+	case key.Fresh && !unrunAt.IsZero() && !unrunAt.After(watermark):
 		return keyTooOld
 	case key.Fresh:
 		return keyFresh
@@ -133,7 +133,7 @@ func (e *Engine) claim(ctx context.Context, tasks ...*task) (*session, *failure)
 	for i, seat := range s.seats {
 		keys[i] = &seat.key
 	}
-	old := slices.ContainsFunc(keys, e.isOld)
+	old := slices.ContainsFunc(tasks, e.isOld)
 	in := &inbox{rows: map[store.ID]*store.Pending{}}
 	err := s.begin(ctx, e.opening(tasks, keys, old, in), !old)
 	if err == nil {
@@ -143,7 +143,7 @@ func (e *Engine) claim(ctx context.Context, tasks ...*task) (*session, *failure)
 		defer s.end(ctx)
 		return nil, s.fail(claiming, fmt.Errorf("claim: %w", err))
 	}
-	if !old && slices.ContainsFunc(keys, e.isOld) { // It has aged while it waited.
+	if !old && slices.ContainsFunc(tasks, e.isOld) { // It has aged while it waited.
 		s.end(ctx)
 		return e.claim(ctx, tasks...)
 	}
@@ -155,8 +155,8 @@ func (e *Engine) claim(ctx context.Context, tasks ...*task) (*session, *failure)
 }
 
 // isOld reports whether a purge could be removing the key right now.
-func (e *Engine) isOld(c *store.Claim) bool {
-	return !c.StoredAt.IsZero() && time.Since(c.StoredAt) > e.Retention/2
+func (e *Engine) isOld(t *task) bool {
+	return !t.unrunAt().IsZero() && time.Since(t.unrunAt()) > e.Retention/2
 }
 
 func (e *Engine) settings() store.TaskSettings {

@@ -16,7 +16,9 @@ import (
 // then is anything decided, so its neighbours spend no attempt.
 func (e *Engine) liveTogether(ctx context.Context, h *Handler, tasks []*task) {
 	rest, latecomers := shareClaims(tasks)
+	held := heldUp{}
 	report := func(t *task, r Result) {
+		held.note(t, r.Outcome.Ended())
 		t.report(r)
 		for _, twin := range t.twins {
 			switch r.Outcome {
@@ -38,7 +40,7 @@ func (e *Engine) liveTogether(ctx context.Context, h *Handler, tasks []*task) {
 			h.weigh(len(result.Value), 1)
 			report(part[0], result)
 			parts.ranAlone(result.Outcome == Done || result.Outcome == Duplicate)
-			rest = rest[1:]
+			rest = held.turnAway(rest[1:], report)
 			continue
 		}
 		seats, f := e.transact(ctx, part, (*session).runShort)
@@ -49,7 +51,7 @@ func (e *Engine) liveTogether(ctx context.Context, h *Handler, tasks []*task) {
 				report(seat.task, e.withValue(ctx, seat))
 			}
 			parts.passed(len(part))
-			rest, tries = rest[len(part):], repeats{}
+			rest, tries = held.turnAway(rest[len(part):], report), repeats{}
 		case errors.Is(f.err, errGroupTooLarge):
 			h.weigh(store.MaxSharedCommit, min(max(f.culprit, 1), len(part)-1))
 		case tries.within(ctx, h.groupRepeats(f)):
@@ -63,7 +65,7 @@ func (e *Engine) liveTogether(ctx context.Context, h *Handler, tasks []*task) {
 			tries = repeats{}
 		}
 	}
-	for _, t := range latecomers {
+	for _, t := range held.turnAway(latecomers, func(t *task, r Result) { t.report(r) }) {
 		t.report(e.live(ctx, t))
 	}
 }

@@ -19,6 +19,9 @@ var errGroupTooLarge = errors.New("the group's results and messages are too larg
 
 // runShort calls the handler for the tasks that have their keys.
 func (s *session) runShort(ctx context.Context) *failure {
+	if f := s.checkOrder(); f != nil {
+		return f
+	}
 	var runs []*Run
 	for _, seat := range s.seats {
 		if seat.hasKey {

@@ -27,6 +27,8 @@ type Arrival struct {
 	// Request is set if a caller waits for the task. Its failures are not
 	// parked but returned, and of Message only the trace header is read.
 	Request bool
+	// Queued is set if it comes from the queue.
+	Queued *Queued
 
 	// row is the due row that it comes from. Its lease is the arrival's.
 	row *store.Pending

@@ -17,31 +17,32 @@ type Reason string
 
 // The reasons for parking. docs/operations.md gives the remedy for each.
 const (
-	ReasonFailed        Reason = "failed"         // retrying; dead when attempts run out
-	ReasonPanic         Reason = "panic"          // likewise
-	ReasonPermanent     Reason = "permanent"      // dead
-	ReasonCrashed       Reason = "crashed"        // dead: it kept killing its process
-	ReasonNoKey         Reason = "no_key"         // dead, set aside
-	ReasonInvalidKey    Reason = "invalid_key"    // dead, set aside
-	ReasonUndecodable   Reason = "undecodable"    // dead
-	ReasonBadMessage    Reason = "bad_message"    // dead: it emitted what cannot be published
-	ReasonNoHandler     Reason = "no_handler"     // retrying; dead after the grace period
-	ReasonConflict      Reason = "conflict"       // conflict, set aside
-	ReasonSnoozed       Reason = "snoozed"        // retrying
-	ReasonInterrupted   Reason = "interrupted"    // retrying: an outage, a shutdown or contention
-	ReasonAbandoning    Reason = "abandoning"     // retrying: its effects are about to be undone
-	ReasonTooOld        Reason = "too_old"        // held: older than the watermark
-	ReasonUnclassified  Reason = "unclassified"   // held: an unknown outcome outside the ledger
-	ReasonTxEnded       Reason = "tx_ended"       // held: the handler ended its own transaction
-	ReasonDeadHook      Reason = "dead_hook"      // held: the OnDead hook failed
-	ReasonEffectUnknown Reason = "effect_unknown" // retrying while it can be settled; else held
-	ReasonEffectPartial Reason = "effect_partial" // held: half done, with no Cleanup
-	ReasonEffectPaused  Reason = "effect_paused"  // retrying
-	ReasonLookAlike     Reason = "look_alike"     // held
-	ReasonUndoFailed    Reason = "undo_failed"    // held: an undo was rejected, or is not declared
-	ReasonMisread       Reason = "misread"        // held: a stored value has a member that was renamed
-	ReasonUnreachedCall Reason = "unreached_call" // held: a strict task passed by a call of an earlier run
-	ReasonLimited       Reason = "limited"        // retrying: a limit has no room for its next call
+	ReasonFailed        Reason = "failed"          // retrying; dead when attempts run out
+	ReasonPanic         Reason = "panic"           // likewise
+	ReasonPermanent     Reason = "permanent"       // dead
+	ReasonCrashed       Reason = "crashed"         // dead: it kept killing its process
+	ReasonNoKey         Reason = "no_key"          // dead, set aside
+	ReasonInvalidKey    Reason = "invalid_key"     // dead, set aside
+	ReasonNoOrderingKey Reason = "no_ordering_key" // dead, set aside
+	ReasonUndecodable   Reason = "undecodable"     // dead
+	ReasonBadMessage    Reason = "bad_message"     // dead: it emitted what cannot be published
+	ReasonNoHandler     Reason = "no_handler"      // retrying; dead after the grace period
+	ReasonConflict      Reason = "conflict"        // conflict, set aside
+	ReasonSnoozed       Reason = "snoozed"         // retrying
+	ReasonInterrupted   Reason = "interrupted"     // retrying: an outage, a shutdown or contention
+	ReasonAbandoning    Reason = "abandoning"      // retrying: its effects are about to be undone
+	ReasonTooOld        Reason = "too_old"         // held: older than the watermark
+	ReasonUnclassified  Reason = "unclassified"    // held: an unknown outcome outside the ledger
+	ReasonTxEnded       Reason = "tx_ended"        // held: the handler ended its own transaction
+	ReasonDeadHook      Reason = "dead_hook"       // held: the OnDead hook failed
+	ReasonEffectUnknown Reason = "effect_unknown"  // retrying while it can be settled; else held
+	ReasonEffectPartial Reason = "effect_partial"  // held: half done, with no Cleanup
+	ReasonEffectPaused  Reason = "effect_paused"   // retrying
+	ReasonLookAlike     Reason = "look_alike"      // held
+	ReasonUndoFailed    Reason = "undo_failed"     // held: an undo was rejected, or is not declared
+	ReasonMisread       Reason = "misread"         // held: a stored value has a member that was renamed
+	ReasonUnreachedCall Reason = "unreached_call"  // held: a strict task passed by a call of an earlier run
+	ReasonLimited       Reason = "limited"         // retrying: a limit has no room for its next call
 )
 
 // The reasons why an outgoing message is stuck. The relay keeps trying.

@@ -1,0 +1,193 @@
+package consumer
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/store"
+)
+
+const (
+	// leastTracks is how many tracks are taken side by side before any is read deeper.
+	leastTracks = 32
+	// mostDepth bounds the depth at which many tracks are read. A few may go to a whole batch.
+	mostDepth = 16
+)
+
+// dispatcher feeds the lanes from the queue. One transaction gives back all the
+// tracks that have run since the last, and takes more.
+type dispatcher struct {
+	q *queue
+	// news is signalled when a track may have become ready.
+	news chan struct{}
+
+	// largest is the size of the largest batch of any handler.
+	largest int
+	// depth is how many entries a track has lately had to run.
+	depth int
+	turn  store.Turn
+	sweep store.Sweep
+	held  map[store.Lease]bool
+	// exhausted is set while the queue is thought to have nothing for this copy.
+	exhausted bool
+
+	mu       sync.Mutex
+	returned []*store.Return
+}
+
+func (d *dispatcher) open(q *queue) {
+	d.q, d.news, d.held = q, make(chan struct{}, 1), map[store.Lease]bool{}
+	d.largest, d.depth = 1, 1
+	for _, r := range q.w.routes {
+		d.largest = max(d.largest, r.size)
+	}
+	d.sweep.MaxDepth = d.largest
+}
+
+// run takes tracks until intake ends, and looks after them until support does.
+func (d *dispatcher) run(intake, support context.Context) {
+	w := d.q.w
+	tick := min(w.engine.Lease/4, 500*time.Millisecond)
+	sweeps := time.NewTicker(tick)
+	defer sweeps.Stop()
+	pause := pace.NewBackoff(20*time.Millisecond, tick)
+	for support.Err() == nil {
+		var err error
+		select {
+		case <-sweeps.C:
+			err = d.upkeep(support)
+		case <-d.news:
+			d.exhausted = false
+		case <-w.lanes.emptied:
+		case <-support.Done():
+		}
+		if err == nil {
+			err = d.exchange(support, intake.Err() == nil)
+		}
+		if d.q.dispatching.Set(err) == nil {
+			pause.Reset()
+			continue
+		}
+		pause.Wait(support)
+		signal(d.news)
+	}
+	if w.postgres.Err() == nil {
+		_ = d.exchange(support, false) // Tracks that are not given back lapse.
+	}
+}
+
+func (d *dispatcher) upkeep(ctx context.Context) error {
+	ctx, cancel := d.q.w.engine.Detached(ctx)
+	defer cancel()
+	d.exhausted = false // Another copy may have placed tasks that it has no lanes for.
+	d.sweep.Held = slices.Collect(maps.Keys(d.held))
+	return d.q.store.Sweep(ctx, &d.sweep)
+}
+
+// giveBack hands in a track for the next exchange. Any goroutine may call it.
+func (d *dispatcher) giveBack(r *store.Return) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.returned = append(d.returned, r)
+	signal(d.news)
+}
+
+func (d *dispatcher) exchange(ctx context.Context, taking bool) error {
+	q := d.q
+	d.mu.Lock()
+	returned := slices.Clone(d.returned)
+	d.mu.Unlock()
+	room := 0
+	if taking && (!d.exhausted || len(returned) > 0) {
+		room = q.w.lanes.roomForQueue(d.largest)
+	}
+	if room == 0 && len(returned) == 0 {
+		return nil
+	}
+	depth := max(min(d.depth, room/leastTracks), 1)
+	ctx, cancel := q.w.engine.Detached(ctx)
+	defer cancel()
+	tracks, err := q.store.Exchange(ctx, returned, store.Want{Tracks: room / depth, After: d.turn, Caps: q.caps})
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	d.returned = slices.Delete(d.returned, 0, len(returned))
+	d.mu.Unlock()
+	for _, r := range returned {
+		delete(d.held, r.Track.Lease)
+	}
+	d.exhausted = room > 0 && len(tracks) == 0
+	if len(tracks) == 0 {
+		return nil
+	}
+	d.turn = tracks[len(tracks)-1].Turn
+	signal(d.news)
+	return d.start(ctx, tracks, max(2*depth, room/len(tracks)))
+}
+
+// start reads the first tasks of tracks, and hands them to the lanes.
+func (d *dispatcher) start(ctx context.Context, tracks []*store.Track, depth int) error {
+	q, w := d.q, d.q.w
+	for _, t := range tracks {
+		d.held[t.Lease] = true
+		if r := w.routeNamed(t.Route); r.perScope == 0 {
+			t.Depth = min(depth, r.size)
+		}
+	}
+	resumed, err := d.read(ctx, tracks)
+	var first []routed
+	entries := 0
+	for _, t := range tracks {
+		s := &stretch{q: q, Return: store.Return{Track: t}}
+		r := s.load(resumed[t], err == nil)
+		if len(s.tasks) == 0 {
+			d.giveBack(&s.Return)
+			continue
+		}
+		entries += len(s.tasks)
+		first = append(first, routed{r, s.tasks[0]})
+	}
+	d.depth = min(max((entries+len(tracks)/2)/len(tracks), 1), mostDepth)
+	if !w.lanes.addAll(first) {
+		for _, t := range first {
+			w.giveBack(t.delivery)
+		}
+	}
+	return err
+}
+
+// read fills in the entries, and leases the rows of those that are due.
+func (d *dispatcher) read(ctx context.Context, tracks []*store.Track) (map[*store.Track]*store.Pending, error) {
+	if err := d.q.store.Read(ctx, tracks); err != nil {
+		return nil, err
+	}
+	var due []*store.Track
+	for _, t := range tracks {
+		if startsAsTaken(t) && t.Entries[0].Due {
+			due = append(due, t)
+		}
+	}
+	if len(due) == 0 {
+		return nil, nil
+	}
+	return d.q.store.Resume(ctx, due, engine.SuspectCrashes)
+}
+
+// startsAsTaken reports whether a track's first entry is for the handler whose turn
+// and cap it was taken under. Giving the track back mends it if not.
+func startsAsTaken(t *store.Track) bool { return len(t.Entries) > 0 && t.Entries[0].Route == t.Route }
+
+// routeNamed returns the route with this pattern, or the one for no handler.
+func (w *Worker) routeNamed(pattern string) *route {
+	i := slices.IndexFunc(w.routes, func(r *route) bool { return r.pattern == pattern })
+	if i < 0 {
+		return &w.unrouted
+	}
+	return w.routes[i]
+}

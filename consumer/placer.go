@@ -1,0 +1,143 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/store"
+)
+
+// placer gives copied messages their places. The copy that holds message 6 cannot
+// know where message 5 is. But a message is acked only once it is in Postgres, so
+// all up to the durable's ack floor are there, and can be placed in their order.
+type placer struct {
+	q     *queue
+	alarm pace.Alarm
+	// stuckSince is when messages began to wait with none being placed, and stuckAt the floor then.
+	stuckSince time.Time
+	stuckAt    uint64
+	recountAt  time.Time
+}
+
+func (p *placer) run(ctx context.Context) {
+	w := p.q.w
+	poll := min(time.Second, w.engine.Lease/2)
+	// The server takes a moment to move the floor after an ack.
+	pause := pace.NewBackoff(time.Millisecond, poll/4)
+	for wait := time.Duration(0); p.alarm.Wait(ctx, wait); {
+		wait = poll
+		if w.postgres.Err() != nil || w.nats.Err() != nil {
+			continue
+		}
+		placed, more, err := p.step(ctx)
+		if ctx.Err() != nil || p.q.placing.Set(err) != nil {
+			continue
+		}
+		if placed > 0 {
+			pause.Reset()
+		}
+		if more {
+			wait = pause.Next()
+		}
+	}
+}
+
+// step places what it can, and reports whether more may be waiting.
+func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
+	q, cfg := p.q, &p.q.w.cfg
+	// The floor is read first, so that all below it are among the unplaced.
+	before, err := broker.ProgressOf(ctx, cfg.JetStream, cfg.Stream, cfg.Durable)
+	if err != nil {
+		return 0, false, fmt.Errorf("read the ack floor: %w", err)
+	}
+	bounded, cancel := q.w.engine.Detached(ctx)
+	defer cancel()
+	unplaced, err := q.store.Unplaced(bounded)
+	if err != nil || unplaced.LastArrival == 0 {
+		p.stuckSince = time.Time{}
+		return 0, false, p.recount(bounded, 0, err)
+	}
+	horizon, err := p.horizon(ctx, before, unplaced)
+	if err != nil {
+		return 0, false, fmt.Errorf("find which messages may be placed: %w", err)
+	}
+	placed, tracks, err := q.store.Place(bounded, horizon)
+	if placed > 0 {
+		signal(q.dispatcher.news)
+	}
+	if err == nil {
+		err = p.checkStuck(before.Acked, placed)
+	}
+	return placed, true, p.recount(bounded, tracks, err)
+}
+
+// horizon is usually the ack floor. But a stream that is made anew, or loses its
+// tail, uses its sequences again, and then the floor says nothing of older messages.
+func (p *placer) horizon(ctx context.Context, before broker.Progress, u store.Unplaced) (store.Horizon, error) {
+	js, stream, durable := p.q.w.cfg.JetStream, p.q.w.cfg.Stream, p.q.w.cfg.Durable
+	now, err := broker.ProgressOf(ctx, js, stream, durable)
+	if err != nil || !now.Follows(before) {
+		return store.Horizon{}, err
+	}
+	floor := store.Horizon{Sequence: before.Acked, Arrival: u.LastArrival}
+	neverDelivered, overtaken := u.TopSequence > now.Delivered, u.Newest.After(u.TopStoredAt)
+	if !neverDelivered && !overtaken {
+		return floor, nil
+	}
+	lost, err := broker.Lost(ctx, js, stream, u.TopSequence, u.TopStoredAt)
+	if err != nil {
+		return store.Horizon{}, err
+	}
+	oldestUnacked, err := broker.OldestUnacked(ctx, js, stream, durable)
+	drained := oldestUnacked.IsZero()
+	switch {
+	case err != nil:
+		return store.Horizon{}, err
+	case lost && (drained || oldestUnacked.After(u.TopStoredAt)):
+		return store.Horizon{Sequence: u.TopSequence, StoredAt: u.TopStoredAt}, nil
+	case lost:
+		return store.Horizon{}, nil // Messages from before the loss are still to come.
+	case drained:
+		return store.Horizon{Sequence: u.TopSequence}, nil
+	}
+	return floor, nil
+}
+
+// checkStuck fails once the floor has stood for longer than a dead copy explains.
+func (p *placer) checkStuck(floor uint64, placed int) error {
+	if placed > 0 || floor != p.stuckAt || p.stuckSince.IsZero() {
+		p.stuckSince, p.stuckAt = time.Now(), floor
+	}
+	patience := 3 * max(time.Duration(p.q.w.held.ackWait.Load()), 5*time.Second)
+	if time.Since(p.stuckSince) < patience || p.q.intake.full() {
+		return nil
+	}
+	return fmt.Errorf("no task can be placed, because the message after sequence %d has not been acked for over %s; "+
+		"is a copy without Config.OrderingKey still running it?", floor, patience)
+}
+
+// recount keeps the intake's estimate of the runnable tasks, unless the step has failed.
+func (p *placer) recount(ctx context.Context, newTracks int, failed error) error {
+	in := &p.q.intake
+	wasFull := in.full()
+	in.runnable.Add(int64(newTracks))
+	justFilled := in.full() && !wasFull
+	if failed != nil || !justFilled && time.Now().Before(p.recountAt) {
+		return failed
+	}
+	start := time.Now()
+	runnable, err := p.q.store.Runnable(ctx, p.q.caps)
+	if err != nil {
+		return err
+	}
+	in.runnable.Store(int64(runnable))
+	signal(in.roomy)
+	p.recountAt = time.Now().Add(max(20*time.Since(start), 250*time.Millisecond))
+	if in.full() {
+		p.alarm.Ring(time.Until(p.recountAt))
+	}
+	return nil
+}

@@ -1,0 +1,212 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/health"
+	"github.com/semel/semel/internal/store"
+)
+
+const defaultReadAhead = 100_000
+
+// queue stands between the feed and the lanes of a worker with ordering keys, fair
+// turns or caps. Each of its parts is a loop:
+//
+//	intake.go    copies messages to Postgres, and acks them
+//	placer.go    puts them in their tracks, once all earlier ones have been copied
+//	dispatch.go  takes the tracks that may run, for the lanes, and gives them back
+//
+// A parked task stays in its track. When it is due it asks for its turn, here.
+type queue struct {
+	w     *Worker
+	store *store.Queue
+	caps  store.Caps
+	// draining is set if the consumer had a queue and this copy has no use for one.
+	// It runs what is left there, and adds nothing.
+	draining bool
+
+	intake     intake
+	placer     placer
+	dispatcher dispatcher
+	// placing and dispatching are the conditions of the last two.
+	placing, dispatching health.Part
+}
+
+func (cfg *Config) checkQueue() error {
+	switch {
+	case cfg.ReadAhead < 0:
+		return errors.New("semel: Config.ReadAhead is negative")
+	case cfg.PassDead && cfg.OrderingKey == nil:
+		return errors.New("semel: Config.PassDead needs Config.OrderingKey")
+	}
+	return nil
+}
+
+// openQueue returns nil if the worker needs none.
+func (w *Worker) openQueue(ctx context.Context) (*queue, error) {
+	q := &queue{w: w, store: w.engine.Store.Queue(w.cfg.Name), caps: store.Caps{}}
+	q.store.Lease, q.store.PassDead = w.engine.Lease, w.cfg.PassDead
+	for _, r := range w.routes {
+		if r.perScope > 0 {
+			q.caps[r.pattern] = r.perScope
+		}
+	}
+	q.placing.Name, q.placing.Logger = "ordering the queue", w.engine.Logger
+	q.dispatching.Name, q.dispatching.Logger = "taking from the queue", w.engine.Logger
+	q.intake.open(q, cmp.Or(w.cfg.ReadAhead, defaultReadAhead))
+	q.placer.q = q
+	q.dispatcher.open(q)
+
+	bounded, cancel := w.engine.Bounded(ctx)
+	defer cancel()
+	q.draining = w.cfg.OrderingKey == nil && !w.cfg.Fair && len(q.caps) == 0
+	if w.cfg.OrderingKey == nil {
+		// What it parks will have no place, if order is switched on later.
+		exists, err := q.store.SetAdopted(bounded, false)
+		if err != nil || q.draining && !exists {
+			return nil, err
+		}
+	}
+	adopted, err := q.store.Open(bounded)
+	if err == nil && !adopted && w.cfg.OrderingKey != nil {
+		err = q.adopt(ctx)
+	}
+	return q, err
+}
+
+// adopt gives places to the tasks that were parked before order was switched on.
+func (q *queue) adopt(ctx context.Context) error {
+	var after store.ID
+	for done := false; !done; {
+		bounded, cancel := q.w.engine.Bounded(ctx)
+		rows, err := q.store.Parked(bounded, after)
+		done = len(rows) == 0
+		switch {
+		case err != nil:
+		case done:
+			_, err = q.store.SetAdopted(bounded, true)
+		default:
+			after = rows[len(rows)-1].ID
+			err = q.store.Copy(bounded, q.ordered(rows))
+		}
+		cancel()
+		if err != nil {
+			return fmt.Errorf("give parked tasks their places: %w", err)
+		}
+	}
+	return nil
+}
+
+// ordered returns those of the parked tasks that have an ordering key.
+func (q *queue) ordered(rows []*store.Pending) (tasks []*store.Incoming) {
+	for _, row := range rows {
+		a := engine.FromRow(row)
+		task := q.incoming(q.w.prepare(a), a)
+		if task != nil && task.OrderingKey != "" && row.Unreadable == nil {
+			tasks = append(tasks, task)
+		}
+	}
+	return tasks
+}
+
+// incoming works out the place of a prepared arrival. It returns nil for one that
+// can have none, which is then refused.
+func (q *queue) incoming(r *route, a *engine.Arrival) *store.Incoming {
+	if a.Identity.Key == "" {
+		return nil
+	}
+	task := &store.Incoming{Identity: a.Identity, Route: r.pattern, Message: &a.Message}
+	if row := a.Row(); row != nil {
+		task.Parked = row.ID
+	}
+	if q.w.cfg.OrderingKey == nil {
+		return task
+	}
+	err := q.w.engine.Contain(func() (err error) {
+		task.OrderingKey, err = q.w.cfg.OrderingKey(Message(a.Message))
+		return err
+	})
+	if err != nil {
+		a.RefuseOrder(fmt.Errorf("Config.OrderingKey: %w", err))
+		return nil
+	}
+	return task
+}
+
+// start runs the loops. Tracks are renewed and given back until support ends.
+func (q *queue) start(intake, support context.Context, intakeLoops, supportLoops *sync.WaitGroup) {
+	if q == nil {
+		return
+	}
+	intakeLoops.Go(func() { q.intake.run(intake) })
+	intakeLoops.Go(func() { q.placer.run(intake) })
+	supportLoops.Go(func() { q.dispatcher.run(intake, support) })
+}
+
+func (q *queue) health() error {
+	if q == nil {
+		return nil
+	}
+	return errors.Join(q.placing.Err(), q.dispatching.Err())
+}
+
+// withhold has due tasks wait for their turn, and returns those that need none. A
+// worker may have no queue.
+func (q *queue) withhold(ctx context.Context, due []routed) (free []routed, err error) {
+	if q == nil || q.draining {
+		return due, nil
+	}
+	var asking []*store.Incoming
+	var rows []*store.Pending
+	free = slices.DeleteFunc(due, func(d routed) bool {
+		if d.Refused() {
+			return false
+		}
+		task := q.incoming(d.route, &d.Arrival)
+		if task == nil || task.OrderingKey == "" && d.route.perScope == 0 {
+			return false
+		}
+		asking, rows = append(asking, task), append(rows, d.Row())
+		return true
+	})
+	if len(asking) == 0 {
+		return free, nil
+	}
+	ctx, cancel := q.w.engine.Detached(ctx)
+	defer cancel()
+	joined, err := q.store.Ask(ctx, asking, rows)
+	if joined {
+		q.placer.alarm.Ring(0)
+	}
+	signal(q.dispatcher.news)
+	return free, err
+}
+
+// inlet is where the feed puts messages: the lanes, or the queue's intake.
+type inlet interface {
+	// add reports false once the worker is stopping.
+	add(r *route, d *delivery) bool
+	awaitDemand(ctx context.Context, most time.Duration) demand
+}
+
+func (w *Worker) inlet() inlet {
+	if w.queue == nil || w.queue.draining {
+		return &w.lanes
+	}
+	return &w.queue.intake
+}
+
+// giveBack leaves a task that has not started to any copy.
+func (w *Worker) giveBack(d *delivery) {
+	if d.stretch != nil {
+		d.stretch.giveBack()
+	}
+	w.held.giveBack(d.msg, 0)
+}

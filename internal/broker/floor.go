@@ -1,0 +1,53 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// Progress is how far a durable has come, in sequences of its stream.
+type Progress struct {
+	// Acked is the durable's ack floor: every message up to it has been acked.
+	Acked     uint64
+	Delivered uint64
+	created   time.Time
+}
+
+// ProgressOf asks the durable's leader.
+func ProgressOf(ctx context.Context, js jetstream.JetStream, stream, durable string) (Progress, error) {
+	ctx, cancel := context.WithTimeout(ctx, APIWait)
+	defer cancel()
+	c, err := js.Consumer(ctx, stream, durable)
+	if err != nil {
+		return Progress{}, err
+	}
+	info := c.CachedInfo()
+	return Progress{Acked: info.AckFloor.Stream, Delivered: info.Delivered.Stream, created: info.Created}, nil
+}
+
+// Follows reports whether p is the same durable as earlier, and has not gone back.
+func (p Progress) Follows(earlier Progress) bool {
+	return p.created.Equal(earlier.created) && p.Acked >= earlier.Acked
+}
+
+// Lost reports whether a stream has been made anew, or has lost its tail, since it
+// stored a message at this sequence and time. A message that was merely deleted is
+// not lost: its sequence is not used again.
+func Lost(ctx context.Context, js jetstream.JetStream, stream string, sequence uint64, storedAt time.Time) (bool, error) {
+	next, err := Next(ctx, js, stream, sequence, ">")
+	if err != nil {
+		return false, err
+	}
+	if next != nil {
+		return next.Sequence == sequence && !next.Time.Truncate(time.Microsecond).Equal(storedAt), nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, APIWait)
+	defer cancel()
+	s, err := js.Stream(ctx, stream)
+	if err != nil {
+		return false, err
+	}
+	return s.CachedInfo().State.LastSeq < sequence, nil
+}

@@ -1,0 +1,176 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/text"
+)
+
+// Incoming is a task on its way into the queue.
+type Incoming struct {
+	Identity    semel.Identity
+	OrderingKey string
+	// Route is the subject of its handler, or empty.
+	Route   string
+	Message *Message
+	// Parked is its row in pending, if it has one.
+	Parked ID
+	// Ancestors is the tasks that await it, directly or not.
+	Ancestors []ID
+}
+
+// incomingRows is the relation r, from the parameters that incomingArgs gives.
+const incomingRows = `unnest($2::bigint[], $3::timestamptz[], $4::uuid[], $5::uuid[], $6::uuid[], $7::text[], $8::text[], $9::text[],
+		$10::text[], $11::text[], $12::bytea[], $13::bytea[], $14::text[])
+	AS r(stream_seq, stored_at, task, track, parked, scope, key, ordering_key, route, stream, envelope, payload, ancestors)`
+
+// maxShownKey is how much of an ordering key is kept for operators.
+const maxShownKey = 256
+
+func (q *Queue) incomingArgs(tasks []*Incoming) []any {
+	// One order everywhere, so that two copies cannot deadlock, and each message once.
+	inStream := func(a, b *Incoming) int {
+		return cmp.Or(cmp.Compare(a.Message.Sequence, b.Message.Sequence), a.Message.StoredAt.Compare(b.Message.StoredAt))
+	}
+	tasks = slices.SortedFunc(slices.Values(tasks), inStream)
+	tasks = slices.CompactFunc(tasks, func(a, b *Incoming) bool { return inStream(a, b) == 0 })
+	return []any{
+		q.consumer,
+		columnOf(tasks, func(t *Incoming) int64 { return int64(t.Message.Sequence) }),
+		columnOf(tasks, func(t *Incoming) pgtype.Timestamptz { return timeArg(t.Message.StoredAt) }),
+		columnOf(tasks, func(t *Incoming) pgtype.UUID { return TaskID(q.consumer, t.Identity).arg() }),
+		columnOf(tasks, func(t *Incoming) pgtype.UUID { return TrackID(q.consumer, t.Identity, t.OrderingKey).arg() }),
+		columnOf(tasks, func(t *Incoming) pgtype.UUID { return t.Parked.arg() }),
+		columnOf(tasks, func(t *Incoming) string { return t.Identity.Scope }),
+		columnOf(tasks, func(t *Incoming) string { return t.Identity.Key }),
+		columnOf(tasks, func(t *Incoming) string { return text.Clip(t.OrderingKey, maxShownKey) }),
+		columnOf(tasks, func(t *Incoming) string { return text.Safe(t.Route) }),
+		columnOf(tasks, func(t *Incoming) string { return t.Message.Stream }),
+		columnOf(tasks, func(t *Incoming) []byte { return t.Message.envelope() }),
+		columnOf(tasks, func(t *Incoming) []byte { return notNull(t.Message.Payload) }),
+		columnOf(tasks, func(t *Incoming) string { return strings.Join(columnOf(t.Ancestors, ID.String), ",") }),
+	}
+}
+
+// copyIn inserts the rows of a relation r. The watermark is read now, since a
+// purge holds it back only for messages that have not been acked. A message that
+// is there already is written again, so that the commit waits for a standby.
+func copyIn(rows, due string) string {
+	return `INSERT INTO {schema}.queue_intake AS i (consumer, stream_seq, stored_at, task, track, parked, due, unrun_at,
+			scope, key, ordering_key, route, stream, envelope, payload, ancestors)
+		SELECT $1::text, stream_seq, stored_at, task, track, parked, ` + due + `,
+			coalesce((SELECT last_seen FROM {schema}.keys k WHERE k.id = r.task),
+				CASE WHEN stored_at <= (SELECT watermark FROM {schema}.consumers WHERE name = $1::text) THEN stored_at END,
+				greatest(now(), stored_at)),
+			scope, key, ordering_key, route, stream, envelope, payload, string_to_array(nullif(ancestors, ''), ',')::uuid[]
+		FROM ` + rows + `
+		ON CONFLICT (consumer, stream_seq, stored_at) DO UPDATE SET parked = coalesce(excluded.parked, i.parked), due = i.due OR excluded.due`
+}
+
+// Copy stores messages, which may then be acked.
+func (q *Queue) Copy(ctx context.Context, tasks []*Incoming) error {
+	return q.store.do(ctx, func(b *Batch) { b.queue(copyIn(incomingRows, "false"), q.incomingArgs(tasks)...) })
+}
+
+// Unplaced describes the messages that have been copied and not placed.
+type Unplaced struct {
+	// LastArrival is 0 if there are none.
+	LastArrival int64
+	// TopSequence is the highest, and TopStoredAt the time of that message.
+	TopSequence uint64
+	TopStoredAt time.Time
+	// Newest is the latest time at which any of them was stored.
+	Newest time.Time
+}
+
+// Unplaced reads them.
+func (q *Queue) Unplaced(ctx context.Context) (u Unplaced, err error) {
+	err = q.store.do(ctx, func(b *Batch) {
+		each(b.queue(`SELECT max(arrival) OVER (), stream_seq, stored_at, max(stored_at) OVER ()
+			FROM {schema}.queue_intake WHERE consumer = $1::text ORDER BY stream_seq DESC, stored_at DESC LIMIT 1`, q.consumer),
+			func(rows pgx.Rows) error { return rows.Scan(&u.LastArrival, &u.TopSequence, &u.TopStoredAt, &u.Newest) })
+	})
+	return u, err
+}
+
+// Horizon selects messages of which every earlier one is known to be in Postgres.
+type Horizon struct {
+	Sequence uint64
+	// Arrival and StoredAt are further upper bounds, if they are set.
+	Arrival  int64
+	StoredAt time.Time
+}
+
+// MaxPlaced is the most messages that one Place moves.
+const MaxPlaced = 4000
+
+// place has the consumer in $1, the Horizon in $2 to $4, and the limits in $5 and $6.
+//
+// A copy of a task that has ended, or that waits for a person, needs only an
+// answer, and gets a track to itself. A copy of a task in the queue goes right
+// behind it. An awaited descendant goes just ahead of its nearest ancestor in the
+// track. All else goes to the end.
+const place = `WITH moved AS (
+		DELETE FROM {schema}.queue_intake WHERE ctid = ANY (ARRAY(SELECT ctid FROM (
+			SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
+				SELECT ctid, octet_length(envelope) + octet_length(payload) AS size FROM {schema}.queue_intake
+				WHERE consumer = $1::text AND stream_seq <= $2::bigint
+					AND ($3::bigint = 0 OR arrival <= $3::bigint) AND coalesce(stored_at <= $4::timestamptz, true)
+				ORDER BY stream_seq, stored_at LIMIT $5::int FOR UPDATE) oldest) sized WHERE before < $6::bigint))
+		RETURNING *),
+	numbered AS (
+		SELECT m.*, (SELECT placed FROM {schema}.queues WHERE consumer = $1::text) + row_number() OVER (ORDER BY stream_seq, stored_at) AS serial,
+			k.last_seen, m.parked IS NULL AND k.last_seen IS NOT NULL AND (k.outcome IS NOT NULL OR EXISTS (
+				SELECT FROM {schema}.pending p WHERE p.id = m.task AND p.state IN ('held', 'dead') AND p.stream_seq <> m.stream_seq OFFSET 0)) AS answered
+		FROM moved m LEFT JOIN LATERAL (SELECT outcome, last_seen FROM {schema}.keys k WHERE k.id = m.task OFFSET 0) k ON true),
+	alone AS (
+		SELECT n.*, coalesce(original.track, n.track) AS own_track, coalesce(original.position, ancestor.position, n.serial) AS own_position,
+			coalesce(original.rank, ancestor.rank - 1, 0) AS own_rank, original.track IS NOT NULL AS is_copy
+		FROM numbered n
+		LEFT JOIN LATERAL (SELECT track, position, rank, stream_seq = n.stream_seq AND stored_at = n.stored_at AS same_message
+			FROM (SELECT * FROM {schema}.queue_entries WHERE task = n.task OFFSET 0) e
+			ORDER BY same_message DESC, track = n.track DESC, serial LIMIT 1) known ON true
+		LEFT JOIN LATERAL (SELECT known.* WHERE known.track = n.track OR n.last_seen IS NULL) original ON true
+		LEFT JOIN LATERAL (SELECT e.position, e.rank FROM unnest(n.ancestors) AS a(task),
+			LATERAL (SELECT * FROM {schema}.queue_entries WHERE task = a.task OFFSET 0) e
+			WHERE e.track = n.track ORDER BY e.position, e.rank LIMIT 1) ancestor ON true
+		WHERE known.same_message IS NOT TRUE),
+	placed AS MATERIALIZED (
+		SELECT *, CASE WHEN answered THEN gen_random_uuid() ELSE first_value(own_track) OVER copies END AS to_track,
+			CASE WHEN answered THEN serial ELSE first_value(own_position) OVER copies END AS position,
+			CASE WHEN answered THEN 0 ELSE first_value(own_rank) OVER copies END AS rank,
+			last_seen IS NULL AND NOT is_copy AND row_number() OVER copies = 1
+				AND unrun_at > coalesce((SELECT watermark FROM {schema}.consumers WHERE name = $1::text), '-infinity') AS is_new
+		FROM alone WINDOW copies AS (PARTITION BY task ORDER BY answered, serial)),
+	entries AS (
+		INSERT INTO {schema}.queue_entries (track, position, rank, serial, task, parked, due, unrun_at, stream_seq, stored_at, key, route, stream, envelope, payload)
+		SELECT to_track, position, rank, serial, task, parked, due, CASE WHEN NOT is_new THEN least(unrun_at, last_seen) END,
+			stream_seq, stored_at, key, route, stream, envelope, payload FROM placed),
+	tracks AS (
+		INSERT INTO {schema}.queue_tracks (id, position, consumer, scope, route, ordering_key, state)
+		SELECT DISTINCT ON (to_track) to_track, position, $1::text, scope, route, CASE WHEN answered THEN '' ELSE ordering_key END, 'ready'
+		FROM placed ORDER BY to_track, position, rank, serial
+		ON CONFLICT (id) DO NOTHING RETURNING id),
+	overtaken AS (
+		UPDATE {schema}.queue_tracks SET state = 'ready' WHERE id = ANY (ARRAY(SELECT to_track FROM placed WHERE rank < 0)) AND state || '' = 'blocked'),
+	counted AS (
+		UPDATE {schema}.queues SET placed = placed + (SELECT count(*) FROM moved) WHERE consumer = $1::text AND EXISTS (SELECT FROM moved))
+	SELECT (SELECT count(*) FROM moved), (SELECT count(*) FROM tracks)`
+
+// Place gives the oldest messages within a horizon their positions. It returns
+// how many it moved, and how many tracks they began.
+func (q *Queue) Place(ctx context.Context, h Horizon) (messages, tracks int, err error) {
+	err = q.change(ctx, func(b *Batch) {
+		b.queue(place, q.consumer, int64(h.Sequence), h.Arrival, timeArg(h.StoredAt), MaxPlaced, maxQueueBytes).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&messages, &tracks) })
+	})
+	return messages, tracks, err
+}

@@ -1,0 +1,74 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// askAgainAfter is when a task that waits for its turn comes due once more, in
+// case the queue has forgotten that it asked.
+const askAgainAfter = time.Minute
+
+// Ask has parked tasks wait for their turn, and gives up their rows' leases. A task
+// keeps the entry that it has, and otherwise joins the end of its track. Ask
+// reports whether any did, and so has yet to be placed.
+func (q *Queue) Ask(ctx context.Context, tasks []*Incoming, rows []*Pending) (joined bool, err error) {
+	err = q.change(ctx, func(b *Batch) {
+		b.queue(`WITH asking AS MATERIALIZED (
+				SELECT r.*, e.row, e.track AS in_track FROM `+incomingRows+` LEFT JOIN LATERAL (
+					SELECT ctid AS row, track FROM {schema}.queue_entries
+					WHERE task = r.task AND stream_seq = r.stream_seq AND stored_at = r.stored_at LIMIT 1) e ON true),
+			marked AS (UPDATE {schema}.queue_entries e SET parked = r.parked, due = true, route = r.route FROM asking r WHERE e.ctid = r.row),
+			unblocked AS (UPDATE {schema}.queue_tracks SET state = 'ready' WHERE id = ANY (ARRAY(SELECT in_track FROM asking)) AND state || '' = 'blocked')
+			`+copyIn(`asking r WHERE row IS NULL`, "true"), q.incomingArgs(tasks)...).Exec(affected(&joined))
+		for _, p := range rows {
+			b.queue(`UPDATE {schema}.pending SET state = 'retrying', token = NULL, crashes = $3::int, due_at = clock_timestamp() + $4::interval
+				WHERE id = $1::uuid AND token = $2::uuid`, p.ID.arg(), p.Token.arg(), p.Crashes, askAgainAfter)
+		}
+	})
+	return joined, err
+}
+
+// Resume leases the rows in pending of tracks whose first entry is Due, as TakeDue
+// would. It returns them by track, and leaves out those that are not to be had.
+// suspect is as in Due.
+func (q *Queue) Resume(ctx context.Context, tracks []*Track, suspect int) (map[*Track]*Pending, error) {
+	token, resumed := NewToken(), map[*Track]*Pending{}
+	refs := columnOf(tracks, func(t *Track) entryRef { return entryRef{t.ID, t.Entries[0]} })
+	tokens := columnOf(tracks, func(t *Track) pgtype.UUID { return t.Token.arg() })
+	err := q.change(ctx, func(b *Batch) {
+		each(b.queue(`WITH first AS MATERIALIZED (
+				SELECT r.n, e.row, e.parked FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::uuid[]) WITH ORDINALITY AS r(track, position, serial, token, n),
+					`+referenced+`
+				WHERE e.due AND r.token = (SELECT token FROM {schema}.queue_tracks WHERE id = r.track)),
+			locked AS MATERIALIZED (
+				SELECT f.n, p.* FROM first f, LATERAL (
+					SELECT id, crashes FROM {schema}.pending WHERE id = f.parked AND state = 'retrying' FOR UPDATE SKIP LOCKED) p),
+			answered AS (UPDATE {schema}.queue_entries SET due = false WHERE ctid = ANY (ARRAY(SELECT row FROM first f
+				WHERE n IN (SELECT n FROM locked) OR (SELECT state FROM {schema}.pending WHERE id = f.parked) IS DISTINCT FROM 'retrying')))
+			UPDATE {schema}.pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
+				crashes = p.crashes + (p.crashes < $7::int)::int, updated_at = now()
+			WHERE p.id = ANY (ARRAY(SELECT id FROM locked))
+			RETURNING (SELECT min(n) FROM locked WHERE id = p.id), p.id, p.aside, p.scope, p.key, p.hop, `+progressColumns+`,
+				(SELECT min(crashes) FROM locked WHERE id = p.id)`,
+			append(entryArgs(refs), tokens, token.arg(), q.Lease, suspect)...),
+			func(rows pgx.Rows) error {
+				p := &Pending{State: Running, Token: token}
+				var n int
+				if err := rows.Scan(append([]any{&n, &p.ID, &p.Aside, &p.Scope, &p.Key, &p.Hop}, p.targets()...)...); err != nil {
+					return err
+				}
+				t := tracks[n-1]
+				p.Message, p.Unreadable = t.Entries[0].Message, t.Entries[0].Unreadable
+				resumed[t] = p
+				return nil
+			})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return resumed, nil
+}
