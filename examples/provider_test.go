@@ -50,6 +50,8 @@ func newProvider(t *testing.T) *provider {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /charges", p.charge)
 	mux.HandleFunc("GET /charges", p.lookUp)
+	mux.HandleFunc("POST /refunds", p.charge)
+	mux.HandleFunc("GET /refunds", p.lookUp)
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	p.url = server.URL
@@ -61,7 +63,7 @@ func (p *provider) charge(w http.ResponseWriter, r *http.Request) {
 		Reference, Customer string
 		Cents               int
 	}
-	if err := json.NewDecoder(r.Body).Decode(&request); err != nil || request.Reference == "" || request.Cents != 100 {
+	if err := json.NewDecoder(r.Body).Decode(&request); err != nil || request.Reference == "" || request.Cents != centsOf(request.Customer) {
 		w.WriteHeader(http.StatusBadRequest)
 		return
 	}
@@ -106,6 +108,14 @@ func (p *provider) charge(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusCreated)
 		_ = json.NewEncoder(w).Encode(made)
 	}
+}
+
+// centsOf is the only amount that the provider accepts for a customer.
+func centsOf(customer string) int {
+	if strings.HasSuffix(customer, "/large") {
+		return 50_001
+	}
+	return 100
 }
 
 // lookUp fails each reference's first lookup, in ways that could be misread as

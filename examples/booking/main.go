@@ -12,14 +12,13 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"log/slog"
-	"os"
 	"strconv"
 	"time"
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/examples/internal/app"
+	"github.com/semel/semel/examples/internal/payments"
 )
 
 // The table has no unique constraint, so that a duplicate would show.
@@ -44,14 +43,14 @@ type Booked struct {
 }
 
 type booker struct {
-	charge effect.Effect[Charge, Payment]
+	charge effect.Effect[payments.Request, payments.Payment]
 }
 
 // book may run many times for one trip. The ledger replays a charge that was made.
 func (b booker) book(ctx context.Context, task *consumer.LongTask[Trip]) (Booking, error) {
 	trip := task.Data
 	// The key already names the trip, and a trip has one fare.
-	paid, err := b.charge.Do(ctx, "fare", Charge{Customer: trip.Customer, Cents: trip.Cents})
+	paid, err := b.charge.Do(ctx, "fare", payments.Request{Customer: trip.Customer, Cents: trip.Cents})
 	if err != nil {
 		return Booking{}, err
 	}
@@ -85,42 +84,31 @@ func (s *settings) run(ctx context.Context) error {
 	if s.callTimeout <= 0 || s.settle < 0 {
 		return errors.New("-call-timeout must be above zero, and -settle not below")
 	}
-	url, allTables := os.Getenv("PROVIDER_URL"), tables
-	if url == "" {
-		allTables += flakyTables
-	}
-	servers, err := app.Connect(ctx, allTables)
+	servers, err := app.Connect(ctx, tables+payments.Charges.Tables())
 	if err != nil {
 		return err
 	}
 	defer servers.Close()
-	if url == "" {
-		var stop func()
-		if url, stop, err = serveFlaky(servers.Pool); err != nil {
-			return err
-		}
-		defer stop()
-		slog.Info("PROVIDER_URL is not set, so a flaky stand-in takes the charges", "table", "provider_charges")
-	}
-	provider, err := newProvider(url)
+	provider, err := payments.Open(payments.Charges, servers.Pool)
 	if err != nil {
 		return err
 	}
+	defer provider.Close()
 
-	charge := effect.Effect[Charge, Payment]{
+	charge := effect.Effect[payments.Request, payments.Payment]{
 		Name:    "charge",
-		Call:    provider.charge,
+		Call:    provider.Pay,
 		Timeout: s.callTimeout,
 		Settle:  max(s.settle, time.Nanosecond), // Zero would mean the default.
 		// With a provider this flaky, a short run of unknowns is no sign of an outage.
 		PauseAfter: 50,
-		LookAlike: &effect.LookAlike[Charge]{
-			Exact:  func(c Charge) []string { return []string{c.Customer, strconv.FormatInt(c.Cents, 10)} },
+		LookAlike: &effect.LookAlike[payments.Request]{
+			Exact:  func(c payments.Request) []string { return []string{c.Customer, strconv.FormatInt(c.Cents, 10)} },
 			Window: 10 * time.Minute,
 		},
 	}
 	if !s.noLookup {
-		charge.Lookup = provider.lookUp
+		charge.Lookup = provider.LookUp
 	}
 	w, err := consumer.New(consumer.Config{
 		Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "booking", Lease: s.lease,
