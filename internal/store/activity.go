@@ -3,8 +3,6 @@ package store
 import (
 	"context"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
 // AddActivity adds to a consumer's counts for this minute.
@@ -29,15 +27,11 @@ type Level struct {
 // Levels measures a consumer's unfinished tasks and unknown effects, and the
 // whole outbox. Messages that are delayed on purpose do not count.
 func (s *Store) Levels(ctx context.Context, consumer string) ([]Level, error) {
-	rows, err := s.pool.Query(ctx, s.SQL(`
+	return collect[Level](ctx, s, `
 		SELECT 'task', state, reason, count(*), now() - min(created_at) FROM {schema}.pending
 			WHERE consumer = $1::text AND state <> 'running' GROUP BY state, reason
 		UNION ALL SELECT 'effect', 'unknown', '', count(*), coalesce(now() - min(created_at), '0') FROM {schema}.effects
 			WHERE consumer = $1::text AND (state = 'unknown' OR state = 'calling' AND deadline < now())
 		UNION ALL SELECT 'outbox', '', '', count(*), coalesce(now() - min(not_before), '0') FROM {schema}.outbox
-			WHERE not_before <= now()`), consumer)
-	if err != nil {
-		return nil, err
-	}
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[Level])
+			WHERE not_before <= now()`, consumer)
 }

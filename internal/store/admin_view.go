@@ -136,19 +136,13 @@ func (v *View[R]) query(sel Selection) (string, []any) {
 // Each calls visit with every selected row.
 func (v *View[R]) Each(ctx context.Context, s *Store, sel Selection, visit func(R)) error {
 	sql, args := v.query(sel)
-	rows, err := s.pool.Query(ctx, s.SQL(sql), args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
+	return s.read(ctx, func(rows pgx.Rows) error {
 		row, err := v.scan(rows)
-		if err != nil {
-			return err
+		if err == nil {
+			visit(row)
 		}
-		visit(row)
-	}
-	return rows.Err()
+		return err
+	}, sql, args...)
 }
 
 // Lock begins a transaction that locks the rows with sel's IDs, and returns
@@ -190,16 +184,21 @@ func (n nullTime) ScanTimestamptz(v pgtype.Timestamptz) error {
 
 // collect reads rows whose columns are in the order of R's fields.
 func collect[R any](ctx context.Context, s *Store, sql string, args ...any) ([]R, error) {
-	rows, err := s.pool.Query(ctx, s.SQL(sql), args...)
+	all := []R{}
+	err := s.read(ctx, func(rows pgx.Rows) error {
+		row, err := pgx.RowToStructByPos[R](rows)
+		all = append(all, row)
+		return err
+	}, sql, args...)
 	if err != nil {
 		return nil, err
 	}
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[R])
+	return all, nil
 }
 
 // Now is Postgres's time.
 func (s *Store) Now(ctx context.Context) (now time.Time, err error) {
-	err = s.pool.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&now)
+	err = s.read(ctx, func(rows pgx.Rows) error { return rows.Scan(&now) }, `SELECT clock_timestamp()`)
 	return now, err
 }
 

@@ -30,7 +30,7 @@ func TaskID(consumer string, id semel.Identity) ID {
 // keyRange is true for the ids of the key that the SQL expression gives, in any
 // consumer, scope and hop. It repeats in SQL the prefix that TaskID makes.
 func keyRange(id, key string) string {
-	prefix := `encode(substr(sha256('\x0000000f'::bytea || 'semel/prefix/v1'::bytea ||
+	prefix := `encode(substr(sha256(decode('0000000f', 'hex') || 'semel/prefix/v1'::bytea ||
 		int4send(octet_length(` + key + `)) || convert_to(` + key + `, 'UTF8')), 1, 5), 'hex')`
 	return id + ` BETWEEN rpad(` + prefix + `, 32, '0')::uuid AND rpad(` + prefix + `, 32, 'f')::uuid`
 }

@@ -91,7 +91,7 @@ func (b *Batch) queue(statement string, args ...any) *pgx.QueuedQuery {
 
 // SendOn runs the batch in a caller's transaction.
 func (b *Batch) SendOn(ctx context.Context, tx pgx.Tx) error {
-	return tx.SendBatch(ctx, &b.batch).Close()
+	return tx.SendBatch(ctx, b.forConn(tx.Conn())).Close()
 }
 
 // own starts the batch that opens a transaction in which only Semel's
@@ -100,7 +100,7 @@ func (b *Batch) SendOn(ctx context.Context, tx pgx.Tx) error {
 func (s *Store) own(idle time.Duration) *Batch {
 	b := s.NewBatch()
 	b.batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
-	b.queue(`SELECT set_config('idle_in_transaction_session_timeout', $1::text, true), `+byIndex, millis(idle))
+	b.queue(`SELECT set_config('idle_in_transaction_session_timeout', $1::text, true), `+noTimeouts+`, `+byIndex, millis(idle))
 	return b
 }
 

@@ -104,7 +104,7 @@ func (s *Store) Begin(ctx context.Context, b *Batch) (*Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	results := conn.SendBatch(ctx, &b.batch)
+	results := conn.SendBatch(ctx, b.forConn(conn.Conn()))
 	tx := &Tx{conns: s.conns, conn: conn, tx: results.Tx(), acquired: time.Now()}
 	if err := results.Close(); err != nil {
 		tx.End(ctx)
