@@ -46,6 +46,7 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 		{"too_large", admin.Drop, books{orders: 1}},
 		{"refused", admin.Retry, books{orders: 1, delivered: 1}},
 		{"no_answer", admin.Retry, books{orders: 1, delivered: 1}},
+		{"no_listener", admin.Drop, books{orders: 1}},
 	}
 	t.Parallel()
 	for _, reason := range admin.Reasons() {

@@ -78,29 +78,6 @@ func missing(err, notFound error, check, fix string) fault {
 	return unanswered(err)
 }
 
-// examineDestinations returns the streams that the outbox sends to.
-func (d *doctor) examineDestinations(ctx context.Context, destinations []store.Destination) map[string]bool {
-	streams := map[string]bool{}
-	var faults []fault
-	for _, to := range destinations {
-		name, err := d.js.StreamNameBySubject(ctx, to.Subject)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			faults = append(faults, fault{true, Problem, "no_stream",
-				fmt.Sprintf("no stream takes %s, which has %s", to.Subject, counted(int(to.Unsent), "unsent message")),
-				"Create a stream for the subject, or add it to one."})
-		} else if err != nil {
-			faults = append(faults, unanswered(err))
-			break
-		} else {
-			streams[name] = true
-		}
-	}
-	if len(destinations) > 0 {
-		d.report("no_stream", "outgoing subjects", "a stream takes each of the "+counted(len(destinations), "subject")+" checked", faults...)
-	}
-	return streams
-}
-
 func streamFaults(info *jetstream.StreamInfo) []fault {
 	c := info.Config
 	age := Warning

@@ -33,6 +33,7 @@ var remedies = []struct {
 	{store.ReasonTooLarge, "The message is over the stream's or the server's size limit. Raise the limit and retry, or drop it."},
 	{store.ReasonRefused, "The broker refused the message, perhaps because the stream is full. Fix what the error names, then retry."},
 	{store.ReasonNoAnswer, "The broker did not answer. Check its health and the relay's permissions, then retry."},
+	{store.ReasonNoListener, "Its stream would drop it, since no consumer takes its subject. Start that consumer and retry, or drop the message."},
 }
 
 // Reasons lists why a task can be parked or a message stuck.

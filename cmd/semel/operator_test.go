@@ -102,6 +102,7 @@ var opWays = []opWay{
 	{reason: "too_large", command: "drop", outcome: "done", orders: 1},
 	{reason: "refused", command: "retry", outcome: "done", orders: 1, delivered: 1},
 	{reason: "no_answer", command: "retry", outcome: "done", orders: 1, delivered: 1},
+	{reason: "no_listener", command: "retry", outcome: "done", orders: 1, delivered: 1},
 }
 
 func TestEachReasonIsFoundAndSettled(t *testing.T) {

@@ -26,8 +26,9 @@ type connection struct {
 	ackWait     time.Duration
 	reconnected func()
 
-	mu sync.Mutex
-	js jetstream.JetStream
+	mu      sync.Mutex
+	js      jetstream.JetStream
+	sockets *resetDialer
 }
 
 var errDisconnected = errors.New("not connected to NATS")
@@ -51,9 +52,12 @@ func (c *connection) connected() (jetstream.JetStream, error) {
 func (c *connection) dial() (jetstream.JetStream, error) {
 	opts := c.template.Conn().Opts
 	opts.Name = "semel relay " + opts.Name
+	c.sockets = &resetDialer{base: opts.CustomDialer}
 	if opts.CustomDialer == nil {
-		opts.CustomDialer = resetDialer{cmp.Or(opts.Dialer, &net.Dialer{Timeout: opts.Timeout})}
+		c.sockets.base = cmp.Or(opts.Dialer, &net.Dialer{Timeout: opts.Timeout})
 	}
+	opts.CustomDialer = c.sockets
+	opts.FlusherTimeout, opts.ReconnectOnFlusherError = max(c.ackWait, time.Second), true
 	opts.ReconnectBufSize, opts.AllowReconnect, opts.MaxReconnect, opts.RetryOnFailedConnect = -1, true, -1, false
 	opts.ReconnectWait, opts.PingInterval = min(opts.ReconnectWait, 500*time.Millisecond), min(opts.PingInterval, 10*time.Second)
 	// The user's callbacks are about the user's connection.
@@ -105,17 +109,67 @@ func (c *connection) discovered() []string {
 	return servers
 }
 
-// resetDialer makes connections that drop what is unsent when they close. The
-// kernel would otherwise go on sending it through a partition, which makes its
-// buffer one more reconnect buffer.
-type resetDialer struct{ *net.Dialer }
+// flushOrReset is called after a publish got no answer, before its row is given back.
+// If the server answers a ping, it has read all that was sent before. If not, the
+// socket is reset, so that those bytes are not sent when the link heals.
+func (c *connection) flushOrReset(js jetstream.JetStream) {
+	c.mu.Lock()
+	sockets, current := c.sockets, c.js == js
+	c.mu.Unlock()
+	if !current {
+		return
+	}
+	// The reset runs beside the ping, which may itself wait for a write that is stuck.
+	reset := sockets.resetter()
+	timer := time.AfterFunc(c.ackWait/2, reset)
+	err := js.Conn().FlushTimeout(c.ackWait)
+	timer.Stop()
+	if err != nil {
+		reset()
+	}
+}
 
-func (d resetDialer) Dial(network, address string) (net.Conn, error) {
-	conn, err := d.Dialer.Dial(network, address)
-	if tcp, ok := conn.(*net.TCPConn); ok {
+// resetDialer makes sockets that drop what is unsent when they close. The kernel
+// would otherwise go on sending it through a partition, which makes its buffer one
+// more reconnect buffer.
+type resetDialer struct {
+	base nats.CustomDialer
+
+	mu     sync.Mutex
+	latest net.Conn
+}
+
+func (d *resetDialer) Dial(network, address string) (net.Conn, error) {
+	conn, err := d.base.Dial(network, address)
+	if err != nil {
+		return nil, err
+	}
+	if tcp, ok := conn.(interface{ SetLinger(seconds int) error }); ok {
 		_ = tcp.SetLinger(0) // It fails only on a connection that is gone.
 	}
-	return conn, err
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.latest = conn
+	return conn, nil
+}
+
+// SkipTLSHandshake passes on the client's question to a user's dialer.
+func (d *resetDialer) SkipTLSHandshake() bool {
+	base, ok := d.base.(interface{ SkipTLSHandshake() bool })
+	return ok && base.SkipTLSHandshake()
+}
+
+// resetter returns a function that closes the socket which is now in use. The client
+// then reconnects.
+func (d *resetDialer) resetter() func() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	conn := d.latest
+	return func() {
+		if conn != nil { // A server in this process needs no socket.
+			_ = conn.Close() // It may be closed already.
+		}
+	}
 }
 
 func (c *connection) close() {

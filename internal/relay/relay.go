@@ -1,9 +1,10 @@
 // Package relay moves committed messages from the outbox into their streams,
 // each once.
 //
-// A message is claimed, with its stream's floor, before it is published, and
-// marked sent after. One that is claimed again is in doubt, and is looked for
-// above its floor before it is published.
+// A message is claimed before it is published, and marked sent after. The claim
+// records the stream's position. A message that is claimed again is in doubt, and
+// is looked for from that position on before it is published. Start reading at
+// step and deliver.
 package relay
 
 import (
@@ -46,14 +47,20 @@ type Config struct {
 // Relay is one of any number of relays on an outbox.
 type Relay struct {
 	Config
-	conn    *connection
-	streams streams
-	express express
+	conn      *connection
+	streams   streams
+	listeners listeners
+	fastPath  fastPath
+	late      lateCopies
+
+	nextOffer store.OfferRequest // only for the goroutine of Run
+	// clogged is set when most of a batch could not be sent.
+	clogged atomic.Bool
 
 	alarm    pace.Alarm
 	health   health.Part
 	running  atomic.Bool
-	slots    chan struct{}
+	slots    chan struct{} // one for each batch in flight
 	inFlight sync.WaitGroup
 }
 
@@ -76,7 +83,9 @@ func New(cfg Config) (*Relay, error) {
 	// A publish must time out while its claim holds, or the failure is never recorded.
 	ackWait := min(cfg.Lease/2, 5*time.Second)
 	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
-	r.streams.silent = map[string]time.Time{}
+	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
+	r.listeners.byStream = map[string]filters{}
+	r.nextOffer = store.OfferRequest{Limit: batchSize, Lease: cfg.Lease}
 	return r, nil
 }
 
@@ -98,14 +107,17 @@ func (r *Relay) Run(ctx context.Context) error {
 	}
 	defer r.running.Store(false)
 	defer r.conn.close()
+	// What is claimed when ctx ends gets a bounded time to finish.
+	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
 	var loops sync.WaitGroup
-	loops.Go(func() { r.runExpress(ctx) })
+	loops.Go(func() { r.runFastPath(ctx, work) })
 	purger := retention.Purger{Store: r.Store, Logger: r.Logger, Telemetry: r.Telemetry}
 	loops.Go(func() { purger.Run(ctx, retention.Sent(r.Store, r.KeepSent)) })
 
 	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
 	for live := true; live; {
-		wait, err := r.step(ctx)
+		wait, err := r.step(work)
 		if r.health.Set(err) != nil {
 			live = pause.Wait(ctx)
 			continue
@@ -113,8 +125,9 @@ func (r *Relay) Run(ctx context.Context) error {
 		pause.Reset()
 		live = r.alarm.Wait(ctx, wait)
 	}
+	defer time.AfterFunc(r.longestWait(), abandon).Stop()
 	if r.health.Err() == nil {
-		_, _ = r.step(ctx) // For what was committed last. Another relay will do it otherwise.
+		_, _ = r.step(work) // For what was committed last. Another relay will do it otherwise.
 	}
 	loops.Wait()
 	r.inFlight.Wait()
@@ -123,12 +136,14 @@ func (r *Relay) Run(ctx context.Context) error {
 
 // step claims one batch and starts it. It returns how long to wait for more.
 func (r *Relay) step(ctx context.Context) (wait time.Duration, err error) {
-	ctx = context.WithoutCancel(ctx)
+	r.countLateCopies(ctx)
 	js, err := r.conn.connected()
 	if err != nil {
 		return 0, err
 	}
-	r.slots <- struct{}{}
+	if !r.takeSlot() {
+		return 0, fmt.Errorf("its %d batches have all been under way for %s", maxBatches, r.longestWait())
+	}
 	b, offer, err := r.claim(ctx, js)
 	if err != nil || len(b.chains) == 0 {
 		<-r.slots
@@ -146,18 +161,28 @@ func (r *Relay) step(ctx context.Context) (wait time.Duration, err error) {
 	return r.Poll, nil
 }
 
-// deliver takes a claimed batch to its end. A search can be long, so chains
-// that need none do not wait for it.
+// deliver takes a claimed batch to its end.
 func (r *Relay) deliver(ctx context.Context, b *batch) {
 	var parts sync.WaitGroup
-	for _, part := range b.splitByDoubt() {
+	for _, part := range b.split() {
 		parts.Go(func() {
+			r.routeUnlisted(ctx, part)
 			r.resolveDoubts(ctx, part)
 			r.publish(ctx, part)
 			r.settle(ctx, part.chains)
 		})
 	}
 	parts.Wait()
+}
+
+// takeSlot waits for room for one more batch, and reports whether it came in time.
+func (r *Relay) takeSlot() bool {
+	select {
+	case r.slots <- struct{}{}:
+		return true
+	case <-time.After(r.longestWait()):
+		return false
+	}
 }
 
 // start runs a batch, whose slot has been taken, and waits a little for it.
@@ -173,94 +198,10 @@ func (r *Relay) start(work func()) {
 	}
 }
 
-// claim commits "sending" for the messages that are due.
-func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *store.Offer, error) {
-	ctx, cancel := r.bounded(ctx)
-	defer cancel()
-	offer, err := r.Store.OfferOutgoing(ctx, batchSize, r.Lease)
-	if err != nil {
-		return nil, nil, fmt.Errorf("read the outbox: %w", err)
-	}
-	b := &batch{js: js}
-	// The rows are locked meanwhile, and Postgres allows a lease of silence.
-	lookups, stop := context.WithTimeout(ctx, min(r.Lease/2, 2*time.Second))
-	defer stop()
-	missing := map[string]*problem{}
-	for _, rows := range offer.Chains {
-		var chain []*outgoing
-		for _, row := range rows {
-			m := &outgoing{row: row, inDoubt: row.Floor.Stream != ""}
-			var floor store.Floor
-			if err := offer.Unreadable[row.ID]; err != nil {
-				m.problem = &problem{store.ReasonRefused, err}
-			} else if m.problem = missing[row.Message.Subject]; m.problem == nil {
-				floor, m.problem = r.streams.findOrShun(lookups, js, row.Message.Subject)
-				missing[row.Message.Subject] = m.problem
-			}
-			if m.stream = floor.Stream; !m.inDoubt {
-				row.Floor = floor // A floor that is there stays: an earlier copy would lie above it.
-			}
-			chain = append(chain, m)
-		}
-		b.chains = append(b.chains, chain)
-	}
-	until := r.usableUntil()
-	if err := offer.Claim(ctx, r.Lease); err != nil {
-		return nil, nil, fmt.Errorf("claim messages: %w", err)
-	}
-	b.extend(until)
-	return b, offer, nil
-}
+func (r *Relay) longestWait() time.Duration { return max(r.Lease, 10*time.Second) }
 
-// usableUntil is how long a claim that is about to be written may be acted on.
-// The margin is for a publish that is on its way when another relay takes over.
-func (r *Relay) usableUntil() time.Time { return time.Now().Add(r.Lease * 3 / 4) }
-
+// bounded is for a round trip to Postgres. Cancelling one would destroy its
+// connection and leave its outcome unknown, so only time ends it.
 func (r *Relay) bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, max(r.Lease, 10*time.Second))
-}
-
-// settle commits "sent", and gives back the rest. If it cannot, the claims lapse
-// and the messages are in doubt.
-func (r *Relay) settle(ctx context.Context, chains [][]*outgoing) {
-	var sent []store.Sent
-	var unsent []store.Unsent
-	unverified := 0
-	for _, chain := range chains {
-		// Only the first to fail is stuck. The rest wait for it, and follow at once.
-		stuck := firstUnsent(chain)
-		for _, m := range chain {
-			if m.sent != nil {
-				if sent = append(sent, *m.sent); m.sent.Unverified {
-					unverified++
-					r.Logger.Warn("semel: published with no proof that an earlier copy was not stored", "key", m.row.Identity.Key, "stream", m.stream)
-				}
-				continue
-			}
-			u := store.Unsent{Row: m.row, Untouched: !m.inDoubt}
-			if p := m.problem; m == stuck && p != nil && p.reason != "" {
-				u.Reason, u.Error = p.reason, p.err.Error()
-				r.Telemetry.CountStuck(ctx, u.Reason)
-				u.RetryIn = pace.Nth(250*time.Millisecond, 30*time.Second, m.row.Failures+1)
-				if n := m.row.Failures; n&(n-1) == 0 && len(unsent) < 10 {
-					r.Logger.Warn("semel: an outgoing message is stuck", "key", m.row.Identity.Key, "subject", m.row.Message.Subject,
-						"reason", u.Reason, "error", u.Error)
-				}
-			}
-			unsent = append(unsent, u)
-		}
-	}
-	ctx, cancel := r.bounded(ctx)
-	defer cancel()
-	r.Telemetry.CountSent(ctx, len(sent), unverified)
-	err := r.Store.SettleOutgoing(ctx, sent, unsent)
-	if err != nil {
-		err = r.Store.SettleOutgoing(ctx, sent, unsent) // The connection may only have been stale.
-	}
-	if err != nil {
-		_ = r.health.Set(fmt.Errorf("mark messages sent: %w", err))
-	}
-	if len(unsent) > 0 || len(sent) > 0 && hasOrder(chains) {
-		r.Wake()
-	}
+	return context.WithTimeout(context.WithoutCancel(ctx), r.longestWait())
 }

@@ -54,10 +54,12 @@ func scanByConsumer(ctx context.Context, js jetstream.JetStream, stream string, 
 		}
 		for msg := range batch.Messages() {
 			meta, err := msg.Metadata()
-			if delivered++; err != nil || meta.Sequence.Consumer != delivered {
+			delivered++
+			if err != nil || meta.Sequence.Consumer != delivered {
 				return from
 			}
-			if from, pending = meta.Sequence.Stream+1, meta.NumPending; !visit(msg.Headers().Get(jetstream.MsgIDHeader), meta.Sequence.Stream) {
+			from, pending = meta.Sequence.Stream+1, meta.NumPending
+			if !visit(msg.Headers().Get(jetstream.MsgIDHeader), meta.Sequence.Stream) {
 				return last + 1
 			}
 		}

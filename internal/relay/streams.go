@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -11,75 +12,114 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
 )
 
-// Any earlier position of a stream is a valid floor. An old one only makes for
-// a longer search, and for less chance of proof.
+// A search may start from any earlier position of a stream. An old one only makes
+// for a longer search, and for less chance of proof.
 const (
-	floorFresh  = 250 * time.Millisecond
-	floorUsable = time.Minute
+	positionFresh  = 250 * time.Millisecond
+	positionUsable = time.Minute
 )
 
-// shunFor is how long a stream that did not answer is not asked again.
-const shunFor = time.Second
+const (
+	// skipSilentFor is how long a stream that did not answer is not asked again.
+	skipSilentFor = time.Second
+	// maxRoutes is room for the subjects of all batches in flight, twice over.
+	maxRoutes = 2 * maxBatches * batchSize
+)
+
+// destination is the stream that a message is expected to land in.
+type destination struct {
+	store.StreamPosition
+	// handle is nil for a stream that this account can publish to and cannot see.
+	handle jetstream.Stream
+	// fence is the stream's timeout for a staged batch, or 0 if it is not fenced.
+	fence time.Duration
+	read  time.Time
+}
+
+func (d destination) fenced() bool { return d.fence > 0 }
+
+func (d destination) dropsUnheard() bool {
+	return d.handle != nil && d.handle.CachedInfo().Config.Retention == jetstream.InterestPolicy
+}
+
+func (d destination) lists(subj string) bool {
+	return d.handle != nil && subject.AnyCovers(d.handle.CachedInfo().Config.Subjects, subj)
+}
 
 // streams remembers which stream takes which subjects, and where it stood.
 type streams struct {
+	logger *slog.Logger
+
 	mu    sync.Mutex
-	known []knownStream
+	known []destination
+	// routes has the subjects that a stream has answered for against the prediction.
+	routes map[string]string
 	// silent has the streams that did not answer lately, and when.
 	silent map[string]time.Time
+	// unfenced has the streams whose fence cannot work, and has been warned of.
+	unfenced map[string]bool
 }
 
-type knownStream struct {
-	subjects []string
-	floor    store.Floor
-	read     time.Time
-}
-
-// problem is why a message was not stored. It has no reason if NATS as a whole
-// is away, or the relay ran out of time.
-type problem struct {
-	reason store.Reason
-	err    error
-}
-
-// cached returns the floor for a subject, if one was read within maxAge.
-func (s *streams) cached(subj string, maxAge time.Duration) (store.Floor, bool) {
+// cached returns a subject's destination, if that was read within maxAge.
+func (s *streams) cached(subj string, maxAge time.Duration) (destination, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, k := range s.known {
-		if subject.AnyCovers(k.subjects, subj) && time.Since(k.read) < maxAge {
-			return k.floor, true
+	routedTo, routed := s.routes[subj]
+	for _, d := range s.known {
+		takes := d.Stream == routedTo
+		if !routed {
+			takes = d.lists(subj)
+		}
+		if takes && time.Since(d.read) < maxAge {
+			return d, true
 		}
 	}
-	return store.Floor{}, false
+	return destination{}, false
 }
 
 func (s *streams) forget(stream string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.known = slices.DeleteFunc(s.known, func(k knownStream) bool { return k.floor.Stream == stream })
+	s.known = slices.DeleteFunc(s.known, func(d destination) bool { return d.Stream == stream })
 }
 
-// find returns a fresh floor of the stream that takes a subject.
-func (s *streams) find(ctx context.Context, js jetstream.JetStream, subj string) (store.Floor, *problem) {
+// route records that a stream has answered for a subject.
+func (s *streams) route(subj, stream string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.routes) >= maxRoutes {
+		clear(s.routes) // Those still in use are learnt again.
+	}
+	s.routes[subj] = stream
+}
+
+func (s *streams) forgetRoute(subj string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.routes, subj)
+}
+
+// find returns a subject's destination, with a fresh position.
+func (s *streams) find(ctx context.Context, js jetstream.JetStream, subj string) (destination, *problem) {
 	return s.findBy(ctx, js, subj, js.Stream)
 }
 
 var errSilent = errors.New("it did not answer a moment ago, so it may have no leader")
 
-// findOrShun is find for a batch, whose subjects share the time. A stream with
+// findUnlessSilent is find for a batch, whose subjects share the time. A stream with
 // no leader uses it all up, so the next batch passes that stream by.
-func (s *streams) findOrShun(ctx context.Context, js jetstream.JetStream, subj string) (store.Floor, *problem) {
+func (s *streams) findUnlessSilent(ctx context.Context, js jetstream.JetStream, subj string) (destination, *problem) {
 	return s.findBy(ctx, js, subj, func(ctx context.Context, name string) (jetstream.Stream, error) {
 		s.mu.Lock()
-		maps.DeleteFunc(s.silent, func(_ string, at time.Time) bool { return time.Since(at) > shunFor })
-		_, shunned := s.silent[name]
+		maps.DeleteFunc(s.silent, func(_ string, at time.Time) bool { return time.Since(at) > skipSilentFor })
+		_, silent := s.silent[name]
 		s.mu.Unlock()
-		if shunned {
+		if silent {
 			return nil, fmt.Errorf("stream %s: %w", name, errSilent)
 		}
 		stream, err := js.Stream(ctx, name)
@@ -94,47 +134,71 @@ func (s *streams) findOrShun(ctx context.Context, js jetstream.JetStream, subj s
 
 func (s *streams) findBy(ctx context.Context, js jetstream.JetStream, subj string,
 	open func(context.Context, string) (jetstream.Stream, error),
-) (store.Floor, *problem) {
-	if floor, ok := s.cached(subj, floorFresh); ok {
-		return floor, nil
+) (destination, *problem) {
+	if d, ok := s.cached(subj, positionFresh); ok {
+		return d, nil
 	}
 	if ctx.Err() != nil { // Another subject has used up the time.
-		if floor, ok := s.cached(subj, floorUsable); ok {
-			return floor, nil
+		if d, ok := s.cached(subj, positionUsable); ok {
+			return d, nil
 		}
-		return store.Floor{}, &problem{err: ctx.Err()}
+		return destination{}, &problem{err: ctx.Err()}
 	}
-	name, err := js.StreamNameBySubject(ctx, subj)
+	s.mu.Lock()
+	name, routed := s.routes[subj]
+	s.mu.Unlock()
+	var err error
+	if !routed {
+		name, err = js.StreamNameBySubject(ctx, subj)
+	}
 	var stream jetstream.Stream
 	if err == nil {
 		stream, err = open(ctx, name)
 	}
-	if err != nil {
-		s.forget(name)
-		if errors.Is(err, jetstream.ErrStreamNotFound) {
-			return store.Floor{}, &problem{store.ReasonNoStream, fmt.Errorf("no stream takes the subject %s", subj)}
-		}
-		return store.Floor{}, noAnswer(js, fmt.Errorf("find the stream for %s: %w", subj, err))
+	notFound := errors.Is(err, jetstream.ErrStreamNotFound)
+	d := destination{StreamPosition: store.StreamPosition{Stream: name}, read: time.Now()}
+	var p *problem
+	switch {
+	case notFound && routed: // It belongs to another account or domain.
+	case notFound:
+		p = &problem{reason: store.ReasonNoStream, err: fmt.Errorf("no stream takes the subject %s", subj)}
+	case err != nil:
+		p = noAnswer(js, fmt.Errorf("find the stream for %s: %w", subj, err))
+	case stream.CachedInfo().Config.NoAck:
+		p = &problem{reason: store.ReasonRefused, err: fmt.Errorf("stream %s has NoAck set, so it would never confirm a message", name)}
+	default:
+		d.StreamPosition, d.handle, d.fence = positionOf(stream.CachedInfo()), stream, s.fenceOf(&stream.CachedInfo().Config)
 	}
-	info := stream.CachedInfo()
-	if info.Config.NoAck {
+	if p != nil {
 		s.forget(name)
-		return store.Floor{}, &problem{store.ReasonRefused, fmt.Errorf("stream %s has NoAck set, so it would never confirm a message", name)}
-	}
-	floor := store.Floor{Stream: name, Created: info.Created.UnixNano(), Sequence: info.State.LastSeq, Time: info.Created.UnixNano()}
-	if info.State.LastSeq > 0 && info.State.LastTime.After(time.Unix(0, 0)) {
-		floor.Time = info.State.LastTime.UnixNano()
+		return destination{}, p
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.known = slices.DeleteFunc(s.known, func(k knownStream) bool { return k.floor.Stream == name || subject.AnyCovers(k.subjects, subj) })
-	s.known = append(s.known, knownStream{subjects: info.Config.Subjects, floor: floor, read: time.Now()})
-	return floor, nil
+	s.known = slices.DeleteFunc(s.known, func(old destination) bool {
+		lostTheSubject := !routed && old.lists(subj)
+		return old.Stream == name || lostTheSubject
+	})
+	s.known = append(s.known, d)
+	return d, nil
 }
 
-func noAnswer(js jetstream.JetStream, err error) *problem {
-	if !js.Conn().IsConnected() {
-		return &problem{err: err}
+func positionOf(info *jetstream.StreamInfo) store.StreamPosition {
+	created := info.Created.UnixNano()
+	position := store.StreamPosition{Stream: info.Config.Name, Created: created, Sequence: info.State.LastSeq, Time: created}
+	if info.State.LastSeq > 0 && info.State.LastTime.After(time.Unix(0, 0)) {
+		position.Time = info.State.LastTime.UnixNano()
 	}
-	return &problem{store.ReasonNoAnswer, err}
+	return position
+}
+
+func (s *streams) fenceOf(config *jetstream.StreamConfig) time.Duration {
+	fence, err := broker.Fence(config)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil && !s.unfenced[config.Name] {
+		s.unfenced[config.Name] = true
+		s.logger.Warn("semel: a stream asks for a fence that cannot work, so it is published to without one", "stream", config.Name, "error", err)
+	}
+	return fence
 }

@@ -37,11 +37,13 @@ func scanMessage(rows pgx.Rows) (*MessageRecord, error) {
 		nullTime{&m.SentAt}, &m.Stream, &m.Sequence, &m.Unverified, &m.Forgotten, nil, &m.Payload)...)
 }
 
-// UnsentMessages is the outbox.
+// UnsentMessages is the outbox. A message that relays pass over, since its subject
+// is blocked, shows as stuck for the reason that blocks it.
 var UnsentMessages = &View[*MessageRecord]{
-	from: `SELECT *, '' AS version, coalesce(reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
-		CASE WHEN reason IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
-			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state FROM {schema}.outbox`,
+	from: `SELECT *, '' AS version, coalesce(reason, blocked_reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
+		CASE WHEN coalesce(reason, blocked_reason) IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
+			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state
+		FROM {schema}.outbox LEFT JOIN (` + blockedSubjects + `) blocked ON blocked_subject = subject AND due_at <= now()`,
 	hasKey: messageHasKey,
 	columns: messageColumns + `failures, token IS NOT NULL AND due_at > now(), floor_stream IS NOT NULL,
 		NULL::timestamptz, '', 0, false, false`,
@@ -66,7 +68,7 @@ var sendingTimes = `SELECT k.finished_at FROM unnest(?::text[]) AS w(key), LATER
 		SELECT finished_at FROM {schema}.keys WHERE ` + keyRange("id", "w.key") + ` AND key = w.key OFFSET 0) k
 	UNION SELECT at FROM {schema}.attempts WHERE key = ANY (?::text[]) AND state = 'dead'`
 
-// RetryOutgoing makes locked messages due. Their floors stay, so a relay still
+// RetryOutgoing makes locked messages due. Their positions stay, so a relay still
 // looks for a copy before it sends one.
 func (b *Batch) RetryOutgoing(ids []ID) {
 	b.queue(`UPDATE {schema}.outbox SET token = NULL, due_at = now() WHERE id = ANY ($1::uuid[])`, idArgs(ids))

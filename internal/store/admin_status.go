@@ -104,13 +104,18 @@ func (s *Store) Durability(ctx context.Context) (Durability, error) {
 type Destination struct {
 	Subject string
 	Unsent  int64
+	// AckedBy is the stream that took the latest of its recent messages, if any.
+	AckedBy string
+	// NoStream is set if a relay has found none for one of its messages.
+	NoStream bool
 }
 
 // Destinations lists up to limit subjects of unsent and of recently sent
 // messages, those with the most unsent first.
 func (s *Store) Destinations(ctx context.Context, limit int) ([]Destination, error) {
-	return collect[Destination](ctx, s, `SELECT subject, sum(unsent)::bigint FROM (
-			SELECT subject, 1 AS unsent FROM {schema}.outbox
-			UNION ALL (SELECT subject, 0 FROM {schema}.outbox_sent ORDER BY created_at DESC LIMIT 10000)) m
+	return collect[Destination](ctx, s, `SELECT subject, sum(unsent)::bigint,
+			coalesce((array_agg(stream ORDER BY sent_at DESC) FILTER (WHERE unsent = 0))[1], ''), bool_or(no_stream) FROM (
+			SELECT subject, 1 AS unsent, '' AS stream, NULL::timestamptz AS sent_at, coalesce(reason = 'no_stream', false) AS no_stream FROM {schema}.outbox
+			UNION ALL (SELECT subject, 0, stream, sent_at, false FROM {schema}.outbox_sent ORDER BY created_at DESC LIMIT 10000)) m
 		GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $1::int`, limit)
 }

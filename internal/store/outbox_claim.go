@@ -2,16 +2,40 @@ package store
 
 import (
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // The bounds of one relay batch.
 const (
 	batchBytes  = 16 << 20
-	chainLength = 64
+	chainLength = 256
 )
+
+// pileSize is how many messages behind one obstacle are passed over as a whole,
+// where fewer are put off one by one.
+const pileSize = 100
+
+// blockedSubjects have a pile of stuck messages. Those go on being tried, and the
+// subject's other messages are left untouched until one of them is sent.
+var blockedSubjects = `SELECT subject AS blocked_subject, min(reason) AS blocked_reason FROM {schema}.outbox WHERE blocks_subject
+	GROUP BY subject HAVING count(*) >= ` + strconv.Itoa(pileSize)
+
+// OrderedLine is the messages that share an ordering key.
+type OrderedLine struct{ Scope, OrderingKey string }
+
+// OfferRequest says which due messages a relay wants.
+type OfferRequest struct {
+	Limit int
+	Lease time.Duration
+	// Newest takes the messages that fell due last, to get past a pile of stuck ones.
+	Newest bool
+	// LongLines comes from the last offer. Only the head of each is looked at.
+	LongLines []OrderedLine
+}
 
 // Chain is messages to publish one after the other. A message with no
 // ordering key is a chain of one.
@@ -26,6 +50,10 @@ type Offer struct {
 	// is, or 0 if the outbox has no others.
 	More bool
 	Next time.Duration
+	// PutOff is how many due messages had to wait behind another.
+	PutOff int
+	// LongLines is for the next request.
+	LongLines []OrderedLine
 
 	store   *Store
 	tx      *Tx
@@ -33,14 +61,16 @@ type Offer struct {
 }
 
 const outgoingColumns = `id, consumer, scope, key, hop, parent, coalesce(ordering_key, ''), envelope, payload, failures,
-	coalesce(floor_stream, ''), coalesce(floor_created, 0), coalesce(floor_seq, 0), coalesce(floor_time, 0)`
+	coalesce(floor_stream, ''), coalesce(floor_created, 0), coalesce(floor_seq, 0), coalesce(floor_time, 0),
+	created_at, needs_listener, unanswered, coalesce(fenced_until <= now(), false)`
 
 func (o *Offer) scan(rows pgx.Rows, extra ...any) (*Outgoing, error) {
 	row := new(Outgoing)
 	var envelope []byte
 	err := rows.Scan(append(extra, &row.ID, &row.Consumer, &row.Identity.Scope, &row.Identity.Key, &row.Identity.Hop, &row.Identity.Parent,
 		&row.OrderingKey, &envelope, &row.Message.Payload, &row.Failures,
-		&row.Floor.Stream, &row.Floor.Created, &row.Floor.Sequence, &row.Floor.Time)...)
+		&row.SearchFrom.Stream, &row.SearchFrom.Created, &row.SearchFrom.Sequence, &row.SearchFrom.Time,
+		&row.CreatedAt, &row.NeedsListener, &row.Unanswered, &row.FencePassed)...)
 	if err != nil {
 		return nil, err
 	}
@@ -52,49 +82,101 @@ func (o *Offer) scan(rows pgx.Rows, extra ...any) (*Outgoing, error) {
 
 const behindAnother = `(SELECT min(seq) FROM {schema}.outbox e WHERE e.scope = o.scope AND e.ordering_key = o.ordering_key) < o.seq`
 
-// OfferOutgoing locks up to limit due messages. They are found by state, never
-// by a cursor: ids do not commit in order.
-func (s *Store) OfferOutgoing(ctx context.Context, limit int, lease time.Duration) (*Offer, error) {
+const longLines = `unnest($3::text[], $4::text[]) AS line(scope, ordering_key)`
+
+func offerStatement(order string) string {
+	const sized = `SELECT *, octet_length(payload) + octet_length(envelope) AS size`
+	return `SELECT waits, locked, ` + outgoingColumns + ` FROM (
+		SELECT *, count(*) OVER () AS locked, sum(size) OVER (ORDER BY seq ` + order + `) - size AS bytes_before FROM (
+			SELECT * FROM (` + sized + `, ordering_key IS NOT NULL AND ` + behindAnother + ` AS waits FROM {schema}.outbox o
+				WHERE due_at <= now()
+					AND (reason IS NOT NULL OR subject NOT IN (SELECT blocked_subject FROM (` + blockedSubjects + `) b))
+					AND (ordering_key IS NULL OR (scope, ordering_key) NOT IN (SELECT * FROM ` + longLines + `))
+				ORDER BY due_at ` + order + ` LIMIT $1::int FOR UPDATE OF o SKIP LOCKED) others
+			UNION ALL SELECT * FROM (` + sized + `, false FROM {schema}.outbox o WHERE due_at + interval '0' <= now() AND id = ANY (ARRAY(
+				SELECT (SELECT id FROM {schema}.outbox WHERE scope = line.scope AND ordering_key = line.ordering_key ORDER BY seq LIMIT 1)
+				FROM ` + longLines + `)) FOR UPDATE OF o SKIP LOCKED) heads) due) sized
+		WHERE bytes_before < $2::bigint ORDER BY seq`
+}
+
+var offerOldest, offerNewest = offerStatement("ASC"), offerStatement("DESC")
+
+// OfferOutgoing locks due messages. They are found by state, never by a cursor:
+// ids do not commit in order.
+func (s *Store) OfferOutgoing(ctx context.Context, request OfferRequest) (*Offer, error) {
 	offer := &Offer{store: s, Unreadable: map[ID]error{}}
+	statement := offerOldest
+	if request.Newest {
+		statement = offerNewest
+	}
+	scopes, orderingKeys := []string{}, []string{}
+	for _, line := range request.LongLines {
+		scopes, orderingKeys = append(scopes, line.Scope), append(orderingKeys, line.OrderingKey)
+	}
 	var heads []ID
-	b := s.own(lease)
-	each(b.queue(`SELECT waits, locked, `+outgoingColumns+` FROM (
-			SELECT *, count(*) OVER () AS locked, sum(size) OVER (ORDER BY seq) - size AS bytes_before FROM (
-				SELECT *, octet_length(payload) + octet_length(envelope) AS size,
-					ordering_key IS NOT NULL AND `+behindAnother+` AS waits
-				FROM {schema}.outbox o WHERE due_at <= now() ORDER BY due_at LIMIT $1::int FOR UPDATE OF o SKIP LOCKED) due) sized
-		WHERE bytes_before < $2::bigint ORDER BY seq`, limit, batchBytes),
-		func(rows pgx.Rows) error {
-			var waits bool
-			var locked int
-			o, err := offer.scan(rows, &waits, &locked)
-			switch {
-			case err != nil:
-				return err
-			case waits:
-				offer.waiting = append(offer.waiting, o.ID)
-			case o.OrderingKey != "":
-				heads = append(heads, o.ID)
-				fallthrough
-			default:
-				offer.Chains = append(offer.Chains, Chain{o})
-			}
-			offer.More = locked == limit || locked > len(offer.Chains)+len(offer.waiting)
+	var locked, read int
+	waiting := map[OrderedLine][]ID{}
+	b := s.own(request.Lease)
+	each(b.queue(statement, request.Limit, batchBytes, scopes, orderingKeys), func(rows pgx.Rows) error {
+		var waits bool
+		o, err := offer.scan(rows, &waits, &locked)
+		if err != nil {
+			return err
+		}
+		read++
+		if waits {
+			line := OrderedLine{o.Identity.Scope, o.OrderingKey}
+			waiting[line] = append(waiting[line], o.ID)
 			return nil
-		})
+		}
+		offer.Chains = append(offer.Chains, Chain{o})
+		if o.OrderingKey != "" && o.Failures == 0 { // Behind a head that is stuck, others would be claimed in vain.
+			heads = append(heads, o.ID)
+		}
+		return nil
+	})
 	b.queue(`SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.outbox WHERE due_at > now()`).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&offer.Next) })
+	if len(scopes) > 0 {
+		offer.keepLongLines(b, scopes, orderingKeys)
+	}
 	var err error
-	if offer.tx, err = s.Begin(ctx, b); err != nil {
+	offer.tx, err = s.Begin(ctx, b)
+	if err != nil {
 		return nil, err
 	}
+	offer.More = locked >= request.Limit || locked > read
+	offer.sortWaiting(waiting, request.Limit)
 	if len(heads) > 0 {
-		if err := offer.extend(ctx, heads, min(chainLength, limit/len(heads))); err != nil {
+		if err := offer.extend(ctx, heads, min(chainLength, request.Limit/len(heads))); err != nil {
 			offer.End(ctx)
 			return nil, err
 		}
 	}
 	return offer, nil
+}
+
+// keepLongLines carries over those of the lines that are still long.
+func (o *Offer) keepLongLines(b *Batch, scopes, orderingKeys []string) {
+	each(b.queue(`SELECT * FROM unnest($1::text[], $2::text[]) AS line(scope, ordering_key) WHERE EXISTS (
+		SELECT FROM {schema}.outbox WHERE scope = line.scope AND ordering_key = line.ordering_key OFFSET $3::int - 1)`, scopes, orderingKeys, pileSize),
+		func(rows pgx.Rows) error {
+			line, err := pgx.RowToStructByPos[OrderedLine](rows)
+			o.LongLines = append(o.LongLines, line)
+			return err
+		})
+}
+
+// sortWaiting notes the long lines, up to limit, and leaves the rest to be put off.
+func (o *Offer) sortWaiting(waiting map[OrderedLine][]ID, limit int) {
+	for line, ids := range waiting {
+		if len(ids) >= pileSize && len(o.LongLines) < limit {
+			o.LongLines = append(o.LongLines, line)
+		} else {
+			o.waiting = append(o.waiting, ids...)
+		}
+	}
+	o.PutOff = len(o.waiting)
 }
 
 // extend adds to each ordered chain the messages behind its head, up to the
@@ -107,8 +189,8 @@ func (o *Offer) extend(ctx context.Context, heads []ID, length int) error {
 	b := o.store.NewBatch()
 	each(b.queue(`SELECT h.head, next.place, f.* FROM (
 			SELECT id AS head, scope, ordering_key, seq FROM {schema}.outbox WHERE id = ANY ($1::uuid[])) h,
-		LATERAL (SELECT id AS follower, row_number() OVER w AS place, sum(octet_length(payload)) OVER w AS bytes FROM (
-			SELECT id, seq, payload FROM {schema}.outbox
+		LATERAL (SELECT id AS follower, row_number() OVER w AS place, sum(size) OVER w AS bytes FROM (
+			SELECT id, seq, octet_length(payload) + octet_length(envelope) AS size FROM {schema}.outbox
 			WHERE scope = h.scope AND ordering_key = h.ordering_key AND seq > h.seq ORDER BY seq LIMIT $2::int) behind
 			WINDOW w AS (ORDER BY seq)) next,
 		LATERAL (SELECT `+outgoingColumns+` FROM {schema}.outbox WHERE id = next.follower AND next.bytes < $3::bigint
@@ -128,10 +210,10 @@ func (o *Offer) extend(ctx context.Context, heads []ID, length int) error {
 
 var claimOutgoing = newBulk(3, `id uuid, floor_stream text, floor_created bigint, floor_seq bigint, floor_time bigint`, `
 	UPDATE {schema}.outbox o SET token = $1::uuid, due_at = clock_timestamp() + $2::interval, floor_stream = nullif(r.floor_stream, ''),
-		floor_created = r.floor_created, floor_seq = r.floor_seq, floor_time = r.floor_time
+		floor_created = r.floor_created, floor_seq = r.floor_seq, floor_time = r.floor_time, fenced_until = NULL
 	FROM {rows} WHERE o.id = r.id`)
 
-// Claim commits "sending": a token, and each message's floor as it now stands
+// Claim commits "sending": a token, and each message's SearchFrom as it now stands
 // in Chains. Messages that wait behind another are put off, so that they do
 // not fill every batch. WakeNextInOrder ends that wait; the time is a fallback.
 func (o *Offer) Claim(ctx context.Context, lease time.Duration) error {
@@ -150,7 +232,7 @@ func (o *Offer) Claim(ctx context.Context, lease time.Duration) error {
 		}
 	}
 	if len(rows) > 0 {
-		b.queue(claimOutgoing.of(len(rows)), append([]any{token.arg(), lease, column(rows, outgoingID)}, floorColumns(rows)...)...)
+		b.queue(claimOutgoing.of(len(rows)), append([]any{token.arg(), lease, column(rows, outgoingID)}, positionColumns(rows)...)...)
 	}
 	return o.tx.Commit(ctx, b)
 }
@@ -161,14 +243,32 @@ func (o *Offer) End(ctx context.Context) { o.tx.End(ctx) }
 // RenewOutgoing extends the claim on rows that share a token, and reports
 // whether it still held on all of them.
 func (s *Store) RenewOutgoing(ctx context.Context, rows []*Outgoing, lease time.Duration) (held bool, err error) {
-	ids := make([]ID, len(rows))
-	for i, row := range rows {
-		ids[i] = row.ID
-	}
 	var renewed int
 	err = s.do(ctx, func(b *Batch) {
-		b.queue(`UPDATE {schema}.outbox SET due_at = clock_timestamp() + $3::interval WHERE id = ANY ($1::uuid[]) AND token = $2::uuid`,
-			idArgs(ids), rows[0].Token.arg(), lease).Exec(most(&renewed))
+		b.queue(`UPDATE {schema}.outbox SET due_at = clock_timestamp() + $3::interval WHERE id = ANY ($1::uuid[]) AND token IS NOT DISTINCT FROM $2::uuid`,
+			outgoingIDs(rows), rows[0].Token.arg(), lease).Exec(most(&renewed))
 	})
 	return renewed == len(rows), err
+}
+
+// HoldsOutgoing reports whether no other relay has taken any of the rows.
+func (s *Store) HoldsOutgoing(ctx context.Context, rows []*Outgoing) (held bool, err error) {
+	tokens := make([]ID, len(rows))
+	for i, row := range rows {
+		tokens[i] = row.Token
+	}
+	err = s.do(ctx, func(b *Batch) {
+		b.queue(`SELECT bool_and(r.token IS NOT DISTINCT FROM (SELECT token FROM {schema}.outbox WHERE id = r.id))
+			FROM unnest($1::uuid[], $2::uuid[]) AS r(id, token)`, outgoingIDs(rows), idArgs(tokens)).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&held) })
+	})
+	return held, err
+}
+
+func outgoingIDs(rows []*Outgoing) []pgtype.UUID {
+	ids := make([]pgtype.UUID, len(rows))
+	for i, row := range rows {
+		ids[i] = outgoingID(row)
+	}
+	return ids
 }

@@ -47,8 +47,9 @@ const (
 
 // The reasons why an outgoing message is stuck. The relay keeps trying.
 const (
-	ReasonNoStream Reason = "no_stream"
-	ReasonTooLarge Reason = "too_large"
-	ReasonRefused  Reason = "refused"
-	ReasonNoAnswer Reason = "no_answer"
+	ReasonNoStream   Reason = "no_stream"
+	ReasonTooLarge   Reason = "too_large"
+	ReasonRefused    Reason = "refused"
+	ReasonNoAnswer   Reason = "no_answer"
+	ReasonNoListener Reason = "no_listener"
 )

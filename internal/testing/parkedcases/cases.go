@@ -21,7 +21,7 @@ func stateOf(reason string) string {
 		"conflict": {"conflict"},
 		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused"},
 		"held":     {"too_old", "unclassified", "tx_ended", "dead_hook", "effect_unknown", "effect_partial", "look_alike", "undo_failed"},
-		stuck:      {"no_stream", "too_large", "refused", "no_answer"},
+		stuck:      {"no_stream", "too_large", "refused", "no_answer", "no_listener"},
 	} {
 		if slices.Contains(reasons, reason) {
 			return state
@@ -54,6 +54,8 @@ func (l *Lab) Park(reason string) *Case {
 		l.StreamWith(jetstream.StreamConfig{Name: c.outStream(), Subjects: []string{c.outSubject()}, MaxMsgSize: 16})
 	case "refused":
 		l.StreamWith(jetstream.StreamConfig{Name: c.outStream(), Subjects: []string{c.outSubject()}, MaxBytes: 16, Discard: jetstream.DiscardNew})
+	case "no_listener":
+		l.StreamWith(jetstream.StreamConfig{Name: c.outStream(), Subjects: []string{c.outSubject()}, Retention: jetstream.InterestPolicy})
 	case "no_answer":
 		l.Stream(c.outStream(), c.outSubject())
 	case "crashed":

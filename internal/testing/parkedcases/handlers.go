@@ -52,6 +52,8 @@ func (c *Case) short(ctx context.Context, tx pgx.Tx, task *consumer.Task[order])
 		_, err := tx.Conn().Exec(ctx, `COMMIT`) // The transaction itself refuses this.
 		return "", err
 	case "too_old": // An unsent message would keep the key from being purged.
+	case "no_listener":
+		task.Handoff("placed", c.outSubject(), task.Data)
 	case "no_stream", "too_large", "refused", "no_answer":
 		task.Emit("placed", c.outSubject(), task.Data)
 	default:

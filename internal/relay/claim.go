@@ -1,0 +1,96 @@
+package relay
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/store"
+)
+
+// claim commits "sending" for the messages that are due.
+func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *store.Offer, error) {
+	ctx, cancel := r.bounded(ctx)
+	defer cancel()
+	// While batches are mostly of messages that cannot go, every other one is taken
+	// from the far end, where a new message is.
+	clogged := r.clogged.Swap(false)
+	r.nextOffer.Newest = clogged && !r.nextOffer.Newest
+	offer, err := r.Store.OfferOutgoing(ctx, r.nextOffer)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read the outbox: %w", err)
+	}
+	r.nextOffer.LongLines = offer.LongLines
+	r.noteBlocked(offer.PutOff)
+	b := r.address(ctx, js, offer)
+	until := r.usableUntil()
+	if err := offer.Claim(ctx, r.Lease); err != nil {
+		return nil, nil, fmt.Errorf("claim messages: %w", err)
+	}
+	b.extend(until)
+	return b, offer, nil
+}
+
+// noteBlocked is told how many messages of a batch could not go.
+func (r *Relay) noteBlocked(n int) {
+	if n >= batchSize/2 {
+		r.clogged.Store(true)
+	}
+}
+
+// address finds each message's destination, and notes where that stream stands.
+func (r *Relay) address(ctx context.Context, js jetstream.JetStream, offer *store.Offer) *batch {
+	ctx, cancel := context.WithTimeout(ctx, r.lookupWait())
+	defer cancel()
+	b := &batch{js: js}
+	problems := map[string]*problem{}
+	for _, rows := range offer.Chains {
+		var c chain
+		for _, row := range rows {
+			m := &outgoing{row: row, inDoubt: row.SearchFrom.Stream != "", problem: problems[row.Message.Subject]}
+			if err := offer.Unreadable[row.ID]; err != nil {
+				m.problem = &problem{reason: store.ReasonRefused, err: err, ownFault: true}
+			}
+			if m.problem == nil {
+				m.to, m.problem = r.streams.findUnlessSilent(ctx, js, m.subject())
+				problems[m.subject()] = m.problem
+			}
+			if !m.inDoubt { // Otherwise an earlier copy would lie before the new position.
+				row.SearchFrom = m.to.StreamPosition
+			}
+			c = append(c, m)
+		}
+		b.chains = append(b.chains, c)
+	}
+	return b
+}
+
+// lookupWait bounds the questions to the broker before a publish. Rows may be locked
+// meanwhile, and Postgres allows a lease of silence.
+func (r *Relay) lookupWait() time.Duration { return min(r.Lease/2, 2*time.Second) }
+
+// usableUntil is how long a claim that is about to be written may be acted on.
+// The margin is for a publish that is on its way when another relay takes over.
+func (r *Relay) usableUntil() time.Time { return time.Now().Add(r.Lease * 3 / 4) }
+
+// keepClaim renews a claim until ctx ends, and returns how long it is usable.
+func (r *Relay) keepClaim(ctx context.Context, lost func(), rows []*store.Outgoing, until time.Time) time.Time {
+	for pace.Sleep(ctx, r.Lease/4) {
+		next := r.usableUntil()
+		bounded, cancel := r.bounded(ctx)
+		held, err := r.Store.RenewOutgoing(bounded, rows, r.Lease)
+		cancel()
+		if err != nil {
+			continue
+		}
+		if !held {
+			lost()
+			return time.Time{}
+		}
+		until = next
+	}
+	return until
+}
