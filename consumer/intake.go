@@ -128,6 +128,8 @@ func (in *intake) store(ctx context.Context, tasks []*store.Incoming) error {
 	err := in.q.store.Copy(ctx, tasks)
 	if err != nil {
 		w.postgresFailed(err)
+		return err
 	}
-	return err
+	in.runnable.Add(int64(len(tasks)))
+	return nil
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
+// recountEvery is the least time between two counts of the tasks that could start.
+const recountEvery = 250 * time.Millisecond
+
 // placer gives copied messages their places. The copy that holds message 6 cannot
 // know where message 5 is. But a message is acked only once it is in Postgres, so
 // all up to the durable's ack floor are there, and can be placed in their order.
@@ -29,6 +32,9 @@ func (p *placer) run(ctx context.Context) {
 	pause := pace.NewBackoff(time.Millisecond, poll/4)
 	for wait := time.Duration(0); p.alarm.Wait(ctx, wait); {
 		wait = poll
+		if p.q.intake.full() {
+			wait = min(poll, max(time.Until(p.recountAt), recountEvery))
+		}
 		if w.postgres.Err() != nil || w.nats.Err() != nil {
 			continue
 		}
@@ -64,14 +70,14 @@ func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
 	if err != nil {
 		return 0, false, fmt.Errorf("find which messages may be placed: %w", err)
 	}
-	placed, tracks, err := q.store.Place(bounded, horizon)
+	placed, err = q.store.Place(bounded, horizon)
 	if placed > 0 {
 		signal(q.dispatcher.news)
 	}
 	if err == nil {
 		err = p.checkStuck(before.Acked, placed)
 	}
-	return placed, true, p.recount(bounded, tracks, err)
+	return placed, true, p.recount(bounded, placed, err)
 }
 
 // horizon is usually the ack floor. But a stream that is made anew, or loses its
@@ -83,11 +89,13 @@ func (p *placer) horizon(ctx context.Context, before broker.Progress, u store.Un
 		return store.Horizon{}, err
 	}
 	floor := store.Horizon{Sequence: before.Acked, Arrival: u.LastArrival}
-	neverDelivered, overtaken := u.TopSequence > now.Delivered, u.Newest.After(u.TopStoredAt)
-	if !neverDelivered && !overtaken {
+	if u.TopSequence <= now.Delivered && !u.OutOfStep {
 		return floor, nil
 	}
-	lost, err := broker.Lost(ctx, js, stream, u.TopSequence, u.TopStoredAt)
+	lost := u.OutOfStep && u.Reused
+	if !lost { // It may also be that the durable was rewound, or that the broker's clock was set back.
+		lost, err = broker.Lost(ctx, js, stream, u.Oddest.Sequence, u.Oddest.StoredAt)
+	}
 	if err != nil {
 		return store.Horizon{}, err
 	}
@@ -96,8 +104,8 @@ func (p *placer) horizon(ctx context.Context, before broker.Progress, u store.Un
 	switch {
 	case err != nil:
 		return store.Horizon{}, err
-	case lost && (drained || oldestUnacked.After(u.TopStoredAt)):
-		return store.Horizon{Sequence: u.TopSequence, StoredAt: u.TopStoredAt}, nil
+	case lost && (drained || oldestUnacked.After(u.Oddest.StoredAt)):
+		return store.Horizon{Sequence: u.TopSequence, StoredAt: u.Oddest.StoredAt}, nil
 	case lost:
 		return store.Horizon{}, nil // Messages from before the loss are still to come.
 	case drained:
@@ -119,13 +127,11 @@ func (p *placer) checkStuck(floor uint64, placed int) error {
 		"is a copy without Config.OrderingKey still running it?", floor, patience)
 }
 
-// recount keeps the intake's estimate of the runnable tasks, unless the step has failed.
-func (p *placer) recount(ctx context.Context, newTracks int, failed error) error {
+// recount corrects the intake's estimate of the runnable tasks, unless the step has failed.
+func (p *placer) recount(ctx context.Context, placed int, failed error) error {
 	in := &p.q.intake
-	wasFull := in.full()
-	in.runnable.Add(int64(newTracks))
-	justFilled := in.full() && !wasFull
-	if failed != nil || !justFilled && time.Now().Before(p.recountAt) {
+	wanted := time.Now().After(p.recountAt) || in.full() && placed > 0
+	if failed != nil || !wanted {
 		return failed
 	}
 	start := time.Now()
@@ -135,9 +141,6 @@ func (p *placer) recount(ctx context.Context, newTracks int, failed error) error
 	}
 	in.runnable.Store(int64(runnable))
 	signal(in.roomy)
-	p.recountAt = time.Now().Add(max(20*time.Since(start), 250*time.Millisecond))
-	if in.full() {
-		p.alarm.Ring(time.Until(p.recountAt))
-	}
+	p.recountAt = time.Now().Add(max(20*time.Since(start), recountEvery))
 	return nil
 }

@@ -84,19 +84,26 @@ func (q *Queue) Copy(ctx context.Context, tasks []*Incoming) error {
 type Unplaced struct {
 	// LastArrival is 0 if there are none.
 	LastArrival int64
-	// TopSequence is the highest, and TopStoredAt the time of that message.
 	TopSequence uint64
-	TopStoredAt time.Time
-	// Newest is the latest time at which any of them was stored.
-	Newest time.Time
+	// Oddest is the newest of them that was stored before one with no higher sequence,
+	// if OutOfStep is set, and otherwise the one with TopSequence.
+	Oddest    Message
+	OutOfStep bool
+	// Reused is set if another of them has the sequence of Oddest.
+	Reused bool
 }
 
 // Unplaced reads them.
 func (q *Queue) Unplaced(ctx context.Context) (u Unplaced, err error) {
 	err = q.store.do(ctx, func(b *Batch) {
-		each(b.queue(`SELECT max(arrival) OVER (), stream_seq, stored_at, max(stored_at) OVER ()
-			FROM {schema}.queue_intake WHERE consumer = $1::text ORDER BY stream_seq DESC, stored_at DESC LIMIT 1`, q.consumer),
-			func(rows pgx.Rows) error { return rows.Scan(&u.LastArrival, &u.TopSequence, &u.TopStoredAt, &u.Newest) })
+		each(b.queue(`SELECT max(arrival) OVER (), max(stream_seq) OVER (), stream_seq, stored_at, out_of_step, reused FROM (
+				SELECT arrival, stream_seq, stored_at, max(stored_at) OVER (ORDER BY stream_seq) > stored_at AS out_of_step,
+					count(*) OVER (PARTITION BY stream_seq) > 1 AS reused
+				FROM {schema}.queue_intake WHERE consumer = $1::text) i
+			ORDER BY out_of_step DESC, stored_at DESC, stream_seq DESC LIMIT 1`, q.consumer),
+			func(rows pgx.Rows) error {
+				return rows.Scan(&u.LastArrival, &u.TopSequence, &u.Oddest.Sequence, &u.Oddest.StoredAt, &u.OutOfStep, &u.Reused)
+			})
 	})
 	return u, err
 }
@@ -109,8 +116,8 @@ type Horizon struct {
 	StoredAt time.Time
 }
 
-// MaxPlaced is the most messages that one Place moves.
-const MaxPlaced = 4000
+// maxPlaced is the most messages that one Place moves.
+const maxPlaced = 4000
 
 // place has the consumer in $1, the Horizon in $2 to $4, and the limits in $5 and $6.
 //
@@ -158,19 +165,19 @@ const place = `WITH moved AS (
 		INSERT INTO {schema}.queue_tracks (id, position, consumer, scope, route, ordering_key, state)
 		SELECT DISTINCT ON (to_track) to_track, position, $1::text, scope, route, CASE WHEN answered THEN '' ELSE ordering_key END, 'ready'
 		FROM placed ORDER BY to_track, position, rank, serial
-		ON CONFLICT (id) DO NOTHING RETURNING id),
+		ON CONFLICT (id) DO NOTHING),
 	overtaken AS (
 		UPDATE {schema}.queue_tracks SET state = 'ready' WHERE id = ANY (ARRAY(SELECT to_track FROM placed WHERE rank < 0)) AND state || '' = 'blocked'),
 	counted AS (
 		UPDATE {schema}.queues SET placed = placed + (SELECT count(*) FROM moved) WHERE consumer = $1::text AND EXISTS (SELECT FROM moved))
-	SELECT (SELECT count(*) FROM moved), (SELECT count(*) FROM tracks)`
+	SELECT count(*) FROM moved`
 
 // Place gives the oldest messages within a horizon their positions. It returns
-// how many it moved, and how many tracks they began.
-func (q *Queue) Place(ctx context.Context, h Horizon) (messages, tracks int, err error) {
+// how many it moved.
+func (q *Queue) Place(ctx context.Context, h Horizon) (messages int, err error) {
 	err = q.change(ctx, func(b *Batch) {
-		b.queue(place, q.consumer, int64(h.Sequence), h.Arrival, timeArg(h.StoredAt), MaxPlaced, maxQueueBytes).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&messages, &tracks) })
+		b.queue(place, q.consumer, int64(h.Sequence), h.Arrival, timeArg(h.StoredAt), maxPlaced, maxQueueBytes).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&messages) })
 	})
-	return messages, tracks, err
+	return messages, err
 }

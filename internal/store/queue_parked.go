@@ -41,16 +41,16 @@ func (q *Queue) Resume(ctx context.Context, tracks []*Track, suspect int) (map[*
 	tokens := columnOf(tracks, func(t *Track) pgtype.UUID { return t.Token.arg() })
 	err := q.change(ctx, func(b *Batch) {
 		each(b.queue(`WITH first AS MATERIALIZED (
-				SELECT r.n, e.row, e.parked FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::uuid[]) WITH ORDINALITY AS r(track, position, serial, token, n),
-					`+referenced+`
+				SELECT r.n, e.row, e.parked FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bigint[], $5::uuid[])
+					WITH ORDINALITY AS r(track, position, serial, stream_seq, token, n), `+referenced+`
 				WHERE e.due AND r.token = (SELECT token FROM {schema}.queue_tracks WHERE id = r.track)),
 			locked AS MATERIALIZED (
 				SELECT f.n, p.* FROM first f, LATERAL (
 					SELECT id, crashes FROM {schema}.pending WHERE id = f.parked AND state = 'retrying' FOR UPDATE SKIP LOCKED) p),
 			answered AS (UPDATE {schema}.queue_entries SET due = false WHERE ctid = ANY (ARRAY(SELECT row FROM first f
 				WHERE n IN (SELECT n FROM locked) OR (SELECT state FROM {schema}.pending WHERE id = f.parked) IS DISTINCT FROM 'retrying')))
-			UPDATE {schema}.pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
-				crashes = p.crashes + (p.crashes < $7::int)::int, updated_at = now()
+			UPDATE {schema}.pending p SET state = 'running', token = $6::uuid, due_at = clock_timestamp() + $7::interval,
+				crashes = p.crashes + (p.crashes < $8::int)::int, updated_at = now()
 			WHERE p.id = ANY (ARRAY(SELECT id FROM locked))
 			RETURNING (SELECT min(n) FROM locked WHERE id = p.id), p.id, p.aside, p.scope, p.key, p.hop, `+progressColumns+`,
 				(SELECT min(crashes) FROM locked WHERE id = p.id)`,

@@ -161,7 +161,8 @@ type Return struct {
 	InDoubt bool
 }
 
-// entryRef finds an entry by its primary key.
+// entryRef finds an entry. Its message is checked too, since a crash of Postgres
+// may have undone its placing, and given its position to another.
 type entryRef struct {
 	track ID
 	entry *Entry
@@ -169,13 +170,14 @@ type entryRef struct {
 
 // referenced selects the entries e of a relation r that starts with entryArgs.
 const referenced = `LATERAL (SELECT ctid AS row, * FROM {schema}.queue_entries
-	WHERE track = r.track AND position = r.position AND serial = r.serial OFFSET 0) e`
+	WHERE track = r.track AND position = r.position AND serial = r.serial AND stream_seq = r.stream_seq OFFSET 0) e`
 
 func entryArgs(refs []entryRef) []any {
 	return []any{
 		columnOf(refs, func(r entryRef) pgtype.UUID { return r.track.arg() }),
 		columnOf(refs, func(r entryRef) int64 { return r.entry.position }),
 		columnOf(refs, func(r entryRef) int64 { return r.entry.serial }),
+		columnOf(refs, func(r entryRef) int64 { return int64(r.entry.Message.Sequence) }),
 	}
 }
 
@@ -195,11 +197,13 @@ func (q *Queue) giveBack(b *Batch, returned []*Return) {
 	}
 	if len(ended) > 0 {
 		b.queue(`DELETE FROM {schema}.queue_entries WHERE ctid = ANY (ARRAY(
-			SELECT row FROM unnest($1::uuid[], $2::bigint[], $3::bigint[]) AS r(track, position, serial), `+referenced+`))`, entryArgs(ended)...)
+			SELECT row FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bigint[]) AS r(track, position, serial, stream_seq),
+				 `+referenced+`))`, entryArgs(ended)...)
 	}
 	if len(parked) > 0 {
 		b.queue(`UPDATE {schema}.queue_entries SET parked = found.parked FROM (
-				SELECT row, r.parked FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::uuid[]) AS r(track, position, serial, parked), `+referenced+`
+				SELECT row, r.parked FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bigint[], $5::uuid[])
+					AS r(track, position, serial, stream_seq, parked), `+referenced+`
 				WHERE e.parked IS NULL OFFSET 0) found
 			WHERE ctid = found.row`, append(entryArgs(parked), idArgs(parkedAs))...)
 	}

@@ -1,0 +1,97 @@
+package consumer_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/testing/testenv"
+)
+
+func fair(cfg *consumer.Config) { cfg.Fair = true }
+
+func (r *rig) orderIn(scope string, ids ...string) {
+	r.t.Helper()
+	ctx := semel.NewContext(r.ctx(), semel.Identity{Scope: scope})
+	for _, id := range ids {
+		must(r.t, consumer.Submit(ctx, r.JS, placeOrder, id, order{ID: id}))
+	}
+}
+
+func TestScopesTakeTurns(t *testing.T) {
+	r := newOrderedRig(t)
+	g := newGate()
+	r.order("first")
+	r.run(each.handle(r.worker(fair, concurrencyOf(1)), placeThen(g.pass)))
+	g.waitEntered(t, 1)
+	r.orderIn("x", orderIDs(5)...)
+	r.orderIn("y", orderIDs(3)...)
+	r.orderIn("z", orderIDs(1)...)
+	r.waitCount(10, `SELECT count(*) FROM semel.queue_entries`)
+	g.open()
+	r.waitQueueEmpty()
+	got := testenv.Value[string](r.Env, `SELECT string_agg(scope, '' ORDER BY position) FROM orders`)
+	wantEqual(t, "the scopes in the order of their tasks", got, "xyzxyxyxx")
+}
+
+func TestPerScopeCapsFreshTasksAndRetriesOverAllCopies(t *testing.T) {
+	inOrderedModes(t, func(t *testing.T, r *rig, m mode) {
+		const limit, tasks = 2, 12
+		var mu sync.Mutex
+		running, most := map[string]int{}, 0
+		count := func(scope string, change int) {
+			mu.Lock()
+			defer mu.Unlock()
+			running[scope] += change
+			most = max(most, running[scope])
+		}
+		g := newGate()
+		work := func(ctx context.Context, task *orderTask) error {
+			count(task.Scope, 1)
+			defer count(task.Scope, -1)
+			time.Sleep(10 * time.Millisecond)
+			switch {
+			case task.Key == "parked":
+				return semel.Snooze(time.Hour)
+			case task.Attempt == 1:
+				return errRefused
+			case m == long && task.Scope == "x":
+				return g.pass(ctx, nil, nil)
+			}
+			return nil
+		}
+		r.orderIn("x", append([]string{"parked"}, orderIDs(tasks)...)...)
+		r.orderIn("y", orderIDs(tasks)...)
+		for range 3 {
+			r.run(m.placing(r.worker(leaseOf(time.Minute)), work, consumer.PerScope(limit)))
+		}
+		r.waitCount(tasks, `SELECT count(*) FROM orders WHERE scope = 'y'`)
+		if m == long {
+			g.waitEntered(t, limit)
+		}
+		g.open()
+		r.waitCount(2*tasks, `SELECT count(*) FROM orders`)
+		mu.Lock()
+		defer mu.Unlock()
+		if most > limit {
+			t.Errorf("%d of one scope's tasks ran at once", most)
+		}
+	}, each, group, long)
+}
+
+func TestDeadCopysTasksStopCountingAgainstTheCap(t *testing.T) {
+	r := newOrderedRig(t)
+	proxy, proxied := r.postgresProxy()
+	g := newGate()
+	r.order("a", "b")
+	hang := func(ctx context.Context, _ *orderTask) error { return g.pass(ctx, nil, nil) }
+	r.run(long.placing(r.worker(proxied, leaseOf(time.Second), func(cfg *consumer.Config) { cfg.DrainTimeout = time.Millisecond }), hang, consumer.PerScope(1)))
+	g.waitEntered(t, 1)
+	proxy.Cut()
+	r.run(long.placing(r.worker(), anything, consumer.PerScope(1)))
+	r.waitCount(2, `SELECT count(*) FROM orders`)
+	proxy.Heal()
+}

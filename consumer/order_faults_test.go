@@ -1,0 +1,233 @@
+package consumer_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/testing/testenv"
+)
+
+// stopAt returns a function that stands still the first time it is called with
+// the key, a channel that closes then, and a function that lets it go on.
+func stopAt(t *testing.T, key string) (pass func(key string), reached <-chan struct{}, wake func()) {
+	stopped, woken := make(chan struct{}), make(chan struct{})
+	var once sync.Once
+	wake = sync.OnceFunc(func() { close(woken) })
+	return func(at string) {
+		if at == key {
+			once.Do(func() {
+				close(stopped)
+				select {
+				case <-woken:
+				case <-t.Context().Done():
+				}
+			})
+		}
+	}, stopped, wake
+}
+
+func TestMessageWaitsForAnEarlierOneThatAFrozenCopyHolds(t *testing.T) {
+	t.Parallel()
+	for _, fate := range []string{"wakes in time", "dies", "wakes late"} {
+		t.Run(fate, func(t *testing.T) {
+			r := newOrderedRig(t)
+			proxy, proxied := r.natsProxy()
+			pass, reached, wake := stopAt(t, "a-0")
+			frozen := r.worker(proxied, leaseOf(2*time.Second), func(cfg *consumer.Config) {
+				cfg.OrderingKey = func(m consumer.Message) (string, error) { pass(m.Get("Idempotency-Key")); return "a", nil }
+			})
+			r.run(group.placing(frozen, anything))
+			r.order("a-0")
+			testenv.Receive(t, "the first copy holds the first message", reached)
+			r.run(group.placing(r.worker(byAccount, leaseOf(2*time.Second)), anything))
+			// The frozen copy's pull may still take a message, so they are sent until the other has one.
+			sent := 1
+			testenv.Eventually(t, "the second copy has a later message", func() bool {
+				r.order(fmt.Sprint("a-", sent))
+				sent++
+				time.Sleep(100 * time.Millisecond)
+				return r.Count(`SELECT (SELECT count(*) FROM semel.queue_intake) + (SELECT count(*) FROM orders)`) > 0
+			})
+			r.wantCount(0, `SELECT count(*) FROM orders`)
+
+			if fate == "wakes in time" {
+				wake()
+			} else {
+				proxy.Cut()
+			}
+			r.waitPlaced("a", upTo(sent))
+			if fate == "wakes late" {
+				proxy.Heal()
+				wake()
+				r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE key = 'a-0' AND duplicates > 0`)
+				r.waitQueueEmpty()
+				r.waitPlaced("a", upTo(sent))
+			}
+		})
+	}
+}
+
+func TestSuccessorOfAFrozenHeadNeverCommitsBeforeIt(t *testing.T) {
+	t.Parallel()
+	for _, m := range []mode{each, group, long} {
+		for _, step := range []probe.Step{probe.AfterClaim, probe.BeforeCommit, probe.AfterCommit} {
+			t.Run(string(m)+"/"+string(step), func(t *testing.T) {
+				r := newOrderedRig(t)
+				proxy, proxied := r.postgresProxy()
+				pass, reached, wake := stopAt(t, "a-1")
+				shortLease := func(cfg *consumer.Config) {
+					cfg.Lease, cfg.IdleTimeout, cfg.DisableRelay = time.Second, time.Second, true
+				}
+				r.order(numbered("a", 0, 4)...)
+				stop := r.runIn(probe.With(context.Background(), func(e probe.Event) {
+					if e.Step == step {
+						pass(e.Identity.Key)
+					}
+				}), m.placing(r.worker(byAccount, proxied, shortLease), anything))
+				testenv.Receive(t, "the first copy reaches the step", reached)
+				proxy.BlackHole()
+
+				r.run(m.placing(r.worker(byAccount), anything))
+				r.waitPlaced("a", "0 1 2 3")
+				proxy.Heal()
+				wake()
+				stop()
+				r.waitQueueEmpty()
+				r.wantOnce(4)
+			})
+		}
+	}
+}
+
+func TestMoreTasksBehindABlockedKeyThanTheReadAheadHoldUpNoOther(t *testing.T) {
+	r := newOrderedRig(t)
+	before, _ := refusing("a-0")
+	r.order(numbered("a", 0, 100)...)
+	r.order("b-0")
+	r.run(group.placing(r.worker(byAccount, readingAhead(10)), before))
+	r.waitPlaced("b", "0")
+	r.waitBlocked("a", 100)
+}
+
+func TestReadAheadLeavesTheRestInTheStream(t *testing.T) {
+	r := newRig(t)
+	const tasks = 300
+	g := newGate()
+	r.order(orderIDs(tasks)...)
+	r.run(each.handle(r.worker(fair, readingAhead(10), concurrencyOf(1)), placeThen(g.pass)))
+	g.waitEntered(t, 1)
+	r.waitCount(1, `SELECT (count(*) >= 10)::int FROM semel.queue_tracks`)
+	time.Sleep(time.Second) // Only time can show that nothing more is pulled.
+	if delivered := r.durable("orders").Delivered.Stream; delivered > 50 {
+		t.Errorf("%d tasks were pulled, with a ReadAhead of 10", delivered)
+	}
+	g.open()
+	r.waitQueueEmpty()
+	r.wantOnce(tasks)
+}
+
+// strand leaves an account's next messages copied and not placed, behind one that
+// another client has pulled and never acks.
+func (r *rig) strand(ids ...string) {
+	r.t.Helper()
+	r.order("lost-0")
+	durable, err := r.JS.Consumer(r.ctx(), "TASKS", "orders")
+	must(r.t, err)
+	_, err = durable.Next()
+	must(r.t, err)
+	r.order(ids...)
+	stop := r.run(group.placing(r.worker(byAccount, leaseOf(time.Hour)), anything))
+	r.waitCount(len(ids), `SELECT count(*) FROM semel.queue_intake`)
+	stop()
+}
+
+func TestNothingIsSkippedWhenTheStreamUsesItsSequencesAgain(t *testing.T) {
+	t.Parallel()
+	makeAnew := func(r *rig, _ string) {
+		must(r.t, r.JS.DeleteStream(r.ctx(), "TASKS"))
+		r.Stream("TASKS", "tasks.>")
+	}
+	restore := func(r *rig, backup string) {
+		r.restartNATS(func(dir string) {
+			must(r.t, os.RemoveAll(dir))
+			must(r.t, os.CopyFS(dir, os.DirFS(backup)))
+		})
+	}
+	for name, c := range map[string]struct {
+		lose  func(r *rig, backup string)
+		later int
+	}{
+		"made anew, and shorter":     {makeAnew, 1},
+		"made anew, and longer":      {makeAnew, 20},
+		"lost its tail, and shorter": {restore, 1},
+		"lost its tail, and longer":  {restore, 20},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newOrderedRig(t)
+			var snoozing atomic.Bool
+			snoozing.Store(true)
+			before := func(_ context.Context, task *orderTask) error {
+				if task.Key == "a-1" && snoozing.Load() {
+					return errRefused
+				}
+				return nil
+			}
+			start := func(lease time.Duration) (stop func()) {
+				return r.run(group.placing(r.worker(byAccount, leaseOf(lease), attemptsOf(10_000)), before))
+			}
+			r.order(numbered("a", 0, 3)...)
+			stop := start(time.Hour)
+			r.waitBlocked("a", 2)
+			stop()
+			backup := filepath.Join(t.TempDir(), "nats")
+			r.restartNATS(func(dir string) { must(t, os.CopyFS(backup, os.DirFS(dir))) })
+			r.strand(numbered("a", 3, 8)...)
+
+			c.lose(r, backup)
+			r.order(numbered("a", 8, 8+c.later)...)
+			snoozing.Store(false)
+			start(5 * time.Second)
+			r.waitPlaced("a", upTo(8+c.later))
+			r.waitQueueEmpty()
+		})
+	}
+}
+
+// restartNATS calls meanwhile with the stopped server's directory.
+func (r *rig) restartNATS(meanwhile func(dir string)) {
+	r.t.Helper()
+	r.NATS.Stop()
+	meanwhile(r.NATS.StoreDir())
+	must(r.t, r.NATS.Start())
+	testenv.Eventually(r.t, "NATS is back", func() bool { return r.Conn.IsConnected() && r.durable("orders") != nil })
+}
+
+func TestOrderHoldsOnAWorkQueueWithPostgresFarAwayAndLargePayloads(t *testing.T) {
+	r := newOrderedRig(t)
+	must(t, r.JS.DeleteStream(r.ctx(), "TASKS"))
+	r.StreamWith(jetstream.StreamConfig{
+		Name: "TASKS", Subjects: []string{"tasks.>"}, Retention: jetstream.WorkQueuePolicy,
+		ConsumerLimits: jetstream.StreamConsumerLimits{MaxAckPending: 30},
+	})
+	proxy, proxied := r.postgresProxy()
+	proxy.SetDistance(5 * time.Millisecond)
+	for _, id := range numbered("a", 0, 40) {
+		r.publish(placeOrder, keyed(id), fmt.Sprintf(`{"id":%q,"note":%q}`, id, strings.Repeat("x", 500_000)))
+	}
+	for range 2 {
+		r.run(group.placing(r.worker(byAccount, proxied, leaseOf(time.Minute)), anything))
+	}
+	r.waitPlaced("a", upTo(40))
+	r.waitQueueEmpty()
+}
