@@ -104,6 +104,11 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	return append(busy, collect(e, pgx.RowTo[string], `
 		SELECT format('task "%s" of %s is %s', key, consumer, concat_ws(': ', state, nullif(reason, ''), nullif(error, '')))
 		FROM semel.pending WHERE due_at IS NOT NULL
+		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queue_intake
+		UNION ALL SELECT format('task "%s" of %s is queued', e.key, t.consumer)
+		FROM semel.queue_tracks t JOIN semel.queue_entries e ON e.track = t.id AND e.position = t.position
+		WHERE t.state <> 'blocked' OR NOT EXISTS (SELECT FROM semel.queue_entries own, semel.pending p
+			WHERE own.track = t.id AND own.position = t.position AND p.id IN (own.task, own.parked))
 		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.outbox`)...), marks + "."
 }
 

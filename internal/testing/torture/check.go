@@ -14,7 +14,9 @@ type verdict struct {
 	rows, events, handoffs, charges, mails int
 	// excused counts second copies from a relay that froze in mid-send for
 	// longer than the duplicate window, which is where the guarantee ends.
-	excused    int
+	excused int
+	// ordered counts the rows whose order was checked.
+	ordered    int
 	violations []string
 }
 
@@ -71,6 +73,7 @@ func check(work workload, tasks int, seen evidence) verdict {
 			t.charges, v.charges = append(t.charges, e), v.charges+1
 		}
 	}
+	v.checkOrder(seen.sent, seen.posted)
 	for n := range traces {
 		t, _ := work.task(n)
 		v.byMode[work.mode(n)]++

@@ -64,6 +64,7 @@ func (r *rig) finish(ctx context.Context) error {
 		}
 		if !busy && err == nil {
 			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.pending WHERE due_at IS NOT NULL)
+				OR EXISTS (SELECT FROM semel.queue_intake) OR EXISTS (SELECT FROM semel.queue_entries)
 				OR EXISTS (SELECT FROM semel.outbox)`).Scan(&busy)
 		}
 		if quiet++; busy || err != nil {
@@ -80,6 +81,8 @@ func (r *rig) describe() string {
 	rows, _ := r.pool.Query(ctx, `
 		SELECT format('%s tasks of %s are %s (%s), such as %s: %s', count(*), consumer, state, reason, min(key), min(error))
 		FROM semel.pending GROUP BY consumer, state, reason
+		UNION ALL SELECT format('%s tracks are %s', count(*), state) FROM semel.queue_tracks GROUP BY state
+		UNION ALL SELECT format('%s messages are not placed', count(*)) FROM semel.queue_intake
 		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.outbox GROUP BY reason`)
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	for _, c := range consumers("") {

@@ -32,6 +32,8 @@ type evidence struct {
 	rows     []row
 	messages []message
 	log      []entry
+	// sent and posted are the numbers of the ordered tasks, as their stream and their table have them.
+	sent, posted []int
 	// thaws is when frozen workers went on.
 	thaws []time.Time
 }
@@ -43,6 +45,7 @@ func (r *rig) gather(ctx context.Context) (evidence, error) {
 	reading, ctx := errgroup.WithContext(ctx)
 	reading.Go(func() (err error) {
 		rows, _ := r.pool.Query(ctx, `SELECT 'orders', n, nonce, 0::bigint, 0::bigint, 0::bigint FROM orders
+			UNION ALL SELECT 'postings', n, nonce, 0, 0, 0 FROM postings
 			UNION ALL SELECT 'trips', n, nonce, charge, cents, 0 FROM trips
 			UNION ALL SELECT 'notices', n, 0, charge, 0, mail FROM notices`)
 		seen.rows, err = pgx.CollectRows(rows, pgx.RowToStructByPos[row])
@@ -55,6 +58,10 @@ func (r *rig) gather(ctx context.Context) (evidence, error) {
 			}
 		}
 		return nil
+	})
+	reading.Go(func() (err error) {
+		seen.sent, seen.posted, err = r.gatherOrder(ctx)
+		return err
 	})
 	err := reading.Wait()
 	return seen, err
@@ -79,7 +86,11 @@ func (r *rig) read(ctx context.Context, name, subject string, messages []message
 		return nil, err
 	}
 	defer iterator.Stop()
-	for range info.State.Subjects[subject] {
+	var count uint64
+	for _, n := range info.State.Subjects {
+		count += n
+	}
+	for range count {
 		raw, err := iterator.Next(jetstream.NextMaxWait(patience))
 		if err != nil {
 			return nil, err

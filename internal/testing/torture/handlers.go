@@ -16,6 +16,7 @@ import (
 // The business tables have no unique constraint, so that a duplicate shows.
 const businessTables = `
 	CREATE TABLE orders (n integer NOT NULL, nonce bigint NOT NULL);
+	CREATE TABLE postings (position bigserial, n integer NOT NULL, nonce bigint NOT NULL);
 	CREATE TABLE trips (n integer NOT NULL, nonce bigint NOT NULL, charge bigint NOT NULL, cents bigint NOT NULL);
 	CREATE TABLE notices (n integer NOT NULL, charge bigint NOT NULL, mail bigint NOT NULL)`
 
@@ -32,6 +33,7 @@ func consumers(providerURL string) []consumerSpec {
 			consumer.Handle(w, string(group), placeOne, consumer.GroupCommit(200))
 			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500))
 		}},
+		{orderedConsumer, orderedSubjects, registerOrdered},
 		{"trips", string(long), func(w *consumer.Worker) { consumer.HandleLong(w, string(long), a.book) }},
 		{"notices", notifySubject, func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, a.notify) }},
 	}

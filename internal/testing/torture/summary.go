@@ -33,15 +33,16 @@ func (s *summary) print(out io.Writer, r *rig) {
 		line("| %s | %d | %d %s |", k.name, fired, seen, k.evidence)
 	}
 	line("\n| Result | |\n|---|---|")
-	line("| Tasks | %d: %d batch, %d group, %d single, %d long; %d of them made to fail for good |",
-		v.tasks, v.byMode[batch], v.byMode[group], v.byMode[each], v.byMode[long], v.doomed)
+	line("| Tasks | %d: %d batch, %d group, %d single, %d long, %d ordered; %d of them made to fail for good |",
+		v.tasks, v.byMode[batch], v.byMode[group], v.byMode[each], v.byMode[long],
+		v.byMode[orderedEach]+v.byMode[orderedGroup]+v.byMode[orderedLong], v.doomed)
 	line("| Duplicates from the producer | %d |", int(r.feed.copies.Load())-v.tasks)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	line("| Calls to the provider | %d: %d refused, %d unanswered, %d turned away after the settle time; and %d lookups |",
 		p.calls, p.refused, p.unanswered, p.late, p.lookups)
-	line("| Checked | %d rows, %d events, %d handoffs, %d charges, %d mails |", v.rows, v.events, v.handoffs, v.charges, v.mails)
+	line("| Checked | %d rows, %d events, %d handoffs, %d charges, %d mails; the order of %d rows |", v.rows, v.events, v.handoffs, v.charges, v.mails, v.ordered)
 	line("| Second copies of an event, from a relay frozen past a 100 ms duplicate window | %d |", v.excused)
 	line("| Time | %.0f s under faults, %.0f s to finish once healed, %.0f s with the check |", s.underFaults.Seconds(), s.healing.Seconds(), s.total.Seconds())
-	line("| **Tasks lost or done twice** | **%d violations** |", len(v.violations))
+	line("| **Tasks lost, done twice or out of order** | **%d violations** |", len(v.violations))
 }

@@ -58,6 +58,8 @@ func TestTheCheckerSeesEachKindOfDamage(t *testing.T) {
 		"second mail":       {func(e *evidence) { e.log = append(e.log, e.log[1]) }, "2 mails"},
 		"changed plan":      {func(e *evidence) { e.rows[0].Cents++ }, "disagree"},
 		"lost key":          {func(e *evidence) { e.messages[1].key = "new" }, "has the key"},
+		"kept order":        {func(e *evidence) { e.sent, e.posted = []int{accounts, 1, 0, accounts}, []int{1, accounts, 0} }, ""},
+		"lost order":        {func(e *evidence) { e.sent, e.posted = []int{accounts, 1, 0, accounts}, []int{1, 0, accounts} }, "was stored before"},
 		"unsent task":       {func(e *evidence) { e.rows = append(e.rows, row{N: 1}) }, "never sent"},
 	} {
 		seen := evidence{

@@ -59,10 +59,14 @@ func serve(encoded string) error {
 		if err != nil {
 			return err
 		}
-		w, err := consumer.New(consumer.Config{
+		cfg := consumer.Config{
 			Pool: pool, JetStream: js, Stream: tasksStream, Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
 			Concurrency: 7, Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
-		})
+		}
+		if c.name == orderedConsumer {
+			cfg.OrderingKey, cfg.PassDead = orderingKey, true
+		}
+		w, err := consumer.New(cfg)
 		if err != nil {
 			return err
 		}

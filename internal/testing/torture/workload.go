@@ -27,6 +27,11 @@ const (
 	group mode = "tasks.orders.group"
 	batch mode = "tasks.orders.batch"
 	long  mode = "tasks.trips.book"
+
+	// These share a consumer with ordering keys.
+	orderedEach  mode = "tasks.accounts.each"
+	orderedGroup mode = "tasks.accounts.group"
+	orderedLong  mode = "tasks.accounts.long"
 )
 
 // topUp is the tasks that are added when a fault still waits for its moment.
@@ -74,7 +79,9 @@ func (w workload) mode(n int) mode {
 	case place < max(share/40, min(share/4, 5)):
 		return long
 	case place < max(share/8, min(share/2, 15)):
-		return each
+		return []mode{each, each, each, each, orderedEach, each, orderedLong}[n%7]
+	case n%5 == 0:
+		return orderedGroup
 	case place < share*5/8:
 		return group
 	}
