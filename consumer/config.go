@@ -116,6 +116,12 @@ type Config struct {
 	// behind another, or for a cap, do not count. The default is 100,000.
 	ReadAhead int
 
+	// Strict refuses the slips in handlers that are otherwise only logged: a value
+	// that would not come back from storage as it went in, a path in Fields that
+	// matches nothing, one memo name used twice, and a task that ends without reaching
+	// a call of an earlier run. New programs should set it.
+	Strict bool
+
 	// DisableRelay leaves the outbox to an outbox.Relay elsewhere.
 	DisableRelay bool
 	// KeepSent is how long the worker's relay keeps sent messages. The default

@@ -32,7 +32,7 @@ func Handle[In, Out any](w *Worker, subject string, handler func(ctx context.Con
 	s.refuse(s.batchSize != 0, "BatchSize is for HandleBatch; use GroupCommit")
 	s.refuse(handler == nil, "it is nil")
 	w.add(subject, s, s.group, &engine.Handler{Short: func(ctx context.Context, tx pgx.Tx, run *engine.Run) error {
-		task, err := newTask[In](run, s)
+		task, err := newTask[In](ctx, run, s)
 		if err != nil {
 			return err
 		}
@@ -40,7 +40,7 @@ func Handle[In, Out any](w *Worker, subject string, handler func(ctx context.Con
 		if err != nil {
 			return err
 		}
-		return setResult(run, s, out)
+		return setResult(ctx, run, s, out)
 	}})
 }
 
@@ -59,7 +59,7 @@ func HandleBatch[In, Out any](w *Worker, subject string, handler func(ctx contex
 	w.add(subject, s, cmp.Or(s.batchSize, 500), &engine.Handler{Batch: func(ctx context.Context, tx pgx.Tx, runs []*engine.Run) error {
 		tasks := make([]*Task[In], len(runs))
 		for i, run := range runs {
-			task, err := newTask[In](run, s)
+			task, err := newTask[In](ctx, run, s)
 			if err != nil {
 				_ = run.Spoil(err) // That names the task to blame, and fails the batch.
 				return nil
@@ -77,7 +77,7 @@ func HandleBatch[In, Out any](w *Worker, subject string, handler func(ctx contex
 			w.engine.Logger.Warn("semel: a batch is run again in parts", "subject", subject, "error", err)
 		}
 		for i := 0; err == nil && i < len(results); i++ {
-			err = setResult(runs[i], s, results[i])
+			err = setResult(ctx, runs[i], s, results[i])
 		}
 		return err
 	}})
@@ -96,7 +96,7 @@ func HandleLong[In, Out any](w *Worker, subject string, handler func(ctx context
 	s.refuse(s.group != 0 || s.batchSize != 0, "a long handler takes one task at a time, so it has no GroupCommit or BatchSize")
 	s.refuse(handler == nil, "it is nil")
 	w.add(subject, s, 1, &engine.Handler{Long: func(ctx context.Context, run *engine.Run) error {
-		task, err := newTask[In](run, s)
+		task, err := newTask[In](ctx, run, s)
 		if err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func HandleLong[In, Out any](w *Worker, subject string, handler func(ctx context
 		if err != nil {
 			return err
 		}
-		return setResult(run, s, out)
+		return setResult(ctx, run, s, out)
 	}})
 }
 
@@ -123,11 +123,11 @@ func (s *settings) refuse(wrong bool, why string) {
 	}
 }
 
-func setResult[Out any](run *engine.Run, s *settings, out Out) error {
+func setResult[Out any](ctx context.Context, run *engine.Run, s *settings, out Out) error {
 	if _, none := any(out).(struct{}); none {
 		return nil
 	}
-	encoded, err := s.codec.Marshal(out)
+	encoded, err := encode(ctx, run, s.codec, "the result", out)
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("encode the result: %w", err))
 	}

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"strconv"
 	"time"
 
@@ -47,6 +48,7 @@ type Task[T any] struct {
 	Attempt int
 	Message
 
+	ctx   context.Context // the handler's, for Emit, which takes none
 	run   *engine.Run
 	codec Codec
 }
@@ -77,7 +79,7 @@ func (t *Task[T]) send(name string, id semel.Identity, subject string, payload a
 	for _, option := range options {
 		option(&opts)
 	}
-	data, err := t.codec.Marshal(payload)
+	data, err := encode(t.ctx, t.run, t.codec, "the payload of message "+name, payload)
 	if err != nil {
 		err = fmt.Errorf("encode the payload: %w", err)
 	}
@@ -106,11 +108,11 @@ type DeadTask struct {
 }
 
 // newTask decodes the payload for each run, since a handler may change Data.
-func newTask[T any](run *engine.Run, s *settings) (Task[T], error) {
+func newTask[T any](ctx context.Context, run *engine.Run, s *settings) (Task[T], error) {
 	t, id := run.Arrival, run.Identity
 	task := Task[T]{
 		Key: id.Key, Scope: id.Scope, Hop: id.Hop, Root: id.Root, Parent: id.Parent,
-		Attempt: run.Attempt, Message: Message(t.Message), run: run, codec: s.codec,
+		Attempt: run.Attempt, Message: Message(t.Message), ctx: ctx, run: run, codec: s.codec,
 	}
 	err := t.Malformed // That check is stricter than encoding/json, and names the cause better.
 	if _, raw := any(&task.Data).(*[]byte); err == nil || raw || !s.json || len(t.Message.Payload) == 0 {
@@ -119,5 +121,5 @@ func newTask[T any](run *engine.Run, s *settings) (Task[T], error) {
 	if err != nil {
 		return task, engine.Fatal(store.ReasonUndecodable, fmt.Errorf("decode the payload: %w", err))
 	}
-	return task, nil
+	return task, checkPayloadType(ctx, run, s, reflect.TypeFor[T]())
 }

@@ -76,6 +76,7 @@ func New(cfg Config) (*Worker, error) {
 		return nil, err
 	}
 	e := w.engine
+	e.Ledger.Strict = cfg.Strict
 	w.relay, err = relay.New(relay.Config{
 		Store: e.Store, JetStream: cfg.JetStream, Lease: e.Lease, KeepSent: cfg.KeepSent, Logger: e.Logger, Telemetry: e.Telemetry,
 	})

@@ -84,6 +84,9 @@ type Effect[In, Out any] struct {
 	// effect pauses, in every process and scope, until a trial call succeeds. The default is 5.
 	PauseAfter int
 
+	// Limit, if set, bounds the calls over all processes.
+	Limit Limit
+
 	// LookAlike, if set, guards against one intent arriving under two keys or labels.
 	LookAlike *LookAlike[In]
 }
@@ -130,7 +133,8 @@ const (
 //
 // If the error wraps [ErrUnknown], [ErrHeld] or [ErrPaused], the task's other
 // effects and new memos are refused, and the task is parked whatever its handler
-// returns. Outside a worker, call Do again later with the same label.
+// returns. [ErrLimited] parks it too. Outside a worker, call Do again later
+// with the same label.
 func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, error) {
 	var out Out
 	if err := e.check(); err != nil {

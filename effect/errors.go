@@ -19,6 +19,9 @@ var (
 	// ErrPaused means that the call was not made, because its provider has left
 	// too many in a row unanswered.
 	ErrPaused = ledger.ErrPaused
+	// ErrLimited means that the call or memo was not made, because its [Limit] has no
+	// room soon. [semel.Classify] gives the time after which to try again.
+	ErrLimited = ledger.ErrLimited
 	// ErrRejected means that the provider or a person has refused the call for
 	// good. A replay has the text of the first error, but not its type.
 	ErrRejected = ledger.ErrRejected

@@ -1,6 +1,7 @@
 package effect
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/semel/semel"
@@ -24,16 +25,22 @@ import (
 // A model's answer to that error, such as to ask again under another label,
 // would otherwise be replayed after the effect has turned out to be done.
 func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) (T, error)) (T, error) {
+	return LimitedMemo(ctx, Limit{}, name, fn)
+}
+
+// LimitedMemo is [Memo], with fn called only when the limit has room. A replay
+// does not ask the limit.
+func LimitedMemo[T any](ctx context.Context, limit Limit, name string, fn func(ctx context.Context) (T, error)) (T, error) {
 	var value, fresh T
 	run, err := ledger.Enter(ctx)
 	if err != nil {
 		return value, err
 	}
-	if err := text.CheckName("the memo's name", name); err != nil {
+	if err := cmp.Or(text.CheckName("the memo's name", name), limit.check()); err != nil {
 		return value, semel.Permanent(err)
 	}
 	err = run.Remember(ctx, ledger.Memo{
-		Name: name,
+		Name: name, Limit: ledger.Limit(limit),
 		Make: func(ctx context.Context) (err error) {
 			fresh, err = fn(ctx)
 			return err

@@ -32,7 +32,7 @@ func (e Effect[In, Out]) check() error {
 	case e.LookAlike != nil && (e.LookAlike.Exact == nil || e.LookAlike.Window <= 0):
 		return fmt.Errorf("semel: the LookAlike of effect %s needs Exact and a Window", e.Name)
 	}
-	return nil
+	return e.Limit.check()
 }
 
 // binding turns an effect's typed functions into functions of records.
@@ -56,6 +56,7 @@ func (b *binding[In, Out]) settings() ledger.Spec {
 func (b *binding[In, Out]) spec() ledger.Spec {
 	s := b.settings()
 	s.FormerNames, s.Fields, s.KeyWindow, s.Call = b.FormerNames, b.Fields, b.KeyWindow, b.call
+	s.Limit = ledger.Limit(b.Limit)
 	if b.Lookup != nil {
 		s.Lookup = b.lookup
 	}

@@ -107,9 +107,14 @@ func compareHeld(given, back reflect.Value, isRoot bool) *Loss {
 	if err != nil || !encodeAlike(reflect.ValueOf(json.RawMessage(encoded)), back) {
 		return &Loss{reason: reasonChanged}
 	}
+	return lostOfOwnType(held, encoded, isRoot)
+}
+
+// lostOfOwnType finds nothing in a value that is not meant to be decoded as its own type.
+func lostOfOwnType(held reflect.Value, encoded []byte, isRoot bool) *Loss {
 	own := reflect.New(held.Type())
 	if encodesItself(pointee(held.Type())) || decodeExactly(encoded, own.Interface()) != nil {
-		return nil // It need not decode into its own type.
+		return nil
 	}
 	return compare(held, own.Elem(), isRoot)
 }

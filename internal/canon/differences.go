@@ -87,3 +87,11 @@ func (m *Members) collectMembers(left, right []node) {
 		*m = append(*m, member.path)
 	}
 }
+
+// Has reports whether a JSON value has anything at a dotted path.
+func Has(document []byte, path string) (found bool) {
+	if canonical, err := JSON(document); err == nil {
+		pick(canonical, strings.Split(path, "."), &found)
+	}
+	return found
+}

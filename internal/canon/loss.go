@@ -45,18 +45,40 @@ func (l *Loss) under(step string) *Loss {
 // methods of its own is taken at its word, if it encodes the same way twice.
 func Lost[T any](value T, encoded []byte) *Loss {
 	t := reflect.TypeFor[T]()
-	if !mayLose(t) && !bytes.Contains(encoded, []byte(`\ufffd`)) {
+	if isSafe(t, encoded) {
 		return nil
 	}
-	loss := roundTrip(reflect.ValueOf(&value).Elem(), encoded)
-	if loss != nil {
-		loss.Type = t
+	return roundTrip(reflect.ValueOf(new(value)).Elem(), encoded).in(t)
+}
+
+// LostInSending is Lost for a value that its receiver may read as another type, so
+// that it need not decode into its own.
+func LostInSending(value any, encoded []byte) *Loss {
+	_, isRaw := value.([]byte)
+	if value == nil || isRaw || isSafe(reflect.TypeOf(value), encoded) {
+		return nil
 	}
-	return loss
+	return lostOfOwnType(reflect.ValueOf(value), encoded, true).in(reflect.TypeOf(value))
+}
+
+// isSafe looks for the character that encoding/json writes in place of invalid UTF-8.
+func isSafe(t reflect.Type, encoded []byte) bool {
+	return !mayLose(t) && !bytes.Contains(encoded, []byte(`\ufffd`))
+}
+
+func (l *Loss) in(t reflect.Type) *Loss {
+	if l != nil {
+		l.Type = t
+	}
+	return l
 }
 
 // AlwaysLost returns the loss of a struct type that has data and stores none of it.
-func AlwaysLost(t reflect.Type) *Loss {
+func AlwaysLost(t reflect.Type) *Loss { return alwaysLostCache.get(t, findAlwaysLost) }
+
+var alwaysLostCache typeCache[*Loss]
+
+func findAlwaysLost(t reflect.Type) *Loss {
 	s := pointee(t)
 	if s.Kind() != reflect.Struct || len(fieldsOf(s)) > 0 || encodesItself(s) || keepsOwnState(s) {
 		return nil

@@ -81,9 +81,18 @@ func (r *Run) unsettled(id semel.Identity) error {
 // refusal says why the run may start no new call or memo now.
 func (r *Run) refusal(ctx context.Context, step store.ID, scope, key string) error {
 	err := r.blockFor(postponed, step, scope, key).err
-	if err == nil && r.Caller.Refusal != nil {
-		err = r.Caller.Refusal(ctx)
+	if err == nil {
+		return r.callersRefusal(ctx)
 	}
+	Withhold(ctx, err)
+	return err
+}
+
+func (r *Run) callersRefusal(ctx context.Context) error {
+	if r.Caller.Refusal == nil {
+		return nil
+	}
+	err := r.Caller.Refusal(ctx)
 	if err != nil {
 		Withhold(ctx, err)
 	}

@@ -76,7 +76,7 @@ func (r *Run) Do(ctx context.Context, req Request) error {
 	err = c.deliver(ctx)
 	stop, stopped := err.(*Stop) //nolint:errorlint // Only this call's own decision counts.
 	switch {
-	case stopped && stop.Reason == store.ReasonLimited:
+	case stopped && stop.Reason == store.ReasonLimited && !c.inDoubt():
 		own.kind, own.err = postponed, stop
 	case stopped && !c.repeats.IsZero():
 		own.kind, own.behind, own.err, own.heldRecord = refused, c.repeats, stop, c.want.ID

@@ -39,7 +39,8 @@ type Ledger struct {
 	// Strict refuses what is otherwise only reported. See Report.
 	Strict bool
 
-	reported reportedTopics
+	reported    reportedTopics
+	permitLines permitLines
 }
 
 // Caller is the task on whose behalf a run uses the ledger. A program with no

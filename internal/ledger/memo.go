@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -11,7 +12,8 @@ import (
 
 // Memo is one use of a memo, under the identity of its context.
 type Memo struct {
-	Name string
+	Name  string
+	Limit Limit
 	// Make calls the user's function, and Encode then returns what to store of it.
 	Make   func(ctx context.Context) error
 	Encode func() ([]byte, error)
@@ -62,8 +64,14 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 	if err := m.refusal(ctx); err != nil {
 		return nil, err
 	}
-	inside, frame := withFrame(ctx, m.step)
-	failure := m.Make(inside)
+	turn, err := m.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var failure error
+	defer func() { turn.end(ctx, failure) }()
+	inside, frame := withFrame(turn.within(ctx), m.step)
+	failure = m.Make(inside)
 	if err := m.run.unsettled(m.id); err != nil {
 		return nil, m.errorf("not stored: %w", err)
 	}
@@ -89,6 +97,26 @@ func (m remembering) refusal(ctx context.Context) error {
 		return m.errorf("refused: %w", err)
 	}
 	return nil
+}
+
+// takeTurn waits for the memo's limit. What has come to stand in its way meanwhile
+// still stops it.
+func (m remembering) takeTurn(ctx context.Context) (*turn, error) {
+	turn, stop := m.run.takeTurn(ctx, m.Limit)
+	if stop != nil {
+		stop.Err = m.errorf("%w", stop.Err)
+		m.run.setBlock(block{step: m.step, scope: m.id.Scope, key: m.id.Key, kind: postponed, err: stop})
+		return nil, stop
+	}
+	if turn == nil {
+		return nil, nil
+	}
+	m.run.setBlock(block{step: m.step})
+	if err := cmp.Or(m.run.unsettled(m.id), m.run.callersRefusal(ctx)); err != nil {
+		turn.end(ctx, nil)
+		return nil, m.errorf("refused: %w", err)
+	}
+	return turn, nil
 }
 
 // changedNothing marks an error that leaves doubt as definite: a memo's function

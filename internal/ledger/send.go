@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,14 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	if ctx.Err() != nil {
 		return nil, c.cancelled(ctx)
 	}
+	if s.pause.Left > 0 {
+		return nil, c.passPause(ctx, s.pause) // It takes no turn from its limit.
+	}
+	turn, err := c.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { turn.end(ctx, c.failed) }()
 	if err := c.passPause(ctx, s.pause); err != nil {
 		return nil, err
 	}
@@ -43,7 +52,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		return nil, err
 	}
 	c.sent = true
-	calling, _ := withFrame(context.WithoutCancel(ctx), c.want.ID)
+	calling, _ := withFrame(context.WithoutCancel(turn.within(ctx)), c.want.ID)
 	calling, cancel := context.WithDeadline(calling, deadline)
 	defer cancel()
 	c.probe(ctx, probe.BeforeCall)
@@ -76,6 +85,29 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		return nil, semel.Permanent(c.errorf("%w: %w", ErrRejected, err))
 	}
 	return output, nil
+}
+
+// takeTurn waits for the effect's limit. What has come to stand in a new call's way
+// meanwhile still stops it.
+func (c *call) takeTurn(ctx context.Context) (*turn, error) {
+	turn, stop := c.run.takeTurn(ctx, c.Limit)
+	switch {
+	case stop != nil && c.inDoubt():
+		stop.Err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, stop.Err))
+		return nil, stop
+	case stop != nil:
+		stop.Err = c.errorf("not called: %w", stop.Err)
+		return nil, stop
+	case turn == nil || c.inDoubt():
+		return turn, nil
+	}
+	other := c.run.blockFor(unsettled, c.want.ID, c.want.Scope, c.want.Key)
+	c.behind = other.step
+	if err := cmp.Or(other.err, c.run.callersRefusal(ctx)); err != nil {
+		turn.end(ctx, nil)
+		return nil, c.errorf("not called: %w", err)
+	}
+	return turn, nil
 }
 
 func (c *call) cancelled(ctx context.Context) error {

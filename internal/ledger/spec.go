@@ -16,6 +16,7 @@ type Spec struct {
 	Fields                     []string
 	KeyWindow, Timeout, Settle time.Duration
 	PauseAfter                 int
+	Limit                      Limit
 
 	// Call returns an empty output if the real one cannot be stored.
 	Call    func(ctx context.Context, r *store.Effect) ([]byte, error)

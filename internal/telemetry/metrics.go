@@ -15,7 +15,7 @@ import (
 // No label holds a key, a scope or a subject: their number has no bound.
 type instruments struct {
 	tasks, duplicates, effects, consumed, attempted, sent, unverified metric.Int64Counter
-	processing, serving, sending                                      metric.Float64Histogram
+	processing, serving, sending, limited                             metric.Float64Histogram
 
 	purgeFailures, stuck metric.Int64Counter
 
@@ -76,6 +76,7 @@ func (t *Telemetry) makeInstruments() (errs []error) {
 	t.processing = duration("messaging.process.duration", "Time from a task's claim to its outcome.")
 	t.serving = duration("semel.request.duration", "Time from a request's claim to its outcome.")
 	t.sending = duration("messaging.client.operation.duration", "Time from a publish to the broker's answer.")
+	t.limited = duration("semel.limit.wait", "Time by which a limit put a call off, in place or by parking its task.")
 	t.sendLabels = labelsOfSend("")
 	return errs
 }
@@ -133,6 +134,16 @@ func labels(all ...attribute.KeyValue) metric.MeasurementOption {
 func (t *Telemetry) CountEffect(ctx context.Context, name string, outcome store.EffectState) {
 	t.effects.Add(ctx, 1, metric.WithAttributes(attribute.String("semel.consumer", t.consumer),
 		attribute.String("semel.effect.name", name), attribute.String("semel.outcome", string(outcome))))
+}
+
+// CountLimitWait records how long a limit has put one call off.
+func (t *Telemetry) CountLimitWait(ctx context.Context, name string, wait time.Duration, parked bool) {
+	outcome := "called"
+	if parked {
+		outcome = "parked"
+	}
+	t.limited.Record(ctx, wait.Seconds(), metric.WithAttributes(attribute.String("semel.consumer", t.consumer),
+		attribute.String("semel.limit.name", name), attribute.String("semel.outcome", outcome)))
 }
 
 // CountSent counts a relay's batch.

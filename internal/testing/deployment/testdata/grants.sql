@@ -9,5 +9,5 @@ GRANT SELECT, INSERT, UPDATE, DELETE
     ON semel.keys, semel.pending, semel.attempts, semel.outbox, semel.outbox_sent,
        semel.effects, semel.pauses, semel.memos, semel.activity, semel.purge_failures,
        semel.queues, semel.queue_intake, semel.queue_entries, semel.queue_tracks,
-       semel.copies, semel.tool_requests, semel.effect_callers
+       semel.copies, semel.tool_requests, semel.effect_callers, semel.limits, semel.permits
     TO semel_worker;

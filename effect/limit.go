@@ -1,0 +1,54 @@
+package effect
+
+import (
+	"fmt"
+
+	"github.com/semel/semel/internal/text"
+)
+
+// Limit bounds the calls of the memos and effects that name it, over all the
+// processes that share the schema. The zero value is no limit.
+//
+// A call waits for its turn before its intent is recorded and before its Timeout
+// starts. It waits in place for up to two seconds. For a longer wait it fails with
+// [ErrLimited], and its task is parked until there is room, with no attempt spent.
+// Replays, lookups and undos take no turn.
+//
+// When a limited call returns [semel.RetryAfter], no process starts another under
+// that limit until the time has passed, or an hour if that is sooner.
+type Limit struct {
+	// Name identifies the limit. Give all uses of one name the same numbers.
+	Name string
+	// PerSecond is the most calls that start in a second. It may be a fraction, down
+	// to one call a day. 0 sets no rate.
+	PerSecond float64
+	// Burst is how many calls may start together after a quiet time, so a second
+	// can hold Burst-1 more than PerSecond. The default is 1.
+	Burst int
+	// AtOnce is the most calls that run at the same time; 0 sets no such bound. The
+	// calls of a dead process count until its lease has run out. A call that is
+	// made from within another under the same limit shares that one's place.
+	AtOnce int
+	// PerScope gives each scope a limit of its own.
+	PerScope bool
+}
+
+func (l Limit) check() error {
+	if l == (Limit{}) {
+		return nil
+	}
+	if err := text.CheckName("Limit.Name", l.Name); err != nil {
+		return err
+	}
+	const oneADay, most, year = 1.0 / 86400, 1_000_000_000, 365 * 86400
+	hasRate := l.PerSecond >= oneADay && l.PerSecond <= most
+	switch {
+	case l.PerSecond != 0 && !hasRate:
+		return fmt.Errorf("semel: limit %s has a PerSecond of %g; it must be from one a day to %d", l.Name, l.PerSecond, most)
+	case l.Burst < 0 || l.AtOnce < 0 || l.AtOnce > most:
+		return fmt.Errorf("semel: limit %s has a negative Burst, or an AtOnce that is not from 0 to %d", l.Name, most)
+	case float64(l.Burst) > l.PerSecond*year:
+		return fmt.Errorf("semel: limit %s has a Burst, and no PerSecond that would refill it within a year", l.Name)
+	}
+	return nil
+}

@@ -1,0 +1,112 @@
+package ledger
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/store"
+)
+
+// permitPoll is how often a full limit is asked whether another copy's call has ended.
+const permitPoll = 25 * time.Millisecond
+
+// permit is a running call's place under a limit's AtOnce.
+type permit struct {
+	token        store.ID
+	stopRenewing func()
+}
+
+// askWithPermit asks until the limit is no longer full, or patience has run out.
+func (t *turn) askWithPermit(ctx context.Context) (store.TurnVerdict, time.Duration, error) {
+	patience, cancel := context.WithTimeout(ctx, limitPatience)
+	defer cancel()
+	line, leave := t.run.permitLines.join(t.request.LimitID)
+	defer leave()
+	select {
+	case line.head <- struct{}{}:
+		defer func() { <-line.head }()
+	case <-patience.Done(): // It still asks once, which also reports its wait.
+	}
+	for {
+		token := store.NewToken()
+		verdict, wait, err := t.ask(ctx, t.request.AtOnce, token)
+		if err == nil && verdict == store.TurnTaken {
+			t.permit = t.run.keepPermit(ctx, t.request.LimitID, token)
+		}
+		if err != nil || verdict != store.TurnFull || patience.Err() != nil {
+			return verdict, wait, err
+		}
+		select {
+		case <-line.freed:
+		case <-time.After(permitPoll):
+		case <-patience.Done():
+		}
+	}
+}
+
+// keepPermit renews a permit as a lease is renewed: outside the handlers' queue for
+// connections, so that only a dead or cut-off copy loses it.
+func (l *Ledger) keepPermit(ctx context.Context, id store.LimitID, token store.ID) *permit {
+	ctx = context.WithoutCancel(ctx)
+	running, stop := context.WithCancel(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		for pace.Sleep(running, l.LeaseLength/3) {
+			bounded, cancel := context.WithTimeout(ctx, l.LeaseLength)
+			err := l.Store.RenewPermit(bounded, id, token, l.LeaseLength)
+			cancel()
+			if err != nil {
+				l.Logger.Warn("semel: a limit's permit was not renewed", "limit", id.Name, "error", err)
+			}
+		}
+	})
+	return &permit{token: token, stopRenewing: func() { stop(); renewing.Wait() }}
+}
+
+// permitLines lets one waiter of a process ask a full limit, while the others
+// stand behind it.
+type permitLines struct {
+	mu    sync.Mutex
+	lines map[store.LimitID]*permitLine
+}
+
+type permitLine struct {
+	// head is held by the waiter that asks. freed tells it that a call here has ended.
+	head, freed chan struct{}
+	waiters     int
+}
+
+func (p *permitLines) join(id store.LimitID) (line *permitLine, leave func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lines == nil {
+		p.lines = map[store.LimitID]*permitLine{}
+	}
+	line = p.lines[id]
+	if line == nil {
+		line = &permitLine{head: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+		p.lines[id] = line
+	}
+	line.waiters++
+	return line, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		line.waiters--
+		if line.waiters == 0 {
+			delete(p.lines, id)
+		}
+	}
+}
+
+func (p *permitLines) announce(id store.LimitID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if line := p.lines[id]; line != nil {
+		select {
+		case line.freed <- struct{}{}:
+		default:
+		}
+	}
+}
