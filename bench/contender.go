@@ -23,6 +23,7 @@ type contender struct {
 	target      float64 // the ratio to the baseline that it must reach, if any
 	unprotected bool    // it repeats its work for a duplicate
 	noRows      bool    // its job has no business write
+	behind      int     // tasks that wait behind a dead one before it is timed
 
 	rate float64 // orders a second, once tuned
 }
@@ -35,6 +36,7 @@ func contenders() map[string]*contender {
 		s.Hot = true
 		return s
 	}
+	ordered := func(kind worker.Kind, accounts int) worker.Spec { return worker.Spec{Kind: kind, Accounts: accounts} }
 	narrow, conns := []int{4, 8, 16, 32}, []int{8, 16, 32, 64}
 	byName := map[string]*contender{}
 	for _, c := range []*contender{
@@ -52,6 +54,11 @@ func contenders() map[string]*contender {
 		{name: "semel-hot", label: "Semel, group commit", Spec: hot(spec(worker.SemelGroup, 0)), target: 1.5},
 		{name: "dbos-long", label: "DBOS Transact, two steps", Spec: spec(worker.DBOSLong, 16), sweep: narrow, noRows: true},
 		{name: "semel-long", label: "Semel, one memo and one effect", Spec: spec(worker.SemelLong, 16), sweep: conns, noRows: true},
+
+		{name: "ordered-each", label: "Semel, 1,000 keys, transaction per task", Spec: ordered(worker.SemelEach, 1000)},
+		{name: "ordered-group", label: "Semel, 1,000 keys, group commit", Spec: ordered(worker.SemelGroup, 1000), target: 2},
+		{name: "ordered-hot", label: "Semel, one key, group commit", Spec: ordered(worker.SemelGroup, 1), target: 1},
+		{name: "ordered-behind", label: "Semel, 1,000 keys and a blocked one, group commit", Spec: ordered(worker.SemelGroup, 1000)},
 
 		// The job of examples/orders inside this program, where it can be set up and profiled.
 		{name: "inline-each", label: "Semel, transaction per task (inline)", Spec: spec(worker.SemelEach, 0), target: 1},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"math/rand/v2"
@@ -21,6 +22,9 @@ type load struct {
 	scopes     int // that the orders are spread over, if any
 	others     int // tasks that are not orders, and have no row or event
 	parked     int // rows that those leave in Semel's pending table
+
+	// account is the ordering key of all the tasks, if they are not spread over the contender's.
+	account string
 }
 
 // backlogOf is the standard load: distinct orders and 10% duplicates.
@@ -56,7 +60,7 @@ func sku(number int) string { return "sku-" + strconv.Itoa(number) }
 func (t *trial) send(ctx context.Context, l load) error {
 	const window = 2000 // half of what the client lets be in flight
 
-	keys := make([]uuid.UUID, l.orders+l.failing)
+	keys := make([]uuid.UUID, l.orders+l.failing+l.others)
 	sequence := make([]int, 0, l.tasks())
 	for i := range keys {
 		keys[i] = uuid.New()
@@ -71,6 +75,9 @@ func (t *trial) send(ctx context.Context, l load) error {
 		msg, err := task(t.sent.tasks()+i, keys[i], i >= l.orders)
 		if err != nil {
 			return err
+		}
+		if t.Accounts > 0 {
+			msg.Header.Set(job.AccountHeader, cmp.Or(l.account, strconv.Itoa(i%t.Accounts)))
 		}
 		if l.scopes > 0 {
 			msg.Header.Set(semel.HeaderScope, strconv.Itoa(i%l.scopes))

@@ -61,6 +61,7 @@ func measurements() []measurement {
 		{name: "hot", run: (*bench).hotRows, lineUp: []string{"baseline-hot", "semel-hot"}},
 		{name: "scopes", run: (*bench).scopes, lineUp: modes[1:3], extra: modes[3:]},
 		{name: "distance", run: (*bench).distance, lineUp: modes[1:3], extra: []string{"baseline", "semel-batch"}},
+		{name: "order", run: (*bench).order, lineUp: []string{"baseline", "ordered-each", "ordered-group", "ordered-hot", "ordered-behind"}},
 		{name: "latency", run: (*bench).latency, lineUp: modes},
 		{name: "idle", run: (*bench).idle, lineUp: modes[:2], extra: modes[2:]},
 		{name: "failing", run: (*bench).failing, lineUp: []string{"baseline", "inline-group", "inline-batch"}, extra: []string{"inline-each"}},

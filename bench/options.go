@@ -46,7 +46,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.IntVar(&o.orders, "orders", 0, "distinct orders in every backlog, in place of sizing it by -duration")
 	flags.DurationVar(&o.postgresDelay, "postgres-delay", 0, "add this to each round trip between a worker and Postgres")
 	flags.IntVar(&o.keys, "keys", 5_000_000, "stored keys in the growth measurement")
-	flags.IntVar(&o.parked, "parked", 0, "parked tasks in the unhandled and waiting measurements, in place of 200,000 and 100,000")
+	flags.IntVar(&o.parked, "parked", 0, "tasks that are parked or blocked in the unhandled, waiting and order measurements, in place of 200,000, 100,000 and 100,000")
 	flags.StringVar(&o.chart, "chart", "", "write the throughput chart, as SVG, to this `path`")
 	flags.StringVar(&o.profiles, "cpuprofile", "", "write each contender's last CPU profile to this `directory`; examples/orders has none, so use the inline-* contenders")
 	if err := flags.Parse(args); err != nil {

@@ -113,6 +113,11 @@ func (t *trial) warmUp(ctx context.Context) error {
 	if _, err := t.finish(ctx); err != nil {
 		return err
 	}
+	if t.behind > 0 {
+		if err := t.blockAccount(ctx); err != nil {
+			return err
+		}
+	}
 	_, err := t.drain(ctx, load{orders: max(fewest, int(t.rate/3))})
 	return err
 }

@@ -6,11 +6,12 @@ import "errors"
 
 // Where tasks come from and events go.
 const (
-	TaskStream   = "TASKS"
-	TaskSubject  = "tasks.orders.place"
-	EventStream  = "EVENTS"
-	EventSubject = "events.orders.placed"
-	KeyHeader    = "Idempotency-Key"
+	TaskStream    = "TASKS"
+	TaskSubject   = "tasks.orders.place"
+	EventStream   = "EVENTS"
+	EventSubject  = "events.orders.placed"
+	KeyHeader     = "Idempotency-Key"
+	AccountHeader = "Account"
 )
 
 // SKUs is the number of products, and so of the rows that a hot job contends for.

@@ -26,6 +26,9 @@ func (p *process) semel(ctx context.Context) error {
 		// A task that spends an attempt is dead, and so is missing from the count.
 		MaxAttempts: 1,
 	}
+	if p.Accounts > 0 {
+		config.OrderingKey = func(m consumer.Message) (string, error) { return m.Get(job.AccountHeader), nil }
+	}
 	if p.Stress {
 		config.Subjects, config.Logger = []string{"tasks.>"}, p.log
 		config.MaxAttempts, config.MinBackoff, config.MaxBackoff = 10, time.Millisecond, time.Millisecond

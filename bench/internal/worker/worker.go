@@ -46,6 +46,8 @@ type Spec struct {
 	Hot bool
 	// Group is the size of Semel's groups, if not that of examples/orders.
 	Group int
+	// Accounts, if set, has Semel keep order, and is how many ordering keys its orders have.
+	Accounts int
 	// Stress adds the handlers of the loads that only Semel is put under.
 	Stress bool
 }
