@@ -20,6 +20,9 @@ jobs:
         with:
           go-version-file: go.mod
           cache-dependency-path: "**/go.sum"
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 22
       - run: bash .ci/run
         env:
           # This runner can pull images, so the Docker tests get the real ones.

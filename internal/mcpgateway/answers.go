@@ -44,6 +44,10 @@ func (g *gateway) unavailable(c *call, err error) object {
 		"twice is unavailable. Wait a little, then call again with the same arguments.")
 }
 
+func streamBroke() object {
+	return problem(rpc.CodeRunning, "The connection broke, and the call has gone on. Call again with the same arguments to get its answer.")
+}
+
 func keyReused() object {
 	return problem(rpc.CodeConflict, "The call was not run: its idempotency key was first used with another tool or different arguments. "+
 		"Use a new key for a new operation.")

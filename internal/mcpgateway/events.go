@@ -3,15 +3,20 @@ package mcpgateway
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"mime"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/pace"
 )
@@ -24,16 +29,51 @@ func isStream(resp *http.Response) bool {
 	return kind == "text/event-stream"
 }
 
-// event frames a message for the client. It has no id, so that a client whose
-// stream breaks sends the call again, and does not collect the answer from the
-// upstream unseen.
-func event(message []byte) []byte {
-	return fmt.Appendf(nil, "event: message\ndata: %s\n\n", bytes.ReplaceAll(message, []byte("\n"), []byte("\ndata: ")))
+// event is a server-sent event. Any of its parts may be empty.
+type event struct {
+	id, retry string
+	message   []byte
 }
 
-// readResponse returns the response to a request, and hands relay the messages
+func (e event) bytes() (b []byte) {
+	if e.id == "" && e.retry == "" && len(e.message) == 0 {
+		return []byte(":\n\n") // The server is keeping the connection alive.
+	}
+	if e.id != "" {
+		b = fmt.Appendf(b, "id: %s\n", e.id)
+	}
+	if e.retry != "" {
+		b = fmt.Appendf(b, "retry: %s\n", e.retry)
+	}
+	if len(e.message) > 0 {
+		b = append(b, "event: message\n"...)
+	}
+	return fmt.Appendf(b, "data: %s\n\n", bytes.ReplaceAll(e.message, []byte("\n"), []byte("\ndata: ")))
+}
+
+// ownEventID stands in for the id of an event in a write's stream. With the
+// upstream's id, a client could collect the answer there, unseen by the gateway.
+func ownEventID(request json.RawMessage) string {
+	return ownPrefix + base64.RawURLEncoding.EncodeToString(request) + "." + semel.NewKey()
+}
+
+// answerResume tells a client that resumes a write's stream to send the call
+// again, which any copy can serve. It reports false for any other request.
+func answerResume(out http.ResponseWriter, r *http.Request) bool {
+	rest, own := strings.CutPrefix(r.Header.Get("Last-Event-ID"), ownPrefix)
+	encoded, _, _ := strings.Cut(rest, ".")
+	id, err := base64.RawURLEncoding.DecodeString(encoded)
+	if r.Method != http.MethodGet || !own || err != nil || !json.Valid(id) {
+		return false
+	}
+	out.Header().Set("Content-Type", "text/event-stream")
+	_, _ = out.Write(event{message: encode(streamBroke().with("id", id))}.bytes())
+	return true
+}
+
+// readResponse returns the response to a request, and hands relay the events
 // that come before it.
-func (w *web) readResponse(ctx context.Context, resp *http.Response, header http.Header, request object, relay func([]byte)) (object, error) {
+func (w *web) readResponse(ctx context.Context, resp *http.Response, header http.Header, request object, relay func(event)) (object, error) {
 	if !isStream(resp) {
 		body, err := readAll(resp.Body)
 		if err != nil {
@@ -80,7 +120,7 @@ func brokeOff(ctx context.Context, err error) error {
 // stream is the server-sent events that answer one request.
 type stream struct {
 	id      string
-	relay   func([]byte)
+	relay   func(event)
 	changed func()
 
 	lastEvent string
@@ -91,13 +131,12 @@ func (s *stream) resumable(err error) bool { return s.lastEvent != "" && !errors
 
 // read returns the response, or else why the stream ended.
 func (s *stream) read(body io.Reader) (object, error) {
-	var data []byte
-	eventID := s.lastEvent
+	var next event
 	for reader := bufio.NewReader(body); ; {
 		line, err := readLine(reader)
 		if err != nil {
 			// Some servers end the stream without the empty line after its last event.
-			if last := parse(data); s.isAnswer(last) {
+			if last := parse(next.message); s.isAnswer(last) {
 				return last, nil
 			}
 			return nil, err
@@ -106,31 +145,30 @@ func (s *stream) read(body io.Reader) (object, error) {
 		value = bytes.TrimPrefix(value, []byte(" "))
 		switch string(field) {
 		case "data":
-			data = append(append(data, value...), '\n')
+			next.message = append(append(next.message, value...), '\n')
 		case "id":
-			eventID = string(value)
+			next.id = string(value)
 		case "retry":
 			if millis, err := strconv.ParseUint(string(value), 10, 31); err == nil {
-				s.retry = time.Duration(millis) * time.Millisecond
+				s.retry, next.retry = time.Duration(millis)*time.Millisecond, string(value)
 			}
 		}
-		if len(data) > maxMessage {
+		if len(next.message) > maxMessage {
 			return nil, errTooLarge
 		}
 		if len(line) > 0 {
 			continue
 		}
-		message := parse(data)
+		message := parse(next.message)
 		if s.isAnswer(message) {
 			return message, nil
 		}
 		if message.method() == methodListChanged {
 			s.changed()
 		}
-		if message != nil {
-			s.relay(bytes.TrimSpace(data))
-		}
-		data, s.lastEvent = nil, eventID
+		next.message = bytes.TrimSpace(next.message)
+		s.relay(next)
+		next, s.lastEvent = event{}, cmp.Or(next.id, s.lastEvent)
 	}
 }
 

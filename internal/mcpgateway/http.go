@@ -113,6 +113,8 @@ func (w *web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 		if w.guard(out, r, from, message) {
 			return
 		}
+	case answerResume(out, r):
+		return
 	case method == methodList:
 		w.catalog.forget()
 	case method == methodCancelled && w.absorbCancellation(r.Context(), from, message):

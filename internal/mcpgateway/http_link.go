@@ -87,7 +87,14 @@ func (l *httpLink) forward(ctx context.Context, request object) (object, error) 
 		l.streaming = true
 		l.write(nil)
 	}
-	return l.web.readResponse(ctx, resp, l.header, request, func(message []byte) { l.write(event(message)) })
+	return l.web.readResponse(ctx, resp, l.header, request, l.relay)
+}
+
+func (l *httpLink) relay(e event) {
+	if e.id != "" {
+		e.id = ownEventID(l.call.message["id"])
+	}
+	l.write(e.bytes())
 }
 
 func (l *httpLink) turnedAway(resp *http.Response) (object, error) {
@@ -128,7 +135,7 @@ func (l *httpLink) ask(ctx context.Context, method string, params object) (objec
 	if resp.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("the server answered HTTP %d", resp.StatusCode)
 	}
-	return l.web.readResponse(ctx, resp, header, question, func([]byte) {})
+	return l.web.readResponse(ctx, resp, header, question, func(event) {})
 }
 
 // repeatInHeaders sets the headers in which a tool wants arguments repeated.
@@ -152,7 +159,7 @@ func (l *httpLink) answer(response object) bool {
 	body := []byte(encode(response))
 	switch {
 	case l.streaming:
-		return l.write(event(body)) && present
+		return l.write(event{message: body}.bytes()) && present
 	case l.refusal != nil:
 		body = l.refusal
 	default:

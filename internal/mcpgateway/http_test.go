@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -57,8 +58,19 @@ func TestAClosedStreamIsResumedAndNothingIsLost(t *testing.T) {
 			_, _ = io.WriteString(w, `data: {"jsonrpc":"2.0","id":1,"result":{"content":[],"future":`+args+"}}\n\n")
 		}
 	})
-	if _, body := post(t, url, callBody(1, args)); !strings.Contains(body, "notifications/progress") || !strings.Contains(body, args) {
+	_, body := post(t, url, callBody(1, args))
+	if !strings.Contains(body, "notifications/progress") || !strings.Contains(body, args) {
 		t.Fatalf("got %s", body)
+	}
+
+	resume, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+	must(t, err)
+	resume.Header.Set("Last-Event-ID", regexp.MustCompile(`id: (.*)`).FindStringSubmatch(body)[1])
+	resp, err := bearer("").RoundTrip(resume)
+	must(t, err)
+	defer resp.Body.Close()
+	if rest, _ := io.ReadAll(resp.Body); !strings.Contains(string(rest), `"id":1,`) || !strings.Contains(string(rest), "Call again") {
+		t.Fatalf("a client that resumes gets %s", rest)
 	}
 }
 
