@@ -40,6 +40,7 @@ func TestDemoCountsBothSidesAndServesItsData(t *testing.T) {
 	devAwait(t, p, "Semel lost nothing and doubled nothing")
 	for what, want := range map[string]struct{ tasks, doubled int }{
 		"rows in Postgres": {400, 20}, "events in the stream": {400, 20}, "charges at the provider": {50, 5},
+		"mails sent by the tool": {40, 8},
 	} {
 		row := devAwait(t, p, what+` +(\d+) +(\d+) +(\d+) +(\d+) +(\d+) +(\d+)\n`)
 		var n [6]int

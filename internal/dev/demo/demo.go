@@ -32,7 +32,7 @@ var ErrInterrupted = errors.New("the demo was interrupted")
 type Config struct {
 	// Executable, run with the argument WorkerCommand, must call Work.
 	Executable, WorkerCommand string
-	// Orders and Charges are the sizes of the two acts.
+	// Orders and Charges are the sizes of the first two acts.
 	Orders, Charges int
 
 	Out io.Writer
@@ -52,7 +52,7 @@ type demo struct {
 	provider *provider
 }
 
-// Run plays both acts on throwaway servers, which it removes however it ends.
+// Run plays the acts on throwaway servers, which it removes however it ends.
 // It is an error if Semel lost or doubled anything.
 func Run(ctx context.Context, config Config) (err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -103,7 +103,8 @@ func (d *demo) play(ctx context.Context) (all []result, err error) {
 		}
 		all = append(all, results...)
 	}
-	return all, nil
+	results, err := d.toolsAct(ctx)
+	return append(all, results...), err
 }
 
 func (d *demo) prepare(ctx context.Context) error {

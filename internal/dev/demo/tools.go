@@ -1,0 +1,138 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel/semel/internal/mcpgateway"
+	"github.com/semel/semel/internal/pace"
+)
+
+const (
+	mails     = 40
+	slowEvery = 5
+	// The client gives up on a slow call well before the tool answers it.
+	clientTimeout = time.Second
+	slowCall      = 1500 * time.Millisecond
+	clientTries   = 10
+)
+
+type mail struct {
+	Invoice int `json:"invoice"` // from 0
+}
+
+// mailer is an MCP server that knows nothing of keys.
+type mailer struct {
+	mu   sync.Mutex
+	sent map[string]int
+}
+
+func (m *mailer) send(ctx context.Context, _ *mcp.CallToolRequest, in mail) (*mcp.CallToolResult, mail, error) {
+	m.mu.Lock()
+	m.sent[invoiceID(in.Invoice)]++
+	first := m.sent[invoiceID(in.Invoice)] == 1
+	m.mu.Unlock()
+	if first && in.Invoice%slowEvery == 0 {
+		pace.Sleep(ctx, slowCall)
+	}
+	return nil, in, nil
+}
+
+// toolsAct has no workers: one client calls one tool, directly and through the gateway.
+func (d *demo) toolsAct(ctx context.Context) ([]result, error) {
+	d.screen.say("\n%s\nAn agent should mail each of %d invoices once. The tool is slow to answer %d\n"+
+		"times, so the MCP client times out and calls again.", d.screen.paint(bold, "Act 3: an MCP client that retries a tool"), mails, mails/slowEvery)
+	r := result{what: "mails sent by the tool"}
+	sides, ctx := errgroup.WithContext(ctx)
+	for s := range side(len(r.tallies)) {
+		sides.Go(func() error {
+			m := &mailer{sent: map[string]int{}}
+			err := d.mailThrough(ctx, s, m)
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			r.tallies[s] = newTally(m.sent, mails, invoiceID)
+			return err
+		})
+	}
+	if err := sides.Wait(); err != nil {
+		return nil, err
+	}
+	d.screen.table([2]string{"direct", "through semel mcp"}, []result{r})
+	return []result{r}, nil
+}
+
+func (d *demo) mailThrough(ctx context.Context, s side, m *mailer) error {
+	tools := mcp.NewServer(&mcp.Implementation{Name: "mailer"}, nil)
+	mcp.AddTool(tools, &mcp.Tool{Name: "mail_invoice"}, m.send)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler:           mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return tools }, &mcp.StreamableHTTPOptions{Stateless: true}),
+		ReadHeaderTimeout: patience,
+	}
+	defer server.Close()
+	go func() { _ = server.Serve(listener) }() // It ends with Close.
+	upstream := &url.URL{Scheme: "http", Host: listener.Addr().String()}
+	if s == plain {
+		return mailAll(ctx, upstream.String())
+	}
+
+	front, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	defer front.Close()
+	serving, stop := context.WithCancel(ctx)
+	stopped := make(chan error, 1)
+	go func() {
+		stopped <- mcpgateway.ServeHTTP(serving, mcpgateway.Config{Pool: d.pool, Schema: schema, Logger: slog.New(slog.DiscardHandler)}, upstream, front)
+	}()
+	err = mailAll(ctx, "http://"+front.Addr().String())
+	stop()
+	return errors.Join(err, <-stopped)
+}
+
+func mailAll(ctx context.Context, endpoint string) error {
+	web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "agent"}, nil).
+		Connect(ctx, &mcp.StreamableClientTransport{Endpoint: endpoint, HTTPClient: web}, nil)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	// An agent makes a few calls at a time, and sees each through before it goes on.
+	for first := 0; first < mails; first += mails / 2 {
+		var calls errgroup.Group
+		for invoice := first; invoice < first+mails/2; invoice++ {
+			calls.Go(func() error { return mailOne(ctx, session, invoice) })
+		}
+		if err := calls.Wait(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func mailOne(ctx context.Context, session *mcp.ClientSession, invoice int) (err error) {
+	for range clientTries {
+		try, cancel := context.WithTimeout(ctx, clientTimeout)
+		_, err = session.CallTool(try, &mcp.CallToolParams{Name: "mail_invoice", Arguments: mail{invoice}})
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+	}
+	return fmt.Errorf("mail %s: %w", invoiceID(invoice), err)
+}
