@@ -17,6 +17,7 @@ type Status struct {
 	Consumers []Consumer `json:"consumers"`
 	Outbox    Outbox     `json:"outbox"`
 	Paused    []Pause    `json:"paused"`
+	Limits    []Limit    `json:"limits"`
 	// Attention is what waits, by reason, the most urgent first.
 	Attention []Group `json:"attention"`
 }
@@ -138,6 +139,10 @@ func (a *Admin) measure(ctx context.Context, s *Status) error {
 	}
 	for _, w := range waiting {
 		s.count(Group{Kind(w.Kind), w.Consumer, w.State, w.Reason, Level{w.Count, w.Oldest}, w.NeedsPerson, Remedy(w.Reason)})
+	}
+	s.Limits, err = a.limits(ctx)
+	if err != nil {
+		return err
 	}
 	paused, err := a.store.Paused(ctx)
 	if err != nil {

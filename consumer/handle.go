@@ -101,6 +101,9 @@ func HandleLong[In, Out any](w *Worker, subject string, handler func(ctx context
 			return err
 		}
 		out, err := handler(ctx, &LongTask[In]{task})
+		if err == nil {
+			err = run.CheckReached(ctx)
+		}
 		if err != nil {
 			return err
 		}

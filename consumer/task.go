@@ -94,7 +94,12 @@ type LongTask[T any] struct{ Task[T] }
 // Tx opens the task's transaction, or returns the one that is open. It commits
 // with the key when the handler returns nil. Open it last: it holds a
 // connection, and effects and memos are refused from then on.
-func (t *LongTask[T]) Tx(ctx context.Context) (pgx.Tx, error) { return t.run.Tx(ctx) }
+func (t *LongTask[T]) Tx(ctx context.Context) (pgx.Tx, error) {
+	if err := t.run.ReadEarlierCalls(ctx); err != nil {
+		return nil, err
+	}
+	return t.run.Tx(ctx)
+}
 
 // DeadTask is what [Config.OnDead] is told.
 type DeadTask struct {

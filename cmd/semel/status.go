@@ -76,6 +76,13 @@ func statusSheet(status *admin.Status) *sheet {
 	}
 	box := status.Outbox
 	s.section(fmt.Sprintf("Outbox: %s unsent, %s stuck, %d delayed, %d sent unverified.", level(box.Unsent), level(box.Stuck), box.Delayed, box.Unverified))
+	for _, limit := range status.Limits {
+		line := fmt.Sprintf("Limit: %s has put calls off for %s in all; %s in use.", limit.Name, limit.Waited(), shownCount(int(limit.Running), "permit"))
+		if !limit.ClosedUntil.IsZero() {
+			line += fmt.Sprintf(" Its provider has asked for no calls for %s.", shownAge(limit.ClosedUntil, status.At))
+		}
+		s.row(line)
+	}
 	for _, p := range status.Paused {
 		s.row(fmt.Sprintf("Paused: %s, after %s in a row; the next trial is in %s.", p.Name, shownCount(p.Unknowns, "unknown"), shownAge(p.Until, status.At)))
 	}

@@ -17,7 +17,8 @@ import (
 // zero value is ready for a third party.
 //
 // Each of its errors has a class that [semel.Classify] finds, through the
-// client's wrapping too: definite if no connection was ever handed the request,
+// client's wrapping too: definite if no connection was ever handed the request
+// or an HTTP/2 server has said that it will not process it,
 // permanent if the call's key cannot be made, and otherwise unknown. A response
 // is never an error; give it to [Statuses.Check]. Set deadlines on the context:
 // [http.Client.Timeout] replaces the error, and its class is lost.
@@ -61,6 +62,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	_, standard := base.(*http.Transport)
 	if (standard || asked.Load()) && !connected.Load() {
+		return nil, unsent(req, err)
+	}
+	if unprocessedStream.MatchString(err.Error()) {
 		return nil, unsent(req, err)
 	}
 	return nil, semel.Unknown(fmt.Errorf("the request may have arrived: %w", err))

@@ -142,20 +142,25 @@ func (c *call) mayRepeat(earlier *store.Effect) bool {
 	return slices.Equal(c.fingerprint(earlier.Input), c.want.Fingerprint)
 }
 
-// CheckReached reports the calls that earlier runs of the task made, and that this
-// run ends without having reached. It returns an error only if the ledger is strict
-// or cannot be read. It may take a connection, so call it before the task's
-// transaction is opened, and not for a task's first run.
-func (r *Run) CheckReached(ctx context.Context) error {
-	if id := r.historyToRead(ctx); id != nil {
-		bounded, cancel := r.Borrow(ctx)
-		calls, err := r.Store.CallsMade(bounded, r.Consumer, *id)
-		cancel()
-		if err != nil {
-			return Interrupted(fmt.Errorf("semel: read the ledger: %w", err))
-		}
-		r.noteHistory(*id, calls)
+// ReadHistory reads the calls of the task's earlier runs, unless an effect has done so.
+func (r *Run) ReadHistory(ctx context.Context) error {
+	id := r.historyToRead(ctx)
+	if id == nil {
+		return nil
 	}
+	bounded, cancel := r.Borrow(ctx)
+	defer cancel()
+	calls, err := r.Store.CallsMade(bounded, r.Consumer, *id)
+	if err != nil {
+		return r.Interrupt(fmt.Errorf("semel: read the ledger: %w", err))
+	}
+	r.noteHistory(*id, calls)
+	return nil
+}
+
+// CheckReached reports the calls in the history that this run ends without having
+// reached. It returns an error only if the ledger is strict.
+func (r *Run) CheckReached(ctx context.Context) error {
 	var names, calls []string
 	for _, call := range r.unreached(ctx) {
 		if call.State == store.EffectDone { // One that is open keeps the task from committing.

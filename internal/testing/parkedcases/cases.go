@@ -19,9 +19,10 @@ func stateOf(reason string) string {
 	for state, reasons := range map[string][]string{
 		"dead":     {"failed", "panic", "permanent", "crashed", "no_key", "invalid_key", "undecodable", "bad_message", "no_handler"},
 		"conflict": {"conflict"},
-		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused"},
-		"held":     {"too_old", "unclassified", "tx_ended", "dead_hook", "effect_unknown", "effect_partial", "look_alike", "undo_failed"},
-		stuck:      {"no_stream", "too_large", "refused", "no_answer", "no_listener"},
+		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused", "limited"},
+		"held": {"too_old", "unclassified", "tx_ended", "dead_hook", "effect_unknown", "effect_partial", "look_alike", "undo_failed",
+			"misread", "unreached_call"},
+		stuck: {"no_stream", "too_large", "refused", "no_answer", "no_listener"},
 	} {
 		if slices.Contains(reasons, reason) {
 			return state
@@ -34,7 +35,7 @@ func stateOf(reason string) string {
 //
 // The task has written its order if the reason is conflict, too_old, tx_ended or
 // that of a stuck message. It has been charged if the reason is effect_unknown,
-// effect_partial, abandoning or undo_failed. For look_alike and effect_paused
+// effect_partial, abandoning, unreached_call or undo_failed. For look_alike and effect_paused
 // there is an earlier task with the key Key + "-first": done, and held with an
 // unknown effect. Any relay sends the message of no_answer, so park that last.
 func (l *Lab) Park(reason string) *Case {
@@ -46,6 +47,8 @@ func (l *Lab) Park(reason string) *Case {
 		config.MaxAttempts = 2
 	case "no_handler":
 		config.NoHandlerGrace = 50 * time.Millisecond
+	case "unreached_call":
+		config.Strict = true
 	case "interrupted":
 		config.DrainTimeout = time.Millisecond
 	case "too_old":
@@ -109,7 +112,7 @@ func (c *Case) provoke(config consumer.Config) {
 		c.submit("long", c.Key+"-first", 100)
 		c.awaitKey(c.Key+"-first", "held", "effect_unknown")
 		c.submit("long", c.Key, 200)
-	case "interrupted", "abandoning", "unclassified", "effect_unknown", "effect_partial", "undo_failed":
+	case "interrupted", "abandoning", "unclassified", "effect_unknown", "effect_partial", "undo_failed", "limited", "misread", "unreached_call":
 		c.submit("long", c.Key, 100)
 	default:
 		c.submit("short", c.Key, 100)

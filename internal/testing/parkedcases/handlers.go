@@ -70,6 +70,14 @@ func (c *Case) long(ctx context.Context, task *consumer.LongTask[order], charge 
 		return "", ctx.Err()
 	case "unclassified":
 		return "", fmt.Errorf("ask the warehouse: %w", io.ErrUnexpectedEOF)
+	case "limited":
+		return "", exceedLimit(ctx)
+	case "misread":
+		return "", readRenamedField(ctx)
+	case "unreached_call":
+		if task.Attempt > 1 {
+			return "", nil
+		}
 	}
 	cents, err := effect.Memo(ctx, "quote", func(context.Context) (int, error) { return task.Data.Cents, nil })
 	if err != nil {
@@ -83,6 +91,8 @@ func (c *Case) long(ctx context.Context, task *consumer.LongTask[order], charge 
 		return "", err
 	}
 	switch c.fault() {
+	case "unreached_call":
+		return "", errors.New("the warehouse is away")
 	case "abandoning":
 		halt()
 		fallthrough
@@ -95,6 +105,24 @@ func (c *Case) long(ctx context.Context, task *consumer.LongTask[order], charge 
 	}
 	task.Emit("placed", "events.placed", task.Data)
 	return id, err
+}
+
+func exceedLimit(ctx context.Context) (err error) {
+	hourly := effect.Limit{Name: "model", PerSecond: 1.0 / 3600}
+	for turn := 0; err == nil; turn++ {
+		_, err = effect.LimitedMemo(ctx, hourly, fmt.Sprint("turn-", turn), func(context.Context) (int, error) { return turn, nil })
+	}
+	return err
+}
+
+// readRenamedField stores a memo as one release would, and reads it as the next.
+func readRenamedField(ctx context.Context) error {
+	type renamed struct{ Amount int }
+	_, err := effect.Memo(ctx, "price", func(context.Context) (order, error) { return order{Cents: 100}, nil })
+	if err == nil {
+		_, err = effect.Memo(ctx, "price", func(context.Context) (renamed, error) { return renamed{Amount: 100}, nil })
+	}
+	return err
 }
 
 func (c *Case) onDead(context.Context, pgx.Tx, consumer.DeadTask) error {
