@@ -92,6 +92,11 @@ type Config struct {
 	// OnDead runs in the transaction that marks a task dead. If it fails, the
 	// task is held instead.
 	OnDead func(ctx context.Context, tx pgx.Tx, task DeadTask) error
+	// OnEnd runs in the transaction of every ending, so that your own tables can
+	// follow. It comes after OnDead, and its error counts as the handler's, or as
+	// OnDead's. With it, an operator's discard is completed by a worker. Upgrade all
+	// copies before you set it.
+	OnEnd func(ctx context.Context, tx pgx.Tx, task EndedTask) error
 	// Effects lists the effects that the handlers use, so that the worker can
 	// settle and undo them when a task is abandoned.
 	Effects []effect.Declared

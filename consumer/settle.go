@@ -72,7 +72,8 @@ const (
 // is a plain publish: a caller that misses it asks again.
 func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
 	to := telemetry.Header(t.Message.Header, message.HeaderReplyTo)
-	if to == "" || r.Outcome == engine.Parked && r.State == store.Retrying {
+	goesOn := r.Outcome == engine.Parked && (r.State == store.Retrying || r.State == store.Waiting)
+	if to == "" || goesOn {
 		return
 	}
 	allowed := subject.Check(to) == nil && isInbox(w.cfg.JetStream.Conn(), to)

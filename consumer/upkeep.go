@@ -93,6 +93,9 @@ func (w *Worker) register(ctx context.Context) error {
 	if err := w.engine.Store.Check(ctx); err != nil {
 		return err
 	}
+	if err := w.engine.Store.Enrol(ctx, w.cfg.Name, w.cfg.OnEnd != nil); err != nil {
+		return err
+	}
 	return w.engine.Store.Register(ctx, w.self())
 }
 

@@ -68,7 +68,7 @@ func New(cfg Config) (*Worker, error) {
 	w.engine, err = engine.New(engine.Config{
 		Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Lease: cfg.Lease, IdleTimeout: cfg.IdleTimeout, Retention: cfg.Retention,
 		NoHandlerGrace: cfg.NoHandlerGrace, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts,
-		Concurrency: cfg.Concurrency, Isolation: cfg.Isolation, OnBegin: cfg.OnBegin, OnDead: onDead,
+		Concurrency: cfg.Concurrency, Isolation: cfg.Isolation, OnBegin: cfg.OnBegin, OnDead: onDead, OnEnd: cfg.onEnd(),
 		Undo:   func(ctx context.Context, _ *engine.Run) error { return effect.Abandon(ctx, cfg.Effects...) },
 		Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
 	})
@@ -130,6 +130,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		return fmt.Errorf("semel: set up metrics: %w", err)
 	}
 	defer stopGauges()
+	defer w.engine.Listen(w.due.Ring)()
 
 	// Intake stops first, then the handlers, and last what serves them.
 	intake, stopIntake := context.WithCancel(ctx)

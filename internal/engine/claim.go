@@ -25,6 +25,8 @@ const (
 	keyDuplicate answer = "duplicate"
 	keyConflict  answer = "conflict"
 	keyBusy      answer = "busy"
+	// keyCancelled has been cancelled before any task came.
+	keyCancelled answer = "cancelled"
 	keyParked    answer = "parked"
 	// keyTooOld is unknown, but may have been purged.
 	keyTooOld answer = "too old"
@@ -41,6 +43,8 @@ func (t *task) ask(key *store.Claim, row *store.Pending, watermark time.Time) an
 		return keyOwn
 	case key.Differs:
 		return keyConflict
+	case key.Placeholder && t.lease == nil && !t.Request:
+		return keyCancelled
 	case key.Ending != "":
 		return keyDuplicate
 	case t.lease != nil:
@@ -92,6 +96,9 @@ func (s *seat) follow(a answer, row *store.Pending) {
 		s.result = Result{Outcome: Busy}
 	case keyParked:
 		s.result = Result{Outcome: Parked, State: row.State, Reason: row.Reason}
+	case keyCancelled:
+		s.cancelled, s.progress = s.key.Cancelled, store.Progress{}
+		s.decision = s.cancelling()
 	case keyTooOld:
 		s.decision = &Decision{Next: Hold, Reason: store.ReasonTooOld, Err: errTooOld}
 	case keyConflict:
@@ -105,6 +112,7 @@ func (s *seat) follow(a answer, row *store.Pending) {
 			s.decision = &Decision{Next: Hold, Reason: store.ReasonTxEnded, Err: ErrTxEnded}
 		}
 	}
+	s.heedCancel()
 }
 
 const (

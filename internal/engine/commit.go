@@ -14,6 +14,9 @@ func (s *session) commit(ctx context.Context) *failure {
 	e := s.e
 	ctx, cancel := e.Detached(ctx)
 	defer cancel()
+	if err := s.announceEndings(ctx); err != nil {
+		return s.fail(committing, err)
+	}
 	if f := s.writeDecisions(ctx); f != nil {
 		return f
 	}
@@ -30,7 +33,7 @@ func (s *session) commit(ctx context.Context) *failure {
 		b.Enqueue(outgoing, e.Lease)
 	}
 	if first := s.seats[0]; first.lease != nil && first.run != nil {
-		if first.handler.Long != nil && !first.mustUndo() {
+		if first.handler.Long != nil && !first.mustEnd() {
 			b.RequireSettled(e.Name, first.Identity.Scope, first.Identity.Key, first.Identity.Hop)
 		}
 		b.EndLease(first.id, first.token)
@@ -44,6 +47,9 @@ func (s *session) commit(ctx context.Context) *failure {
 	committed = true
 	for _, seat := range s.seats {
 		seat.logParked(ctx, e.Logger)
+		if seat.awaited() || seat.decision != nil && len(seat.decision.waits) > 0 {
+			announceWakeups(e.Store.Schema())
+		}
 	}
 	return nil
 }
@@ -51,24 +57,35 @@ func (s *session) commit(ctx context.Context) *failure {
 // closing finishes the keys of the tasks that have run, and returns their messages.
 func (s *session) closing() (b *store.Batch, outgoing []*store.Outgoing) {
 	var keys []store.Finish
+	var answers []store.Answer
+	handoffs := map[store.ID][]string{}
 	for _, seat := range s.seats {
 		if seat.run == nil {
 			continue
 		}
-		ending := store.Done
-		if seat.mustUndo() {
-			ending = store.Abandoned
+		ending, why := seat.ending()
+		if seat.awaited() {
+			answers = append(answers, store.ChildEnding(seat.Identity, ending, seat.run.result, why))
+		}
+		if hops := seat.run.handoffs(); len(hops) > 0 {
+			handoffs[seat.id] = hops
 		}
 		seat.result = Result{Outcome: Done, Ending: ending, Value: seat.run.result}
 		keys = append(keys, store.Finish{ID: seat.id, Ending: ending, Attempts: seat.attempt(), Result: seat.run.result})
 		outgoing = append(outgoing, seat.run.outgoing...)
 	}
-	if len(keys) == 1 && s.seats[0].lease == nil {
+	if len(keys) == 1 && s.seats[0].lease == nil && len(answers)+len(handoffs) == 0 {
 		return s.e.Store.QuickClosing(keys[0]), outgoing
 	}
 	b = s.e.Store.Closing()
 	if len(keys) > 0 {
 		b.Finish(keys)
+	}
+	if len(answers) > 0 {
+		b.Settle(answers)
+	}
+	for id, hops := range handoffs {
+		b.HandedOn(id, hops)
 	}
 	return b, outgoing
 }

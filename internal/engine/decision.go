@@ -18,6 +18,7 @@ type Next string
 // The ways to go on. Each is the state of the task's row in pending.
 const (
 	Retry Next = Next(store.Retrying)
+	Wait  Next = Next(store.Waiting)
 	Hold  Next = Next(store.Held)
 	Dead  Next = Next(store.Dead)
 )
@@ -49,6 +50,8 @@ type Decision struct {
 	effect *store.Effect
 	// aside is set if the task holds no key.
 	aside bool
+	// waits is what can make the task due before its time.
+	waits []store.ID
 }
 
 const (
@@ -58,6 +61,9 @@ const (
 	// maxUnreached is how many runs may pass by an open effect before a person
 	// is asked to settle it.
 	maxUnreached = 3
+	// unsureWait is how soon a task looks again at a signal whose sender has not
+	// committed. If that rolls back, nothing else would wake it.
+	unsureWait = 500 * time.Millisecond
 )
 
 // evidence is all that a decision goes by.
@@ -72,9 +78,20 @@ type evidence struct {
 	silent bool
 }
 
-// decide is the table of what follows a failure. The first case that applies
-// counts. docs/architecture.md draws it.
+// decide says what follows a run that did not finish its key. Open waits stay with
+// a task that is parked for something else too, so it is due at the earliest of them.
 func (e *Engine) decide(v evidence) Decision {
+	waiting, _ := errors.AsType[*mustWait](v.err)
+	d := e.decideBy(v, waiting)
+	if waiting != nil && d.Next != Dead {
+		d.waits = waiting.Waits
+	}
+	return d
+}
+
+// decideBy is the table of decisions. The first case that applies counts.
+// docs/architecture.md draws it.
+func (e *Engine) decideBy(v evidence, waiting *mustWait) Decision {
 	err, attempts := v.err, v.progress.Attempts+1
 	class, asked := semel.Classify(err)
 	fatal, isFatal := errors.AsType[*fatalError](err)
@@ -84,7 +101,13 @@ func (e *Engine) decide(v evidence) Decision {
 	unclassified := Decision{Next: Hold, Reason: store.ReasonUnclassified, cost: attempt, Err: fmt.Errorf(
 		"%w; this may have had an effect outside. Make the call through an effect or a memo, or return semel.Definite if it is safe to repeat", err)}
 
+	onlyWaits := waiting != nil && waiting.other == nil
+
 	switch {
+	case onlyWaits && waiting.Unsure:
+		return Decision{Next: Retry, Reason: store.ReasonWaiting, Err: err, After: unsureWait}
+	case onlyWaits:
+		return Decision{Next: Wait, Reason: store.ReasonWaiting, Err: err}
 	case store.Code(err) == store.CodeTxEnded:
 		return Decision{Next: Hold, Reason: store.ReasonTxEnded, Err: ErrTxEnded}
 	case errors.Is(err, ErrTxEnded):

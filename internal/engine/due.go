@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/semel/semel"
@@ -14,6 +15,9 @@ type dueSearch struct {
 	from time.Time
 	// rewindAt is when to look before from again, for a task that committed late.
 	rewindAt time.Time
+	// expected is when, in Unix nanoseconds, this process last wrote a wakeup that
+	// it had not yet committed.
+	expected atomic.Int64
 }
 
 // TakeDue leases up to limit parked tasks that are due, on the subjects that a
@@ -45,7 +49,8 @@ func (e *Engine) TakeDue(ctx context.Context, subjects string, limit int) (arriv
 	for _, row := range taken.Rows {
 		arrivals = append(arrivals, arrivalOf(row))
 	}
-	return arrivals, taken.Next, nil
+	next, err = e.wake(ctx, taken)
+	return arrivals, next, err
 }
 
 func arrivalOf(row *store.Pending) *Arrival {

@@ -43,6 +43,7 @@ type Config struct {
 
 	OnBegin func(ctx context.Context, tx pgx.Tx) error
 	OnDead  func(ctx context.Context, tx pgx.Tx, a *Arrival, d Decision) error
+	OnEnd   func(ctx context.Context, tx pgx.Tx, a *Arrival, end End) error
 	// Undo takes the place of a task's handler once the task is abandoned.
 	Undo func(ctx context.Context, run *Run) error
 

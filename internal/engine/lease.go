@@ -128,16 +128,19 @@ func (e *Engine) renew() {
 	asked, renewing := time.Now(), l.all()
 	ctx, cancel := context.WithTimeout(context.Background(), max(e.Lease/2, time.Second))
 	defer cancel()
-	lost, err := e.Store.Renew(ctx, renewing, e.Lease)
+	stopped, err := e.Store.Renew(ctx, renewing, e.Lease)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	lapsed := 0
 	for _, id := range renewing {
+		lost, mustStop := stopped[id]
 		switch held := l.held[id]; {
 		case held == nil || held.ctx.Err() != nil:
-		case lost[id]:
+		case lost:
 			held.lose(ledger.ErrLeaseLost)
+		case mustStop:
+			held.lose(ErrCancelled)
 		case err == nil:
 			held.confirmed = asked
 		case time.Since(held.confirmed) > e.Lease:

@@ -79,10 +79,14 @@ func (e *Engine) live(ctx context.Context, t *task) Result {
 
 func (e *Engine) firstTurn(ctx context.Context, t *task) turn {
 	if t.holdsKey() {
-		t.token, t.progress = t.row.Token, t.row.Progress
+		t.token, t.progress, t.cancelled = t.row.Token, t.row.Progress, t.row.Cancelled
 		e.keepLease(ctx, t)
 	}
 	switch {
+	case t.mustEnd():
+		return turn{step: admit}
+	case t.cancelled != "":
+		return turn{step: record, decision: *t.cancelling()}
 	case t.refusal != nil:
 		return turn{step: record, decision: *t.refusal}
 	case t.holdsKey():

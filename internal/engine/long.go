@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -8,25 +9,32 @@ import (
 
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/wait"
 )
 
 // runLong calls a long handler, or undoes the task's effects. The code's context
 // ends with the lease.
 func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 	code, limit := t.handler.Long, t.handler.limit
-	if t.mustUndo() {
-		code, limit = e.Undo, context.WithCancel
+	if t.mustEnd() {
+		code, limit = e.wrapUp, context.WithCancel
 	}
-	run := e.newRun(t, e.Ledger.NewRun(ledger.Caller{
+	var run *Run
+	run = e.newRun(t, e.Ledger.NewRun(ledger.Caller{
 		Identity: t.Identity, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
-		Stopping: func() bool { return ctx.Err() != nil },
+		Stopping:   func() bool { return ctx.Err() != nil },
+		OwnHopOnly: t.cancelled != "",
+		Refusal:    func(ctx context.Context) error { return run.refusal(ctx) },
 	}))
 	run.task = t
+	if !t.Request && !t.mustEnd() {
+		run.Waits = wait.NewRun(run, run.effects)
+	}
 	t.probe(ctx, probe.AfterClaim)
 
 	limited, cancel := limit(t.lease.ctx)
 	defer cancel()
-	drain := func() {}
+	drain := func() { _ = run.effects.Drain(ctx) } // A call that does not report back counts as unknown.
 	err := e.supervise(limited, t, drain, func() error { return code(run.Context(limited), run) })
 	overdue := errors.Is(limited.Err(), context.DeadlineExceeded)
 	cancel()
@@ -34,9 +42,11 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 
 	s := run.session
 	switch {
-	case s != nil && errors.Is(err, errHung):
+	case s == nil:
+		drain()
+	case errors.Is(err, errHung):
 		s.tx.Sever(ctx)
-	case s != nil:
+	default:
 		err = afterUse(s.tx.Pgx(), err)
 	}
 	blocked := run.blockage()
@@ -118,10 +128,33 @@ func (e *Engine) reclaim(ctx context.Context, t *task) (*session, error) {
 	}
 	if !s.seats[0].hasKey {
 		s.end(ctx)
+		if t.cancelled != "" {
+			return nil, ErrCancelled
+		}
 		return nil, ledger.ErrLeaseLost
 	}
 	return s, nil
 }
 
 // blockage is what keeps a long run from finishing, whatever its handler returns.
-func (r *Run) blockage() error { return r.effects.Blockage() }
+func (r *Run) blockage() error {
+	err := r.effects.Blockage()
+	if r.Waits == nil {
+		return err
+	}
+	parking := r.Waits.Parking()
+	if parking == nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return &mustWait{Parking: parking, other: cmp.Or(err, r.spoiled)}
+}
+
+// refusal says why the branch of ctx may start no new call or memo.
+func (r *Run) refusal(ctx context.Context) error {
+	if r.Waits == nil {
+		return nil
+	}
+	return r.Waits.Refusal(ctx)
+}

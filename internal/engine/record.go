@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -21,6 +22,10 @@ func (e *Engine) record(ctx context.Context, t *task, d Decision) (Result, *fail
 		return Result{Outcome: Failed, Err: d.Err}, nil // The rollback has freed its key.
 	case d.aside:
 		return e.setAside(ctx, t, d)
+	}
+	if len(d.waits) > 0 {
+		t.probe(ctx, probe.BeforePark)
+		defer t.probe(ctx, probe.AfterPark)
 	}
 	return e.alone(ctx, t, func(s *session, _ context.Context) *failure {
 		if seat := s.seats[0]; seat.hasKey {
@@ -103,8 +108,17 @@ func (s *session) park(ctx context.Context, seat *seat) error {
 	if row.State == store.Conflict {
 		seat.result.Outcome = Conflict
 	}
-	b := e.Store.NewBatch()
+	b := e.Store.ByIndex()
+	if seat.key.Placeholder && !d.aside {
+		b.Revive(&seat.key)
+	}
 	b.PutPending(e.Name, row, replaces, &seat.result.recorded)
+	if len(d.waits) > 0 {
+		b.ParkOn(row.ID, d.waits)
+	}
+	if d.Next == Dead && seat.awaited() {
+		b.Settle([]store.Answer{{ID: store.ChildID(seat.Identity), State: store.AnswerDead, Error: d.Err.Error()}})
+	}
 	if err := s.tx.Send(ctx, b); err != nil {
 		return fmt.Errorf("park: %w", err)
 	}
@@ -118,12 +132,18 @@ func (s *session) park(ctx context.Context, seat *seat) error {
 			return fmt.Errorf("park: %w", err)
 		}
 	}
-	if d.Next != Dead || e.OnDead == nil {
+	if d.Next != Dead {
 		return nil
 	}
-	return s.hook(semel.NewContext(ctx, seat.Identity), "OnDead", func(ctx context.Context, tx pgx.Tx) error {
-		return e.OnDead(ctx, tx, seat.Arrival, *d)
-	})
+	if e.OnDead != nil {
+		err := s.hook(semel.NewContext(ctx, seat.Identity), "OnDead", func(ctx context.Context, tx pgx.Tx) error {
+			return e.OnDead(ctx, tx, seat.Arrival, *d)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.onEnd(ctx, seat, End{Outcome: string(store.Dead), Reason: d.Err.Error()})
 }
 
 func (t *task) lastReason() store.Reason {
@@ -170,10 +190,10 @@ func (d *Decision) count(p store.Progress) store.Progress {
 	return p
 }
 
-// deadHookFailed reports whether OnDead kept a task from being recorded as dead.
+// deadHookFailed reports whether a hook kept a task from being recorded as dead.
 // Its writes can fail as late as the commit.
 func (e *Engine) deadHookFailed(d Decision, f *failure) bool {
-	return d.Next == Dead && e.OnDead != nil && f.stage != claiming && !f.outage() && !store.Collision(f.err)
+	return d.Next == Dead && (e.OnDead != nil || e.OnEnd != nil) && f.stage != claiming && !f.outage() && !store.Collision(f.err)
 }
 
 func (d Decision) heldForHook(err error) Decision {

@@ -16,6 +16,7 @@ import (
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
 	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/wait"
 )
 
 // The limits on what one task sends.
@@ -32,6 +33,8 @@ type Run struct {
 	Engine *Engine
 	// Attempt is the number of the task's current attempt, from 1.
 	Attempt int
+	// Waits is set for the long handler of a message.
+	Waits *wait.Run
 
 	span    trace.Span
 	effects *ledger.Run
@@ -94,7 +97,7 @@ func (r *Run) SetResult(result []byte) error {
 // Send adds a message to the run's commit. If it cannot be sent, or encoding
 // its payload failed, the run cannot commit.
 func (r *Run) Send(name string, id semel.Identity, draft message.Draft, encoding error) error {
-	row, err := r.compose(id, draft)
+	row, err := r.Compose(id, draft)
 	err = errors.Join(text.CheckName("the message's name", name), encoding, err)
 
 	r.mu.Lock()
@@ -121,7 +124,8 @@ func (r *Run) Send(name string, id semel.Identity, draft message.Draft, encoding
 	return nil
 }
 
-func (r *Run) compose(id semel.Identity, draft message.Draft) (*store.Outgoing, error) {
+// Compose checks a message, and gives it its headers.
+func (r *Run) Compose(id semel.Identity, draft message.Draft) (*store.Outgoing, error) {
 	limit := message.DefaultMaxPayload
 	if relay := r.Engine.Relay; relay != nil {
 		limit = relay.MaxPayload()

@@ -153,14 +153,16 @@ type task struct {
 	token store.ID
 	// lease is nil until the lease is committed.
 	lease *lease
+	// cancelled is the reason, once the task is known to be cancelled.
+	cancelled string
 }
 
 // attempt is the number of the task's current attempt, from 1.
 func (t *task) attempt() int { return t.progress.Attempts + 1 }
 
-// mustUndo reports whether the task's effects are to be undone in place of a run.
+// mustEnd reports whether the task is being given up, so that its handler must not run.
 // Only a task that has its key knows that.
-func (t *task) mustUndo() bool { return t.progress.Abandoning }
+func (t *task) mustEnd() bool { return t.progress.Abandoning || t.progress.Discarding }
 
 // runsLong reports whether the task's code runs outside a transaction.
-func (t *task) runsLong() bool { return t.handler.Long != nil || t.mustUndo() }
+func (t *task) runsLong() bool { return t.handler.Long != nil || t.mustEnd() }

@@ -32,6 +32,9 @@ const (
 // HeaderReplyTo names the subject that a task's outcome is sent to.
 const HeaderReplyTo = "Semel-Reply-To"
 
+// HeaderAwaited marks a child whose parent waits for its ending.
+const HeaderAwaited = "Semel-Awaited"
+
 // Draft is an outgoing message as the user gave it.
 type Draft struct {
 	Subject     string

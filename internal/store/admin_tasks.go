@@ -51,6 +51,9 @@ var Tasks = &View[*TaskRecord]{
 
 const effectOfTask = `e.key = v.key AND e.scope = v.scope AND e.consumer || '' = v.consumer AND e.hop = v.hop`
 
+// needsHook is true of a task p whose discard is left to a worker.
+const needsHook = `(NOT p.aside AND NOT p.discarding AND p.envelope IS NOT NULL AND p.consumer = ANY ((SELECT hooked FROM {schema}.roster)::text[]))`
+
 // afresh makes a task retry as if it had not yet been tried.
 const afresh = `state = 'retrying', token = NULL, attempts = 0, stalls = 0, crashes = 0, updated_at = clock_timestamp()`
 
@@ -67,13 +70,21 @@ func (b *Batch) Abandon(ids []ID, why string) {
 		WHERE id = ANY ($1::uuid[])`, idArgs(ids), why)
 }
 
-// Discard ends locked tasks. Their look-alikes are rejected, since nothing is
-// left to call them.
+// Discard ends locked tasks, and tells their parents. Their look-alikes are
+// rejected, since nothing is left to call them. A task whose consumer has an OnEnd
+// hook is made due instead, for a worker to end. Discarding it again ends it here,
+// which is the way out if the hook keeps failing.
 func (b *Batch) Discard(ids []ID, why string) {
-	b.queue(`WITH gone AS (DELETE FROM {schema}.pending WHERE id = ANY ($1::uuid[]) RETURNING id, aside, consumer, scope, key, hop, attempts),
+	b.queue(`WITH settled AS (UPDATE {schema}.answers SET state = 'discarded', error = $2::text, settled_at = clock_timestamp()
+		WHERE state = 'open' AND id = ANY (ARRAY(SELECT a.id FROM {schema}.pending p, {schema}.keys k, LATERAL (
+			SELECT id FROM {schema}.answers WHERE key = k.parent AND scope = k.scope AND child = k.key OFFSET 0) a
+			WHERE p.id = ANY ($1::uuid[]) AND k.id = p.id AND NOT `+needsHook+`)) RETURNING waiters) `+wakeWaiters, idArgs(ids), why)
+	b.queue(`WITH asked AS (UPDATE {schema}.pending p SET `+afresh+`, due_at = now(), waits = NULL, discarding = true, reason = 'discarding', error = $2::text
+			WHERE id = ANY ($1::uuid[]) AND `+needsHook+` RETURNING id, aside, consumer, scope, key, hop),
+		gone AS (DELETE FROM {schema}.pending p WHERE id = ANY ($1::uuid[]) AND NOT `+needsHook+` RETURNING id, aside, consumer, scope, key, hop, attempts),
 		ended AS (UPDATE {schema}.keys k SET outcome = 'discarded', attempts = v.attempts, finished_at = now(), last_seen = greatest(last_seen, now())
 			FROM gone v WHERE k.id = v.id AND k.id = ANY ($1::uuid[]) AND NOT v.aside AND k.outcome IS NULL)
 		UPDATE {schema}.effects SET state = 'rejected', error = $2::text, `+effectChanged+` WHERE state || '' = 'held' AND id = ANY (ARRAY(
-			SELECT e.id FROM gone v, LATERAL (SELECT id FROM {schema}.effects e WHERE `+effectOfTask+` OFFSET 0) e WHERE NOT v.aside))`,
+			SELECT e.id FROM (TABLE asked UNION ALL SELECT id, aside, consumer, scope, key, hop FROM gone) v, LATERAL (SELECT id FROM {schema}.effects e WHERE `+effectOfTask+` OFFSET 0) e WHERE NOT v.aside))`,
 		idArgs(ids), why)
 }

@@ -39,6 +39,10 @@ type Claim struct {
 	Result  []byte
 	// LeftOut is set if the result is too large to come with those of many keys.
 	LeftOut bool
+	// Cancelled is the reason, if the key is cancelled. Placeholder is set if that
+	// was before any task came.
+	Cancelled   string
+	Placeholder bool
 }
 
 // MaxSharedCommit bounds the bytes of results and messages in a transaction that
@@ -59,7 +63,7 @@ func claimStatement(where, results string) bulk {
 		ON CONFLICT (id) DO UPDATE SET last_seen = greatest(k.last_seen, excluded.last_seen),
 			duplicates = CASE WHEN k.fingerprint <> excluded.fingerprint THEN k.duplicates
 				ELSE least(k.duplicates, 2000000000) + excluded.duplicates + 1 END
-		RETURNING id, xmax = 0, coalesce(outcome, ''), CASE WHEN xmax <> 0 THEN fingerprint END, `+results)
+		RETURNING id, xmax = 0, coalesce(outcome, ''), coalesce(cancelled, ''), finished_at IS NULL, CASE WHEN xmax <> 0 THEN fingerprint END, `+results)
 }
 
 var (
@@ -111,12 +115,13 @@ func claimArgs(consumer string, claims []*Claim, finished bool) []any {
 // readClaims fills in the answers of claims that are sorted by id.
 func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 	var row struct {
-		id             ID
-		fresh, leftOut bool
-		ending         string
-		known, result  []byte
+		id                ID
+		fresh, leftOut    bool
+		ending, cancelled string
+		unfinished        bool
+		known, result     []byte
 	}
-	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.known, &row.result, &row.leftOut}, extra...)
+	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.cancelled, &row.unfinished, &row.known, &row.result, &row.leftOut}, extra...)
 	each(q, func(rows pgx.Rows) error {
 		if err := rows.Scan(targets...); err != nil {
 			return err
@@ -127,6 +132,7 @@ func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 		}
 		c := claims[i]
 		c.Fresh, c.Ending, c.Result, c.LeftOut = row.fresh, Ending(row.ending), row.result, row.leftOut
+		c.Cancelled, c.Placeholder = row.cancelled, row.unfinished && row.ending != ""
 		c.Differs = row.known != nil && c.Fingerprint != nil && !bytes.Equal(row.known, c.Fingerprint)
 		return nil
 	})

@@ -23,6 +23,8 @@ type Progress struct {
 	Stalls     int
 	Crashes    int
 	Abandoning bool
+	// Discarding is set if an operator has asked that the task be ended as it is.
+	Discarding bool
 }
 
 // Pending is an unfinished task.
@@ -40,12 +42,14 @@ type Pending struct {
 	Message Message
 	// Unreadable says why Message has no headers, and perhaps the wrong subject.
 	Unreadable error
+	// Cancelled is the reason, if the task's key is cancelled.
+	Cancelled string
 }
 
-const progressColumns = `p.reason, p.error, p.attempts, p.stalls, p.abandoning`
+const progressColumns = `p.reason, p.error, p.attempts, p.stalls, p.abandoning, p.discarding`
 
 func (p *Progress) targets() []any {
-	return []any{&p.Reason, &p.Error, &p.Attempts, &p.Stalls, &p.Abandoning, &p.Crashes}
+	return []any{&p.Reason, &p.Error, &p.Attempts, &p.Stalls, &p.Abandoning, &p.Discarding, &p.Crashes}
 }
 
 // ReadPending reads the rows that exist, without their messages. A row that is

@@ -39,6 +39,9 @@ type Taken struct {
 	// From is a time before which no task on the taker's subjects is due, unless
 	// its transaction took unusually long to commit.
 	From time.Time
+	// NextWakeup, if HasWakeups, is how soon the consumer's first wakeup is due.
+	HasWakeups bool
+	NextWakeup time.Duration
 }
 
 const (
@@ -53,10 +56,10 @@ const (
 			SELECT id, crashes, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM candidates LIMIT $4::int) c
 			WHERE before < $8::bigint)
 		UPDATE {schema}.pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
-			crashes = p.crashes + (p.crashes < $7::int)::int, updated_at = now()
+			crashes = p.crashes + (p.crashes < $7::int)::int, waits = NULL, updated_at = now()
 		WHERE p.id = ANY (ARRAY(SELECT id FROM due))
 		RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.subject, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
-			` + progressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
+			coalesce((SELECT cancelled FROM {schema}.keys WHERE id = p.id), ''), 			` + progressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
 )
 
 // TakeDue leases the tasks that are due, lapsed leases among them.
@@ -82,9 +85,17 @@ func (s *Store) TakeDue(ctx context.Context, due Due) (taken Taken, err error) {
 				return err
 			})
 		b.queue(`SELECT least(now() - interval '2 s', (SELECT due_at FROM {schema}.pending WHERE `+dueForTaker+` ORDER BY due_at LIMIT 1)),
-			(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.pending WHERE consumer = $1::text AND due_at > now())`,
+			(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.pending WHERE consumer = $1::text AND due_at > now()),
+			(SELECT min(due_at) - now() FROM {schema}.wakeups WHERE consumer = $1::text)`,
 			due.Consumer, due.Subjects, timeArg(searchFrom)).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&taken.From, &taken.Next) })
+			QueryRow(func(row pgx.Row) error {
+				var wakeup *time.Duration
+				err := row.Scan(&taken.From, &taken.Next, &wakeup)
+				if wakeup != nil {
+					taken.HasWakeups, taken.NextWakeup = true, *wakeup
+				}
+				return err
+			})
 	})
 	if err != nil {
 		return Taken{}, err
@@ -101,7 +112,7 @@ func scanLeased(rows pgx.Rows, token ID) (*Pending, error) {
 	var sequence int64
 	var storedAt pgtype.Timestamptz
 	err := rows.Scan(append([]any{&p.ID, &p.Aside, &p.Scope, &p.Key, &p.Hop, &m.Subject, &envelope, &m.Payload, &m.Stream,
-		&sequence, &storedAt}, p.targets()...)...)
+		&sequence, &storedAt, &p.Cancelled}, p.targets()...)...)
 	m.Sequence, m.StoredAt = uint64(sequence), storedAt.Time
 	p.Unreadable = m.openEnvelope(envelope)
 	return p, err

@@ -10,8 +10,9 @@ import (
 // Lease names a task's row and its holder.
 type Lease struct{ ID, Token ID }
 
-// Renew extends leases, and returns those that are lost. It passes over a row
-// that is locked: while it is, nobody can take it over.
+// Renew extends leases, and returns those whose tasks must stop: true for one
+// that is lost, and false for one that is cancelled. It passes over a row that is
+// locked: while it is, nobody can take it over.
 func (s *Store) Renew(ctx context.Context, leases []Lease, length time.Duration) (lost map[Lease]bool, err error) {
 	ids, tokens := make([]ID, len(leases)), make([]ID, len(leases))
 	for i, l := range leases {
@@ -23,22 +24,30 @@ func (s *Store) Renew(ctx context.Context, leases []Lease, length time.Duration)
 			renewed AS (UPDATE {schema}.pending SET due_at = clock_timestamp() + $3::interval WHERE id = ANY (ARRAY(
 				SELECT p.id FROM mine, LATERAL (
 					SELECT id FROM {schema}.pending WHERE id = mine.id AND token = mine.token FOR UPDATE SKIP LOCKED) p)))
-			SELECT id, token FROM mine WHERE token IS DISTINCT FROM (SELECT token FROM {schema}.pending WHERE id = mine.id)`,
+			SELECT id, token, lost FROM (
+				SELECT id, token, token IS DISTINCT FROM (SELECT token FROM {schema}.pending WHERE id = mine.id) AS lost,
+					(SELECT `+mustStop+` FROM {schema}.pending p WHERE id = mine.id) AS cancelled FROM mine OFFSET 0) m
+			WHERE lost OR cancelled`,
 			idArgs(ids), idArgs(tokens), length),
 			func(rows pgx.Rows) error {
 				var l Lease
-				err := rows.Scan(&l.ID, &l.Token)
-				lost[l] = true
+				var isLost bool
+				err := rows.Scan(&l.ID, &l.Token, &isLost)
+				lost[l] = isLost
 				return err
 			})
 	})
 	return lost, err
 }
 
-// fence renews a lease, or fails the transaction with CodeLeaseLost.
+// mustStop is true of a task p that is cancelled, and has not begun to be given up.
+const mustStop = `(NOT p.abandoning AND NOT p.discarding AND (SELECT cancelled IS NOT NULL FROM {schema}.keys WHERE id = p.id)) IS TRUE`
+
+// fence renews a lease. It fails the transaction with CodeLeaseLost if that is
+// lost, or its task must stop.
 func (b *Batch) fence(l Lease, length time.Duration) {
-	b.queue(`WITH held AS (UPDATE {schema}.pending SET due_at = clock_timestamp() + $3::interval
-			WHERE id = $1::uuid AND token = $2::uuid RETURNING id)
+	b.queue(`WITH held AS (UPDATE {schema}.pending p SET due_at = clock_timestamp() + $3::interval
+			WHERE id = $1::uuid AND token = $2::uuid AND NOT `+mustStop+` RETURNING id)
 		SELECT CASE WHEN EXISTS (SELECT FROM held) THEN true ELSE {schema}.fail('`+CodeLeaseLost+`') END`,
 		l.ID.arg(), l.Token.arg(), length)
 }

@@ -42,6 +42,9 @@ var expiries = []expiry{
 	{table: "permits", age: "expires_at", where: "true", before: `now()`},
 	{table: "memos", age: "created_at", where: ownRecord},
 	{table: "attempts", age: "at", where: ownRecord},
+	{table: "waits", age: "created_at", where: ownRecord},
+	{table: "answers", age: "created_at", where: forgotten, before: longestRetention},
+	{table: "receipts", age: "at", where: forgotten, before: longestRetention},
 	{table: "activity", age: "minute", where: ownRow, before: `now() - interval '192 hours'`},
 	{table: "purge_failures", age: "last_at", where: "true", before: `now() - interval '24 hours'`},
 	{table: "tool_requests", age: "at", where: "true", before: `now() - interval '48 hours'`},
@@ -57,6 +60,9 @@ var (
 )
 
 const retentionStart = `now() - $2::interval`
+
+// longestRetention is for the rows of a key whose consumer is not known.
+const longestRetention = `now() - greatest($2::interval, (SELECT max(retention) FROM {schema}.consumers WHERE stream <> ''))`
 
 func noneOf(conditions []string) string { return `NOT (` + strings.Join(conditions, ` OR `) + `)` }
 

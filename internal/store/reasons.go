@@ -7,6 +7,7 @@ type State string
 const (
 	Running  State = "running"  // under a lease
 	Retrying State = "retrying" // due at a set time
+	Waiting  State = "waiting"  // until one of its waits can end
 	Held     State = "held"     // waits for a person to decide
 	Dead     State = "dead"     // failed for good, unless redriven
 	Conflict State = "conflict" // its key belongs to other content
@@ -29,6 +30,9 @@ const (
 	ReasonNoHandler     Reason = "no_handler"      // retrying; dead after the grace period
 	ReasonConflict      Reason = "conflict"        // conflict, set aside
 	ReasonSnoozed       Reason = "snoozed"         // retrying
+	ReasonWaiting       Reason = "waiting"         // waiting; retrying while a signal's sender has not committed
+	ReasonWoken         Reason = "woken"           // retrying: one of its waits can end
+	ReasonDiscarding    Reason = "discarding"      // retrying: a worker is about to end it, with its OnEnd hook
 	ReasonInterrupted   Reason = "interrupted"     // retrying: an outage, a shutdown or contention
 	ReasonAbandoning    Reason = "abandoning"      // retrying: its effects are about to be undone
 	ReasonTooOld        Reason = "too_old"         // held: older than the watermark

@@ -71,6 +71,15 @@ func (s *Store) Closing() *Batch {
 	return b
 }
 
+// ByIndex starts a batch for a transaction that the user's SQL shares. Its
+// statements are planned by index, and sending it puts the settings back.
+func (s *Store) ByIndex() *Batch {
+	b := s.NewBatch()
+	b.queue(`SELECT ` + pinPlans)
+	b.pinned = true
+	return b
+}
+
 func (b *Batch) unpin() {
 	if b.pinned {
 		b.pinned = false
@@ -134,7 +143,10 @@ func (t *Tx) RestoreRole(ctx context.Context) error {
 }
 
 // Send runs a batch in the transaction.
-func (t *Tx) Send(ctx context.Context, b *Batch) error { return b.SendOn(ctx, t.tx) }
+func (t *Tx) Send(ctx context.Context, b *Batch) error {
+	b.unpin()
+	return b.SendOn(ctx, t.tx)
+}
 
 // Commit sends the batch and COMMIT together.
 func (t *Tx) Commit(ctx context.Context, b *Batch) error {

@@ -11,3 +11,4 @@ GRANT SELECT, INSERT, UPDATE, DELETE
        semel.queues, semel.queue_intake, semel.queue_entries, semel.queue_tracks,
        semel.copies, semel.tool_requests, semel.effect_callers, semel.limits, semel.permits
     TO semel_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON semel.waits, semel.answers, semel.wakeups, semel.receipts, semel.roster TO semel_worker;

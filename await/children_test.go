@@ -1,0 +1,188 @@
+package await_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/await"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/tasks"
+)
+
+func TestOneLaneRunsChildrenThreeDeep(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		if task.Data == 0 {
+			return "leaf", nil
+		}
+		below, err := await.Start[string](ctx, "down", "tasks.job", task.Data-1).Result(ctx)
+		return fmt.Sprint(task.Data, " ", below), err
+	}, func(cfg *consumer.Config) { cfg.Concurrency = 1 }))
+	r.submit("k", 3)
+	r.wantResult("k", "3 2 1 leaf")
+	wantEqual(t, "work left under the root", r.waitPhase("k", tasks.Done).Unfinished, false)
+}
+
+// fanOut starts as many children as its payload says, and adds up their results.
+func fanOut(ctx context.Context, task *job) (string, error) {
+	children := make([]*await.Child[int], task.Data)
+	for i := range children {
+		children[i] = await.Start[int](ctx, fmt.Sprint("part-", i), "tasks.part", i)
+	}
+	results, err := await.All(ctx, children...)
+	sum := 0
+	for _, n := range results {
+		sum += n
+	}
+	if failed, ok := errors.AsType[*await.ChildError](err); ok {
+		return failed.Name + " is " + failed.Outcome, nil
+	}
+	return fmt.Sprint(sum), err
+}
+
+func TestChildrenThatEndTogetherWakeTheirParentOnce(t *testing.T) {
+	const children = 100
+	r := newRig(t)
+	var barrier sync.WaitGroup
+	barrier.Add(children + 1)
+	w := r.worker(fanOut, func(cfg *consumer.Config) { cfg.Concurrency, cfg.Lease = 2*children, time.Minute })
+	consumer.HandleLong(w, "tasks.part", func(_ context.Context, task *job) (int, error) {
+		barrier.Done()
+		barrier.Wait()
+		return task.Data, nil
+	})
+	r.run(w)
+	r.submit("k", children)
+	wantEqual(t, "children waited for", len(r.waitPhase("k", tasks.Waiting).Waits[0].Children), children)
+	barrier.Done()
+	r.wantResult("k", "4950")
+	wantEqual(t, "the parent's runs", r.runs.Load(), 2)
+}
+
+func TestChildrenInOneGroupAnswerTheirParent(t *testing.T) {
+	r := newRig(t)
+	w := r.worker(fanOut)
+	consumer.Handle(w, "tasks.part", func(_ context.Context, _ pgx.Tx, task *consumer.Task[int]) (int, error) { return task.Data, nil }, consumer.GroupCommit(64))
+	r.run(w)
+	r.submit("k", 40)
+	r.wantResult("k", "780")
+	wantEqual(t, "endings", r.Count(`SELECT count(*) FROM endings WHERE outcome = 'done'`), 41)
+}
+
+func TestChildThatIsGivenUpAnswersWithAnError(t *testing.T) {
+	t.Parallel()
+	broken := errors.New("broken")
+	for name, c := range map[string]struct {
+		err     error
+		outcome string
+		noHook  bool
+	}{
+		"dead": {broken, "dead", false}, "abandoned": {semel.Abandon(broken), "abandoned", false},
+		"discarded by a worker": {semel.Unknown(broken), "discarded", false}, "discarded at once": {semel.Unknown(broken), "discarded", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			w := r.worker(fanOut, func(cfg *consumer.Config) {
+				if c.noHook {
+					cfg.OnEnd = nil
+				}
+			})
+			consumer.HandleLong(w, "tasks.part", func(context.Context, *job) (int, error) { return 0, c.err })
+			r.run(w)
+			r.submit("k", 1)
+			r.waitCount(1, `SELECT count(*) FROM semel.answers`)
+			child := testenv.Value[string](r.Env, `SELECT child FROM semel.answers`)
+			if c.outcome == "discarded" {
+				r.waitPhase(child, tasks.Held)
+				wantEqual(t, "the parent waits for", r.waitPhase("k", tasks.Waiting).Waits[0].Children[0], child)
+				r.operate(admin.Discard, child)
+			}
+			r.wantResult("k", "part-0 is "+c.outcome)
+			if !c.noHook {
+				wantEqual(t, "the child's endings", r.endings(child), c.outcome)
+			}
+		})
+	}
+}
+
+func TestRedriveDoesNotChangeAChildsAnswer(t *testing.T) {
+	r := newRig(t)
+	w := r.worker(func(ctx context.Context, task *job) (string, error) {
+		outcome, err := fanOut(ctx, task)
+		if err == nil {
+			_, err = await.Signal[verdict](ctx, "go on", 0)
+		}
+		return outcome, err
+	})
+	consumer.HandleLong(w, "tasks.part", func(context.Context, *job) (int, error) {
+		if r.calls.Add(1) == 1 {
+			return 0, errors.New("broken")
+		}
+		return 7, nil
+	})
+	r.run(w)
+	r.submit("k", 1)
+	r.waitCount(1, `SELECT count(*) FROM semel.answers WHERE state = 'dead'`)
+	r.operate(admin.Redrive, testenv.Value[string](r.Env, `SELECT child FROM semel.answers WHERE kind = 'child'`))
+	r.waitCount(1, `SELECT count(*) FROM endings WHERE outcome = 'done'`)
+	_, err := r.tasks.Signal(t.Context(), nil, "k", "go on", yes)
+	must(t, err)
+	r.wantResult("k", "part-0 is dead")
+}
+
+func TestEndingByAReleaseWithoutWaitsWakesTheParent(t *testing.T) {
+	r := newRig(t)
+	w := r.worker(fanOut)
+	consumer.HandleLong(w, "tasks.part", func(context.Context, *job) (int, error) { return 0, semel.Snooze(time.Hour) })
+	r.run(w)
+	r.submit("k", 1)
+	r.waitPhase("k", tasks.Waiting)
+	r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE reason = 'snoozed'`)
+	r.Exec(`WITH ended AS (DELETE FROM semel.pending WHERE reason = 'snoozed' RETURNING id)
+		UPDATE semel.keys SET outcome = 'done', result = '42', finished_at = now() WHERE id IN (SELECT id FROM ended)`)
+	r.wantResult("k", "42")
+}
+
+func TestWaitOutlastsTheRetention(t *testing.T) {
+	r := newRig(t)
+	w := r.worker(func(ctx context.Context, task *job) (string, error) {
+		first, err := effect.Memo(ctx, "run", func(context.Context) (int32, error) { return r.runs.Load(), nil })
+		_, chargeErr := r.charge.Do(ctx, "fee", 1)
+		sum, sumErr := fanOut(ctx, task)
+		_, signalErr := await.Signal[verdict](ctx, "approval", 0)
+		return fmt.Sprint(first, " ", sum), errors.Join(err, chargeErr, sumErr, signalErr)
+	}, func(cfg *consumer.Config) { cfg.Retention = time.Second })
+	consumer.HandleLong(w, "tasks.part", func(_ context.Context, task *job) (int, error) { return task.Data + 1, nil })
+	r.run(w)
+	r.submit("k", 2)
+	r.signal("never comes", "approval", yes, tasks.Stored)
+	r.waitCount(1, `SELECT count(*) FROM semel.waits WHERE kind = 'signal'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.keys`) // The children's keys have been purged.
+	r.waitCount(0, `SELECT count(*) FROM semel.answers WHERE key = 'never comes'`)
+	r.signal("k", "approval", yes, tasks.Delivered)
+	r.waitCount(1, `SELECT count(*) FROM endings WHERE key = 'k' AND outcome = 'done'`)
+	wantEqual(t, "calls and endings", fmt.Sprint(r.calls.Load(), r.Count(`SELECT count(*) FROM endings`)), "1 3")
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.waits) + (SELECT count(*) FROM semel.answers) + (SELECT count(*) FROM semel.receipts)`)
+}
+
+func TestNameThatIsUsedForTwoMessagesMakesTheTaskDead(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		await.Start[int](ctx, "part", "tasks.part", 1)
+		await.Start[int](ctx, "part", "tasks.part", 2)
+		return "", nil
+	}))
+	r.submit("k", 0)
+	wantEqual(t, "reason", r.waitPhase("k", tasks.Dead).Reason, "bad_message")
+	wantEqual(t, "endings", r.endings("k"), "dead")
+}

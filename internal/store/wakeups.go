@@ -1,0 +1,84 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// wakeBatch is the most wakeups that one transaction handles.
+const wakeBatch = 500
+
+// waitCanEnd is true of a wait w that a run of its task would end. It must agree
+// with the rules of package wait, or a task is woken for ever.
+const waitCanEnd = `w.ended_at IS NOT NULL OR w.deadline <= clock_timestamp() OR CASE
+	WHEN w.kind = 'sleep' THEN false
+	WHEN w.kind = 'children' THEN NOT EXISTS (SELECT FROM {schema}.answers WHERE id = ANY (w.answers) AND state = 'open')
+	ELSE (SELECT bool_or(state NOT IN ('open', 'closed')) OR bool_and(state = 'closed') AND (w.kind = 'signal' OR w.deadline IS NULL)
+		FROM {schema}.answers WHERE id = ANY (w.answers)) END`
+
+// sweepChildren settles the answers of children that a release without waits has
+// ended. It has the parents in $1.
+var sweepChildren = `WITH ended AS (
+		SELECT a.id, e.* FROM (SELECT DISTINCT unnest(w.answers) AS id FROM {schema}.pending p,
+			LATERAL (SELECT answers FROM {schema}.waits WHERE id = ANY (p.waits) OFFSET 0) w WHERE p.id = ANY ($1::uuid[])) awaited,
+		LATERAL (SELECT id, scope, child FROM {schema}.answers WHERE id = awaited.id AND kind = 'child' AND state = 'open' OFFSET 0) a,
+		LATERAL (SELECT CASE outcome WHEN 'done' THEN 'given' ELSE outcome END AS state, result AS value, '' AS error FROM {schema}.keys k
+				WHERE ` + keyRange("k.id", "a.child") + ` AND k.key = a.child AND k.scope = a.scope AND k.hop = '' AND finished_at IS NOT NULL
+			UNION ALL SELECT 'dead', NULL, error FROM {schema}.pending WHERE key = a.child AND scope = a.scope AND hop = '' AND state = 'dead'
+			LIMIT 1) e),
+	settled AS (UPDATE {schema}.answers a SET state = ended.state, value = ended.value, error = ended.error, settled_at = clock_timestamp()
+		FROM ended WHERE a.id = ended.id AND a.id = ANY (ARRAY(SELECT id FROM ended)) AND a.state = 'open' RETURNING waiters) ` + wakeWaiters
+
+// Wake looks at the consumer's tasks that have a wakeup due. It makes due those
+// that can go on or are cancelled, and sets a timer for each of the others. sweep
+// is the longest time between two looks at a task's children.
+func (s *Store) Wake(ctx context.Context, consumer string, sweep time.Duration) error {
+	var tasks, timed []ID
+	b := s.own(time.Minute)
+	b.queue(`SELECT set_config('lock_timeout', $1::text, true)`, millis(operatorWait))
+	each(b.queue(`DELETE FROM {schema}.wakeups WHERE seq = ANY (ARRAY(SELECT seq FROM {schema}.wakeups
+			WHERE consumer = $1::text AND due_at <= now() ORDER BY due_at LIMIT $2::int FOR UPDATE SKIP LOCKED))
+		RETURNING task, timer`, consumer, wakeBatch),
+		func(rows pgx.Rows) error {
+			var task ID
+			var timer bool
+			err := rows.Scan(&task, &timer)
+			tasks = append(tasks, task)
+			if timer {
+				timed = append(timed, task)
+			}
+			return err
+		})
+	tx, err := s.Begin(ctx, b)
+	if err != nil {
+		return err
+	}
+	defer tx.End(ctx)
+
+	// Each statement from here on sees all that was committed with those wakeups. A
+	// task that is running needs none: parking it adds another.
+	const parked = `p.id = ANY ($1::uuid[]) AND p.state <> 'running'`
+	ids := idArgs(tasks)
+	b = s.NewBatch()
+	b.queue(`SELECT FROM {schema}.pending p WHERE `+parked+` ORDER BY id FOR UPDATE`, ids)
+	if len(timed) > 0 {
+		b.queue(sweepChildren, idArgs(timed))
+	}
+	b.queue(`UPDATE {schema}.pending p SET `+afresh+`, due_at = now(), waits = NULL, abandoning = true, reason = 'abandoning',
+			error = 'cancelled: ' || (SELECT cancelled FROM {schema}.keys WHERE id = p.id)
+		WHERE `+parked+` AND `+mustStop, ids)
+	b.queue(`UPDATE {schema}.pending p SET state = 'retrying', reason = 'woken', error = '', due_at = now(), waits = NULL, updated_at = now()
+		WHERE `+parked+` AND NOT abandoning AND EXISTS (SELECT FROM {schema}.waits w WHERE w.id = ANY (p.waits) AND (`+waitCanEnd+`))`, ids)
+	b.queue(`DELETE FROM {schema}.wakeups WHERE seq = ANY (ARRAY(
+		SELECT seq FROM {schema}.wakeups WHERE task = ANY ($1::uuid[]) AND timer FOR UPDATE SKIP LOCKED))`, ids)
+	// Children are looked at again after a quarter of the time that they have had.
+	b.queue(`INSERT INTO {schema}.wakeups (task, consumer, timer, due_at)
+		SELECT p.id, p.consumer, true, least(now() + interval '24 hours', (
+			SELECT min(least(w.deadline, CASE WHEN EXISTS (SELECT FROM {schema}.answers WHERE id = ANY (w.answers) AND kind = 'child')
+				THEN now() + greatest(least((now() - w.created_at) / 4, $2::bigint * interval '1 microsecond'), interval '1 second') END))
+			FROM {schema}.waits w WHERE w.id = ANY (p.waits)))
+		FROM {schema}.pending p WHERE `+parked+` AND p.waits IS NOT NULL AND NOT abandoning`, ids, sweep.Microseconds())
+	return tx.Commit(ctx, b)
+}

@@ -1,0 +1,100 @@
+package tasks
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// Phase is where a task is in its life.
+type Phase string
+
+const (
+	// Unknown means that Postgres has nothing of the key. It may be in its stream.
+	Unknown Phase = "unknown"
+	// Queued means that it is on its way to a worker, or behind other tasks.
+	Queued Phase = "queued"
+	// Running means that a worker has its lease. A short task shows only once it commits.
+	Running Phase = "running"
+	// Waiting means that it is parked on its Waits.
+	Waiting Phase = "waiting"
+	// Retrying means that it runs again at Until.
+	Retrying Phase = "retrying"
+	// Held means that it waits for a person to decide.
+	Held Phase = "held"
+	// Dead means that it has failed for good, unless it is redriven.
+	Dead Phase = "dead"
+	// Done means that it has committed, with its Result.
+	Done Phase = "done"
+	// GivenUp means that it was abandoned, cancelled or discarded.
+	GivenUp Phase = "given_up"
+)
+
+// State is how a key stands. Of a key with several hops or consumers it describes
+// an unfinished one, or else the last to finish.
+type State struct {
+	Phase    Phase  `json:"state"`
+	Consumer string `json:"consumer,omitempty"`
+	// Reason is why it is parked, or how it was given up. Error has the details.
+	Reason string `json:"reason,omitempty"`
+	Error  string `json:"error,omitempty"`
+	// Until is its next retry, or the earliest deadline of its waits.
+	Until time.Time `json:"until,omitzero"`
+	Waits []Wait    `json:"waits,omitempty"`
+	// Result is as its handler's codec encoded it.
+	Result []byte `json:"result,omitempty"`
+	// Cancelled is the reason of a cancel that has reached it, or is stored for it.
+	Cancelled string `json:"cancelled,omitempty"`
+	// Unfinished is set while it, or anything that it has led to, is parked, running,
+	// unsent, or an awaited child or a handoff that has not arrived.
+	Unfinished bool `json:"unfinished"`
+}
+
+// Wait is one of the waits that a task is parked on.
+type Wait struct {
+	Name string `json:"name"`
+	// Kind is "sleep", "signal", "first" or "children".
+	Kind string `json:"kind"`
+	// Signals has the names of the signals, and Children the keys of the children,
+	// that it still waits for.
+	Signals  []string `json:"signals,omitempty"`
+	Children []string `json:"children,omitempty"`
+	// Until is its deadline, if it has one.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// State says how the task with this key stands, without submitting it.
+func (c *Client) State(ctx context.Context, key string) (State, error) {
+	scope, err := scopeFor(ctx, key)
+	if err != nil {
+		return State{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	k, err := c.store.KeyState(ctx, scope, key)
+	if err != nil {
+		return State{}, fmt.Errorf("semel: read the state of key %q: %w", key, err)
+	}
+	s := State{Phase: Unknown, Consumer: k.Consumer, Cancelled: k.Cancelled, Unfinished: k.Unfinished}
+	switch {
+	case k.State != "":
+		s.Phase, s.Reason, s.Error, s.Until = Phase(k.State), k.Reason, k.Error, k.DueAt
+	case k.OnItsWay:
+		s.Phase, s.Consumer = Queued, ""
+	case k.Ending == store.Done:
+		s.Phase, s.Result = Done, k.Result
+	case k.Ending == store.Abandoned && k.Cancelled != "":
+		s.Phase, s.Reason = GivenUp, "cancelled"
+	case k.Ending != "":
+		s.Phase, s.Reason = GivenUp, string(k.Ending)
+	}
+	for _, w := range k.Waits {
+		s.Waits = append(s.Waits, Wait(w))
+		if s.Until.IsZero() || !w.Until.IsZero() && w.Until.Before(s.Until) {
+			s.Until = w.Until
+		}
+	}
+	return s, nil
+}

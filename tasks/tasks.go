@@ -1,0 +1,204 @@
+// Package tasks reaches a task from outside, by its key: it signals it, cancels
+// it, and says how it stands.
+//
+// Signal and Cancel can share a transaction of yours, such as a handler's. They
+// then take effect if and when it commits. The scope is that of the context; see
+// [semel.WithScope].
+package tasks
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/wait"
+)
+
+const (
+	maxPayload = 1 << 20
+	// patience bounds a call whose context has no earlier deadline.
+	patience = 2 * time.Minute
+)
+
+// ErrBadSignal means that a signal's name or payload was refused. Nothing was
+// sent, and the transaction is still usable.
+var ErrBadSignal = errors.New("bad signal")
+
+// Config configures a [Client].
+type Config struct {
+	// Pool is required.
+	Pool *pgxpool.Pool
+	// Schema holds the tables of the tasks' workers. The default is "semel".
+	Schema string
+}
+
+// Client is safe for concurrent use.
+type Client struct{ store *store.Store }
+
+// New returns a Client. It does not connect.
+func New(cfg Config) (*Client, error) {
+	if cfg.Pool == nil {
+		return nil, errors.New("semel: Config.Pool is required")
+	}
+	s, err := store.New(cfg.Pool, cfg.Schema)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{store: s}, nil
+}
+
+// Status is what became of a signal or a cancel.
+type Status string
+
+const (
+	// Stored means that it came before its wait, or before its task, which will get it.
+	Stored Status = "stored"
+	// Delivered means that the open wait gets the signal, or that the task will not commit.
+	Delivered Status = "delivered"
+	// Duplicate means that the same had been sent before. That one stands.
+	Duplicate Status = "duplicate"
+	// Conflict means that the signal had been sent with another payload. That one stands.
+	Conflict Status = "conflict"
+	// Late means that it has no effect: the wait has timed out, or the task has ended.
+	Late Status = "late"
+)
+
+// Receipt is the answer to a signal or a cancel. It holds once their transaction
+// has committed.
+type Receipt struct {
+	Status Status `json:"receipt"`
+	// HandedOn is set for a cancel that is Late because the work is on its way to
+	// another agent. Once it has arrived there, it can be cancelled.
+	HandedOn bool `json:"handed_on,omitempty"`
+}
+
+// Signal gives the task with this key the signal of this name, once. The payload
+// is encoded as JSON, unless it is a []byte of JSON, and may be 1 MiB. With a nil
+// tx it commits by itself.
+//
+// Above READ COMMITTED, a transaction that is older than the wait gets Postgres's
+// serialisation failure. Run it again, as after any other.
+func (c *Client) Signal(ctx context.Context, tx pgx.Tx, key, name string, payload any) (Receipt, error) {
+	value, canonical, err := encode(payload)
+	if err := cmp.Or(text.CheckName("its name", name), err); err != nil {
+		return Receipt{}, badSignal(key, name, err)
+	}
+	return c.send(ctx, tx, key, "signal", func(ctx context.Context, g store.Guest, scope string) (Receipt, error) {
+		signal, err := g.LockSignal(ctx, scope, key, name)
+		if err != nil {
+			return Receipt{}, err
+		}
+		status := statusOf(signal, canonical)
+		if status == Stored || status == Delivered {
+			if err := wait.Fits(signal.Shape, value); err != nil {
+				return Receipt{}, badSignal(key, name, err)
+			}
+		}
+		return Receipt{Status: status}, g.AnswerSignal(ctx, signal, value, store.Receipt(status))
+	})
+}
+
+// statusOf is the table of receipts.
+func statusOf(s *store.Signal, canonical []byte) Status {
+	first, _ := canon.JSON(s.Value) // It was checked when it was sent.
+	switch {
+	case s.State == store.AnswerGiven && bytes.Equal(first, canonical):
+		return Duplicate
+	case s.State == store.AnswerGiven:
+		return Conflict
+	case s.State == store.AnswerClosed || s.TimedOut || s.Task.Over():
+		return Late
+	case s.Awaited:
+		return Delivered
+	}
+	return Stored
+}
+
+func encode(payload any) (value, canonical []byte, err error) {
+	value, err = canon.Codec{}.Marshal(payload)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(value) > maxPayload {
+		return nil, nil, fmt.Errorf("its payload is %d bytes, and the limit is %d", len(value), maxPayload)
+	}
+	canonical, err = canon.JSON(value)
+	if err != nil {
+		return nil, nil, fmt.Errorf("its payload is not JSON: %w", err)
+	}
+	return canon.TrimBOM(value), canonical, nil
+}
+
+func badSignal(key, name string, err error) error {
+	return semel.Permanent(fmt.Errorf("semel: %w %q for key %q: %w", ErrBadSignal, text.Clip(name, 40), text.Clip(key, 255), err))
+}
+
+// Cancel abandons the task with this key, and the children that it has started.
+// After [Stored] or [Delivered] it never commits: a call in flight ends and is
+// settled, and the effects of its hop are undone. Hops that have committed are
+// left alone. With a nil tx it commits by itself.
+//
+// Cancel waits for a transaction in which the task is committing. A handler ends
+// its own task with [semel.Abandon].
+func (c *Client) Cancel(ctx context.Context, tx pgx.Tx, key, reason string) (Receipt, error) {
+	// A handler's transaction has its own key, and is about to commit it.
+	var own string
+	if run := engine.RunFrom(ctx); run != nil && run.Identity.Scope == semel.FromContext(ctx).Scope {
+		own = run.Identity.Key
+	}
+	if own != "" && key == own {
+		return Receipt{}, semel.Permanent(fmt.Errorf("semel: the task with key %q cannot cancel itself; return semel.Abandon", key))
+	}
+	reason = text.Clip(cmp.Or(reason, "no reason was given"), store.MaxError)
+	return c.send(ctx, tx, key, "cancel", func(ctx context.Context, g store.Guest, scope string) (Receipt, error) {
+		receipt, before, err := g.Cancel(ctx, scope, key, reason, own)
+		return Receipt{Status: Status(receipt), HandedOn: receipt == store.ReceiptLate && before.HandedOn}, err
+	})
+}
+
+func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work func(context.Context, store.Guest, string) (Receipt, error)) (Receipt, error) {
+	scope, err := scopeFor(ctx, key)
+	if err != nil {
+		return Receipt{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var receipt Receipt
+	try := func() error {
+		return c.store.In(ctx, tx, func(g store.Guest) (err error) {
+			receipt, err = work(ctx, g, scope)
+			return err
+		})
+	}
+	err = try()
+	for tx == nil && store.Collision(err) {
+		err = try()
+	}
+	switch {
+	case errors.Is(err, ErrBadSignal):
+		return Receipt{}, err
+	case err != nil:
+		return Receipt{}, fmt.Errorf("semel: %s the task with key %q: %w", verb, key, err)
+	}
+	engine.ExpectWakeups(c.store.Schema())
+	return receipt, nil
+}
+
+func scopeFor(ctx context.Context, key string) (string, error) {
+	id := semel.Identity{Key: key, Scope: semel.FromContext(ctx).Scope}
+	if err := id.Validate(); err != nil {
+		return "", semel.Permanent(fmt.Errorf("semel: %w", err))
+	}
+	return id.Scope, nil
+}
