@@ -20,4 +20,7 @@ var (
 	// ErrGivenUp means that the task was abandoned or discarded. That is
 	// final, and there is no result.
 	ErrGivenUp = errors.New("task was given up")
+	// ErrErased means that the task is done, and an operator has since erased
+	// its result. It does not run again.
+	ErrErased = errors.New("task is done, but its result was erased")
 )

@@ -68,6 +68,9 @@ const (
 	headerError    = "Semel-Error"
 )
 
+// causeErased is the error header of a task that is done, and whose result was erased.
+const causeErased = "its result was erased"
+
 // reply tells a waiting caller of an outcome that will not change by itself. It
 // is a plain publish: a caller that misses it asks again.
 func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
@@ -101,6 +104,10 @@ func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
 			msg.Header.Set(headerReplayed, "true")
 		}
 		msg.Data = r.Value
+		if r.Erased() {
+			msg.Data = nil
+			msg.Header.Set(headerError, causeErased)
+		}
 		if msg.Size() > w.relay.MaxPayload() {
 			msg.Data = nil
 			msg.Header.Set(headerError, "the result is larger than the server's max_payload")

@@ -95,6 +95,9 @@ func readReply[Out any](reply *nats.Msg, out *Out) error {
 	case string(store.Abandoned), string(store.Discarded):
 		return fmt.Errorf("%w: it was %s", semel.ErrGivenUp, outcome)
 	case string(store.Done):
+		if cause == causeErased {
+			return semel.ErrErased
+		}
 		if cause != "" {
 			return fmt.Errorf("it is done, but %s", cause)
 		}

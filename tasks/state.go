@@ -45,6 +45,8 @@ type State struct {
 	Waits []Wait    `json:"waits,omitempty"`
 	// Result is as its handler's codec encoded it.
 	Result []byte `json:"result,omitempty"`
+	// Erased is set in place of Result once an operator has erased that.
+	Erased bool `json:"erased,omitempty"`
 	// Cancelled is the reason of a cancel that has reached it, or is stored for it.
 	Cancelled string `json:"cancelled,omitempty"`
 	// Unfinished is set while it, or anything that it has led to, is parked, running,
@@ -83,6 +85,8 @@ func (c *Client) State(ctx context.Context, key string) (State, error) {
 		s.Phase, s.Reason, s.Error, s.Until = Phase(k.State), k.Reason, k.Error, k.DueAt
 	case k.OnItsWay:
 		s.Phase, s.Consumer = Queued, ""
+	case k.Ending == store.Done && store.IsErased(k.Result):
+		s.Phase, s.Erased = Done, true
 	case k.Ending == store.Done:
 		s.Phase, s.Result = Done, k.Result
 	case k.Ending == store.Abandoned && k.Cancelled != "":

@@ -72,7 +72,7 @@ func (r *actionRun) run(cmd *cobra.Command, a *admin.Admin) error {
 		if preview.Applied == 0 {
 			return r.report(cmd, preview)
 		}
-		if err := confirmAction(cmd, preview); err != nil {
+		if err := confirm(cmd, resultSheet(preview)); err != nil {
 			return err
 		}
 		// Exactly what was shown, as it was shown.
@@ -106,9 +106,9 @@ func progressTo(out io.Writer) func(done, total int) {
 	}
 }
 
-func confirmAction(cmd *cobra.Command, preview *admin.Result) error {
+func confirm(cmd *cobra.Command, preview *sheet) error {
 	out := cmd.ErrOrStderr()
-	if err := resultSheet(preview).print(out); err != nil {
+	if err := preview.print(out); err != nil {
 		return err
 	}
 	_, _ = fmt.Fprint(out, "Go ahead? [y/N] ")

@@ -111,7 +111,8 @@ func (c *submitter) one(cmd *cobra.Command, subject, payload string) (err error)
 		err = consumer.Submit(ctx, js, task.subject, task.key, task.payload)
 	}
 	switch class, _ := semel.Classify(err); {
-	case class == semel.ClassPermanent, errors.Is(err, semel.ErrConflict), errors.Is(err, semel.ErrParked), errors.Is(err, semel.ErrGivenUp):
+	case class == semel.ClassPermanent, errors.Is(err, semel.ErrConflict), errors.Is(err, semel.ErrParked), errors.Is(err, semel.ErrGivenUp),
+		errors.Is(err, semel.ErrErased):
 		return err
 	case err != nil:
 		return fmt.Errorf("%w\nThe task may be stored, and may still run. It is safe to submit it again with --key %q.", err, task.key) //nolint:staticcheck // Sentences for a person.

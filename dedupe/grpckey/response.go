@@ -157,7 +157,7 @@ func statusOf(p *rpc.Problem) *status.Status {
 		code = codes.PermissionDenied
 	case rpc.CodeRunning:
 		code = codes.Aborted
-	case rpc.CodeConflict, rpc.CodeGivenUp:
+	case rpc.CodeConflict, rpc.CodeGivenUp, rpc.CodeErased:
 		code = codes.FailedPrecondition
 	case rpc.CodeHeld:
 		code = codes.Unknown

@@ -114,16 +114,23 @@ type Result struct {
 	recorded bool
 }
 
+// Erased reports whether the key is done, and its result has been erased.
+func (r Result) Erased() bool { return r.Outcome == Duplicate && store.IsErased(r.Value) }
+
 // ErrorFor is the result of a request as an error: nil for Done, and for a
 // duplicate of a task that was done.
 func (r Result) ErrorFor(key string) error {
 	err := r.Err
 	switch r.Outcome {
 	case Done, Duplicate:
-		if r.Ending == store.Done {
+		switch {
+		case r.Erased():
+			err = semel.ErrErased
+		case r.Ending == store.Done:
 			return nil
+		default:
+			err = fmt.Errorf("%w: it was %s", semel.ErrGivenUp, r.Ending)
 		}
-		err = fmt.Errorf("%w: it was %s", semel.ErrGivenUp, r.Ending)
 	case Failed:
 		return err
 	case Busy:

@@ -17,7 +17,7 @@ func (p *Problem) HTTP() (status int, header http.Header, body []byte) {
 		status = http.StatusForbidden
 	case CodeRunning:
 		status = http.StatusConflict
-	case CodeGivenUp:
+	case CodeGivenUp, CodeErased:
 		status = http.StatusGone
 	case CodeRequestTooLarge:
 		status = http.StatusRequestEntityTooLarge

@@ -25,6 +25,7 @@ const (
 	CodeRunning          Code = "running"
 	CodeConflict         Code = "key_reused"
 	CodeGivenUp          Code = "given_up"
+	CodeErased           Code = "erased"
 	CodeHeld             Code = "held"
 	CodeUnavailable      Code = "unavailable"
 	CodeNotSent          Code = "not_sent"

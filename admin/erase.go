@@ -1,0 +1,185 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
+)
+
+// ErrUnfinished means that [Admin.Erase] found work which still needs its data.
+var ErrUnfinished = errors.New("unfinished work")
+
+// EraseRequest says whose data to erase. It needs one of Key, Root and WholeScope.
+type EraseRequest struct {
+	// Scope is the scope of the key or the root. The default is the empty one.
+	Scope string
+	// Key selects one key, in every consumer and at every hop.
+	Key string
+	// Root selects an entry point's key, and all that descend from it.
+	Root string
+	// WholeScope selects every key of Scope, which must not be empty.
+	WholeScope bool
+
+	// DeleteMessages also deletes from their streams the messages that the outbox
+	// remembers sending. It needs [Config.JetStream].
+	DeleteMessages bool
+	// DryRun reports what would be erased, and changes nothing.
+	DryRun bool
+	// Actor is required, and Note says why. Both stay in the audit for good.
+	Actor, Note string
+}
+
+// Erasure is what [Admin.Erase] did, or would do.
+type Erasure struct {
+	DryRun bool `json:"dry_run"`
+	// Found is false if nothing is known of the selection.
+	Found bool `json:"found"`
+	// Rows counts the rows that held data, by table.
+	Rows map[string]int64 `json:"rows"`
+	// Unfinished names up to 100 records that stand in the way.
+	Unfinished []Target `json:"unfinished"`
+	// Messages are the copies that the outbox put in streams.
+	Messages []StreamMessage `json:"messages"`
+	// Unreached says where the data may still be.
+	Unreached []string `json:"unreached"`
+}
+
+// StreamMessage is a message's place in a stream.
+type StreamMessage struct {
+	Stream   string `json:"stream"`
+	Sequence uint64 `json:"sequence"`
+	Subject  string `json:"subject"`
+	// Gone is set if it was deleted, or the stream no longer had it.
+	Gone bool `json:"gone"`
+}
+
+func unreached() []string {
+	return []string{
+		"Messages that producers published themselves, those that the outbox no longer remembers, and copies in mirrors and other streams.",
+		"Keys, scopes, subjects, labels and fingerprints, which stay so that a duplicate does not run again.",
+		"Your own tables, providers' records, logs and traces.",
+		"Postgres's old row versions until they are vacuumed, its write-ahead log, and backups.",
+	}
+}
+
+// Erase removes the payloads, results, memos, inputs, outputs and error texts of
+// finished work. It keeps what stops a duplicate from running again, and such a
+// duplicate gets semel.ErrErased in place of the result.
+//
+// If any selected work is unfinished, Erase changes nothing in Postgres, and
+// returns [ErrUnfinished] with a report that names the work. After any error it
+// is safe to call again.
+func (a *Admin) Erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
+	if err := r.check(a.js != nil); err != nil {
+		return nil, err
+	}
+	ctx, cancel := a.bounded(ctx, selectionFactor)
+	defer cancel()
+	erasure, err := a.erase(ctx, r)
+	if err == nil && len(erasure.Unfinished) > 0 {
+		first := erasure.Unfinished[0]
+		err = fmt.Errorf("%w: key %q has %s, which is %s; let it finish, or settle it", ErrUnfinished, first.Key, first.What, first.State)
+	}
+	return erasure, a.failed(ctx, "erase", err)
+}
+
+func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
+	selection, err := a.selectForErasure(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	preview, err := a.store.PreviewErasure(ctx, selection)
+	if err != nil {
+		return nil, err
+	}
+	erasure := newErasure(r, preview, nil)
+	if r.DeleteMessages && len(erasure.Unfinished) == 0 {
+		erasure.Unfinished, err = a.unreadMessages(ctx, r.Scope, preview.Sent)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if r.DryRun || !erasure.Found || len(erasure.Unfinished) > 0 {
+		return erasure, nil
+	}
+	// The streams come first, since erasing forgets where the messages are.
+	gone := map[store.ID]bool{}
+	if r.DeleteMessages {
+		gone, err = a.deleteMessages(ctx, preview.Sent)
+	}
+	if err != nil {
+		return nil, err
+	}
+	report, err := a.store.Erase(ctx, selection, r.auditEntry())
+	if err != nil {
+		return nil, err
+	}
+	return newErasure(r, report, gone), nil
+}
+
+func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection store.Erasure, err error) {
+	selection.Scope = r.Scope
+	switch {
+	case r.Key != "":
+		selection.Keys = []string{r.Key}
+	case r.Root != "":
+		selection.Keys, err = a.store.KeysUnder(ctx, r.Scope, r.Root)
+	}
+	return selection, err
+}
+
+func newErasure(r EraseRequest, report *store.ErasureReport, gone map[store.ID]bool) *Erasure {
+	e := &Erasure{
+		DryRun: r.DryRun, Found: report.Known || len(report.Rows) > 0 || len(report.Unfinished) > 0,
+		Rows: report.Rows, Unfinished: []Target{}, Messages: []StreamMessage{}, Unreached: unreached(),
+	}
+	for _, u := range report.Unfinished {
+		e.Unfinished = append(e.Unfinished, Target{Ref: u.ID.String(), Consumer: u.Consumer, Scope: r.Scope, Key: u.Key, What: u.What, State: u.State})
+	}
+	for _, m := range report.Sent {
+		e.Messages = append(e.Messages, StreamMessage{m.Stream, m.Sequence, m.Subject, gone[m.ID]})
+	}
+	return e
+}
+
+func (r EraseRequest) check(hasBroker bool) error {
+	selectors := 0
+	for _, given := range []bool{r.Key != "", r.Root != "", r.WholeScope} {
+		if given {
+			selectors++
+		}
+	}
+	switch {
+	case selectors != 1:
+		return invalid("erase needs exactly one of a key, a root and a whole scope")
+	case r.WholeScope && r.Scope == "":
+		return invalid("the empty scope cannot be erased whole, since it has every task that was given none")
+	case r.DeleteMessages && !hasBroker:
+		return invalid("deleting messages needs the broker, and none is configured")
+	case strings.TrimSpace(r.Actor) == "" && !r.DryRun:
+		return invalid("erase needs an actor, for the audit")
+	}
+	return cmp.Or(checkText("scope", r.Scope), checkText("key", r.Key), checkText("root", r.Root), checkText("actor", r.Actor), checkText("note", r.Note))
+}
+
+func (r EraseRequest) auditEntry() store.AuditRecord {
+	detail := "the key"
+	switch {
+	case r.Root != "":
+		detail = "the key and its descendants"
+	case r.WholeScope:
+		detail = "the whole scope"
+	}
+	if r.DeleteMessages {
+		detail += ", with the messages in streams"
+	}
+	if r.Note != "" {
+		detail += ": " + r.Note
+	}
+	return store.AuditRecord{Actor: text.Safe(r.Actor), Target: store.NewToken(), Scope: r.Scope, Key: cmp.Or(r.Key, r.Root), Detail: detail}
+}

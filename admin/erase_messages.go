@@ -1,0 +1,98 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/subject"
+)
+
+// eachStream calls fn for each stream that still exists, with its messages.
+func (a *Admin) eachStream(ctx context.Context, sent []store.SentCopy, fn func(jetstream.Stream, []store.SentCopy) error) error {
+	byStream := map[string][]store.SentCopy{}
+	for _, m := range sent {
+		byStream[m.Stream] = append(byStream[m.Stream], m)
+	}
+	for name, messages := range byStream {
+		asking, cancel := context.WithTimeout(ctx, broker.APIWait)
+		stream, err := a.js.Stream(asking, name)
+		cancel()
+		if err == nil {
+			err = fn(stream, messages)
+		}
+		if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
+			return fmt.Errorf("stream %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// unreadMessages names the messages that a consumer may have yet to ack. To delete
+// one would lose its task.
+func (a *Admin) unreadMessages(ctx context.Context, scope string, sent []store.SentCopy) ([]Target, error) {
+	unread := []Target{}
+	err := a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []store.SentCopy) error {
+		if stream.CachedInfo().Config.DenyDelete {
+			return errors.New("it denies deleting messages; erase without deleting them")
+		}
+		listing, cancel := a.bounded(ctx, 1)
+		defer cancel()
+		consumers := stream.ListConsumers(listing)
+		for c := range consumers.Info() {
+			for _, m := range messages {
+				if mayNeed(c, m) && len(unread) < store.MaxUnfinished {
+					unread = append(unread, Target{Ref: m.ID.String(), Consumer: c.Name, Scope: scope, Key: m.Key, State: "unread",
+						What: fmt.Sprintf("message %d of %s", m.Sequence, m.Stream)})
+				}
+			}
+		}
+		return consumers.Err()
+	})
+	return unread, err
+}
+
+func mayNeed(c *jetstream.ConsumerInfo, m store.SentCopy) bool {
+	filters := c.Config.FilterSubjects
+	if c.Config.FilterSubject != "" {
+		filters = []string{c.Config.FilterSubject}
+	}
+	takesSubject := len(filters) == 0 || subject.AnyCovers(filters, m.Subject)
+	hasWork := c.NumPending > 0 || c.NumAckPending > 0
+	return takesSubject && hasWork && c.AckFloor.Stream < m.Sequence
+}
+
+// deleteMessages overwrites the messages in their streams, and returns those that are gone.
+func (a *Admin) deleteMessages(ctx context.Context, sent []store.SentCopy) (map[store.ID]bool, error) {
+	err := a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []store.SentCopy) error {
+		for _, m := range messages {
+			if err := a.deleteMessage(ctx, stream, m); err != nil {
+				return fmt.Errorf("delete message %d: %w", m.Sequence, err)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	gone := make(map[store.ID]bool, len(sent))
+	for _, m := range sent {
+		gone[m.ID] = true
+	}
+	return gone, nil
+}
+
+func (a *Admin) deleteMessage(ctx context.Context, stream jetstream.Stream, m store.SentCopy) error {
+	// A stream that was made anew, or lost its tail, has given the sequence to another message.
+	stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
+	if err != nil || stored == nil || stored.ID != m.ID.String() {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, broker.APIWait)
+	defer cancel()
+	return stream.SecureDeleteMsg(ctx, stored.Sequence)
+}

@@ -1,0 +1,228 @@
+package store
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Erased stands in place of a value that was erased. It is not JSON, so no
+// release can take it for a result: an effect that has it fails its task, and is not repeated.
+const Erased = "(erased by Semel)"
+
+// ActionErase names an erasure in the audit.
+const ActionErase = "erase"
+
+// IsErased reports whether a stored value has been erased.
+func IsErased(value []byte) bool { return string(value) == Erased }
+
+// Erasure selects some keys of a scope, or all of them if Keys is nil.
+type Erasure struct {
+	Scope string
+	Keys  []string
+}
+
+// The conditions below take the scope as $1, and the keys as $2.
+
+func selected(column string) string {
+	return `($2::text[] IS NULL OR t.` + column + ` = ANY ($2::text[]))`
+}
+
+var (
+	ofKey = `t.scope = $1::text AND ` + selected("key")
+	// A message belongs to the task that it starts, and to the one that sent it.
+	ofKeyOrSender = `t.scope = $1::text AND (` + selected("key") + ` OR ` + selected("parent") + `)`
+	// A parent has a copy of its child's result.
+	ofKeyOrChild  = `t.scope = $1::text AND (` + selected("key") + ` OR ` + selected("child") + `)`
+	awaitsItsTask = `t.kind = 'signal' AND NOT EXISTS (SELECT FROM {schema}.keys k
+		WHERE ` + keyRange("k.id", "t.key") + ` AND k.key = t.key AND k.scope = t.scope OFFSET 0)`
+	// The table keys has no index by key, but its ids start with the key's hash.
+	ofKeyByID = ofKey + ` AND ($2::text[] IS NULL OR t.id = ANY (ARRAY(SELECT k.id FROM unnest($2::text[]) AS w(key),
+		LATERAL (SELECT id FROM {schema}.keys WHERE ` + keyRange("id", "w.key") + ` OFFSET 0) k)))`
+)
+
+// erasable is the columns of one table that can hold users' data.
+type erasable struct {
+	table, where string
+	// Values are bytea, and texts are text. With neither, the rows are deleted.
+	values, texts []string
+}
+
+// erasables is in the order in which a task's transaction locks the tables.
+var erasables = []erasable{
+	{table: "keys", where: ofKeyByID, values: []string{"result"}, texts: []string{"cancelled"}},
+	{table: "effects", where: ofKey, values: []string{"input", "output"}, texts: []string{"error"}},
+	{table: "memos", where: ofKey},
+	{table: "attempts", where: ofKey, texts: []string{"error"}},
+	// A signal whose task has yet to come goes whole, so that no wait is given the marker.
+	{table: "answers", where: ofKey + ` AND ` + awaitsItsTask},
+	{table: "answers", where: ofKeyOrChild + ` AND NOT (` + awaitsItsTask + `)`, values: []string{"value"}, texts: []string{"error"}},
+	{table: "receipts", where: ofKey, texts: []string{"detail"}},
+	{table: "outbox_sent", where: ofKeyOrSender},
+	{table: "audit", where: ofKey + ` AND t.action <> '` + ActionErase + `'`, texts: []string{"detail"}},
+}
+
+// statements returns the one that counts the rows with data, and the one that erases it.
+func (e erasable) statements() (count, erase string) {
+	table := `{schema}.` + e.table + ` t`
+	var holds, assignments []string
+	add := func(columns []string, sqlType string) {
+		for _, column := range columns {
+			marker := `'` + Erased + `'::` + sqlType
+			hasData := `t.` + column + ` NOT IN ('', ` + marker + `)`
+			holds = append(holds, hasData)
+			assignments = append(assignments, column+` = CASE WHEN `+hasData+` THEN `+marker+` ELSE t.`+column+` END`)
+		}
+	}
+	add(e.values, "bytea")
+	add(e.texts, "text")
+	if len(holds) == 0 {
+		return `SELECT count(*) FROM ` + table + ` WHERE ` + e.where, `DELETE FROM ` + table + ` WHERE ` + e.where
+	}
+	where := ` WHERE ` + e.where + ` AND (` + strings.Join(holds, ` OR `) + `)`
+	return `SELECT count(*) FROM ` + table + where, `UPDATE ` + table + ` SET ` + strings.Join(assignments, ", ") + where
+}
+
+// Unfinished is work that still needs its data.
+type Unfinished struct {
+	ID                         ID
+	Consumer, Key, What, State string
+}
+
+const unfinishedTask = `SELECT t.id, t.consumer, t.key, coalesce(nullif(t.subject, ''), 'a request'), t.state FROM {schema}.pending t WHERE `
+
+// unfinishedWork lists all that keeps a selection from being erased.
+var unfinishedWork = []string{
+	unfinishedTask + ofKey,
+	// A task under another key would replay the effect.
+	unfinishedTask + `t.id IN (SELECT c.task FROM {schema}.effects t JOIN {schema}.effect_callers c ON c.effect = t.id WHERE ` + ofKey + `)`,
+	unfinishedTask + `t.scope = $1::text AND t.key IN (SELECT key FROM {schema}.answers t WHERE ` + ofKeyOrChild + ` AND state <> 'open')`,
+	`SELECT task, consumer, key, route, 'queued' FROM {schema}.queue_intake t WHERE ` + ofKey,
+	`SELECT task, consumer, key, route, 'queued' FROM (SELECT e.task, e.key, e.route, r.consumer, r.scope
+		FROM {schema}.queue_entries e JOIN {schema}.queue_tracks r ON r.id = e.track) t WHERE ` + ofKey,
+	`SELECT id, consumer, key, name || ' ' || label, state FROM {schema}.effects t WHERE ` + ofKey + ` AND state IN ('calling', 'unknown', 'held', 'undoing')`,
+	`SELECT id, consumer, key, subject, 'unsent' FROM {schema}.outbox t WHERE ` + ofKeyOrSender,
+}
+
+// MaxUnfinished is the most unfinished records that an erasure names.
+const MaxUnfinished = 100
+
+// SentCopy is where a stream stored a message.
+type SentCopy struct {
+	ID                   ID
+	Key, Stream, Subject string
+	Sequence             uint64
+}
+
+// ErasureReport is what a selection holds, or held.
+type ErasureReport struct {
+	// Known is false if no inbox has any of the keys.
+	Known bool
+	// Rows counts the rows with data, by table. Tables with none are left out.
+	Rows       map[string]int64
+	Unfinished []Unfinished
+	Sent       []SentCopy
+}
+
+// erasureBatch lets the planner see the selection, which may be one key or a whole scope.
+func (s *Store) erasureBatch() *Batch {
+	b := s.own(time.Minute)
+	b.queue(`SELECT set_config('enable_seqscan', 'on', true), set_config('enable_bitmapscan', 'on', true),
+		set_config('plan_cache_mode', 'force_custom_plan', true), set_config('lock_timeout', '10s', true)`)
+	return b
+}
+
+func (s *Store) readOnce(ctx context.Context, b *Batch) error {
+	b.commit()
+	tx, err := s.Begin(ctx, b)
+	if err == nil {
+		tx.End(ctx)
+	}
+	return err
+}
+
+// KeysUnder lists a root, the keys that descend from it, and those of the
+// messages that they have sent, which may not have arrived yet.
+func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []string, err error) {
+	b := s.erasureBatch()
+	b.queue(`WITH family AS (SELECT $2::text AS key UNION SELECT key FROM {schema}.keys WHERE scope = $1::text AND root = $2::text)
+		SELECT ARRAY(SELECT key FROM family
+			UNION SELECT key FROM {schema}.outbox WHERE scope = $1::text AND parent IN (SELECT key FROM family)
+			UNION SELECT key FROM {schema}.outbox_sent WHERE scope = $1::text AND parent IN (SELECT key FROM family))`, scope, root).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&keys) })
+	err = s.readOnce(ctx, b)
+	return keys, err
+}
+
+// PreviewErasure reports what Erase would do, and changes nothing.
+func (s *Store) PreviewErasure(ctx context.Context, e Erasure) (*ErasureReport, error) {
+	b, report := s.erasureBatch(), &ErasureReport{Rows: map[string]int64{}}
+	b.findCopies(e, report)
+	for _, table := range erasables {
+		count, _ := table.statements()
+		b.queue(count, e.Scope, e.Keys).QueryRow(func(row pgx.Row) error {
+			var n int64
+			err := row.Scan(&n)
+			report.count(table.table, n)
+			return err
+		})
+	}
+	b.findUnfinished(e, report)
+	return report, s.readOnce(ctx, b)
+}
+
+// Erase removes a selection's data in one transaction, together with its entry in
+// the audit. If the report names unfinished work, nothing was changed.
+func (s *Store) Erase(ctx context.Context, e Erasure, entry AuditRecord) (*ErasureReport, error) {
+	b, report := s.erasureBatch(), &ErasureReport{Rows: map[string]int64{}}
+	// In the order of every claim, so that it cannot deadlock with a group of duplicates.
+	b.queue(`SELECT count(*) FROM (SELECT FROM {schema}.keys t WHERE `+ofKeyByID+` ORDER BY id FOR UPDATE) locked`, e.Scope, e.Keys)
+	b.findCopies(e, report)
+	for _, table := range erasables {
+		_, erase := table.statements()
+		b.queue(erase, e.Scope, e.Keys).Exec(func(tag pgconn.CommandTag) error {
+			report.count(table.table, tag.RowsAffected())
+			return nil
+		})
+	}
+	// Last, so that it sees every task that has written what was just erased.
+	b.findUnfinished(e, report)
+	tx, err := s.Begin(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	defer tx.End(ctx)
+	if len(report.Unfinished) > 0 {
+		return report, nil
+	}
+	b = s.NewBatch()
+	b.Audit(entry.Actor, ActionErase, []AuditRecord{entry})
+	return report, tx.Commit(ctx, b)
+}
+
+func (r *ErasureReport) count(table string, rows int64) {
+	if rows > 0 {
+		r.Rows[table] += rows
+	}
+}
+
+func (b *Batch) findCopies(e Erasure, report *ErasureReport) {
+	b.queue(`SELECT EXISTS (SELECT FROM {schema}.keys t WHERE `+ofKeyByID+`)`, e.Scope, e.Keys).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&report.Known) })
+	b.queue(`SELECT id, key, stream, subject, stream_seq FROM {schema}.outbox_sent t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
+		Query(func(rows pgx.Rows) (err error) {
+			report.Sent, err = pgx.CollectRows(rows, pgx.RowToStructByPos[SentCopy])
+			return err
+		})
+}
+
+func (b *Batch) findUnfinished(e Erasure, report *ErasureReport) {
+	b.queue(strings.Join(unfinishedWork, ` UNION `)+` ORDER BY 3, 2, 4 LIMIT $3::int`, e.Scope, e.Keys, MaxUnfinished).
+		Query(func(rows pgx.Rows) (err error) {
+			report.Unfinished, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Unfinished])
+			return err
+		})
+}
