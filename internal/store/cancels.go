@@ -187,7 +187,7 @@ func (s *Store) Enrol(ctx context.Context, consumer string, hooked bool) error {
 				return err
 			})
 		})
-		if err != nil {
+		if err != nil || len(stored) == 0 {
 			return err
 		}
 		return g.send(ctx, func(b *Batch) { b.placeholders(stored, new([]ID)) })

@@ -28,6 +28,7 @@ func (s *Store) In(ctx context.Context, tx pgx.Tx, work func(Guest) error) error
 	}
 	defer own.End(ctx)
 	if err := work(Guest{s, own.tx}); err != nil {
+		s.closeReadOnly(err)
 		return err
 	}
 	return own.Commit(ctx, s.NewBatch())
