@@ -176,3 +176,13 @@ func TestALimitThatCannotWorkIsRefused(t *testing.T) {
 		equal(r, err.Error()+" names "+cause, strings.Contains(err.Error(), cause), true)
 	}
 }
+
+func TestCallsThatAreSentAwayComeBackInTurn(t *testing.T) {
+	r, m := newRig(t), new(model)
+	everyMinute := effect.Limit{Name: "model", PerSecond: 1.0 / 60}
+	for i, want := range []time.Duration{0, 1, 2, 3} {
+		_, err := effect.LimitedMemo(r.run(fmt.Sprint(i)), everyMinute, "plan", m.ask)
+		_, wait := semel.Classify(err)
+		equal(r, "the wait", wait.Round(time.Minute), want*time.Minute)
+	}
+}

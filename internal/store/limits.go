@@ -54,7 +54,7 @@ func (s *Store) TakeTurn(ctx context.Context, r TurnRequest) (verdict TurnVerdic
 				SELECT at, greatest(at, next_at - $4::interval, closed_until) AS slot, return_at
 				FROM {schema}.limits, clock_timestamp() AS at WHERE name = $1::text AND scope = $2::text),
 			answer AS MATERIALIZED (
-				SELECT at, slot, greatest(slot - $8::interval / 2, least(return_at + $3::interval, at + interval '10 min')) AS back, CASE
+				SELECT at, slot, greatest(slot - $8::interval / 2, least(coalesce(return_at + $3::interval, at), at + interval '10 min')) AS back, CASE
 					WHEN slot > at + $8::interval THEN 'too far'
 					WHEN $5::int > 0 AND $5::int <= (SELECT count(*) FROM {schema}.permits
 						WHERE name = $1::text AND scope = $2::text AND expires_at > at) THEN 'full'
