@@ -24,7 +24,8 @@ import (
 // The second has two copies of each worker and three of each task. Each further
 // round crashes the workers at one of the steps, and starts new ones. Every
 // round checks the invariant, sends all tasks and handoffs again, and checks it
-// once more. A failure names the step.
+// once more. A failure names the step. The slips that a worker logs, and that
+// consumer.Config.Strict would refuse, are failures too.
 func Drill(t T, scenario func(*Env) (invariant func() error)) {
 	t.Helper()
 	d := drill{t: t, postgres: startPostgres(t), scenario: scenario, reported: map[string]bool{}}
@@ -57,14 +58,23 @@ type drill struct {
 	reported map[string]bool
 }
 
-func (d *drill) round(name string, disturb func(*Env)) (held bool) {
+// newEnv returns an empty Env, which its round closes.
+func (d *drill) newEnv() *Env {
 	d.t.Helper()
 	e := &Env{t: d.t, reported: d.reported}
-	defer e.close()
+	d.t.Cleanup(e.close) // In case it cannot be opened.
 	url, drop, err := d.postgres.NewDatabase(context.Background())
 	e.must("create a database", err)
 	e.closers = append(e.closers, drop)
 	e.open(url)
+	return e
+}
+
+func (d *drill) round(name string, disturb func(*Env)) (held bool) {
+	d.t.Helper()
+	e := d.newEnv()
+	defer e.close()
+	defer e.reportSlips(name)
 	invariant := d.scenario(e)
 	disturb(e)
 	for _, again := range []bool{false, true} {

@@ -4,7 +4,7 @@
 // [New] starts the servers. A test declares its workers, submits tasks, calls
 // [Env.Run], and looks at its tables and at what was emitted. [Drill] does the
 // same over and over, crashing the workers at another step of the protocol
-// each time.
+// each time. [UpgradeDrill] goes on from each step with a new version of them.
 //
 // Postgres comes from SEMEL_POSTGRES_URL, installed binaries, Docker or a
 // download, whichever works first. NATS runs in the test's process.
@@ -46,11 +46,13 @@ type Env struct {
 	// Timeout bounds each method. Default: one minute.
 	Timeout time.Duration
 
-	t       T
-	closers []func()
-	log     logBuffer
-	workers []workerSpec
-	crash   *tripwire
+	t        T
+	closers  []func()
+	log      logBuffer
+	workers  []workerSpec
+	upgrades []workerSpec
+	slips    slipLog
+	crash    *tripwire
 
 	newKeys  []string          // subjects on which a task may start a new operation
 	reported map[string]bool   // lost keys

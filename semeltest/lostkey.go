@@ -8,10 +8,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/subject"
 )
 
 // AllowNewKey says that handlers choose the keys of tasks on this subject on
-// purpose, so that [Env.Run] does not report their keys as lost.
+// purpose, so that [Env.Run] does not report their keys as lost. It may have
+// wildcards.
 func (e *Env) AllowNewKey(subject string) { e.newKeys = append(e.newKeys, subject) }
 
 // entryKeys is the keys that the test itself has sent or enqueued so far, and
@@ -32,7 +34,7 @@ func (e *Env) reportLostKeys(entryKeys []string, last map[string]uint64) {
 	for _, m := range e.tasks() {
 		key := m.Identity.Key
 		kept := key != "" && key == m.Identity.Parent || slices.Contains(entryKeys, key) || isDerived(key)
-		if m.at.sequence > last[m.at.stream] && !kept && !slices.Contains(e.newKeys, m.Subject) {
+		if m.at.sequence > last[m.at.stream] && !kept && !subject.AnyCovers(e.newKeys, m.Subject) {
 			e.reportLost(fmt.Sprintf("a handler sent a task to %s without its own key or a derived one, "+
 				"so the next worker cannot tell a repeat from new work; send it with task.Handoff or task.Emit", m.Subject))
 		}

@@ -53,6 +53,7 @@ func (e *Env) run() error {
 		// need to sit out their calls' timeouts and settle times.
 		p.awaitCalls(ctx)
 		e.Exec(`UPDATE semel.effects SET deadline = now() - interval '1 day' WHERE state = 'calling'`)
+		e.deploy()
 	}
 }
 

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,6 +16,9 @@ import (
 // reachWithin is how long a run's parallel calls get to reach an earlier call
 // before a new one with the same input is taken for a repeat of it.
 const reachWithin = 2 * time.Second
+
+// ErrPassedBy is what CheckReached reports.
+var ErrPassedBy = errors.New("the task ends without reaching a call of an earlier run")
 
 // history compares a run with the calls that earlier runs made, which is how a
 // deploy that renames a label or an effect is noticed. Run.mu guards it.
@@ -170,8 +174,7 @@ func (r *Run) CheckReached(ctx context.Context) error {
 	if len(calls) == 0 {
 		return nil
 	}
-	problem := fmt.Errorf("the task ends without reaching %s, which an earlier run called and which stands; "+
-		"keep labels as they were, and list an effect's old name in FormerNames", strings.Join(calls, ", "))
+	problem := fmt.Errorf("%w: %s; keep labels as they were, and list an effect's old name in FormerNames", ErrPassedBy, strings.Join(calls, ", "))
 	if err := r.Report(ctx, "unreached "+names[0], problem); err != nil {
 		return &Stop{State: store.Held, Reason: store.ReasonUnreachedCall, Err: err}
 	}

@@ -1,0 +1,135 @@
+package semeltest_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/semeltest"
+)
+
+type oldQuote struct {
+	Cents int `json:"cents"`
+}
+
+type newQuote struct {
+	Amount int `json:"amount"`
+}
+
+// paying asks for a quote and charges it.
+func paying[Quote any](charge effect.Effect[int, string], label string, quote Quote) longHandler {
+	return func(ctx context.Context, _ *consumer.LongTask[int]) (string, error) {
+		if _, err := effect.Memo(ctx, "quote", func(context.Context) (Quote, error) { return quote, nil }); err != nil {
+			return "", err
+		}
+		return charge.Do(ctx, label, 900)
+	}
+}
+
+func drillUpgrade(t *testing.T, next func(charge effect.Effect[int, string]) longHandler) *recorder {
+	t.Parallel()
+	r := &recorder{T: t}
+	semeltest.UpgradeDrill(r, func(env *semeltest.Env) func() error {
+		b := &bank{}
+		agent(env, "pay", paying(b.effect(), "deposit", oldQuote{900}))
+		env.Upgrade("pay", func(cfg consumer.Config) (*consumer.Worker, error) {
+			w, err := consumer.New(cfg)
+			if err == nil {
+				consumer.HandleLong(w, "tasks.pay", next(b.effect()))
+			}
+			return w, err
+		})
+		env.Submit("tasks.pay", "k", 100)
+		return b.chargedOnce
+	})
+	if r.has("2 charges") {
+		t.Errorf("a call was repeated: %q", r.failures)
+	}
+	return r
+}
+
+const afterTheCharge = "with an upgrade after effect's outcome is stored (charge):\n  "
+
+func TestUpgradeDrillCatchesARenamedLabel(t *testing.T) {
+	r := drillUpgrade(t, func(charge effect.Effect[int, string]) longHandler { return paying(charge, "payment", oldQuote{900}) })
+	r.want(afterTheCharge+"repeated: ", `effect charge (payment)`, `label "deposit"`, "after effect's call (charge):\n  skipped: ")
+}
+
+func TestUpgradeDrillCatchesARenamedEffect(t *testing.T) {
+	r := drillUpgrade(t, func(charge effect.Effect[int, string]) longHandler {
+		charge.Name = "pay"
+		return paying(charge, "deposit", oldQuote{900})
+	})
+	r.want(afterTheCharge+"repeated: ", "effect pay (deposit)", "of effect charge")
+}
+
+func TestUpgradeDrillCatchesARenamedMemoField(t *testing.T) {
+	r := drillUpgrade(t, func(charge effect.Effect[int, string]) longHandler { return paying(charge, "deposit", newQuote{900}) })
+	r.want("with an upgrade after memo is stored (quote):\n  misread: ", `has "cents"`, `lacks "amount"`)
+}
+
+func TestUpgradeDrillCatchesACallThatWasRemoved(t *testing.T) {
+	r := drillUpgrade(t, func(effect.Effect[int, string]) longHandler {
+		return func(context.Context, *consumer.LongTask[int]) (string, error) { return "", nil }
+	})
+	r.want(afterTheCharge + "skipped: the task ends without reaching a call of an earlier run: charge (deposit)")
+}
+
+func TestUpgradeDrillPassesSafeChanges(t *testing.T) {
+	type widerQuote struct {
+		Amount   int    `json:"cents"`
+		Currency string `json:"currency"`
+	}
+	r := drillUpgrade(t, func(charge effect.Effect[int, string]) longHandler {
+		charge.Name, charge.FormerNames = "pay", []string{"charge"}
+		return paying(charge, "deposit", widerQuote{900, "EUR"})
+	})
+	if len(r.failures) > 0 {
+		t.Errorf("a safe upgrade failed: %q", r.failures)
+	}
+}
+
+func TestDrillReportsASlip(t *testing.T) {
+	t.Parallel()
+	type result struct {
+		ID    string
+		cents int
+	}
+	r := &recorder{T: t}
+	semeltest.Drill(r, func(env *semeltest.Env) func() error {
+		env.Worker("pay", func(cfg consumer.Config) (*consumer.Worker, error) {
+			w, err := consumer.New(cfg)
+			if err == nil {
+				consumer.HandleLong(w, "tasks.pay", func(context.Context, *consumer.LongTask[int]) (result, error) { return result{"a", 5}, nil })
+			}
+			return w, err
+		})
+		env.Submit("tasks.pay", "k", 100)
+		return func() error { return semel.ErrParked } // The first round is enough.
+	})
+	r.want("with no crash: slip: the result: semeltest_test.result.cents would be lost")
+}
+
+func TestAllowNewKeyTakesWildcards(t *testing.T) {
+	t.Parallel()
+	r := &recorder{T: t}
+	env := semeltest.New(r)
+	agent(env, "x", func(ctx context.Context, _ *consumer.LongTask[int]) (string, error) {
+		return "", consumer.Submit(ctx, env.JetStream, "tasks.y.new", "a key of its own", 1)
+	})
+	env.Worker("y", func(cfg consumer.Config) (*consumer.Worker, error) {
+		w, err := consumer.New(cfg)
+		if err == nil {
+			consumer.HandleLong(w, "tasks.y.>", func(context.Context, *consumer.LongTask[int]) (int, error) { return 0, nil })
+		}
+		return w, err
+	})
+	env.AllowNewKey("tasks.y.>")
+	env.Submit("tasks.x", "k", 1)
+	env.Run()
+	if len(r.failures) > 0 || len(env.Messages("tasks.y.new")) != 1 {
+		t.Errorf("want one task on tasks.y.new and no report, got %q", r.failures)
+	}
+}
