@@ -1,0 +1,205 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/testing/testenv"
+)
+
+func strictly(cfg *consumer.Config) { cfg.Strict = true }
+
+// longDeploying runs before, snoozes, and from then on runs after.
+func longDeploying(before, after longHandler) longHandler {
+	var deployed atomic.Bool
+	return func(ctx context.Context, task *longTask) error {
+		if deployed.Load() {
+			return after(ctx, task)
+		}
+		if err := before(ctx, task); err != nil {
+			return err
+		}
+		deployed.Store(true)
+		return semel.Snooze(time.Millisecond)
+	}
+}
+
+func TestLongRenamedLabelIsHeldUntilAPersonDecides(t *testing.T) {
+	r, bank := newRig(t), new(longBank)
+	r.order("o1")
+	r.run(r.longWorker(longDeploying(longCalling(bank.blind(), "old"), longCalling(bank.blind(), "new")), strictly))
+	r.wantParked("o1", "held", "look_alike", `label "old"`)
+	wantEqual(t, "charges while it is held", bank.charges.Load(), 1)
+	r.longOperate(admin.Approve, "o1")
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+	wantEqual(t, "charges", bank.charges.Load(), 2)
+}
+
+func TestLongNewCallBesideAReachedOneIsNoRepeat(t *testing.T) {
+	for name, reach := range map[string]func(e longEffect) longHandler{
+		"in turn": func(e longEffect) longHandler { return longCalling(e, "a") },
+		"inside a memo": func(e longEffect) longHandler {
+			return func(ctx context.Context, task *longTask) error {
+				_, err := effect.Memo(ctx, "turn", func(ctx context.Context) (string, error) { return e.Do(ctx, "a", task.Data.Cents) })
+				return err
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, bank := newRig(t), new(longBank)
+			r.order("o1")
+			r.run(r.longWorker(longDeploying(reach(bank.blind()), func(ctx context.Context, task *longTask) error {
+				var parallel errgroup.Group
+				parallel.Go(func() error { return longCalling(bank.blind(), "b")(ctx, task) })
+				time.Sleep(100 * time.Millisecond) // So that the new call usually comes first.
+				return errors.Join(reach(bank.blind())(ctx, task), parallel.Wait())
+			}), strictly))
+			r.waitCount(1, `SELECT count(*) FROM orders`)
+			wantEqual(t, "charges", bank.charges.Load(), 2)
+		})
+	}
+}
+
+func TestLongStrictTaskThatPassesByACallIsHeld(t *testing.T) {
+	r, bank := newRig(t), new(longBank)
+	r.order("o1")
+	r.run(r.longWorker(longDeploying(longCalling(bank.blind(), "a"), longCalling(bank.blind())), strictly))
+	r.wantParked("o1", "held", "unreached_call", "charge (a)")
+	r.wantCount(0, `SELECT count(*) FROM orders`)
+}
+
+func TestLongEffectUnderAnotherKeyKnowsItsTask(t *testing.T) {
+	r, bank := newRig(t), longLosingFirst(true)
+	e := bank.blind()
+	r.order("o1")
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		if err := longCalling(e, "a")(semel.WithKey(ctx, "other"), task); err != nil {
+			return err
+		}
+		return semel.Abandon(errors.New("sold out"))
+	}, longEffects(e)))
+	r.wantParked("o1", "held", "effect_unknown", `key "other"`)
+	r.longOperate(admin.ResolveDone, "other")
+	r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'abandoned'`)
+	wantEqual(t, "charges and refunds", [2]int32{bank.charges.Load(), bank.refunds.Load()}, [2]int32{1, 1})
+}
+
+// longLookUp settles the task's effect from a program with no worker.
+func (r *rig) longLookUp(bank *longBank, cents int) error {
+	ledger, err := effect.NewLedger(effect.Config{Name: "reconciler", Pool: r.Pool, Logger: testenv.Logger(r.t)})
+	if err == nil {
+		_, err = bank.withLookup().Do(ledger.Context(semel.WithKey(r.t.Context(), "o1")), "a", cents)
+	}
+	return err
+}
+
+func TestLongEffectIsSettledOnlyWithItsTasksWakeUp(t *testing.T) {
+	r, bank := newRig(t), longLosingFirst(true)
+	r.order("o1")
+	r.run(r.longWorker(longCalling(bank.blind(), "a")))
+	r.wantParked("o1", "held", "effect_unknown", "")
+	cents := testenv.Value[int](r.Env, `SELECT convert_from(input, 'UTF8')::int FROM semel.effects`)
+
+	r.Exec(`CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''the wake-up fails''; END';
+		CREATE TRIGGER fail BEFORE UPDATE ON semel.pending FOR EACH ROW EXECUTE FUNCTION crash()`)
+	if err := r.longLookUp(bank, cents); !errors.Is(err, effect.ErrUnknown) {
+		t.Fatalf("with a wake-up that fails, the lookup gave %v", err)
+	}
+	r.wantCount(1, `SELECT count(*) FROM semel.effects WHERE state = 'unknown'`)
+
+	r.Exec(`DROP TRIGGER fail ON semel.pending`)
+	must(t, r.longLookUp(bank, cents))
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+}
+
+func TestLongEffectSettledWhileItsTaskIsBeingParkedWakesIt(t *testing.T) {
+	r, bank := newRig(t), longLosingFirst(true)
+	r.Exec(`CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+		CREATE TRIGGER stall BEFORE UPDATE ON semel.pending FOR EACH ROW WHEN (NEW.state = 'held') EXECUTE FUNCTION stall()`)
+	gate, err := r.Pool.Begin(t.Context())
+	must(t, err)
+	defer gate.Rollback(t.Context())
+	_, err = gate.Exec(t.Context(), `SELECT pg_advisory_xact_lock(1)`)
+	must(t, err)
+	const waiting = `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
+	r.order("o1")
+	r.run(r.longWorker(longCalling(bank.blind(), "a"), leaseOf(time.Minute)))
+	r.waitCount(1, waiting)
+
+	settled := make(chan error, 1)
+	cents := testenv.Value[int](r.Env, `SELECT convert_from(input, 'UTF8')::int FROM semel.effects`)
+	go func() { settled <- r.longLookUp(bank, cents) }()
+	r.waitCount(2, waiting)
+	must(t, gate.Rollback(t.Context()))
+	must(t, testenv.Receive(t, "the lookup", settled))
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+	wantEqual(t, "charges", bank.charges.Load(), 1)
+}
+
+func TestLongTaskThatSwallowsALimitIsParkedAtNoCost(t *testing.T) {
+	r, bank := newRig(t), new(longBank)
+	e := bank.blind()
+	e.Limit = effect.Limit{Name: "bank", PerSecond: 0.4}
+	r.order("o1")
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		_ = longCalling(e, "a", "b")(ctx, task)
+		return nil
+	}, attemptsOf(1)))
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+	wantEqual(t, "charges", bank.charges.Load(), 2)
+	r.wantNoAttemptSpent()
+
+	operator, err := admin.New(admin.Config{Pool: r.Pool})
+	must(t, err)
+	status, err := operator.Status(t.Context())
+	must(t, err)
+	if len(status.Limits) != 1 || status.Limits[0].Name != "bank" || status.Limits[0].WaitedSeconds <= 0 {
+		t.Errorf("the status shows the limits %+v", status.Limits)
+	}
+}
+
+func TestLongPermitIsKeptForLongerThanALease(t *testing.T) {
+	r := newRig(t)
+	r.order("o1")
+	r.run(r.longWorker(func(ctx context.Context, _ *longTask) error {
+		_, err := effect.LimitedMemo(ctx, effect.Limit{Name: "model", AtOnce: 1}, "plan", func(context.Context) (int, error) {
+			first := testenv.Value[time.Time](r.Env, `SELECT expires_at FROM semel.permits`)
+			r.waitCount(1, `SELECT count(*) FROM semel.permits WHERE now() > $1 AND expires_at > now()`, first)
+			return 1, nil
+		})
+		return err
+	}, leaseOf(time.Second)))
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+	r.waitCount(0, `SELECT count(*) FROM semel.permits`)
+}
+
+func TestStrictWorkerRefusesWhatJSONWouldLose(t *testing.T) {
+	type hidden struct{ cents int }
+	r := newRig(t)
+	w := r.worker(strictly)
+	consumer.Handle(w, "tasks.result", func(context.Context, pgx.Tx, *consumer.Task[order]) (hidden, error) { return hidden{5}, nil })
+	consumer.Handle(w, "tasks.payload", func(context.Context, pgx.Tx, *consumer.Task[hidden]) (int, error) { return 0, nil })
+	consumer.Handle(w, "tasks.fields", func(context.Context, pgx.Tx, *consumer.Task[order]) (int, error) { return 0, nil }, consumer.Fields("amount"))
+	consumer.Handle(w, "tasks.emit", func(_ context.Context, _ pgx.Tx, task *consumer.Task[order]) (int, error) {
+		task.Emit("placed", "events.placed", hidden{5})
+		return 0, nil
+	})
+	for _, name := range []string{"result", "payload", "fields", "emit"} {
+		r.submit("tasks."+name, name, order{})
+	}
+	r.run(w)
+	r.wantParked("result", "dead", "permanent", "the result: consumer_test.hidden.cents would be lost")
+	r.wantParked("payload", "dead", "permanent", "the payload: consumer_test.hidden.cents would be lost")
+	r.wantParked("fields", "dead", "permanent", `lists "amount"`)
+	r.wantParked("emit", "dead", "bad_message", "hidden.cents would be lost")
+}
