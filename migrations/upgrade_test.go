@@ -133,6 +133,7 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 		GRANT SELECT, INSERT, UPDATE, DELETE ON semel.pending TO "the worker";
 		GRANT SELECT ON ALL TABLES IN SCHEMA semel TO reader WITH GRANT OPTION;
 		GRANT SELECT, INSERT, UPDATE, DELETE ON semel.outbox TO relay;
+		CREATE ROLE on_call; GRANT SELECT, UPDATE, DELETE ON semel.pending TO on_call;
 		ALTER TABLE semel.pending OWNER TO first_owner;
 		REVOKE ALL ON FUNCTION semel.fail FROM PUBLIC; GRANT EXECUTE ON FUNCTION semel.fail TO "the worker";
 		ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
@@ -159,6 +160,9 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 	}
 	if !slices.Contains(added, "copies") || may("relay", "copies") != write || may("the worker", "salaries") != "" {
 		t.Errorf("of %v, the relay has %q on copies, and the worker %q on salaries", added, may("relay", "copies"), may("the worker", "salaries"))
+	}
+	if may("on_call", "wakeups") != write || may("on_call", "waits") != "SELECT,UPDATE,DELETE" {
+		t.Errorf("an operator has %q on wakeups and %q on waits", may("on_call", "wakeups"), may("on_call", "waits"))
 	}
 	if wrong := env.Count(`SELECT count(*) FROM pg_proc WHERE pronamespace = 'semel'::regnamespace
 		AND (NOT has_function_privilege('the worker', oid, 'EXECUTE') OR has_function_privilege('stranger', oid, 'EXECUTE'))`); wrong > 0 {

@@ -2,7 +2,8 @@
 -- each new table a role gets what it may do on pending. A role that only sends,
 -- relays or makes calls has nothing there, so outbox and effects are models too,
 -- for the tables that belong with them. A new function may be called by those
--- who may call fail.
+-- who may call fail. An operator, who may change a task but add none, must be able
+-- to ask for a wake-up.
 --
 -- Some migration tools end a statement at a semicolon that ends a line, so a
 -- block has none there.
@@ -18,6 +19,10 @@ DO $$ DECLARE statement text; BEGIN
             WHERE model.oid = '{schema}.pending'::regclass
                 OR model.oid = '{schema}.outbox'::regclass AND added ~ '^(outbox|copies$)'
                 OR model.oid = '{schema}.effects'::regclass AND added ~ '^(effect|pause)'
+            UNION ALL
+            SELECT 'TABLE {schema}.wakeups', acl.grantor, acl.grantee, 'INSERT', acl.is_grantable
+            FROM pg_catalog.pg_class model, aclexplode(model.relacl) acl
+            WHERE model.oid = '{schema}.pending'::regclass AND acl.privilege_type = 'UPDATE'
             UNION ALL
             SELECT 'FUNCTION ' || added.oid::regprocedure, acl.*
             FROM pg_catalog.pg_proc added, pg_catalog.pg_proc model,
