@@ -1,0 +1,80 @@
+package httpmemo
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/rpc"
+)
+
+// readableUpTo is the largest body that is stored as text, for operators to read.
+const readableUpTo = 64 << 10
+
+// record is a response as its memo keeps it. This is a stored format.
+type record struct {
+	Status int         `json:"status"`
+	Header http.Header `json:"header"`
+	Body   string      `json:"body,omitempty"`
+	Gzip   []byte      `json:"body_gzip,omitempty"`
+}
+
+func newRecord(resp *http.Response, body []byte) record {
+	r := record{Status: resp.StatusCode, Header: http.Header{}}
+	for name, values := range resp.Header {
+		for _, value := range values {
+			if !isCredential(name) {
+				r.Header.Add(name, strings.ToValidUTF8(value, "\ufffd"))
+			}
+		}
+	}
+	rpc.DropHopByHop(r.Header)
+	if len(body) <= readableUpTo && utf8.Valid(body) {
+		r.Body = string(body)
+		return r
+	}
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	_, _ = packer.Write(body) // A buffer takes every write.
+	_ = packer.Close()
+	r.Gzip = packed.Bytes()
+	return r
+}
+
+// isCredential is true of the headers in which a server gives or echoes one.
+// Counts such as X-Ratelimit-Remaining-Tokens are not among them.
+func isCredential(header string) bool {
+	for _, ending := range []string{"cookie", "authorization", "api-key", "apikey", "-token", "secret"} {
+		if strings.HasSuffix(strings.ToLower(header), ending) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r record) sameBody(other record) bool {
+	return r.Body == other.Body && bytes.Equal(r.Gzip, other.Gzip)
+}
+
+func (r record) response(req *http.Request) (*http.Response, error) {
+	body := []byte(r.Body)
+	if r.Gzip != nil {
+		unpacker, err := gzip.NewReader(bytes.NewReader(r.Gzip))
+		if err == nil {
+			body, err = io.ReadAll(unpacker)
+		}
+		if err != nil {
+			return nil, semel.Permanent(fmt.Errorf("semel: the stored response does not decode: %w", err))
+		}
+	}
+	return &http.Response{
+		Status: fmt.Sprintf("%d %s", r.Status, http.StatusText(r.Status)), StatusCode: r.Status, Header: r.Header,
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+		Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)), Request: req,
+	}, nil
+}
