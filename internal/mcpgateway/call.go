@@ -81,8 +81,6 @@ func (g *gateway) identify(c *call) (err error) {
 	arguments := c.params["arguments"]
 	members := parse(arguments)
 	switch {
-	case c.tool == "":
-		return errors.New("it names no tool")
 	case len(arguments) > store.MaxValue:
 		return fmt.Errorf("its arguments are %d bytes, and the limit is %d", len(arguments), store.MaxValue)
 	case members == nil && c.params.has("arguments"):

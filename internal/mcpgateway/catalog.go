@@ -64,7 +64,7 @@ func (k *catalog) facts(ctx context.Context, c *call, tool string) toolFacts {
 		return list.tools[tool]
 	}
 	fetched, _, _ := k.asking.Do(string(encode([]string{c.scope, c.session, string(encode(changes))})), func() (any, error) {
-		list := fetchTools(ctx, c)
+		list := fetchTools(ctx, c, list)
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		if k.lists == nil || len(k.lists) >= maxLists {
@@ -78,14 +78,15 @@ func (k *catalog) facts(ctx context.Context, c *call, tool string) toolFacts {
 	return fetched.(toolList).tools[tool]
 }
 
-func fetchTools(ctx context.Context, c *call) toolList {
+// fetchTools falls back on the earlier list, since a server that is busy with one call may not answer.
+func fetchTools(ctx context.Context, c *call, earlier toolList) toolList {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), listTimeout)
 	defer cancel()
 	tools, params := map[string]toolFacts{}, object{}
 	for range maxPages {
 		page, err := c.askAlongside(ctx, methodList, params)
 		if err != nil {
-			return toolList{tools, time.Now().Add(relistAfter)}
+			return toolList{earlier.tools, time.Now().Add(relistAfter)}
 		}
 		for _, tool := range member[[]object](page, "tools") {
 			tools[tool.text("name")] = factsOf(tool)

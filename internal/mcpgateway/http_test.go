@@ -97,6 +97,7 @@ func TestBadRequestsDoNotReachTheUpstream(t *testing.T) {
 		{body: `{"jsonrpc":`, want: "not a JSON-RPC object"},
 		{body: "[" + callBody(1, `{}`) + "]", want: "batch"},
 		{body: `{"jsonrpc":"2.0","method":"tools/call","params":{"name":"write"}}`, want: "needs an id"},
+		{body: `{"jsonrpc":"2.0","id":1,"method":"tools/call"}`, want: "names no tool"},
 		{body: callBody(1, `[1]`), want: "not a JSON object"},
 		{body: callBody(1, `{},"_meta":{"semel/idempotency-key":7}`), want: "not a string"},
 		{body: callBody(1, `{},"_meta":{"semel/idempotency-key":"a","io.modelcontextprotocol/idempotencyKey":"b"}`), want: "two different keys"},

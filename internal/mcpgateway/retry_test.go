@@ -345,3 +345,36 @@ func TestNothingIsSentBlindWhilePostgresIsAway(t *testing.T) {
 		c.call("write", slow).wantFresh(t, "run 3")
 	})
 }
+
+func TestAClientThatClosesWithItsAnswerHasNotLeft(t *testing.T) {
+	onWires(t, []wire{overStdio, {"http", previous}}, "", func(t *testing.T, r *rig) {
+		for i := range 3 {
+			c := r.connect()
+			c.call("write", arguments{}).wantFresh(t, fmt.Sprint("run ", i+1))
+			_ = c.Close()
+		}
+	})
+}
+
+func TestManyCallsRunAtOnce(t *testing.T) {
+	const calls = 200
+	onWires(t, []wire{overStdio}, "", func(t *testing.T, r *rig) {
+		r.flags = append(r.flags, "--lease", "1m")
+		c := r.connect()
+		var answers []<-chan answer
+		for i := range 2 * calls {
+			answered, _ := c.begin("write", arguments{What: fmt.Sprint(i % calls), Wait: true})
+			answers = append(answers, answered)
+			if i%50 == 49 {
+				r.awaitRows(i+1, `tool_requests`)
+			}
+		}
+		r.release()
+		for _, answered := range answers {
+			if got := <-answered; got.problem != "" {
+				t.Fatalf("got %+v", got)
+			}
+		}
+		r.wantRuns(calls)
+	})
+}

@@ -52,7 +52,7 @@ func onWires(t *testing.T, wires []wire, config string, test func(*testing.T, *r
 // rig is a real gateway program between the SDK's client and the SDK's server.
 type rig struct {
 	wire
-	t        *testing.T
+	t        testing.TB
 	env      *testenv.Env
 	database string
 	flags    []string
@@ -78,7 +78,7 @@ type arguments struct {
 	Fail bool   `json:"fail,omitempty"`
 }
 
-func newRig(t *testing.T, w wire, config string) *rig {
+func newRig(t testing.TB, w wire, config string) *rig {
 	env := testenv.New(t)
 	r := &rig{wire: w, t: t, env: env, database: env.DatabaseURL, open: make(chan struct{}), flags: []string{"mcp", "--lease", "2s"}}
 	if config != "" {
@@ -210,7 +210,7 @@ func (r *rig) awaitRows(n int, from string) {
 	testenv.Eventually(r.t, fmt.Sprint(n, " rows in ", from), func() bool { return r.env.Count(`SELECT count(*) FROM semel.`+from) == n })
 }
 
-func semelProgram(t *testing.T) string { return testenv.Build(t, "../../cmd/semel") }
+func semelProgram(t testing.TB) string { return testenv.Build(t, "../../cmd/semel") }
 
 // operate runs an operator's command, and returns its output.
 func (r *rig) operate(args ...string) string {
@@ -265,7 +265,7 @@ func (r *rig) connectAs(who identity) *client {
 }
 
 // listen starts a gateway for HTTP, and returns its URL.
-func listen(t *testing.T, environ []string, args ...string) (gateway *process.Process, url string) {
+func listen(t testing.TB, environ []string, args ...string) (gateway *process.Process, url string) {
 	gateway = testenv.Start(t, process.Options{Path: semelProgram(t), Env: environ, Args: append(args, "--listen", "127.0.0.1:0")})
 	testenv.Eventually(t, "the gateway listens", func() bool {
 		url = regexp.MustCompile(`http://127.0.0.1:\d+`).FindString(gateway.Stderr())
@@ -372,7 +372,7 @@ func (a answer) wantReplay(t *testing.T, text string) {
 	}
 }
 
-func (a answer) wantProblem(t *testing.T, code string) {
+func (a answer) wantProblem(t testing.TB, code string) {
 	t.Helper()
 	if a.problem != code || !a.isError {
 		t.Fatalf("got %+v, want the problem %s", a, code)
@@ -399,7 +399,7 @@ func post(t *testing.T, url, body string, header ...string) (int, string) {
 	return resp.StatusCode, string(data)
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

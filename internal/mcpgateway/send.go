@@ -23,7 +23,6 @@ func (g *gateway) send(ctx context.Context, c *call, r *store.Effect, started ti
 	land := g.takeOff(ctx, c, r.ID)
 	defer land()
 	stopWatching := context.AfterFunc(ctx, func() { g.endRequest(ctx, c, store.RequestLeft) })
-	defer stopWatching()
 
 	reply, err := c.attempt(ctx, r.ID, started)
 	change, reply := outcome(c, r, reply, err)
@@ -38,6 +37,7 @@ func (g *gateway) send(ctx context.Context, c *call, r *store.Effect, started ti
 	once, cancel := bounded(ctx)
 	recorded := record(once) == nil
 	cancel()
+	stopWatching() // A client may go as soon as it has its answer, which is not leaving.
 
 	// The client gets its answer even if Postgres is away. The intent keeps a repeat from being sent.
 	state := store.RequestRefused

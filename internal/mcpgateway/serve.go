@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
 	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
@@ -18,6 +20,10 @@ func (g *gateway) serve(ctx context.Context, c *call) {
 		return
 	}
 	defer g.release(c)
+	if c.tool == "" {
+		c.reply(protocolError(nil, jsonrpc.CodeInvalidParams, "the call names no tool"))
+		return
+	}
 	if err := g.identify(c); err != nil {
 		c.reply(invalid(err))
 		return

@@ -1,5 +1,6 @@
 // Command bridge is a stdio server whose work is done by the test that listens at
-// the given address. It exits when either side closes.
+// the given address. It exits when either side closes. With no second argument, it
+// first prints a line that is not protocol, as careless servers do.
 package main
 
 import (
@@ -15,7 +16,9 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println("a log line, printed where only protocol belongs")
+	if len(os.Args) == 2 {
+		fmt.Println("a log line, printed where only protocol belongs")
+	}
 	go func() {
 		_, _ = io.Copy(conn, os.Stdin)
 		os.Exit(0)
