@@ -13,8 +13,6 @@ const (
 	// allFailTarget bounds the WAL of failing groups, as a multiple of that of single tasks.
 	allFailTarget  = 3
 	largeRSSTarget = 400e6
-	// bystanderTarget is the share of its rate that work keeps beside many parked tasks.
-	bystanderTarget = 0.9
 )
 
 // allFail shows what it costs to find the tasks to blame, when all are.
@@ -87,47 +85,24 @@ func (t *trial) emitTooMuch(ctx context.Context) error {
 	return nil
 }
 
-// unhandled compares one worker with itself, before and after many tasks are
-// parked for a handler that it does not have.
 func (b *bench) unhandled(ctx context.Context, lineUp []*contender) error {
 	const failures = 4
-	n, parked := cmp.Or(b.orders, 1000), cmp.Or(b.parked, 200_000)
-	rows := [][]string{{"Contender", "Without a handler", "Retries/s", "Range", "Ratio", "Target", "Idle, of a core"}}
+	n := cmp.Or(b.orders, 1000)
+	b.report.section("Tasks with no handler", fmt.Sprintf("Retries beside tasks that are parked for a handler which the worker lacks. "+
+		"%s tasks fail %d times each, with a backoff of 1 ms, and then succeed.", whole(n), failures))
 	for _, c := range lineUp {
-		var rates [2]sample
-		var idle [2]float64
-		measure := func(t *trial, phase int) (err error) {
-			for range b.rounds {
+		rows, err := b.beside(ctx, c, "Retries/s", crowd{
+			size: cmp.Or(b.parked, 200_000), park: (*trial).parkUnhandled,
+			work: func(t *trial, ctx context.Context) (float64, error) {
 				elapsed, err := t.drainStress(ctx, n, job.Stress{Failures: failures})
-				if err != nil {
-					return err
-				}
-				rates[phase] = append(rates[phase], float64(n*failures)/elapsed.Seconds())
-			}
-			idle[phase], err = t.idleShare(ctx, b.duration)
-			return err
-		}
-		_, err := b.tryFresh(ctx, stressed(c), func(t *trial) (result, error) {
-			if err := measure(t, 0); err != nil {
-				return result{}, err
-			}
-			if err := t.parkUnhandled(ctx, parked); err != nil {
-				return result{}, err
-			}
-			return result{}, measure(t, 1)
+				return float64(n*failures) / elapsed.Seconds(), err
+			},
 		})
 		if err != nil {
 			return err
 		}
-		ratio := rates[1].median() / rates[0].median()
-		goal := verdict(fmt.Sprintf("%g×", bystanderTarget), ratio >= bystanderTarget)
-		rows = append(rows,
-			[]string{c.label, "0", whole(rates[0].median()), rates[0].span(), times(1), "", percent(idle[0])},
-			[]string{c.label, whole(parked), whole(rates[1].median()), rates[1].span(), times(ratio), goal, percent(idle[1])})
+		b.report.table(rows)
 	}
-	b.report.section("Tasks with no handler", fmt.Sprintf("%s tasks fail %d times each, with a backoff of 1 ms, and then succeed. "+
-		"The idle cost is that of the worker and its Postgres sessions, over %s.", whole(n), failures, b.duration))
-	b.report.table(rows)
 	return nil
 }
 
@@ -140,6 +115,5 @@ func (t *trial) parkUnhandled(ctx context.Context, n int) error {
 	if err := t.awaitCount(ctx, 1, `SELECT count(*) FROM semel.pending WHERE `+unhandled); err != nil {
 		return err
 	}
-	t.sent.parked += n
 	return t.db.copyRows(ctx, "semel.pending", unhandled, `id = gen_random_uuid(), key = gen_random_uuid(), due_at = due_at - n * interval '1 ms'`, n-1)
 }
