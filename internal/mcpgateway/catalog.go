@@ -46,7 +46,7 @@ func (g *gateway) reads(ctx context.Context, c *call) bool {
 	if c.rule.policy != "" {
 		return c.rule.policy == policyRead
 	}
-	return g.catalog.facts(ctx, c, c.tool).readOnly
+	return c.tool != "" && g.catalog.facts(ctx, c, c.tool).readOnly
 }
 
 func (k *catalog) forget() {
