@@ -103,6 +103,9 @@ func (d *doctor) examine(ctx context.Context) error {
 			"See `semel list messages --state stuck`."},
 		fault{stuck.Count == 0 && unsent.Count > 0 && lag > idleOutbox, Warning, "outbox_lag", fmt.Sprintf("a message has waited %s to be sent", lag),
 			"Check that a worker or a relay is running, and can reach the broker."})
+	if err := d.examineLosses(ctx); err != nil {
+		return err
+	}
 	if err := d.examinePurging(ctx); err != nil {
 		return err
 	}

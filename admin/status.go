@@ -20,6 +20,8 @@ type Status struct {
 	Limits    []Limit    `json:"limits"`
 	// Attention is what waits, by reason, the most urgent first.
 	Attention []Group `json:"attention"`
+	// Losses is the consumers that have lost commits, and wait for [Admin.Recover].
+	Losses []Loss `json:"losses,omitempty"`
 }
 
 // Level is how many wait, and since when the oldest has.
@@ -121,7 +123,12 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 			wg.Go(func() { a.askBacklog(ctx, c) })
 		}
 	}
+	var err error
+	s.Losses, _, err = a.findLosses(ctx)
 	wg.Wait()
+	if err != nil {
+		return nil, a.failed(ctx, "read the status", err)
+	}
 	return s, nil
 }
 

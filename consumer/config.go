@@ -100,6 +100,10 @@ type Config struct {
 	// Effects lists the effects that the handlers use, so that the worker can
 	// settle and undo them when a task is abandoned.
 	Effects []effect.Declared
+	// StopCallsAfterLoss makes no outside call from when Postgres is found to have lost
+	// commits until an operator runs `semel recover`. Tasks that reach a call wait, and
+	// spend no attempt. See docs/recovery.md.
+	StopCallsAfterLoss bool
 
 	// OrderingKey, if set, names what a task must keep its order with, such as an
 	// account. Tasks with one ordering key and one scope run one at a time and commit

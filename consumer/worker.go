@@ -25,6 +25,7 @@ import (
 	"github.com/semel/semel/internal/health"
 	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/presence"
+	"github.com/semel/semel/internal/recovery"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
@@ -36,6 +37,7 @@ type Worker struct {
 	cfg    Config
 	engine *engine.Engine
 	relay  *relay.Relay
+	watch  *recovery.Watch
 
 	mu      sync.Mutex
 	routes  []*route
@@ -101,6 +103,8 @@ func New(cfg Config) (*Worker, error) {
 		}
 	}
 	w.cfg = cfg
+	w.watch = w.newWatch()
+	e.Ledger.Watch = w.watch
 	w.unrouted.handler, w.unrouted.size = &engine.Handler{Route: "(none)"}, 1
 	w.postgres.Name, w.postgres.Logger = "Postgres", e.Logger
 	w.nats.Name, w.nats.Logger = "the feed from NATS", e.Logger
@@ -137,12 +141,13 @@ func (w *Worker) Run(ctx context.Context) error {
 	handlers, stopHandlers := context.WithCancel(context.WithoutCancel(ctx))
 	support, stopSupport := context.WithCancel(context.WithoutCancel(ctx))
 	var intakeLoops, supportLoops sync.WaitGroup
-	w.lanes.open(w.engine.Concurrency, append(w.routes, &w.unrouted), func(r *route, batch []*delivery) { w.process(handlers, r, batch) })
+	w.lanes.open(w.engine.Concurrency, append(w.routes, &w.unrouted), func(r *route, batch []*delivery) { w.processWatched(handlers, r, batch) })
 	if !w.cfg.DisableRelay {
 		supportLoops.Go(func() { _ = w.relay.Run(support) }) // It fails only if run twice.
 	}
 	supportLoops.Go(func() { w.held.heartbeat(support) })
 	supportLoops.Go(func() { presence.Worker(support, w.engine.Store, w.cfg.Name, w.engine.Logger) })
+	supportLoops.Go(func() { w.watchForLoss(support) })
 	intakeLoops.Go(func() { w.takeDue(intake) })
 	intakeLoops.Go(func() { w.watchPostgres(intake) })
 	intakeLoops.Go(func() { w.purge(intake) })

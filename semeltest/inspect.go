@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/recovery"
 )
 
 // Message is a message in a stream.
@@ -73,7 +74,9 @@ func (e *Env) streams() []string {
 	var names []string
 	list := e.JetStream.StreamNames(ctx)
 	for name := range list.Name() {
-		names = append(names, name)
+		if name != recovery.MirrorStream {
+			names = append(names, name)
+		}
 	}
 	e.must("list the streams", list.Err())
 	slices.Sort(names)

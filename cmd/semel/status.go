@@ -27,6 +27,7 @@ func statusCommand(s *servers) *cobra.Command {
 					return err
 				}
 				attention := slices.ContainsFunc(status.Attention, func(g admin.Group) bool { return g.NeedsPerson })
+				attention = attention || len(status.Losses) > 0
 				for i := range status.Consumers {
 					c := &status.Consumers[i]
 					if brokerErr != nil && c.Stream != "" {
@@ -86,8 +87,13 @@ func statusSheet(status *admin.Status) *sheet {
 	for _, p := range status.Paused {
 		s.row(fmt.Sprintf("Paused: %s, after %s in a row; the next trial is in %s.", p.Name, shownCount(p.Unknowns, "unknown"), shownAge(p.Until, status.At)))
 	}
+	for _, l := range status.Losses {
+		s.section(fmt.Sprintf("Postgres has lost commits of %s, which is intact until %s. Run `semel recover`.", l.Consumer, intactUntil(l)))
+	}
 	if len(status.Attention) == 0 {
-		s.section("Nothing needs attention.")
+		if len(status.Losses) == 0 {
+			s.section("Nothing needs attention.")
+		}
 		return s
 	}
 	var reasons []string

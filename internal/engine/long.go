@@ -21,7 +21,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 	}
 	var run *Run
 	run = e.newRun(t, e.Ledger.NewRun(ledger.Caller{
-		Identity: t.Identity, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
+		Identity: t.Identity, StoredAt: t.Message.StoredAt, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
 		Stopping:   func() bool { return ctx.Err() != nil },
 		OwnHopOnly: t.cancelled != "",
 		Refusal:    func(ctx context.Context) error { return run.refusal(ctx) },

@@ -44,6 +44,8 @@ type call struct {
 	last    *store.Effect // the record as it was last read
 	behind  store.ID      // the open effect for whose sake this one was refused
 	repeats store.ID      // the unreached call for which this one has just been held
+	// lossConsidered is set once the record allows for commits that Postgres has lost.
+	lossConsidered bool
 }
 
 var (
@@ -163,6 +165,9 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 	case store.EffectHeld:
 		return nil, c.heldAsLookAlike(ctx, r)
 	case store.EffectCalling, store.EffectUnknown:
+		if err := c.doubtAfterLoss(ctx); err != nil {
+			return nil, err
+		}
 		if c.mayResend(r, time.Since(readAt)) && !c.sent && !inFlight(r) {
 			return c.send(ctx, sending{record: r, pause: pause, resend: true, readAt: readAt})
 		}
@@ -269,6 +274,9 @@ func (c *call) start(ctx context.Context, r *store.Effect, pause store.Pause, op
 	case r.Attempt > 0 && c.run.Caller.Exhausted:
 		return nil, semel.Definite(c.errorf("it did nothing, and the task has no attempt left: %s", r.Error))
 	case c.isUnwinding():
+		if err := c.doubtAfterLoss(ctx); err != nil {
+			return nil, err
+		}
 		return c.send(ctx, sending{record: r, pause: pause})
 	}
 	// A model that asks again under a new label must not get past an earlier call.
@@ -276,6 +284,9 @@ func (c *call) start(ctx context.Context, r *store.Effect, pause store.Pause, op
 		return nil, c.refuseFor(open[i])
 	}
 	if err := c.refusal(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.doubtAfterLoss(ctx); err != nil {
 		return nil, err
 	}
 	if r.State == "" {

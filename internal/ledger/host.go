@@ -38,6 +38,8 @@ type Ledger struct {
 	LeaseLength time.Duration
 	// Strict refuses what is otherwise only reported. See Report.
 	Strict bool
+	// Watch is set in a worker, which can tell when Postgres has lost commits.
+	Watch Watch
 
 	reported    reportedTopics
 	permitLines permitLines
@@ -48,6 +50,8 @@ type Ledger struct {
 type Caller struct {
 	Identity semel.Identity
 	Lease    store.Lease
+	// StoredAt is when the broker stored the task's message.
+	StoredAt time.Time
 	// Exhausted is set if the task has no attempt left for another call.
 	Exhausted bool
 	// Stopping, if set, reports a shutdown, which the end of a lost lease would hide.

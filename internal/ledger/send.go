@@ -43,6 +43,9 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { turn.end(ctx, c.failed) }()
+	if err := c.stopAfterLoss(); err != nil {
+		return nil, err
+	}
 	if err := c.passPause(ctx, s.pause); err != nil {
 		return nil, err
 	}

@@ -42,6 +42,7 @@ var expiries = []expiry{
 	{table: "permits", age: "expires_at", where: "true", before: `now()`},
 	{table: "memos", age: "created_at", where: ownRecord},
 	{table: "attempts", age: "at", where: ownRecord},
+	{table: "old_roots", age: "created_at", where: ownRecord},
 	{table: "waits", age: "created_at", where: ownRecord},
 	{table: "answers", age: "created_at", where: forgotten, before: longestRetention},
 	{table: "receipts", age: "at", where: forgotten, before: longestRetention},

@@ -12,3 +12,4 @@ GRANT SELECT, INSERT, UPDATE, DELETE
        semel.copies, semel.tool_requests, semel.effect_callers, semel.limits, semel.permits
     TO semel_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON semel.waits, semel.answers, semel.wakeups, semel.receipts, semel.roster TO semel_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON semel.beats, semel.losses, semel.old_roots TO semel_worker;

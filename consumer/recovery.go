@@ -1,0 +1,42 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/recovery"
+)
+
+func (w *Worker) newWatch() *recovery.Watch {
+	return &recovery.Watch{
+		Site:   recovery.Site{Store: w.engine.Store, JetStream: w.cfg.JetStream, Consumer: w.self()},
+		Logger: w.engine.Logger, StopCalls: w.cfg.StopCallsAfterLoss,
+	}
+}
+
+// watchForLoss beats, and reports the alarm as a gauge, until ctx ends.
+func (w *Worker) watchForLoss(ctx context.Context) {
+	stop, err := w.engine.Telemetry.ObserveLoss(w.watch.Alarmed)
+	if err != nil {
+		w.engine.Logger.Warn("semel: the metric for lost commits could not be set up", "error", err)
+	} else {
+		defer stop()
+	}
+	w.watch.Run(ctx)
+}
+
+// processWatched is process, once the worker knows whether Postgres has lost commits.
+func (w *Worker) processWatched(ctx context.Context, r *route, batch []*delivery) {
+	err := w.watch.Admit(ctx, len(batch), func(i int) recovery.Task {
+		return recovery.Task{Identity: batch[i].Identity, StoredAt: batch[i].Message.StoredAt}
+	})
+	if err != nil {
+		for _, d := range batch {
+			w.settle(ctx, d, engine.Result{Outcome: engine.Unavailable, Err: fmt.Errorf("check for lost commits: %w", err)})
+		}
+		return
+	}
+	w.process(ctx, r, batch)
+	w.watch.Worked()
+}

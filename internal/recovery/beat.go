@@ -1,0 +1,86 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// Reading is what Compare found.
+type Reading struct {
+	store.Timeline
+	// Mirrored is false if NATS has no beat of the consumer, so that a loss would not show.
+	Mirrored bool
+	// Behind is set if Postgres has lost commits, and that has not been recorded yet.
+	Behind bool
+}
+
+// Compare reads the mirror and then Postgres, and changes nothing. The other order
+// would take a beat that came between the two for a loss.
+func (s Site) Compare(ctx context.Context) (Reading, error) {
+	m, err := s.readMirror(ctx)
+	if err != nil {
+		return Reading{}, err
+	}
+	timeline, err := s.Store.Timeline(ctx, s.Name)
+	reading := Reading{Timeline: timeline, Mirrored: m.Beat > 0}
+	if err != nil || timeline.Beat >= m.Beat {
+		return reading, err
+	}
+	stream, _, err := s.tasks(ctx)
+	reading.Behind = err == nil && m.isFor(stream)
+	return reading, err
+}
+
+// isFor is false once the stream of tasks has been made anew, as when both servers are started afresh.
+func (m mirror) isFor(stream *jetstream.StreamInfo) bool {
+	return m.StreamCreated.Equal(stream.Created)
+}
+
+// Beat commits a beat and mirrors it. Nothing is committed unless the mirror was
+// read, so the beat cannot catch up with it unnoticed.
+func (s Site) Beat(ctx context.Context) (store.Timeline, error) {
+	m, err := s.readMirror(ctx)
+	if err != nil {
+		return store.Timeline{}, err
+	}
+	stream, durable, err := s.tasks(ctx)
+	if err != nil {
+		return store.Timeline{}, err
+	}
+	timeline, err := s.Store.CommitBeat(ctx, store.Beat{
+		Consumer: s.Name, Mirrored: m.Beat, MirrorCounts: m.isFor(stream), AckedThrough: ackedThrough(durable),
+		StreamCreated: stream.Created, BrokerTime: cmp.Or(durable.TimeStamp, time.Now()),
+	})
+	if err != nil {
+		return store.Timeline{}, err
+	}
+	m.Beat, m.StreamCreated = timeline.Beat, stream.Created
+	return timeline, s.writeMirror(ctx, m, stream.Config.Replicas)
+}
+
+func ackedThrough(durable *jetstream.ConsumerInfo) uint64 {
+	if durable.Delivered.Consumer == 0 { // NATS 2.10 does not count what lies before a durable's start as acked.
+		return max(durable.AckFloor.Stream, durable.Delivered.Stream)
+	}
+	return durable.AckFloor.Stream
+}
+
+func (s Site) tasks(ctx context.Context) (*jetstream.StreamInfo, *jetstream.ConsumerInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, brokerWait)
+	defer cancel()
+	stream, err := s.JetStream.Stream(ctx, s.Stream)
+	var durable jetstream.Consumer
+	if err == nil {
+		durable, err = stream.Consumer(ctx, s.Durable)
+	}
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w: ask about durable %s on stream %s: %w", ErrMirror, s.Durable, s.Stream, err)
+	}
+	return stream.CachedInfo(), durable.CachedInfo(), nil
+}

@@ -1,0 +1,82 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// Plan is how far a durable goes back.
+type Plan struct {
+	// From is the first sequence to deliver again, or 0 if the durable stays as it is.
+	From uint64
+	// Shortfall says what the stream cannot bring back, if anything.
+	Shortfall string
+
+	durable *jetstream.ConsumerInfo
+}
+
+// Record makes sure that a loss which Compare has seen is in Postgres.
+func (s Site) Record(ctx context.Context) (store.Timeline, error) {
+	timeline, err := s.Beat(ctx)
+	if timeline.Beat > 0 { // Workers will write the mirror, if this account may not.
+		return timeline, nil
+	}
+	return timeline, err
+}
+
+// Plan works out the rewind for a loss.
+func (s Site) Plan(ctx context.Context, loss store.Loss) (Plan, error) {
+	stream, durable, err := s.tasks(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	plan := Plan{From: max(loss.AckedThrough+1, durable.Config.OptStartSeq), durable: durable}
+	madeBySemel := durable.Config.Metadata["semel.consumer"] != ""
+	switch {
+	case stream.Config.Retention == jetstream.WorkQueuePolicy, stream.Config.Retention == jetstream.InterestPolicy:
+		return Plan{Shortfall: "its stream deletes what is acked, so the lost tasks must be sent again"}, nil
+	case loss.SurvivedAt.IsZero() && !madeBySemel:
+		return Plan{Shortfall: "no beat survived, and its durable may have run tasks before Semel kept their keys, so rewind it yourself"}, nil
+	case stream.State.FirstSeq > plan.From:
+		plan.Shortfall = fmt.Sprintf("its stream no longer has messages %d to %d", plan.From, stream.State.FirstSeq-1)
+	}
+	return plan, nil
+}
+
+// Rewind carries out a plan. It may be repeated, and workers may be running.
+func (s Site) Rewind(ctx context.Context, plan Plan) error {
+	if plan.From == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	config := plan.durable.Config
+	if canReset(&config) {
+		_, err := s.JetStream.ResetConsumerToSequence(ctx, s.Stream, s.Durable, plan.From)
+		return err
+	}
+	if err := s.JetStream.DeleteConsumer(ctx, s.Stream, s.Durable); err != nil {
+		return err
+	}
+	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverByStartSequencePolicy, plan.From, nil
+	_, err := s.JetStream.CreateConsumer(ctx, s.Stream, config)
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerExists) { // A worker has made it again, from the start.
+		return fmt.Errorf("the durable was deleted, and must be created again from sequence %d: %w", plan.From, err)
+	}
+	return nil
+}
+
+// canReset reports whether the server can move a durable without deleting it.
+func canReset(config *jetstream.ConsumerConfig) bool {
+	const resetLevel = 4                                     // NATS 2.14
+	level, _ := strconv.Atoi(config.Metadata["_nats.level"]) // An old server gives none.
+	fixedStart := config.DeliverPolicy == jetstream.DeliverAllPolicy || config.DeliverPolicy == jetstream.DeliverByStartSequencePolicy
+	return level >= resetLevel && fixedStart
+}

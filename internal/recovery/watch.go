@@ -1,0 +1,259 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/store"
+)
+
+const (
+	// beatEvery is how often a worker beats while it works, and so the most that a loss can take unnoticed.
+	beatEvery = time.Second
+	// trailingBeats follow the last work, whose commit or ack may come after the first of them.
+	trailingBeats = 2
+	// idleCheck is for a pooler, behind which another server brings no new session.
+	idleCheck = 30 * time.Second
+	stepWait  = 15 * time.Second
+	// deniedRetry is how soon a mirror that has never answered is tried again.
+	deniedRetry = 10 * time.Minute
+	remindEvery = time.Minute
+)
+
+// Watch beats for one copy of a worker, and knows of the losses on its schema.
+type Watch struct {
+	Site
+	Logger *slog.Logger
+	// StopCalls refuses outside calls while an alarm is on.
+	StopCalls bool
+
+	beatsOwed atomic.Int32
+	last      atomic.Pointer[check]
+	steps     singleflight.Group
+
+	// The rest belongs to step, of which one runs at a time.
+	mirrorWorked         bool
+	mirrorFailures       int
+	mirrorRetry, alarmed time.Time
+}
+
+// check is the result of one step.
+type check struct {
+	losses []store.Loss
+	at     time.Time
+	// sessions is how many connections the pool had opened before it.
+	sessions int64
+}
+
+// Run beats until ctx ends, and once more for the last work.
+func (w *Watch) Run(ctx context.Context) {
+	w.Worked()
+	for live := true; live; live = pace.Sleep(ctx, beatEvery) {
+		if w.beatsOwed.Load() > 0 || !w.current(w.last.Load(), idleCheck) {
+			_ = w.stepOnce(ctx, true) // The worker reports an outage of Postgres.
+		}
+	}
+	if w.beatsOwed.Load() > 0 && w.JetStream.Conn().IsConnected() {
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), brokerWait)
+		defer cancel()
+		_ = w.stepOnce(last, true)
+	}
+}
+
+// Worked says that something was committed, or is about to be.
+func (w *Watch) Worked() { w.beatsOwed.Store(trailingBeats) }
+
+// Alarmed reports whether a loss waits for an operator, as of the last check.
+func (w *Watch) Alarmed() bool {
+	c := w.last.Load()
+	return c != nil && slices.ContainsFunc(c.losses, unrecovered)
+}
+
+func unrecovered(l store.Loss) bool { return !l.Recovered }
+
+func (w *Watch) sessions() int64 { return w.Store.Pool().Stat().NewConnsCount() }
+
+// current is false once the pool has opened a session, which may be on another server.
+func (w *Watch) current(c *check, maxAge time.Duration) bool {
+	return c != nil && c.sessions == w.sessions() && time.Since(c.at) < maxAge
+}
+
+// losses checks first, unless a check covers all sessions so far and is younger than maxAge.
+func (w *Watch) losses(ctx context.Context, maxAge time.Duration) ([]store.Loss, error) {
+	sessions, oldest := w.sessions(), time.Now().Add(-maxAge)
+	for { // At most twice: a step that was already under way may have begun too early.
+		c := w.last.Load()
+		if c != nil && c.sessions >= sessions && c.at.After(oldest) {
+			return c.losses, nil
+		}
+		if err := w.stepOnce(ctx, false); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// stepOnce joins the step that is under way, or starts one.
+func (w *Watch) stepOnce(ctx context.Context, mayBeat bool) error {
+	done := w.steps.DoChan("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepWait)
+		defer cancel()
+		return nil, w.step(ctx, mayBeat)
+	})
+	select {
+	case result := <-done:
+		return result.Err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (w *Watch) step(ctx context.Context, mayBeat bool) error {
+	c := &check{at: time.Now(), sessions: w.sessions()}
+	// The first beat comes before the first task, so that there is one to go back to.
+	beat := w.last.Load() == nil || (mayBeat && w.beatsOwed.Load() > 0)
+	var timeline store.Timeline
+	err := ErrMirror
+	if time.Now().After(w.mirrorRetry) && w.JetStream.Conn().IsConnected() {
+		timeline, err = w.compareOrBeat(ctx, beat)
+		w.noteMirror(err)
+	} else if !w.mirrorWorked {
+		w.beatsOwed.Store(0)
+	}
+	if errors.Is(err, ErrMirror) { // Others' findings still count.
+		timeline, err = w.Store.Timeline(ctx, w.Name)
+	}
+	if err != nil {
+		return err
+	}
+	c.losses = timeline.Losses
+	w.last.Store(c)
+	w.sound(c.losses)
+	return nil
+}
+
+func (w *Watch) compareOrBeat(ctx context.Context, beat bool) (store.Timeline, error) {
+	if !beat {
+		reading, err := w.Compare(ctx)
+		if err != nil || (reading.Mirrored && !reading.Behind) {
+			return reading.Timeline, err
+		}
+	}
+	w.beatsOwed.Store(max(w.beatsOwed.Load()-1, 0))
+	timeline, err := w.Beat(ctx)
+	if errors.Is(err, errOvertaken) { // That copy's beat is as recent as this one.
+		return timeline, nil
+	}
+	if err != nil {
+		w.Worked()
+	}
+	return timeline, err
+}
+
+// noteMirror backs off from a mirror that fails, so that work does not wait for it.
+func (w *Watch) noteMirror(err error) {
+	if err == nil {
+		w.mirrorWorked, w.mirrorFailures = true, 0
+	}
+	if !errors.Is(err, ErrMirror) {
+		return
+	}
+	w.mirrorFailures++
+	longest := deniedRetry
+	if w.mirrorWorked {
+		longest = 5 * time.Second
+	}
+	w.mirrorRetry = time.Now().Add(pace.Nth(min(longest, 10*time.Second)/2, longest, w.mirrorFailures))
+	if w.mirrorFailures == 1 {
+		w.Logger.Warn("semel: a loss of commits in Postgres would not be noticed for now", "error", err)
+	}
+}
+
+func (w *Watch) sound(losses []store.Loss) {
+	i := slices.IndexFunc(losses, unrecovered)
+	switch {
+	case i < 0:
+		w.alarmed = time.Time{}
+	case time.Since(w.alarmed) >= remindEvery:
+		w.alarmed = time.Now()
+		w.Logger.Error("semel: Postgres has lost commits, and tasks that were acked may be gone; run `semel recover`",
+			"noticed_by", losses[i].Consumer, "last_surviving_beat", losses[i].SurvivedAt, "calls_stopped", w.StopCalls)
+	}
+}
+
+// Task is what Admit needs to know of one.
+type Task struct {
+	semel.Identity
+	StoredAt time.Time
+}
+
+func rootOf(id semel.Identity) string { return cmp.Or(id.Root, id.Key) }
+
+// Admit is called before tasks run. It notes the roots of those that are older than
+// a loss, so that what they send is known to be old too.
+func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) error {
+	w.Worked()
+	losses, err := w.losses(ctx, 2*idleCheck)
+	if err != nil || len(losses) == 0 {
+		return err
+	}
+	var roots []store.OldRoot
+	for i := range count {
+		t := task(i)
+		if t.Validate() == nil && gapAfter(losses, t.StoredAt) != nil {
+			roots = append(roots, store.OldRoot{Scope: t.Scope, Key: rootOf(t.Identity), StoredAt: t.StoredAt})
+		}
+	}
+	if len(roots) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepWait)
+	defer cancel()
+	return w.Store.NoteOldRoots(ctx, w.Name, roots)
+}
+
+// Gap implements ledger.Watch.
+func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time) (*store.Gap, error) {
+	w.Worked()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stepWait)
+	defer cancel()
+	losses, err := w.losses(ctx, beatEvery)
+	if err != nil || len(losses) == 0 {
+		return nil, err
+	}
+	rootStoredAt, err := w.Store.OldRootTime(ctx, task.Scope, rootOf(task))
+	if !rootStoredAt.IsZero() && rootStoredAt.Before(storedAt) {
+		storedAt = rootStoredAt
+	}
+	return gapAfter(losses, storedAt), err
+}
+
+// StopsCalls implements ledger.Watch.
+func (w *Watch) StopsCalls() bool { return w.StopCalls && w.Alarmed() }
+
+// gapAfter spans the losses that were noticed after a message was stored, or is nil.
+func gapAfter(losses []store.Loss, storedAt time.Time) *store.Gap {
+	var gap *store.Gap
+	for _, l := range losses {
+		if storedAt.After(l.BrokerTime) {
+			continue
+		}
+		from := cmp.Or(l.SurvivedAt, time.Unix(0, 0))
+		if gap == nil {
+			gap = &store.Gap{From: from}
+		}
+		if from.Before(gap.From) {
+			gap.From = from
+		}
+		gap.Until = l.NoticedAt // Losses come in the order in which they were noticed.
+	}
+	return gap
+}

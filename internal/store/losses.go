@@ -1,0 +1,157 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel/semel"
+)
+
+// Loss is one consumer's finding that Postgres has lost commits.
+type Loss struct {
+	// Seq is 0 for a loss that has not been recorded yet.
+	Seq      int64
+	Consumer string
+	// NoticedAt is by Postgres's clock, and BrokerTime the same moment by the broker's.
+	NoticedAt, BrokerTime time.Time
+	// SurvivedAt is the time of the last beat that Postgres still has, or zero.
+	SurvivedAt time.Time
+	// AckedThrough is a sequence up to which no task was lost.
+	AckedThrough uint64
+	Recovered    bool
+}
+
+// Beat is what a worker knows of the broker when it commits a beat.
+type Beat struct {
+	Consumer string
+	// Mirrored is the beat that NATS has.
+	Mirrored int64
+	// MirrorCounts is false if that beat was for a stream that has since been made anew.
+	MirrorCounts  bool
+	AckedThrough  uint64
+	StreamCreated time.Time
+	BrokerTime    time.Time
+}
+
+// Timeline is a consumer's last beat, and the losses of all consumers.
+type Timeline struct {
+	Beat         int64
+	BeatAt       time.Time
+	AckedThrough uint64
+	Losses       []Loss
+}
+
+// Timeline reads it. The beat is 0 if the consumer has none.
+func (s *Store) Timeline(ctx context.Context, consumer string) (t Timeline, err error) {
+	err = s.do(ctx, func(b *Batch) { b.timeline(consumer, &t) })
+	return t, err
+}
+
+func (b *Batch) timeline(consumer string, t *Timeline) {
+	each(b.queue(`SELECT beat, at, acked_through FROM {schema}.beats WHERE consumer = $1::text`, consumer),
+		func(rows pgx.Rows) error { return rows.Scan(&t.Beat, &t.BeatAt, &t.AckedThrough) })
+	each(b.queue(`SELECT seq, consumer, noticed_at, broker_time, survived_at, acked_through, recovered_at IS NOT NULL
+		FROM {schema}.losses ORDER BY seq`), func(rows pgx.Rows) error {
+		var l Loss
+		err := rows.Scan(&l.Seq, &l.Consumer, &l.NoticedAt, &l.BrokerTime, nullTime{&l.SurvivedAt}, &l.AckedThrough, &l.Recovered)
+		t.Losses = append(t.Losses, l)
+		return err
+	})
+}
+
+// CommitBeat raises the beat past its mirror. If the mirror was ahead, it records
+// the loss in the same transaction, since the new beat hides it.
+func (s *Store) CommitBeat(ctx context.Context, beat Beat) (t Timeline, err error) {
+	created := beat.StreamCreated.UnixNano()
+	err = s.do(ctx, func(b *Batch) {
+		b.lock("beat/" + beat.Consumer)
+		if beat.MirrorCounts {
+			b.queue(`INSERT INTO {schema}.losses (consumer, broker_time, survived_at, acked_through)
+				SELECT $1::text, $2::timestamptz, b.at, CASE WHEN b.stream_created = $4::bigint THEN b.acked_through ELSE 0 END
+				FROM (SELECT) one LEFT JOIN {schema}.beats b ON b.consumer = $1::text WHERE coalesce(b.beat, 0) < $3::bigint`,
+				beat.Consumer, timeArg(beat.BrokerTime), beat.Mirrored, created)
+		}
+		b.queue(`INSERT INTO {schema}.beats AS b VALUES ($1::text, $2::bigint + 1, clock_timestamp(), $3::bigint, $4::bigint)
+			ON CONFLICT (consumer) DO UPDATE SET beat = greatest(b.beat + 1, excluded.beat), at = excluded.at,
+				acked_through = excluded.acked_through, stream_created = excluded.stream_created`,
+			beat.Consumer, beat.Mirrored, int64(beat.AckedThrough), created)
+		b.timeline(beat.Consumer, &t)
+	})
+	return t, err
+}
+
+// MarkRecovered ends the alarm of a consumer's losses up to a given one.
+func (s *Store) MarkRecovered(ctx context.Context, through Loss, actor, detail string) error {
+	return s.do(ctx, func(b *Batch) {
+		b.queue(`UPDATE {schema}.losses SET recovered_at = now() WHERE consumer = $1::text AND seq <= $2::bigint AND recovered_at IS NULL`,
+			through.Consumer, through.Seq)
+		b.Audit(actor, "recover", []AuditRecord{{Target: NewToken(), Consumer: through.Consumer, Detail: detail}})
+	})
+}
+
+// OldRoot is the root of a task whose message was stored before a loss.
+type OldRoot struct {
+	Scope, Key string
+	StoredAt   time.Time
+}
+
+var noteOldRoots = newBulk(2, `scope text, key text, stored_at timestamptz`, `
+	INSERT INTO {schema}.old_roots AS o (scope, key, consumer, stored_at)
+	SELECT scope, key, $1::text, min(stored_at) FROM {rows} GROUP BY scope, key ORDER BY scope, key
+	ON CONFLICT (scope, key) DO UPDATE SET stored_at = excluded.stored_at WHERE excluded.stored_at < o.stored_at`)
+
+// NoteOldRoots records roots before their tasks run.
+func (s *Store) NoteOldRoots(ctx context.Context, consumer string, roots []OldRoot) error {
+	return s.do(ctx, func(b *Batch) {
+		b.queue(noteOldRoots.of(len(roots)), consumer,
+			column(roots, func(r OldRoot) string { return r.Scope }),
+			column(roots, func(r OldRoot) string { return r.Key }),
+			column(roots, func(r OldRoot) pgtype.Timestamptz { return timeArg(r.StoredAt) }))
+	})
+}
+
+// OldRootTime is the StoredAt that was noted for a root, or zero.
+func (s *Store) OldRootTime(ctx context.Context, scope, key string) (storedAt time.Time, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		each(b.queue(`SELECT stored_at FROM {schema}.old_roots WHERE scope = $1::text AND key = $2::text`, scope, key),
+			func(rows pgx.Rows) error { return rows.Scan(&storedAt) })
+	})
+	return storedAt, err
+}
+
+// Gap is the time for which Postgres may lack a task's records.
+type Gap struct{ From, Until time.Time }
+
+// DoubtEffect makes unknown a call that may have been made during a gap: as early
+// as its start, and ending as late as timeout after its end. It leaves alone a
+// record that has an outcome, or that has been doubted or sent since.
+func (s *Store) DoubtEffect(ctx context.Context, e *Effect, gap Gap, timeout time.Duration, why string) error {
+	return s.do(ctx, func(b *Batch) {
+		b.queue(`INSERT INTO {schema}.effects AS e (id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable,
+				fingerprint, input, inside, error, first_sent_at, deadline)
+			VALUES ($1::uuid, $2::text, $3::text, $4::text, $5::text, $6::uuid, $7::text, $8::text, 'unknown', 1, $9::uuid, $10::boolean,
+				$11::bytea, $12::bytea, $13::uuid[], $14::text, $15::timestamptz, $16::timestamptz + $17::interval)
+			ON CONFLICT (id) DO UPDATE SET state = 'unknown', attempt = e.attempt + 1, token = excluded.token, error = excluded.error,
+				consumer = excluded.consumer, hop = excluded.hop, updated_at = clock_timestamp(),
+				first_sent_at = least(e.first_sent_at, excluded.first_sent_at), deadline = excluded.deadline
+			WHERE e.state IN ('failed', 'calling', 'unknown') AND coalesce(e.deadline < excluded.deadline, true)`,
+			e.ID.arg(), e.Name, e.Scope, e.Key, e.Label, e.Undoes.arg(), e.Consumer, e.Hop, NewToken().arg(), e.Undoable,
+			e.Fingerprint, notNull(e.Input), idArgs(e.Inside), why, timeArg(gap.From), timeArg(gap.Until), timeout)
+	})
+}
+
+// UnreviewedMemo returns the name of a memo that a task has made since a gap began,
+// and for which it has not been held yet, or the empty string.
+func (s *Store) UnreviewedMemo(ctx context.Context, consumer string, task semel.Identity, gap Gap) (name string, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		each(b.queue(`SELECT name FROM {schema}.memos WHERE `+ofTask+` AND created_at + interval '0' > $5::timestamptz
+			AND created_at + interval '0' > ALL (SELECT at FROM {schema}.attempts WHERE `+ofTask+`
+				AND state = 'held' AND reason = $7::text AND at + interval '0' > $6::timestamptz) LIMIT 1`,
+			task.Key, task.Scope, consumer, task.Hop, timeArg(gap.From), timeArg(gap.Until), string(ReasonUnclassified)),
+			func(rows pgx.Rows) error { return rows.Scan(&name) })
+	})
+	return name, err
+}
