@@ -25,7 +25,11 @@ func (a *Admin) onTasks(r Request) *bulk[*store.TaskRecord] {
 		return taskRefusal(action, t)
 	}
 	w.describe = func(t *store.TaskRecord) (string, string) {
-		return t.Subject, fmt.Sprintf("%s; %s, from %s at %d",
+		what := t.Subject
+		if r.Action == Abandon && t.Standing != "" {
+			what += " [calls that have no Undo and will stand: " + text.Clip(t.Standing, 300) + "]"
+		}
+		return what, fmt.Sprintf("%s; %s, from %s at %d",
 			counted(t.Attempts, "attempt"), counted(t.Size, "byte"), t.Message.Stream, t.Message.Sequence)
 	}
 	// A batch that is rolled back and halved keeps its tasks' places.

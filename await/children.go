@@ -44,7 +44,7 @@ func send(ctx context.Context, kind store.WaitKind, name, subject string, payloa
 	for _, option := range options {
 		option(&opts)
 	}
-	data, encoding := canon.Codec{}.Marshal(payload)
+	data, encoding := run.Engine.Ledger.Marshal(ctx, "the payload of message "+name, payload)
 	draft := message.Draft{Subject: subject, Payload: data, Header: opts.Header, Delay: opts.Delay, OrderingKey: opts.OrderingKey}
 	return run.Waits.Recipient(kind, name).Key, run.Waits.Send(ctx, kind, name, draft, encoding)
 }

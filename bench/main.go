@@ -66,6 +66,8 @@ func measurements() []measurement {
 		{name: "idle", run: (*bench).idle, lineUp: modes[:2], extra: modes[2:]},
 		{name: "failing", run: (*bench).failing, lineUp: []string{"baseline", "inline-group", "inline-batch"}, extra: []string{"inline-each"}},
 		{name: "long", run: (*bench).long, lineUp: []string{"dbos-long", "semel-long"}},
+		{name: "limit", run: (*bench).limit, lineUp: []string{"semel-long"}},
+		{name: "crowd", run: (*bench).crowd, lineUp: []string{"semel-long"}},
 		{name: "sizing", run: (*bench).sizing, lineUp: modes},
 		{name: "growth", run: (*bench).growth, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},
 		{name: "backlog", run: (*bench).backlog, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},

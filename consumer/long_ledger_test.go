@@ -3,6 +3,8 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -202,4 +204,31 @@ func TestStrictWorkerRefusesWhatJSONWouldLose(t *testing.T) {
 	r.wantParked("payload", "dead", "permanent", "the payload: consumer_test.hidden.cents would be lost")
 	r.wantParked("fields", "dead", "permanent", `lists "amount"`)
 	r.wantParked("emit", "dead", "bad_message", "hidden.cents would be lost")
+}
+
+func TestAConflictNamesTheMembersThatDiffer(t *testing.T) {
+	r := newRig(t)
+	r.run(r.longWorker(func(context.Context, *longTask) error { return semel.Snooze(time.Hour) }))
+	r.publish(placeOrder, keyed("o1"), `{"id":"o1","cents":100}`)
+	r.waitParked("o1", "retrying")
+	r.publish(placeOrder, keyed("o1"), `{"id":"o1","cents":900}`)
+	r.wantParked("o1", "conflict", "conflict", `they differ in "cents"`)
+}
+
+func TestAbandoningNamesTheCallsThatWillStand(t *testing.T) {
+	r, bank := newRig(t), new(longBank)
+	mail := bank.blind()
+	mail.Name, mail.Undo = "mail", nil
+	r.order("o1")
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		return errors.Join(longCalling(bank.blind(), "a")(ctx, task), longCalling(mail, "receipt")(ctx, task), semel.Permanent(errLongLost))
+	}))
+	r.waitParked("o1", "dead")
+	operator, err := admin.New(admin.Config{Pool: r.Pool})
+	must(t, err)
+	plan, err := operator.Do(t.Context(), admin.Request{Action: admin.Abandon, Filter: admin.Filter{Key: "o1"}, Actor: "test", DryRun: true})
+	must(t, err)
+	if shown := fmt.Sprintf("%+v", plan); !strings.Contains(shown, "will stand: mail (receipt)") || strings.Contains(shown, "charge") {
+		t.Errorf("the dry run shows %s", shown)
+	}
 }

@@ -29,7 +29,7 @@ func Submit(ctx context.Context, js jetstream.JetStream, subject, key string, pa
 }
 
 func submit(ctx context.Context, js jetstream.JetStream, subject, key string, payload any, header nats.Header) error {
-	data, err := canon.Codec{}.Marshal(payload)
+	data, err := canon.MarshalAndWarn(payload)
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: encode a task: %w", err))
 	}

@@ -12,14 +12,10 @@ import (
 // encode writes a result or a payload, and reports what JSON would lose of it.
 // What another codec keeps is that codec's affair.
 func encode(ctx context.Context, run *engine.Run, codec Codec, what string, value any) ([]byte, error) {
-	data, err := codec.Marshal(value)
-	if _, isJSON := codec.(canon.Codec); err != nil || !isJSON {
-		return data, err
+	if _, isJSON := codec.(canon.Codec); isJSON {
+		return run.Engine.Ledger.Marshal(ctx, what, value)
 	}
-	if loss := canon.LostInSending(value, data); loss != nil {
-		return data, run.Engine.Ledger.ReportLoss(ctx, what, loss)
-	}
-	return data, nil
+	return codec.Marshal(value)
 }
 
 // checkPayloadType reports a handler that could not see its payload, or whose

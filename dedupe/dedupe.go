@@ -109,7 +109,7 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 		if err != nil {
 			return err
 		}
-		encoded, err := canon.Codec{}.Marshal(value)
+		encoded, err := run.Engine.Ledger.Marshal(ctx, "the result", value)
 		if err != nil {
 			return semel.Permanent(fmt.Errorf("semel: encode the result: %w", err))
 		}

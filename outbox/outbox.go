@@ -99,7 +99,7 @@ func (o *Outbox) derive(ctx context.Context, tx pgx.Tx, next func(semel.Identity
 }
 
 func (o *Outbox) write(ctx context.Context, tx pgx.Tx, id semel.Identity, subject string, payload any, options []Option) error {
-	data, err := canon.Codec{}.Marshal(payload)
+	data, err := canon.MarshalAndWarn(payload)
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: encode a message: %w", err))
 	}

@@ -126,7 +126,7 @@ func statusOf(s *store.Signal, canonical []byte) Status {
 }
 
 func encode(payload any) (value, canonical []byte, err error) {
-	value, err = canon.Codec{}.Marshal(payload)
+	value, err = canon.MarshalAndWarn(payload)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -96,6 +96,11 @@ func (s *session) park(ctx context.Context, seat *seat) error {
 			seat.decision = d
 		}
 	}
+	if d.Reason == store.ReasonConflict {
+		if err := s.explainConflict(ctx, seat); err != nil {
+			return fmt.Errorf("park: %w", err)
+		}
+	}
 	row, replaces := seat.pending(d.state(), d.count(seat.progress)), seat.replaces
 	row.DueIn = d.After
 	if d.aside {

@@ -54,3 +54,16 @@ func (l *Ledger) warn(ctx context.Context, topic string, problem error) {
 func (l *Ledger) ReportLoss(ctx context.Context, what string, loss *canon.Loss) error {
 	return l.Report(ctx, "loss in "+loss.Type.String(), fmt.Errorf("%s: %w", what, loss))
 }
+
+// Marshal encodes a result or a payload with the default codec, and reports what
+// that would lose of it.
+func (l *Ledger) Marshal(ctx context.Context, what string, value any) ([]byte, error) {
+	data, err := canon.Codec{}.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	if loss := canon.LostInSending(value, data); loss != nil {
+		return data, l.ReportLoss(ctx, what, loss)
+	}
+	return data, nil
+}

@@ -16,7 +16,9 @@ type TaskRecord struct {
 	InDoubt          bool
 	UpdatedAt, DueAt time.Time
 	Size             int
-	Message          Message
+	// Standing names its calls that are done and have no Undo.
+	Standing string
+	Message  Message
 }
 
 // taskState shows a lease that has lapsed as the due row that it is.
@@ -33,13 +35,16 @@ var Tasks = &View[*TaskRecord]{
 	hasKey: `key = ?::text`,
 	columns: `subject, attempts, abandoning, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
-		updated_at, due_at, coalesce(octet_length(payload), 0), stream, stream_seq`,
+		updated_at, due_at, coalesce(octet_length(payload), 0), stream, stream_seq,
+		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.effects e
+			WHERE NOT v.aside AND e.key = v.key AND e.scope = v.scope AND e.consumer || '' = v.consumer
+				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,
 	bodies: [2]string{"envelope", "payload"},
 	scan: func(rows pgx.Rows) (*TaskRecord, error) {
 		t := new(TaskRecord)
 		var envelope []byte
 		err := rows.Scan(t.targets(&t.Subject, &t.Attempts, &t.Abandoning, &t.Aside, &t.Request, &t.InDoubt, &t.UpdatedAt,
-			nullTime{&t.DueAt}, &t.Size, &t.Message.Stream, &t.Message.Sequence, &envelope, &t.Message.Payload)...)
+			nullTime{&t.DueAt}, &t.Size, &t.Message.Stream, &t.Message.Sequence, &t.Standing, &envelope, &t.Message.Payload)...)
 		_ = t.Message.openEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
 		return t, err
 	},

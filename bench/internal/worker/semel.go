@@ -88,8 +88,14 @@ func semelPlaceAll(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[job.Or
 
 func (p *process) semelLong() func(context.Context, *consumer.LongTask[job.Order]) (string, error) {
 	announce := effect.Effect[string, string]{
-		Name: "announce",
-		Call: func(ctx context.Context, _, id string) (string, error) { return id, p.announce(ctx, id) },
+		Name: "announce", Timeout: 2 * p.CallTime,
+		Call: func(ctx context.Context, _, id string) (string, error) {
+			time.Sleep(p.CallTime)
+			return id, p.announce(ctx, id)
+		},
+	}
+	if p.PerSecond > 0 {
+		announce.Limit = effect.Limit{Name: "provider", PerSecond: p.PerSecond}
 	}
 	return func(ctx context.Context, task *consumer.LongTask[job.Order]) (string, error) {
 		id, err := effect.Memo(ctx, "plan", func(context.Context) (string, error) { return task.Data.ID, nil })

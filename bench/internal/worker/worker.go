@@ -3,12 +3,14 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -50,6 +52,12 @@ type Spec struct {
 	Accounts int
 	// Stress adds the handlers of the loads that only Semel is put under.
 	Stress bool
+	// Pool, if set, is the pool's size.
+	Pool int32
+	// PerSecond, if set, limits a long task's call. CallTime makes it that slow, and
+	// gives it twice that as its timeout.
+	PerSecond float64
+	CallTime  time.Duration
 }
 
 // maxConns bounds the pool in the widest sweeps, where more sessions only slow Postgres.
@@ -75,6 +83,7 @@ func Run(ctx context.Context, spec Spec, databaseURL, natsURL string) error {
 		// The spare connections are for relays and housekeeping.
 		config.MaxConns = int32(min(spec.Concurrency+4, maxConns))
 	}
+	config.MaxConns = cmp.Or(spec.Pool, config.MaxConns)
 	if spec.Kind == River {
 		// A run ends before autovacuum first analyses river_job, and plans made for
 		// the empty table scan it. JIT would react to the penalty for a scan.
