@@ -13,6 +13,9 @@ import (
 	"testing"
 )
 
+// aboutAProgram is a line of apidiff's on a main package, which nobody can import.
+var aboutAProgram = regexp.MustCompile(`(?m)^- (\.|package ` + regexp.QuoteMeta(module) + `)/(cmd|examples)/.*$`)
+
 func compareAPI(t *testing.T, source string) {
 	before, after := filepath.Join(t.TempDir(), "before"), filepath.Join(t.TempDir(), "after")
 	run(t, source, nil, "apidiff", "-m", "-w", before, module)
@@ -20,6 +23,7 @@ func compareAPI(t *testing.T, source string) {
 	// apidiff exits with 0 whatever it finds, and lists the internal packages on standard error.
 	report, err := exec.Command("apidiff", "-m", "-incompatible", before, after).Output()
 	must(t, err)
+	report = aboutAProgram.ReplaceAll(report, nil)
 	if len(bytes.TrimSpace(report)) > 0 {
 		t.Errorf("programs written against the release would not compile:\n%s", report)
 	}
