@@ -74,6 +74,7 @@ func measurements() []measurement {
 		{name: "allfail", run: (*bench).allFail, lineUp: []string{"inline-each", "inline-group", "inline-group-1000", "inline-batch"}},
 		{name: "large", run: (*bench).large, lineUp: []string{"inline-group", "inline-batch"}, extra: []string{"inline-each"}},
 		{name: "unhandled", run: (*bench).unhandled, lineUp: []string{"inline-each"}, extra: []string{"inline-group", "inline-batch"}},
+		{name: "piles", run: (*bench).piles, lineUp: []string{"semel-each"}},
 	}
 }
 
