@@ -95,7 +95,7 @@ func (f *feed) step(ctx context.Context, conn *nats.Conn, replyTo string) error 
 	for _, d := range w.lanes.surplus(time.Now()) {
 		w.giveBack(d)
 	}
-	want := w.inlet().awaitDemand(ctx, surplusAfter/2)
+	want := w.awaitDemand(ctx, surplusAfter/2)
 	if want.tasks == 0 {
 		return nil
 	}
@@ -209,7 +209,7 @@ func (f *feed) receive(msg *nats.Msg) {
 		Subject: msg.Subject, Header: msg.Header, Payload: msg.Data,
 		Stream: meta.Stream, Sequence: meta.Sequence.Stream, StoredAt: meta.Timestamp.Truncate(time.Microsecond),
 	}}}
-	if !w.inlet().add(w.prepare(&d.Arrival), d) {
+	if !w.admit(d) {
 		w.held.giveBack(msg, 0)
 	}
 	f.mu.Lock()

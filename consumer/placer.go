@@ -64,20 +64,29 @@ func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
 	unplaced, err := q.store.Unplaced(bounded)
 	if err != nil || unplaced.LastArrival == 0 {
 		p.stuckSince = time.Time{}
-		return 0, false, p.recount(bounded, 0, err)
+		return 0, false, p.recount(ctx, 0, err)
 	}
 	horizon, err := p.horizon(ctx, before, unplaced)
 	if err != nil {
 		return 0, false, fmt.Errorf("find which messages may be placed: %w", err)
 	}
-	placed, err = q.store.Place(bounded, horizon)
-	if placed > 0 {
-		signal(q.dispatcher.news)
-	}
+	placed, err = p.place(ctx, horizon)
 	if err == nil {
 		err = p.checkStuck(before.Acked, placed)
 	}
-	return placed, true, p.recount(bounded, placed, err)
+	return placed, true, p.recount(ctx, placed, err)
+}
+
+func (p *placer) place(ctx context.Context, h store.Horizon) (placed int, err error) {
+	for moved := store.MaxPlaced; moved >= store.MaxPlaced && ctx.Err() == nil; placed += moved {
+		bounded, cancel := p.q.w.engine.Detached(ctx)
+		moved, err = p.q.store.Place(bounded, h)
+		cancel()
+		if moved > 0 {
+			signal(p.q.dispatcher.news)
+		}
+	}
+	return placed, err
 }
 
 // horizon is usually the ack floor. But a stream that is made anew, or loses its
@@ -134,6 +143,8 @@ func (p *placer) recount(ctx context.Context, placed int, failed error) error {
 	if failed != nil || !wanted {
 		return failed
 	}
+	ctx, cancel := p.q.w.engine.Detached(ctx)
+	defer cancel()
 	start := time.Now()
 	runnable, err := p.q.store.Runnable(ctx, p.q.caps)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/health"
+	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -108,7 +109,7 @@ func (q *queue) adopt(ctx context.Context) error {
 func (q *queue) ordered(rows []*store.Pending) (tasks []*store.Incoming) {
 	for _, row := range rows {
 		a := engine.FromRow(row)
-		task := q.incoming(q.w.prepare(a), a)
+		task := q.incoming(q.w.routeOf(a), a)
 		if task != nil && task.OrderingKey != "" && row.Unreadable == nil {
 			tasks = append(tasks, task)
 		}
@@ -116,13 +117,14 @@ func (q *queue) ordered(rows []*store.Pending) (tasks []*store.Incoming) {
 	return tasks
 }
 
-// incoming works out the place of a prepared arrival. It returns nil for one that
+// incoming works out the place of an arrival with an identity. It returns nil for one that
 // can have none, which is then refused.
 func (q *queue) incoming(r *route, a *engine.Arrival) *store.Incoming {
 	if a.Identity.Key == "" {
 		return nil
 	}
 	task := &store.Incoming{Identity: a.Identity, Route: r.pattern, Message: &a.Message}
+	task.Awaited = Message(a.Message).Get(message.HeaderAwaited) != ""
 	if row := a.Row(); row != nil {
 		task.Parked = row.ID
 	}
@@ -148,6 +150,14 @@ func (q *queue) start(intake, support context.Context, intakeLoops, supportLoops
 	intakeLoops.Go(func() { q.intake.run(intake) })
 	intakeLoops.Go(func() { q.placer.run(intake) })
 	supportLoops.Go(func() { q.dispatcher.run(intake, support) })
+
+	e := q.w.engine
+	stopGauges, err := e.Telemetry.ObserveQueue(e.Store)
+	if err != nil {
+		e.Logger.Warn("semel: the queue has no metrics", "error", err)
+		return
+	}
+	supportLoops.Go(func() { <-support.Done(); stopGauges() })
 }
 
 func (q *queue) health() error {
@@ -189,18 +199,22 @@ func (q *queue) withhold(ctx context.Context, due []routed) (free []routed, err 
 	return free, err
 }
 
-// inlet is where the feed puts messages: the lanes, or the queue's intake.
-type inlet interface {
-	// add reports false once the worker is stopping.
-	add(r *route, d *delivery) bool
-	awaitDemand(ctx context.Context, most time.Duration) demand
+// queuing reports whether messages go to the queue, and not straight to the lanes.
+func (w *Worker) queuing() bool { return w.queue != nil && !w.queue.draining }
+
+// admit takes a message from the feed, unless the worker is stopping.
+func (w *Worker) admit(d *delivery) bool {
+	if w.queuing() {
+		return w.queue.intake.add(w.routeOf(&d.Arrival), d)
+	}
+	return w.lanes.add(w.prepare(&d.Arrival), d)
 }
 
-func (w *Worker) inlet() inlet {
-	if w.queue == nil || w.queue.draining {
-		return &w.lanes
+func (w *Worker) awaitDemand(ctx context.Context, most time.Duration) demand {
+	if w.queuing() {
+		return w.queue.intake.awaitDemand(ctx, most)
 	}
-	return &w.queue.intake
+	return w.lanes.awaitDemand(ctx, most)
 }
 
 // giveBack leaves a task that has not started to any copy.

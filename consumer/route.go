@@ -70,6 +70,15 @@ func (w *Worker) patterns() []string {
 // prepare gives a task its identity, if it has none yet, and its fingerprint. It
 // returns the task's route.
 func (w *Worker) prepare(t *engine.Arrival) *route {
+	r := w.routeOf(t)
+	if r != &w.unrouted {
+		t.Fingerprint, t.Malformed = canon.Fingerprint(t.Message.Subject, t.Message.Payload, r.fields...)
+	}
+	return r
+}
+
+// routeOf is prepare without the fingerprint, for a task that is not about to run.
+func (w *Worker) routeOf(t *engine.Arrival) *route {
 	if t.Refused() {
 		return &w.unrouted
 	}
@@ -83,7 +92,6 @@ func (w *Worker) prepare(t *engine.Arrival) *route {
 	}
 	for _, r := range w.routes {
 		if subject.Covers(r.pattern, t.Message.Subject) {
-			t.Fingerprint, t.Malformed = canon.Fingerprint(t.Message.Subject, t.Message.Payload, r.fields...)
 			return r
 		}
 	}

@@ -23,8 +23,10 @@ type Incoming struct {
 	Message *Message
 	// Parked is its row in pending, if it has one.
 	Parked ID
-	// Ancestors is the tasks that await it, directly or not.
-	Ancestors []ID
+	// Awaited is set if a parent waits for it.
+	Awaited bool
+
+	ancestors []ID
 }
 
 // incomingRows is the relation r, from the parameters that incomingArgs gives.
@@ -56,7 +58,7 @@ func (q *Queue) incomingArgs(tasks []*Incoming) []any {
 		columnOf(tasks, func(t *Incoming) string { return t.Message.Stream }),
 		columnOf(tasks, func(t *Incoming) []byte { return t.Message.envelope() }),
 		columnOf(tasks, func(t *Incoming) []byte { return notNull(t.Message.Payload) }),
-		columnOf(tasks, func(t *Incoming) string { return strings.Join(columnOf(t.Ancestors, ID.String), ",") }),
+		columnOf(tasks, func(t *Incoming) string { return strings.Join(columnOf(t.ancestors, ID.String), ",") }),
 	}
 }
 
@@ -77,6 +79,9 @@ func copyIn(rows, due string) string {
 
 // Copy stores messages, which may then be acked.
 func (q *Queue) Copy(ctx context.Context, tasks []*Incoming) error {
+	if err := q.findAncestors(ctx, tasks); err != nil {
+		return err
+	}
 	return q.store.do(ctx, func(b *Batch) { b.queue(copyIn(incomingRows, "false"), q.incomingArgs(tasks)...) })
 }
 
@@ -98,7 +103,7 @@ func (q *Queue) Unplaced(ctx context.Context) (u Unplaced, err error) {
 	err = q.store.do(ctx, func(b *Batch) {
 		each(b.queue(`SELECT max(arrival) OVER (), max(stream_seq) OVER (), stream_seq, stored_at, out_of_step, reused FROM (
 				SELECT arrival, stream_seq, stored_at, max(stored_at) OVER (ORDER BY stream_seq) > stored_at AS out_of_step,
-					count(*) OVER (PARTITION BY stream_seq) > 1 AS reused
+					count(*) OVER (ORDER BY stream_seq RANGE CURRENT ROW) > 1 AS reused
 				FROM {schema}.queue_intake WHERE consumer = $1::text) i
 			ORDER BY out_of_step DESC, stored_at DESC, stream_seq DESC LIMIT 1`, q.consumer),
 			func(rows pgx.Rows) error {
@@ -116,22 +121,29 @@ type Horizon struct {
 	StoredAt time.Time
 }
 
-// maxPlaced is the most messages that one Place moves.
-const maxPlaced = 4000
+// MaxPlaced is about the most messages that one Place moves. Nothing is taken from
+// the queue meanwhile.
+const MaxPlaced = 1000
+
+const withinHorizon = `consumer = $1::text AND stream_seq <= $2::bigint
+	AND ($3::bigint = 0 OR arrival <= $3::bigint) AND coalesce(stored_at <= $4::timestamptz, true)`
 
 // place has the consumer in $1, the Horizon in $2 to $4, and the limits in $5 and $6.
+// It deletes by range and not by ctid, which would miss a row that Copy is writing again.
+// The range ends before a descendant whose ancestor may be in it, and has no place yet.
 //
 // A copy of a task that has ended, or that waits for a person, needs only an
 // answer, and gets a track to itself. A copy of a task in the queue goes right
 // behind it. An awaited descendant goes just ahead of its nearest ancestor in the
 // track. All else goes to the end.
 const place = `WITH moved AS (
-		DELETE FROM {schema}.queue_intake WHERE ctid = ANY (ARRAY(SELECT ctid FROM (
-			SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM (
-				SELECT ctid, octet_length(envelope) + octet_length(payload) AS size FROM {schema}.queue_intake
-				WHERE consumer = $1::text AND stream_seq <= $2::bigint
-					AND ($3::bigint = 0 OR arrival <= $3::bigint) AND coalesce(stored_at <= $4::timestamptz, true)
-				ORDER BY stream_seq, stored_at LIMIT $5::int FOR UPDATE) oldest) sized WHERE before < $6::bigint))
+		DELETE FROM {schema}.queue_intake WHERE ` + withinHorizon + ` AND stream_seq <= (
+			SELECT greatest(min(stream_seq), least(max(stream_seq), min(stream_seq) FILTER (WHERE may_follow_ancestor) - 1)) FROM (
+			SELECT stream_seq, sum(size) OVER so_far - size AS before, awaited AND sum(parked) OVER so_far > parked AS may_follow_ancestor FROM (
+				SELECT stream_seq, octet_length(envelope) + octet_length(payload) AS size, ancestors IS NOT NULL AS awaited,
+					(parked IS NOT NULL)::int AS parked FROM {schema}.queue_intake
+				WHERE ` + withinHorizon + ` ORDER BY stream_seq LIMIT $5::int) oldest
+			WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) sized WHERE before < $6::bigint)
 		RETURNING *),
 	numbered AS (
 		SELECT m.*, (SELECT placed FROM {schema}.queues WHERE consumer = $1::text) + row_number() OVER (ORDER BY stream_seq, stored_at) AS serial,
@@ -146,9 +158,9 @@ const place = `WITH moved AS (
 			FROM (SELECT * FROM {schema}.queue_entries WHERE task = n.task OFFSET 0) e
 			ORDER BY same_message DESC, track = n.track DESC, serial LIMIT 1) known ON true
 		LEFT JOIN LATERAL (SELECT known.* WHERE known.track = n.track OR n.last_seen IS NULL) original ON true
-		LEFT JOIN LATERAL (SELECT e.position, e.rank FROM unnest(n.ancestors) AS a(task),
+		LEFT JOIN LATERAL (SELECT * FROM (SELECT e.position, e.rank FROM unnest(n.ancestors) AS a(task),
 			LATERAL (SELECT * FROM {schema}.queue_entries WHERE task = a.task OFFSET 0) e
-			WHERE e.track = n.track ORDER BY e.position, e.rank LIMIT 1) ancestor ON true
+			WHERE e.track = n.track ORDER BY e.position, e.rank LIMIT 1) found WHERE n.ancestors IS NOT NULL OFFSET 0) ancestor ON true
 		WHERE known.same_message IS NOT TRUE),
 	placed AS MATERIALIZED (
 		SELECT *, CASE WHEN answered THEN gen_random_uuid() ELSE first_value(own_track) OVER copies END AS to_track,
@@ -176,7 +188,7 @@ const place = `WITH moved AS (
 // how many it moved.
 func (q *Queue) Place(ctx context.Context, h Horizon) (messages int, err error) {
 	err = q.change(ctx, func(b *Batch) {
-		b.queue(place, q.consumer, int64(h.Sequence), h.Arrival, timeArg(h.StoredAt), maxPlaced, maxQueueBytes).
+		b.queue(place, q.consumer, int64(h.Sequence), h.Arrival, timeArg(h.StoredAt), MaxPlaced, maxQueueBytes).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&messages) })
 	})
 	return messages, err

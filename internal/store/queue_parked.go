@@ -16,6 +16,9 @@ const askAgainAfter = time.Minute
 // keeps the entry that it has, and otherwise joins the end of its track. Ask
 // reports whether any did, and so has yet to be placed.
 func (q *Queue) Ask(ctx context.Context, tasks []*Incoming, rows []*Pending) (joined bool, err error) {
+	if err := q.findAncestors(ctx, tasks); err != nil {
+		return false, err
+	}
 	err = q.change(ctx, func(b *Batch) {
 		b.queue(`WITH asking AS MATERIALIZED (
 				SELECT r.*, e.row, e.track AS in_track FROM `+incomingRows+` LEFT JOIN LATERAL (
@@ -52,13 +55,14 @@ func (q *Queue) Resume(ctx context.Context, tracks []*Track, suspect int) (map[*
 			UPDATE {schema}.pending p SET state = 'running', token = $6::uuid, due_at = clock_timestamp() + $7::interval,
 				crashes = p.crashes + (p.crashes < $8::int)::int, updated_at = now()
 			WHERE p.id = ANY (ARRAY(SELECT id FROM locked))
-			RETURNING (SELECT min(n) FROM locked WHERE id = p.id), p.id, p.aside, p.scope, p.key, p.hop, `+progressColumns+`,
+			RETURNING (SELECT min(n) FROM locked WHERE id = p.id), p.id, p.aside, p.scope, p.key, p.hop,
+				coalesce((SELECT cancelled FROM {schema}.keys WHERE id = p.id), ''), `+progressColumns+`,
 				(SELECT min(crashes) FROM locked WHERE id = p.id)`,
 			append(entryArgs(refs), tokens, token.arg(), q.Lease, suspect)...),
 			func(rows pgx.Rows) error {
 				p := &Pending{State: Running, Token: token}
 				var n int
-				if err := rows.Scan(append([]any{&n, &p.ID, &p.Aside, &p.Scope, &p.Key, &p.Hop}, p.targets()...)...); err != nil {
+				if err := rows.Scan(append([]any{&n, &p.ID, &p.Aside, &p.Scope, &p.Key, &p.Hop, &p.Cancelled}, p.targets()...)...); err != nil {
 					return err
 				}
 				t := tracks[n-1]
