@@ -64,6 +64,10 @@ type Config struct {
 	// MaxAttempts is how often a task may fail before it is dead. The default
 	// is 10.
 	MaxAttempts int
+	// AttemptsPerStep counts a long task's attempts afresh whenever it records a new
+	// memo or a successful call, so that a loop of many turns may fail in each. The
+	// backoff and Task.Attempt start again too.
+	AttemptsPerStep bool
 	// MinBackoff is the wait after the first failure, give or take a quarter. It
 	// doubles with each. The default is one second.
 	MinBackoff time.Duration

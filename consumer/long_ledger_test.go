@@ -232,3 +232,33 @@ func TestAbandoningNamesTheCallsThatWillStand(t *testing.T) {
 		t.Errorf("the dry run shows %s", shown)
 	}
 }
+
+func TestLongAttemptsCanCountFromTheLastStep(t *testing.T) {
+	for name, c := range map[string]struct {
+		perStep         bool
+		failuresPerTurn int
+		memos           int
+	}{"by default": {false, 1, 2}, "per step": {true, 1, 15}, "per step, with a turn that keeps failing": {true, 3, 0}} {
+		t.Run(name, func(t *testing.T) {
+			r, failures := newRig(t), make([]atomic.Int32, 15)
+			r.order("o1")
+			r.run(r.longWorker(func(ctx context.Context, _ *longTask) (err error) {
+				for turn := 0; turn < len(failures) && err == nil; turn++ {
+					_, err = effect.Memo(ctx, fmt.Sprint("turn-", turn), func(context.Context) (int, error) {
+						if int(failures[turn].Add(1)) <= c.failuresPerTurn {
+							return 0, errors.New("429")
+						}
+						return turn, nil
+					})
+				}
+				return err
+			}, attemptsOf(3), concurrencyOf(1), func(cfg *consumer.Config) { cfg.AttemptsPerStep = c.perStep }))
+			if c.memos == len(failures) {
+				r.waitCount(1, `SELECT count(*) FROM orders`)
+			} else {
+				r.wantParked("o1", "dead", "failed", "429")
+			}
+			r.wantCount(c.memos, `SELECT count(*) FROM semel.memos`)
+		})
+	}
+}

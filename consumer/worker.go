@@ -78,7 +78,7 @@ func New(cfg Config) (*Worker, error) {
 		return nil, err
 	}
 	e := w.engine
-	e.Ledger.Strict = cfg.Strict
+	e.Ledger.Strict, e.Ledger.AttemptsPerStep = cfg.Strict, cfg.AttemptsPerStep
 	w.relay, err = relay.New(relay.Config{
 		Store: e.Store, JetStream: cfg.JetStream, Lease: e.Lease, KeepSent: cfg.KeepSent, Logger: e.Logger, Telemetry: e.Telemetry,
 	})

@@ -49,6 +49,9 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 	default:
 		err = afterUse(s.tx.Pgx(), err)
 	}
+	if run.effects.RenewsAttempts() {
+		t.progress.Attempts = 0
+	}
 	blocked := run.blockage()
 	switch {
 	case blocked != nil:

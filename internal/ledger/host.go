@@ -38,6 +38,8 @@ type Ledger struct {
 	LeaseLength time.Duration
 	// Strict refuses what is otherwise only reported. See Report.
 	Strict bool
+	// AttemptsPerStep counts a task's attempts from its last recorded step. See Run.RenewsAttempts.
+	AttemptsPerStep bool
 	// Watch is set in a worker, which can tell when Postgres has lost commits.
 	Watch Watch
 

@@ -137,11 +137,12 @@ func awaitAll(ctx context.Context, all []chan struct{}) error {
 	return nil
 }
 
-// Stepped reports whether the run has recorded a new memo or a successful call.
-func (r *Run) Stepped() bool {
+// RenewsAttempts reports whether the task's attempts count afresh, because the run
+// has recorded a new memo or a successful call.
+func (r *Run) RenewsAttempts() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.stepped
+	return r.stepped && r.AttemptsPerStep
 }
 
 func (r *Run) noteStep() {
