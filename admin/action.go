@@ -88,7 +88,8 @@ type Target struct {
 // no error. After an error the result, if not nil, tells how far it got.
 //
 // Running a held task again can repeat what it did outside, so [Redrive] skips
-// one unless the filter names Refs, a Key or a Reason.
+// one unless the filter names Refs, a Key or a Reason. No action selects a
+// waiting task unless the filter names Refs, a Key, a Root or that state.
 func (a *Admin) Do(ctx context.Context, request Request) (*Result, error) {
 	if err := request.check(); err != nil {
 		return nil, err

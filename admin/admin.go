@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/tasks"
 )
 
 // ErrInvalid marks a filter, page or request that makes no sense. Nothing was
@@ -39,6 +40,7 @@ type Config struct {
 // context has no deadline, a read or a batch of an action gets one of a minute.
 type Admin struct {
 	store    *store.Store
+	tasks    *tasks.Client
 	js       jetstream.JetStream
 	patience time.Duration
 }
@@ -52,11 +54,15 @@ func New(config Config) (*Admin, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Admin{store: s, js: config.JetStream, patience: defaultPatience}, nil
+	client, err := tasks.New(tasks.Config{Pool: config.Pool, Schema: config.Schema})
+	if err != nil {
+		return nil, err
+	}
+	return &Admin{store: s, tasks: client, js: config.JetStream, patience: defaultPatience}, nil
 }
 
-// failed says what err interrupted. It explains a missing table, since the
-// usual cause is a wrong schema or database.
+// failed says what err interrupted. It explains a missing table or column, since the
+// usual cause is a wrong schema or database, or one that is not yet migrated.
 func (a *Admin) failed(ctx context.Context, doing string, err error) error {
 	if err == nil {
 		return nil
@@ -64,7 +70,7 @@ func (a *Admin) failed(ctx context.Context, doing string, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("a server did not answer in time: %w", err)
 	}
-	if store.Code(err) == "42P01" {
+	if code := store.Code(err); code == "42P01" || code == "42703" {
 		if unusable := a.store.Check(ctx); unusable != nil {
 			err = unusable
 		}

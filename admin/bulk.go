@@ -81,6 +81,8 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	if err != nil {
 		return nil, err
 	}
+	// A sweep over a consumer's parked tasks must not end those that wait in good health.
+	sel.SkipWaiting = w.Action.Kind() == KindTask && !w.Filter.asksForWaiting()
 	w.result = Result{Action: w.Action, DryRun: w.DryRun}
 	var records []R
 	asking, cancel := w.bounded(ctx, 1)

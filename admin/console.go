@@ -51,6 +51,10 @@ func (a *Admin) Console(config ConsoleConfig) (http.Handler, error) {
 		Pages: map[string]console.Page{
 			"":         a.consolePage((*visit).overview),
 			"tasks":    a.consoleList(KindTask),
+			"waiting":  a.consolePage((*visit).waiting),
+			"tree":     a.consolePage((*visit).tree),
+			"signal":   a.consoleSendForm(auditSignal),
+			"cancel":   a.consoleSendForm(auditCancel),
 			"effects":  a.consoleList(KindEffect),
 			"messages": a.consoleList(KindMessage),
 			"audit":    a.consolePage((*visit).audit),
@@ -84,6 +88,9 @@ type consoleView struct {
 	Audit    *auditPage
 	Key      *keyPage
 	Act      *actPage
+	Waiting  *waitingPage
+	Send     *sendPage
+	Tree     *treePage
 	Findings []Finding
 	// Records are shown in full, with their actions.
 	Records recordCards
@@ -101,9 +108,9 @@ type actionButtons struct {
 	Actions []Action
 }
 
-// Buttons is empty for a visitor who may not act.
+// Buttons is empty for a visitor who may not act, and beside a form that acts.
 func (v consoleView) Buttons(ref string, actions []Action) actionButtons {
-	if v.ReadOnly {
+	if v.ReadOnly || v.Send != nil {
 		return actionButtons{}
 	}
 	return actionButtons{ref, actions}

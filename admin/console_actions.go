@@ -84,6 +84,9 @@ func (v *visit) confirm(ctx context.Context) error {
 }
 
 func (v *visit) act(ctx context.Context) error {
+	if action := v.Form.Get("action"); action == auditSignal || action == auditCancel {
+		return v.send(ctx)
+	}
 	request, form, err := v.confirmed()
 	if err != nil {
 		return err

@@ -15,6 +15,9 @@ func filterFields(kind Kind) []console.FilterField {
 	fields := []console.FilterField{{Name: "consumer", Label: "Consumer"}, {Name: "scope", Label: "Scope"}, {Name: "key", Label: "Key"}}
 	state := console.FilterField{Name: "state", Label: "State", Options: states(kind)}
 	subject := console.FilterField{Name: "subject", Label: "Subject", Hint: "orders.>"}
+	if kind != "" {
+		fields = append(fields, console.FilterField{Name: "root", Label: "Root key"})
+	}
 	switch kind {
 	case KindTask:
 		fields = append(fields, subject, state)
@@ -30,13 +33,17 @@ func filterFields(kind Kind) []console.FilterField {
 }
 
 func (v *visit) filter(kind Kind, others ...string) (Filter, console.FilterForm, error) {
-	form, err := v.ReadFilter(filterFields(kind), append(others, "ref")...)
+	return v.filterBy(filterFields(kind), others...)
+}
+
+func (v *visit) filterBy(fields []console.FilterField, others ...string) (Filter, console.FilterForm, error) {
+	form, err := v.ReadFilter(fields, append(others, "ref")...)
 	if err != nil {
 		return Filter{}, form, err
 	}
 	get := form.Values.Get
 	filter := Filter{
-		Refs: v.Form["ref"], Consumer: get("consumer"), Key: get("key"), State: get("state"), Reason: get("reason"),
+		Refs: v.Form["ref"], Consumer: get("consumer"), Key: get("key"), Root: get("root"), State: get("state"), Reason: get("reason"),
 		Subject: get("subject"), Name: get("name"), Stream: get("stream"), Error: get("error"),
 	}
 	if scope := get("scope"); scope != "" {
@@ -117,7 +124,7 @@ func (v *visit) records(ctx context.Context, kind Kind, filter Filter) (recordCa
 func (c recordCards) rows() (rows []listRow) {
 	for _, t := range c.Tasks {
 		target := Target{Ref: t.Ref, Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, What: t.Subject, State: t.State, Reason: t.Reason}
-		rows = append(rows, listRow{target, t.Error, t.Attempts, t.CreatedAt, t.Actions})
+		rows = append(rows, listRow{target, errorOrWaits(t), t.Attempts, t.CreatedAt, t.Actions})
 	}
 	for _, e := range c.Effects {
 		target := Target{Ref: e.Ref, Consumer: e.Consumer, Scope: e.Scope, Key: e.Key, What: e.Name + " " + e.Label, State: e.State, Reason: e.Reason}
@@ -128,6 +135,17 @@ func (c recordCards) rows() (rows []listRow) {
 		rows = append(rows, listRow{target, m.Error, m.Failures, m.CreatedAt, m.Actions})
 	}
 	return rows
+}
+
+func errorOrWaits(t Task) string {
+	if t.State != "waiting" || len(t.Waits) == 0 {
+		return t.Error
+	}
+	var lines []string
+	for _, w := range t.Waits {
+		lines = append(lines, "Waits for "+w.String()+".")
+	}
+	return strings.Join(lines, " ")
 }
 
 type auditPage struct {

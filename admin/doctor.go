@@ -92,10 +92,11 @@ func (d *doctor) examine(ctx context.Context) error {
 		return err
 	}
 
-	var status Status
-	if err := d.measure(ctx, &status); err != nil {
+	status, err := d.Status(ctx)
+	if err != nil {
 		return err
 	}
+	d.examineAttendance(status)
 	unsent, stuck := status.Outbox.Unsent, status.Outbox.Stuck
 	lag := status.At.Sub(unsent.Oldest).Round(time.Second)
 	d.report("outbox", "outbox", "no message is stuck or late",

@@ -13,12 +13,12 @@ import (
 // Event is one line of a timeline.
 type Event struct {
 	At time.Time `json:"at"`
-	// Kind is attempt, task, finished, duplicate, memo, effect, message or
-	// operator.
+	// Kind is attempt, task, finished, duplicate, memo, effect, message, wait,
+	// signal, cancel or operator.
 	Kind     string `json:"kind"`
 	Consumer string `json:"consumer"`
 	Hop      string `json:"hop"`
-	// State is the state or outcome that the event reports, if any.
+	// State is the state, outcome or receipt that the event reports, if any.
 	State   string `json:"state,omitempty"`
 	Summary string `json:"summary"`
 	// Detail is an error, a value or a note, cut to 4 KiB.
@@ -63,6 +63,9 @@ func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord
 			summary := r.State
 			if r.State == string(store.Done) && r.Attempts > 1 {
 				summary += fmt.Sprintf(" on attempt %d", r.Attempts)
+			}
+			if r.State == string(store.Abandoned) && r.Cancelled != "" {
+				summary += " after a cancel: " + r.Cancelled
 			}
 			add(r.FinishedAt, "finished", r.Consumer, r.Hop, r.State, summary, string(r.Result))
 		}

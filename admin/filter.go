@@ -25,7 +25,9 @@ type Filter struct {
 	// Scope is nil for every scope, since the empty scope is one.
 	Scope *string
 	// Key also matches a message that the key's task sent.
-	Key    string
+	Key string
+	// Root is the key at the top of a tree. It matches that key too.
+	Root   string
 	State  string
 	Reason string
 	// Subject may have NATS wildcards. Tasks and messages only.
@@ -71,7 +73,7 @@ func checkText(what, s string) error {
 func states(kind Kind) []string {
 	switch kind {
 	case KindTask:
-		return []string{"running", "retrying", "held", "dead", "conflict"}
+		return []string{"running", "retrying", "waiting", "held", "dead", "conflict"}
 	case KindEffect:
 		return []string{"calling", "unknown", "done", "failed", "rejected", "held", "undoing", "undone"}
 	default:
@@ -93,6 +95,7 @@ func (f Filter) check(kind Kind) error {
 		{"consumer", f.Consumer, true},
 		{"scope", scope, true},
 		{"key", f.Key, true},
+		{"root", f.Root, kind != kindAudit},
 		{"state", f.State, kind != kindAudit},
 		{"reason", f.Reason, kind != kindAudit},
 		{"error", f.Error, kind != kindAudit},
@@ -124,15 +127,20 @@ func (f Filter) check(kind Kind) error {
 // named reports whether the filter asks for particular records.
 func (f Filter) named() bool { return len(f.Refs) > 0 || f.Key != "" }
 
+// asksForWaiting reports whether waiting tasks are meant, and do not merely match.
+func (f Filter) asksForWaiting() bool {
+	return f.named() || f.Root != "" || f.State == string(store.Waiting) || f.Reason == string(store.ReasonWaiting)
+}
+
 // empty does not count Before, which alone would select all there is.
 func (f Filter) empty() bool {
-	return !f.named() && f.Scope == nil && f.Since.IsZero() && f.Consumer+f.State+f.Reason+f.Subject+f.Name+f.Stream+f.Error == ""
+	return !f.named() && f.Scope == nil && f.Since.IsZero() && f.Consumer+f.Root+f.State+f.Reason+f.Subject+f.Name+f.Stream+f.Error == ""
 }
 
 // selection also returns the version that each ref asks for, empty for any.
 func (f Filter) selection(kind Kind) (store.Selection, map[store.ID]string, error) {
 	sel := store.Selection{
-		Scope: f.Scope, Consumer: f.Consumer, Key: f.Key, State: f.State, Reason: f.Reason, Error: f.Error,
+		Scope: f.Scope, Consumer: f.Consumer, Key: f.Key, Root: f.Root, State: f.State, Reason: f.Reason, Error: f.Error,
 		Name: f.Name, Stream: f.Stream, Since: f.Since, Before: f.Before,
 	}
 	if err := f.check(kind); err != nil {

@@ -42,6 +42,8 @@ type Receipt struct {
 	LastSeen   time.Time `json:"last_seen"`
 	FinishedAt time.Time `json:"finished_at,omitzero"`
 	Result     Data      `json:"result,omitempty"`
+	// Cancelled is the reason of a cancel that reached the task.
+	Cancelled string `json:"cancelled,omitempty"`
 }
 
 // Child is an operation that a key started.
@@ -89,6 +91,9 @@ func (a *Admin) inspect(ctx context.Context, t *Timeline) error {
 		if k.FinishedAt != nil {
 			r.FinishedAt = *k.FinishedAt
 		}
+		if k.Cancelled != nil {
+			r.Cancelled = cmp.Or(*k.Cancelled, "no reason was given")
+		}
 		t.Receipts = append(t.Receipts, r)
 		t.descendsFrom(k.Root, k.Parent)
 	}
@@ -117,6 +122,9 @@ func (a *Admin) inspect(ctx context.Context, t *Timeline) error {
 		if !slices.ContainsFunc(t.Messages, func(sent Message) bool { return sent.Ref == m.Ref }) {
 			t.Messages = append(t.Messages, m)
 		}
+	}
+	if err := a.inspectWaits(ctx, t); err != nil {
+		return err
 	}
 	t.addChildren(cut(t, history.Children))
 	t.tell(cut(t, history.Attempts), cut(t, history.Memos), cut(t, audit))

@@ -35,7 +35,14 @@ const (
 
 // Tasks lists unfinished tasks, oldest first.
 func (a *Admin) Tasks(ctx context.Context, filter Filter, page Page) (List[Task], error) {
-	return list(ctx, a, KindTask, store.Tasks, filter, page, taskOf)
+	found, err := list(ctx, a, KindTask, store.Tasks, filter, page, taskOf)
+	if err != nil {
+		return found, err
+	}
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
+	_, err = a.addWaits(ctx, found.Items, listedAwaited)
+	return found, a.failed(ctx, "list tasks", err)
 }
 
 // Effects lists effects, oldest first: those that need a decision, unless the
@@ -125,11 +132,14 @@ func list[R row, T any](ctx context.Context, a *Admin, kind Kind, view *store.Vi
 }
 
 func taskOf(t *store.TaskRecord) Task {
+	if t.State == string(store.Waiting) {
+		t.Error = "" // It only repeats the waits, and nothing has failed.
+	}
 	return Task{
 		Ref: refOf(&t.Record), Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, Hop: t.Hop, Subject: t.Subject,
 		State: t.State, Reason: t.Reason, Error: t.Error, Attempts: t.Attempts, Abandoning: t.Abandoning,
 		CreatedAt: t.CreatedAt, UpdatedAt: t.UpdatedAt, DueAt: t.DueAt, Header: t.Message.Header, Payload: t.Message.Payload,
-		Actions: allowed(t, taskRefusal, Redrive, Abandon, Discard),
+		Actions: allowed(t, taskRefusal, Redrive, Abandon, Discard), id: t.ID,
 	}
 }
 

@@ -1,6 +1,10 @@
 package admin
 
-import "time"
+import (
+	"time"
+
+	"github.com/semel/semel/internal/store"
+)
 
 // Task is a task that is not finished: parked, or running under a lease.
 type Task struct {
@@ -11,8 +15,8 @@ type Task struct {
 	Key      string `json:"key"` // empty if the message had no usable key
 	Hop      string `json:"hop"`
 	Subject  string `json:"subject"`
-	// State is running, retrying, held, dead or conflict. A task whose lease
-	// has lapsed is retrying.
+	// State is running, retrying, waiting, held, dead or conflict. A task whose
+	// lease has lapsed is retrying.
 	State      string    `json:"state"`
 	Reason     string    `json:"reason"`
 	Error      string    `json:"error"`
@@ -20,12 +24,16 @@ type Task struct {
 	Abandoning bool      `json:"abandoning"`
 	CreatedAt  time.Time `json:"created_at"`
 	UpdatedAt  time.Time `json:"updated_at"`
-	DueAt      time.Time `json:"due_at,omitzero"` // zero while it waits for a person
+	DueAt      time.Time `json:"due_at,omitzero"` // zero while it is in a wait, or needs a person
+	// Waits are its open waits. A list gives 10 signals and children for each task, and a timeline 200.
+	Waits []Wait `json:"waits,omitempty"`
 	// Header and Payload are read only if the filter names Refs or a Key.
 	Header  map[string][]string `json:"header,omitempty"`
 	Payload Data                `json:"payload,omitempty"`
 	// Actions are those that apply to it now.
 	Actions []Action `json:"actions"`
+
+	id store.ID
 }
 
 // Effect is a record of the ledger of outside calls.
@@ -91,7 +99,8 @@ type Message struct {
 	Actions []Action `json:"actions"`
 }
 
-// AuditEntry is one action on one task, effect or message.
+// AuditEntry is one action on one task, effect or message, or a signal or a
+// cancel that was sent to a key.
 type AuditEntry struct {
 	At       time.Time `json:"at"`
 	Actor    string    `json:"actor"`

@@ -20,6 +20,8 @@ func taskRefusal(action Action, t *store.TaskRecord) string {
 	switch {
 	case t.State == string(store.Running):
 		return "a worker is running it"
+	case t.State == string(store.Waiting) && action == Redrive:
+		return "it is waiting, and would only wait again; signal or cancel it"
 	case t.Request && action != Discard:
 		return "it is a request, which only its caller can retry"
 	case t.Aside && action == Abandon:

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/testing/parkedcases"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -80,4 +81,13 @@ func TestTheRunbooksAccountsAreEnough(t *testing.T) {
 		d.do(r, 1, 0)
 	}
 	d.do(republishAll, 1, 1)
+
+	approvals := d.Approvals()
+	approvals.Ask("", "r1", parkedcases.Request{Checks: 1, HoldLast: true})
+	d.approve("r1")
+	for _, key := range []string{"r1", "yet-to-come", dead.Key} {
+		_, err := d.Cancel(t.Context(), admin.CancelRequest{Key: key, Actor: "tester"})
+		d.must(err)
+	}
+	approvals.AwaitEnd("r1", "abandoned")
 }

@@ -18,7 +18,8 @@ type Status struct {
 	Outbox    Outbox     `json:"outbox"`
 	Paused    []Pause    `json:"paused"`
 	Limits    []Limit    `json:"limits"`
-	// Attention is what waits, by reason, the most urgent first.
+	// Attention is what is parked or stuck, by reason, the most urgent first.
+	// Waiting tasks are not part of it.
 	Attention []Group `json:"attention"`
 	// Losses is the consumers that have lost commits, and wait for [Admin.Recover].
 	Losses []Loss `json:"losses,omitempty"`
@@ -46,6 +47,17 @@ type Consumer struct {
 	Held        Level  `json:"held"`
 	Dead        Level  `json:"dead"`
 	Conflicts   Level  `json:"conflicts"`
+	// Waiting is the tasks that wait for a signal, a child or a time.
+	Waiting Level `json:"waiting"`
+	// Workers counts the live ones. One that was killed counts for up to 92
+	// seconds more, and one of a release for schema version 1 never does.
+	Workers int `json:"workers"`
+	// Unattended is set if no worker is alive and there is work for one: tasks
+	// that are Overdue, or a backlog that nobody is fetching.
+	Unattended bool `json:"unattended"`
+	// Overdue is the tasks that have been due for over 10 seconds with no live
+	// worker. Its Oldest is when the first came due.
+	Overdue Level `json:"overdue"`
 }
 
 // Outbox is the state of the outgoing messages.
@@ -151,6 +163,9 @@ func (a *Admin) measure(ctx context.Context, s *Status) error {
 	if err != nil {
 		return err
 	}
+	if err := a.measureAttendance(ctx, s); err != nil {
+		return err
+	}
 	paused, err := a.store.Paused(ctx)
 	if err != nil {
 		return err
@@ -177,7 +192,8 @@ func (s *Status) count(g Group) {
 	case g.Kind == KindMessage:
 		s.Outbox.Unsent.add(g.Level)
 	}
-	if g.Reason != "" && g.State != string(store.Running) {
+	onCourse := g.Kind == KindTask && (g.State == string(store.Running) || g.State == string(store.Waiting))
+	if g.Reason != "" && !onCourse {
 		s.Attention = append(s.Attention, g)
 	}
 }
@@ -197,6 +213,8 @@ func (c *Consumer) level(state string) *Level {
 		return &c.Running
 	case store.Retrying:
 		return &c.Retrying
+	case store.Waiting:
+		return &c.Waiting
 	case store.Dead:
 		return &c.Dead
 	case store.Conflict:
@@ -235,6 +253,8 @@ func (a *Admin) askBacklog(ctx context.Context, c *Consumer) {
 	}
 	info := durable.CachedInfo()
 	c.Backlog = new(int64(info.NumPending) + int64(info.NumAckPending))
+	unfetched := info.NumPending > 0 && info.NumWaiting == 0 && info.NumAckPending == 0
+	c.Unattended = c.Unattended || unfetched && c.Workers == 0
 }
 
 // Activity returns every minute of the last span, oldest first, for one

@@ -80,6 +80,7 @@ func timelineSheet(t *admin.Timeline) *sheet {
 		if open("Task", task.Ref, task.State, task.Reason, task.Actions, task.Payload); task.State == "retrying" {
 			s.row("Due (UTC)", shownTime(task.DueAt))
 		}
+		addWaits(s, task.Waits)
 	}
 	for _, e := range t.Effects {
 		if e.Reason == "" {
@@ -98,4 +99,17 @@ func timelineSheet(t *admin.Timeline) *sheet {
 		s.section("This key has more history than is shown.")
 	}
 	return s
+}
+
+func addWaits(s *sheet, waits []admin.Wait) {
+	for _, w := range waits {
+		s.row("Waits for", w.String())
+		for _, c := range w.Children {
+			line := c.Name + ": " + c.Key + " is " + c.State
+			if c.Reason != "" && c.Reason != c.State {
+				line += " (" + c.Reason + ")"
+			}
+			s.row("  Child", line)
+		}
+	}
 }

@@ -18,7 +18,7 @@ func listCommand(s *servers) *cobra.Command {
 			[]string{"REF", "KEY", "CONSUMER", "SUBJECT", "STATE", "REASON", "ATTEMPTS", "AGE", "ERROR"},
 			func(t admin.Task) []string {
 				return []string{t.Ref, shownKey(t.Scope, t.Key), t.Consumer, t.Subject, t.State, t.Reason,
-					strconv.Itoa(t.Attempts), shownAge(time.Now(), t.CreatedAt), text.Clip(t.Error, errorWidth)}
+					strconv.Itoa(t.Attempts), shownAge(time.Now(), t.CreatedAt), errorOrWait(t)}
 			})
 	}
 	cmd := tasks("list", "List unfinished tasks, or effects, messages or the audit")
@@ -84,4 +84,16 @@ func listOf[T any](s *servers, use, short string, kind admin.Kind,
 	cmd.Flags().IntVar(&page.Limit, "limit", 50, "the most rows, up to 1000")
 	cmd.Flags().StringVar(&page.After, "after", "", "continue from this `place`, which the page before gave")
 	return cmd
+}
+
+// errorOrWait is a task's error, or for a waiting one what it waits for.
+func errorOrWait(t admin.Task) string {
+	if t.State != "waiting" || len(t.Waits) == 0 {
+		return text.Clip(t.Error, errorWidth)
+	}
+	line := "waits for " + text.Clip(t.Waits[0].String(), 2*errorWidth)
+	if len(t.Waits) > 1 {
+		line += ", and more"
+	}
+	return line
 }

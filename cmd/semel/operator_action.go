@@ -38,10 +38,10 @@ func newAction(s *servers, action admin.Action, cmd *cobra.Command) (*cobra.Comm
 	flags.BoolVar(&r.All, "all", false, "take all, with no filter")
 	flags.BoolVar(&r.DryRun, "dry-run", false, "show what would be done, and change nothing")
 	flags.BoolVarP(&r.yes, "yes", "y", false, "do not ask for confirmation")
-	flags.StringVar(&r.Actor, "actor", "", "who acts, for the audit (default $SEMEL_ACTOR, or user@host)")
+	addActorFlag(cmd, &r.Actor)
 	flags.StringVar(&r.Note, "note", "", "why, for the audit")
 	cmd.RunE = func(cmd *cobra.Command, refs []string) error {
-		r.Filter.Refs, r.Actor = refs, cmp.Or(r.Actor, os.Getenv("SEMEL_ACTOR"), localActor())
+		r.Filter.Refs, r.Actor = refs, actorOr(r.Actor)
 		var noBroker func(error) error
 		if r.Action == admin.Republish {
 			noBroker = func(err error) error { return err }
@@ -50,6 +50,13 @@ func newAction(s *servers, action admin.Action, cmd *cobra.Command) (*cobra.Comm
 	}
 	return cmd, r
 }
+
+func addActorFlag(cmd *cobra.Command, actor *string) {
+	cmd.Flags().StringVar(actor, "actor", "", "who acts, for the audit (default $SEMEL_ACTOR, or user@host)")
+}
+
+// actorOr is the actor that the flag gave, or else the default.
+func actorOr(given string) string { return cmp.Or(given, os.Getenv("SEMEL_ACTOR"), localActor()) }
 
 func localActor() string {
 	name := "unknown"

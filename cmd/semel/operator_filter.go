@@ -37,6 +37,7 @@ func addFilterFlags(cmd *cobra.Command, kind admin.Kind, f *admin.Filter) {
 	if kind == "" {
 		return
 	}
+	add("root", "only those in the tree under this root `key`", &f.Root)
 	add("state", "only those in this `state`", &f.State)
 	add("reason", "only those that wait for this `reason`", &f.Reason)
 	add("error", "only those whose error contains this `text`", &f.Error)

@@ -33,7 +33,7 @@ func statusCommand(s *servers) *cobra.Command {
 					if brokerErr != nil && c.Stream != "" {
 						c.BrokerError = brokerErr.Error()
 					}
-					attention = attention || c.BrokerError != ""
+					attention = attention || c.BrokerError != "" || c.Unattended
 				}
 				if asJSON {
 					err = printJSON(cmd.OutOrStdout(), status)
@@ -48,7 +48,7 @@ func statusCommand(s *servers) *cobra.Command {
 		},
 	}
 	addJSONFlag(cmd, &asJSON)
-	cmd.Flags().BoolVar(&check, "check", false, "exit with status 3 if anything waits for a person, or a backlog is unknown")
+	cmd.Flags().BoolVar(&check, "check", false, "exit with status 3 if anything needs a person, due work has no live worker, or a backlog is unknown")
 	return cmd
 }
 
@@ -60,7 +60,7 @@ func statusSheet(status *admin.Status) *sheet {
 		return fmt.Sprintf("%d (%s)", l.Count, shownAge(status.At, l.Oldest))
 	}
 	s := newSheet()
-	s.section("CONSUMER", "BACKLOG", "RUNNING", "RETRYING", "HELD", "DEAD", "CONFLICTS")
+	s.section("CONSUMER", "BACKLOG", "RUNNING", "RETRYING", "HELD", "DEAD", "CONFLICTS", "WAITING", "WORKERS")
 	for _, c := range status.Consumers {
 		var backlog string
 		if c.Backlog != nil {
@@ -68,9 +68,14 @@ func statusSheet(status *admin.Status) *sheet {
 		} else if c.BrokerError != "" {
 			backlog = "?"
 		}
-		s.row(c.Name, backlog, level(c.Running), level(c.Retrying), level(c.Held), level(c.Dead), level(c.Conflicts))
+		s.row(c.Name, backlog, level(c.Running), level(c.Retrying), level(c.Held), level(c.Dead), level(c.Conflicts), level(c.Waiting), strconv.Itoa(c.Workers))
 	}
+	unattended := false
 	for _, c := range status.Consumers {
+		if c.Unattended {
+			unattended = true
+			s.row(unattendedLine(status, c))
+		}
 		if c.BrokerError != "" {
 			s.row("The backlog of " + c.Name + " is unknown: " + text.Clip(c.BrokerError, 200))
 		}
@@ -92,12 +97,14 @@ func statusSheet(status *admin.Status) *sheet {
 	}
 	if len(status.Attention) == 0 {
 		if len(status.Losses) == 0 {
-			s.section("Nothing needs attention.")
+			if !unattended {
+				s.section("Nothing needs attention.")
+			}
 		}
 		return s
 	}
 	var reasons []string
-	s.section("WAITING", "CONSUMER", "STATE", "REASON", "OLDEST")
+	s.section("ATTENTION", "CONSUMER", "STATE", "REASON", "OLDEST")
 	for _, g := range status.Attention {
 		s.row(shownCount(int(g.Count), string(g.Kind)), g.Consumer, g.State, g.Reason, shownAge(status.At, g.Oldest))
 		if !slices.Contains(reasons, g.Reason) {
@@ -109,4 +116,12 @@ func statusSheet(status *admin.Status) *sheet {
 		s.row(reason, cmp.Or(admin.Remedy(reason), "It comes from a later release of Semel."))
 	}
 	return s
+}
+
+func unattendedLine(status *admin.Status, c admin.Consumer) string {
+	work := "a backlog"
+	if c.Overdue.Count > 0 {
+		work = shownCount(int(c.Overdue.Count), "task") + ", the oldest due for " + shownAge(status.At, c.Overdue.Oldest)
+	}
+	return "The consumer " + c.Name + " has due work and no live worker: " + work + "."
 }

@@ -77,11 +77,11 @@ func showDuration(d time.Duration) string {
 // toneOf is the style of a state.
 func toneOf(state string) string {
 	switch state {
-	case "done", "sent", "ok":
+	case "done", "sent", "ok", "delivered":
 		return "good"
 	case "dead", "stuck", "rejected", "failed", "problem":
 		return "bad"
-	case "held", "unknown", "conflict", "warning":
+	case "held", "unknown", "conflict", "warning", "late", "refused":
 		return "warn"
 	case "running", "retrying", "calling", "sending", "waiting", "undoing":
 		return "busy"

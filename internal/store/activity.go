@@ -28,7 +28,7 @@ type Level struct {
 // whole outbox. Messages that are delayed on purpose do not count.
 func (s *Store) Levels(ctx context.Context, consumer string) ([]Level, error) {
 	return collect[Level](ctx, s, `
-		SELECT 'task', state, reason, count(*), now() - min(created_at) FROM {schema}.pending
+		SELECT 'task', state, reason, count(*), now() - min(`+parkedSince+`) FROM {schema}.pending v
 			WHERE consumer = $1::text AND state <> 'running' GROUP BY state, reason
 		UNION ALL SELECT 'effect', 'unknown', '', count(*), coalesce(now() - min(created_at), '0') FROM {schema}.effects
 			WHERE consumer = $1::text AND (state = 'unknown' OR state = 'calling' AND deadline < now())

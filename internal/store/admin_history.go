@@ -14,6 +14,7 @@ type KeyRecord struct {
 	LastSeen             time.Time
 	FinishedAt           *time.Time
 	Result               []byte
+	Cancelled            *string
 }
 
 // AttemptRecord is a row of attempts.
@@ -45,8 +46,8 @@ func (s *Store) History(ctx context.Context, scope, key string, limit int) (h Hi
 	keys := func(result, condition string) string {
 		return `SELECT consumer, key, hop, root, parent,
 			coalesce(outcome, (SELECT ` + taskState + ` FROM {schema}.pending WHERE id = k.id), 'held'),
-			attempts, duplicates, last_seen, finished_at, ` + result + `
-			FROM (SELECT * FROM {schema}.keys WHERE scope = $2::text AND ` + condition + ` LIMIT $3::int) k
+			attempts, duplicates, last_seen, finished_at, ` + result + `, cancelled
+			FROM (SELECT * FROM {schema}.keys WHERE scope = $2::text AND ` + condition + ` AND NOT ` + storedCancel + ` LIMIT $3::int) k
 			ORDER BY coalesce(finished_at, last_seen), id`
 	}
 	ofKey := keyRange("id", "$1::text") + ` AND key = $1::text`

@@ -47,9 +47,10 @@ var UnsentMessages = &View[*MessageRecord]{
 	hasKey: messageHasKey,
 	columns: messageColumns + `failures, token IS NOT NULL AND due_at > now(), floor_stream IS NOT NULL,
 		NULL::timestamptz, '', 0, false, false`,
-	bodies: [2]string{"NULL", "payload"},
-	scan:   scanMessage,
-	locks:  []string{`SELECT FROM {schema}.outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
+	bodies:      [2]string{"NULL", "payload"},
+	scan:        scanMessage,
+	hasEnvelope: true,
+	locks:       []string{`SELECT FROM {schema}.outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
 }
 
 // SentMessages is what the outbox has kept of sent messages.
@@ -59,14 +60,17 @@ var SentMessages = &View[*MessageRecord]{
 	hasKey: messageHasKey,
 	columns: messageColumns + `0, false, false, sent_at, stream, stream_seq, unverified,
 		EXISTS (SELECT FROM {schema}.consumers c WHERE c.stream = v.stream AND c.watermark >= v.created_at)`,
-	bodies: [2]string{"NULL", "payload"},
-	scan:   scanMessage,
+	bodies:      [2]string{"NULL", "payload"},
+	scan:        scanMessage,
+	hasEnvelope: true,
 }
 
-// sendingTimes is when the tasks with the keys in ? committed, finished or dead.
+// sendingTimes is when the tasks with the keys in ? committed, finished or
+// dead, or sent a message from a step.
 var sendingTimes = `SELECT k.finished_at FROM unnest(?::text[]) AS w(key), LATERAL (
 		SELECT finished_at FROM {schema}.keys WHERE ` + keyRange("id", "w.key") + ` AND key = w.key OFFSET 0) k
-	UNION SELECT at FROM {schema}.attempts WHERE key = ANY (?::text[]) AND state = 'dead'`
+	UNION SELECT at FROM {schema}.attempts WHERE key = ANY (?::text[]) AND state = 'dead'
+	UNION SELECT created_at FROM {schema}.waits WHERE key = ANY (?::text[]) AND kind IN ('start', 'emit')`
 
 // RetryOutgoing makes locked messages due. Their positions stay, so a relay still
 // looks for a copy before it sends one.

@@ -17,13 +17,13 @@ type Tally struct {
 
 // Waiting counts all that is unfinished. A message's age starts when its delay ends.
 func (s *Store) Waiting(ctx context.Context) ([]Tally, error) {
-	group := func(kind, from, age, needsPerson, condition string) string {
-		return `SELECT '` + kind + `', consumer, shown_state, shown_reason, count(*), min(` + age + `), bool_or(` + needsPerson + `)
+	group := func(kind, from, age, stuck, condition string) string {
+		return `SELECT '` + kind + `', consumer, shown_state, shown_reason, count(*), min(` + age + `), bool_or(` + stuck + `)
 			FROM (` + from + `) v WHERE ` + condition + ` GROUP BY 2, 3, 4`
 	}
 	const noRetry = `NOT EXISTS (SELECT FROM {schema}.pending p WHERE p.key = v.key AND p.scope = v.scope
 		AND p.due_at IS NOT NULL AND p.envelope IS NOT NULL AND NOT p.aside OFFSET 0)`
-	return collect[Tally](ctx, s, group("task", Tasks.from, "created_at", "due_at IS NULL", "true")+
+	return collect[Tally](ctx, s, group("task", Tasks.from, parkedSince, needsPerson, "true")+
 		` UNION ALL `+group("effect", Effects.from, "created_at", `shown_state <> 'unknown' OR `+noRetry,
 		`shown_reason <> '' AND id = ANY (ARRAY(`+openEffects+`))`)+
 		` UNION ALL `+group("message", UnsentMessages.from, "not_before", "true", "true"))

@@ -39,7 +39,8 @@ var Tasks = &View[*TaskRecord]{
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.effects e
 			WHERE NOT v.aside AND e.key = v.key AND e.scope = v.scope AND e.consumer || '' = v.consumer
 				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,
-	bodies: [2]string{"envelope", "payload"},
+	bodies:      [2]string{"envelope", "payload"},
+	hasEnvelope: true,
 	scan: func(rows pgx.Rows) (*TaskRecord, error) {
 		t := new(TaskRecord)
 		var envelope []byte

@@ -34,12 +34,14 @@ func (r *Record) targets(more ...any) []any {
 type Selection struct {
 	IDs                  []ID
 	Scope                *string
-	Consumer, Key        string
+	Consumer, Key, Root  string
 	State, Reason, Error string
 	Subjects             string // a regular expression
 	Name, Stream         string
 	Since, Before        time.Time
 
+	// SkipWaiting leaves out the tasks that are in a wait.
+	SkipWaiting bool
 	// Open keeps to the effects that are calling or need a decision, and
 	// Undecided to the latter.
 	Open, Undecided bool
@@ -65,9 +67,14 @@ type conditions struct {
 // add appends term if wanted, with the number of arg in place of each ?.
 func (c *conditions) add(wanted bool, term string, arg any) {
 	if wanted {
-		c.args = append(c.args, arg)
-		c.terms = append(c.terms, strings.ReplaceAll(term, "?", "$"+strconv.Itoa(len(c.args))))
+		c.terms = append(c.terms, strings.ReplaceAll(term, "?", c.parameter(arg)))
 	}
+}
+
+// parameter appends arg, and returns how a term refers to it.
+func (c *conditions) parameter(arg any) string {
+	c.args = append(c.args, arg)
+	return "$" + strconv.Itoa(len(c.args))
 }
 
 func (c *conditions) String() string {
@@ -94,6 +101,8 @@ type View[R any] struct {
 	// locks take, in order, what an action on the ids in $1 needs. With none,
 	// the rows are locked as they are read.
 	locks []string
+	// hasEnvelope is set if the rows hold a stored message.
+	hasEnvelope bool
 }
 
 func (v *View[R]) query(sel Selection) (string, []any) {
@@ -109,6 +118,12 @@ func (v *View[R]) query(sel Selection) (string, []any) {
 	c.add(!sel.Before.IsZero(), `changed_at <= ?::timestamptz`, sel.Before)
 	c.add(sel.CreatedAt != nil, `created_at = ANY (?::timestamptz[])`, timeArgs(sel.CreatedAt))
 	c.add(sel.SentBy != nil, `created_at = ANY (ARRAY(`+sendingTimes+`))`, sel.SentBy)
+	if sel.Root != "" {
+		c.underRoot(sel.Root, v.hasEnvelope)
+	}
+	if sel.SkipWaiting {
+		c.terms = append(c.terms, `shown_state <> 'waiting'`)
+	}
 	if sel.Open {
 		c.terms = append(c.terms, `id = ANY (ARRAY(`+openEffects+`))`)
 	}

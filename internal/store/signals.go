@@ -58,12 +58,14 @@ type Standing struct {
 	// Arrived is set if a task has come, and Unfinished if one has not ended.
 	Arrived, Unfinished bool
 	Cancelled           bool
+	// GoingOn is set if an unfinished task is not being abandoned or discarded.
+	GoingOn bool
 	// HandedOn is set if a hop has passed the key to another that has not arrived.
 	HandedOn bool
 }
 
 // Over reports whether no wait of the key is open or yet to come.
-func (s Standing) Over() bool { return s.Cancelled || s.Arrived && !s.Unfinished && !s.HandedOn }
+func (s Standing) Over() bool { return s.Cancelled || s.Arrived && !s.GoingOn && !s.HandedOn }
 
 // standings reads how the keys in $2 stand in the scope $1. A key that only a
 // cancel has stored has no finished_at, and a request is no task.
@@ -74,13 +76,15 @@ var standings = `SELECT wanted.key, s.* FROM unnest($2::text[]) AS wanted(key), 
 	SELECT EXISTS (SELECT FROM hops WHERE arrived), EXISTS (SELECT FROM hops WHERE outcome IS NULL),
 		EXISTS (SELECT FROM hops WHERE cancelled IS NOT NULL)
 			OR NOT EXISTS (SELECT FROM hops) AND EXISTS (SELECT FROM {schema}.answers WHERE key = wanted.key AND scope = $1::text AND kind = 'cancel'),
-		EXISTS (SELECT unnest(handed_to) FROM hops EXCEPT SELECT hop FROM hops)) s`
+		EXISTS (SELECT unnest(handed_to) FROM hops EXCEPT SELECT hop FROM hops),
+		EXISTS (SELECT FROM hops WHERE outcome IS NULL
+			AND (SELECT abandoning OR discarding FROM {schema}.pending WHERE id = hops.id) IS NOT TRUE)) s`
 
 func (b *Batch) standings(scope string, keys []string, into map[string]Standing) {
 	each(b.queue(standings, scope, keys), func(rows pgx.Rows) error {
 		var key string
 		var s Standing
-		err := rows.Scan(&key, &s.Arrived, &s.Unfinished, &s.Cancelled, &s.HandedOn)
+		err := rows.Scan(&key, &s.Arrived, &s.Unfinished, &s.Cancelled, &s.HandedOn, &s.GoingOn)
 		into[key] = s
 		return err
 	})

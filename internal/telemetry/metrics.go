@@ -19,8 +19,8 @@ type instruments struct {
 
 	purgeFailures, stuck metric.Int64Counter
 
-	parked, waiting, unknown metric.Int64ObservableGauge
-	parkedAge, lag           metric.Float64ObservableGauge
+	parked, inWait, waiting, unknown metric.Int64ObservableGauge
+	parkedAge, lag                   metric.Float64ObservableGauge
 
 	// Label sets are costly to build, and there are few.
 	taskLabels sync.Map // taskKind -> *taskLabels
@@ -69,6 +69,7 @@ func (t *Telemetry) makeInstruments() (errs []error) {
 	t.stuck = counter("semel.outbox.stuck", "{message}", "Tries after which a message stayed in the outbox, by reason.")
 	t.purgeFailures = counter("semel.purge.failures", "{round}", "Rounds of purging that failed.")
 	t.parked = gauge("semel.parked", "{task}", "Parked tasks, by state and reason.")
+	t.inWait = gauge("semel.waiting", "{task}", "Tasks that wait for a signal, a child or a time.")
 	t.parkedAge = age("semel.parked.age", "Age of the oldest parked task.")
 	t.waiting = gauge("semel.outbox.waiting", "{message}", "Messages that are due and not yet sent.")
 	t.lag = age("semel.outbox.lag", "Age of the oldest message that is due and not yet sent.")
@@ -162,6 +163,11 @@ func (t *Telemetry) Observe(s *store.Store) (stop func(), err error) {
 		for _, l := range levels {
 			switch l.Kind {
 			case "task":
+				// Waiting has a gauge of its own, so that no alert on parked tasks sees it.
+				if l.State == string(store.Waiting) {
+					o.ObserveInt64(t.inWait, l.Count, metric.WithAttributes(consumer))
+					continue
+				}
 				labels := metric.WithAttributes(consumer, attribute.String("semel.state", l.State), attribute.String("semel.reason", l.Reason))
 				o.ObserveInt64(t.parked, l.Count, labels)
 				o.ObserveFloat64(t.parkedAge, l.Oldest.Seconds(), labels)
@@ -173,7 +179,7 @@ func (t *Telemetry) Observe(s *store.Store) (stop func(), err error) {
 			}
 		}
 		return err
-	}, t.parked, t.parkedAge, t.unknown, t.waiting, t.lag)
+	}, t.parked, t.parkedAge, t.inWait, t.unknown, t.waiting, t.lag)
 	if err != nil {
 		return nil, err
 	}

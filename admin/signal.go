@@ -1,0 +1,148 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/tasks"
+)
+
+// SignalRequest is a signal that an operator sends to a key.
+type SignalRequest struct {
+	Scope, Key, Name string
+	// Payload is JSON.
+	Payload []byte
+	// Actor is who sends it, and is required. Note is why. Both go to the audit.
+	Actor, Note string
+}
+
+// CancelRequest is a cancel that an operator sends to a key.
+type CancelRequest struct {
+	Scope, Key string
+	// Reason is stored with the task, and in the audit. Default: "cancelled by" and the actor.
+	Reason string
+	// Actor is who cancels, and is required.
+	Actor string
+}
+
+// The audit's words for them. They are no actions for [Admin.Do], since they
+// are sent to a key, which may have no record yet.
+const (
+	auditSignal = "signal"
+	auditCancel = "cancel"
+)
+
+// sendFactor gives a signal or a cancel that much more time than a read. A cancel
+// may have to outwait a short handler, whose default timeout is a minute.
+const sendFactor = 2
+
+// Signal is [tasks.Client.Signal] with an entry in the audit, whatever the receipt.
+func (a *Admin) Signal(ctx context.Context, r SignalRequest) (tasks.Receipt, error) {
+	if err := checkText("note", r.Note); err != nil {
+		return tasks.Receipt{}, err
+	}
+	entry := sending{action: auditSignal, scope: r.Scope, key: r.Key, actor: r.Actor, note: r.Note}
+	entry.what = fmt.Sprintf("signal %s of %s", r.Name, counted(len(r.Payload), "byte"))
+	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
+		return a.tasks.Signal(ctx, tx, r.Key, r.Name, r.Payload)
+	})
+}
+
+// Cancel is [tasks.Client.Cancel] with an entry in the audit, whatever the receipt.
+func (a *Admin) Cancel(ctx context.Context, r CancelRequest) (tasks.Receipt, error) {
+	if err := checkText("reason", r.Reason); err != nil {
+		return tasks.Receipt{}, err
+	}
+	entry := sending{action: auditCancel, scope: r.Scope, key: r.Key, actor: r.Actor, what: "the cancel", note: r.Reason}
+	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
+		return a.tasks.Cancel(ctx, tx, r.Key, cmp.Or(r.Reason, "cancelled by "+r.Actor))
+	})
+}
+
+// State is [tasks.Client.State], in the given scope.
+func (a *Admin) State(ctx context.Context, scope, key string) (tasks.State, error) {
+	if err := checkAddress(scope, key); err != nil {
+		return tasks.State{}, err
+	}
+	ctx, cancel := a.bounded(ctx, 1)
+	defer cancel()
+	state, err := a.tasks.State(semel.WithScope(ctx, scope), key)
+	return state, a.failed(ctx, "read the state of "+key, err)
+}
+
+func checkAddress(scope, key string) error {
+	if err := (semel.Identity{Scope: scope, Key: key}).Validate(); err != nil {
+		return invalid("%s", strings.TrimPrefix(err.Error(), "semel: "))
+	}
+	return nil
+}
+
+// sending is a signal or a cancel as the audit tells of it.
+type sending struct {
+	action, scope, key string
+	actor, what, note  string
+}
+
+type delivery func(context.Context, pgx.Tx) (tasks.Receipt, error)
+
+// send commits a signal or a cancel together with its entry in the audit.
+func (a *Admin) send(ctx context.Context, s sending, deliver delivery) (tasks.Receipt, error) {
+	if strings.TrimSpace(s.actor) == "" {
+		return tasks.Receipt{}, invalid("%s needs an actor, for the audit", s.action)
+	}
+	if err := cmp.Or(checkAddress(s.scope, s.key), checkText("actor", s.actor)); err != nil {
+		return tasks.Receipt{}, err
+	}
+	ctx, cancel := a.bounded(ctx, sendFactor)
+	defer cancel()
+	ctx = semel.WithScope(ctx, s.scope)
+	receipt, err := a.sendOnce(ctx, s, deliver)
+	for store.Collision(err) {
+		receipt, err = a.sendOnce(ctx, s, deliver)
+	}
+	switch {
+	case errors.Is(err, tasks.ErrBadSignal):
+		return tasks.Receipt{}, refusedSignal{err}
+	case err != nil:
+		return tasks.Receipt{}, a.failed(ctx, s.action+" "+s.key, err)
+	}
+	return receipt, nil
+}
+
+func (a *Admin) sendOnce(ctx context.Context, s sending, deliver delivery) (tasks.Receipt, error) {
+	tx, err := a.store.BeginAction(ctx)
+	if err != nil {
+		return tasks.Receipt{}, err
+	}
+	defer tx.End(ctx)
+	receipt, err := deliver(ctx, tx.Pgx())
+	if err != nil {
+		return receipt, err
+	}
+	b := a.store.NewBatch()
+	b.Audit(text.Safe(s.actor), s.action, []store.AuditRecord{s.entry(receipt)})
+	return receipt, tx.Commit(ctx, b)
+}
+
+// refusedSignal is [ErrInvalid] in the words of package tasks.
+type refusedSignal struct{ error }
+
+func (e refusedSignal) Unwrap() []error { return []error{ErrInvalid, e.error} }
+
+// entry leaves the payload out, since the audit is never purged.
+func (s sending) entry(receipt tasks.Receipt) store.AuditRecord {
+	detail := fmt.Sprintf("%s got the receipt %s", s.what, receipt.Status)
+	if s.note != "" {
+		detail += "; note: " + s.note
+	}
+	target := store.TaskID("", semel.Identity{Scope: s.scope, Key: s.key})
+	return store.AuditRecord{Target: target, Scope: s.scope, Key: s.key, Detail: text.Safe(detail)}
+}

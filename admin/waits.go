@@ -1,0 +1,151 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
+)
+
+// Wait is one thing that a parked task waits for.
+type Wait struct {
+	Name string `json:"name"`
+	// Kind is sleep, signal, children or first. A wait of the kind children
+	// needs all of them, and first needs any one of its signals and children.
+	Kind  string    `json:"kind"`
+	Since time.Time `json:"since"`
+	// Until is when it ends by itself. It is zero if it never does.
+	Until time.Time `json:"until,omitzero"`
+	// Signals are the names of those that would end it.
+	Signals []string `json:"signals,omitempty"`
+	// OpenChildren counts its children that have not ended. Children lists
+	// them as far as there is room, first those that need a person.
+	OpenChildren int            `json:"open_children,omitempty"`
+	Children     []AwaitedChild `json:"children,omitempty"`
+}
+
+// AwaitedChild is a child that has not ended.
+type AwaitedChild struct {
+	// Name is what its parent started it as.
+	Name string `json:"name"`
+	Key  string `json:"key"`
+	// State is that of its [Task]. It is queued, with no Consumer, for a child
+	// that has none: one on its way, or in a short handler's transaction.
+	Consumer string `json:"consumer,omitempty"`
+	State    string `json:"state"`
+	Reason   string `json:"reason,omitempty"`
+}
+
+// String says in one line what the wait lacks, and until when it lasts.
+func (w Wait) String() string {
+	var lacks []string
+	for _, name := range w.Signals {
+		lacks = append(lacks, "signal "+name)
+	}
+	if w.OpenChildren > 0 {
+		lacks = append(lacks, w.childrenText())
+	}
+	line := cmp.Or(strings.Join(lacks, " or "), w.Kind+" "+w.Name)
+	if !w.Until.IsZero() {
+		line += " until " + deadlineText(w.Until)
+	}
+	return line
+}
+
+func (w Wait) childrenText() string {
+	switch {
+	case len(w.Children) == 0 && w.OpenChildren == 1:
+		return "a child"
+	case len(w.Children) == 0:
+		return fmt.Sprintf("%d children", w.OpenChildren)
+	case w.OpenChildren == 1:
+		return fmt.Sprintf("child %s (%s)", w.Children[0].Key, w.Children[0].State)
+	}
+	return fmt.Sprintf("%d children, such as %s (%s)", w.OpenChildren, w.Children[0].Key, w.Children[0].State)
+}
+
+func deadlineText(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }
+
+// listedAwaited is the most signals and children that a list shows for each task.
+const listedAwaited = 10
+
+// addWaits fills in the Waits of tasks, with up to limit signals and children
+// for each. It reports whether a task may have more.
+func (a *Admin) addWaits(ctx context.Context, tasks []Task, limit int) (more bool, err error) {
+	byID := map[store.ID]*Task{}
+	var ids []store.ID
+	for i, task := range tasks {
+		if task.State != string(store.Running) && !task.Abandoning {
+			byID[task.id], ids = &tasks[i], append(ids, task.id)
+		}
+	}
+	if len(ids) == 0 {
+		return false, nil
+	}
+	rows, err := a.store.Awaited(ctx, ids, limit)
+	rowsOf, places := map[store.ID]int{}, map[store.ID]int{}
+	for _, r := range rows {
+		task := byID[r.Task]
+		rowsOf[r.Task]++
+		more = more || rowsOf[r.Task] == limit
+		if _, placed := places[r.Wait]; !placed {
+			places[r.Wait] = len(task.Waits)
+			task.Waits = append(task.Waits, Wait{Name: r.Name, Kind: r.Kind, Since: r.Since, Until: orZero(r.Deadline), OpenChildren: r.OpenChildren})
+		}
+		task.Waits[places[r.Wait]].lack(r)
+	}
+	return more, err
+}
+
+func (w *Wait) lack(r store.AwaitedRecord) {
+	switch {
+	case r.Child != "":
+		w.Children = append(w.Children, AwaitedChild{r.Lacks, r.Child, r.ChildConsumer, cmp.Or(r.ChildState, "queued"), r.ChildReason})
+	case r.Lacks != "":
+		w.Signals = append(w.Signals, r.Lacks)
+	}
+}
+
+func orZero(t *time.Time) time.Time {
+	if t == nil {
+		return time.Time{}
+	}
+	return *t
+}
+
+// inspectWaits adds to a timeline what its tasks wait for, the waits that they
+// have made, and the signals and cancels that the key was sent.
+func (a *Admin) inspectWaits(ctx context.Context, t *Timeline) error {
+	more, err := a.addWaits(ctx, t.Tasks, maxPart)
+	if err != nil {
+		return err
+	}
+	t.Truncated = t.Truncated || more
+	steps, receipts, err := a.store.WaitHistory(ctx, t.Scope, t.Key, maxPart+1)
+	if err != nil {
+		return err
+	}
+	for _, s := range slices.Backward(cut(t, steps)) {
+		wait := fmt.Sprintf("the wait %s (%s)", s.Name, s.Kind)
+		began := "began " + wait
+		if s.Deadline != nil {
+			began += ", until " + deadlineText(*s.Deadline)
+		}
+		t.Events = append(t.Events, Event{At: s.CreatedAt, Kind: "wait", Consumer: s.Consumer, Hop: s.Hop, Summary: began})
+		if s.EndedAt != nil {
+			t.Events = append(t.Events, Event{At: *s.EndedAt, Kind: "wait", Consumer: s.Consumer, Hop: s.Hop, Summary: "ended " + wait, Detail: s.Winner})
+		}
+	}
+	for _, r := range slices.Backward(cut(t, receipts)) {
+		sent := strings.TrimSpace(r.Kind + " " + r.Name)
+		t.Events = append(t.Events, Event{
+			At: r.At, Kind: r.Kind, State: r.Receipt, Summary: sent + ": " + r.Receipt, Detail: text.Clip(r.Detail, store.MaxError),
+		})
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/tasks"
+)
+
+func signalCommand(s *servers) *cobra.Command {
+	var request admin.SignalRequest
+	var key keyFlags
+	cmd := &cobra.Command{
+		Use:   "signal KEY NAME JSON",
+		Short: "Send a signal to a task, and print what became of it",
+		Long: `Send a signal to the task with this key. The receipt is stored, delivered,
+duplicate, conflict or late, and the exit status is 0 for each.`,
+		Example: `  semel signal refund-17 approval '{"approved":true}'`,
+		Args:    cobra.ExactArgs(3),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Scope, request.Key, request.Name, request.Payload = key.scope, args[0], args[1], []byte(args[2])
+			request.Actor = actorOr(request.Actor)
+			return s.operate(cmd.Context(), nil, func(a *admin.Admin) error {
+				receipt, err := a.Signal(cmd.Context(), request)
+				if err != nil {
+					return err
+				}
+				return key.printReceipt(cmd, a, request.Key, receipt)
+			})
+		},
+	}
+	key.add(cmd)
+	addActorFlag(cmd, &request.Actor)
+	cmd.Flags().StringVar(&request.Note, "note", "", "why, for the audit")
+	return cmd
+}
+
+// keyFlags are the flags of the commands that address one key.
+type keyFlags struct {
+	scope  string
+	asJSON bool
+}
+
+func (f *keyFlags) add(cmd *cobra.Command) {
+	addJSONFlag(cmd, &f.asJSON)
+	cmd.Flags().StringVar(&f.scope, "scope", "", "the key's scope (default: the empty one)")
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+}
+
+func (f *keyFlags) printReceipt(cmd *cobra.Command, a *admin.Admin, key string, receipt tasks.Receipt) error {
+	if receipt.Status == tasks.Stored {
+		f.hintAtScopes(cmd, a, key)
+	}
+	if f.asJSON {
+		return printJSON(cmd.OutOrStdout(), receipt)
+	}
+	s := newSheet()
+	s.row(string(receipt.Status) + ": " + text.ReceiptMeaning(cmd.Name(), string(receipt.Status), receipt.HandedOn))
+	return s.print(cmd.OutOrStdout())
+}
+
+// hintAtScopes warns of a forgotten --scope. The scope is never guessed, since
+// one tenant's answer must not reach another's task.
+func (f *keyFlags) hintAtScopes(cmd *cobra.Command, a *admin.Admin, key string) {
+	if cmd.Flags().Changed("scope") {
+		return
+	}
+	t, err := a.Inspect(cmd.Context(), f.scope, key)
+	if err != nil || len(t.Receipts) > 0 || len(t.OtherScopes) == 0 {
+		return
+	}
+	hint := fmt.Sprintf("semel: no task has key %q in the empty scope; if you meant another, give --scope one of %q", key, t.OtherScopes)
+	_, _ = fmt.Fprintln(cmd.ErrOrStderr(), text.Safe(hint))
+}

@@ -1,0 +1,67 @@
+package store
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/semel/semel"
+)
+
+// NodeRecord is a key in a tree: its task at one consumer and hop, or a child
+// that was started and has not reached one.
+type NodeRecord struct {
+	Key, Parent, Consumer, Hop string
+	State, Reason, Subject     string
+}
+
+// nodesOf reads the rows of keys that meet a condition, with the scope in $2.
+// stuck and unfinished are for ordering.
+func nodesOf(condition string) string {
+	return `SELECT k.key, k.parent, k.consumer, k.hop,
+			CASE WHEN k.outcome = 'abandoned' AND k.cancelled IS NOT NULL THEN 'cancelled' ELSE coalesce(k.outcome, p.state, 'held') END AS state,
+			coalesce(p.reason, '') AS reason, coalesce(p.subject, '') AS subject, p.stuck IS TRUE AS stuck, k.outcome IS NULL AS unfinished
+		FROM (SELECT * FROM {schema}.keys WHERE scope = $2::text AND ` + condition + ` AND NOT ` + storedCancel + ` OFFSET 0) k
+		LEFT JOIN LATERAL (SELECT ` + taskState + ` AS state, reason, subject, ` + needsPerson + ` AS stuck
+			FROM {schema}.pending WHERE id = k.id OFFSET 0) p ON true`
+}
+
+// storedCancel is true for a row of keys that stands for a cancel whose task has not come.
+const storedCancel = `(cancelled IS NOT NULL AND outcome IS NOT NULL AND finished_at IS NULL)`
+
+const nodeColumns = `key, parent, consumer, hop, state, reason, subject`
+
+// Nodes reads a key's own tasks.
+func (s *Store) Nodes(ctx context.Context, scope, key string, limit int) ([]NodeRecord, error) {
+	return collect[NodeRecord](ctx, s, `SELECT `+nodeColumns+` FROM (`+nodesOf(keyRange("id", "$1::text")+` AND key = $1::text`)+`) n
+		ORDER BY hop, consumer LIMIT $3::int`, key, scope, limit)
+}
+
+// ChildNodes reads up to limit rows of the children of the keys: first those
+// that need a person, then the others that are unfinished. A child's handoffs
+// have the child itself as their parent, so they come with its own children.
+func (s *Store) ChildNodes(ctx context.Context, scope string, parents []string, limit int) ([]NodeRecord, error) {
+	return collect[NodeRecord](ctx, s, `SELECT `+nodeColumns+` FROM (`+nodesOf(`parent = ANY ($1::text[]) AND parent <> ''`)+`
+			UNION ALL SELECT child, key, '', '', 'queued', '', '', false, true FROM {schema}.answers a
+			WHERE key = ANY ($1::text[]) AND scope = $2::text AND kind = 'child' AND state = 'open' AND NOT EXISTS (
+				SELECT FROM {schema}.keys k WHERE `+keyRange("k.id", "a.child")+`
+					AND k.key = a.child AND k.scope = a.scope AND NOT `+storedCancel+` OFFSET 0)) n
+		ORDER BY stuck DESC, unfinished DESC, key, hop, consumer LIMIT $3::int`, parents, scope, limit)
+}
+
+// underRoot selects the rows v of a view that descend from a root key, or have
+// that key. A stored message names its root in a header. A record with no
+// message is found through the inbox's row for its key.
+func (c *conditions) underRoot(root string, hasEnvelope bool) {
+	inInbox := `EXISTS (SELECT FROM {schema}.keys k WHERE ` + keyRange("k.id", "v.key") + `
+		AND k.key = v.key AND k.scope = v.scope AND k.root = ?::text OFFSET 0)`
+	if !hasEnvelope {
+		c.add(true, `(v.key = ?::text OR `+inInbox+`)`, root)
+		return
+	}
+	var header []byte // as Message.envelope writes it
+	for _, part := range []string{semel.HeaderRoot, root} {
+		header = append(binary.AppendUvarint(header, uint64(len(part))), part...)
+	}
+	inHeader := `position(` + c.parameter(header) + `::bytea IN envelope) > 0`
+	c.add(true, `(v.key = ?::text OR CASE WHEN envelope IS NULL THEN `+inInbox+` ELSE `+inHeader+` END)`, root)
+}

@@ -1,0 +1,19 @@
+package text
+
+// ReceiptMeaning explains to an operator the receipt of a "signal" or a "cancel".
+func ReceiptMeaning(sent, receipt string, handedOn bool) string {
+	if handedOn && receipt == "late" {
+		return "The task had committed and handed its work on. Nothing was changed."
+	}
+	return map[[2]string]string{
+		{"signal", "stored"}:    "Nothing waits for it yet. The task gets it when it does.",
+		{"signal", "delivered"}: "The task was waiting for it, and goes on.",
+		{"signal", "duplicate"}: "It was sent before, with the same payload. Nothing was changed.",
+		{"signal", "conflict"}:  "It was sent before, with another payload. The first one stands.",
+		{"signal", "late"}:      "The wait had timed out, or the task had ended. The task never sees it.",
+		{"cancel", "stored"}:    "No task has this key yet. One that arrives will not run.",
+		{"cancel", "delivered"}: "The task stops, with the children that it started, and a worker undoes its effects.",
+		{"cancel", "duplicate"}: "It was cancelled before. Nothing was changed.",
+		{"cancel", "late"}:      "The task had ended. Nothing was changed.",
+	}[[2]string{sent, receipt}]
+}
