@@ -239,7 +239,7 @@ func TestBadSignalLeavesTheTaskAbleToTakeARightOne(t *testing.T) {
 	tx := r.begin(pgx.ReadCommitted)
 	for _, bad := range []struct{ name, payload, cause string }{
 		{"", `{}`, "its name"}, {"a\nb", `{}`, "its name"}, {"approval", `{`, "not JSON"}, {"approval", ``, "not JSON"},
-		{"approval", `{"approved":1}`, `"approved" of the payload is a number`}, {"approval", `[]`, "expects an object"},
+		{"approval", `{"approved":1}`, `"approved" of the payload is a number`}, {"approval", `{"Approved":"yes"}`, "expects a boolean"}, {"approval", `[]`, "expects an object"},
 		{"approval", `"` + strings.Repeat("x", 1<<20) + `"`, "the limit is"},
 	} {
 		_, err := r.tasks.Signal(t.Context(), tx, "k", bad.name, []byte(bad.payload))

@@ -73,11 +73,13 @@ type Engine struct {
 
 	// shortEffects refuses the effects and memos of short handlers.
 	shortEffects *ledger.Run
-	chainFor     time.Duration
-	suspects     *semaphore.Weighted
-	leases       leases
-	due          dueSearch
-	chores       chores
+	// spare is where idle goroutines wait for the user's code.
+	spare    chan func()
+	chainFor time.Duration
+	suspects *semaphore.Weighted
+	leases   leases
+	due      dueSearch
+	chores   chores
 }
 
 // New fills in the defaults and checks the settings.
@@ -112,6 +114,7 @@ func New(cfg Config) (*Engine, error) {
 	e := &Engine{
 		Config: cfg, Store: s, Telemetry: tel,
 		chainFor: cfg.chainFor(),
+		spare:    make(chan func()),
 		suspects: semaphore.NewWeighted(allSuspects),
 	}
 	e.Ledger = &ledger.Ledger{Host: e, Store: s, Telemetry: tel, Logger: cfg.Logger, Consumer: cfg.Name, LeaseLength: cfg.Lease}

@@ -56,11 +56,11 @@ func (e *Engine) supervise(ctx context.Context, t *task, excuse func(), code fun
 	}
 	grace := max(time.Second, min(time.Until(deadline), e.Lease))
 	returned := make(chan error, 1)
-	go func() {
+	e.spawn(func() {
 		err := error(errGoexit)
 		defer func() { returned <- err }()
 		err = e.Contain(code)
-	}()
+	})
 	select {
 	case err := <-returned:
 		return err
@@ -80,6 +80,28 @@ func (e *Engine) supervise(ctx context.Context, t *task, excuse func(), code fun
 	e.Logger.Error("semel: a handler or hook did not return when its context ended; it is left behind, and commits nothing",
 		"key", t.Identity.Key, "scope", t.Identity.Scope, "route", t.handler.Route)
 	return fmt.Errorf("%w: %w", context.DeadlineExceeded, errHung)
+}
+
+// spawn calls fn on another goroutine. That stays a moment for the next call, since
+// growing a new goroutine's stack costs a short task several percent of its time.
+func (e *Engine) spawn(fn func()) {
+	select {
+	case e.spare <- fn:
+		return
+	default:
+	}
+	go func() {
+		const stay = 50 * time.Millisecond
+		for idle := time.NewTimer(stay); ; {
+			fn()
+			idle.Reset(stay)
+			select {
+			case fn = <-e.spare:
+			case <-idle.C:
+				return
+			}
+		}
+	}()
 }
 
 // supervise is Engine.supervise for code that uses the session's transaction.

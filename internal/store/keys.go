@@ -177,18 +177,17 @@ func (b *Batch) Finish(keys []Finish) {
 		column(keys, func(f Finish) []byte { return f.Result }))
 }
 
-// QuickClosing is Closing and Finish for the common case of one key, in one
-// statement fewer. Only inserts may be added to it.
+// QuickClosing is Closing and Finish in one statement, for the common case of one
+// key. Only inserts may be added to it. The key's row is there, so the statement
+// always updates; as an insert it needs no setting to go by index.
 func (s *Store) QuickClosing(key Finish) *Batch {
 	b := s.NewBatch()
-	b.queue(`SELECT ` + sameTransaction + `, CASE WHEN set_config('semel.plans', current_setting('enable_seqscan'), true) <> ''
-		THEN set_config('enable_seqscan', 'off', true) END`)
-	b.queue(quickFinish, key.ID.arg(), string(key.Ending), int32(key.Attempts), key.Result)
+	b.queue(`INSERT INTO {schema}.keys (id, last_seen, consumer, scope, key, hop, root, parent)
+		SELECT $1::uuid, now(), '', '', '', '', '', '' WHERE `+sameTransaction+`
+		ON CONFLICT (id) DO UPDATE SET outcome = $2::text, attempts = $3::int, result = $4::bytea, finished_at = now()`,
+		key.ID.arg(), string(key.Ending), int32(key.Attempts), key.Result)
 	return b
 }
-
-// The statement is planned before its RETURNING puts the setting back.
-var quickFinish = finishKeys.one + ` RETURNING set_config('enable_seqscan', current_setting('semel.plans'), true)`
 
 // Result reads the result that a claim has left out.
 func (s *Store) Result(ctx context.Context, id ID) (result []byte, err error) {

@@ -2,7 +2,6 @@ package wait
 
 import (
 	"bytes"
-	"cmp"
 	"encoding"
 	"encoding/json"
 	"fmt"
@@ -91,11 +90,24 @@ func (s *shape) check(path string, value json.RawMessage) error {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
-		if err := cmp.Or(s.Members[name], s.Each).check(fmt.Sprintf("member %.60q of %s", name, path), members[name]); err != nil {
+		if err := s.member(name).check(fmt.Sprintf("member %.60q of %s", name, path), members[name]); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// member finds a member as encoding/json does, in any letter case.
+func (s *shape) member(name string) *shape {
+	if exact, ok := s.Members[name]; ok {
+		return exact
+	}
+	for field, member := range s.Members {
+		if strings.EqualFold(field, name) {
+			return member
+		}
+	}
+	return s.Each
 }
 
 func kindOf(value json.RawMessage) string {
