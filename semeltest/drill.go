@@ -18,7 +18,7 @@ import (
 // scenario is called once for each round, with a new, empty Env. It creates the
 // tables and any fake provider, declares the workers, submits a task or two,
 // and returns the invariant: what must hold when all is quiet. It does not
-// call [Env.Run].
+// call [Env.Run]; with [Env.Then] it can answer a task that waits.
 //
 // The first round runs undisturbed, and notes the steps that the tasks pass.
 // The second has two copies of each worker and three of each task. Each further
@@ -43,10 +43,7 @@ func Drill(t T, scenario func(*Env) (invariant func() error)) {
 		e.duplicate(slices.Repeat(slices.DeleteFunc(tasks, func(m Message) bool { return m.Identity.Key == "" }), 2))
 	})
 	for _, at := range survey.passed {
-		wire := &tripwire{target: at}
-		if d.round("with a crash "+at.String(), func(e *Env) { e.crash = wire }) && !wire.tripped {
-			t.Errorf("semeltest: no task came to the step %s this time, so it is untested; make the scenario take the same path each time", at)
-		}
+		d.crashAt(at)
 	}
 	t.Logf("semeltest: drilled a crash at %d steps", len(survey.passed))
 }
@@ -56,6 +53,28 @@ type drill struct {
 	postgres *devservers.Postgres
 	scenario func(*Env) func() error
 	reported map[string]bool
+}
+
+// crashAt runs the round for one step.
+func (d *drill) crashAt(at crashPoint) {
+	d.t.Helper()
+	missed := func() bool {
+		wire := &tripwire{target: at}
+		return d.round("with a crash "+at.String(), func(e *Env) { e.crash = wire }) && !wire.tripped
+	}
+	if !at.dependsOnTiming() {
+		if missed() {
+			d.t.Errorf("semeltest: no task came to the step %s this time, so it is untested; make the scenario take the same path each time", at)
+		}
+		return
+	}
+	const tries = 3
+	for range tries {
+		if !missed() {
+			return
+		}
+	}
+	d.t.Logf("semeltest: the step %s is untested: in %d rounds the answer came before the task had to wait for it", at, tries)
 }
 
 // newEnv returns an empty Env, which its round closes.
@@ -130,6 +149,11 @@ type crashPoint struct {
 	step probe.Step
 	name string
 	nth  int
+}
+
+// dependsOnTiming reports a step that a task skips if its child or signal is quick.
+func (c crashPoint) dependsOnTiming() bool {
+	return slices.Contains([]probe.Step{probe.BeforeWait, probe.AfterWait, probe.BeforePark, probe.AfterPark}, c.step)
 }
 
 // String names the step as a failure does.

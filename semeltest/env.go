@@ -53,6 +53,7 @@ type Env struct {
 	upgrades []workerSpec
 	slips    slipLog
 	crash    *tripwire
+	then     []func()
 
 	newKeys  []string          // subjects on which a task may start a new operation
 	reported map[string]bool   // lost keys

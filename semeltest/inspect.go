@@ -86,8 +86,8 @@ func (e *Env) streams() []string {
 // ParkedTask is a task that has not finished.
 type ParkedTask struct {
 	Consumer, Subject, Scope, Key string
-	// State is "dead", "held" or "conflict" after [Env.Run]. Reason is the code
-	// that the CLI shows, such as "permanent" or "effect_unknown".
+	// State is "dead", "held", "conflict" or "waiting" after [Env.Run]. Reason is the
+	// code that the CLI shows, such as "permanent" or "effect_unknown".
 	State, Reason string
 	Error         string
 }

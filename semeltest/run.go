@@ -15,8 +15,9 @@ import (
 )
 
 // Run starts the workers, waits until all is quiet, and stops them. Quiet means
-// that every task is finished, dead or held, and every message is sent: it
-// waits out retries, snoozes and delays. It may be called again.
+// that every task is finished, dead, held or waiting, and every message is sent.
+// It waits out retries, snoozes and delays, but no sleep or timeout of package
+// await: see [Env.Advance]. It may be called again.
 //
 // Run fails the test if a handoff lost its key: if a handler sent a task with
 // neither its own key nor a derived one, or a child task repeated the very
@@ -28,7 +29,7 @@ func (e *Env) Run() {
 	}
 }
 
-func (e *Env) run() error {
+func (e *Env) runUntilQuiet() error {
 	e.t.Helper()
 	if len(e.workers) == 0 {
 		e.t.Fatalf("semeltest: there is no worker to run; declare one with Env.Worker")
@@ -105,6 +106,7 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	return append(busy, collect(e, pgx.RowTo[string], `
 		SELECT format('task "%s" of %s is %s', key, consumer, concat_ws(': ', state, nullif(reason, ''), nullif(error, '')))
 		FROM semel.pending WHERE due_at IS NOT NULL
+		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.wakeups WHERE due_at <= now()
 		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queue_intake
 		UNION ALL SELECT format('task "%s" of %s is queued', e.key, t.consumer)
 		FROM semel.queue_tracks t JOIN semel.queue_entries e ON e.track = t.id AND e.position = t.position

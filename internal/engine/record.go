@@ -24,8 +24,12 @@ func (e *Engine) record(ctx context.Context, t *task, d Decision) (Result, *fail
 		return e.setAside(ctx, t, d)
 	}
 	if len(d.waits) > 0 {
-		t.probe(ctx, probe.BeforePark)
-		defer t.probe(ctx, probe.AfterPark)
+		// The error names the waits, which tells one parking of a task from its next.
+		at := func(step probe.Step) {
+			probe.At(ctx, probe.Event{Step: step, Identity: t.Identity, Name: t.Message.Subject, Label: d.Err.Error()})
+		}
+		at(probe.BeforePark)
+		defer at(probe.AfterPark)
 	}
 	return e.alone(ctx, t, func(s *session, _ context.Context) *failure {
 		if seat := s.seats[0]; seat.hasKey {

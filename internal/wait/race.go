@@ -177,7 +177,7 @@ func (r *Run) decide(ctx context.Context, w *race) (winner string, err error) {
 		r.effects.Logger.Warn("semel: a signal does not decode, so the task waits for another",
 			"key", r.holder.Identity.Key, "scope", r.holder.Identity.Scope, "signal", w.byAnswer[id].Signal, "error", why)
 	}
-	r.probe(ctx, probe.AfterWait, &w.Wait)
+	probe.At(ctx, probe.Event{Step: probe.AfterWait, Identity: r.holder.Identity, Name: w.Name, Label: ruling.Winner})
 	if ruling.Winner == "" {
 		return "", r.park(ctx, &w.Wait, unsure)
 	}

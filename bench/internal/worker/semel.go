@@ -47,6 +47,9 @@ func (p *process) semel(ctx context.Context) error {
 	}
 	if p.Stress {
 		p.handleStress(w)
+		if err := p.handleWaits(w); err != nil {
+			return err
+		}
 	}
 	return w.Run(ctx)
 }

@@ -140,24 +140,39 @@ func (t target) perform(ctx context.Context, a act) error {
 	})
 }
 
-// reach fails while the moment has not come.
+// reach returns at the moment, and fails while it is not in sight.
 func (t target) reach(ctx context.Context, m Moment) error {
 	if m == BeforeTask || m == AtStart {
 		return nil
 	}
+	if _, err := t.sight(ctx, m); err != nil {
+		return err
+	}
+	// A reader can see a commit that no standby has, and that a failover takes back.
+	// What is still there after a later commit has been confirmed will last.
+	if _, err := t.pool.Exec(ctx, `SELECT pg_logical_emit_message(true, 'meddle', '')`); err != nil {
+		return err
+	}
+	at, err := t.sight(ctx, m)
+	pace.Sleep(ctx, time.Until(at))
+	return err
+}
+
+// sight returns the time of a moment that is still to come, or zero.
+func (t target) sight(ctx context.Context, m Moment) (at time.Time, err error) {
 	state, err := t.client.State(ctx, t.key)
 	if err != nil {
-		return err
+		return at, err
 	}
 	wait := slices.IndexFunc(state.Waits, func(w tasks.Wait) bool { return slices.Contains(w.Signals, SignalName) })
 	switch {
 	case state.Phase == tasks.Done || state.Phase == tasks.GivenUp:
 	case wait < 0 || m == AfterEnd:
-		return fmt.Errorf("the task is %s (%s %s)", state.Phase, state.Reason, state.Error)
+		return at, fmt.Errorf("the task is %s (%s %s)", state.Phase, state.Reason, state.Error)
 	case m == AtDeadline:
-		pace.Sleep(ctx, time.Until(state.Waits[wait].Until)-spread/2)
+		at = state.Waits[wait].Until.Add(-spread / 2)
 	}
-	return nil
+	return at, nil
 }
 
 func (t target) insist(ctx context.Context, what string, try func(context.Context) error) error {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/semel/semel/internal/testing/meddle"
 )
 
 // verdict is what the checker found.
@@ -12,6 +14,8 @@ type verdict struct {
 	tasks, doomed                          int
 	byMode                                 map[mode]int
 	rows, events, handoffs, charges, mails int
+	// claims counts the tasks that wait, by their outcome.
+	claims map[meddle.Outcome]int
 	// excused counts second copies from a relay that froze in mid-send for
 	// longer than the duplicate window, which is where the guarantee ends.
 	excused int

@@ -65,7 +65,7 @@ func (r *rig) freeze(ctx context.Context, f *fault) (int, error) {
 func commitsOf(f *fault) wirefault.Match {
 	return wirefault.Match{Times: 3, Marker: pick(f,
 		"INSERT INTO orders", "INSERT INTO trips", `INSERT INTO "semel".effects`, `UPDATE "semel".effects`,
-		`INSERT INTO "semel".memos`, `INSERT INTO "semel".pending`, `"semel".outbox_sent`, "")}
+		`INSERT INTO "semel".memos`, `INSERT INTO "semel".pending`, `"semel".outbox_sent`, `INSERT INTO "semel".waits`, `DELETE FROM "semel".wakeups`, "")}
 }
 
 func (r *rig) loseCommitReply(ctx context.Context, f *fault) (int, error) {

@@ -35,6 +35,7 @@ func consumers(providerURL string) []consumerSpec {
 		}},
 		{orderedConsumer, orderedSubjects, registerOrdered},
 		{"trips", string(long), func(w *consumer.Worker) { consumer.HandleLong(w, string(long), a.book) }},
+		{claimsConsumer, "tasks.claims.*", handleClaims},
 		{"notices", notifySubject, func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, a.notify) }},
 	}
 }

@@ -69,15 +69,27 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 	}
 	sum := summary{settings: s, faults: plan(s.seed, s.faults)}
 
+	var claims int
 	group, running := errgroup.WithContext(ctx)
 	feeding, stopFeeding := context.WithCancel(running)
 	group.Go(func() error { return r.feed.run(feeding) })
 	group.Go(func() error {
 		defer stopFeeding()
-		if err := r.strikeAll(running, sum.faults); err != nil {
+		playing, ctx := errgroup.WithContext(running)
+		struck := make(chan struct{})
+		playing.Go(func() (err error) {
+			claims, err = r.playClaims(ctx, struck)
+			return err
+		})
+		playing.Go(func() error {
+			defer close(struck)
+			err := r.strikeAll(ctx, sum.faults)
+			sum.underFaults = time.Since(r.began)
+			return err
+		})
+		if err := playing.Wait(); err != nil {
 			return err
 		}
-		sum.underFaults = time.Since(r.began)
 		return r.finish(running)
 	})
 	if err := group.Wait(); err != nil {
@@ -93,6 +105,11 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 		return err
 	}
 	sum.verdict = check(r.feed.work, int(r.feed.sent.Load()), seen)
+	traces, err := r.gatherClaims(ctx, claims)
+	if err != nil {
+		return err
+	}
+	sum.verdict.judgeClaims(traces)
 	sum.total = time.Since(r.began)
 	sum.print(out, r)
 	return sum.verdict.err()

@@ -41,6 +41,7 @@ var kinds = []*kind{
 var steps = []probe.Step{
 	probe.AfterClaim, probe.BeforeMemo, probe.AfterMemo, probe.BeforeIntent, probe.BeforeCall, probe.AfterCall,
 	probe.AfterOutcome, probe.BeforeCommit, probe.AfterCommit, probe.BeforeAck, probe.BeforePublish, probe.AfterPublish,
+	probe.BeforeSend, probe.AfterSend, probe.BeforeWait, probe.AfterWait, probe.BeforePark, probe.AfterPark,
 }
 
 // fault is one entry of the plan.

@@ -92,7 +92,7 @@ func (r *rig) startPostgres(ctx context.Context) (err error) {
 		return err
 	}
 	r.closers = append(r.closers, r.pool.Close)
-	if _, err := r.pool.Exec(ctx, businessTables); err != nil {
+	if _, err := r.pool.Exec(ctx, businessTables+";"+claimTables); err != nil {
 		return err
 	}
 	return migrations.Up(ctx, r.pool, "")

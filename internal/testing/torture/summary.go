@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/semel/semel/internal/testing/meddle"
 )
 
 type summary struct {
@@ -36,6 +38,8 @@ func (s *summary) print(out io.Writer, r *rig) {
 	line("| Tasks | %d: %d batch, %d group, %d single, %d long, %d ordered; %d of them made to fail for good |",
 		v.tasks, v.byMode[batch], v.byMode[group], v.byMode[each], v.byMode[long],
 		v.byMode[orderedEach]+v.byMode[orderedGroup]+v.byMode[orderedLong], v.doomed)
+	line("| Tasks that wait for children and a signal | %d approved, %d denied, %d expired, %d cancelled |",
+		v.claims[meddle.Approved], v.claims[meddle.Denied], v.claims[meddle.Expired], v.claims[meddle.Cancelled])
 	line("| Duplicates from the producer | %d |", int(r.feed.copies.Load())-v.tasks)
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -66,6 +66,9 @@ func serve(encoded string) error {
 		if c.name == orderedConsumer {
 			cfg.OrderingKey, cfg.PassDead = orderingKey, true
 		}
+		if c.name == claimsConsumer {
+			cfg.OnEnd = recordCancelledClaim
+		}
 		w, err := consumer.New(cfg)
 		if err != nil {
 			return err

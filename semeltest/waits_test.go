@@ -1,0 +1,130 @@
+package semeltest_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/await"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/semeltest"
+	"github.com/semel/semel/tasks"
+)
+
+const day = 24 * time.Hour
+
+// approvals declares a worker whose tasks call before, wait three days for a signal,
+// and store how they ended.
+func approvals(env *semeltest.Env, before func(context.Context) error) {
+	env.Exec(`CREATE TABLE endings (key text, how text)`)
+	const store = `INSERT INTO endings VALUES ($1, $2)`
+	env.Worker("approvals", func(cfg consumer.Config) (*consumer.Worker, error) {
+		cfg.OnEnd = func(ctx context.Context, tx pgx.Tx, task consumer.EndedTask) (err error) {
+			if task.Message.Subject == "tasks.approve" {
+				_, err = tx.Exec(ctx, store, task.Identity.Key, task.Outcome+string(task.Result))
+			}
+			return err
+		}
+		w, err := consumer.New(cfg)
+		if err != nil {
+			return nil, err
+		}
+		consumer.Handle(w, "tasks.check", func(context.Context, pgx.Tx, *consumer.Task[int]) (int, error) { return 1, nil })
+		consumer.HandleLong(w, "tasks.approve", func(ctx context.Context, _ *consumer.LongTask[int]) (string, error) {
+			if err := before(ctx); err != nil {
+				return "", err
+			}
+			answer, err := await.Signal[string](ctx, "approval", 3*day)
+			if errors.Is(err, await.ErrTimeout) {
+				return "expired", nil
+			}
+			return answer, err
+		})
+		return w, nil
+	})
+}
+
+func endings(env *semeltest.Env, want string) error {
+	var got string
+	err := env.Pool.QueryRow(context.Background(), `SELECT coalesce(string_agg(key || ' ' || how, ', ' ORDER BY key), '') FROM endings`).Scan(&got)
+	if err == nil && got != want {
+		return fmt.Errorf("the endings are [%s], want [%s]", got, want)
+	}
+	return err
+}
+
+func TestTheClockSignalsAndCancelsMoveWaitingTasks(t *testing.T) {
+	t.Parallel()
+	env := semeltest.New(t)
+	approvals(env, func(ctx context.Context) error { return await.Sleep(ctx, "cool-off", day) })
+	expect := func(want string, waiting int) {
+		t.Helper()
+		env.Run()
+		if err := endings(env, want); err != nil || len(env.Parked()) != waiting {
+			t.Fatalf("%v; parked %v, want %d", err, env.Parked(), waiting)
+		}
+	}
+	told := func(got tasks.Receipt, want tasks.Status) {
+		t.Helper()
+		if got.Status != want {
+			t.Errorf("the receipt is %s, want %s", got.Status, want)
+		}
+	}
+	told(env.Cancel("a", "too soon"), tasks.Stored)
+	for _, key := range []string{"a", "b", "c", "d"} {
+		env.Submit("tasks.approve", key, 0)
+	}
+	expect("a cancelled", 3)
+	env.Advance(day)
+	expect("a cancelled", 3)
+	env.Advance(3*day - time.Hour)
+	told(env.Signal("b", "approval", "yes"), tasks.Delivered)
+	told(env.Cancel("c", "withdrawn"), tasks.Delivered)
+	expect(`a cancelled, b done"yes", c cancelled`, 1)
+	env.Advance(time.Hour)
+	told(env.Signal("d", "approval", "yes"), tasks.Late)
+	expect(`a cancelled, b done"yes", c cancelled, d done"expired"`, 0)
+}
+
+func TestDrillCrashesAtEveryStepOfAWait(t *testing.T) {
+	t.Parallel()
+	r := &recorder{T: t}
+	rounds := 0
+	semeltest.Drill(r, func(env *semeltest.Env) func() error {
+		approvals(env, func(ctx context.Context) error {
+			_, err := await.Start[int](ctx, "check", "tasks.check", 0).Result(ctx)
+			return err
+		})
+		env.Submit("tasks.approve", "a", 0)
+		env.Then(func() { env.Advance(2 * day) })
+		env.Then(func() { env.Signal("a", "approval", "yes") })
+		rounds++
+		checks := 0
+		return func() error {
+			if children := len(env.Messages("tasks.check")); children != 1 {
+				return fmt.Errorf("%d children", children)
+			}
+			checks++
+			if err := endings(env, `a done"yes"`); err != nil || checks == 1 || rounds == 1 {
+				return err
+			}
+			return errSound
+		}
+	})
+	for _, failure := range r.failures {
+		if !strings.Contains(failure, errSound.Error()) {
+			t.Error(failure)
+		}
+	}
+	r.want("before message or child is sent (check)", "after message or child is sent (check)", "before wait is opened (approval)",
+		"after wait is looked at (approval)", "after wait is looked at (approval, number 2)",
+		"before waiting task is parked", "after waiting task is parked")
+}
+
+// errSound fails a round that has held, which makes the drill name its step.
+var errSound = errors.New("the round was sound")
