@@ -74,13 +74,10 @@ func measurements() []measurement {
 		{name: "allfail", run: (*bench).allFail, lineUp: []string{"inline-each", "inline-group", "inline-group-1000", "inline-batch"}},
 		{name: "large", run: (*bench).large, lineUp: []string{"inline-group", "inline-batch"}, extra: []string{"inline-each"}},
 		{name: "unhandled", run: (*bench).unhandled, lineUp: []string{"inline-each"}, extra: []string{"inline-group", "inline-batch"}},
-<<<<<<< Updated upstream
 		{name: "piles", run: (*bench).piles, lineUp: []string{"semel-each"}},
-=======
 		{name: "waiting", run: (*bench).waiting, lineUp: []string{"inline-group"}, extra: []string{"inline-each", "inline-batch"}},
 		{name: "signals", run: (*bench).signals, lineUp: []string{"inline-each"}, extra: []string{"inline-group", "inline-batch"}},
 		{name: "children", run: (*bench).children, lineUp: []string{"inline-each"}, extra: []string{"inline-group", "inline-batch"}},
->>>>>>> Stashed changes
 	}
 }
 
