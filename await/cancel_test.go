@@ -210,3 +210,27 @@ func TestClosingHandlersSignalEachOther(t *testing.T) {
 	r.wantResult("1", "done")
 	wantEqual(t, "runs", r.runs.Load(), 2)
 }
+
+func TestRunThatMissesItsCancelCommitsNothing(t *testing.T) {
+	r, cancelled := newRig(t), make(chan struct{})
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		<-cancelled
+		if task.Data == 0 {
+			return "done", nil
+		}
+		tx, err := task.Tx(ctx)
+		if err == nil {
+			_, err = tx.Exec(ctx, `INSERT INTO rows VALUES ($1)`, task.Key)
+		}
+		return "done", err
+	}, func(cfg *consumer.Config) { cfg.Lease = time.Hour })) // So that no renewal tells it.
+	keys := []string{"with no transaction", "with one"}
+	for i, key := range keys {
+		r.submit(key, i)
+		r.waitPhase(key, tasks.Running)
+		r.cancel(key, tasks.Delivered)
+	}
+	close(cancelled)
+	r.waitCount(2, `SELECT count(*) FROM endings`)
+	wantEqual(t, "endings and rows", fmt.Sprint(r.endings(keys[0]), " ", r.endings(keys[1]), " ", r.Count(`SELECT count(*) FROM rows`)), "cancelled cancelled 0")
+}
