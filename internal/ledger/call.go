@@ -41,6 +41,7 @@ type call struct {
 
 	sent    bool
 	failed  error         // how the send ended, if not well
+	advice  string        // what to add to that error
 	last    *store.Effect // the record as it was last read
 	behind  store.ID      // the open effect for whose sake this one was refused
 	repeats store.ID      // the unreached call for which this one has just been held
@@ -270,7 +271,7 @@ func (c *call) start(ctx context.Context, r *store.Effect, pause store.Pause, op
 		return nil, errNothingDone
 	case c.sent:
 		_, wait := semel.Classify(c.failed)
-		return nil, semel.RetryAfter(wait, c.errorf("it did nothing: %w", c.failed))
+		return nil, semel.RetryAfter(wait, c.errorf("it did nothing: %w%s", c.failed, c.advice))
 	case r.Attempt > 0 && c.run.Caller.Exhausted:
 		return nil, semel.Definite(c.errorf("it did nothing, and the task has no attempt left: %s", r.Error))
 	case c.isUnwinding():

@@ -69,7 +69,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		c.run.Telemetry.CountEffect(ctx, c.Name, state)
 	}
 	telemetry.End(span, string(state), err)
-	c.failed = err
+	c.failed, c.advice = err, s.advice(err)
 	c.probe(ctx, probe.AfterCall)
 
 	change := s.outcome(output, err)
