@@ -1,0 +1,3 @@
+// Package memovalues shows, in its tests, which of the model SDKs' values a memo can
+// keep, and what to store in place of the others.
+package memovalues
