@@ -83,14 +83,19 @@ func TestASnoozeFromACallSaysWhatToUseInstead(t *testing.T) {
 
 func TestGoroutinesWithOneLabelShareOneCall(t *testing.T) {
 	r := newRig(t)
-	ctx := at(r.run("k"), probe.BeforeCall, func() { time.Sleep(100 * time.Millisecond) }) // The others find it in flight.
-	for _, err := range together(8, func(barrier func(), _ int) error {
-		barrier()
-		_, err := r.blind().Do(ctx, "a", ten)
-		return err
-	}) {
-		r.must(err)
-	}
+	ctx, second := r.run("k"), make(chan error, 1)
+	r.do(at(ctx, probe.BeforeCall, func() {
+		go func() {
+			_, err := r.blind().Do(ctx, "a", ten)
+			second <- err
+		}()
+		select {
+		case err := <-second:
+			t.Fatalf("the second did not wait for the first, and got %v", err)
+		case <-time.After(time.Second):
+		}
+	}), r.blind(), "a", nil)
+	r.must(testenv.Receive(t, "the second's answer", second))
 	r.saw("call")
 }
 
