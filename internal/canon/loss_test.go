@@ -209,6 +209,6 @@ func BenchmarkLostOfAPlainStruct(b *testing.B) {
 	}{"order-1", 100, time.Now()}
 	encoded, _ := json.Marshal(value)
 	for b.Loop() {
-		canon.Lost(value, encoded)
+		_ = canon.Lost(value, encoded)
 	}
 }
