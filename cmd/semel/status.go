@@ -33,7 +33,8 @@ func statusCommand(s *servers) *cobra.Command {
 					if brokerErr != nil && c.Stream != "" {
 						c.BrokerError = brokerErr.Error()
 					}
-					attention = attention || c.BrokerError != "" || c.Unattended
+					// A backlog with no worker has no age, so any restart would fail the check.
+					attention = attention || c.BrokerError != "" || c.Overdue.Count > 0
 				}
 				if asJSON {
 					err = printJSON(cmd.OutOrStdout(), status)
@@ -48,7 +49,7 @@ func statusCommand(s *servers) *cobra.Command {
 		},
 	}
 	addJSONFlag(cmd, &asJSON)
-	cmd.Flags().BoolVar(&check, "check", false, "exit with status 3 if anything needs a person, due work has no live worker, or a backlog is unknown")
+	cmd.Flags().BoolVar(&check, "check", false, "exit with status 3 if anything needs a person, a task is overdue with no live worker, or a backlog is unknown")
 	return cmd
 }
 
