@@ -24,6 +24,7 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 		{"crashed", admin.Redrive, books{orders: 1, charges: 1}},
 		{"no_key", admin.Discard, books{}},
 		{"invalid_key", admin.Discard, books{}},
+		{"no_ordering_key", admin.Redrive, books{orders: 1}},
 		{"undecodable", admin.Discard, books{}},
 		{"bad_message", admin.Redrive, books{orders: 1}},
 		{"no_handler", admin.Redrive, books{orders: 1}},

@@ -78,6 +78,7 @@ var opWays = []opWay{
 	{reason: "crashed", command: "redrive", outcome: "done", orders: 1, charges: 1},
 	{reason: "no_key", command: "discard"},
 	{reason: "invalid_key", command: "discard"},
+	{reason: "no_ordering_key", command: "redrive", outcome: "done", orders: 1},
 	{reason: "undecodable", command: "discard", outcome: "discarded"},
 	{reason: "bad_message", command: "redrive", outcome: "done", orders: 1},
 	{reason: "no_handler", command: "redrive", outcome: "done", orders: 1},

@@ -1,6 +1,7 @@
 package parkedcases
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ const stuck = "stuck"
 
 func stateOf(reason string) string {
 	for state, reasons := range map[string][]string{
-		"dead":     {"failed", "panic", "permanent", "crashed", "no_key", "invalid_key", "undecodable", "bad_message", "no_handler"},
+		"dead":     {"failed", "panic", "permanent", "crashed", "no_key", "invalid_key", "no_ordering_key", "undecodable", "bad_message", "no_handler"},
 		"conflict": {"conflict"},
 		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused", "limited"},
 		"held": {"too_old", "unclassified", "tx_ended", "dead_hook", "effect_unknown", "effect_partial", "look_alike", "undo_failed",
@@ -53,6 +54,8 @@ func (l *Lab) Park(reason string) *Case {
 		config.DrainTimeout = time.Millisecond
 	case "too_old":
 		config.Retention = 200 * time.Millisecond
+	case "no_ordering_key":
+		config.OrderingKey = func(consumer.Message) (string, error) { return "", errors.New("the order names no customer") }
 	case "too_large":
 		l.StreamWith(jetstream.StreamConfig{Name: c.outStream(), Subjects: []string{c.outSubject()}, MaxMsgSize: 16})
 	case "refused":
