@@ -107,6 +107,9 @@ func (d *doctor) examine(ctx context.Context) error {
 	if err := d.examineLosses(ctx); err != nil {
 		return err
 	}
+	if err := d.examineQueues(ctx, status.Queues); err != nil {
+		return err
+	}
 	if err := d.examinePurging(ctx); err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ type Status struct {
 	// Attention is what is parked or stuck, by reason, the most urgent first.
 	// Waiting tasks are not part of it.
 	Attention []Group `json:"attention"`
+	// Queues has those that are not empty.
+	Queues []Queue `json:"queues"`
 	// Losses is the consumers that have lost commits, and wait for [Admin.Recover].
 	Losses []Loss `json:"losses,omitempty"`
 }
@@ -172,6 +174,9 @@ func (a *Admin) measure(ctx context.Context, s *Status) error {
 	}
 	for _, p := range paused {
 		s.Paused = append(s.Paused, Pause(p))
+	}
+	if s.Queues, err = a.queues(ctx); err != nil {
+		return err
 	}
 	if s.Outbox.Unverified, err = a.store.Unverified(ctx); err != nil {
 		return err

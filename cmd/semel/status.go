@@ -96,6 +96,9 @@ func statusSheet(status *admin.Status) *sheet {
 	for _, l := range status.Losses {
 		s.section(fmt.Sprintf("Postgres has lost commits of %s, which is intact until %s. Run `semel recover`.", l.Consumer, intactUntil(l)))
 	}
+	for _, q := range status.Queues {
+		s.addQueue(q, status.At)
+	}
 	if len(status.Attention) == 0 {
 		if len(status.Losses) == 0 {
 			if !unattended {

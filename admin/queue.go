@@ -1,0 +1,103 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/semel/semel/internal/store"
+)
+
+// mostListed is how many scopes, and how many blocked keys, a [Queue] lists.
+const mostListed = 20
+
+// Queue is the tasks that a consumer with ordering keys, fair turns or caps has
+// acked, and that have not ended or been parked.
+type Queue struct {
+	Consumer string `json:"consumer"`
+	// Queued goes by when the stream stored them. It includes those that are running.
+	Queued Level `json:"queued"`
+	// Unplaced is how many of them wait for an earlier message to be acked.
+	Unplaced int64 `json:"unplaced"`
+	// Scopes is the 20 longest backlogs, of ScopeCount.
+	Scopes     []ScopeBacklog `json:"scopes"`
+	ScopeCount int64          `json:"scope_count"`
+	// Blocked is the 20 most urgent of BlockedCount ordering keys, which have
+	// Behind tasks behind them in all.
+	Blocked      []BlockedKey `json:"blocked"`
+	BlockedCount int64        `json:"blocked_count"`
+	Behind       int64        `json:"behind"`
+
+	// stopped is those of Behind that wait for a person.
+	stopped int64
+}
+
+// ScopeBacklog is one scope's part of a [Queue].
+type ScopeBacklog struct {
+	Scope string `json:"scope"`
+	Level
+}
+
+// BlockedKey is an ordering key whose first task is parked.
+type BlockedKey struct {
+	Scope string `json:"scope"`
+	// OrderingKey is cut short if it is long.
+	OrderingKey string `json:"ordering_key"`
+	// Key, State, Reason and Since are those of the first task.
+	Key    string    `json:"key"`
+	State  string    `json:"state"`
+	Reason string    `json:"reason"`
+	Since  time.Time `json:"since"`
+	Behind int64     `json:"behind"`
+}
+
+func (a *Admin) queues(ctx context.Context) ([]Queue, error) {
+	scopes, err := a.store.QueuedScopes(ctx, "", mostListed)
+	if err != nil {
+		return nil, err
+	}
+	blocked, err := a.store.BlockedKeys(ctx, "", mostListed)
+	if err != nil {
+		return nil, err
+	}
+	queues := []Queue{}
+	of := func(consumer string) *Queue {
+		i := slices.IndexFunc(queues, func(q Queue) bool { return q.Consumer == consumer })
+		if i < 0 {
+			i = len(queues)
+			queues = append(queues, Queue{Consumer: consumer, Scopes: []ScopeBacklog{}, Blocked: []BlockedKey{}})
+		}
+		return &queues[i]
+	}
+	for _, s := range scopes {
+		q := of(s.Consumer)
+		q.Queued, q.Unplaced, q.ScopeCount = Level{s.Total, s.TotalOldest}, s.Unplaced, s.Scopes
+		q.Scopes = append(q.Scopes, ScopeBacklog{s.Scope, Level{s.Count, s.Oldest}})
+	}
+	for _, b := range blocked {
+		q := of(b.Consumer)
+		q.BlockedCount, q.Behind, q.stopped = b.Keys, b.TotalBehind, b.Stopped
+		q.Blocked = append(q.Blocked, BlockedKey{b.Scope, b.OrderingKey, b.Key, b.State, b.Reason, b.Since, b.Behind})
+	}
+	slices.SortFunc(queues, func(a, b Queue) int { return cmp.Compare(a.Consumer, b.Consumer) })
+	return queues, nil
+}
+
+func (d *doctor) examineQueues(ctx context.Context, queues []Queue) error {
+	copies, err := d.store.LiveCopies(ctx)
+	if err != nil {
+		return err
+	}
+	for _, q := range queues {
+		attended := slices.ContainsFunc(copies, func(c store.Copy) bool { return c.Kind == store.CopyWorker && c.Consumer == q.Consumer })
+		d.report("queue", "queue of "+q.Consumer, "it has a worker, and nothing in it waits for a person",
+			fault{q.stopped > 0, Warning, "queue_blocked", fmt.Sprintf("it has %s behind held or dead ones", counted(int(q.stopped), "task")),
+				"`semel status` names the first task of each ordering key. Redrive or discard it."},
+			fault{q.Queued.Count > 0 && !attended, Warning, "queue_unattended",
+				fmt.Sprintf("it has %s, and no running worker knows of queues", counted(int(q.Queued.Count), "task")),
+				"Start a worker of this release. Their messages are acked, so an older one never gets them."})
+	}
+	return nil
+}

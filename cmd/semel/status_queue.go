@@ -1,0 +1,27 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/semel/semel/admin"
+)
+
+// addQueue shows a queue's backlog by scope, and its blocked keys.
+func (s *sheet) addQueue(q admin.Queue, now time.Time) {
+	s.section(fmt.Sprintf("Queue of %s: %s in %s, %d of them not yet placed and %d behind %s.", q.Consumer,
+		shownCount(int(q.Queued.Count), "task"), shownCount(int(q.ScopeCount), "scope"), q.Unplaced, q.Behind, shownCount(int(q.BlockedCount), "blocked key")))
+	if len(q.Scopes) > 0 {
+		s.section("SCOPE", "QUEUED", "OLDEST")
+	}
+	for _, scope := range q.Scopes {
+		s.row(scope.Scope, strconv.FormatInt(scope.Count, 10), shownAge(now, scope.Oldest))
+	}
+	if len(q.Blocked) > 0 {
+		s.section("ORDERING KEY", "SCOPE", "FIRST TASK", "STATE", "REASON", "FOR", "BEHIND IT")
+	}
+	for _, b := range q.Blocked {
+		s.row(b.OrderingKey, b.Scope, b.Key, b.State, b.Reason, shownAge(now, b.Since), strconv.FormatInt(b.Behind, 10))
+	}
+}
