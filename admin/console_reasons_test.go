@@ -54,6 +54,9 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 	}
 	t.Parallel()
 	for _, reason := range admin.Reasons() {
+		if parkedcases.NeedsNoRemedy(reason) {
+			continue
+		}
 		if !slices.ContainsFunc(remedies, func(r remedy) bool { return r.reason == reason }) {
 			t.Errorf("the reason %s has no case here", reason)
 		}

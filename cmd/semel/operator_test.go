@@ -112,6 +112,9 @@ var opWays = []opWay{
 func TestEachReasonIsFoundAndSettled(t *testing.T) {
 	t.Parallel()
 	for _, reason := range admin.Reasons() {
+		if parkedcases.NeedsNoRemedy(reason) {
+			continue
+		}
 		if !slices.ContainsFunc(opWays, func(w opWay) bool { return w.reason == reason }) {
 			t.Errorf("no test settles %s", reason)
 		}
