@@ -137,7 +137,7 @@ func (x *exchange) fetch() error {
 	out := x.req.Clone(sending)
 	out.Header.Del("Accept-Encoding") // The transport then decompresses, and a stream's events can be read.
 	x.sent = true
-	resp, err := x.base.RoundTrip(out) //nolint:bodyclose // It is closed below, or by the caller.
+	resp, err := x.base.RoundTrip(out)
 	if err != nil {
 		cancel()
 		return err
