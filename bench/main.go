@@ -99,7 +99,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 		return err
 	}
 	defer func() { err = errors.Join(err, b.close()) }()
-	b.rig.delay = opts.postgresDelay
+	b.delay = opts.postgresDelay
 	if err := b.describe(ctx); err != nil {
 		return err
 	}

@@ -24,14 +24,14 @@ func (b *bench) scopes(ctx context.Context, lineUp []*contender) error {
 }
 
 func (b *bench) distance(ctx context.Context, lineUp []*contender) error {
-	usual := b.rig.delay
-	defer func() { b.rig.delay = usual }()
-	b.rig.delay = max(usual, 2*time.Millisecond)
+	usual := b.delay
+	defer func() { b.delay = usual }()
+	b.delay = max(usual, 2*time.Millisecond)
 	all, err := b.race(ctx, untuned(lineUp), backlogOf)
 	if err != nil {
 		return err
 	}
-	b.report.section("Distant Postgres", fmt.Sprintf("A proxy adds %s to each round trip between the worker and Postgres.", b.rig.delay))
+	b.report.section("Distant Postgres", fmt.Sprintf("A proxy adds %s to each round trip between the worker and Postgres.", b.delay))
 	b.reportRates(all, "semel-each", noSlowerInGroups)
 	return nil
 }
