@@ -9,7 +9,7 @@ import (
 )
 
 // intend makes the record this caller's to call, and returns the call's deadline.
-func (c *call) intend(ctx context.Context, s sending) (time.Time, error) {
+func (c *call) intend(ctx context.Context, s sending, turn *turn) (time.Time, error) {
 	intent := c.newIntent(s.record)
 	if err := c.guard(ctx, &intent, s.resend); err != nil {
 		return time.Time{}, err
@@ -18,7 +18,12 @@ func (c *call) intend(ctx context.Context, s sending) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
-	recorded = c.makeUpForSlowCommit(ctx, intent, recorded)
+	startAt := time.Now()
+	if !s.resend { // A resend must land inside the provider's window.
+		startAt = turn.afterIntent(ctx)
+	}
+	recorded = c.makeUpForSlowCommit(ctx, intent, recorded, startAt)
+	time.Sleep(time.Until(startAt))
 	deadlines := []time.Time{recorded, time.Now().Add(c.Timeout)}
 	if s.resend {
 		deadlines = append(deadlines, s.readAt.Add(c.windowLeft(s.record)))
@@ -64,13 +69,13 @@ func (c *call) withdraw(ctx context.Context, intent store.Intent, cause error) {
 	_, _ = c.record(ctx, back, store.Health{}) // Failing that, it counts as unknown.
 }
 
-// makeUpForSlowCommit moves the recorded deadline if the intent's commit took
-// more than a twentieth of the call's time. The new one allows for a commit
+// makeUpForSlowCommit moves the recorded deadline if the intent's commit, and the
+// wait until startAt, take more than a twentieth of the call's time. The new one allows for a commit
 // that is twice as slow. If it cannot be moved, the old one stands.
-func (c *call) makeUpForSlowCommit(ctx context.Context, intent store.Intent, deadline time.Time) time.Time {
+func (c *call) makeUpForSlowCommit(ctx context.Context, intent store.Intent, deadline, startAt time.Time) time.Time {
 	allowed := c.Timeout
 	for range 3 {
-		left := time.Until(deadline)
+		left := min(time.Until(deadline), deadline.Sub(startAt))
 		if left >= c.Timeout-c.Timeout/20 {
 			break
 		}

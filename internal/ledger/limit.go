@@ -51,6 +51,8 @@ type turn struct {
 	permit *permit
 	// unreported is since when the caller has waited without the limit's total knowing.
 	unreported time.Time
+	// startAt is when the call was meant to start.
+	startAt time.Time
 }
 
 // holdsPermit marks the context of a call that has a permit of the limit.
@@ -96,14 +98,31 @@ func (t *turn) await(ctx context.Context) *Stop {
 			return t.cutShort(ctx)
 		}
 		t.unreported = time.Now()
-		isLate := t.request.Spacing > 0 && time.Since(startAt) > turnSlack
+		t.startAt = startAt
 		switch {
 		case closed && missed >= maxMissedTurns:
 			return t.putOff(limitPatience, ErrLimited)
-		case !closed && (!isLate || missed >= maxMissedTurns):
+		case !closed && (!t.isLate() || missed >= maxMissedTurns):
 			return nil
 		}
 	}
+}
+
+func (t *turn) isLate() bool { return t.request.Spacing > 0 && time.Since(t.startAt) > turnSlack }
+
+// afterIntent returns when a call whose intent is committed may start. Calls that
+// one slow commit has held up together would otherwise start together, so a late
+// one takes a new turn. It can no longer be put off, and goes at once if none is near.
+func (t *turn) afterIntent(ctx context.Context) time.Time {
+	if t == nil || !t.isLate() {
+		return time.Now()
+	}
+	t.request.Patience = 2 * limitPatience
+	verdict, wait, err := t.ask(ctx, 0, store.ID{})
+	if err != nil || verdict != store.TurnTaken {
+		wait = 0
+	}
+	return time.Now().Add(wait)
 }
 
 // reserve returns the time at which the call may start.

@@ -50,7 +50,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		return nil, err
 	}
 	c.probe(ctx, probe.BeforeIntent)
-	deadline, err := c.intend(ctx, s)
+	deadline, err := c.intend(ctx, s, turn)
 	if err != nil {
 		return nil, err
 	}
