@@ -16,6 +16,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -261,4 +262,17 @@ func TestLongAttemptsCanCountFromTheLastStep(t *testing.T) {
 			r.wantCount(c.memos, `SELECT count(*) FROM semel.memos`)
 		})
 	}
+}
+
+func TestLongTaskIsNotHeldForAPassedEffectThatHasBeenSettledSince(t *testing.T) {
+	r := newRig(t)
+	var runs atomic.Int32
+	r.order("o1")
+	r.run(r.longWorker(func(context.Context, *longTask) error {
+		if runs.Add(1) == 1 {
+			return ledger.ErrUnreached // As a run is told while the effect is still open.
+		}
+		return nil
+	}, attemptsOf(1)))
+	r.wantOnce(1)
 }

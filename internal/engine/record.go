@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
 )
@@ -89,14 +91,13 @@ func (s *session) forget(ctx context.Context, seat *seat) error {
 // park writes the task's row in pending, and its history.
 func (s *session) park(ctx context.Context, seat *seat) error {
 	e, d := s.e, seat.decision
-	if d.Next == Hold && d.effect != nil {
-		// An operator who settled the effect while the task ran could not wake it.
-		unchanged, err := e.Store.EffectUnchanged(ctx, s.tx, d.effect)
+	if d.Next == Hold {
+		settled, err := s.settledMeanwhile(ctx, seat)
 		if err != nil {
 			return fmt.Errorf("park: %w", err)
 		}
-		if !unchanged {
-			d = &Decision{Next: Retry, Reason: d.Reason, Err: d.Err}
+		if settled {
+			d = &Decision{Next: Retry, Reason: d.Reason, Err: errSettledMeanwhile}
 			seat.decision = d
 		}
 	}
@@ -153,6 +154,26 @@ func (s *session) park(ctx context.Context, seat *seat) error {
 		}
 	}
 	return s.onEnd(ctx, seat, End{Outcome: string(store.Dead), Reason: d.Err.Error()})
+}
+
+var errSettledMeanwhile = errors.New("the effect that it was to be held for has been settled")
+
+// settledMeanwhile reports whether the effect that a task is to be held for was
+// settled while the task ran, when that could not wake it. If not, the effect
+// stays as it is until the task is parked.
+func (s *session) settledMeanwhile(ctx context.Context, seat *seat) (bool, error) {
+	var stands bool
+	var err error
+	switch d := seat.decision; {
+	case d.effect != nil:
+		stands, err = s.e.Store.EffectUnchanged(ctx, s.tx, d.effect)
+	// Only once in a row, since the effect in its way may be another key's.
+	case errors.Is(d.Err, ledger.ErrUnreached) && seat.progress.Error != errSettledMeanwhile.Error():
+		stands, err = s.e.Store.HasOpenEffect(ctx, s.tx, s.e.Name, seat.Identity)
+	default:
+		return false, nil
+	}
+	return !stands, err
 }
 
 func (t *task) lastReason() store.Reason {

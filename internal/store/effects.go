@@ -151,6 +151,16 @@ func (b *Batch) RequireSettled(consumer, scope, key, hop string) {
 	b.queue(requireSettled, key, scope, consumer, hop, TaskID(consumer, semel.Identity{Scope: scope, Key: key, Hop: hop}).arg())
 }
 
+var lockOpenEffect = `SELECT FROM {schema}.effects WHERE ` + calledByTask + ` AND ` + isOpen + ` LIMIT 1 FOR SHARE`
+
+// HasOpenEffect reports whether a task has an open effect, and keeps that so until tx ends.
+func (s *Store) HasOpenEffect(ctx context.Context, tx *Tx, consumer string, id semel.Identity) (open bool, err error) {
+	b := s.ByIndex()
+	b.queue(lockOpenEffect, id.Key, id.Scope, consumer, id.Hop, TaskID(consumer, id).arg()).Exec(affected(&open))
+	err = tx.Send(ctx, b)
+	return open, err
+}
+
 // EffectUnchanged reports whether a record is still in e's state and attempt,
 // and keeps it so until tx ends.
 func (s *Store) EffectUnchanged(ctx context.Context, tx *Tx, e *Effect) (unchanged bool, err error) {
