@@ -87,11 +87,10 @@ func TestLongTasksThatCameWithAPullForGroupsAreLeftToOtherCopies(t *testing.T) {
 		})
 		r.run(w)
 	}
-	r.order("first")
+	r.order("first", "second") // They fill the first pull, so the next is sized for groups.
 	for _, id := range orderIDs(tasks) {
 		r.submit("tasks.slow", id, order{})
 	}
-	r.order("last")
 	start()
 	grouping.waitEntered(t, 1)
 	grouping.open()
