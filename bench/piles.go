@@ -20,9 +20,9 @@ import (
 // bystanderWait bounds how long a message waits beside a pile of stuck ones.
 const bystanderWait = time.Second
 
-// piles shows what a full outbox costs the purge, and the messages that could go.
-func (b *bench) piles(ctx context.Context, _ []*contender) error {
-	delayed, stuck := cmp.Or(2*b.orders, 200_000), cmp.Or(b.orders, 100_000)
+// purging shows what a full outbox costs the purge.
+func (b *bench) purging(ctx context.Context, _ []*contender) error {
+	delayed := cmp.Or(2*b.orders, 200_000)
 	rows := [][]string{{"Delayed messages", "A round of purging"}}
 	for _, n := range []int{0, delayed} {
 		err := b.withOutbox(ctx, func(o *pile) error {
@@ -36,8 +36,13 @@ func (b *bench) piles(ctx context.Context, _ []*contender) error {
 	}
 	b.report.section("Purging beside delayed messages", "The median of five rounds, which each delete "+whole(retention.Batch)+" memos.")
 	b.report.table(rows)
+	return nil
+}
 
-	rows = [][]string{{"Stuck", "Longest wait of another message", "WAL", "Target"}}
+// stuck shows what a full outbox costs the messages that could go.
+func (b *bench) stuck(ctx context.Context, _ []*contender) error {
+	stuck := cmp.Or(b.orders, 100_000)
+	rows := [][]string{{"Stuck", "Longest wait of another message", "WAL", "Target"}}
 	for _, kind := range []struct{ label, subject, orderingKey string }{
 		{"on one subject with no stream", `'nowhere'`, `NULL`},
 		{"behind one ordering key", `'nowhere'`, `'line'`},
