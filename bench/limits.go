@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,7 +11,8 @@ import (
 // limit runs long tasks on three copies that share one limit. The outside call is
 // the publishing of the event, so the stream's timestamps are the provider's view.
 func (b *bench) limit(ctx context.Context, lineUp []*contender) error {
-	const perSecond, copies, tasks = 200, 3, 3000
+	const perSecond, copies = 200, 3
+	tasks := cmp.Or(b.orders, 3000)
 	for _, c := range lineUp {
 		limited := *c
 		limited.PerSecond, limited.Concurrency, limited.rate = perSecond, 16, 0
@@ -73,7 +75,7 @@ func busiestSecond(sorted []time.Time) (most int) {
 
 // crowd has far more calls under way than the pool has connections.
 func (b *bench) crowd(ctx context.Context, lineUp []*contender) error {
-	const tasks = 5000
+	tasks := cmp.Or(b.orders, 5000)
 	for _, c := range lineUp {
 		crowded := *c
 		crowded.Concurrency, crowded.Pool, crowded.CallTime, crowded.rate = 1000, 4, time.Second, 0
