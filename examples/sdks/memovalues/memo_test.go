@@ -65,7 +65,9 @@ func TestAnAnswerComesBackOrIsRefused(t *testing.T) {
 		check(ctx, t, response, func(r *responses.Response) string { return r.Output[0].AsFunctionCall().Arguments })
 	})
 	t.Run("OpenAI chat completion", func(t *testing.T) {
-		check(ctx, t, completion, func(c *openai.ChatCompletion) string { return c.Choices[0].Message.ToolCalls[0].AsFunction().Function.Arguments })
+		check(ctx, t, completion, func(c *openai.ChatCompletion) string {
+			return c.Choices[0].Message.ToolCalls[0].AsFunction().Function.Arguments
+		})
 	})
 	t.Run("Anthropic message", func(t *testing.T) {
 		check(ctx, t, message, func(m *anthropic.Message) string { return string(m.Content[1].AsToolUse().Input) })
