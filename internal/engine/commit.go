@@ -56,6 +56,9 @@ func (s *session) commit(ctx context.Context) *failure {
 
 // closing finishes the keys of the tasks that have run, and returns their messages.
 func (s *session) closing() (b *store.Batch, outgoing []*store.Outgoing) {
+	if s.seats[0].result.Outcome == leaseTaken { // None of the user's code has had the transaction.
+		return s.e.Store.NewBatch(), nil
+	}
 	var keys []store.Finish
 	var answers []store.Answer
 	handoffs := map[store.ID][]string{}
