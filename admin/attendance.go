@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/semel/semel/internal/text"
 )
 
 // overdueAfter is how long a task is due before a worker is thought missing. It
@@ -29,7 +31,7 @@ func (d *doctor) examineAttendance(s *Status) {
 		message := "it has a backlog, and no live worker"
 		if c.Overdue.Count > 0 {
 			message = fmt.Sprintf("it has %s, the oldest due for %s, and no live worker",
-				counted(int(c.Overdue.Count), "due task"), s.At.Sub(c.Overdue.Oldest).Round(time.Second))
+				text.Count(c.Overdue.Count, "due task"), s.At.Sub(c.Overdue.Oldest).Round(time.Second))
 		}
 		d.report("no_worker", "consumer "+c.Name, "no due work lacks a worker", fault{c.Unattended, Warning, "no_worker", message,
 			"Start a worker for it. Until then none of its tasks is run, retried or woken."})

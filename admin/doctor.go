@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // Severity is how much a finding matters.
@@ -100,7 +101,7 @@ func (d *doctor) examine(ctx context.Context) error {
 	unsent, stuck := status.Outbox.Unsent, status.Outbox.Stuck
 	lag := status.At.Sub(unsent.Oldest).Round(time.Second)
 	d.report("outbox", "outbox", "no message is stuck or late",
-		fault{stuck.Count > 0, Warning, "outbox_stuck", "it has " + counted(int(stuck.Count), "stuck message"),
+		fault{stuck.Count > 0, Warning, "outbox_stuck", "it has " + text.Count(stuck.Count, "stuck message"),
 			"See `semel list messages --state stuck`."},
 		fault{stuck.Count == 0 && unsent.Count > 0 && lag > idleOutbox, Warning, "outbox_lag", fmt.Sprintf("a message has waited %s to be sent", lag),
 			"Check that a worker or a relay is running, and can reach the broker."})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 const (
@@ -87,7 +88,7 @@ func streamFaults(info *jetstream.StreamInfo) []fault {
 	return []fault{
 		{c.Storage == jetstream.MemoryStorage, Problem, "memory_storage", "it is kept in memory, so a restart can lose its messages",
 			"Create it with file storage."},
-		{c.Replicas < 3, Warning, "replicas", fmt.Sprintf("it has %s, so losing a server can lose its messages or stop it", counted(max(c.Replicas, 1), "replica")),
+		{c.Replicas < 3, Warning, "replicas", fmt.Sprintf("it has %s, so losing a server can lose its messages or stop it", text.Count(max(c.Replicas, 1), "replica")),
 			"Run a cluster, and give the stream 3 replicas."},
 		{c.PersistMode == jetstream.AsyncPersistMode, Problem, "async_persist", "it acks a message before it has written it",
 			"Create it with the default persist mode."},
@@ -98,7 +99,7 @@ func streamFaults(info *jetstream.StreamInfo) []fault {
 			"when it reaches MaxMsgs or MaxBytes it drops its oldest messages, handled or not",
 			"Set its discard policy to new, so that the sender is refused instead."},
 		{c.MaxMsgsPerSubject > 0 && !c.DiscardNewPerSubject, Problem, "max_per_subject",
-			fmt.Sprintf("it keeps only the last %s of each subject, handled or not", counted(int(c.MaxMsgsPerSubject), "message")),
+			fmt.Sprintf("it keeps only the last %s of each subject, handled or not", text.Count(c.MaxMsgsPerSubject, "message")),
 			"Remove MaxMsgsPerSubject, or set DiscardNewPerSubject."},
 		{c.AllowRollup, Warning, "rollup", "a message with a rollup header deletes those before it", "Turn AllowRollup off."},
 		{c.AllowMsgTTL, Warning, "message_ttl", "a message with a TTL header is dropped at that time, handled or not", "Send tasks with no Nats-TTL header."},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // shortWindow is the server's default duplicate window. A shorter one is outlasted
@@ -27,7 +28,7 @@ func (d *doctor) examineDestinations(ctx context.Context, destinations []store.D
 		name, err := d.streamFor(ctx, to)
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			faults = append(faults, fault{true, Problem, "no_stream",
-				fmt.Sprintf("no stream takes %s, which has %s", to.Subject, counted(int(to.Unsent), "unsent message")),
+				fmt.Sprintf("no stream takes %s, which has %s", to.Subject, text.Count(to.Unsent, "unsent message")),
 				"Create a stream for the subject, or add it to one."})
 		} else if err != nil {
 			faults = append(faults, unanswered(err))
@@ -37,7 +38,7 @@ func (d *doctor) examineDestinations(ctx context.Context, destinations []store.D
 		}
 	}
 	if len(destinations) > 0 {
-		d.report("no_stream", "outgoing subjects", "a stream takes each of the "+counted(len(destinations), "subject")+" checked", faults...)
+		d.report("no_stream", "outgoing subjects", "a stream takes each of the "+text.Count(len(destinations), "subject")+" checked", faults...)
 	}
 	streams := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(subjects)) {

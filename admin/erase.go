@@ -37,15 +37,17 @@ type EraseRequest struct {
 // Erasure is what [Admin.Erase] did, or would do.
 type Erasure struct {
 	DryRun bool `json:"dry_run"`
-	// Found is false if nothing is known of the selection.
+	// Found is false if Semel has no record of the key, root or scope.
 	Found bool `json:"found"`
 	// Rows counts the rows that held data, by table.
 	Rows map[string]int64 `json:"rows"`
-	// Unfinished names up to 100 records that stand in the way.
+	// Unfinished names up to 100 tasks, effects or messages that must end before their
+	// data can be erased.
 	Unfinished []Target `json:"unfinished"`
-	// Messages are the copies that the outbox put in streams.
+	// Messages are the messages that the selected tasks sent, as far as the outbox
+	// remembers them.
 	Messages []StreamMessage `json:"messages"`
-	// Unreached says where the data may still be.
+	// Unreached describes the places that Erase cannot reach, where the data may still be.
 	Unreached []string `json:"unreached"`
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // Event is one line of a timeline.
@@ -53,7 +54,7 @@ func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord
 		}
 		add(e.CreatedAt, "effect", e.Consumer, e.Hop, "", "recorded "+name+" as "+e.Reference, string(e.Input))
 		add(e.UpdatedAt, "effect", e.Consumer, e.Hop, e.State,
-			fmt.Sprintf("%s is %s after %s", name, e.State, counted(e.Attempt, "call")), cmp.Or(e.Error, string(e.Output)))
+			fmt.Sprintf("%s is %s after %s", name, e.State, text.Count(e.Attempt, "call")), cmp.Or(e.Error, string(e.Output)))
 	}
 	for _, a := range audit {
 		add(a.At, "operator", a.Consumer, "", "", a.Action+" by "+a.Actor, a.Detail)
@@ -70,7 +71,7 @@ func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord
 			add(r.FinishedAt, "finished", r.Consumer, r.Hop, r.State, summary, string(r.Result))
 		}
 		if r.Duplicates > 0 {
-			add(r.LastSeen, "duplicate", r.Consumer, r.Hop, "", "absorbed "+counted(r.Duplicates, "duplicate"), "")
+			add(r.LastSeen, "duplicate", r.Consumer, r.Hop, "", "absorbed "+text.Count(r.Duplicates, "duplicate"), "")
 		}
 	}
 	for _, m := range t.Messages {
@@ -81,11 +82,4 @@ func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord
 		}
 	}
 	slices.SortStableFunc(t.Events, func(a, b Event) int { return a.At.Compare(b.At) })
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

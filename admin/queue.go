@@ -8,24 +8,29 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/text"
 )
 
 // mostListed is how many scopes, and how many blocked keys, a [Queue] lists.
 const mostListed = 20
 
-// Queue is the tasks that a consumer with ordering keys, fair turns or caps has
-// acked, and that have not ended or been parked.
+// Queue is the backlog that a consumer keeps in Postgres if it uses ordering keys,
+// fair turns or consumer.PerScope. It has the tasks whose messages are acked, and that
+// have not ended or been parked.
 type Queue struct {
 	Consumer string `json:"consumer"`
-	// Queued goes by when the stream stored them. It includes those that are running.
+	// Queued counts the tasks, including those that are running. Its Oldest is when the
+	// stream stored the first.
 	Queued Level `json:"queued"`
-	// Unplaced is how many of them wait for an earlier message to be acked.
+	// Unplaced is how many of them have no place in the order yet, because an earlier
+	// message of the stream has still to be copied to Postgres.
 	Unplaced int64 `json:"unplaced"`
-	// Scopes is the 20 longest backlogs, of ScopeCount.
+	// Scopes lists the 20 scopes with the most tasks, and ScopeCount counts all that have
+	// any.
 	Scopes     []ScopeBacklog `json:"scopes"`
 	ScopeCount int64          `json:"scope_count"`
-	// Blocked is the 20 most urgent of BlockedCount ordering keys, which have
-	// Behind tasks behind them in all.
+	// Blocked lists the 20 blocked ordering keys that most need attention. BlockedCount
+	// counts all of them, and Behind all the tasks that they hold up.
 	Blocked      []BlockedKey `json:"blocked"`
 	BlockedCount int64        `json:"blocked_count"`
 	Behind       int64        `json:"behind"`
@@ -40,7 +45,8 @@ type ScopeBacklog struct {
 	Level
 }
 
-// BlockedKey is an ordering key whose first task is parked.
+// BlockedKey is an ordering key whose first task is parked, so that its later tasks
+// cannot run.
 type BlockedKey struct {
 	Scope string `json:"scope"`
 	// OrderingKey is cut short if it is long.
@@ -50,7 +56,8 @@ type BlockedKey struct {
 	State  string    `json:"state"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
-	Behind int64     `json:"behind"`
+	// Behind counts the later tasks.
+	Behind int64 `json:"behind"`
 }
 
 func (a *Admin) queues(ctx context.Context) ([]Queue, error) {
@@ -93,10 +100,10 @@ func (d *doctor) examineQueues(ctx context.Context, queues []Queue) error {
 	for _, q := range queues {
 		attended := slices.ContainsFunc(copies, func(c store.Copy) bool { return c.Kind == store.CopyWorker && c.Consumer == q.Consumer })
 		d.report("queue", "queue of "+q.Consumer, "it has a worker, and nothing in it waits for a person",
-			fault{q.stopped > 0, Warning, "queue_blocked", fmt.Sprintf("it has %s behind held or dead ones", counted(int(q.stopped), "task")),
+			fault{q.stopped > 0, Warning, "queue_blocked", fmt.Sprintf("it has %s behind held or dead ones", text.Count(q.stopped, "task")),
 				"`semel status` names the first task of each ordering key. Redrive or discard it."},
 			fault{q.Queued.Count > 0 && !attended, Warning, "queue_unattended",
-				fmt.Sprintf("it has %s, and no running worker knows of queues", counted(int(q.Queued.Count), "task")),
+				fmt.Sprintf("it has %s, and no running worker knows of queues", text.Count(q.Queued.Count, "task")),
 				"Start a worker of this release. Their messages are acked, so an older one never gets them."})
 	}
 	return nil

@@ -18,7 +18,7 @@ type Loss struct {
 	Consumer string `json:"consumer"`
 	// SurvivedAt is a time up to which nothing was lost. It is zero if none is known.
 	SurvivedAt time.Time `json:"survived_at,omitzero"`
-	// NoticedAt is zero if no worker has run since the loss.
+	// NoticedAt is when a worker found the loss. It is zero if none has run since.
 	NoticedAt time.Time `json:"noticed_at,omitzero"`
 }
 
@@ -30,7 +30,7 @@ type RecoverRequest struct {
 	Note string
 	// DryRun returns what would be done, and changes nothing.
 	DryRun bool
-	// NoRewind ends the alarm and leaves the durables as they are.
+	// NoRewind marks the losses as dealt with, and has nothing delivered again.
 	NoRewind bool
 }
 
@@ -43,9 +43,10 @@ type Recovery struct {
 	Shortfall string `json:"shortfall,omitempty"`
 }
 
-// Recover has the broker deliver again the tasks whose commits Postgres has lost,
-// and ends the alarm. Workers may be running. With an error, it returns the
-// consumers that were recovered before it, and can be called again for the rest.
+// Recover deals with each [Loss]: it has the broker deliver again the tasks whose
+// commits Postgres has lost, and then the loss is no longer reported. Workers may be
+// running. With an error, it returns the consumers that were recovered before it, and
+// can be called again for the rest.
 func (a *Admin) Recover(ctx context.Context, r RecoverRequest) ([]Recovery, error) {
 	if a.js == nil {
 		return nil, invalid("recover has to rewind durables, and no broker is configured")

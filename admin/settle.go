@@ -30,7 +30,7 @@ func (a *Admin) onTasks(r Request) *bulk[*store.TaskRecord] {
 			what += " [calls that have no Undo and will stand: " + text.Clip(t.Standing, 300) + "]"
 		}
 		return what, fmt.Sprintf("%s; %s, from %s at %d",
-			counted(t.Attempts, "attempt"), counted(t.Size, "byte"), t.Message.Stream, t.Message.Sequence)
+			text.Count(t.Attempts, "attempt"), text.Count(t.Size, "byte"), t.Message.Stream, t.Message.Sequence)
 	}
 	// A batch that is rolled back and halved keeps its tasks' places.
 	places := map[store.ID]time.Duration{}
@@ -81,7 +81,7 @@ func (a *Admin) onEffects(r Request) *bulk[*store.EffectRecord] {
 			if !e.Undoes.IsZero() {
 				what = "the undo of " + what
 			}
-			return what, counted(e.Attempt, "call")
+			return what, text.Count(e.Attempt, "call")
 		},
 		write: func(b *store.Batch, ids []store.ID, _ []*store.EffectRecord) { b.SettleEffects(ids, s) },
 	}
@@ -94,7 +94,7 @@ func (a *Admin) onOutbox(r Request) *bulk[*store.MessageRecord] {
 	return &bulk[*store.MessageRecord]{
 		Admin: a, Request: r, view: store.UnsentMessages, refuse: messageRefusal,
 		describe: func(m *store.MessageRecord) (string, string) {
-			detail := fmt.Sprintf("%s; sent by %q", counted(m.Failures, "failure"), m.Parent)
+			detail := fmt.Sprintf("%s; sent by %q", text.Count(m.Failures, "failure"), m.Parent)
 			if m.InDoubt {
 				detail += "; a copy may be in the stream"
 			}

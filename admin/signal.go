@@ -50,7 +50,7 @@ func (a *Admin) Signal(ctx context.Context, r SignalRequest) (tasks.Receipt, err
 		return tasks.Receipt{}, err
 	}
 	entry := sending{action: auditSignal, scope: r.Scope, key: r.Key, actor: r.Actor, note: r.Note}
-	entry.what = fmt.Sprintf("signal %s of %s", r.Name, counted(len(r.Payload), "byte"))
+	entry.what = fmt.Sprintf("signal %s of %s", r.Name, text.Count(len(r.Payload), "byte"))
 	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
 		return a.tasks.Signal(ctx, tx, r.Key, r.Name, r.Payload)
 	})

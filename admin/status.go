@@ -17,11 +17,12 @@ type Status struct {
 	Consumers []Consumer `json:"consumers"`
 	Outbox    Outbox     `json:"outbox"`
 	Paused    []Pause    `json:"paused"`
-	Limits    []Limit    `json:"limits"`
+	// Limits has the limits on memos and effects that were used in the last day.
+	Limits []Limit `json:"limits"`
 	// Attention is what is parked or stuck, by reason, the most urgent first.
 	// Waiting tasks are not part of it.
 	Attention []Group `json:"attention"`
-	// Queues has those that are not empty.
+	// Queues has the consumers that have a backlog in Postgres.
 	Queues []Queue `json:"queues"`
 	// Losses is the consumers that have lost commits, and wait for [Admin.Recover].
 	Losses []Loss `json:"losses,omitempty"`
@@ -51,8 +52,8 @@ type Consumer struct {
 	Conflicts   Level  `json:"conflicts"`
 	// Waiting is the tasks that wait for a signal, a child or a time.
 	Waiting Level `json:"waiting"`
-	// Workers counts the live ones. One that was killed counts for up to 92
-	// seconds more, and one of a release for schema version 1 never does.
+	// Workers counts the running copies of the worker. One that was killed counts for up
+	// to 92 seconds more. Those of a release for schema version 1 are not counted.
 	Workers int `json:"workers"`
 	// Unattended is set if no worker is alive and there is work for one: tasks
 	// that are Overdue, or a backlog that nobody is fetching.

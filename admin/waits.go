@@ -15,33 +15,34 @@ import (
 // Wait is one thing that a parked task waits for.
 type Wait struct {
 	Name string `json:"name"`
-	// Kind is sleep, signal, children or first. A wait of the kind children
-	// needs all of them, and first needs any one of its signals and children.
+	// Kind is "sleep", "signal", "children" or "first". A "children" wait ends once all
+	// its children have, and a "first" wait with any one of its signals or children.
 	Kind  string    `json:"kind"`
 	Since time.Time `json:"since"`
 	// Until is when it ends by itself. It is zero if it never does.
 	Until time.Time `json:"until,omitzero"`
-	// Signals are the names of those that would end it.
+	// Signals has the names of the signals that would end it.
 	Signals []string `json:"signals,omitempty"`
-	// OpenChildren counts its children that have not ended. Children lists
-	// them as far as there is room, first those that need a person.
+	// OpenChildren counts its children that have not ended. Children lists some or all of
+	// them, starting with those that need a person.
 	OpenChildren int            `json:"open_children,omitempty"`
 	Children     []AwaitedChild `json:"children,omitempty"`
 }
 
 // AwaitedChild is a child that has not ended.
 type AwaitedChild struct {
-	// Name is what its parent started it as.
+	// Name is the name that its parent gave to await.Start.
 	Name string `json:"name"`
 	Key  string `json:"key"`
-	// State is that of its [Task]. It is queued, with no Consumer, for a child
-	// that has none: one on its way, or in a short handler's transaction.
+	// Consumer, State and Reason are those of its [Task]. A child that is on its way to a
+	// worker, or in a short handler's transaction, has no Task yet: its State is "queued"
+	// and its Consumer is empty.
 	Consumer string `json:"consumer,omitempty"`
 	State    string `json:"state"`
 	Reason   string `json:"reason,omitempty"`
 }
 
-// String says in one line what the wait lacks, and until when it lasts.
+// String says in one line what is waited for, and until when.
 func (w Wait) String() string {
 	var lacks []string
 	for _, name := range w.Signals {

@@ -1,17 +1,19 @@
-// Package await lets a long handler wait: for a time, for a signal, or for
-// children that it has started.
+// Package await lets a long handler wait: for a time, for a signal, or for children. A
+// signal is a named value that is sent to a task's key from outside, with package
+// tasks or `semel signal`. A child is a task that the handler has started with
+// [Start].
 //
-// A wait that cannot end yet returns [ErrWaiting]. Return it. The task is then
-// parked, and holds no goroutine, connection or message. When the wait can end,
-// the handler is run again from the top: its memos, effects and ended waits give
-// what they gave before. Each is found by its name, so their order is free.
+// A wait that cannot end yet returns [ErrWaiting]. Return it. The task is then parked:
+// it is kept in Postgres, and holds no goroutine, connection or message. When the wait
+// can end, the handler is run again from the top, and its memos, effects and ended
+// waits give what they gave before. Each is found by its name, so their order may
+// change.
 //
-// A task that has met ErrWaiting is parked whatever its handler returns, and its
-// new effects, memos, messages and waits are refused. To go on with other work
-// beside a wait, use [Parallel].
+// Once a wait has returned ErrWaiting, the task is parked whatever its handler
+// returns, and its new effects, memos, messages and waits are refused. To go on with
+// other work beside a wait, use [Parallel].
 //
-// Waits come before the task's transaction is opened. Package tasks sends the
-// signals.
+// Wait before you open the task's transaction.
 package await
 
 import (
@@ -86,7 +88,8 @@ func (e entry) entry() entry { return e }
 // After is a timer, which counts from when the task first came to the wait.
 func After(d time.Duration) Option { return entry{Runner: wait.Runner{After: d}} }
 
-// OnSignal is a signal. If it wins, its payload is decoded into into, unless that is nil.
+// OnSignal is the signal of this name. If it wins, its payload is stored in *into,
+// unless into is nil.
 func OnSignal[T any](name string, into *T) Option {
 	decode := func(payload []byte, into *T) error { return canon.Codec{}.Unmarshal(payload, into) }
 	e := entry{Runner: wait.Runner{Signal: name, Shape: wait.ShapeOf[T](), Check: func(payload []byte) error { return decode(payload, new(T)) }}}
@@ -99,9 +102,9 @@ func OnSignal[T any](name string, into *T) Option {
 	return e
 }
 
-// First waits for the first of up to 100 options, and returns its place among
-// them. Every later run gets the same winner. The losers are left as they are: a
-// child goes on, and a signal can still be sent and waited for.
+// First waits for the first of up to 100 options, and returns its index. Every later
+// run gets the same winner. The losers are left as they are: a child goes on, and a
+// signal can still be sent and waited for.
 //
 // A child wins however it ends; [Child.Result] then says how.
 func First(ctx context.Context, name string, options ...Option) (winner int, err error) {
@@ -136,10 +139,9 @@ func race(ctx context.Context, kind store.WaitKind, name string, options ...Opti
 	return winner, nil
 }
 
-// Parallel calls the functions at once, waits for them all, and joins their
-// errors. Each is a branch of its own: when one must wait, the others go on with
-// their effects, memos and waits. The task is then parked on all the open waits,
-// and run again when any can end.
+// Parallel calls the functions concurrently, waits for them all, and joins their
+// errors. When one must wait, the others go on with their effects, memos and waits.
+// The task is then parked on all the open waits, and run again when any can end.
 func Parallel(ctx context.Context, branches ...func(ctx context.Context) error) error {
 	run, err := runFrom(ctx)
 	if err != nil {

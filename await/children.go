@@ -13,9 +13,10 @@ import (
 	"github.com/semel/semel/outbox"
 )
 
-// Emit sends a message now, and once however often the task is run. It stands even
-// if the task never commits, which is what a question before a wait needs. The
-// payload is encoded as JSON, unless it is a []byte.
+// Emit sends a message now, and once however often the task is run. The task's own
+// Emit sends only when the task commits, which is too late for a question whose answer
+// it waits for. This message stands even if the task never commits. The payload is
+// encoded as JSON, unless it is a []byte.
 func Emit(ctx context.Context, name, subject string, payload any, options ...outbox.Option) error {
 	_, err := send(ctx, store.WaitEmit, name, subject, payload, options)
 	return err

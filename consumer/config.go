@@ -64,9 +64,9 @@ type Config struct {
 	// MaxAttempts is how often a task may fail before it is dead. The default
 	// is 10.
 	MaxAttempts int
-	// AttemptsPerStep counts a long task's attempts afresh whenever it records a new
-	// memo or a successful call, so that a loop of many turns may fail in each. The
-	// backoff and Task.Attempt start again too.
+	// AttemptsPerStep resets a long task's count of attempts whenever it records a new
+	// memo or a successful call. An agent's loop then has MaxAttempts for each of its
+	// turns, and not for all together. The backoff and Task.Attempt start again too.
 	AttemptsPerStep bool
 	// MinBackoff is the wait after the first failure, give or take a quarter. It
 	// doubles with each. The default is one second.
@@ -96,10 +96,11 @@ type Config struct {
 	// OnDead runs in the transaction that marks a task dead. If it fails, the
 	// task is held instead.
 	OnDead func(ctx context.Context, tx pgx.Tx, task DeadTask) error
-	// OnEnd runs in the transaction of every ending, so that your own tables can
-	// follow. It comes after OnDead, and its error counts as the handler's, or as
-	// OnDead's. With it, an operator's discard is completed by a worker. Upgrade all
-	// copies before you set it.
+	// OnEnd runs in the transaction that ends a task, whatever the [EndedTask.Outcome], so
+	// that your own tables can follow. For a dead task it runs after OnDead. An error from
+	// it is treated as one from the handler, or for a dead task as one from OnDead. With
+	// OnEnd set, an operator's discard takes effect only once a worker has run it. Upgrade
+	// all copies before you set it.
 	OnEnd func(ctx context.Context, tx pgx.Tx, task EndedTask) error
 	// Effects lists the effects that the handlers use, so that the worker can
 	// settle and undo them when a task is abandoned.
@@ -118,21 +119,23 @@ type Config struct {
 	// same key each time, and every copy of the consumer must have it. Messages are
 	// then copied to a queue in Postgres before they run; see docs/ordering.md.
 	OrderingKey func(m Message) (string, error)
-	// PassDead lets the tasks behind a dead one go on. If that is redriven, it goes
-	// last for its ordering key.
+	// PassDead lets the later tasks of an ordering key go on when its first is dead. If
+	// the dead one is redriven, it runs after those that are queued by then.
 	PassDead bool
-	// Fair has scopes take turns, so that one's backlog does not hold up another. It
-	// uses the same queue. OrderingKey and [PerScope] imply it.
+	// Fair has scopes take turns, so that one scope's backlog does not hold up another.
+	// Messages are copied to a queue in Postgres, as for OrderingKey. OrderingKey and
+	// [PerScope] imply it.
 	Fair bool
-	// ReadAhead is about how many tasks that could start the queue may hold before
-	// messages are left in the stream, where turns are not taken. Tasks that wait
-	// behind another, or for a cap, do not count. The default is 100,000.
+	// ReadAhead bounds the queue in Postgres. Once about this many of its tasks could
+	// start, further messages are left in the stream, and only tasks in the queue take
+	// turns. Tasks that wait behind another, or because of [PerScope], do not count. The
+	// default is 100,000.
 	ReadAhead int
 
-	// Strict refuses the slips in handlers that are otherwise only logged: a value
-	// that would not come back from storage as it went in, a path in Fields that
-	// matches nothing, one memo name used twice, and a task that ends without reaching
-	// a call of an earlier run. New programs should set it.
+	// Strict refuses these mistakes in handlers, which are otherwise only logged: a value
+	// that would not come back from storage as it went in, a path in Fields that matches
+	// nothing, one memo name used twice, and a task that ends without reaching a call that
+	// an earlier run made. New programs should set it.
 	Strict bool
 
 	// DisableRelay leaves the outbox to an outbox.Relay elsewhere.

@@ -24,10 +24,11 @@ type Config struct {
 	// Retention is how long a settled record is kept after its last change. The
 	// default is 7 days. After that, the same key and label call again.
 	Retention time.Duration
-	// Strict refuses the slips that are otherwise only logged, such as a value
-	// that would not come back as it was stored. It also holds a new call that has
-	// the input of an earlier one for its key, unless that was reached under the
-	// same [Ledger.Context]. New programs should set it.
+	// Strict refuses the mistakes that are otherwise only logged, such as a value that
+	// would not come back as it was stored. It also guards against a renamed effect or
+	// label: a new call with the same input as an earlier call for its key is held for a
+	// person, unless the earlier one was also made or replayed under this
+	// [Ledger.Context]. New programs should set it.
 	Strict bool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger

@@ -22,8 +22,8 @@ type Limit struct {
 	// PerSecond is the most calls that start in a second. It may be a fraction, down
 	// to one call a day. 0 sets no rate.
 	PerSecond float64
-	// Burst is how many calls may start together after a quiet time, so a second
-	// can hold Burst-1 more than PerSecond. The default is 1.
+	// Burst is how many calls may start together after a quiet time. One second can so see
+	// up to Burst-1 more calls than PerSecond. The default is 1.
 	Burst int
 	// AtOnce is the most calls that run at the same time; 0 sets no such bound. The
 	// calls of a dead process count until its lease has run out. A call that is

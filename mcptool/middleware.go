@@ -38,7 +38,8 @@ type ServerConfig struct {
 	// share a scope can read each other's results. With a single tenant, return
 	// an empty string.
 	Scope func(ctx context.Context, req *mcp.CallToolRequest) (string, error)
-	// ReadOnly names the tools that are passed by, with no record and no [Tx].
+	// ReadOnly names the tools that change nothing. Their calls run as they would without
+	// the middleware, with no record and no [Tx].
 	ReadOnly []string
 
 	// Timeout ends a tool's context, which a client's leaving does not. A repeat

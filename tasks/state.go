@@ -16,7 +16,8 @@ const (
 	Unknown Phase = "unknown"
 	// Queued means that it is on its way to a worker, or behind other tasks.
 	Queued Phase = "queued"
-	// Running means that a worker has its lease. A short task shows only once it commits.
+	// Running means that a worker is running its long handler. A short handler's run
+	// cannot be seen until it commits.
 	Running Phase = "running"
 	// Waiting means that it is parked on its Waits.
 	Waiting Phase = "waiting"
@@ -32,8 +33,9 @@ const (
 	GivenUp Phase = "given_up"
 )
 
-// State is how a key stands. Of a key with several hops or consumers it describes
-// an unfinished one, or else the last to finish.
+// State is how the task with a key stands. If several tasks have the key, through
+// handoffs or in several consumers, it describes one that is unfinished, or else the
+// last to finish.
 type State struct {
 	Phase    Phase  `json:"state"`
 	Consumer string `json:"consumer,omitempty"`
@@ -49,8 +51,9 @@ type State struct {
 	Erased bool `json:"erased,omitempty"`
 	// Cancelled is the reason of a cancel that has reached it, or is stored for it.
 	Cancelled string `json:"cancelled,omitempty"`
-	// Unfinished is set while it, or anything that it has led to, is parked, running,
-	// unsent, or an awaited child or a handoff that has not arrived.
+	// Unfinished is set while the task, or any work that descends from it, has yet to end:
+	// a task that is parked or running, a message that is unsent, or a child or a handoff
+	// that has not reached its worker.
 	Unfinished bool `json:"unfinished"`
 }
 

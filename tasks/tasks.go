@@ -66,9 +66,10 @@ const (
 	Stored Status = "stored"
 	// Delivered means that the open wait gets the signal, or that the task will not commit.
 	Delivered Status = "delivered"
-	// Duplicate means that the same had been sent before. That one stands.
+	// Duplicate means that the same signal or cancel was sent before. The first stands.
 	Duplicate Status = "duplicate"
-	// Conflict means that the signal had been sent with another payload. That one stands.
+	// Conflict means that the signal was sent before with another payload. The first
+	// stands.
 	Conflict Status = "conflict"
 	// Late means that it has no effect: the wait has timed out, or the task has ended.
 	Late Status = "late"
@@ -83,12 +84,13 @@ type Receipt struct {
 	HandedOn bool `json:"handed_on,omitempty"`
 }
 
-// Signal gives the task with this key the signal of this name, once. The payload
-// is encoded as JSON, unless it is a []byte of JSON, and may be 1 MiB. With a nil
-// tx it commits by itself.
+// Signal gives the task with this key the signal of this name, for await.Signal to
+// return. Only the first payload under a name counts. It is encoded as JSON, unless it
+// is a []byte of JSON, and may be up to 1 MiB. With a nil tx, Signal commits by
+// itself.
 //
-// Above READ COMMITTED, a transaction that is older than the wait gets Postgres's
-// serialisation failure. Run it again, as after any other.
+// At REPEATABLE READ or above, a transaction that began before the wait did gets
+// Postgres's serialisation failure. Run it again, as after any other.
 func (c *Client) Signal(ctx context.Context, tx pgx.Tx, key, name string, payload any) (Receipt, error) {
 	value, canonical, err := encode(payload)
 	if err := cmp.Or(text.CheckName("its name", name), err); err != nil {
@@ -144,13 +146,14 @@ func badSignal(key, name string, err error) error {
 	return semel.Permanent(fmt.Errorf("semel: %w %q for key %q: %w", ErrBadSignal, text.Clip(name, 40), text.Clip(key, 255), err))
 }
 
-// Cancel abandons the task with this key, and the children that it has started.
-// After [Stored] or [Delivered] it never commits: a call in flight ends and is
-// settled, and the effects of its hop are undone. Hops that have committed are
-// left alone. With a nil tx it commits by itself.
+// Cancel abandons the task with this key, and the children that it has started. After
+// [Stored] or [Delivered] the task never commits: a call in flight is allowed to end,
+// and then the task's effects are undone. If the key has been handed from one task to
+// another, those that have committed are left alone. With a nil tx, Cancel commits by
+// itself.
 //
-// Cancel waits for a transaction in which the task is committing. A handler ends
-// its own task with [semel.Abandon].
+// Cancel waits for a transaction in which the task is committing. A handler ends its
+// own task with [semel.Abandon].
 func (c *Client) Cancel(ctx context.Context, tx pgx.Tx, key, reason string) (Receipt, error) {
 	// A handler's transaction has its own key, and is about to commit it.
 	var own string

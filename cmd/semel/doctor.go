@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/text"
 )
 
 func doctorCommand(s *servers) *cobra.Command {
@@ -57,6 +58,6 @@ func findingsSheet(findings []admin.Finding, counts map[admin.Severity]int) *she
 			s.row(" ", "Fix: "+f.Fix)
 		}
 	}
-	s.section(shownCount(counts[admin.Problem], "problem") + ", " + shownCount(counts[admin.Warning], "warning") + ".")
+	s.section(text.Count(counts[admin.Problem], "problem") + ", " + text.Count(counts[admin.Warning], "warning") + ".")
 	return s
 }

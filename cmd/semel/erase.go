@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/text"
 )
 
 type eraseRun struct {
@@ -116,7 +117,7 @@ func erasureSheet(e *admin.Erasure, deleteMessages bool) *sheet {
 	if e.DryRun {
 		verb = "Would erase"
 	}
-	s.section(fmt.Sprintf("%s the data in %s.", verb, shownCount(total, "row")))
+	s.section(fmt.Sprintf("%s the data in %s.", verb, text.Count(total, "row")))
 	return s
 }
 
@@ -139,7 +140,7 @@ func addMessages(s *sheet, e *admin.Erasure, deleteMessages bool) {
 		}
 		s.row(m.Stream, fmt.Sprint(m.Sequence), m.Subject, fate)
 	}
-	s.row(shownCount(len(e.Messages), "message") + " in all.")
+	s.row(text.Count(len(e.Messages), "message") + " in all.")
 	if e.DryRun && !deleteMessages {
 		s.row("Add --delete-messages to delete them too. After the erasure, Semel no longer knows where they are.")
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/text"
 )
 
 // shownTargets is how many targets a table lists. --json has them all.
@@ -180,7 +181,7 @@ func resultSheet(result *admin.Result) *sheet {
 	if result.DryRun {
 		verb = "would apply"
 	}
-	s.section(fmt.Sprintf("%s: %s to %s.", result.Action, verb, shownCount(result.Applied, string(result.Action.Kind()))))
+	s.section(fmt.Sprintf("%s: %s to %s.", result.Action, verb, text.Count(result.Applied, string(result.Action.Kind()))))
 	for _, why := range slices.Sorted(maps.Keys(skipped)) {
 		s.row(fmt.Sprintf("Skipped %d: %s.", skipped[why], why))
 	}

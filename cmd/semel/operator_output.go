@@ -97,10 +97,3 @@ func shownKey(scope, key string) string {
 	}
 	return key
 }
-
-func shownCount(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}

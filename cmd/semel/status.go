@@ -84,14 +84,14 @@ func statusSheet(status *admin.Status) *sheet {
 	box := status.Outbox
 	s.section(fmt.Sprintf("Outbox: %s unsent, %s stuck, %d delayed, %d sent unverified.", level(box.Unsent), level(box.Stuck), box.Delayed, box.Unverified))
 	for _, limit := range status.Limits {
-		line := fmt.Sprintf("Limit: %s has put calls off for %s in all; %s in use.", limit.Name, limit.Waited(), shownCount(int(limit.Running), "permit"))
+		line := fmt.Sprintf("Limit: %s has put calls off for %s in all; %s in use.", limit.Name, text.Seconds(limit.WaitedSeconds), text.Count(limit.Running, "permit"))
 		if !limit.ClosedUntil.IsZero() {
 			line += fmt.Sprintf(" Its provider has asked for no calls for %s.", shownAge(limit.ClosedUntil, status.At))
 		}
 		s.row(line)
 	}
 	for _, p := range status.Paused {
-		s.row(fmt.Sprintf("Paused: %s, after %s in a row; the next trial is in %s.", p.Name, shownCount(p.Unknowns, "unknown"), shownAge(p.Until, status.At)))
+		s.row(fmt.Sprintf("Paused: %s, after %s in a row; the next trial is in %s.", p.Name, text.Count(p.Unknowns, "unknown"), shownAge(p.Until, status.At)))
 	}
 	for _, l := range status.Losses {
 		s.section(fmt.Sprintf("Postgres has lost commits of %s, which is intact until %s. Run `semel recover`.", l.Consumer, intactUntil(l)))
@@ -110,7 +110,7 @@ func statusSheet(status *admin.Status) *sheet {
 	var reasons []string
 	s.section("ATTENTION", "CONSUMER", "STATE", "REASON", "OLDEST")
 	for _, g := range status.Attention {
-		s.row(shownCount(int(g.Count), string(g.Kind)), g.Consumer, g.State, g.Reason, shownAge(status.At, g.Oldest))
+		s.row(text.Count(g.Count, string(g.Kind)), g.Consumer, g.State, g.Reason, shownAge(status.At, g.Oldest))
 		if !slices.Contains(reasons, g.Reason) {
 			reasons = append(reasons, g.Reason)
 		}
@@ -125,7 +125,7 @@ func statusSheet(status *admin.Status) *sheet {
 func unattendedLine(status *admin.Status, c admin.Consumer) string {
 	work := "a backlog"
 	if c.Overdue.Count > 0 {
-		work = shownCount(int(c.Overdue.Count), "task") + ", the oldest due for " + shownAge(status.At, c.Overdue.Oldest)
+		work = text.Count(c.Overdue.Count, "task") + ", the oldest due for " + shownAge(status.At, c.Overdue.Oldest)
 	}
 	return "The consumer " + c.Name + " has due work and no live worker: " + work + "."
 }

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/text"
 )
 
 // addQueue shows a queue's backlog by scope, and its blocked keys.
 func (s *sheet) addQueue(q admin.Queue, now time.Time) {
 	s.section(fmt.Sprintf("Queue of %s: %s in %s, %d of them not yet placed and %d behind %s.", q.Consumer,
-		shownCount(int(q.Queued.Count), "task"), shownCount(int(q.ScopeCount), "scope"), q.Unplaced, q.Behind, shownCount(int(q.BlockedCount), "blocked key")))
+		text.Count(q.Queued.Count, "task"), text.Count(q.ScopeCount, "scope"), q.Unplaced, q.Behind, text.Count(q.BlockedCount, "blocked key")))
 	if len(q.Scopes) > 0 {
 		s.section("SCOPE", "QUEUED", "OLDEST")
 	}

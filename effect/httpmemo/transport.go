@@ -45,9 +45,9 @@ func Name(ctx context.Context, name string) context.Context {
 type Transport struct {
 	// Base sends the requests. The default is [http.DefaultTransport].
 	Base http.RoundTripper
-	// Limit is shared by all processes, and a response with Retry-After holds
-	// back every request under it. The default has no rate, and the name of the
-	// request's host.
+	// Limit bounds the requests over all processes, and a response with Retry-After holds
+	// back every request under it. The default sets no rate, and is named after the
+	// request's host, so that Retry-After holds back the requests to that host.
 	Limit effect.Limit
 }
 

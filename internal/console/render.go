@@ -40,6 +40,7 @@ func parseTemplates(remedy func(string) string) (*template.Template, error) {
 		"plural":   showPlural,
 		"age":      func(t time.Time) string { return showDuration(time.Since(t)) },
 		"until":    func(t time.Time) string { return showDuration(time.Until(t)) },
+		"seconds":  text.Seconds,
 		"stamp":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000 UTC") },
 		"tone":     toneOf,
 		"remedy":   remedy,

@@ -1,0 +1,21 @@
+package text
+
+import (
+	"fmt"
+	"time"
+)
+
+// Count puts a number before a noun whose plural ends in s, as in "2 tasks".
+func Count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}
+
+// Seconds shows a sum of waits, to a tenth of a second. Many waits at once can add
+// up to more than a Duration holds, so it stops at 200 years.
+func Seconds(seconds float64) string {
+	const most = 200 * 365 * 24 * time.Hour
+	return time.Duration(min(seconds, most.Seconds()) * float64(time.Second)).Round(100 * time.Millisecond).String()
+}
