@@ -126,8 +126,11 @@ func (t target) perform(ctx context.Context, a act) error {
 	pace.Sleep(ctx, rand.N(spread))
 	return t.insist(ctx, a.verb, func(ctx context.Context) error {
 		return pgx.BeginFunc(ctx, t.pool, func(tx pgx.Tx) error {
-			first, err := tx.Exec(ctx, `INSERT INTO told VALUES ($1, $2) ON CONFLICT DO NOTHING`, t.key, a.verb)
-			if err != nil || first.RowsAffected() == 0 {
+			// A repeat writes too, so that its commit waits for a standby that lacks the first.
+			var repeat bool
+			err := tx.QueryRow(ctx, `INSERT INTO told VALUES ($1, $2) ON CONFLICT (key, verb) DO UPDATE SET verb = excluded.verb
+				RETURNING receipt IS NOT NULL`, t.key, a.verb).Scan(&repeat)
+			if err != nil || repeat {
 				return err
 			}
 			receipt, err := a.send(ctx, tx)

@@ -1,4 +1,4 @@
-// Package release holds the tests that compare this checkout with the last
-// release, which they build from git history. They need the tag deployment, and
-// apidiff on PATH.
+// Package release gets the last release from git history, and holds the tests
+// that compare this checkout with it. They need the tag deployment, and apidiff
+// on PATH.
 package release

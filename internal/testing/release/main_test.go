@@ -8,12 +8,11 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/semel/semel/internal/testing/release"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
 const (
-	// released is the commit of the last release.
-	released = "a8ac3ec"
 	module   = "github.com/semel/semel"
 	checkout = "../../.."
 )
@@ -41,12 +40,8 @@ func run(t *testing.T, dir string, env []string, name string, args ...string) st
 
 // releasedSource returns a directory with the files of the release.
 func releasedSource(t *testing.T) string {
-	if exec.Command("git", "cat-file", "-e", released+"^{commit}").Run() != nil {
-		t.Fatalf("this clone lacks the released commit %s; run git fetch --unshallow", released)
-	}
-	dir, archive := t.TempDir(), filepath.Join(t.TempDir(), "source.tar")
-	run(t, checkout, nil, "git", "archive", "-o", archive, released)
-	run(t, dir, nil, "tar", "-xf", archive)
+	dir := t.TempDir()
+	must(t, release.Extract(t.Context(), dir))
 	return dir
 }
 

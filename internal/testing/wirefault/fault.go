@@ -20,6 +20,7 @@ type kind int
 
 const (
 	outage kind = iota
+	swallow
 	dropCommitReply
 	holdCommit
 	dropAnyAck
@@ -35,6 +36,9 @@ type Fault struct {
 	kind    kind
 	match   Match
 	matched int // under the proxy's lock
+	// A fault that swallows has a direction, and may take new connections too.
+	direction Direction
+	takesNew  bool
 
 	fired, committed atomic.Int64
 	settled          atomic.Int64
@@ -80,6 +84,9 @@ func (p *Proxy) remove(f *Fault) {
 	}
 	p.faults = slices.Delete(p.faults, i, i+1)
 	close(f.stopped)
+	if f.kind == swallow {
+		p.stopSwallowing(f)
+	}
 	switch f {
 	case p.cut:
 		p.cut = nil

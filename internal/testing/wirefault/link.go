@@ -24,6 +24,10 @@ type link struct {
 
 	heldUpBy atomic.Pointer[Fault] // the black hole that last counted this link
 	silence  *Fault                // a black hole for this link alone; under the proxy's lock
+
+	// swallower takes the link's bytes, and damaged is set once it has taken some.
+	swallower atomic.Pointer[Fault]
+	damaged   atomic.Bool
 }
 
 func newLink(p *Proxy, client net.Conn) *link {
@@ -109,7 +113,7 @@ func (f writerFunc) Write(data []byte) (int, error) { return f(data) }
 func (l *link) run(fromClient, fromServer func(flow)) {
 	var both sync.WaitGroup
 	both.Go(func() {
-		l.pump(l.client, l.server, &l.proxy.toServer, fromClient)
+		l.pump(l.client, l.server, ToServer, fromClient)
 		// Only half, so that the server can still answer what it was sent.
 		if tcp, ok := l.server.(*net.TCPConn); ok {
 			_ = tcp.CloseWrite()
@@ -119,15 +123,22 @@ func (l *link) run(fromClient, fromServer func(flow)) {
 	if delay := time.Duration(l.proxy.distance.Load()); delay > 0 {
 		server = l.distant(delay)
 	}
-	l.pump(server, l.client, &l.proxy.toClient, fromServer)
+	l.pump(server, l.client, ToClient, fromServer)
 	l.end()
 	both.Wait()
 }
 
-func (l *link) pump(from, to net.Conn, count *atomic.Int64, forward func(flow)) {
+func (l *link) pump(from, to net.Conn, direction Direction, forward func(flow)) {
+	count := &l.proxy.toServer
+	if direction == ToClient {
+		count = &l.proxy.toClient
+	}
 	out := bufio.NewWriterSize(writerFunc(func(data []byte) (int, error) {
 		if err := l.pass(); err != nil {
 			return 0, err
+		}
+		if l.swallows(direction) {
+			return len(data), nil
 		}
 		// Counted first, so that whoever has received bytes finds them in Stats.
 		count.Add(int64(len(data)))
@@ -144,6 +155,9 @@ func (l *link) pump(from, to net.Conn, count *atomic.Int64, forward func(flow)) 
 	forward(flow{in, out})
 	_ = out.Flush()
 	_ = l.pass() // A close does not cross a black hole either.
+	if l.swallows(direction) {
+		<-l.ctx.Done()
+	}
 }
 
 // send queues data. A failure shows in the next read, which flushes.

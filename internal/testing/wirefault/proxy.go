@@ -89,6 +89,7 @@ func (p *Proxy) accept() {
 			l.reset()
 		} else {
 			p.links[l] = struct{}{}
+			l.swallower.Store(p.swallowerOfNew())
 			p.running.Go(l.serve)
 		}
 		p.mu.Unlock()
