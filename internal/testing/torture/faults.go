@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -14,20 +14,14 @@ import (
 // atStep takes a worker that no other fault has, and calls signal while one of
 // its tasks stands at the fault's step. Its other tasks are wherever they are.
 func (r *rig) atStep(ctx context.Context, f *fault, signal func(*worker) error) (int, error) {
-	var w *worker
-	if err := await(ctx, "a free worker", func(context.Context) (bool, error) {
-		for i := range workerCount {
-			if w = &r.workers[(f.choice+i)%workerCount]; w.TryLock() {
-				return true, nil
-			}
-		}
-		return false, nil
-	}); err != nil {
+	step := pick(f, steps...)
+	w, err := r.takeWorker(ctx, f, func(w *worker) bool { return w.isCurrent() || !slices.Contains(waitSteps, step) })
+	if err != nil {
 		return 0, err
 	}
 	defer w.Unlock()
-	step, before := pick(f, steps...), len(w.process.Stdout())
-	_, err := fmt.Fprintln(w.orders, step)
+	before := len(w.process.Stdout())
+	_, err = fmt.Fprintln(w.orders, step)
 	if err == nil {
 		err = r.underLoad(ctx, f, "a task to be "+string(step), func(context.Context) (bool, error) {
 			return len(w.process.Stdout()) > before || w.process.Exited(), nil
@@ -55,15 +49,19 @@ func (r *rig) freeze(ctx context.Context, f *fault) (int, error) {
 		// worker's timers have told it that its time is up.
 		_, err := fmt.Fprintln(w.orders)
 		pace.Sleep(ctx, lease*3/2)
-		r.thawsLock.Lock()
-		defer r.thawsLock.Unlock()
-		r.thaws = append(r.thaws, time.Now())
+		r.noteThaw()
 		return errors.Join(err, w.process.Thaw())
 	})
 }
 
+func (r *rig) noteThaw() {
+	r.thawsLock.Lock()
+	defer r.thawsLock.Unlock()
+	r.thaws = append(r.thaws, time.Now())
+}
+
 func commitsOf(f *fault) wirefault.Match {
-	return wirefault.Match{Times: 3, Marker: pick(f,
+	return wirefault.Match{Times: 1, Marker: pick(f,
 		"INSERT INTO orders", "INSERT INTO trips", `INSERT INTO "semel".effects`, `UPDATE "semel".effects`,
 		`INSERT INTO "semel".memos`, `INSERT INTO "semel".pending`, `"semel".outbox_sent`, `INSERT INTO "semel".waits`, `DELETE FROM "semel".wakeups`, "")}
 }
@@ -71,18 +69,26 @@ func commitsOf(f *fault) wirefault.Match {
 func (r *rig) loseCommitReply(ctx context.Context, f *fault) (int, error) {
 	match := commitsOf(f)
 	match.Times = 0 // The first ones may fail for another fault's reason.
-	lost := r.postgresProxy.DropCommitReply(match)
-	defer lost.Stop()
-	err := r.underLoad(ctx, f, "a commit of "+match.Marker, func(context.Context) (bool, error) { return lost.Committed() > 0, nil })
-	return lost.Committed(), err
+	lost := r.armCommits(func(p *wirefault.Postgres) wirefault.CommitFault { return p.DropCommitReply(match) })
+	defer lost.stop()
+	err := r.underLoad(ctx, f, "a commit of "+match.Marker, func(context.Context) (bool, error) { return lost.committed() > 0, nil })
+	return lost.committed(), err
 }
 
 func (r *rig) delayCommit(ctx context.Context, f *fault) (int, error) {
-	held := r.postgresProxy.HoldCommit(commitsOf(f))
-	defer held.Release()
-	err := r.underLoad(ctx, f, "a commit of "+commitsOf(f).Marker, func(context.Context) (bool, error) { return held.Fired() > 0, nil })
+	match := commitsOf(f)
+	held := r.armCommits(func(p *wirefault.Postgres) wirefault.CommitFault { return p.HoldCommit(match) })
+	defer held.stop()
+	err := r.awaitFired(ctx, f, "a commit of "+match.Marker, held)
 	pace.Sleep(ctx, pick(f, lease/20, lease/4, lease/2))
-	return held.Fired(), err
+	return held.fired(), err
+}
+
+func (r *rig) armCommits(with func(*wirefault.Postgres) wirefault.CommitFault) (faults armed) {
+	for i := range r.workers {
+		faults = append(faults, with(r.workers[i].postgres).Fault)
+	}
+	return faults
 }
 
 func (r *rig) loseAcks(ctx context.Context, f *fault) (int, error) {
@@ -95,27 +101,20 @@ func (r *rig) losePubAcks(ctx context.Context, f *fault) (int, error) {
 	return r.dropFrames(ctx, f, func(p *wirefault.NATS) *wirefault.Fault { return p.DropPubAcks(match) })
 }
 
-func (r *rig) dropFrames(ctx context.Context, f *fault, arm func(*wirefault.NATS) *wirefault.Fault) (dropped int, err error) {
-	var armed []*wirefault.Fault
-	for _, proxy := range r.natsProxies {
-		fault := arm(proxy)
-		defer fault.Stop()
-		armed = append(armed, fault)
+func (r *rig) dropFrames(ctx context.Context, f *fault, with func(*wirefault.NATS) *wirefault.Fault) (int, error) {
+	var drops armed
+	for i := range r.workers {
+		drops = append(drops, arm(r.workers[i].nats, with)...)
 	}
-	err = r.underLoad(ctx, f, "a frame to drop", func(context.Context) (bool, error) {
-		dropped = 0
-		for _, fault := range armed {
-			dropped += fault.Fired()
-		}
-		return dropped > 0, nil
-	})
-	return dropped, err
+	defer drops.stop()
+	err := r.awaitFired(ctx, f, "a frame to drop", drops)
+	return drops.fired(), err
 }
 
 // whenActive returns while some transaction is as the condition says.
 func (r *rig) whenActive(ctx context.Context, f *fault, condition string) error {
 	return r.underLoad(ctx, f, "a transaction with "+condition, func(ctx context.Context) (found bool, err error) {
-		err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE `+condition+`)`).Scan(&found)
+		err = r.control.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE `+condition+`)`).Scan(&found)
 		return found, err
 	})
 }
@@ -130,6 +129,7 @@ func (r *rig) crashPostgres(ctx context.Context, f *fault) (int, error) {
 	if err := r.whenActive(ctx, f, "backend_xid IS NOT NULL"); err != nil {
 		return 0, err
 	}
+	defer r.noteOutage()()
 	if err := errors.Join(r.postgres.Crash(), r.postgres.Start(ctx)); err != nil {
 		return 0, err
 	}
@@ -145,7 +145,11 @@ func (r *rig) promote(ctx context.Context, f *fault) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := r.strand(ctx, f, standby); err != nil {
+	if err := r.awaitStandby(ctx, f); err != nil {
+		return 0, errors.Join(err, standby.Close())
+	}
+	defer r.noteOutage()()
+	if err := errors.Join(standby.Crash(), r.whenActive(ctx, f, waitingForStandby)); err != nil {
 		return 0, errors.Join(err, standby.Close())
 	}
 	old := r.postgres
@@ -154,63 +158,67 @@ func (r *rig) promote(ctx context.Context, f *fault) (int, error) {
 	if err := errors.Join(old.Crash(), standby.Start(ctx), standby.Promote(ctx)); err != nil {
 		return 0, err
 	}
-	r.postgresProxy.Retarget(standby.URL())
-	r.poolProxy.Retarget(standby.URL())
+	for _, proxy := range r.postgresProxies {
+		proxy.Retarget(standby.URL())
+	}
 	r.promotions++
 	return 1, r.holds(ctx, "", fmt.Sprintf(`pg_walfile_name(pg_current_wal_lsn()) LIKE '%08X%%'`, r.promotions+1))
 }
 
-// strand stops the standby once it has every commit that was ever confirmed,
-// and returns when later ones are waiting for it.
-func (r *rig) strand(ctx context.Context, f *fault, standby *devservers.Postgres) error {
-	const waiting = "wait_event = 'SyncRep'"
+const waitingForStandby = "wait_event = 'SyncRep'"
+
+// awaitStandby returns once the standby has every commit that was ever confirmed.
+func (r *rig) awaitStandby(ctx context.Context, f *fault) error {
 	// The checkpointer is who turns the waiting on, and between checkpoints.
 	if err := r.holds(ctx, `CHECKPOINT`, `true`); err != nil {
 		return err
 	}
-	if err := r.whenActive(ctx, f, waiting); err != nil {
+	if err := r.whenActive(ctx, f, waitingForStandby); err != nil {
 		return err
 	}
-	if err := r.holds(ctx, `SELECT pg_logical_emit_message(true, 'torture', '')`, `true`); err != nil {
-		return err
+	return r.holds(ctx, `SELECT pg_logical_emit_message(true, 'torture', '')`, `true`)
+}
+
+// refuseWrites makes Postgres read-only until a worker has logged the refusal. Every
+// other time it does so by a setting that the sessions keep after the fault, as
+// they do when they stay on the old primary of a failover.
+func (r *rig) refuseWrites(ctx context.Context, f *fault) (refusals int, err error) {
+	r.postgresLock.Lock()
+	defer r.postgresLock.Unlock()
+	target, apply := "SYSTEM", `pg_reload_conf()`
+	undo := apply
+	if pick(f, false, true) {
+		target = "ROLE CURRENT_USER"
+		apply = `count(pg_terminate_backend(pid)) >= 0 FROM pg_stat_activity WHERE application_name LIKE '` + currentBuild + `-%'`
 	}
-	if err := standby.Crash(); err != nil {
-		return err
+	if err := r.whenActive(ctx, f, "backend_xid IS NOT NULL"); err != nil {
+		return 0, err
 	}
-	return r.whenActive(ctx, f, waiting)
+	logs, err := r.followLogs()
+	if err != nil {
+		return 0, err
+	}
+	defer logs.close()
+	defer r.noteOutage()()
+	if err := r.holds(ctx, `ALTER `+target+` SET default_transaction_read_only = on`, apply); err != nil {
+		return 0, err
+	}
+	err = r.underLoad(ctx, f, "a worker to be refused a write", func(context.Context) (bool, error) {
+		found, err := logs.count("SQLSTATE 25006")
+		refusals += found
+		return refusals > 0, err
+	})
+	pace.Sleep(ctx, pick(f, lease/10, lease/2, lease*5/4))
+	return refusals, errors.Join(err, r.holds(ctx, `ALTER `+target+` RESET default_transaction_read_only`, undo))
 }
 
 // holds runs statements and then requires a condition, past any connections
 // that a fault has left dead in the pool.
 func (r *rig) holds(ctx context.Context, statements, condition string) error {
 	return await(ctx, condition, func(ctx context.Context) (ok bool, err error) {
-		if _, err = r.pool.Exec(ctx, statements); err == nil {
-			err = r.pool.QueryRow(ctx, "SELECT "+condition).Scan(&ok)
+		if _, err = r.control.Exec(ctx, statements); err == nil {
+			err = r.control.QueryRow(ctx, "SELECT "+condition).Scan(&ok)
 		}
 		return ok, err
 	})
-}
-
-func (r *rig) loseLeader(ctx context.Context, f *fault) (int, error) {
-	r.clusterLock.Lock()
-	defer r.clusterLock.Unlock()
-	stream := pick(f, tasksStream, briefStream, eventsStream)
-	leader, err := r.cluster.Leader(ctx, stream)
-	if err != nil {
-		return 0, err
-	}
-	if err := r.whenActive(ctx, f, "backend_xid IS NOT NULL"); err != nil {
-		return 0, err
-	}
-	leader.Stop()
-	// The stopped node cannot be the answer.
-	if _, err := r.cluster.Leader(ctx, stream); err != nil {
-		return 0, err
-	}
-	pace.Sleep(ctx, lease/2)
-	err = leader.Start()
-	for _, stream := range []string{tasksStream, briefStream, eventsStream} {
-		err = errors.Join(err, r.cluster.WaitCurrent(ctx, stream))
-	}
-	return 1, err
 }

@@ -17,6 +17,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 	"time"
 
@@ -26,6 +27,10 @@ import (
 type settings struct {
 	tasks, faults int
 	seed          uint64
+	// kinds are the kinds of fault in the plan. Default: all.
+	kinds []*kind
+	// released has a worker of the last release run beside the others.
+	released bool
 	// logs is the directory for the workers' logs.
 	logs     string
 	progress io.Writer
@@ -33,10 +38,19 @@ type settings struct {
 
 func main() {
 	serveIfWorker()
+	serveIfNode()
 	s := settings{progress: os.Stderr}
 	flag.IntVar(&s.tasks, "tasks", 20_000, "the least number of tasks")
 	flag.IntVar(&s.faults, "faults", 40, "the number of faults")
 	flag.Uint64Var(&s.seed, "seed", 1, "the seed of the plan")
+	flag.BoolVar(&s.released, "released", true, "also run a worker of the last release, built from git history")
+	flag.StringVar(&s.logs, "logs", "", "a `directory` in which to keep the logs, even of a run that passes")
+	flag.Func("kinds", "only the kinds of fault whose names contain one of these comma-separated `texts`", func(texts string) error {
+		if s.kinds = kindsNamed(strings.Split(texts, ",")...); s.kinds == nil {
+			return errors.New("no kind of fault has such a name")
+		}
+		return nil
+	})
 	flag.Parse()
 	if err := command(s); err != nil {
 		fmt.Fprintln(os.Stderr, "torture:", err)
@@ -45,12 +59,18 @@ func main() {
 }
 
 func command(s settings) (err error) {
-	if s.faults < len(kinds) || s.tasks < s.faults {
-		return fmt.Errorf("-faults must be at least %d, one of each kind, and -tasks at least -faults", len(kinds))
+	if s.faults < len(s.planned()) || s.tasks < s.faults {
+		return fmt.Errorf("-faults must be at least %d, one of each kind, and -tasks at least -faults", len(s.planned()))
 	}
-	debug.SetGCPercent(400) // The brokers live in this process, and share the cores with all else.
+	debug.SetGCPercent(400) // The proxies live in this process, and share the cores with all else.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if s.logs != "" {
+		if err := os.MkdirAll(s.logs, 0o700); err != nil {
+			return err
+		}
+		return torture(ctx, s, os.Stdout)
+	}
 	if s.logs, err = os.MkdirTemp("", "semel-torture-"); err != nil {
 		return err
 	}
@@ -67,7 +87,7 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	sum := summary{settings: s, faults: plan(s.seed, s.faults)}
+	sum := summary{settings: s, faults: plan(s.seed, s.faults, s.planned())}
 
 	var claims int
 	group, running := errgroup.WithContext(ctx)
@@ -110,7 +130,13 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 		return err
 	}
 	sum.verdict.judgeClaims(traces)
+	recovered, err := r.gatherRecoveries(ctx, seen.messages)
+	if err != nil {
+		return err
+	}
+	sum.verdict.violations = append(sum.verdict.violations, recovered.violations()...)
 	sum.total = time.Since(r.began)
 	sum.print(out, r)
+	recovered.print(out)
 	return sum.verdict.err()
 }

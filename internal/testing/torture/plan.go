@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,64 +16,121 @@ import (
 // overlap is how many faults may be under way at once.
 const overlap = 5
 
+// strike returns when its fault has fired and is healed, with the number of times
+// that the evidence was seen.
+type strike func(*rig, context.Context, *fault) (int, error)
+
 // kind is a kind of fault.
 type kind struct {
 	name string
-	// perMille is its part of a plan. Those that stop a server cost seconds each.
-	perMille int
-	// strike returns when the fault has fired and is healed, with the number
-	// of times that the evidence was seen.
-	strike   func(*rig, context.Context, *fault) (int, error)
+	// weight is how many faults of a thousand are of this kind.
+	weight   int
+	cost     cost
+	strike   strike
 	evidence string
 }
 
+type cost bool
+
+// A slow fault waits out a timeout of several seconds that cannot be set lower,
+// or restarts all of something.
+const quick, slow cost = false, true
+
+var olderStore = &kind{"NATS put back to an older store", 10, slow, (*rig).restoreStore, "lost messages republished"}
+
 var kinds = []*kind{
-	{"SIGKILL of a worker", 280, (*rig).kill, "processes killed at a chosen step"},
-	{"SIGSTOP past the lease", 120, (*rig).freeze, "processes frozen at a chosen step"},
-	{"Reply to COMMIT lost", 190, (*rig).loseCommitReply, "replies dropped after the server committed"},
-	{"COMMIT arrives late", 100, (*rig).delayCommit, "commits held back past the client's hang-up"},
-	{"Acks lost", 150, (*rig).loseAcks, "acks dropped"},
-	{"Publish acks lost", 125, (*rig).losePubAcks, "publish acks dropped"},
-	{"Postgres crash", 15, (*rig).crashPostgres, "restarts that went through crash recovery"},
-	{"Standby promoted", 5, (*rig).promote, "new timelines, each while commits waited for the standby"},
-	{"NATS leader lost", 15, (*rig).loseLeader, "leaders shut down, and others elected"},
+	{"SIGKILL of a worker", 240, quick, (*rig).kill, "processes killed at a chosen step"},
+	{"SIGSTOP past the lease", 90, quick, (*rig).freeze, "processes frozen at a chosen step"},
+	{"Reply to COMMIT lost", 160, quick, (*rig).loseCommitReply, "replies dropped after the server committed"},
+	{"COMMIT arrives late", 90, quick, (*rig).delayCommit, "commits held back past the client's hang-up"},
+	{"Acks lost", 130, quick, (*rig).loseAcks, "acks dropped"},
+	{"Publish acks lost", 115, quick, (*rig).losePubAcks, "publish acks dropped"},
+	{"One-way cut to Postgres", 25, quick, cutOneWay(toPostgres), "connections that lost bytes"},
+	{"One-way cut to NATS", 25, quick, cutOneWay(toNATS), "connections that lost bytes"},
+	{"Silent connections to Postgres", 15, slow, silence(toPostgres), "connections that lost bytes"},
+	{"Silent connections to NATS", 20, slow, silence(toNATS), "connections that lost bytes"},
+	{"Postgres crash", 10, quick, (*rig).crashPostgres, "restarts that went through crash recovery"},
+	{"Postgres read-only", 10, quick, (*rig).refuseWrites, "refusals logged by workers"},
+	{"Standby promoted", 10, quick, (*rig).promote, "new timelines, each while commits waited for the standby"},
+	{"NATS leader shut down", 10, quick, (*rig).stopLeader, "other leaders elected"},
+	{"SIGKILL of the NATS leader", 10, slow, (*rig).killLeader, "other leaders elected"},
+	{"NATS cluster partitioned", 10, slow, (*rig).partition, "other leaders elected"},
+	olderStore,
+	{"Rolling deploy", 20, slow, (*rig).deploy, "workers drained and replaced"},
 }
 
-var steps = []probe.Step{
-	probe.AfterClaim, probe.BeforeMemo, probe.AfterMemo, probe.BeforeIntent, probe.BeforeCall, probe.AfterCall,
-	probe.AfterOutcome, probe.BeforeCommit, probe.AfterCommit, probe.BeforeAck, probe.BeforePublish, probe.AfterPublish,
-	probe.BeforeSend, probe.AfterSend, probe.BeforeWait, probe.AfterWait, probe.BeforePark, probe.AfterPark,
+func quickKinds() []*kind {
+	return slices.DeleteFunc(slices.Clone(kinds), func(k *kind) bool { return k.cost == slow })
 }
+
+// kindsNamed returns the kinds whose names contain any of the texts.
+func kindsNamed(texts ...string) (found []*kind) {
+	for _, k := range kinds {
+		if slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(k.name, text) }) {
+			found = append(found, k)
+		}
+	}
+	return found
+}
+
+// planned lists the kinds of fault that a run has.
+func (s settings) planned() []*kind {
+	if s.kinds == nil {
+		return kinds
+	}
+	return s.kinds
+}
+
+var (
+	// waitSteps are unknown to the last release.
+	waitSteps = []probe.Step{probe.BeforeSend, probe.AfterSend, probe.BeforeWait, probe.AfterWait, probe.BeforePark, probe.AfterPark}
+	steps     = append([]probe.Step{
+		probe.AfterClaim, probe.BeforeMemo, probe.AfterMemo, probe.BeforeIntent, probe.BeforeCall, probe.AfterCall,
+		probe.AfterOutcome, probe.BeforeCommit, probe.AfterCommit, probe.BeforeAck, probe.BeforePublish, probe.AfterPublish,
+	}, waitSteps...)
+)
 
 // fault is one entry of the plan.
 type fault struct {
 	*kind
+	// number is its place in the plan, from 1.
+	number int
 	// choice picks the step, the worker, the stream or the transaction.
 	choice int
 	// tasks is its share, which is sent once the fault is armed.
 	tasks int
 	seen  int
+	// healed is set once its healing has been noted.
+	healed bool
 }
 
 // pick goes round the options, since choice counts up within a kind.
 func pick[T any](f *fault, options ...T) T { return options[f.choice%len(options)] }
 
-// plan has at least one fault of each kind.
-func plan(seed uint64, count int) []*fault {
+// plan has at least one fault of each kind, and beyond that goes by their weights.
+func plan(seed uint64, count int, kinds []*kind) []*fault {
 	dice := rand.New(rand.NewPCG(seed, 1))
-	var faults []*fault
-	spare := count - len(kinds)
-	for _, k := range slices.Backward(kinds) {
-		n := 1 + spare*k.perMille/1000
-		if k == kinds[0] {
-			n = count - len(faults)
+	counts := make([]int, len(kinds))
+	for range count {
+		next := 0
+		for i, k := range kinds {
+			if counts[i]*kinds[next].weight < counts[next]*k.weight {
+				next = i
+			}
 		}
+		counts[next]++
+	}
+	var faults []*fault
+	for i, k := range kinds {
 		first := dice.IntN(1 << 20)
-		for i := range n {
-			faults = append(faults, &fault{kind: k, choice: first + i})
+		for n := range counts[i] {
+			faults = append(faults, &fault{kind: k, choice: first + n})
 		}
 	}
 	dice.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+	for i, f := range faults {
+		f.number = i + 1
+	}
 	return faults
 }
 
@@ -82,7 +140,7 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 	striking, ctx := errgroup.WithContext(ctx)
 	striking.SetLimit(overlap)
 	share, left := r.feed.work.share, r.tasks
-	for i, f := range faults {
+	for _, f := range faults {
 		f.tasks = min(share, left)
 		left -= f.tasks
 		if err := await(ctx, "the workers to catch up", func(ctx context.Context) (bool, error) {
@@ -95,10 +153,13 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 		striking.Go(func() (err error) {
 			start := time.Now()
 			if f.seen, err = f.strike(r, ctx, f); err != nil {
-				return fmt.Errorf("fault %d, %s: %w", i+1, f.name, err)
+				return fmt.Errorf("fault %d, %s: %w", f.number, f.name, err)
+			}
+			if !f.healed {
+				r.noteHealing(f, nil)
 			}
 			_, _ = fmt.Fprintf(r.progress, "%6.1fs %8d tasks sent; fault %d took %.1fs: %s\n",
-				time.Since(r.began).Seconds(), r.feed.sent.Load(), i+1, time.Since(start).Seconds(), f.name)
+				time.Since(r.began).Seconds(), r.feed.sent.Load(), f.number, time.Since(start).Seconds(), f.name)
 			return nil
 		})
 	}
@@ -113,7 +174,7 @@ func (r *rig) underLoad(ctx context.Context, f *fault, what string, fired func(c
 	return await(ctx, what, func(ctx context.Context) (bool, error) {
 		if time.Since(last) > every && r.feed.unsent() == 0 {
 			// Ever more rarely, or a machine that is slow would be buried.
-			last, every = time.Now(), every*3/2
+			last, every = time.Now(), min(every*3/2, lease)
 			r.feed.released.Add(topUp)
 		}
 		return fired(ctx)

@@ -2,12 +2,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -15,37 +11,48 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/dev/devservers"
-	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/testing/wirefault"
 	"github.com/semel/semel/migrations"
 )
-
-const workerCount = 3
 
 // rig is the servers, the proxies in front of them, and the workers behind those.
 type rig struct {
 	settings
 	began time.Time
 
-	// A fault holds the lock of the server or worker that it takes down.
-	postgresLock, clusterLock sync.Mutex
-	postgres                  *devservers.Postgres
-	cluster                   *devservers.Cluster
-	workers                   [workerCount]worker
-	promotions                int
+	// A fault holds the lock of what it takes down.
+	postgresLock, clusterLock, deployLock sync.Mutex
 
-	postgresProxy *wirefault.Postgres
-	natsProxies   []*wirefault.NATS
-	// pool follows a promotion through a proxy of its own, which has no faults.
-	pool      *pgxpool.Pool
-	poolProxy *wirefault.Postgres
-	js        jetstream.JetStream
-	provider  *provider
-	feed      *feed
+	postgres             *devservers.Postgres
+	cluster              cluster
+	workers              [workerCount]worker
+	current, lastRelease build
+	promotions, deploys  int
 
+	// postgresProxies are the workers' and the driver's. All follow a promotion.
+	postgresProxies []*wirefault.Postgres
+	// No fault strikes the way of these pools. The faults have control to themselves,
+	// since the commits of pool's users may be waiting for a fault to go on.
+	pool, control *pgxpool.Pool
+	// js is journal, by the type that producers know.
+	js       jetstream.JetStream
+	journal  journal
+	operator *admin.Admin
+	provider *provider
+	feed     *feed
+
+	history history
+	// thaws is when a frozen worker went on or a partition healed: publishes that
+	// were held up arrive then.
 	thawsLock sync.Mutex
 	thaws     []time.Time
+	// losses last from a backup of the broker, to which it was put back, until the repair.
+	losses []span
+	// releasedUntil is when the last released worker was replaced. It is zero if
+	// there never was one, or if one stayed to the end.
+	releasedUntil time.Time
 
 	closers []func()
 }
@@ -53,144 +60,99 @@ type rig struct {
 // newRig returns a rig to close even with an error.
 func newRig(ctx context.Context, s settings) (*rig, error) {
 	r := &rig{settings: s, provider: newProvider(s.seed)}
-	if err := r.startPostgres(ctx); err != nil {
-		return r, err
-	}
-	natsURL, err := r.startNATS(ctx)
-	if err != nil {
+	if err := r.startServers(ctx); err != nil {
 		return r, err
 	}
 	server := httptest.NewServer(r.provider)
 	r.closers = append(r.closers, server.Close)
 	r.feed = &feed{js: r.js, work: workload{seed: s.seed, planned: s.tasks, share: (s.tasks + s.faults - 1) / s.faults}}
-	for i := range r.workers {
-		w := &r.workers[i]
-		w.settings = workerSettings{r.postgresProxy.URL(), natsURL, server.URL, filepath.Join(s.logs, fmt.Sprintf("worker-%d.log", i))}
-		if err := w.start(); err != nil {
-			return r, err
-		}
-		r.closers = append(r.closers, w.kill)
-	}
+	err := r.startWorkers(server.URL)
 	r.began = time.Now()
-	return r, nil
+	return r, err
+}
+
+func (r *rig) startServers(ctx context.Context) (err error) {
+	if r.released {
+		if err := r.buildReleased(ctx); err != nil {
+			return err
+		}
+	}
+	// The cluster forms while Postgres starts.
+	if err := r.cluster.start(r.logs); err != nil {
+		return err
+	}
+	if err := r.startPostgres(ctx); err != nil {
+		return err
+	}
+	if err := r.createStreams(ctx); err != nil {
+		return err
+	}
+	r.operator, err = admin.New(admin.Config{Pool: r.control, JetStream: r.js})
+	return err
 }
 
 func (r *rig) startPostgres(ctx context.Context) (err error) {
-	r.postgres, err = devservers.StartPostgres(ctx, devservers.PostgresOptions{
-		Source: devservers.SourceInstalled, Settings: map[string]string{"shared_buffers": "512MB", "max_wal_size": "384MB", "wal_keep_size": "256MB"},
-	})
+	r.postgres, err = devservers.StartPostgres(ctx, devservers.PostgresOptions{Source: devservers.SourceInstalled, Settings: map[string]string{
+		"shared_buffers": "512MB", "max_wal_size": "384MB", "wal_keep_size": "256MB",
+		"max_connections": "600", // A silent connection keeps its session.
+	}})
 	if err != nil {
 		return err
 	}
-	for _, proxy := range []**wirefault.Postgres{&r.postgresProxy, &r.poolProxy} {
-		if *proxy, err = wirefault.StartPostgres(r.postgres.URL()); err != nil {
-			return err
-		}
-		r.closers = append(r.closers, (*proxy).Close)
-	}
-	if r.pool, err = pgxpool.New(ctx, r.poolProxy.URL()); err != nil {
+	proxy, err := r.startPostgresProxy()
+	if err != nil {
 		return err
 	}
-	r.closers = append(r.closers, r.pool.Close)
-	if _, err := r.pool.Exec(ctx, businessTables+";"+claimTables); err != nil {
+	for _, pool := range []**pgxpool.Pool{&r.pool, &r.control} {
+		// The driver goes on writing while the workers' sessions are read-only.
+		if *pool, err = pgxpool.New(ctx, proxy.URL()+"&pool_max_conns=6&default_transaction_read_only=off"); err != nil {
+			return err
+		}
+		r.closers = append(r.closers, (*pool).Close)
+	}
+	if _, err := r.pool.Exec(ctx, businessTables+";"+claimTables+";"+stampTables()); err != nil {
 		return err
 	}
 	return migrations.Up(ctx, r.pool, "")
 }
 
-func (r *rig) startNATS(ctx context.Context) (proxied string, err error) {
-	if r.cluster, err = devservers.StartCluster(ctx); err != nil {
-		return "", err
+func (r *rig) startPostgresProxy() (*wirefault.Postgres, error) {
+	proxy, err := wirefault.StartPostgres(r.postgres.URL())
+	if err == nil {
+		r.postgresProxies, r.closers = append(r.postgresProxies, proxy), append(r.closers, proxy.Close)
 	}
-	var urls []string
-	for _, node := range r.cluster.Nodes {
-		proxy, err := wirefault.StartNATS(node.URL())
-		if err != nil {
-			return "", err
-		}
-		r.natsProxies, urls, r.closers = append(r.natsProxies, proxy), append(urls, proxy.URL()), append(r.closers, proxy.Close)
+	return proxy, err
+}
+
+func (r *rig) createStreams(ctx context.Context) (err error) {
+	if err := r.cluster.awaitHealth(ctx); err != nil {
+		return err
 	}
-	if r.js, err = connect(r.cluster.URL(), jetstream.WithPublishAsyncTimeout(3*time.Second)); err != nil {
-		return "", err
+	if r.journal.JetStream, err = connect(r.cluster.url(), jetstream.WithPublishAsyncTimeout(3*time.Second)); err != nil {
+		return err
 	}
-	r.closers = append(r.closers, r.js.Conn().Close)
+	r.js, r.closers = &r.journal, append(r.closers, r.journal.Conn().Close)
 	for name, window := range map[string]time.Duration{tasksStream: 0, eventsStream: 0, briefStream: 100 * time.Millisecond} {
 		config := jetstream.StreamConfig{Name: name, Subjects: []string{strings.ToLower(name) + ".>"}, Replicas: 3, Duplicates: window}
 		if err := await(ctx, "stream "+name, func(ctx context.Context) (bool, error) {
+			ctx, cancel := context.WithTimeout(ctx, electionWait)
+			defer cancel()
 			_, err := r.js.CreateStream(ctx, config)
 			return err == nil, err
 		}); err != nil {
-			return "", err
+			return err
 		}
 	}
-	return strings.Join(urls, ","), nil
+	return nil
 }
 
 func (r *rig) close() (err error) {
 	for i := len(r.closers) - 1; i >= 0; i-- {
 		r.closers[i]()
 	}
-	if r.cluster != nil {
-		err = r.cluster.Close()
-	}
+	err = r.cluster.close()
 	if r.postgres != nil {
 		err = errors.Join(err, r.postgres.Close())
 	}
 	return err
-}
-
-func (r *rig) drainWorkers(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	for i := range r.workers {
-		p := r.workers[i].process
-		if code, err := p.Stop(ctx); err != nil || code != 0 {
-			return errors.Join(fmt.Errorf("worker %d did not drain: status %d\n%s", i, code, p.Stderr()), err)
-		}
-	}
-	return nil
-}
-
-// worker is the place of one worker process, which is started again when killed.
-type worker struct {
-	sync.Mutex
-	settings workerSettings
-	process  *process.Process
-	orders   *os.File // its standard input
-}
-
-func (w *worker) start() error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	encoded, err := json.Marshal(w.settings)
-	if err != nil {
-		return err
-	}
-	input, orders, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	defer input.Close()
-	// A race in a worker must not go unseen just because the worker is killed.
-	p, err := process.Start(process.Options{Path: self, Stdin: input, Env: []string{workerVariable + "=" + string(encoded), "GORACE=halt_on_error=1", "GOGC=400"}})
-	if err != nil {
-		return errors.Join(err, orders.Close())
-	}
-	w.process, w.orders = p, orders
-	return nil
-}
-
-func (w *worker) kill() {
-	w.process.Kill()
-	_ = w.orders.Close() // Nobody reads it any more.
-}
-
-// alive fails for a worker that ended by itself: no fault is a reason to.
-func (w *worker) alive() error {
-	if w.process.Exited() {
-		return fmt.Errorf("a worker exited by itself:\n%s", w.process.Stderr())
-	}
-	return nil
 }

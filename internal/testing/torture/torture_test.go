@@ -10,12 +10,13 @@ import (
 
 func TestMain(m *testing.M) {
 	serveIfWorker()
+	serveIfNode()
 	os.Exit(m.Run())
 }
 
 func TestEveryTaskTakesEffectOnceUnderEveryFault(t *testing.T) {
 	var out strings.Builder
-	err := torture(t.Context(), settings{tasks: 2000, faults: 20, seed: 1, logs: t.TempDir(), progress: t.Output()}, &out)
+	err := torture(t.Context(), settings{tasks: 2000, faults: 20, seed: 1, kinds: quickKinds(), logs: t.TempDir(), progress: t.Output()}, &out)
 	if t.Log(out.String()); err != nil {
 		t.Fatal(err)
 	}
@@ -24,8 +25,8 @@ func TestEveryTaskTakesEffectOnceUnderEveryFault(t *testing.T) {
 func TestAPlanIsFixedByItsSeedAndHasEveryKind(t *testing.T) {
 	same := func(a, b *fault) bool { return *a == *b }
 	for _, count := range []int{len(kinds), 24, 500} {
-		faults := plan(7, count)
-		if len(faults) != count || !slices.EqualFunc(faults, plan(7, count), same) || slices.EqualFunc(faults, plan(8, count), same) {
+		faults := plan(7, count, kinds)
+		if len(faults) != count || !slices.EqualFunc(faults, plan(7, count, kinds), same) || slices.EqualFunc(faults, plan(8, count, kinds), same) {
 			t.Errorf("the plan of %d faults has %d, or does not follow its seed", count, len(faults))
 		}
 		for _, k := range kinds {

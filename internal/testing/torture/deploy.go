@@ -1,0 +1,75 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/semel/semel/internal/testing/release"
+)
+
+// buildReleased builds the worker against the last release of the library.
+func (r *rig) buildReleased(ctx context.Context) error {
+	source, err := os.MkdirTemp("", "semel-release-")
+	if err != nil {
+		return err
+	}
+	r.closers = append(r.closers, func() { _ = os.RemoveAll(source) }) // At worst a temporary directory stays.
+	if err := release.Extract(ctx, source); err != nil {
+		return err
+	}
+	dir := filepath.Join(source, "internal", "torture")
+	r.lastRelease = build{releasedBuild, filepath.Join(source, "worker")}
+	// With -trimpath, the next run finds the release in the build cache.
+	compile := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-o", r.lastRelease.path)
+	compile.Dir = dir
+	if output, err := compile.CombinedOutput(); err != nil {
+		return fmt.Errorf("build the worker against release %s: %w\n%s", release.Commit, err, output)
+	}
+	return nil
+}
+
+// deploy replaces the workers one after another, and each must drain. Every
+// deploy upgrades the released worker. One in the first half of the plan also
+// takes the next worker back to the release, so that the two go on side by side.
+func (r *rig) deploy(ctx context.Context, f *fault) (int, error) {
+	r.deployLock.Lock()
+	defer r.deployLock.Unlock()
+	r.deploys++
+	keepRelease := r.released && r.releasedUntil.IsZero() && f.number <= r.faults/2
+	for i := range r.workers {
+		next := r.current
+		if keepRelease && i == r.deploys%workerCount {
+			next = r.lastRelease
+		}
+		if err := r.replace(ctx, f, &r.workers[i], next); err != nil {
+			return i, err
+		}
+	}
+	if r.released && !keepRelease && r.releasedUntil.IsZero() {
+		r.releasedUntil = time.Now()
+	}
+	return workerCount, nil
+}
+
+func (r *rig) replace(ctx context.Context, f *fault, w *worker, next build) error {
+	w.Lock()
+	defer w.Unlock()
+	if !w.isCurrent() { // A release that never worked would prove nothing.
+		if err := r.awaitRowsBy(ctx, f, releasedBuild+"-%", time.Time{}, classicTables); err != nil {
+			return err
+		}
+	}
+	r.feed.released.Add(topUp)
+	if err := r.whenActive(ctx, f, "application_name = '"+w.name+"' AND xact_start IS NOT NULL"); err != nil {
+		return err
+	}
+	if err := r.drain(ctx, w); err != nil {
+		return err
+	}
+	w.build = next
+	return w.start()
+}

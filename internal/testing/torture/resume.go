@@ -1,0 +1,249 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// The bounds count from a fault's healing. They leave out the time for which
+// another fault has taken a server away from all workers.
+const (
+	// By resumeBound each watched table has a new row, and each stream of events a
+	// new event. If the fault cut one worker off, that worker wrote the rows.
+	resumeBound = 45 * time.Second
+	// By catchUpBound all tasks that were sent before the healing have their rows and events.
+	catchUpBound = 90 * time.Second
+)
+
+var (
+	// classicTables are written by released workers too.
+	classicTables = []string{"orders", "trips", "notices"}
+	watchedTables = append([]string{"postings"}, classicTables...)
+)
+
+// stampTables makes each row say who wrote it, and when.
+func stampTables() string {
+	var sql strings.Builder
+	for _, table := range watchedTables {
+		fmt.Fprintf(&sql, `ALTER TABLE %[1]s ADD written_by text DEFAULT current_setting('application_name'),
+			ADD written_at timestamptz DEFAULT clock_timestamp();
+			CREATE INDEX ON %[1]s (written_at);`, table)
+	}
+	return sql.String()
+}
+
+// span is a stretch of time.
+type span struct{ from, to time.Time }
+
+func (s span) has(t time.Time) bool { return !t.Before(s.from) && !t.After(s.to) }
+
+// healing is the end of a fault.
+type healing struct {
+	fault *fault
+	at    time.Time
+	// writer is a LIKE pattern for the names of the workers that must resume.
+	writer string
+	// tasks is how many had been released.
+	tasks int
+
+	resumed, caughtUp time.Time
+}
+
+// history is when faults ended, and when servers were away.
+type history struct {
+	mu       sync.Mutex
+	healings []healing
+	outages  []span
+}
+
+// noteHealing also releases a task of every mode, so that there is work to resume
+// with. w is the worker that was cut off, or nil.
+func (r *rig) noteHealing(f *fault, w *worker) time.Time {
+	h := healing{fault: f, at: time.Now(), writer: "%"}
+	h.tasks = int(r.feed.released.Add(topUp))
+	if w != nil {
+		h.writer = w.name
+	}
+	f.healed = true
+	r.history.mu.Lock()
+	defer r.history.mu.Unlock()
+	r.history.healings = append(r.history.healings, h)
+	return h.at
+}
+
+// noteOutage is called as a server is taken away, and its result as it is back.
+func (r *rig) noteOutage() (ended func()) {
+	from := time.Now()
+	return func() {
+		r.history.mu.Lock()
+		defer r.history.mu.Unlock()
+		r.history.outages = append(r.history.outages, span{from, time.Now()})
+	}
+}
+
+// uptime is how much of a span lies outside all outages, which may overlap.
+func uptime(s span, outages []span) (up time.Duration) {
+	at := s.from
+	for _, outage := range slices.SortedFunc(slices.Values(outages), func(a, b span) int { return a.from.Compare(b.from) }) {
+		if outage.from.After(s.to) {
+			break
+		}
+		up += max(outage.from.Sub(at), 0)
+		at = later(at, outage.to)
+	}
+	return up + max(s.to.Sub(at), 0)
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// firstRows is when the last of the tables got its first row from a writer after
+// a time. It is zero if one has got none.
+func (r *rig) firstRows(ctx context.Context, writer string, after time.Time, tables []string) (all time.Time, err error) {
+	for _, table := range tables {
+		var first *time.Time
+		query := `SELECT min(written_at) FROM ` + table + ` WHERE written_at > $1 AND written_by LIKE $2`
+		if err := r.control.QueryRow(ctx, query, after, writer).Scan(&first); err != nil || first == nil {
+			return time.Time{}, err
+		}
+		all = later(all, *first)
+	}
+	return all, nil
+}
+
+func (r *rig) awaitRowsBy(ctx context.Context, f *fault, writer string, after time.Time, tables []string) error {
+	return r.underLoad(ctx, f, fmt.Sprintf("%s to write to each of %v", writer, tables), func(ctx context.Context) (bool, error) {
+		at, err := r.firstRows(ctx, writer, after, tables)
+		return !at.IsZero(), err
+	})
+}
+
+// recoveries is what the tables and streams show of the time after each healing.
+type recoveries struct {
+	healings []healing
+	outages  []span
+	// releasedRows counts the rows of released workers, by table.
+	releasedRows map[string]int
+}
+
+func (r *rig) gatherRecoveries(ctx context.Context, messages []message) (recoveries, error) {
+	found := recoveries{healings: r.history.healings, outages: r.history.outages, releasedRows: map[string]int{}}
+	finished, err := r.finishTimes(ctx, messages)
+	if err != nil {
+		return found, err
+	}
+	stored := map[string][]time.Time{"events.done": nil, "brief.done": nil}
+	for _, m := range messages {
+		if times, watched := stored[m.subject]; watched {
+			stored[m.subject] = append(times, m.stored)
+		}
+	}
+	for i := range found.healings {
+		h := &found.healings[i]
+		h.caughtUp = finished[h.tasks-1]
+		if h.resumed, err = r.firstRows(ctx, h.writer, h.at, watchedTables); err != nil {
+			return found, err
+		}
+		for _, times := range stored {
+			next, _ := slices.BinarySearchFunc(times, h.at, time.Time.Compare)
+			if next == len(times) || h.resumed.IsZero() {
+				h.resumed = time.Time{}
+				break
+			}
+			h.resumed = later(h.resumed, times[next])
+		}
+	}
+	if !r.released {
+		return found, nil
+	}
+	for _, table := range classicTables {
+		var count int
+		if err := r.control.QueryRow(ctx, `SELECT count(*) FROM `+table+` WHERE written_by LIKE $1`, releasedBuild+"-%").Scan(&count); err != nil {
+			return found, err
+		}
+		found.releasedRows[table] = count
+	}
+	return found, nil
+}
+
+// finishTimes says, for each task, when it and all before it had their rows and events.
+func (r *rig) finishTimes(ctx context.Context, messages []message) ([]time.Time, error) {
+	finished := make([]time.Time, r.feed.released.Load())
+	note := func(n int, at time.Time) {
+		if n >= 0 && n < len(finished) { // The checker reports the others.
+			finished[n] = later(finished[n], at)
+		}
+	}
+	for _, m := range messages {
+		note(m.N, m.stored)
+	}
+	for _, table := range watchedTables {
+		var n int
+		var at time.Time
+		rows, _ := r.control.Query(ctx, `SELECT n, written_at FROM `+table)
+		if _, err := pgx.ForEachRow(rows, []any{&n, &at}, func() error { note(n, at); return nil }); err != nil {
+			return nil, err
+		}
+	}
+	for n := 1; n < len(finished); n++ {
+		finished[n] = later(finished[n], finished[n-1])
+	}
+	return finished, nil
+}
+
+func (rs recoveries) took(h healing) (toResume, toCatchUp time.Duration) {
+	return uptime(span{h.at, h.resumed}, rs.outages), uptime(span{h.at, h.caughtUp}, rs.outages)
+}
+
+func (rs recoveries) violations() (found []string) {
+	for _, h := range rs.healings {
+		after := fmt.Sprintf("after fault %d, %s, ", h.fault.number, h.fault.name)
+		switch toResume, toCatchUp := rs.took(h); {
+		case h.resumed.IsZero():
+			found = append(found, after+"work never resumed")
+		case toResume > resumeBound:
+			found = append(found, after+fmt.Sprintf("work resumed only in %.1f s", toResume.Seconds()))
+		case toCatchUp > catchUpBound:
+			found = append(found, after+fmt.Sprintf("the tasks below %d were finished only in %.1f s", h.tasks, toCatchUp.Seconds()))
+		}
+	}
+	for table, count := range rs.releasedRows {
+		if count == 0 {
+			found = append(found, "no released worker wrote to "+table)
+		}
+	}
+	return found
+}
+
+// print writes Markdown.
+func (rs recoveries) print(out io.Writer) {
+	line := func(format string, args ...any) { _, _ = fmt.Fprintf(out, format+"\n", args...) }
+	line("\n| Longest time after the healing of | To resume (bound: %.0f s) | To catch up (bound: %.0f s) |\n|---|---:|---:|",
+		resumeBound.Seconds(), catchUpBound.Seconds())
+	for _, k := range kinds {
+		var toResume, toCatchUp time.Duration
+		for _, h := range rs.healings {
+			if h.fault.kind == k {
+				resumed, caughtUp := rs.took(h)
+				toResume, toCatchUp = max(toResume, resumed), max(toCatchUp, caughtUp)
+			}
+		}
+		if toResume > 0 {
+			line("| %s | %.1f s | %.1f s |", k.name, toResume.Seconds(), toCatchUp.Seconds())
+		}
+	}
+	if rows := rs.releasedRows; len(rows) > 0 {
+		line("\nReleased workers wrote %d orders, %d trips and %d notices.", rows["orders"], rows["trips"], rows["notices"])
+	}
+}
