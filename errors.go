@@ -20,7 +20,7 @@ var (
 	// ErrGivenUp means that the task was abandoned or discarded. That is
 	// final, and there is no result.
 	ErrGivenUp = errors.New("task was given up")
-	// ErrErased means that the task is done, and an operator has since erased
-	// its result. It does not run again.
-	ErrErased = errors.New("task is done, but its result was erased")
+	// ErrErased means that an operator has erased the result of a task that is
+	// done, or the record of an effect's call. Neither is run again.
+	ErrErased = errors.New("its result was erased, and it does not run again")
 )

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/semel/semel/internal/store"
@@ -20,7 +21,7 @@ type EraseRequest struct {
 	Scope string
 	// Key selects one key, in every consumer and at every hop.
 	Key string
-	// Root selects an entry point's key, and all that descend from it.
+	// Root selects a key, usually an entry point's, and all that descend from it.
 	Root string
 	// WholeScope selects every key of Scope, which must not be empty.
 	WholeScope bool
@@ -60,13 +61,21 @@ type StreamMessage struct {
 	Gone bool `json:"gone"`
 }
 
-func unreached() []string {
-	return []string{
+func (a *Admin) unreached(report *store.ErasureReport) []string {
+	places := []string{
 		"Messages that producers published themselves, those that the outbox no longer remembers, and copies in mirrors and other streams.",
-		"Keys, scopes, subjects, labels and fingerprints, which stay so that a duplicate does not run again.",
+		"Keys, scopes, subjects, names, labels and fingerprints, which stay so that a duplicate does not run again.",
 		"Your own tables, providers' records, logs and traces.",
 		"Postgres's old row versions until they are vacuumed, its write-ahead log, and backups.",
 	}
+	for _, other := range report.CallsElsewhere {
+		places = append(places, fmt.Sprintf("Calls that these tasks made under the key %q of scope %q. Other tasks may share them, so erase that key by itself.",
+			other.Key, other.Scope))
+	}
+	if a.js == nil && slices.ContainsFunc(report.Sent, func(m store.SentCopy) bool { return !m.Arrived }) {
+		places = append(places, "Tasks that the sent messages have yet to start. Without the broker, Semel cannot tell if there are any.")
+	}
+	return places
 }
 
 // Erase removes the payloads, results, memos, inputs, outputs and error texts of
@@ -75,7 +84,8 @@ func unreached() []string {
 //
 // If any selected work is unfinished, Erase changes nothing in Postgres, and
 // returns [ErrUnfinished] with a report that names the work. After any error it
-// is safe to call again.
+// is safe to call again. A child or a handoff that is still in its stream is
+// noticed only with [Config.JetStream].
 func (a *Admin) Erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if err := r.check(a.js != nil); err != nil {
 		return nil, err
@@ -99,9 +109,9 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if err != nil {
 		return nil, err
 	}
-	erasure := newErasure(r, preview, nil)
-	if r.DeleteMessages && len(erasure.Unfinished) == 0 {
-		erasure.Unfinished, err = a.unreadMessages(ctx, r.Scope, preview.Sent)
+	erasure := a.newErasure(r, preview, nil)
+	if a.js != nil && len(erasure.Unfinished) == 0 {
+		erasure.Unfinished, err = a.unreadMessages(ctx, r, preview.Sent)
 	}
 	if err != nil {
 		return nil, err
@@ -121,7 +131,7 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newErasure(r, report, gone), nil
+	return a.newErasure(r, report, gone), nil
 }
 
 func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection store.Erasure, err error) {
@@ -135,10 +145,10 @@ func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection
 	return selection, err
 }
 
-func newErasure(r EraseRequest, report *store.ErasureReport, gone map[store.ID]bool) *Erasure {
+func (a *Admin) newErasure(r EraseRequest, report *store.ErasureReport, gone map[store.ID]bool) *Erasure {
 	e := &Erasure{
 		DryRun: r.DryRun, Found: report.Known || len(report.Rows) > 0 || len(report.Unfinished) > 0,
-		Rows: report.Rows, Unfinished: []Target{}, Messages: []StreamMessage{}, Unreached: unreached(),
+		Rows: report.Rows, Unfinished: []Target{}, Messages: []StreamMessage{}, Unreached: a.unreached(report),
 	}
 	for _, u := range report.Unfinished {
 		e.Unfinished = append(e.Unfinished, Target{Ref: u.ID.String(), Consumer: u.Consumer, Scope: r.Scope, Key: u.Key, What: u.What, State: u.State})
@@ -170,12 +180,12 @@ func (r EraseRequest) check(hasBroker bool) error {
 }
 
 func (r EraseRequest) auditEntry() store.AuditRecord {
-	detail := "the key"
+	detail := "erased the key"
 	switch {
 	case r.Root != "":
-		detail = "the key and its descendants"
+		detail = "erased the key and its descendants"
 	case r.WholeScope:
-		detail = "the whole scope"
+		detail = "erased the whole scope"
 	}
 	if r.DeleteMessages {
 		detail += ", with the messages in streams"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -32,21 +33,38 @@ func (a *Admin) eachStream(ctx context.Context, sent []store.SentCopy, fn func(j
 	return nil
 }
 
-// unreadMessages names the messages that a consumer may have yet to ack. To delete
-// one would lose its task.
-func (a *Admin) unreadMessages(ctx context.Context, scope string, sent []store.SentCopy) ([]Target, error) {
+// unreadMessages names the messages that stand in an erasure's way because a consumer
+// may have yet to ack them. To delete one would lose any consumer's task. One that
+// stays matters only to this schema's workers, which would store its data again, or
+// find the effects of a handoff erased.
+func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []store.SentCopy) ([]Target, error) {
+	inboxes, err := a.store.Consumers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !r.DeleteMessages {
+		sent = slices.DeleteFunc(slices.Clone(sent), func(m store.SentCopy) bool {
+			return m.Arrived || !slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return in.Stream == m.Stream })
+		})
+	}
+	matters := func(c *jetstream.ConsumerInfo) bool {
+		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return in.Stream == c.Stream && in.Durable == c.Name })
+	}
 	unread := []Target{}
-	err := a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []store.SentCopy) error {
-		if stream.CachedInfo().Config.DenyDelete {
+	err = a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []store.SentCopy) error {
+		if r.DeleteMessages && stream.CachedInfo().Config.DenyDelete {
 			return errors.New("it denies deleting messages; erase without deleting them")
 		}
 		listing, cancel := a.bounded(ctx, 1)
 		defer cancel()
 		consumers := stream.ListConsumers(listing)
 		for c := range consumers.Info() {
+			if !matters(c) {
+				continue
+			}
 			for _, m := range messages {
 				if mayNeed(c, m) && len(unread) < store.MaxUnfinished {
-					unread = append(unread, Target{Ref: m.ID.String(), Consumer: c.Name, Scope: scope, Key: m.Key, State: "unread",
+					unread = append(unread, Target{Ref: m.ID.String(), Consumer: c.Name, Scope: r.Scope, Key: m.Key, State: "unread",
 						What: fmt.Sprintf("message %d of %s", m.Sequence, m.Stream)})
 				}
 			}

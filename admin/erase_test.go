@@ -136,7 +136,7 @@ func TestErasingLeavesNoTraceAndNoWayToRunAgain(t *testing.T) {
 	semel.Identity{Scope: "acme", Key: "o1", Hop: "late"}.SetHeader(late.Header)
 	_, err := d.JS.PublishMsg(t.Context(), late)
 	d.must(err)
-	d.await(1, `SELECT count(*) FROM semel.pending WHERE state = 'dead' AND hop = 'late'`)
+	d.await(1, `SELECT count(*) FROM semel.pending WHERE state = 'dead' AND hop = 'late' AND error LIKE '%result was erased%'`)
 	if calls.Load() != 3 {
 		t.Errorf("the courier was called %d times, want 3", calls.Load())
 	}

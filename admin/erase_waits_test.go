@@ -62,6 +62,10 @@ func TestErasingReachesSignalsCancelsAndChildrensResults(t *testing.T) {
 		d.erase(admin.EraseRequest{Key: key})
 	}
 	d.requireIn("Oak Street", "")
+	if receipt, err := client.Signal(t.Context(), nil, "o1", "address", "2 Oak Street"); err != nil || receipt.Status != tasks.Late {
+		t.Errorf("the same signal again got %+v, %v", receipt, err)
+	}
+	d.requireIn("Oak Street", "")
 	if state, err := client.State(t.Context(), "o1"); err != nil || state.Phase != tasks.Done || !state.Erased || state.Result != nil {
 		t.Errorf("the state is %+v, %v", state, err)
 	}

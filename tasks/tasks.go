@@ -115,6 +115,8 @@ func (c *Client) Signal(ctx context.Context, tx pgx.Tx, key, name string, payloa
 func statusOf(s *store.Signal, canonical []byte) Status {
 	first, _ := canon.JSON(s.Value) // It was checked when it was sent.
 	switch {
+	case store.IsErased(s.Value):
+		return Late // Its task had ended, and nothing is left to compare the payload with.
 	case s.State == store.AnswerGiven && bytes.Equal(first, canonical):
 		return Duplicate
 	case s.State == store.AnswerGiven:

@@ -33,16 +33,18 @@ nothing is erased.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			r.Actor = cmp.Or(r.Actor, os.Getenv("SEMEL_ACTOR"), localActor())
-			var noBroker func(error) error
-			if r.DeleteMessages {
-				noBroker = func(err error) error { return err }
+			noBroker := func(err error) error {
+				if r.DeleteMessages {
+					return err
+				}
+				return nil // The report says what could not be checked without it.
 			}
 			return s.operate(cmd.Context(), noBroker, func(a *admin.Admin) error { return r.run(cmd, a) })
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&r.Key, "key", "", "erase this key, in every consumer and at every hop")
-	flags.StringVar(&r.Root, "root", "", "erase this entry point's key, and all that descend from it")
+	flags.StringVar(&r.Root, "root", "", "erase this key, and all that descend from it")
 	flags.StringVar(&r.Scope, "scope", "", "the scope of the key or the root (default: the empty one)")
 	flags.BoolVar(&r.WholeScope, "all", false, "erase every key of --scope")
 	flags.BoolVar(&r.DeleteMessages, "delete-messages", false, "also delete from their streams the messages that the outbox remembers")

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/tasks"
 )
 
 func TestEraseAsksFirstAndNamesUnfinishedWork(t *testing.T) {
@@ -21,4 +23,12 @@ func TestEraseAsksFirstAndNamesUnfinishedWork(t *testing.T) {
 	done, _ := o.typed("y\n", 0, "erase", "--root", key, "--delete-messages")
 	o.says(done, "Erased the data in 2 rows.")
 	o.says(o.semel(0, "inspect", key), "erase by", "(erased by Semel)")
+}
+
+func TestStateSaysThatAResultWasErased(t *testing.T) {
+	var out strings.Builder
+	err := stateSheet("", "k", tasks.State{Phase: tasks.Done, Erased: true}).print(&out)
+	if err != nil || !strings.Contains(out.String(), "(erased by Semel)") {
+		t.Errorf("got %q, %v", &out, err)
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/text"
 	"github.com/semel/semel/tasks"
 )
@@ -54,6 +55,9 @@ func stateSheet(scope, key string, state tasks.State) *sheet {
 		if line[1] != "" {
 			s.row(line[0], text.Clip(line[1], detailWidth))
 		}
+	}
+	if state.Erased {
+		s.row("Result", store.Erased)
 	}
 	if state.Phase == tasks.Retrying {
 		s.row("Due (UTC)", shownTime(state.Until))

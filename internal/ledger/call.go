@@ -149,6 +149,8 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 	}
 	r := c.last
 	switch {
+	case isErased(r):
+		return nil, semel.Permanent(c.errorf("%w", semel.ErrErased))
 	case !c.hasSameInput(r):
 		return nil, c.otherInput(ctx, r)
 	case c.successWasOverruled(r):
@@ -324,6 +326,12 @@ func (c *call) standsInTheWay(open *store.Effect) bool {
 // inDoubt reports whether the record, as last read, may have taken effect unseen.
 func (c *call) inDoubt() bool {
 	return c.last != nil && (c.last.State == store.EffectCalling || c.last.State == store.EffectUnknown)
+}
+
+// isErased reports a record whose output would be replayed, or whose input would
+// be sent again, if it still had them.
+func isErased(r *store.Effect) bool {
+	return store.IsErased(r.Input) && (r.State == store.EffectDone || r.State == store.EffectFailed)
 }
 
 func inFlight(r *store.Effect) bool { return r.State == store.EffectCalling && r.SinceDeadline < 0 }

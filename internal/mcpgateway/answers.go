@@ -87,6 +87,9 @@ const replayNotice = "This is a replay: an equal call had already run, and this 
 // replayed is the response of a record that is done. Models do not see _meta,
 // so a replay that the caller has not asked for is also announced in the text.
 func replayed(r *store.Effect, announce bool) object {
+	if store.IsErased(r.Output) {
+		return problem(rpc.CodeErased, "The call has already run, and its answer has since been erased. Do not call again to get it.")
+	}
 	reply := parse(r.Output)
 	if !reply.has("jsonrpc") || !reply.isResponse() {
 		reply = response(resolvedResult(r.Output))

@@ -178,6 +178,8 @@ func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 		rpc.Conflict().Write(w)
 	case errors.Is(err, effect.ErrRejected):
 		rpc.GivenUp().Write(w)
+	case errors.Is(err, semel.ErrErased):
+		rpc.Erased().Write(w)
 	case class == semel.ClassDefinite || rpc.SafeMethod(r.Method):
 		if r.Context().Err() == nil {
 			p.cfg.Logger.Warn("semel: the upstream did not answer", "key", semel.FromContext(r.Context()).Key, "error", err)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/proxy"
+	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 	"github.com/semel/semel/migrations"
@@ -182,6 +183,7 @@ func TestUnknownOutcomeIsHeld(t *testing.T) {
 		"hang": {`state = 'done', output = 'null'`, 204, "", 1, 5 * time.Second},
 		"cut":  {`state = 'done', output = '{"status":"paid"}'`, 200, `{"status":"paid"}`, 1, 0},
 		"500":  {`state = 'done', output = '{"status":201,"body":"by hand"}'`, 201, "by hand", 1, 0},
+		"502":  {`state = 'done', input = '` + store.Erased + `', output = '` + store.Erased + `'`, 410, `"erased"`, 1, 0},
 		"503":  {`state = 'rejected'`, 410, "given_up", 1, 0},
 	} {
 		t.Run(what, func(t *testing.T) {

@@ -83,6 +83,11 @@ func GivenUp() *Problem {
 	return &Problem{Code: CodeGivenUp, Detail: "The operation with this key was given up, and has no response."}
 }
 
+// Erased is the problem of a key whose response an operator has erased.
+func Erased() *Problem {
+	return &Problem{Code: CodeErased, Detail: "The request with this key has been handled before, and its response has since been erased."}
+}
+
 // Conflict is the problem of a key that belongs to another request.
 func Conflict() *Problem {
 	return &Problem{Code: CodeConflict, Detail: "This key was first used for a different request. Use a new key for a new operation."}

@@ -140,7 +140,7 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	case t.Outcome != engine.Duplicate || t.Ending != store.Done:
 		return nil, s.problem(ctx, req.Identity, t)
 	case t.Erased():
-		return nil, &Problem{Code: CodeErased, Detail: "The request with this key was carried out, and its response has since been erased."}
+		return nil, Erased()
 	case len(t.Value) == 0:
 		return nil, Unreadable()
 	case own.Load() != nil && bytes.Equal(t.Value, *own.Load()):

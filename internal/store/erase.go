@@ -99,7 +99,7 @@ var unfinishedWork = []string{
 	unfinishedTask + ofKey,
 	// A task under another key would replay the effect.
 	unfinishedTask + `t.id IN (SELECT c.task FROM {schema}.effects t JOIN {schema}.effect_callers c ON c.effect = t.id WHERE ` + ofKey + `)`,
-	unfinishedTask + `t.scope = $1::text AND t.key IN (SELECT key FROM {schema}.answers t WHERE ` + ofKeyOrChild + ` AND state <> 'open')`,
+	unfinishedTask + `t.scope = $1::text AND t.key IN (SELECT key FROM {schema}.answers t WHERE ` + ofKeyOrChild + `)`,
 	`SELECT task, consumer, key, route, 'queued' FROM {schema}.queue_intake t WHERE ` + ofKey,
 	`SELECT task, consumer, key, route, 'queued' FROM (SELECT e.task, e.key, e.route, r.consumer, r.scope
 		FROM {schema}.queue_entries e JOIN {schema}.queue_tracks r ON r.id = e.track) t WHERE ` + ofKey,
@@ -115,6 +115,8 @@ type SentCopy struct {
 	ID                   ID
 	Key, Stream, Subject string
 	Sequence             uint64
+	// Arrived is set if an inbox of this schema has the task that the message starts.
+	Arrived bool
 }
 
 // ErasureReport is what a selection holds, or held.
@@ -125,7 +127,12 @@ type ErasureReport struct {
 	Rows       map[string]int64
 	Unfinished []Unfinished
 	Sent       []SentCopy
+	// CallsElsewhere has the keys outside the selection under which its tasks made calls.
+	CallsElsewhere []OtherKey
 }
+
+// OtherKey is a key that an erasure leaves alone.
+type OtherKey struct{ Scope, Key string }
 
 // erasureBatch lets the planner see the selection, which may be one key or a whole scope.
 func (s *Store) erasureBatch() *Batch {
@@ -145,11 +152,16 @@ func (s *Store) readOnce(ctx context.Context, b *Batch) error {
 }
 
 // KeysUnder lists a root, the keys that descend from it, and those of the
-// messages that they have sent, which may not have arrived yet.
+// messages that they have sent, which may not have arrived yet. The column root
+// bridges a generation that was purged, and parent serves a key that is no entry point.
 func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []string, err error) {
 	b := s.erasureBatch()
-	b.queue(`WITH family AS (SELECT $2::text AS key UNION SELECT key FROM {schema}.keys WHERE scope = $1::text AND root = $2::text)
+	b.queue(`WITH RECURSIVE family AS (
+			(SELECT $2::text AS key UNION SELECT key FROM {schema}.keys WHERE scope = $1::text AND root = $2::text)
+			UNION SELECT k.key FROM family f,
+				LATERAL (SELECT key FROM {schema}.keys WHERE parent = f.key AND parent <> '' AND scope = $1::text OFFSET 0) k)
 		SELECT ARRAY(SELECT key FROM family
+			UNION SELECT child FROM {schema}.answers WHERE scope = $1::text AND kind = 'child' AND key IN (SELECT key FROM family)
 			UNION SELECT key FROM {schema}.outbox WHERE scope = $1::text AND parent IN (SELECT key FROM family)
 			UNION SELECT key FROM {schema}.outbox_sent WHERE scope = $1::text AND parent IN (SELECT key FROM family))`, scope, root).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&keys) })
@@ -212,9 +224,18 @@ func (r *ErasureReport) count(table string, rows int64) {
 func (b *Batch) findCopies(e Erasure, report *ErasureReport) {
 	b.queue(`SELECT EXISTS (SELECT FROM {schema}.keys t WHERE `+ofKeyByID+`)`, e.Scope, e.Keys).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&report.Known) })
-	b.queue(`SELECT id, key, stream, subject, stream_seq FROM {schema}.outbox_sent t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
+	b.queue(`SELECT id, key, stream, subject, stream_seq, EXISTS (SELECT FROM {schema}.keys k
+			WHERE `+keyRange("k.id", "t.key")+` AND k.key = t.key AND k.scope = t.scope AND k.hop = t.hop OFFSET 0)
+		FROM {schema}.outbox_sent t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
 		Query(func(rows pgx.Rows) (err error) {
 			report.Sent, err = pgx.CollectRows(rows, pgx.RowToStructByPos[SentCopy])
+			return err
+		})
+	b.queue(`SELECT DISTINCT t.scope, t.key FROM {schema}.effects t JOIN {schema}.effect_callers c ON c.effect = t.id
+		WHERE c.task IN (SELECT id FROM {schema}.keys t WHERE `+ofKeyByID+`) AND NOT (`+ofKey+`)
+			AND t.input <> '`+Erased+`'::bytea ORDER BY 1, 2 LIMIT $3::int`, e.Scope, e.Keys, MaxUnfinished).
+		Query(func(rows pgx.Rows) (err error) {
+			report.CallsElsewhere, err = pgx.CollectRows(rows, pgx.RowToStructByPos[OtherKey])
 			return err
 		})
 }
