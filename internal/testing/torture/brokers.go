@@ -60,6 +60,7 @@ func serveNode(encoded string) error {
 	}
 	running, err := devservers.StartNATS(devservers.NATSOptions{Port: s.ClientPort, Dir: s.Store, Configure: func(opts *server.Options) {
 		opts.ServerName, opts.HTTPHost, opts.HTTPPort = s.Name, loopback, s.MonitorPort
+		opts.JetStreamLimits.MaxBatchTimeout = batchTimeout
 		opts.LogFile, opts.Logtime = s.Log, true
 		opts.Cluster = server.ClusterOpts{Name: "torture", Host: loopback, Port: s.RoutePort, Advertise: s.Advertise, NoAdvertise: true}
 		for _, route := range s.Routes {

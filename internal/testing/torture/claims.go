@@ -9,28 +9,32 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"golang.org/x/sync/errgroup"
 
 	waits "github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/testing/meddle"
 )
 
-// A claim is a task that waits: for two children, and then for an approval, which
-// may not come in time. Meanwhile it is signalled and cancelled from outside.
+// A claim is a task that pays an advance, and then waits: for two children, and for an
+// approval, which may not come in time. Meanwhile it is signalled and cancelled from
+// outside. A hook records its ending.
+var claims = &scenario{
+	// Faults wait for the steps of a wait too, so a top-up brings a claim.
+	name: "claims", perShare: 3, perTopUp: 1,
+	tables: `
+		CREATE TABLE claims (n integer NOT NULL, outcome text NOT NULL, reviews bigint[] NOT NULL);
+		CREATE TABLE reviews (n integer NOT NULL, name text NOT NULL, nonce bigint NOT NULL);
+		CREATE TABLE endings (n integer NOT NULL, outcome text NOT NULL);` + meddle.Table,
+	newPlayer: func(r *rig) player { return claimant{r} },
+}
 
 const (
 	claimSubject, reviewSubject = "tasks.claims.settle", "tasks.claims.review"
-	claimsConsumer              = "claims"
 	askedSubject                = "events.asked"
 	approvalTimeout             = 3 * time.Second
-	// maxOpenClaims bounds the claims that are being played at once.
-	maxOpenClaims = 200
 
-	claimTables = `
-		CREATE TABLE claims (n integer NOT NULL, outcome text NOT NULL, reviews bigint[] NOT NULL);
-		CREATE TABLE reviews (n integer NOT NULL, name text NOT NULL, nonce bigint NOT NULL);` + meddle.Table
+	advances, advanceRefunds service = "/advances", "/advances/refunds"
 )
 
 // reviewers are the names of a claim's children, in alphabetical order.
@@ -43,24 +47,32 @@ type review struct {
 
 func claimKey(n int) string { return "claim-" + strconv.Itoa(n) }
 
-// claimsIn is how many claims come with these tasks: one for every fourth long one.
-func (w workload) claimsIn(from, to int) (claims int) {
-	for n := from; n < to; n++ {
-		if n%4 == 0 && w.mode(n) == long {
-			claims++
-		}
+func claimsConsumer(provider providerClient) consumerSpec {
+	advance := provider.payment("advance", advances, advanceRefunds)
+	return consumerSpec{
+		name: "claims", subjects: "tasks.claims.*",
+		configure: func(cfg *consumer.Config) {
+			// A signal may be sent long before its task, and long after it.
+			cfg.Retention = time.Hour
+			cfg.Effects, cfg.OnEnd = []effect.Declared{advance}, recordEnding
+		},
+		register: func(w *consumer.Worker) {
+			consumer.HandleLong(w, claimSubject, func(ctx context.Context, t *consumer.LongTask[task]) (meddle.Outcome, error) {
+				if _, err := advance.Do(ctx, "advance", request{N: t.Data.N}); err != nil {
+					return "", err
+				}
+				return settleClaim(ctx, t)
+			})
+			consumer.Handle(w, reviewSubject, reviewClaim)
+		},
 	}
-	return claims
 }
 
-func handleClaims(w *consumer.Worker) {
-	consumer.HandleLong(w, claimSubject, settleClaim)
-	consumer.Handle(w, reviewSubject, func(ctx context.Context, tx pgx.Tx, t *consumer.Task[review]) (int64, error) {
-		// The nonce ties the parent's copy of the result to the run that committed.
-		nonce := rand.Int64()
-		_, err := tx.Exec(ctx, `INSERT INTO reviews VALUES ($1, $2, $3)`, t.Data.N, t.Data.Name, nonce)
-		return nonce, err
-	})
+func reviewClaim(ctx context.Context, tx pgx.Tx, t *consumer.Task[review]) (int64, error) {
+	// The nonce ties the parent's copy of the result to the run that committed.
+	nonce := rand.Int64()
+	_, err := tx.Exec(ctx, `INSERT INTO reviews VALUES ($1, $2, $3)`, t.Data.N, t.Data.Name, nonce)
+	return nonce, err
 }
 
 func settleClaim(ctx context.Context, t *consumer.LongTask[task]) (meddle.Outcome, error) {
@@ -97,46 +109,22 @@ func settleClaim(ctx context.Context, t *consumer.LongTask[task]) (meddle.Outcom
 	return outcome, err
 }
 
-func recordCancelledClaim(ctx context.Context, tx pgx.Tx, ended consumer.EndedTask) error {
-	if ended.Message.Subject != claimSubject || ended.Outcome != string(meddle.Cancelled) {
+func recordEnding(ctx context.Context, tx pgx.Tx, ended consumer.EndedTask) error {
+	if ended.Message.Subject != claimSubject {
 		return nil
 	}
 	var t task
 	if err := json.Unmarshal(ended.Message.Payload, &t); err != nil {
 		return err
 	}
-	_, err := tx.Exec(ctx, `INSERT INTO claims VALUES ($1, $2, '{}')`, t.N, ended.Outcome)
+	_, err := tx.Exec(ctx, `INSERT INTO endings VALUES ($1, $2)`, t.N, ended.Outcome)
 	return err
 }
 
-// playClaims keeps pace with the feed until struck is closed. It returns the number
-// of claims, once the plan of each has been carried out.
-func (r *rig) playClaims(ctx context.Context, struck <-chan struct{}) (claims int, err error) {
-	playing, ctx := errgroup.WithContext(ctx)
-	playing.SetLimit(maxOpenClaims)
-	for followed := 0; pace.Sleep(ctx, 20*time.Millisecond); {
-		select {
-		case <-struck:
-			return claims, playing.Wait()
-		default:
-		}
-		sent := int(r.feed.sent.Load())
-		for range r.feed.work.claimsIn(followed, sent) {
-			n := claims
-			playing.Go(func() error { return r.playClaim(ctx, n) })
-			claims++
-		}
-		followed = sent
-	}
-	return claims, errors.Join(playing.Wait(), ctx.Err())
-}
+type claimant struct{ *rig }
 
-func (r *rig) playClaim(ctx context.Context, n int) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*patience)
-	defer cancel()
-	return meddle.NthPlan(n).Play(ctx, r.pool, claimKey(n), func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, electionWait)
-		defer cancel()
-		return consumer.Submit(ctx, r.js, claimSubject, claimKey(n), task{N: n})
+func (c claimant) play(ctx context.Context, n int) error {
+	return meddle.NthPlan(n).Play(ctx, c.pool, claimKey(n), func(ctx context.Context) error {
+		return c.send(ctx, letter{subject: claimSubject, key: claimKey(n), n: n})
 	})
 }

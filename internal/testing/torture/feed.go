@@ -21,47 +21,80 @@ type feed struct {
 	js   jetstream.JetStream
 	work workload
 
-	// released tasks may be sent; those numbered below sent are in the stream.
-	released, sent, copies atomic.Int64
+	// released counts the planned tasks that may be sent, and extra those of top-ups.
+	released, extra atomic.Int64
+	// sent counts the tasks that are in the stream, and copies their messages.
+	sent, sentExtra, copies atomic.Int64
 }
 
-func (f *feed) unsent() int { return int(f.released.Load() - f.sent.Load()) }
+// topUp releases a few tasks of every mode, and returns the number after the last of them.
+func (f *feed) topUp() (end int) { return f.work.planned + int(f.extra.Add(topUp)) }
+
+func (f *feed) unsent() int { return int(f.released.Load() + f.extra.Load() - f.sent.Load()) }
+
+// progress returns how many of the planned tasks are in the stream, and how many others.
+func (f *feed) progress() (planned, extra int) {
+	extra = int(f.sentExtra.Load())
+	return int(f.sent.Load()) - extra, extra
+}
 
 func (f *feed) run(ctx context.Context) error {
 	for pace.Sleep(ctx, 5*time.Millisecond) {
-		from, count := int(f.sent.Load()), min(f.unsent(), feedWindow)
-		var window []*nats.Msg
-		for n := from; n < from+count; n++ {
-			t, twice := f.work.task(n)
-			data, err := json.Marshal(t)
-			if err != nil {
-				return err
-			}
-			m := &nats.Msg{Subject: string(f.work.mode(n)), Header: nats.Header{semel.HeaderKey: {t.key()}}, Data: data}
-			if window = append(window, m); twice {
-				window = append(window, m)
-			}
+		planned, extra := f.progress()
+		if err := f.sendRange(ctx, planned, min(int(f.released.Load())-planned, feedWindow)); err != nil {
+			return err
 		}
-		for window = f.send(window); len(window) > 0; window = f.send(window) {
-			if !pace.Sleep(ctx, 100*time.Millisecond) {
-				return nil
-			}
+		if err := f.sendRange(ctx, f.work.planned+extra, int(f.extra.Load())-extra); err != nil {
+			return err
 		}
-		f.sent.Add(int64(count))
 	}
 	return nil
 }
 
-func (f *feed) send(window []*nats.Msg) (unconfirmed []*nats.Msg) {
+func (f *feed) sendRange(ctx context.Context, from, count int) error {
+	var window []*nats.Msg
+	for n := from; n < from+count; n++ {
+		j := f.work.job(n)
+		data, err := json.Marshal(j.task)
+		if err != nil {
+			return err
+		}
+		m := &nats.Msg{Subject: string(j.mode), Header: nats.Header{semel.HeaderKey: {j.key()}}, Data: data}
+		window = append(window, m)
+		if j.twice {
+			window = append(window, m)
+		}
+	}
+	if !publishAll(ctx, f.js, window) {
+		return nil
+	}
+	f.copies.Add(int64(len(window)))
+	f.sent.Add(int64(count))
+	if from >= f.work.planned {
+		f.sentExtra.Add(int64(count))
+	}
+	return nil
+}
+
+// publishAll reports whether the stream has confirmed every message before ctx ended.
+func publishAll(ctx context.Context, js jetstream.JetStream, window []*nats.Msg) bool {
+	for window = publish(js, window); len(window) > 0; window = publish(js, window) {
+		if !pace.Sleep(ctx, 100*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
+
+func publish(js jetstream.JetStream, window []*nats.Msg) (unconfirmed []*nats.Msg) {
 	futures := make([]jetstream.PubAckFuture, len(window))
 	for i, m := range window {
-		futures[i], _ = f.js.PublishMsgAsync(&nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data})
+		futures[i], _ = js.PublishMsgAsync(&nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data})
 	}
 	for i, future := range futures {
 		if future != nil {
 			select {
 			case <-future.Ok():
-				f.copies.Add(1)
 				continue
 			case <-future.Err(): //nolint:errcheck // Whatever went wrong, it is sent again.
 			}

@@ -56,7 +56,7 @@ func (r *rig) finish(ctx context.Context) error {
 	return await(ctx, "all work to finish", func(ctx context.Context) (bool, error) {
 		busy := r.feed.unsent() > 0
 		var err error
-		for _, c := range consumers("") {
+		for _, c := range consumers(workerSettings{}) {
 			bounded, cancel := context.WithTimeout(ctx, electionWait)
 			empty, failure := broker.Drained(bounded, r.js, tasksStream, c.name)
 			cancel()
@@ -86,7 +86,7 @@ func (r *rig) describe() string {
 		UNION ALL SELECT format('%s messages are not placed', count(*)) FROM semel.queue_intake
 		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.outbox GROUP BY reason`)
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	for _, c := range consumers("") {
+	for _, c := range consumers(workerSettings{}) {
 		waiting, unacked, failure := r.backlog(ctx, c.name)
 		if err = errors.Join(err, failure); failure == nil {
 			lines = append(lines, fmt.Sprintf("%s has %d messages waiting and %d not acked", c.name, waiting, unacked))

@@ -65,10 +65,9 @@ func (j *journal) resendAfter(ctx context.Context, loss func() error) error {
 	if err := loss(); err != nil {
 		return err
 	}
-	sender := feed{js: j.JetStream}
 	for window := range slices.Chunk(kept, feedWindow) {
 		err := await(ctx, "the producer to send its tasks again", func(context.Context) (bool, error) {
-			window = sender.send(window)
+			window = publish(j.JetStream, window)
 			return len(window) == 0, nil
 		})
 		if err != nil {

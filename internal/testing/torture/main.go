@@ -24,6 +24,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// minShare is the fewest tasks for each fault with which every feature has its turn.
+const minShare = 50
+
 type settings struct {
 	tasks, faults int
 	seed          uint64
@@ -31,6 +34,8 @@ type settings struct {
 	kinds []*kind
 	// released has a worker of the last release run beside the others.
 	released bool
+	// scenarios is those to play, or nil for all.
+	scenarios []*scenario
 	// logs is the directory for the workers' logs.
 	logs     string
 	progress io.Writer
@@ -59,8 +64,8 @@ func main() {
 }
 
 func command(s settings) (err error) {
-	if s.faults < len(s.planned()) || s.tasks < s.faults {
-		return fmt.Errorf("-faults must be at least %d, one of each kind, and -tasks at least -faults", len(s.planned()))
+	if s.faults < len(s.planned()) || s.tasks < minShare*s.faults {
+		return fmt.Errorf("-faults must be at least %d, one of each kind, and -tasks at least %d for each fault", len(s.planned()), minShare)
 	}
 	debug.SetGCPercent(400) // The proxies live in this process, and share the cores with all else.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -89,7 +94,7 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 	}
 	sum := summary{settings: s, faults: plan(s.seed, s.faults, s.planned())}
 
-	var claims int
+	performances := r.performances()
 	group, running := errgroup.WithContext(ctx)
 	feeding, stopFeeding := context.WithCancel(running)
 	group.Go(func() error { return r.feed.run(feeding) })
@@ -97,10 +102,9 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 		defer stopFeeding()
 		playing, ctx := errgroup.WithContext(running)
 		struck := make(chan struct{})
-		playing.Go(func() (err error) {
-			claims, err = r.playClaims(ctx, struck)
-			return err
-		})
+		for _, p := range performances {
+			playing.Go(func() error { return p.perform(ctx, r.feed, struck) })
+		}
 		playing.Go(func() error {
 			defer close(struck)
 			err := r.strikeAll(ctx, sum.faults)
@@ -120,23 +124,12 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 		return err
 	}
 
-	seen, err := r.gather(ctx)
+	sum.verdict, err = r.judge(ctx, performances)
 	if err != nil {
 		return err
 	}
-	sum.verdict = check(r.feed.work, int(r.feed.sent.Load()), seen)
-	traces, err := r.gatherClaims(ctx, claims)
-	if err != nil {
-		return err
-	}
-	sum.verdict.judgeClaims(traces)
-	recovered, err := r.gatherRecoveries(ctx, seen.messages)
-	if err != nil {
-		return err
-	}
-	sum.verdict.violations = append(sum.verdict.violations, recovered.violations()...)
 	sum.total = time.Since(r.began)
 	sum.print(out, r)
-	recovered.print(out)
+	sum.verdict.recoveries.print(out)
 	return sum.verdict.err()
 }

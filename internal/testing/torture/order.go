@@ -4,76 +4,124 @@ import (
 	"context"
 	"encoding/json"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/outbox"
 )
 
+// These modes share a consumer with ordering keys. Their events keep that order.
 const (
-	orderedConsumer, orderedSubjects = "accounts", "tasks.accounts.*"
-	// A task's ordering key is its number modulo accounts.
-	accounts = 13
+	orderedEach  mode = "tasks.accounts.each"
+	orderedGroup mode = "tasks.accounts.group"
+	orderedLong  mode = "tasks.accounts.long"
+
+	orderedSubjects, postedSubject = "tasks.accounts.*", "events.posted"
 )
 
-func orderingKey(m consumer.Message) (string, error) {
-	var t task
-	err := json.Unmarshal(m.Payload, &t)
-	return strconv.Itoa(t.N % accounts), err
-}
+// account is a task's ordering key. Neighbours share it, so that one which stumbles
+// has others right behind it.
+func account(n int) string { return strconv.Itoa(n / 5 % 13) }
 
-func registerOrdered(w *consumer.Worker) {
-	consumer.Handle(w, string(orderedEach), post)
-	consumer.Handle(w, string(orderedGroup), post, consumer.GroupCommit(200))
-	consumer.HandleLong(w, string(orderedLong), func(ctx context.Context, t *consumer.LongTask[task]) (int, error) {
-		tx, err := t.Tx(ctx)
-		if err != nil {
-			return 0, err
-		}
-		return post(ctx, tx, &t.Task)
-	})
+func orderedConsumer() consumerSpec {
+	return consumerSpec{
+		name: "accounts", subjects: orderedSubjects,
+		configure: func(cfg *consumer.Config) {
+			cfg.PassDead = true
+			cfg.OrderingKey = func(m consumer.Message) (string, error) {
+				var t task
+				err := json.Unmarshal(m.Payload, &t)
+				return account(t.N), err
+			}
+		},
+		register: func(w *consumer.Worker) {
+			consumer.Handle(w, string(orderedEach), post)
+			consumer.Handle(w, string(orderedGroup), post, consumer.GroupCommit(200))
+			consumer.HandleLong(w, string(orderedLong), func(ctx context.Context, t *consumer.LongTask[task]) (int, error) {
+				tx, err := t.Tx(ctx)
+				if err != nil {
+					return 0, err
+				}
+				return post(ctx, tx, &t.Task)
+			})
+		},
+	}
 }
 
 func post(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, error) {
-	e := event{t.Data.N, rand.Int64()}
-	if _, err := tx.Exec(ctx, `INSERT INTO postings (n, nonce) VALUES ($1, $2)`, e.N, e.Nonce); err != nil {
+	e := event{N: t.Data.N, Nonce: rand.Int64()}
+	if _, err := tx.Exec(ctx, `INSERT INTO postings (n, nonce, attempt) VALUES ($1, $2, $3)`, e.N, e.Nonce, t.Attempt); err != nil {
 		return 0, err
 	}
-	t.Emit("done", eventSubject(e.N), e)
+	t.Emit("posted", postedSubject, e, outbox.OrderingKey(account(e.N)))
 	return e.N, t.Data.failure(t.Attempt)
 }
 
-// gatherOrder reads the stream for what was sent, since a producer that sends again
-// may store its tasks in another order than it meant to.
-func (r *rig) gatherOrder(ctx context.Context) (sent, posted []int, err error) {
-	messages, err := r.read(ctx, tasksStream, orderedSubjects, nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, m := range messages {
-		sent = append(sent, m.N)
-	}
-	rows, _ := r.pool.Query(ctx, `SELECT n FROM postings ORDER BY position`)
-	posted, err = pgx.CollectRows(rows, pgx.RowTo[int])
-	return sent, posted, err
+// sequences is the order in which the ordered tasks were sent, and in which they committed.
+type sequences struct {
+	// sent is read from the stream, since a producer that sends again may store its
+	// tasks in another order than it meant to.
+	sent   []arrival
+	posted []int
 }
 
-// checkOrder requires that each account's rows follow the first copies of their tasks.
-func (v *verdict) checkOrder(sent, posted []int) {
+func (r *rig) gatherOrder(ctx context.Context, into *sequences) error {
+	err := r.read(ctx, tasksStream, orderedSubjects, func(m message) { into.sent = append(into.sent, arrival{m.N, m.stored}) })
+	if err != nil {
+		return err
+	}
+	rows, _ := r.pool.Query(ctx, `SELECT n FROM postings ORDER BY position`)
+	into.posted, err = pgx.CollectRows(rows, pgx.RowTo[int])
+	return err
+}
+
+// firstCopies lists the tasks by their first copies in a stream. It leaves out those that were
+// stored during a loss, since the stream no longer shows in what order it first had them.
+func firstCopies(stream []arrival, losses []span) (tasks []int) {
+	known := map[int]bool{}
+	for _, a := range stream {
+		if !known[a.n] && !slices.ContainsFunc(losses, func(loss span) bool { return loss.has(a.stored) }) {
+			tasks = append(tasks, a.n)
+		}
+		known[a.n] = true
+	}
+	return tasks
+}
+
+// checkOrder requires that each account's rows follow their tasks, and its events the rows.
+func (v *verdict) checkOrder(seen *evidence) {
+	sent, events := firstCopies(seen.order.sent, seen.losses), firstCopies(seen.arrivals[postedSubject], seen.losses)
+	v.saw("Rows whose order was checked", compareOrder(sent, seen.order.posted, func(n, by int) {
+		v.violated(g7, "task", n, "it was stored before task %d, and ran after it", by)
+	}))
+	v.saw("Outgoing messages whose order was checked", compareOrder(seen.order.posted, events, func(n, by int) {
+		v.violated(g7, "task", n, "it committed before task %d, and its event was stored after that one's", by)
+	}))
+}
+
+// compareOrder reports the tasks that another of their account has overtaken between
+// two lists. It returns how many tasks both lists have.
+func compareOrder(before, after []int, overtaken func(n, by int)) (compared int) {
 	place := map[int]int{}
-	for i, n := range sent {
-		if _, known := place[n]; !known {
-			place[n] = i
-		}
+	for i, n := range slices.Backward(before) {
+		place[n] = i
 	}
-	latest := map[int]int{}
-	for _, n := range posted {
-		before, follows := latest[n%accounts]
-		if follows && place[n] < place[before] {
-			v.violated(n, "it was stored before task %d, and ran after it", before)
+	type passage struct{ n, place int }
+	latest := map[string]passage{}
+	for _, n := range after {
+		at, inBoth := place[n]
+		if !inBoth {
+			continue
 		}
-		latest[n%accounts] = n
+		delete(place, n) // A second copy breaks another promise.
+		if previous := latest[account(n)]; at < previous.place {
+			overtaken(n, previous.n)
+		}
+		latest[account(n)] = passage{n, at}
+		compared++
 	}
-	v.ordered = len(posted)
+	return compared
 }

@@ -175,7 +175,7 @@ func (r *rig) underLoad(ctx context.Context, f *fault, what string, fired func(c
 		if time.Since(last) > every && r.feed.unsent() == 0 {
 			// Ever more rarely, or a machine that is slow would be buried.
 			last, every = time.Now(), min(every*3/2, lease)
-			r.feed.released.Add(topUp)
+			r.feed.topUp()
 		}
 		return fired(ctx)
 	})

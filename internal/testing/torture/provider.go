@@ -1,134 +1,165 @@
 package main
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"math/rand/v2"
+	"maps"
 	"net/http"
-	"net/url"
+	"strings"
 	"sync"
 	"time"
-
-	"github.com/semel/semel"
-	"github.com/semel/semel/effect"
 )
 
-type request struct {
-	N     int   `json:"n"`
-	Cents int64 `json:"cents"`
-}
+const (
+	// searchLag is how long a lookup misses a call that went unanswered. It is within
+	// the settle time, and makes the task run again while the outcome is unknown.
+	searchLag = 400 * time.Millisecond
+	// visitTime is how long a visit takes.
+	visitTime = 60 * time.Millisecond
+)
 
-// call is a request on the wire.
-type call struct {
-	request
-	Reference string
-	Deadline  time.Time
-}
+// The calls to each service go round a cycle, so that even a short run meets every mishap.
+const (
+	mishapCycle = 24
 
-// entry is a line of the provider's log: something that it did.
+	turnRefused    = 11
+	turnIgnored    = 19 // The provider hangs up, and does nothing.
+	turnUnanswered = 3  // The provider acts, and then hangs up.
+)
+
+// entry is a line of the provider's log: something that it did, or a visit.
 type entry struct {
 	request
-	id   int64
-	mail bool
+	id int64
+	at time.Time
 }
+
+// ledger is the provider's log: the entries of each service by their number, oldest first.
+type ledger map[service]map[int][]entry
+
+// total counts a service's entries.
+func (l ledger) total(s service) (entries int) {
+	for _, some := range l[s] {
+		entries += len(some)
+	}
+	return entries
+}
+
+// traffic counts the calls and the lookups that did not go well.
+type traffic struct{ refused, unanswered, missed int }
 
 // provider is the outside world. Now and then it refuses a call, or hangs up
 // before or after acting on it.
 type provider struct {
 	mu          sync.Mutex
-	dice        *rand.Rand
-	log         []entry
-	byReference map[string]int64
-
-	calls, refused, unanswered, late, lookups int
+	log         ledger
+	lastID      int64
+	turns       map[service]int
+	byReference map[string]record
+	traffic
 }
 
-func newProvider(seed uint64) *provider {
-	return &provider{dice: rand.New(rand.NewPCG(seed, 0)), byReference: map[string]int64{}}
+// record is what a lookup finds, once its time has come.
+type record struct {
+	id      int64
+	visible time.Time
+}
+
+func newProvider() *provider {
+	return &provider{log: ledger{}, turns: map[service]int{}, byReference: map[string]record{}}
+}
+
+// books is for when the workers have stopped.
+func (p *provider) books() (ledger, traffic) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.log), p.traffic
 }
 
 func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodGet {
+		_, _ = fmt.Fprint(w, p.lookUp(r.URL.Query().Get("reference")))
+		return
+	}
 	var c call
-	if r.Method == http.MethodPost && json.NewDecoder(r.Body).Decode(&c) != nil {
+	if json.NewDecoder(r.Body).Decode(&c) != nil {
 		panic(http.ErrAbortHandler) // The caller died in mid-request.
 	}
+	to := service(r.URL.Path)
+	if strings.HasPrefix(r.URL.Path, "/visits/") {
+		visits := p.note(to, c.request)
+		time.Sleep(visitTime)
+		_, _ = fmt.Fprint(w, visits)
+		return
+	}
+	id, refused := p.answer(to, c)
+	switch {
+	case refused:
+		w.WriteHeader(http.StatusServiceUnavailable)
+	case id == 0:
+		panic(http.ErrAbortHandler)
+	default:
+		_, _ = fmt.Fprint(w, id)
+	}
+}
+
+func (p *provider) lookUp(reference string) (id int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if r.Method == http.MethodGet {
-		p.lookups++
-		_, _ = fmt.Fprint(w, p.byReference[r.URL.Query().Get("reference")])
-		return
+	found := p.byReference[reference]
+	if time.Now().Before(found.visible) {
+		p.missed++
+		return 0
 	}
-	p.calls++
-	roll := p.dice.IntN(40)
-	switch {
-	case time.Since(c.Deadline) > settle:
+	return found.id
+}
+
+// note logs a request, and returns how many its service has had for that number.
+func (p *provider) note(to service, r request) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.write(to, r)
+	return len(p.log[to][r.N])
+}
+
+func (p *provider) write(to service, r request) (id int64) {
+	if p.log[to] == nil {
+		p.log[to] = map[int][]entry{}
+	}
+	p.lastID++
+	p.log[to][r.N] = append(p.log[to][r.N], entry{r, p.lastID, time.Now()})
+	return p.lastID
+}
+
+// answer returns no id for a call that is to go unanswered.
+func (p *provider) answer(to service, c call) (id int64, refused bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(c.Deadline) > settle {
 		// The settle time is a promise about the provider, so it keeps it, even
 		// for a caller that was frozen with its request half sent.
-		p.late++
-		w.WriteHeader(http.StatusServiceUnavailable)
-		return
-	case roll == 0:
 		p.refused++
-		w.WriteHeader(http.StatusServiceUnavailable)
-		return
+		return 0, true
 	}
-	mail := r.URL.Path == "/mails"
-	if roll != 1 && (!mail || p.byReference[c.Reference] == 0) {
-		id := int64(len(p.log) + 1)
-		p.log, p.byReference[c.Reference] = append(p.log, entry{c.request, id, mail}), id
-	}
-	if roll <= 2 {
+	p.turns[to]++
+	turn := p.turns[to] % mishapCycle
+	switch turn {
+	case turnRefused:
+		p.refused++
+		return 0, true
+	case turnIgnored:
 		p.unanswered++
-		panic(http.ErrAbortHandler)
+		return 0, false
 	}
-	_, _ = fmt.Fprint(w, p.byReference[c.Reference])
-}
-
-type providerClient struct {
-	url    string
-	client *http.Client
-}
-
-func newProviderClient(url string) providerClient {
-	return providerClient{url, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 32}}}
-}
-
-func (c providerClient) post(path string) func(context.Context, string, request) (int64, error) {
-	return func(ctx context.Context, reference string, in request) (int64, error) {
-		deadline, _ := ctx.Deadline()
-		body, err := json.Marshal(call{in, reference, deadline})
-		if err != nil {
-			return 0, err
-		}
-		return c.do(ctx, http.MethodPost, path, body)
+	done := p.byReference[c.Reference]
+	if to != mails || done.id == 0 {
+		done.id = p.write(to, c.request)
 	}
-}
-
-func (c providerClient) lookup(ctx context.Context, reference string, _ request) (int64, effect.Status, error) {
-	id, err := c.do(ctx, http.MethodGet, "/charges?reference="+url.QueryEscape(reference), nil)
-	if id == 0 {
-		return 0, effect.Absent, err
+	id = done.id
+	if turn == turnUnanswered {
+		p.unanswered++
+		id, done.visible = 0, time.Now().Add(searchLag)
 	}
-	return id, effect.Done, err
-}
-
-func (c providerClient) do(ctx context.Context, method, path string, body []byte) (id int64, err error) {
-	req, err := http.NewRequestWithContext(ctx, method, c.url+path, bytes.NewReader(body))
-	if err != nil {
-		return 0, err
-	}
-	resp, err := c.client.Do(req)
-	if err != nil {
-		return 0, err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode == http.StatusServiceUnavailable {
-		return 0, semel.Definite(errors.New("the provider refused the call"))
-	}
-	err = json.NewDecoder(resp.Body).Decode(&id)
-	return id, err
+	p.byReference[c.Reference] = done
+	return id, false
 }

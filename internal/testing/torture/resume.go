@@ -50,8 +50,8 @@ type healing struct {
 	at    time.Time
 	// writer is a LIKE pattern for the names of the workers that must resume.
 	writer string
-	// tasks is how many had been released.
-	tasks int
+	// The planned tasks below tasks had been released, and those of top-ups below topUps.
+	tasks, topUps int
 
 	resumed, caughtUp time.Time
 }
@@ -67,7 +67,7 @@ type history struct {
 // with. w is the worker that was cut off, or nil.
 func (r *rig) noteHealing(f *fault, w *worker) time.Time {
 	h := healing{fault: f, at: time.Now(), writer: "%"}
-	h.tasks = int(r.feed.released.Add(topUp))
+	h.tasks, h.topUps = int(r.feed.released.Load()), r.feed.topUp()
 	if w != nil {
 		h.writer = w.name
 	}
@@ -137,31 +137,25 @@ type recoveries struct {
 	releasedRows map[string]int
 }
 
-func (r *rig) gatherRecoveries(ctx context.Context, messages []message) (recoveries, error) {
+func (r *rig) gatherRecoveries(ctx context.Context, seen *evidence) (recoveries, error) {
 	found := recoveries{healings: r.history.healings, outages: r.history.outages, releasedRows: map[string]int{}}
-	finished, err := r.finishTimes(ctx, messages)
+	finished, err := r.finishTimes(ctx, seen)
 	if err != nil {
 		return found, err
 	}
-	stored := map[string][]time.Time{"events.done": nil, "brief.done": nil}
-	for _, m := range messages {
-		if times, watched := stored[m.subject]; watched {
-			stored[m.subject] = append(times, m.stored)
-		}
-	}
 	for i := range found.healings {
 		h := &found.healings[i]
-		h.caughtUp = finished[h.tasks-1]
+		h.caughtUp = later(finished[max(h.tasks-1, 0)], finished[h.topUps-1])
 		if h.resumed, err = r.firstRows(ctx, h.writer, h.at, watchedTables); err != nil {
 			return found, err
 		}
-		for _, times := range stored {
-			next, _ := slices.BinarySearchFunc(times, h.at, time.Time.Compare)
-			if next == len(times) || h.resumed.IsZero() {
+		for _, events := range [][]arrival{seen.arrivals[usualSubject], seen.arrivals[briefSubject]} {
+			next, _ := slices.BinarySearchFunc(events, h.at, func(a arrival, t time.Time) int { return a.stored.Compare(t) })
+			if next == len(events) || h.resumed.IsZero() {
 				h.resumed = time.Time{}
 				break
 			}
-			h.resumed = later(h.resumed, times[next])
+			h.resumed = later(h.resumed, events[next].stored)
 		}
 	}
 	if !r.released {
@@ -177,16 +171,19 @@ func (r *rig) gatherRecoveries(ctx context.Context, messages []message) (recover
 	return found, nil
 }
 
-// finishTimes says, for each task, when it and all before it had their rows and events.
-func (r *rig) finishTimes(ctx context.Context, messages []message) ([]time.Time, error) {
-	finished := make([]time.Time, r.feed.released.Load())
+// finishTimes says, for each task, when it and all that were released before it had
+// their rows and events. Planned tasks and those of top-ups are two series.
+func (r *rig) finishTimes(ctx context.Context, seen *evidence) ([]time.Time, error) {
+	finished := make([]time.Time, len(seen.tallies))
 	note := func(n int, at time.Time) {
 		if n >= 0 && n < len(finished) { // The checker reports the others.
 			finished[n] = later(finished[n], at)
 		}
 	}
-	for _, m := range messages {
-		note(m.N, m.stored)
+	for _, events := range seen.arrivals {
+		for _, event := range events {
+			note(event.n, event.stored)
+		}
 	}
 	for _, table := range watchedTables {
 		var n int
@@ -197,7 +194,9 @@ func (r *rig) finishTimes(ctx context.Context, messages []message) ([]time.Time,
 		}
 	}
 	for n := 1; n < len(finished); n++ {
-		finished[n] = later(finished[n], finished[n-1])
+		if n != r.feed.work.planned {
+			finished[n] = later(finished[n], finished[n-1])
+		}
 	}
 	return finished, nil
 }

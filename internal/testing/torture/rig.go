@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http/httptest"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/testing/wirefault"
-	"github.com/semel/semel/migrations"
 )
 
 // rig is the servers, the proxies in front of them, and the workers behind those.
@@ -59,7 +57,7 @@ type rig struct {
 
 // newRig returns a rig to close even with an error.
 func newRig(ctx context.Context, s settings) (*rig, error) {
-	r := &rig{settings: s, provider: newProvider(s.seed)}
+	r := &rig{settings: s, provider: newProvider()}
 	if err := r.startServers(ctx); err != nil {
 		return r, err
 	}
@@ -110,10 +108,7 @@ func (r *rig) startPostgres(ctx context.Context) (err error) {
 		}
 		r.closers = append(r.closers, (*pool).Close)
 	}
-	if _, err := r.pool.Exec(ctx, businessTables+";"+claimTables+";"+stampTables()); err != nil {
-		return err
-	}
-	return migrations.Up(ctx, r.pool, "")
+	return createTables(ctx, r.pool)
 }
 
 func (r *rig) startPostgresProxy() (*wirefault.Postgres, error) {
@@ -132,11 +127,8 @@ func (r *rig) createStreams(ctx context.Context) (err error) {
 		return err
 	}
 	r.js, r.closers = &r.journal, append(r.closers, r.journal.Conn().Close)
-	for name, window := range map[string]time.Duration{tasksStream: 0, eventsStream: 0, briefStream: 100 * time.Millisecond} {
-		config := jetstream.StreamConfig{Name: name, Subjects: []string{strings.ToLower(name) + ".>"}, Replicas: 3, Duplicates: window}
-		if err := await(ctx, "stream "+name, func(ctx context.Context) (bool, error) {
-			ctx, cancel := context.WithTimeout(ctx, electionWait)
-			defer cancel()
+	for _, config := range streams {
+		if err := await(ctx, "stream "+config.Name, func(ctx context.Context) (bool, error) {
 			_, err := r.js.CreateStream(ctx, config)
 			return err == nil, err
 		}); err != nil {

@@ -1,101 +1,116 @@
 package main
 
 import (
+	"context"
 	"math/rand/v2"
-	"strconv"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/migrations"
 )
 
-const (
-	// lease is how soon a dead worker's tasks and messages are taken over.
-	lease       = 2 * time.Second
-	callTimeout = time.Second
-	settle      = time.Second
+const eventsStream, briefStream, fencedStream = "EVENTS", "BRIEF", "FENCED"
 
-	// EVENTS has the usual duplicate window. That of BRIEF is over before any
-	// takeover, so only the relay's own search keeps a second copy out of it.
-	tasksStream, eventsStream, briefStream = "TASKS", "EVENTS", "BRIEF"
+// briefWindow is a duplicate window that is over before any takeover. Only the
+// relay's own search keeps a second copy out of a stream that has it.
+const briefWindow = 100 * time.Millisecond
 
-	notifySubject = "tasks.trips.notify"
-)
+// batchTimeout is how long the broker keeps a silent atomic batch. Every takeover
+// at the fence waits for that long, so it is well below the usual 10 seconds.
+const batchTimeout = 2 * time.Second
 
-// mode is the kind of handler that takes a task.
-type mode string
+var streams = []jetstream.StreamConfig{
+	{Name: tasksStream, Subjects: []string{"tasks.>"}, Replicas: 3},
+	{Name: eventsStream, Subjects: []string{"events.>"}, Replicas: 3},
+	{Name: briefStream, Subjects: []string{"brief.>"}, Replicas: 3, Duplicates: briefWindow},
+	{
+		Name: fencedStream, Subjects: []string{"fenced.>"}, Replicas: 3, Duplicates: briefWindow,
+		AllowAtomicPublish: true, Metadata: map[string]string{"semel.fence": batchTimeout.String()},
+	},
+}
 
-const (
-	each  mode = "tasks.orders.each"
-	group mode = "tasks.orders.group"
-	batch mode = "tasks.orders.batch"
-	long  mode = "tasks.trips.book"
+// No business table has a unique constraint, so that a duplicate shows.
+const businessTables = `
+	CREATE TABLE orders (n integer NOT NULL, nonce bigint NOT NULL, attempt integer NOT NULL);
+	CREATE TABLE postings (position bigserial, n integer NOT NULL, nonce bigint NOT NULL, attempt integer NOT NULL);
+	CREATE TABLE trips (n integer NOT NULL, nonce bigint NOT NULL, attempt integer NOT NULL, charge bigint NOT NULL, cents bigint NOT NULL);
+	CREATE TABLE notices (n integer NOT NULL, charge bigint NOT NULL, mail bigint NOT NULL)`
 
-	// These share a consumer with ordering keys.
-	orderedEach  mode = "tasks.accounts.each"
-	orderedGroup mode = "tasks.accounts.group"
-	orderedLong  mode = "tasks.accounts.long"
-)
+func createTables(ctx context.Context, pool *pgxpool.Pool) error {
+	tables := businessTables + ";" + stampTables()
+	for _, s := range scenarios {
+		tables += ";" + s.tables
+	}
+	if _, err := pool.Exec(ctx, tables); err != nil {
+		return err
+	}
+	return migrations.Up(ctx, pool, "")
+}
+
+// newerConsumers use what the release with schema version 1 lacks.
+func newerConsumers(s workerSettings) []consumerSpec {
+	return []consumerSpec{orderedConsumer(), claimsConsumer(newProviderClient(s.Provider))}
+}
 
 // topUp is the tasks that are added when a fault still waits for its moment.
 const topUp = 24
 
-// task is a payload. Tasks are numbered from 0.
-type task struct {
-	N int `json:"n"`
-	// Stumbles fails the first attempt and Doomed every one, after the write
-	// and the event.
-	Stumbles bool `json:"stumbles,omitempty"`
-	Doomed   bool `json:"doomed,omitempty"`
-}
-
-func (t task) key() string { return "task-" + strconv.Itoa(t.N) }
-
-// event is what a task emits. Each run of a handler draws its own nonce and
-// writes it to its row too, which ties the event to the run that committed.
-type event struct {
-	N     int   `json:"n"`
-	Nonce int64 `json:"nonce"`
-}
-
-func eventSubject(n int) string {
-	if n%4 == 0 {
-		return "brief.done"
-	}
-	return "events.done"
-}
-
-// workload says what each task is, from its number alone.
+// workload says what each task is, from its number alone. Each fault brings a share
+// of the planned tasks. Top-ups are numbered after them.
 type workload struct {
 	seed           uint64
 	planned, share int
 }
 
-// Each fault brings a share of the tasks, and every share has all modes. The
-// slower a mode is, the fewer it gets.
-func (w workload) mode(n int) mode {
-	place, share := n%w.share, w.share
-	if n >= w.planned {
-		place, share = (n-w.planned)%topUp, topUp
-	}
-	switch {
-	case place < max(share/40, min(share/4, 5)):
-		return long
-	case place < max(share/8, min(share/2, 15)):
-		return []mode{each, each, each, each, orderedEach, each, orderedLong}[n%7]
-	case n%5 == 0:
-		return orderedGroup
-	case place < share*5/8:
-		return group
-	}
-	return batch
+// job is a task as the producer sends it.
+type job struct {
+	task
+	mode  mode
+	twice bool
 }
 
-// task also says whether the producer sends it twice.
-func (w workload) task(n int) (t task, twice bool) {
-	dice := rand.NewPCG(w.seed, uint64(n))
-	// A failure takes a whole group or batch with it, so it is rarer there.
-	odds := uint64(4 * w.share)
-	if m := w.mode(n); m == each || m == long {
-		odds = 40
+// The tasks of the slower modes go round these twists, so that even a short run has each.
+var (
+	longTwists    = [20]twist{1: abandons, 3: stumbles, 5: snoozes, 11: abandons, 13: stumbles, 15: snoozes, 18: doomed}
+	eachTwists    = [30]twist{1: snoozes, 4: stumbles, 7: delays, 14: stumbles, 17: delays, 24: doomed, 27: delays}
+	orderedTwists = [41]twist{1: stumbles, 14: stumbles, 27: stumbles, 35: doomed}
+	orderedModes  = [7]mode{orderedGroup, orderedGroup, orderedEach, orderedGroup, orderedGroup, orderedLong, orderedGroup}
+)
+
+// job gives every share, and every top-up, all modes. The slower ones get a number that
+// does not grow with the share, so a large run is mostly groups and batches.
+func (w workload) job(n int) job {
+	round, place, share := n/w.share, n%w.share, w.share
+	if n >= w.planned {
+		round, place, share = (n-w.planned)/topUp, (n-w.planned)%topUp, topUp
 	}
-	roll := dice.Uint64() % odds
-	return task{N: n, Doomed: roll == 0, Stumbles: roll == 1 || roll == 2}, dice.Uint64()%50 == 0
+	longs, singles, ordered := min(share/8, 10), min(share/4, 30), min(share/4, 60)
+	// turn counts the tasks of a mode that has this many in each round.
+	turn := func(many int) int { return round*many + place + int(w.seed%1000) }
+
+	dice := rand.NewPCG(w.seed, uint64(n))
+	j := job{task: task{N: n}, mode: batch, twice: dice.Uint64()%50 == 0}
+	switch {
+	case place < longs:
+		j.mode, j.Twist = long, longTwists[turn(longs)%len(longTwists)]
+		return j
+	case place < longs+singles:
+		j.mode, j.Twist = each, eachTwists[turn(singles)%len(eachTwists)]
+		return j
+	case place < longs+singles+ordered:
+		j.mode, j.Twist = orderedModes[turn(ordered)%len(orderedModes)], orderedTwists[turn(ordered)%len(orderedTwists)]
+		return j
+	case place%2 == 0:
+		j.mode = group
+	}
+	// A failure takes a whole group or batch with it, so it is rarer there.
+	switch dice.Uint64() % uint64(4*w.share) {
+	case 0:
+		j.Twist = doomed
+	case 1, 2:
+		j.Twist = stumbles
+	}
+	return j
 }

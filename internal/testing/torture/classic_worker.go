@@ -21,6 +21,33 @@ import (
 	"github.com/semel/semel/internal/probe"
 )
 
+// The files named classic_*.go are a whole worker, for the features that the release
+// with schema version 1 has. They are compiled against that release too, so they
+// use nothing newer, and nothing of this package's other files but newerConsumers.
+
+const (
+	// lease is how soon a dead worker's tasks and messages are taken over.
+	lease = 2 * time.Second
+	// usualRetention outlasts any fault, and has a long run purge most of what it stores.
+	usualRetention = 3 * time.Minute
+
+	tasksStream = "TASKS"
+)
+
+// consumerSpec is one of the consumers that each worker process runs.
+type consumerSpec struct {
+	name, subjects string
+	register       func(*consumer.Worker)
+	// configure, if set, changes the usual settings.
+	configure func(*consumer.Config)
+	// beside, if set, runs for as long as the consumer, and shares its pool.
+	beside func(context.Context, consumer.Config) error
+}
+
+func consumers(s workerSettings) []consumerSpec {
+	return append(classicConsumers(s), newerConsumers(s)...)
+}
+
 // workerVariable holds a workerSettings, and makes this program a worker.
 const workerVariable = "SEMEL_TORTURE_WORKER"
 
@@ -54,7 +81,7 @@ func serve(encoded string) error {
 		return err
 	}
 	running, ctx := errgroup.WithContext(probe.With(ctx, obey()))
-	for _, c := range consumers(s.Provider) {
+	for _, c := range consumers(s) {
 		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=5") // Fewer than lanes, so that commits are chained.
 		if err != nil {
 			return err
@@ -62,12 +89,10 @@ func serve(encoded string) error {
 		cfg := consumer.Config{
 			Pool: pool, JetStream: js, Stream: tasksStream, Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
 			Concurrency: 7, Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
+			Retention: usualRetention, KeepSent: usualRetention,
 		}
-		if c.name == orderedConsumer {
-			cfg.OrderingKey, cfg.PassDead = orderingKey, true
-		}
-		if c.name == claimsConsumer {
-			cfg.OnEnd = recordCancelledClaim
+		if c.configure != nil {
+			c.configure(&cfg)
 		}
 		w, err := consumer.New(cfg)
 		if err != nil {
@@ -75,6 +100,9 @@ func serve(encoded string) error {
 		}
 		c.register(w)
 		running.Go(func() error { return w.Run(ctx) })
+		if c.beside != nil {
+			running.Go(func() error { return c.beside(ctx, cfg) })
+		}
 	}
 	return running.Wait()
 }

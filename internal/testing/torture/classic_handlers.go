@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/outbox"
+)
+
+func classicConsumers(s workerSettings) []consumerSpec {
+	a := newAgents(s.Provider)
+	return []consumerSpec{
+		{name: "orders", subjects: "tasks.orders.*", register: func(w *consumer.Worker) {
+			consumer.Handle(w, string(each), a.placeOne)
+			consumer.Handle(w, string(group), a.placeOne, consumer.GroupCommit(200))
+			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500))
+		}},
+		{
+			name: "trips", subjects: string(long),
+			register:  func(w *consumer.Worker) { consumer.HandleLong(w, string(long), a.book) },
+			configure: func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{a.charge} },
+		},
+		{name: "notices", subjects: notifySubject, register: func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, a.notify) }},
+	}
+}
+
+// agents are the handlers that use the provider. The long one that books hands its
+// task to the one that notifies.
+type agents struct {
+	provider     providerClient
+	charge, mail effect.Effect[request, int64]
+}
+
+func newAgents(providerURL string) *agents {
+	c := newProviderClient(providerURL)
+	return &agents{
+		provider: c,
+		charge:   c.payment("charge", charges, refunds),
+		mail:     effect.Effect[request, int64]{Name: "mail", Call: c.post(mails), KeyWindow: time.Hour, Timeout: callTimeout, Settle: settle},
+	}
+}
+
+// snooze returns nil once the task may go on. The provider keeps the count, since
+// a snooze leaves a handler nothing to count by.
+func (a *agents) snooze(ctx context.Context, t task) error {
+	if t.Twist != snoozes {
+		return nil
+	}
+	visits, err := a.provider.visit(ctx, snoozeVisits, t.N)
+	if err == nil && visits <= snoozeCount {
+		return semel.Snooze(snoozeTime)
+	}
+	return err
+}
+
+func (a *agents) placeOne(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, error) {
+	e := event{N: t.Data.N, Nonce: rand.Int64()}
+	if _, err := tx.Exec(ctx, `INSERT INTO orders (n, nonce, attempt) VALUES ($1, $2, $3)`, e.N, e.Nonce, t.Attempt); err != nil {
+		return 0, err
+	}
+	var options []outbox.Option
+	if t.Data.Twist == delays {
+		if err := tx.QueryRow(ctx, `SELECT now() + $1::interval`, eventDelay).Scan(&e.Due); err != nil {
+			return 0, err
+		}
+		options = append(options, outbox.Delay(eventDelay))
+	}
+	t.Emit("done", eventSubject(e.N), e, options...)
+	if err := a.snooze(ctx, t.Data); err != nil {
+		return 0, err
+	}
+	return e.N, t.Data.failure(t.Attempt)
+}
+
+func placeMany(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[task]) ([]int, error) {
+	numbers, nonces, attempts := make([]int, len(tasks)), make([]int64, len(tasks)), make([]int, len(tasks))
+	var failure error
+	for i, t := range tasks {
+		numbers[i], nonces[i], attempts[i] = t.Data.N, rand.Int64(), t.Attempt
+		t.Emit("done", eventSubject(t.Data.N), event{N: numbers[i], Nonce: nonces[i]})
+		if failure == nil {
+			failure = t.Data.failure(t.Attempt)
+		}
+	}
+	_, err := tx.Exec(ctx, `INSERT INTO orders (n, nonce, attempt) SELECT * FROM unnest($1::int[], $2::bigint[], $3::int[])`, numbers, nonces, attempts)
+	if err != nil {
+		return nil, err
+	}
+	return numbers, failure
+}
+
+func (a *agents) book(ctx context.Context, t *consumer.LongTask[task]) (int64, error) {
+	// Like a model, this never gives the same answer twice.
+	cents, err := effect.Memo(ctx, "plan", func(context.Context) (int64, error) { return rand.Int64N(1 << 40), nil })
+	if err != nil {
+		return 0, err
+	}
+	deposit := request{N: t.Data.N, Cents: cents}
+	charge, err := a.charge.Do(ctx, "deposit", deposit)
+	if err != nil {
+		return 0, err
+	}
+	if t.Data.Twist == abandons {
+		if _, err := a.charge.Do(ctx, "balance", deposit); err != nil {
+			return 0, err
+		}
+		return 0, semel.Abandon(errors.New("abandoned by the plan"))
+	}
+	if err := a.snooze(ctx, t.Data); err != nil {
+		return 0, err
+	}
+	tx, err := t.Tx(ctx)
+	if err != nil {
+		return 0, err
+	}
+	e := event{N: t.Data.N, Nonce: rand.Int64()}
+	_, err = tx.Exec(ctx, `INSERT INTO trips (n, nonce, attempt, charge, cents) VALUES ($1, $2, $3, $4, $5)`, e.N, e.Nonce, t.Attempt, charge, cents)
+	if err != nil {
+		return 0, err
+	}
+	t.Emit("done", eventSubject(e.N), e)
+	t.Handoff("notify", notifySubject, deposit)
+	return charge, t.Data.failure(t.Attempt)
+}
+
+func (a *agents) notify(ctx context.Context, t *consumer.LongTask[request]) (int64, error) {
+	// The handoff kept the key, so this must replay the first agent's charge.
+	charge, err := a.charge.Do(ctx, "deposit", t.Data)
+	if err != nil {
+		return 0, err
+	}
+	mail, err := a.mail.Do(ctx, "receipt", t.Data)
+	if err != nil {
+		return 0, err
+	}
+	tx, err := t.Tx(ctx)
+	if err != nil {
+		return 0, err
+	}
+	_, err = tx.Exec(ctx, `INSERT INTO notices (n, charge, mail) VALUES ($1, $2, $3)`, t.Data.N, charge, mail)
+	return mail, err
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pace"
+)
+
+// maxOpenPlays bounds the plays of one scenario that are under way at once.
+const maxOpenPlays = 200
+
+// scenario is a feature that needs more than a producer: somebody who waits for an
+// answer, sends a signal, or acts as an operator. It is played many times in a run.
+type scenario struct {
+	name string
+	// perShare is the number of plays for each fault's share of the tasks, and perTopUp
+	// for each top-up.
+	perShare, perTopUp float64
+	tables             string
+	newPlayer          func(*rig) player
+}
+
+// player plays one scenario, and keeps the answers that it gets.
+type player interface {
+	// play returns an error only if the n-th play could not be carried out.
+	play(ctx context.Context, n int) error
+	// judge is called once all work has finished.
+	judge(ctx context.Context, plays int, log ledger, v *verdict) error
+}
+
+var scenarios = []*scenario{claims}
+
+// performance is a scenario in one run.
+type performance struct {
+	*scenario
+	player
+	plays int
+}
+
+func (r *rig) performances() (all []*performance) {
+	for _, s := range scenarios {
+		if r.scenarios == nil || slices.Contains(r.scenarios, s) {
+			all = append(all, &performance{scenario: s, player: s.newPlayer(r)})
+		}
+	}
+	return all
+}
+
+// perform keeps pace with the feed until struck is closed, and returns when every play has ended.
+func (p *performance) perform(ctx context.Context, f *feed, struck <-chan struct{}) error {
+	playing, ctx := errgroup.WithContext(ctx)
+	playing.SetLimit(maxOpenPlays)
+	for last := false; !last; {
+		select {
+		case <-struck:
+			last = true
+		case <-ctx.Done():
+			return errors.Join(playing.Wait(), ctx.Err())
+		case <-time.After(50 * time.Millisecond):
+		}
+		planned, extra := f.progress()
+		due := p.perShare*float64(planned)/float64(f.work.share) + p.perTopUp*float64(extra)/topUp
+		for ; float64(p.plays) < due; p.plays++ {
+			n := p.plays
+			playing.Go(func() error {
+				ctx, cancel := context.WithTimeout(ctx, 2*patience)
+				defer cancel()
+				if err := p.play(ctx, n); err != nil {
+					return fmt.Errorf("play %d of %s: %w", n, p.name, err)
+				}
+				return nil
+			})
+		}
+	}
+	return playing.Wait()
+}
+
+// insist tries until that succeeds, since any server or worker may be down just now.
+func insist(ctx context.Context, try func(context.Context) error) error {
+	for {
+		bounded, cancel := context.WithTimeout(ctx, 10*time.Second)
+		err := try(bounded)
+		cancel()
+		if err == nil || !pace.Sleep(ctx, 200*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+// letter is a scenario's task, whose payload is its number.
+type letter struct {
+	subject, scope, key string
+	n                   int
+}
+
+// send returns once the stream has all the letters. They are stored in their order,
+// unless some have to be sent again.
+func (r *rig) send(ctx context.Context, letters ...letter) error {
+	var window []*nats.Msg
+	for _, l := range letters {
+		data, err := json.Marshal(task{N: l.n})
+		if err != nil {
+			return err
+		}
+		m := &nats.Msg{Subject: l.subject, Header: nats.Header{}, Data: data}
+		semel.Identity{Scope: l.scope, Key: l.key}.SetHeader(m.Header)
+		window = append(window, m)
+	}
+	if !publishAll(ctx, r.js, window) {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// notebook keeps what each play of a scenario was told.
+type notebook[T any] struct {
+	mu    sync.Mutex
+	pages map[int]T
+}
+
+func (b *notebook[T]) write(n int, told T) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.pages == nil {
+		b.pages = map[int]T{}
+	}
+	b.pages[n] = told
+}
