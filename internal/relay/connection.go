@@ -109,15 +109,15 @@ func (c *connection) discovered() []string {
 	return servers
 }
 
-// flushOrReset is called after a publish got no answer, before its row is given back.
+// flushOrReset is called after NATS gave no answer, before the rows are given back.
 // If the server answers a ping, it has read all that was sent before. If not, the
 // socket is reset, so that those bytes are not sent when the link heals.
-func (c *connection) flushOrReset(js jetstream.JetStream) {
+func (c *connection) flushOrReset(js jetstream.JetStream) (wasReset bool) {
 	c.mu.Lock()
 	sockets, current := c.sockets, c.js == js
 	c.mu.Unlock()
 	if !current {
-		return
+		return false
 	}
 	// The reset runs beside the ping, which may itself wait for a write that is stuck.
 	reset := sockets.resetter()
@@ -127,6 +127,7 @@ func (c *connection) flushOrReset(js jetstream.JetStream) {
 	if err != nil {
 		reset()
 	}
+	return err != nil
 }
 
 // resetDialer makes sockets that drop what is unsent when they close. The kernel

@@ -111,6 +111,21 @@ func TestNothingIsPublishedLateFromAReconnectBuffer(t *testing.T) {
 	r.WantOnce("k", "afterwards")
 }
 
+func TestRelayReplacesAConnectionThatWentSilentWhileIdle(t *testing.T) {
+	r := relaytest.New(t)
+	proxy, cfg := behindNATSProxy(t, r, nats.MaxPingsOutstanding(1000)) // The client would never notice.
+	r.Relay(cfg)
+	r.Enqueue(subject, []string{"before"})
+	r.Sent("before")
+	time.Sleep(300 * time.Millisecond) // Its next step is then a question about the stream, and not a publish.
+
+	forgotten := proxy.Forget()
+	defer forgotten.Stop()
+	r.Enqueue(subject, []string{"after"})
+	r.WantOnce("before", "after")
+	r.WantUnverified(0)
+}
+
 func TestSearchThatFailsPublishesNothing(t *testing.T) {
 	r := relaytest.New(t, relaytest.Denying("$JS.API.STREAM.MSG.GET.>"))
 	r.Enqueue(subject, []string{"settled", "k"})

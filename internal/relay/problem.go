@@ -25,8 +25,9 @@ type problem struct {
 }
 
 var (
-	lapsed   = &problem{err: errors.New("the relay's claim ran out")}
-	rerouted = &problem{err: errors.New("the subject leads to another stream than was thought")}
+	lapsed     = &problem{err: errors.New("the relay's claim ran out")}
+	silentLink = &problem{err: errors.New("the connection to NATS has gone silent")}
+	rerouted   = &problem{err: errors.New("the subject leads to another stream than was thought")}
 )
 
 func noAnswer(js jetstream.JetStream, err error) *problem {

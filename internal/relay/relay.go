@@ -169,10 +169,27 @@ func (r *Relay) deliver(ctx context.Context, b *batch) {
 			r.routeUnlisted(ctx, part)
 			r.resolveDoubts(ctx, part)
 			r.publish(ctx, part)
+			r.checkLink(part)
 			r.settle(ctx, part.chains)
 		})
 	}
 	parts.Wait()
+}
+
+// checkLink asks whether it was the relay's own connection that left questions
+// unanswered. Such a relay would otherwise go on taking messages from those that
+// can send them, and put them off for longer each time.
+func (r *Relay) checkLink(b *batch) {
+	var unanswered []*outgoing
+	for m := range b.messages() {
+		// A publish that went unanswered has had its check.
+		if m.problem != nil && m.problem.reason == store.ReasonNoAnswer && !m.unanswered {
+			unanswered = append(unanswered, m)
+		}
+	}
+	if len(unanswered) > 0 && r.conn.flushOrReset(b.js) {
+		giveUp(unanswered, silentLink)
+	}
 }
 
 // takeSlot waits for room for one more batch, and reports whether it came in time.
