@@ -27,6 +27,7 @@ import (
 	"github.com/semel/semel/internal/presence"
 	"github.com/semel/semel/internal/recovery"
 	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/stalled"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/subject"
 )
@@ -151,6 +152,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	intakeLoops.Go(func() { w.takeDue(intake) })
 	intakeLoops.Go(func() { w.watchPostgres(intake) })
 	intakeLoops.Go(func() { w.purge(intake) })
+	intakeLoops.Go(func() { stalled.Watch(intake, w.engine.Store, w.engine.Lease, w.engine.Logger) })
 	intakeLoops.Go(func() { w.report(intake) })
 	w.queue.start(intake, support, &intakeLoops, &supportLoops)
 	w.ready.Store(true)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/semel/semel/internal/presence"
 	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/stalled"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
 )
@@ -89,6 +90,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	listed, unlist := context.WithCancel(ctx)
 	var listing sync.WaitGroup
 	listing.Go(func() { presence.Relay(listed, r.relay.Store, r.relay.Logger) })
+	listing.Go(func() { stalled.Watch(listed, r.relay.Store, r.relay.Lease, r.relay.Logger) })
 	defer listing.Wait()
 	defer unlist()
 	return r.relay.Run(ctx)

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"math"
 	"runtime"
@@ -32,6 +33,7 @@ type connections struct {
 	tryMore               *pace.Backoff
 	trying                bool // allowed was raised since the last refusal
 	tryAt, warned, closed time.Time
+	closedIdle            time.Time
 }
 
 // pools holds each pool's connections for as long as the pool exists.
@@ -144,5 +146,31 @@ func (s *Store) closeReadOnly(err error) {
 	if time.Since(c.closed) > time.Second {
 		c.closed = time.Now()
 		s.pool.Reset()
+	}
+}
+
+// closeIdleAfterSilence closes the idle connections when one has not answered in
+// time. A firewall or a failover that has lost one has lost them all, and finding
+// that out would take a timeout for each.
+func (s *Store) closeIdleAfterSilence(ctx context.Context, err error) {
+	const atMostEvery = 5 * time.Second
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return
+	}
+	c := s.conns
+	c.mu.Lock()
+	due := time.Since(c.closedIdle) > atMostEvery
+	if due {
+		c.closedIdle = time.Now()
+	}
+	c.mu.Unlock()
+	if !due {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	for _, conn := range s.pool.AcquireAllIdle(ctx) {
+		_ = conn.Conn().Close(ctx) // It waits for no answer.
+		conn.Release()
 	}
 }

@@ -103,14 +103,15 @@ func (b *Batch) TakeTurn(name string, wait time.Duration) {
 	b.lock(name)
 }
 
-func (b *Batch) lock(name string) {
-	b.queue(`SELECT pg_advisory_xact_lock(hashtextextended($1::text, 0))`, b.store.schema+"/"+name)
-}
+const takeLock = `SELECT pg_advisory_xact_lock(hashtextextended($1::text, 0))`
+
+func (b *Batch) lock(name string) { b.queue(takeLock, b.store.schema+"/"+name) }
 
 // Begin sends a batch that starts with BEGIN.
 func (s *Store) Begin(ctx context.Context, b *Batch) (*Tx, error) {
 	conn, err := s.acquire(ctx)
 	if err != nil {
+		s.closeIdleAfterSilence(ctx, err)
 		return nil, err
 	}
 	results := conn.SendBatch(ctx, b.forConn(conn.Conn()))
@@ -118,6 +119,7 @@ func (s *Store) Begin(ctx context.Context, b *Batch) (*Tx, error) {
 	if err := results.Close(); err != nil {
 		tx.End(ctx)
 		s.closeReadOnly(err)
+		s.closeIdleAfterSilence(ctx, err)
 		return nil, explain(err)
 	}
 	return tx, nil
