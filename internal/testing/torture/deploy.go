@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"embed"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,18 @@ import (
 
 	"github.com/semel/semel/internal/testing/release"
 )
+
+// classicSource is the part of the worker that the last release can compile.
+//
+//go:embed classic_*.go
+var classicSource embed.FS
+
+const releasedMain = `package main
+
+func main() { serveIfWorker() }
+
+func newerConsumers(workerSettings) []consumerSpec { return nil }
+`
 
 // buildReleased builds the worker against the last release of the library.
 func (r *rig) buildReleased(ctx context.Context) error {
@@ -21,7 +34,13 @@ func (r *rig) buildReleased(ctx context.Context) error {
 	if err := release.Extract(ctx, source); err != nil {
 		return err
 	}
-	dir := filepath.Join(source, "internal", "torture")
+	dir := filepath.Join(source, "internal", "classic")
+	if err := os.CopyFS(dir, classicSource); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, "main.go"), []byte(releasedMain), 0o600); err != nil {
+		return err
+	}
 	r.lastRelease = build{releasedBuild, filepath.Join(source, "worker")}
 	// With -trimpath, the next run finds the release in the build cache.
 	compile := exec.CommandContext(ctx, "go", "build", "-trimpath", "-buildvcs=false", "-o", r.lastRelease.path)
@@ -63,7 +82,7 @@ func (r *rig) replace(ctx context.Context, f *fault, w *worker, next build) erro
 			return err
 		}
 	}
-	r.feed.released.Add(topUp)
+	r.feed.topUp()
 	if err := r.whenActive(ctx, f, "application_name = '"+w.name+"' AND xact_start IS NOT NULL"); err != nil {
 		return err
 	}

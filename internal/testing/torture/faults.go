@@ -84,6 +84,21 @@ func (r *rig) delayCommit(ctx context.Context, f *fault) (int, error) {
 	return held.fired(), err
 }
 
+// strandCommit is a client that vanishes in the middle of a batch. Postgres has all
+// of the transaction but its COMMIT, and keeps its locks.
+func (r *rig) strandCommit(ctx context.Context, f *fault) (int, error) {
+	match := commitsOf(f)
+	held := r.armCommits(func(p *wirefault.Postgres) wirefault.CommitFault { return p.HoldCommit(match) })
+	time.AfterFunc(patience, held.stop)
+	err := r.awaitFired(ctx, f, "a commit of "+match.Marker, held)
+	for _, fault := range held {
+		if fault.Fired() == 0 {
+			fault.Stop()
+		}
+	}
+	return held.fired(), err
+}
+
 func (r *rig) armCommits(with func(*wirefault.Postgres) wirefault.CommitFault) (faults armed) {
 	for i := range r.workers {
 		faults = append(faults, with(r.workers[i].postgres).Fault)

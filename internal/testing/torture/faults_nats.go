@@ -55,7 +55,7 @@ func (r *rig) killLeader(ctx context.Context, f *fault) (int, error) {
 func (r *rig) partition(ctx context.Context, f *fault) (int, error) {
 	return r.loseLeader(ctx, f, func(leader *node) func() error {
 		holes := arm(leader.routes, (*wirefault.Proxy).BlackHole)
-		r.feed.released.Add(topUp)
+		r.feed.topUp()
 		return func() error {
 			r.noteThaw()
 			holes.stop()

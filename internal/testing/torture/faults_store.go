@@ -48,7 +48,7 @@ func (r *rig) restoreStore(ctx context.Context, f *fault) (int, error) {
 // awaitEvents returns when a relay has been told that a new event is stored.
 func (r *rig) awaitEvents(ctx context.Context, f *fault) error {
 	since := time.Now()
-	r.feed.released.Add(topUp)
+	r.feed.topUp()
 	return r.underLoad(ctx, f, "an event after the backup", func(ctx context.Context) (bool, error) {
 		sent, err := r.operator.Messages(ctx, admin.Filter{State: "sent", Stream: eventsStream, Since: since}, admin.Page{})
 		return slices.ContainsFunc(sent.Items, func(m admin.Message) bool { return m.CreatedAt.After(since) }), err
