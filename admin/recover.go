@@ -109,7 +109,7 @@ func (a *Admin) recoverSite(ctx context.Context, site recovery.Site, r RecoverRe
 	if r.Note != "" {
 		detail += "; " + r.Note
 	}
-	return recovered, a.store.MarkRecovered(ctx, open[len(open)-1], r.Actor, detail)
+	return recovered, a.store.MarkRecovered(ctx, open[len(open)-1], plan.From, r.Actor, detail)
 }
 
 func (a *Admin) sites(ctx context.Context) ([]recovery.Site, error) {

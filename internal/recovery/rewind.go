@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
@@ -37,17 +38,32 @@ func (s Site) Plan(ctx context.Context, loss store.Loss) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := Plan{From: max(loss.AckedThrough+1, durable.Config.OptStartSeq), durable: durable}
+	plan := Plan{From: max(loss.AckedThrough+1, ownersStart(&durable.Config)), durable: durable}
 	madeBySemel := durable.Config.Metadata["semel.consumer"] != ""
 	switch {
 	case stream.Config.Retention == jetstream.WorkQueuePolicy, stream.Config.Retention == jetstream.InterestPolicy:
 		return Plan{Shortfall: "its stream deletes what is acked, so the lost tasks must be sent again"}, nil
+	case loss.Seq != 0 && stream.Created.After(loss.BrokerTime): // Its sequences now belong to other messages.
+		return Plan{Shortfall: "its stream has been made anew since, so the lost tasks must be sent again"}, nil
 	case loss.SurvivedAt.IsZero() && !madeBySemel:
 		return Plan{Shortfall: "no beat survived, and its durable may have run tasks before Semel kept their keys, so rewind it yourself"}, nil
 	case stream.State.FirstSeq > plan.From:
 		plan.Shortfall = fmt.Sprintf("its stream no longer has messages %d to %d", plan.From, stream.State.FirstSeq-1)
 	}
 	return plan, nil
+}
+
+// startMark is the metadata that keeps a durable's own start sequence, once Rewind
+// has made it again with another.
+const startMark = "semel.start_sequence"
+
+// ownersStart is the start sequence that the durable's creator gave it, or 0. The
+// start that an earlier rewind gave it is no limit to a later one.
+func ownersStart(config *jetstream.ConsumerConfig) uint64 {
+	if start, err := strconv.ParseUint(config.Metadata[startMark], 10, 64); err == nil {
+		return start
+	}
+	return config.OptStartSeq
 }
 
 // Rewind carries out a plan. It may be repeated, and workers may be running.
@@ -58,13 +74,16 @@ func (s Site) Rewind(ctx context.Context, plan Plan) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	config := plan.durable.Config
-	if canReset(&config) {
+	if canReset(&config) && plan.From >= config.OptStartSeq {
 		_, err := s.JetStream.ResetConsumerToSequence(ctx, s.Stream, s.Durable, plan.From)
 		return err
 	}
 	if err := s.JetStream.DeleteConsumer(ctx, s.Stream, s.Durable); err != nil {
 		return err
 	}
+	metadata := map[string]string{startMark: strconv.FormatUint(ownersStart(&config), 10)}
+	maps.Copy(metadata, config.Metadata)
+	config.Metadata = metadata
 	config.DeliverPolicy, config.OptStartSeq, config.OptStartTime = jetstream.DeliverByStartSequencePolicy, plan.From, nil
 	_, err := s.JetStream.CreateConsumer(ctx, s.Stream, config)
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerExists) { // A worker has made it again, from the start.

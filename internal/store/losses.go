@@ -83,9 +83,15 @@ func (s *Store) CommitBeat(ctx context.Context, beat Beat) (t Timeline, err erro
 	return t, err
 }
 
-// MarkRecovered ends the alarm of a consumer's losses up to a given one.
-func (s *Store) MarkRecovered(ctx context.Context, through Loss, actor, detail string) error {
+// MarkRecovered ends the alarm of a consumer's losses up to a given one. rewoundTo is
+// the first sequence that is delivered again, or 0. The last beat stops vouching for
+// those, or a later loss that went back to this moment would not redo them.
+func (s *Store) MarkRecovered(ctx context.Context, through Loss, rewoundTo uint64, actor, detail string) error {
 	return s.do(ctx, func(b *Batch) {
+		if rewoundTo > 0 {
+			b.queue(`UPDATE {schema}.beats SET acked_through = least(acked_through, $2::bigint - 1) WHERE consumer = $1::text`,
+				through.Consumer, int64(rewoundTo))
+		}
 		b.queue(`UPDATE {schema}.losses SET recovered_at = now() WHERE consumer = $1::text AND seq <= $2::bigint AND recovered_at IS NULL`,
 			through.Consumer, through.Seq)
 		b.Audit(actor, "recover", []AuditRecord{{Target: NewToken(), Consumer: through.Consumer, Detail: detail}})
