@@ -22,7 +22,7 @@ const minGatewayLease = 100 * time.Millisecond
 
 func mcpCommand(s *servers) *cobra.Command {
 	var cfg mcpgateway.Config
-	var file, upstream, listen string
+	var file, upstream, listen, metrics string
 	cmd := &cobra.Command{
 		Use:   "mcp [--config FILE] (-- COMMAND [ARG...] | --upstream URL)",
 		Short: "Make the tools of an MCP server safe to retry",
@@ -58,6 +58,14 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 			}
 			defer cfg.Pool.Close()
 			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			if metrics != "" {
+				provider, stop, err := serveMetrics(metrics, cmd.ErrOrStderr())
+				if err != nil {
+					return err
+				}
+				defer stop()
+				cfg.MeterProvider = provider
+			}
 
 			// A client that has gone must not take a running call with it.
 			brokenPipes := make(chan os.Signal, 1)
@@ -74,6 +82,7 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 	flags.StringVar(&file, "config", "", "YAML or JSON `file` with the tools' policies")
 	flags.StringVar(&upstream, "upstream", "", "`URL` of the one server to forward to")
 	flags.StringVar(&listen, "listen", "127.0.0.1:8082", "with --upstream, the `address` to listen on")
+	flags.StringVar(&metrics, "metrics", "", "`address` on which to serve /metrics for Prometheus, such as 127.0.0.1:9464")
 	flags.DurationVar(&cfg.Lease, "lease", mcpgateway.DefaultLease, "how long a call counts as running after its gateway has died")
 	return cmd
 }

@@ -14,10 +14,12 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/telemetry"
 	"github.com/semel/semel/migrations"
 )
 
@@ -40,6 +42,8 @@ type Config struct {
 	Rules  Rules
 	Lease  time.Duration
 	Logger *slog.Logger
+	// MeterProvider may be nil.
+	MeterProvider metric.MeterProvider
 }
 
 // gateway guards the tools of one upstream.
@@ -49,6 +53,8 @@ type gateway struct {
 	store   *store.Store
 	upkeep  func(context.Context)
 	catalog catalog
+
+	telemetry *telemetry.Telemetry
 
 	migrated atomic.Bool
 
@@ -62,14 +68,19 @@ type gateway struct {
 
 // newGateway does not need Postgres to be up: reads work without it.
 func newGateway(ctx context.Context, cfg Config, name string) (*gateway, error) {
-	effects, err := effect.NewLedger(effect.Config{Pool: cfg.Pool, Schema: cfg.Schema, Name: name, Retention: retention, Logger: cfg.Logger})
+	effects, err := effect.NewLedger(effect.Config{
+		Pool: cfg.Pool, Schema: cfg.Schema, Name: name, Retention: retention, Logger: cfg.Logger, MeterProvider: cfg.MeterProvider,
+	})
 	if err != nil {
 		return nil, err
 	}
 	run := ledger.FromContext(effects.Context(ctx))
 	g := &gateway{
-		Config: cfg, name: name, store: run.Store, upkeep: run.Caller.Upkeep,
+		Config: cfg, name: name, store: run.Store, upkeep: run.Caller.Upkeep, telemetry: run.Telemetry,
 		calls: map[*call]struct{}{}, flights: map[store.ID]chan struct{}{},
+	}
+	if _, err := g.telemetry.Observe(g.store); err != nil { // The gauges last as long as the process.
+		return nil, err
 	}
 	switch err := g.migrate(ctx); {
 	case store.Misconfigured(err):

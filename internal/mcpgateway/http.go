@@ -133,6 +133,7 @@ func (w *web) guard(out http.ResponseWriter, r *http.Request, from origin, messa
 	c := w.newCall(from, message, via)
 	via.call = c
 	if w.reads(r.Context(), c) {
+		w.count(r.Context(), handledRead)
 		return false
 	}
 	// The response ends when the handler returns, which need not wait for the ledger.

@@ -228,6 +228,8 @@ type client struct {
 	r    *rig
 	url  string
 	kill func()
+	// log is what a gateway for HTTP has written so far.
+	log func() string
 }
 
 // identity is who a client is. The zero value has no credentials.
@@ -245,7 +247,7 @@ func (r *rig) connectAs(who identity) *client {
 	if r.transport == "http" {
 		var gateway *process.Process
 		gateway, c.url = listen(r.t, environ, append(r.flags, "--upstream", r.address)...)
-		c.kill = gateway.Kill
+		c.kill, c.log = gateway.Kill, gateway.Stderr
 		transport = &mcp.StreamableClientTransport{Endpoint: c.url + "/any/path", DisableStandaloneSSE: true, HTTPClient: &http.Client{Transport: bearer(who.token)}}
 	} else {
 		cmd := exec.Command(semelProgram(r.t), append(r.flags, "--", testenv.Build(r.t, "./testdata/bridge"), r.address)...)
@@ -268,7 +270,8 @@ func (r *rig) connectAs(who identity) *client {
 func listen(t testing.TB, environ []string, args ...string) (gateway *process.Process, url string) {
 	gateway = testenv.Start(t, process.Options{Path: semelProgram(t), Env: environ, Args: append(args, "--listen", "127.0.0.1:0")})
 	testenv.Eventually(t, "the gateway listens", func() bool {
-		url = regexp.MustCompile(`http://127.0.0.1:\d+`).FindString(gateway.Stderr())
+		_, said, _ := strings.Cut(gateway.Stderr(), "Listening on")
+		url = regexp.MustCompile(`http://127.0.0.1:\d+`).FindString(said)
 		return url != ""
 	})
 	return gateway, url

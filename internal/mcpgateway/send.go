@@ -26,6 +26,7 @@ func (g *gateway) send(ctx context.Context, c *call, r *store.Effect, started ti
 
 	reply, err := c.attempt(ctx, r.ID, started)
 	change, reply := outcome(c, r, reply, err)
+	g.telemetry.CountEffect(ctx, g.name, change.To)
 	if change.To == store.EffectUnknown {
 		g.Logger.Warn("semel: a call's outcome is unknown, and equal calls are held until it is resolved",
 			"tool", r.Label, "reference", r.ID, "error", err)

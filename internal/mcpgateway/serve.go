@@ -14,23 +14,25 @@ import (
 
 // serve answers a call of a tool that writes. ctx ends when the client has
 // gone. That ends a wait, but never a call to the upstream.
-func (g *gateway) serve(ctx context.Context, c *call) {
+func (g *gateway) serve(ctx context.Context, c *call) { g.count(ctx, g.answerWrite(ctx, c)) }
+
+func (g *gateway) answerWrite(ctx context.Context, c *call) handling {
 	if !g.admit(c) {
 		c.reply(tooBusy())
-		return
+		return handledUnavailable
 	}
 	defer g.release(c)
 	if c.tool == "" {
 		c.reply(protocolError(nil, jsonrpc.CodeInvalidParams, "the call names no tool"))
-		return
+		return handledInvalid
 	}
 	if err := g.identify(c); err != nil {
 		c.reply(invalid(err))
-		return
+		return handledInvalid
 	}
 	if err := g.migrate(ctx); err != nil {
 		c.reply(g.unavailable(c, err))
-		return
+		return handledUnavailable
 	}
 	g.upkeep(context.WithoutCancel(ctx))
 
@@ -45,7 +47,7 @@ func (g *gateway) serve(ctx context.Context, c *call) {
 		case err != nil:
 			g.refuse(ctx, c, g.unavailable(c, err))
 			g.withdraw(ctx, c, d, err)
-			return
+			return handledUnavailable
 		}
 		switch d.action {
 		case send:
@@ -70,7 +72,7 @@ func (g *gateway) serve(ctx context.Context, c *call) {
 		case conflict:
 			g.refuse(ctx, c, keyReused())
 		}
-		return
+		return handlingOf[d.action]
 	}
 }
 

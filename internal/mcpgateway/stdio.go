@@ -141,6 +141,7 @@ func (s *stdio) begin(ctx context.Context, message object, line []byte) {
 		if !s.reads(ctx, c) {
 			s.serve(ctx, c)
 		} else if !c.cancelled.Load() {
+			s.count(ctx, handledRead)
 			s.server.pass(ctx, message, line)
 		}
 		s.mu.Lock()

@@ -44,6 +44,7 @@ func TestAGatewayThatCannotWorkSaysWhy(t *testing.T) {
 		"needs --upstream":   {"--listen", "127.0.0.1:0", "--", "server"},
 		"http or https URL":  {"--upstream", "localhost"},
 		"missing.yaml":       {"--config", "missing.yaml", "--", "server"},
+		"with --metrics":     {"--metrics", "127.0.0.1:no-port", "--", "server"},
 		"start the server: ": {"--", "./no-such-server"},
 	} {
 		gateway := testenv.Start(t, process.Options{Path: semelProgram(t), Args: append([]string{"mcp"}, args...), Env: environ})

@@ -17,7 +17,7 @@ type instruments struct {
 	tasks, duplicates, effects, consumed, attempted, sent, unverified metric.Int64Counter
 	processing, serving, sending, limited                             metric.Float64Histogram
 
-	purgeFailures, stuck metric.Int64Counter
+	purgeFailures, stuck, toolRequests metric.Int64Counter
 
 	parked, inWait, waiting, unknown metric.Int64ObservableGauge
 	parkedAge, lag                   metric.Float64ObservableGauge
@@ -68,6 +68,7 @@ func (t *Telemetry) makeInstruments() (errs []error) {
 	t.unverified = counter("semel.outbox.unverified", "{message}", "Messages published with no proof that an earlier copy was not stored.")
 	t.stuck = counter("semel.outbox.stuck", "{message}", "Tries after which a message stayed in the outbox, by reason.")
 	t.purgeFailures = counter("semel.purge.failures", "{round}", "Rounds of purging that failed.")
+	t.toolRequests = counter("semel.mcp.requests", "{request}", "Requests for a tool, by what the MCP gateway did with them.")
 	t.parked = gauge("semel.parked", "{task}", "Parked tasks, by state and reason.")
 	t.inWait = gauge("semel.waiting", "{task}", "Tasks that wait for a signal, a child or a time.")
 	t.parkedAge = age("semel.parked.age", "Age of the oldest parked task.")
@@ -135,6 +136,11 @@ func labels(all ...attribute.KeyValue) metric.MeasurementOption {
 func (t *Telemetry) CountEffect(ctx context.Context, name string, outcome store.EffectState) {
 	t.effects.Add(ctx, 1, metric.WithAttributes(attribute.String("semel.consumer", t.consumer),
 		attribute.String("semel.effect.name", name), attribute.String("semel.outcome", string(outcome))))
+}
+
+// CountToolRequest counts one request to the MCP gateway.
+func (t *Telemetry) CountToolRequest(ctx context.Context, outcome string) {
+	t.toolRequests.Add(ctx, 1, metric.WithAttributes(attribute.String("semel.consumer", t.consumer), attribute.String("semel.outcome", outcome)))
 }
 
 // CountLimitWait records how long a limit has put one call off.
