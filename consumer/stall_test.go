@@ -131,9 +131,12 @@ func TestSilentPostgresSpendsNoAttempt(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
 		proxy, proxied := r.postgresProxy()
 		var silenced sync.Once
+		var running atomic.Int32
 		timedOut := make(chan struct{}, 100)
 		r.order(orderIDs(4)...)
 		r.run(m.handle(r.worker(proxied, attemptsOf(1)), func(ctx context.Context, tx pgx.Tx, task *orderTask) error {
+			running.Add(1)
+			defer running.Add(-1)
 			silenced.Do(func() { proxy.BlackHole() })
 			err := place(ctx, tx, task)
 			if err != nil {
@@ -143,6 +146,8 @@ func TestSilentPostgresSpendsNoAttempt(t *testing.T) {
 			return nil
 		}, consumer.Timeout(2*time.Second)))
 		testenv.Receive(t, "a handler's time runs out", timedOut)
+		// A handler that got its answer with no time left would have timed out on a Postgres that answers.
+		testenv.Eventually(t, "the other handlers' time runs out", func() bool { return running.Load() == 0 })
 		proxy.Heal()
 		r.wantOnce(4)
 		r.wantNoAttemptSpent()
