@@ -3,10 +3,11 @@ package admin
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/semel/semel/internal/console"
-
+	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/text"
 )
 
@@ -21,6 +22,16 @@ type childNode struct {
 	// Traceable is false for a sent message that no inbox here has. Its key
 	// has no timeline to link to.
 	Traceable bool
+}
+
+// Erased reports whether some of the key's data has been erased.
+func (p *keyPage) Erased() bool {
+	return slices.ContainsFunc(p.Events, func(e Event) bool { return e.Detail == store.Erased })
+}
+
+// Unfinished reports whether a signal or a cancel has a task to reach.
+func (p *keyPage) Unfinished() bool {
+	return len(p.Tasks) > 0 || slices.ContainsFunc(p.Events, func(e Event) bool { return e.State == "queued" })
 }
 
 const drawnChildren = 5

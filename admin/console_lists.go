@@ -127,7 +127,7 @@ func (c recordCards) rows() (rows []listRow) {
 		rows = append(rows, listRow{target, errorOrWaits(t), t.Attempts, t.CreatedAt, t.Actions})
 	}
 	for _, e := range c.Effects {
-		target := Target{Ref: e.Ref, Consumer: e.Consumer, Scope: e.Scope, Key: e.Key, What: e.Name + " " + e.Label, State: e.State, Reason: e.Reason}
+		target := Target{Ref: e.Ref, Consumer: e.Consumer, Scope: e.Scope, Key: e.Key, What: effectText(e), State: e.State, Reason: e.Reason}
 		rows = append(rows, listRow{target, e.Error, e.Attempt, e.CreatedAt, e.Actions})
 	}
 	for _, m := range c.Messages {
@@ -135,6 +135,15 @@ func (c recordCards) rows() (rows []listRow) {
 		rows = append(rows, listRow{target, m.Error, m.Failures, m.CreatedAt, m.Actions})
 	}
 	return rows
+}
+
+// effectText leaves out a name that only repeats the consumer's, as a gateway's or a
+// proxy's does. It is long, and would hide the label, which names the tool.
+func effectText(e Effect) string {
+	if e.Name == e.Consumer {
+		return e.Label
+	}
+	return e.Name + " " + e.Label
 }
 
 func errorOrWaits(t Task) string {

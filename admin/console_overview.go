@@ -78,5 +78,9 @@ func (v *visit) doctor(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	worstFirst := []Severity{Problem, Warning, OK}
+	slices.SortStableFunc(findings, func(a, b Finding) int {
+		return slices.Index(worstFirst, a.Severity) - slices.Index(worstFirst, b.Severity)
+	})
 	return v.Render(http.StatusOK, "Doctor", "doctor", &consoleView{Findings: findings})
 }

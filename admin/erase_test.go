@@ -126,6 +126,8 @@ func TestErasingLeavesNoTraceAndNoWayToRunAgain(t *testing.T) {
 	}
 	d.require(1, `SELECT count(*) FROM semel.audit WHERE action = 'erase' AND actor = 'tester' AND key = 'o1' AND detail LIKE '%request 7'`)
 
+	openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda}).get("key?scope=acme&key=o1").want(http.StatusOK, "Data of this key has been erased", "request 7")
+
 	acme := semel.WithScope(t.Context(), "acme")
 	if got, err := consumer.SubmitAndWait[[]byte](acme, d.JS, "tasks.shop.order", "o1", []byte(`"1 Elm Street"`)); !errors.Is(err, semel.ErrErased) {
 		t.Errorf("the duplicate got %q, %v", got, err)

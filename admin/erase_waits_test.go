@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
@@ -82,4 +83,14 @@ func TestErasingRefusesAQueuedTask(t *testing.T) {
 	d.submit("tasks.shop.order", "behind")
 	d.await(2, `SELECT count(*) FROM semel.queue_entries`)
 	d.requireRefusal("behind", "which is queued")
+
+	// Only its header says where this one came from, as when the outbox's copy has been purged.
+	child := &nats.Msg{Subject: "tasks.shop.order", Data: []byte(`1`), Header: nats.Header{}}
+	semel.Identity{Key: "child", Root: "o1", Parent: "o1"}.SetHeader(child.Header)
+	_, err := d.JS.PublishMsg(t.Context(), child)
+	d.must(err)
+	d.await(3, `SELECT count(*) FROM semel.queue_entries`)
+	if _, err := d.Erase(t.Context(), admin.EraseRequest{Root: "o1", Actor: "tester"}); !errors.Is(err, admin.ErrUnfinished) {
+		t.Errorf("erasing the root of a queued task gave %v", err)
+	}
 }

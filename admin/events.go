@@ -38,6 +38,11 @@ func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord
 		add(task.CreatedAt, "task", task.Consumer, task.Hop, task.State, "stored "+cmp.Or(task.Subject, "a request")+", now "+task.State, "")
 	}
 	for _, a := range slices.Backward(attempts) {
+		if a.State == string(store.Waiting) {
+			// No attempt has failed, and the wait has events of its own.
+			add(a.At, "attempt", a.Consumer, a.Hop, a.State, "parked as waiting", "")
+			continue
+		}
 		summary := fmt.Sprintf("parked as %s (%s)", a.State, a.Reason)
 		if a.Attempt > 0 {
 			summary += fmt.Sprintf(" after attempt %d", a.Attempt)

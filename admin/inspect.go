@@ -126,6 +126,7 @@ func (a *Admin) inspect(ctx context.Context, t *Timeline) error {
 	if err := a.inspectWaits(ctx, t); err != nil {
 		return err
 	}
+	t.addQueued(cut(t, history.Queued))
 	t.addChildren(cut(t, history.Children))
 	t.tell(cut(t, history.Attempts), cut(t, history.Memos), cut(t, audit))
 	return nil
@@ -138,6 +139,16 @@ func (t *Timeline) descendsFrom(root, parent string) {
 	}
 	if t.Parent == "" && parent != t.Key {
 		t.Parent = parent
+	}
+}
+
+func (t *Timeline) addQueued(queued []store.QueuedRecord) {
+	for _, q := range queued {
+		summary := "queued, and waits for its turn"
+		if q.OrderingKey != "" {
+			summary += " on the ordering key " + q.OrderingKey
+		}
+		t.Events = append(t.Events, Event{At: q.StoredAt, Kind: "task", Consumer: q.Consumer, State: "queued", Summary: summary})
 	}
 }
 

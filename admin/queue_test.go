@@ -21,8 +21,12 @@ func TestBlockedKeyShowsInStatusConsoleAndDoctor(t *testing.T) {
 	if q.Blocked[0] != want || q.Queued.Count != 3 || q.Behind != 3 || q.Scopes[0].Scope != "acme" || q.Scopes[0].Count != 3 {
 		t.Errorf("the queue is %+v", q)
 	}
-	openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda}).get("").want(http.StatusOK, "Queue of bank", account).
+	site := openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda})
+	site.get("").want(http.StatusOK, "Queue of bank", account).
 		follow("href", "key=post-0").want(http.StatusOK, "the account is closed")
+
+	// A task behind the head has no row in the inbox yet, and is found all the same.
+	site.get("key?key=post-2").want(http.StatusOK, "queued, and waits for its turn on the ordering key "+account, "Cancel…")
 
 	d.await(1, `SELECT count(*) FROM semel.copies`)
 	d.requireFaults("queue_blocked:warning retention:warning")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -119,6 +120,21 @@ func orZero(t *time.Time) time.Time {
 	return *t
 }
 
+// hashOfChildren ends the name of a wait for several children, to make it unique.
+var hashOfChildren = regexp.MustCompile(` \([0-9a-f]{8}\)$`)
+
+func awaitedText(kind, name string) string {
+	switch store.WaitKind(kind) {
+	case store.WaitSleep:
+		return "the end of the sleep " + name
+	case store.WaitSignal:
+		return "the signal " + name
+	case store.WaitChildren:
+		return "the child " + hashOfChildren.ReplaceAllString(name, "")
+	}
+	return "the first of several things (" + name + ")"
+}
+
 // inspectWaits adds to a timeline what its tasks wait for, the waits that they
 // have made, and the signals and cancels that the key was sent.
 func (a *Admin) inspectWaits(ctx context.Context, t *Timeline) error {
@@ -132,14 +148,14 @@ func (a *Admin) inspectWaits(ctx context.Context, t *Timeline) error {
 		return err
 	}
 	for _, s := range slices.Backward(cut(t, steps)) {
-		wait := fmt.Sprintf("the wait %s (%s)", s.Name, s.Kind)
-		began := "began " + wait
+		awaited := awaitedText(s.Kind, s.Name)
+		began := "began to wait for " + awaited
 		if s.Deadline != nil {
 			began += ", until " + deadlineText(*s.Deadline)
 		}
 		t.Events = append(t.Events, Event{At: s.CreatedAt, Kind: "wait", Consumer: s.Consumer, Hop: s.Hop, Summary: began})
 		if s.EndedAt != nil {
-			t.Events = append(t.Events, Event{At: *s.EndedAt, Kind: "wait", Consumer: s.Consumer, Hop: s.Hop, Summary: "ended " + wait, Detail: s.Winner})
+			t.Events = append(t.Events, Event{At: *s.EndedAt, Kind: "wait", Consumer: s.Consumer, Hop: s.Hop, Summary: "stopped waiting for " + awaited, Detail: "ended by " + s.Winner})
 		}
 	}
 	for _, r := range slices.Backward(cut(t, receipts)) {

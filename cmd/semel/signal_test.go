@@ -42,7 +42,7 @@ func TestSignalPrintsEachReceipt(t *testing.T) {
 	o.says(o.semel(0, "state", "r1"), "done", "decided")
 	o.says(o.semel(0, "state", "r1", "--json"), `"done"`, "decided")
 	o.says(o.semel(0, "state", "never-sent"), "unknown")
-	o.says(o.semel(0, "inspect", "r1"), "began the wait approval (signal), until ", "ended the wait approval", "sent events.approval_needed",
+	o.says(o.semel(0, "inspect", "r1"), "began to wait for the signal approval, until ", "stopped waiting for the signal approval", "sent events.approval_needed",
 		"signal approval: delivered", "signal approval: duplicate", "signal approval: conflict", "signal second-opinion: late")
 	audit := o.semel(0, "list", "audit", "--key", "r1")
 	o.says(audit, "ada", "ticket 12", "receipt delivered", "receipt duplicate", "receipt conflict", "receipt late")

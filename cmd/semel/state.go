@@ -48,6 +48,9 @@ type printedState struct {
 
 func stateSheet(scope, key string, state tasks.State) *sheet {
 	s := newSheet()
+	if state.Phase == tasks.Waiting {
+		state.Error = "" // Nothing has failed, and the waits are shown below.
+	}
 	for _, line := range [][2]string{
 		{"Key", shownKey(scope, key)}, {"State", string(state.Phase)}, {"Consumer", state.Consumer}, {"Reason", state.Reason},
 		{"Error", state.Error}, {"Cancelled", state.Cancelled}, {"Result", string(state.Result)},

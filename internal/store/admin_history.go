@@ -32,11 +32,23 @@ type MemoRecord struct {
 	Value               []byte
 }
 
+// QueuedRecord is a task in a consumer's queue that has not run yet.
+type QueuedRecord struct {
+	StoredAt              time.Time
+	Consumer, OrderingKey string
+}
+
+// queuedMessages has the messages in all queues, whether or not they have been placed.
+const queuedMessages = `(SELECT task, consumer, scope, key, ordering_key, route, stored_at, envelope FROM {schema}.queue_intake
+	UNION ALL SELECT e.task, r.consumer, r.scope, e.key, r.ordering_key, e.route, e.stored_at, e.envelope
+		FROM {schema}.queue_entries e, LATERAL (SELECT * FROM {schema}.queue_tracks WHERE id = e.track OFFSET 0) r)`
+
 // History is what the tables with no View hold for a key in a scope.
 type History struct {
 	Keys, Children []KeyRecord
 	Attempts       []AttemptRecord
 	Memos          []MemoRecord
+	Queued         []QueuedRecord
 	OtherScopes    []string
 }
 
@@ -68,9 +80,15 @@ func (s *Store) History(ctx context.Context, scope, key string, limit int) (h Hi
 	if err != nil {
 		return h, err
 	}
+	queued := queuedMessages + ` q WHERE ` + keyRange("q.task", "$1::text") + ` AND q.key = $1::text`
+	h.Queued, err = collect[QueuedRecord](ctx, s, `SELECT stored_at, consumer, ordering_key FROM `+queued+` AND scope = $2::text
+		AND NOT EXISTS (SELECT FROM {schema}.keys WHERE id = q.task AND NOT `+storedCancel+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`, key, scope, limit)
+	if err != nil {
+		return h, err
+	}
 	err = s.pool.QueryRow(ctx, s.SQL(`SELECT ARRAY(SELECT scope FROM (
 			SELECT scope FROM {schema}.keys WHERE `+ofKey+` UNION SELECT scope FROM {schema}.pending WHERE key = $1::text
-			UNION SELECT scope FROM {schema}.effects WHERE key = $1::text) s
+			UNION SELECT scope FROM {schema}.effects WHERE key = $1::text UNION SELECT scope FROM `+queued+`) s
 		WHERE scope <> $2::text ORDER BY 1 LIMIT $3::int)`), key, scope, limit).Scan(&h.OtherScopes)
 	return h, err
 }

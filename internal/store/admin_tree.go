@@ -58,10 +58,14 @@ func (c *conditions) underRoot(root string, hasEnvelope bool) {
 		c.add(true, `(v.key = ?::text OR `+inInbox+`)`, root)
 		return
 	}
-	var header []byte // as Message.envelope writes it
+	inHeader := `position(` + c.parameter(rootInEnvelope(root)) + `::bytea IN envelope) > 0`
+	c.add(true, `(v.key = ?::text OR CASE WHEN envelope IS NULL THEN `+inInbox+` ELSE `+inHeader+` END)`, root)
+}
+
+// rootInEnvelope is the header that names a root, as [Message.envelope] writes it.
+func rootInEnvelope(root string) (header []byte) {
 	for _, part := range []string{semel.HeaderRoot, root} {
 		header = append(binary.AppendUvarint(header, uint64(len(part))), part...)
 	}
-	inHeader := `position(` + c.parameter(header) + `::bytea IN envelope) > 0`
-	c.add(true, `(v.key = ?::text OR CASE WHEN envelope IS NULL THEN `+inInbox+` ELSE `+inHeader+` END)`, root)
+	return header
 }

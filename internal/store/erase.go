@@ -100,9 +100,8 @@ var unfinishedWork = []string{
 	// A task under another key would replay the effect.
 	unfinishedTask + `t.id IN (SELECT c.task FROM {schema}.effects t JOIN {schema}.effect_callers c ON c.effect = t.id WHERE ` + ofKey + `)`,
 	unfinishedTask + `t.scope = $1::text AND t.key IN (SELECT key FROM {schema}.answers t WHERE ` + ofKeyOrChild + `)`,
-	`SELECT task, consumer, key, route, 'queued' FROM {schema}.queue_intake t WHERE ` + ofKey,
-	`SELECT task, consumer, key, route, 'queued' FROM (SELECT e.task, e.key, e.route, r.consumer, r.scope
-		FROM {schema}.queue_entries e JOIN {schema}.queue_tracks r ON r.id = e.track) t WHERE ` + ofKey,
+	`SELECT task, consumer, key, route, 'queued' FROM ` + queuedMessages + ` t
+		WHERE NOT EXISTS (SELECT FROM {schema}.pending WHERE id = t.task) AND ` + ofKey,
 	`SELECT id, consumer, key, name || ' ' || label, state FROM {schema}.effects t WHERE ` + ofKey + ` AND state IN ('calling', 'unknown', 'held', 'undoing')`,
 	`SELECT id, consumer, key, subject, 'unsent' FROM {schema}.outbox t WHERE ` + ofKeyOrSender,
 }
@@ -154,6 +153,7 @@ func (s *Store) readOnce(ctx context.Context, b *Batch) error {
 // KeysUnder lists a root, the keys that descend from it, and those of the
 // messages that they have sent, which may not have arrived yet. The column root
 // bridges a generation that was purged, and parent serves a key that is no entry point.
+// A message that is queued or set aside has no row in keys, and can outlast the outbox's copy.
 func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []string, err error) {
 	b := s.erasureBatch()
 	b.queue(`WITH RECURSIVE family AS (
@@ -163,7 +163,10 @@ func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []strin
 		SELECT ARRAY(SELECT key FROM family
 			UNION SELECT child FROM {schema}.answers WHERE scope = $1::text AND kind = 'child' AND key IN (SELECT key FROM family)
 			UNION SELECT key FROM {schema}.outbox WHERE scope = $1::text AND parent IN (SELECT key FROM family)
-			UNION SELECT key FROM {schema}.outbox_sent WHERE scope = $1::text AND parent IN (SELECT key FROM family))`, scope, root).
+			UNION SELECT key FROM {schema}.outbox_sent WHERE scope = $1::text AND parent IN (SELECT key FROM family)
+			UNION SELECT key FROM (SELECT scope, key, envelope FROM {schema}.pending WHERE aside
+				UNION ALL SELECT scope, key, envelope FROM `+queuedMessages+` q) unclaimed
+				WHERE scope = $1::text AND position($3::bytea IN envelope) > 0)`, scope, root, rootInEnvelope(root)).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&keys) })
 	err = s.readOnce(ctx, b)
 	return keys, err

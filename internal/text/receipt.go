@@ -11,7 +11,7 @@ func ReceiptMeaning(sent, receipt string, handedOn bool) string {
 		{"signal", "duplicate"}: "It was sent before, with the same payload. Nothing was changed.",
 		{"signal", "conflict"}:  "It was sent before, with another payload. The first one stands.",
 		{"signal", "late"}:      "The wait had timed out, or the task had ended. The task never sees it.",
-		{"cancel", "stored"}:    "No task has this key yet. One that arrives will not run.",
+		{"cancel", "stored"}:    "No task with this key has started. If one is queued or arrives, it will not run.",
 		{"cancel", "delivered"}: "The task stops, with the children that it started, and a worker undoes its effects.",
 		{"cancel", "duplicate"}: "It was cancelled before. Nothing was changed.",
 		{"cancel", "late"}:      "The task had ended. Nothing was changed.",
