@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/internal/testing/meddle"
 	"github.com/semel/semel/tasks"
 )
@@ -161,4 +162,104 @@ func TestAFeatureThatNeverFiredFailsTheRun(t *testing.T) {
 	if err := v.err(); err == nil || !strings.Contains(err.Error(), "none of these: Handoffs") {
 		t.Fatalf("the verdict is %v", err)
 	}
+}
+
+func TestTheCheckerSeesEachKindOfDamageToAReminder(t *testing.T) {
+	sound := func() reminderTrace {
+		return reminderTrace{meddle.AtDeadline, tasks.Stored, []reminderRow{{Winner: timerWon, Took: time.Minute}}, []int64{timerWon}}
+	}
+	tryDamage(t, sound, func(v *verdict, got reminderTrace) { v.judgeReminder(0, got) }, map[string]damage[reminderTrace]{
+		"another winner":    {func(r *reminderTrace) { r.announced[0] = signalWon }, g6},
+		"lost signal":       {func(r *reminderTrace) { r.receipt = tasks.Delivered }, g6},
+		"lost early signal": {func(r *reminderTrace) { r.moment = meddle.BeforeTask }, g6},
+		"short sleep":       {func(r *reminderTrace) { r.rows[0].Took = reminderTimer }, g6},
+		"announced twice":   {func(r *reminderTrace) { r.announced = append(r.announced, timerWon) }, g3},
+	})
+}
+
+func TestTheCheckerSeesEachKindOfDamageToATicket(t *testing.T) {
+	type trace struct {
+		rows  []ticketRow
+		fares int
+	}
+	now := time.Now()
+	sound := func() trace { return trace{[]ticketRow{{RanAt: now}, {StoredAt: now.Add(ticketRetention)}}, 2} }
+	tryDamage(t, sound, func(v *verdict, got trace) { v.judgeTicket(0, got.rows, got.fares) }, map[string]damage[trace]{
+		"key purged early":    {func(c *trace) { c.rows[1].StoredAt = now.Add(ticketRetention / 2) }, g1},
+		"effect purged early": {func(c *trace) { c.rows = c.rows[:1] }, g4},
+		"never ran":           {func(c *trace) { c.rows = nil }, g2},
+	})
+}
+
+func TestTheCheckerSeesEachKindOfDamageToAQuote(t *testing.T) {
+	type trace struct {
+		n    int
+		rows []quoteRow
+		exchange
+	}
+	sound := func() trace {
+		return trace{0, []quoteRow{{Nonce: 7, Serial: "1152921504606846977"}}, exchange{answer{value: 7}, answer{value: 7}, answer{err: semel.ErrConflict}}}
+	}
+	tryDamage(t, sound, func(v *verdict, got trace) { v.judgeQuote(got.n, got.rows, got.exchange) }, map[string]damage[trace]{
+		"another result":     {func(c *trace) { c.again.value++ }, g5},
+		"conflict swallowed": {func(c *trace) { c.reused = c.first }, g5},
+		"rounded number":     {func(c *trace) { c.rows[0].Serial = "1.152921504606847e+18" }, g8},
+		"loss not refused":   {func(c *trace) { c.n = 1 }, g8},
+		"loss not named":     {func(c *trace) { c.n, c.rows = 1, nil }, g8},
+	})
+}
+
+func TestTheCheckerSeesAnErasureGoWrong(t *testing.T) {
+	type trace struct {
+		rows  []nonceRow
+		after answer
+	}
+	sound := func() trace { return trace{[]nonceRow{{Nonce: 7}}, answer{err: semel.ErrErased}} }
+	tryDamage(t, sound, func(v *verdict, got trace) { v.judgeProfile(0, got.rows, answer{value: 7}, got.after) }, map[string]damage[trace]{
+		"result kept": {func(c *trace) { c.after = answer{value: 7} }, "Erasure"},
+		"key erased":  {func(c *trace) { c.rows = append(c.rows, nonceRow{Nonce: 8}) }, g1},
+	})
+}
+
+func TestTheCheckerSeesALookAlikeGoThrough(t *testing.T) {
+	type trace struct {
+		n    int
+		held time.Time
+	}
+	now := time.Now()
+	judge := func(v *verdict, got trace) { v.judgePayout(got.n, 2, []entry{{}, {at: now}}, got.held) }
+	tryDamage(t, func() trace { return trace{0, now.Add(-time.Second)} }, judge, map[string]damage[trace]{
+		"never held":           {func(c *trace) { c.held = time.Time{} }, "LookAlike"},
+		"paid before approval": {func(c *trace) { c.held = now.Add(time.Second) }, "LookAlike"},
+		"paid though rejected": {func(c *trace) { c.n = 1 }, g4},
+	})
+}
+
+func TestTheCheckerSeesALimitPassed(t *testing.T) {
+	for _, q := range quotas {
+		judge := func(v *verdict, gap time.Duration) {
+			var starts []time.Time
+			for i := range 4 * q.burst {
+				starts = append(starts, time.Time{}.Add(time.Duration(i)*gap))
+			}
+			v.judgeQuota(q, starts)
+		}
+		tryDamage(t, func() time.Duration { return q.window / time.Duration(q.most) }, judge, map[string]damage[time.Duration]{
+			"twice as many": {func(gap *time.Duration) { *gap /= 2 }, q.name},
+		})
+	}
+}
+
+func TestTheCheckerSeesASmallTenantWait(t *testing.T) {
+	judge := func(v *verdict, place int) {
+		rows := map[int][]exportRow{}
+		for burst := range 20 {
+			for _, l := range burstLetters(burst) {
+				rows[l.n] = []exportRow{{Position: l.n}}
+			}
+			rows[burst*burstSpan+floodSize][0].Position = burst*burstSpan + place
+		}
+		v.judgeFloods(20, rows)
+	}
+	tryDamage(t, func() int { return floodSize / 2 }, judge, map[string]damage[int]{"last": {func(place *int) { *place = floodSize }, "Fair"}})
 }

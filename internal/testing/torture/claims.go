@@ -64,6 +64,7 @@ func claimsConsumer(provider providerClient) consumerSpec {
 				return settleClaim(ctx, t)
 			})
 			consumer.Handle(w, reviewSubject, reviewClaim)
+			consumer.HandleLong(w, reminderSubject, remind)
 		},
 	}
 }
@@ -88,7 +89,11 @@ func settleClaim(ctx context.Context, t *consumer.LongTask[task]) (meddle.Outcom
 		return "", err
 	}
 	outcome := meddle.Denied
-	verdict, err := waits.Signal[meddle.Verdict](ctx, meddle.SignalName, approvalTimeout)
+	timeout := approvalTimeout
+	if meddle.NthPlan(t.Data.N).Cancel == meddle.InWait {
+		timeout = 0 // So that even on a slow machine some cancels find an advance to undo.
+	}
+	verdict, err := waits.Signal[meddle.Verdict](ctx, meddle.SignalName, timeout)
 	switch {
 	case errors.Is(err, waits.ErrTimeout):
 		outcome = meddle.Expired
@@ -101,12 +106,7 @@ func settleClaim(ctx context.Context, t *consumer.LongTask[task]) (meddle.Outcom
 	if err := waits.Sleep(ctx, "cool-off", 100*time.Millisecond); err != nil {
 		return "", err
 	}
-	tx, err := t.Tx(ctx)
-	if err != nil {
-		return "", err
-	}
-	_, err = tx.Exec(ctx, `INSERT INTO claims VALUES ($1, $2, $3)`, t.Data.N, outcome, nonces)
-	return outcome, err
+	return outcome, insert(ctx, t, `INSERT INTO claims VALUES ($1, $2, $3)`, t.Data.N, outcome, nonces)
 }
 
 func recordEnding(ctx context.Context, tx pgx.Tx, ended consumer.EndedTask) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -37,12 +38,16 @@ const (
 // consumerSpec is one of the consumers that each worker process runs.
 type consumerSpec struct {
 	name, subjects string
-	register       func(*consumer.Worker)
+	// stream is empty for that of most tasks.
+	stream   string
+	register func(*consumer.Worker)
 	// configure, if set, changes the usual settings.
 	configure func(*consumer.Config)
 	// beside, if set, runs for as long as the consumer, and shares its pool.
 	beside func(context.Context, consumer.Config) error
 }
+
+func (c consumerSpec) reads() string { return cmp.Or(c.stream, tasksStream) }
 
 func consumers(s workerSettings) []consumerSpec {
 	return append(classicConsumers(s), newerConsumers(s)...)
@@ -87,7 +92,7 @@ func serve(encoded string) error {
 			return err
 		}
 		cfg := consumer.Config{
-			Pool: pool, JetStream: js, Stream: tasksStream, Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
+			Pool: pool, JetStream: js, Stream: c.reads(), Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
 			Concurrency: 7, Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
 			Retention: usualRetention, KeepSent: usualRetention,
 		}

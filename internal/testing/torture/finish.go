@@ -37,10 +37,10 @@ func await(ctx context.Context, what string, ask func(context.Context) (bool, er
 	}
 }
 
-func (r *rig) backlog(ctx context.Context, durable string) (waiting, unacked int, err error) {
+func (r *rig) backlog(ctx context.Context, stream, durable string) (waiting, unacked int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, electionWait)
 	defer cancel()
-	c, err := r.js.Consumer(ctx, tasksStream, durable)
+	c, err := r.js.Consumer(ctx, stream, durable)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -58,7 +58,7 @@ func (r *rig) finish(ctx context.Context) error {
 		var err error
 		for _, c := range consumers(workerSettings{}) {
 			bounded, cancel := context.WithTimeout(ctx, electionWait)
-			empty, failure := broker.Drained(bounded, r.js, tasksStream, c.name)
+			empty, failure := broker.Drained(bounded, r.js, c.reads(), c.name)
 			cancel()
 			busy, err = busy || !empty, errors.Join(err, failure)
 		}
@@ -87,7 +87,7 @@ func (r *rig) describe() string {
 		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.outbox GROUP BY reason`)
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	for _, c := range consumers(workerSettings{}) {
-		waiting, unacked, failure := r.backlog(ctx, c.name)
+		waiting, unacked, failure := r.backlog(ctx, c.reads(), c.name)
 		if err = errors.Join(err, failure); failure == nil {
 			lines = append(lines, fmt.Sprintf("%s has %d messages waiting and %d not acked", c.name, waiting, unacked))
 		}

@@ -145,7 +145,7 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 		f.tasks = min(share, left)
 		left -= f.tasks
 		if err := await(ctx, "the workers to catch up", func(ctx context.Context) (bool, error) {
-			waiting, _, err := r.backlog(ctx, "orders")
+			waiting, _, err := r.backlog(ctx, tasksStream, "orders")
 			return err == nil && waiting+r.feed.unsent() <= 2*share, err
 		}); err != nil {
 			striking.Go(func() error { return err })

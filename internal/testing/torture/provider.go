@@ -15,7 +15,7 @@ const (
 	// the settle time, and makes the task run again while the outcome is unknown.
 	searchLag = 400 * time.Millisecond
 	// visitTime is how long a visit takes.
-	visitTime = 60 * time.Millisecond
+	visitTime = 100 * time.Millisecond
 )
 
 // The calls to each service go round a cycle, so that even a short run meets every mishap.
@@ -31,7 +31,9 @@ const (
 type entry struct {
 	request
 	id int64
-	at time.Time
+	// nth counts its service's entries for this number, from 1.
+	nth int
+	at  time.Time
 }
 
 // ledger is the provider's log: the entries of each service by their number, oldest first.
@@ -51,6 +53,8 @@ type traffic struct{ refused, unanswered, missed int }
 // provider is the outside world. Now and then it refuses a call, or hangs up
 // before or after acting on it.
 type provider struct {
+	mcp http.Handler
+
 	mu          sync.Mutex
 	log         ledger
 	lastID      int64
@@ -66,7 +70,9 @@ type record struct {
 }
 
 func newProvider() *provider {
-	return &provider{log: ledger{}, turns: map[service]int{}, byReference: map[string]record{}}
+	p := &provider{log: ledger{}, turns: map[service]int{}, byReference: map[string]record{}}
+	p.mcp = p.tools()
+	return p
 }
 
 // books is for when the workers have stopped.
@@ -77,6 +83,10 @@ func (p *provider) books() (ledger, traffic) {
 }
 
 func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == toolsPath {
+		p.mcp.ServeHTTP(w, r)
+		return
+	}
 	if r.Method == http.MethodGet {
 		_, _ = fmt.Fprint(w, p.lookUp(r.URL.Query().Get("reference")))
 		return
@@ -87,7 +97,7 @@ func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	to := service(r.URL.Path)
 	if strings.HasPrefix(r.URL.Path, "/visits/") {
-		visits := p.note(to, c.request)
+		visits := p.note(to, c.request).nth
 		time.Sleep(visitTime)
 		_, _ = fmt.Fprint(w, visits)
 		return
@@ -114,21 +124,21 @@ func (p *provider) lookUp(reference string) (id int64) {
 	return found.id
 }
 
-// note logs a request, and returns how many its service has had for that number.
-func (p *provider) note(to service, r request) int {
+// note logs a request that meets no mishap.
+func (p *provider) note(to service, r request) entry {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.write(to, r)
-	return len(p.log[to][r.N])
+	return p.write(to, r)
 }
 
-func (p *provider) write(to service, r request) (id int64) {
+func (p *provider) write(to service, r request) entry {
 	if p.log[to] == nil {
 		p.log[to] = map[int][]entry{}
 	}
 	p.lastID++
-	p.log[to][r.N] = append(p.log[to][r.N], entry{r, p.lastID, time.Now()})
-	return p.lastID
+	e := entry{request: r, id: p.lastID, nth: len(p.log[to][r.N]) + 1, at: time.Now()}
+	p.log[to][r.N] = append(p.log[to][r.N], e)
+	return e
 }
 
 // answer returns no id for a call that is to go unanswered.
@@ -153,7 +163,7 @@ func (p *provider) answer(to service, c call) (id int64, refused bool) {
 	}
 	done := p.byReference[c.Reference]
 	if to != mails || done.id == 0 {
-		done.id = p.write(to, c.request)
+		done.id = p.write(to, c.request).id
 	}
 	id = done.id
 	if turn == turnUnanswered {

@@ -13,7 +13,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/tasks"
 )
 
 // maxOpenPlays bounds the plays of one scenario that are under way at once.
@@ -38,7 +41,7 @@ type player interface {
 	judge(ctx context.Context, plays int, log ledger, v *verdict) error
 }
 
-var scenarios = []*scenario{claims}
+var scenarios = []*scenario{claims, reminders, tickets, quotes, erasures, payouts, bursts, signups, tips}
 
 // performance is a scenario in one run.
 type performance struct {
@@ -87,11 +90,11 @@ func (p *performance) perform(ctx context.Context, f *feed, struck <-chan struct
 
 // insist tries until that succeeds, since any server or worker may be down just now.
 func insist(ctx context.Context, try func(context.Context) error) error {
-	for {
+	for pause := pace.NewBackoff(100*time.Millisecond, time.Second); ; {
 		bounded, cancel := context.WithTimeout(ctx, 10*time.Second)
 		err := try(bounded)
 		cancel()
-		if err == nil || !pace.Sleep(ctx, 200*time.Millisecond) {
+		if err == nil || !pause.Wait(ctx) {
 			return err
 		}
 	}
@@ -135,4 +138,43 @@ func (b *notebook[T]) write(n int, told T) {
 		b.pages = map[int]T{}
 	}
 	b.pages[n] = told
+}
+
+// ask submits a task until its worker has answered. The error is that answer, unless ctx has ended.
+func ask[Out any](ctx context.Context, r *rig, subject, key string, t task) (result Out, answer error) {
+	_ = insist(ctx, func(ctx context.Context) error { // The last error is in answer too.
+		result, answer = consumer.SubmitAndWait[Out](ctx, r.js, subject, key, t)
+		answers := []error{semel.ErrConflict, semel.ErrParked, semel.ErrGivenUp, semel.ErrErased}
+		if slices.ContainsFunc(answers, func(final error) bool { return errors.Is(answer, final) }) {
+			return nil
+		}
+		return answer
+	})
+	return result, answer
+}
+
+func (r *rig) stateOf(ctx context.Context, key string) (tasks.State, error) {
+	client, err := tasks.New(tasks.Config{Pool: r.pool})
+	if err != nil {
+		return tasks.State{}, err
+	}
+	return client.State(ctx, key)
+}
+
+// operate insists on an operator's action. It leaves the faults' pool to them.
+func (r *rig) operate(ctx context.Context, act func(context.Context, *admin.Admin) error) error {
+	operator, err := admin.New(admin.Config{Pool: r.pool})
+	if err != nil {
+		return err
+	}
+	return insist(ctx, func(ctx context.Context) error { return act(ctx, operator) })
+}
+
+// insert is the last step of a scenario's long handler.
+func insert(ctx context.Context, t *consumer.LongTask[task], statement string, args ...any) error {
+	tx, err := t.Tx(ctx)
+	if err == nil {
+		_, err = tx.Exec(ctx, statement, args...)
+	}
+	return err
 }

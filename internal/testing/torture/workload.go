@@ -23,6 +23,7 @@ const batchTimeout = 2 * time.Second
 
 var streams = []jetstream.StreamConfig{
 	{Name: tasksStream, Subjects: []string{"tasks.>"}, Replicas: 3},
+	{Name: ticketsStream, Subjects: []string{"tickets.>"}, Replicas: 3},
 	{Name: eventsStream, Subjects: []string{"events.>"}, Replicas: 3},
 	{Name: briefStream, Subjects: []string{"brief.>"}, Replicas: 3, Duplicates: briefWindow},
 	{
@@ -51,7 +52,8 @@ func createTables(ctx context.Context, pool *pgxpool.Pool) error {
 
 // newerConsumers use what the release with schema version 1 lacks.
 func newerConsumers(s workerSettings) []consumerSpec {
-	return []consumerSpec{orderedConsumer(), claimsConsumer(newProviderClient(s.Provider))}
+	provider := newProviderClient(s.Provider)
+	return []consumerSpec{orderedConsumer(), claimsConsumer(provider), ticketsConsumer(provider), deskConsumer(s, provider), tenantsConsumer(provider)}
 }
 
 // topUp is the tasks that are added when a fault still waits for its moment.

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/mcpgateway"
+	"github.com/semel/semel/internal/mcpmeta"
+)
+
+// A tip is a call of the provider's MCP tool, through the gateways in the workers. It
+// is sent as a signup is. If a gateway dies in mid-call, the tip stays held.
+var tips = &scenario{
+	name: "tips", perShare: 2,
+	newPlayer: func(r *rig) player { return &tipper{client: r.clientOf(gatewayDoor)} },
+}
+
+const (
+	toolsPath, tipTool         = "/mcp", "tip"
+	tipsGiven          service = "/tips"
+)
+
+var errTipHeld = errors.New("the call is held")
+
+// tools is the provider's MCP server, which deduplicates nothing.
+func (p *provider) tools() http.Handler {
+	server := mcp.NewServer(&mcp.Implementation{Name: "provider"}, nil)
+	mcp.AddTool(server, &mcp.Tool{Name: tipTool}, func(_ context.Context, _ *mcp.CallToolRequest, t task) (*mcp.CallToolResult, any, error) {
+		id := p.note(tipsGiven, request{N: t.N}).id
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: strconv.FormatInt(id, 10)}}}, nil, nil
+	})
+	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true})
+}
+
+func serveGateway(ctx context.Context, s workerSettings, cfg consumer.Config) error {
+	upstream, err := mcpgateway.ParseUpstream(s.Provider + toolsPath)
+	if err != nil {
+		return err
+	}
+	listener, err := gatewayDoor.open(s)
+	if err != nil {
+		return err
+	}
+	return mcpgateway.ServeHTTP(ctx, mcpgateway.Config{Pool: cfg.Pool, Lease: lease, Logger: cfg.Logger}, upstream, listener)
+}
+
+type tipper struct {
+	client *http.Client
+	told   notebook[exchange]
+}
+
+func (c *tipper) play(ctx context.Context, n int) error {
+	told, err := converse(ctx, n, c.call)
+	c.told.write(n, told)
+	return err
+}
+
+func (c *tipper) call(ctx context.Context, t task) (got answer, err error) {
+	transport := &mcp.StreamableClientTransport{Endpoint: "http://localhost/", HTTPClient: c.client, MaxRetries: -1, DisableStandaloneSSE: true}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "torture"}, nil).Connect(ctx, transport, nil)
+	if err != nil {
+		return got, err
+	}
+	defer session.Close()
+	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: tipTool, Arguments: t, Meta: mcp.Meta{mcpmeta.Key: "tip-" + strconv.Itoa(t.N)}})
+	if err != nil {
+		return got, err
+	}
+	switch problem := result.Meta["semel/problem"]; problem {
+	case "held":
+		return answer{err: errTipHeld}, nil
+	case "key_reused":
+		return answer{err: semel.ErrConflict}, nil
+	case nil:
+	default:
+		return got, fmt.Errorf("the gateway answered %s", problem)
+	}
+	// A replay has a note beside the tool's own text.
+	for _, content := range result.Content {
+		if text, ok := content.(*mcp.TextContent); ok {
+			if id, err := strconv.ParseInt(text.Text, 10, 64); err == nil {
+				return answer{value: id}, nil
+			}
+		}
+	}
+	return answer{err: errors.New("the result has no id")}, nil
+}
+
+func (c *tipper) judge(_ context.Context, plays int, log ledger, v *verdict) error {
+	held := 0
+	for n := range plays {
+		given, told := log[tipsGiven][n], c.told.pages[n]
+		switch {
+		case len(given) > 1:
+			v.violated(g4, "tip", n, "its tool was called %d times", len(given))
+		case errors.Is(errors.Join(told.first.err, told.again.err), errTipHeld):
+			held++
+		case len(given) == 0:
+			v.violated(g2, "tip", n, "its tool was not called, and its caller was told %v", told.first)
+		default:
+			v.judgeExchange("tip", n, given[0].id, told)
+		}
+	}
+	v.saw("MCP calls that were sent twice, and whose key was then reused", plays-held)
+	v.excused("MCP calls that are held, since a fault hid their outcome", held)
+	return nil
+}
