@@ -14,7 +14,6 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/tasks"
 )
 
@@ -48,8 +47,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{Env: testenv.New(t), t: t}
-	must(t, migrations.Up(t.Context(), r.Pool, ""))
+	r := &rig{Env: testenv.NewMigrated(t), t: t}
 	r.Exec(`CREATE TABLE endings (key text, outcome text, reason text); CREATE TABLE rows (key text)`)
 	r.Stream("TASKS", "tasks.>")
 	r.Stream("EVENTS", "events.>")
@@ -175,12 +173,7 @@ func (r *rig) endings(key string) string {
 	return testenv.Value[string](r.Env, `SELECT coalesce(string_agg(outcome, ' '), '') FROM endings WHERE key = $1`, key)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func wantEqual[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()

@@ -2,7 +2,6 @@ package consumer_test
 
 import (
 	"context"
-	"sync"
 	"testing"
 	"time"
 
@@ -35,51 +34,6 @@ func TestScopesTakeTurns(t *testing.T) {
 	r.waitQueueEmpty()
 	got := testenv.Value[string](r.Env, `SELECT string_agg(scope, '' ORDER BY position) FROM orders`)
 	wantEqual(t, "the scopes in the order of their tasks", got, "xyzxyxyxx")
-}
-
-func TestPerScopeCapsFreshTasksAndRetriesOverAllCopies(t *testing.T) {
-	inOrderedModes(t, func(t *testing.T, r *rig, m mode) {
-		const limit, tasks = 2, 12
-		var mu sync.Mutex
-		running, most := map[string]int{}, 0
-		count := func(scope string, change int) {
-			mu.Lock()
-			defer mu.Unlock()
-			running[scope] += change
-			most = max(most, running[scope])
-		}
-		g := newGate()
-		work := func(ctx context.Context, task *orderTask) error {
-			count(task.Scope, 1)
-			defer count(task.Scope, -1)
-			time.Sleep(10 * time.Millisecond)
-			switch {
-			case task.Key == "parked":
-				return semel.Snooze(time.Hour)
-			case task.Attempt == 1:
-				return errRefused
-			case m == long && task.Scope == "x":
-				return g.pass(ctx, nil, nil)
-			}
-			return nil
-		}
-		r.orderIn("x", append([]string{"parked"}, orderIDs(tasks)...)...)
-		r.orderIn("y", orderIDs(tasks)...)
-		for range 3 {
-			r.run(m.placing(r.worker(leaseOf(time.Minute)), work, consumer.PerScope(limit)))
-		}
-		r.waitCount(tasks, `SELECT count(*) FROM orders WHERE scope = 'y'`)
-		if m == long {
-			g.waitEntered(t, limit)
-		}
-		g.open()
-		r.waitCount(2*tasks, `SELECT count(*) FROM orders`)
-		mu.Lock()
-		defer mu.Unlock()
-		if most > limit {
-			t.Errorf("%d of one scope's tasks ran at once", most)
-		}
-	}, each, group, long)
 }
 
 func TestDeadCopysTasksStopCountingAgainstTheCap(t *testing.T) {

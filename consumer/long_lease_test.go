@@ -81,32 +81,6 @@ func TestLongLeaseIsRenewedAtEveryIsolationLevel(t *testing.T) {
 	}
 }
 
-func TestLongThousandTasksAtOnceOnAPoolOfTen(t *testing.T) {
-	const n = 1000
-	r, g, bank := newRig(t), newGate(), new(longBank)
-	r.order(orderIDs(n)...)
-	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
-		if err := longCalling(bank.blind(), "a")(ctx, task); err != nil {
-			return err
-		}
-		return g.pass(ctx, nil, nil)
-	}, concurrencyOf(n), leaseOf(testenv.Timeout)))
-	// Each wait is for a part of them, so that only a standstill fails a slow machine.
-	for part := 50; part <= n; part += 50 {
-		g.waitEntered(t, part)
-	}
-	wantEqual(t, "the pool's size", r.Pool.Stat().MaxConns(), 10)
-	testenv.Eventually(t, "no connection is held", func() bool { return r.Pool.Stat().AcquiredConns() == 0 })
-	r.wantCount(n, `SELECT count(*) FROM semel.pending WHERE state = 'running'`)
-	g.open()
-	for part := 50; part <= n; part += 50 {
-		r.waitCount(1, `SELECT (count(*) >= $1)::int FROM orders`, part)
-	}
-	r.wantOnce(n)
-	wantEqual(t, "charges", bank.charges.Load(), n)
-	r.wantNoAttemptSpent()
-}
-
 func TestLongFrozenWorkerCommitsAndCallsNothingAfterATakeover(t *testing.T) {
 	t.Parallel()
 	for _, step := range []probe.Step{probe.AfterClaim, probe.BeforeIntent, probe.AfterOutcome} {

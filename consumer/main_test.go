@@ -17,7 +17,6 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) {
@@ -40,12 +39,11 @@ type rig struct {
 func newRig(t *testing.T, options ...testenv.Option) *rig {
 	t.Helper()
 	t.Parallel()
-	return rigOn(t, testenv.New(t, options...))
+	return rigOn(t, testenv.NewMigrated(t, options...))
 }
 
 func rigOn(t *testing.T, env *testenv.Env) *rig {
 	t.Helper()
-	must(t, migrations.Up(t.Context(), env.Pool, ""))
 	env.Exec(`CREATE TABLE orders (id text NOT NULL, scope text NOT NULL DEFAULT '', attempt int NOT NULL DEFAULT 0,
 		tx xid8 NOT NULL DEFAULT pg_current_xact_id())`)
 	env.StreamWith(jetstream.StreamConfig{Name: "TASKS", Subjects: []string{"tasks.>"}, Duplicates: 100 * time.Millisecond})
@@ -172,9 +170,4 @@ func (r *rig) waitParked(key, state string) (p parked) {
 	return p
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must

@@ -5,13 +5,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/probe"
@@ -120,23 +117,6 @@ func TestMoreTasksBehindABlockedKeyThanTheReadAheadHoldUpNoOther(t *testing.T) {
 	r.waitBlocked("a", 100)
 }
 
-func TestReadAheadLeavesTheRestInTheStream(t *testing.T) {
-	r := newRig(t)
-	const tasks = 300
-	g := newGate()
-	r.order(orderIDs(tasks)...)
-	r.run(each.handle(r.worker(fair, readingAhead(10), concurrencyOf(1)), placeThen(g.pass)))
-	g.waitEntered(t, 1)
-	r.waitCount(1, `SELECT (count(*) >= 10)::int FROM semel.queue_tracks`)
-	time.Sleep(time.Second) // Only time can show that nothing more is pulled.
-	if delivered := r.durable("orders").Delivered.Stream; delivered > 50 {
-		t.Errorf("%d tasks were pulled, with a ReadAhead of 10", delivered)
-	}
-	g.open()
-	r.waitQueueEmpty()
-	r.wantOnce(tasks)
-}
-
 // strand leaves an account's next messages copied and not placed, behind one that
 // another client has pulled and never acks.
 func (r *rig) strand(ids ...string) {
@@ -211,23 +191,4 @@ func (r *rig) restartNATS(meanwhile func(dir string)) {
 	meanwhile(r.NATS.StoreDir())
 	must(r.t, r.NATS.Start())
 	testenv.Eventually(r.t, "NATS is back", func() bool { return r.Conn.IsConnected() && r.durable("orders") != nil })
-}
-
-func TestOrderHoldsOnAWorkQueueWithPostgresFarAwayAndLargePayloads(t *testing.T) {
-	r := newOrderedRig(t)
-	must(t, r.JS.DeleteStream(r.ctx(), "TASKS"))
-	r.StreamWith(jetstream.StreamConfig{
-		Name: "TASKS", Subjects: []string{"tasks.>"}, Retention: jetstream.WorkQueuePolicy,
-		ConsumerLimits: jetstream.StreamConsumerLimits{MaxAckPending: 30},
-	})
-	proxy, proxied := r.postgresProxy()
-	proxy.SetDistance(5 * time.Millisecond)
-	for _, id := range numbered("a", 0, 40) {
-		r.publish(placeOrder, keyed(id), fmt.Sprintf(`{"id":%q,"note":%q}`, id, strings.Repeat("x", 500_000)))
-	}
-	for range 2 {
-		r.run(group.placing(r.worker(byAccount, proxied, leaseOf(time.Minute)), anything))
-	}
-	r.waitPlaced("a", upTo(40))
-	r.waitQueueEmpty()
 }

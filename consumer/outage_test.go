@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/migrations"
 )
 
 func TestPostgresOutageSpendsNothingAndDoesNotSpin(t *testing.T) {
@@ -50,7 +51,9 @@ func TestPostgresThatTakesNoWritesIsAnOutage(t *testing.T) {
 
 func TestPostgresCrashUnderLoadLosesAndDoublesNothing(t *testing.T) {
 	t.Parallel()
-	r := rigOn(t, testenv.NewPrivate(t))
+	env := testenv.NewPrivate(t)
+	must(t, migrations.Up(t.Context(), env.Pool, ""))
+	r := rigOn(t, env)
 	g := newGate()
 	for _, m := range []mode{each, group, batch} {
 		w := m.handle(r.worker(attemptsOf(1), leaseOf(time.Second), concurrencyOf(2)), placeThen(only("o20", g.pass)))

@@ -15,29 +15,6 @@ import (
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
-func TestHotRowIsUpdatedOnceForEachTaskAtEveryIsolation(t *testing.T) {
-	t.Parallel()
-	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable} {
-		t.Run(string(level), func(t *testing.T) {
-			inModes(t, func(t *testing.T, r *rig, m mode) {
-				r.Exec(`CREATE TABLE stock AS SELECT generate_series(0, 2) AS id, 0 AS sold`)
-				r.order(append(orderIDs(30), orderIDs(10)...)...)
-				for range 2 {
-					r.run(m.handle(r.worker(attemptsOf(1), func(cfg *consumer.Config) { cfg.Isolation, cfg.Concurrency = level, 3 }),
-						placeThen(func(ctx context.Context, tx pgx.Tx, task *orderTask) error {
-							_, err := tx.Exec(ctx, `UPDATE stock SET sold = sold + 1 WHERE id = abs(hashtext($1)) % 3
-								AND current_setting('transaction_isolation') = $2`, task.Key, level)
-							return err
-						})))
-				}
-				r.wantOnce(30)
-				r.wantCount(30, `SELECT sum(sold) FROM stock`)
-				r.wantNoAttemptSpent()
-			})
-		})
-	}
-}
-
 func TestRetryThatOutlastsItsLeaseCommitsAtRepeatableRead(t *testing.T) {
 	r := newRig(t)
 	r.order("o")

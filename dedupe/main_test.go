@@ -10,7 +10,6 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -30,8 +29,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{testenv.New(t), t}
-	r.check(migrations.Up(t.Context(), r.Pool, ""))
+	r := &rig{testenv.NewMigrated(t), t}
 	r.Exec(`CREATE TABLE orders (id serial, key text)`)
 	return r
 }

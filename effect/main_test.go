@@ -3,7 +3,6 @@ package effect_test
 import (
 	"context"
 	"errors"
-	"flag"
 	"testing"
 	"time"
 
@@ -15,13 +14,9 @@ import (
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
-	"github.com/semel/semel/migrations"
 )
 
-func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "4") // The command line is parsed later, and wins.
-	testenv.Main(m)
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // failer is what the rig needs of a test, or of one case of a property.
 type failer interface {
@@ -43,9 +38,8 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	r := &rig{provider: newProvider(), t: t, test: t, url: testenv.Database(t)}
+	r := &rig{provider: newProvider(), t: t, test: t, url: testenv.MigratedDatabase(t)}
 	r.pool = testenv.Pool(t, r.url)
-	r.must(migrations.Up(t.Context(), r.pool, ""))
 	r.ledger = r.newLedger(effect.Config{Name: "shop", Pool: r.pool})
 	return r
 }

@@ -146,9 +146,4 @@ func requireSame(t *testing.T, what string, got, want []string) {
 	}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must

@@ -20,7 +20,6 @@ import (
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/mcptool"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -45,8 +44,7 @@ type shop struct {
 
 func newShop(t *testing.T) *shop {
 	t.Parallel()
-	s := &shop{Env: testenv.New(t), t: t, server: mcp.NewServer(&mcp.Implementation{Name: "shop"}, nil)}
-	must(t, migrations.Up(t.Context(), s.Pool, ""))
+	s := &shop{Env: testenv.NewMigrated(t), t: t, server: mcp.NewServer(&mcp.Implementation{Name: "shop"}, nil)}
 	s.Exec(`CREATE TABLE orders (item text, key text)`)
 	once, err := mcptool.Middleware(mcptool.ServerConfig{
 		Pool: s.Pool, Name: "shop", ReadOnly: []string{"count"}, Logger: testenv.Logger(t),
@@ -138,12 +136,7 @@ func (s *shop) run(cfg mcptool.Config) func(tool, arguments string) string {
 	return func(tool, arguments string) string { return textOf(tools.Call(ctx, tool, json.RawMessage(arguments))) }
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func TestAKeyRunsOnceWithItsTransaction(t *testing.T) {
 	s := newShop(t)

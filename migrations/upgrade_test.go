@@ -1,4 +1,4 @@
-package migrations
+package migrations_test
 
 import (
 	"context"
@@ -12,19 +12,15 @@ import (
 
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/migrations"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func inSchema(sql string) string { return strings.ReplaceAll(sql, "{schema}", `"semel"`) }
 
 func atVersion1(t *testing.T, env *testenv.Env) *testenv.Env {
-	sql, err := versionSQL(1)
+	sql, err := migrations.VersionSQL(1)
 	must(t, err)
 	env.Exec(inSchema(store.Bootstrap + sql + `INSERT INTO {schema}.migrations (version) VALUES (1)`))
 	return env
@@ -46,7 +42,7 @@ const alterTwo = `ALTER TABLE {schema}.pending ADD later text; ALTER TABLE {sche
 func migrateUntilBlocked(t *testing.T, env *testenv.Env, table string) <-chan error {
 	done := make(chan error, 1)
 	go func() {
-		_, err := env.Pool.Exec(t.Context(), inSchema(lockSQL(alterTwo, lockLimit)+alterTwo))
+		_, err := env.Pool.Exec(t.Context(), inSchema(migrations.LockSQL(alterTwo, migrations.LockLimit)+alterTwo))
 		done <- err
 	}()
 	testenv.Eventually(t, "the migration to wait for "+table, func() bool {
@@ -81,7 +77,7 @@ func TestAMigrationNamesTheTableThatStaysBusy(t *testing.T) {
 	t.Parallel()
 	env := atVersion1(t, testenv.New(t))
 	writeTo(t, env, "pending")
-	_, err := env.Pool.Exec(t.Context(), inSchema(lockSQL(alterTwo, time.Second)+alterTwo))
+	_, err := env.Pool.Exec(t.Context(), inSchema(migrations.LockSQL(alterTwo, time.Second)+alterTwo))
 	if !store.LockTimeout(err) || !strings.Contains(err.Error(), "semel.pending stayed busy") {
 		t.Errorf("got %v", err)
 	}
@@ -92,9 +88,9 @@ func TestTheScriptLocksFirstWhateverItWouldLockLater(t *testing.T) {
 	t.Parallel()
 	env := atVersion1(t, testenv.New(t))
 	old := testenv.Value[[]string](env, `SELECT array_agg(tablename::text) FROM pg_tables WHERE schemaname = 'semel'`)
-	script, err := Script("", 1)
+	script, err := migrations.Script("", 1)
 	must(t, err)
-	body, err := versionSQL(2)
+	body, err := migrations.VersionSQL(2)
 	must(t, err)
 	opening, _, _ := strings.Cut(script, inSchema(body))
 	locksOf := func(sql string) (tables []string) {
@@ -119,7 +115,7 @@ func TestAnUpgradeRewritesAndIndexesNoTableThatCanBeLarge(t *testing.T) {
 	const storage = `SELECT string_agg(concat_ws(' ', relname, relfilenode, (SELECT count(*) FROM pg_index WHERE indrelid = c.oid)), ', ' ORDER BY relname)
 		FROM pg_class c WHERE relnamespace = 'semel'::regnamespace AND relname IN ('keys', 'effects', 'memos', 'attempts', 'outbox_sent')`
 	before := testenv.Value[string](env, storage)
-	must(t, Up(t.Context(), env.Pool, ""))
+	must(t, migrations.Up(t.Context(), env.Pool, ""))
 	if after := testenv.Value[string](env, storage); after != before {
 		t.Errorf("files and index counts were\n%s\nand are\n%s", before, after)
 	}
@@ -138,7 +134,7 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 		REVOKE ALL ON FUNCTION semel.fail FROM PUBLIC; GRANT EXECUTE ON FUNCTION semel.fail TO "the worker";
 		ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
 		ALTER DEFAULT PRIVILEGES IN SCHEMA semel GRANT SELECT ON TABLES TO by_default`)
-	script, err := Script("", 1)
+	script, err := migrations.Script("", 1)
 	must(t, err)
 	// An application's table, made by the same migration of its own tool.
 	env.Exec(`CREATE TABLE semel.salaries (); ` + script)

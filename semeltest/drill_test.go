@@ -12,7 +12,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/semeltest"
@@ -115,16 +114,6 @@ func TestDrillCatchesACallOutsideTheLedger(t *testing.T) {
 	}
 }
 
-func TestDrillCatchesALabelThatChanges(t *testing.T) {
-	t.Parallel()
-	r := drillPayment(t, func(ctx context.Context, b *bank) (string, error) {
-		charge := b.effect()
-		return charge.Do(ctx, semel.NewKey(), 100)
-	})
-	r.want("with a crash after effect's outcome is stored (charge): unfinished", "held (look_alike)",
-		"with a crash after effect's call (charge): unfinished\n  task \"k\" of pay is held (effect_unknown)")
-}
-
 // ExampleDrill shows the third wrong handler, which writes on the pool.
 
 func TestDrillPassesTheRightShortHandlers(t *testing.T) {
@@ -150,38 +139,6 @@ func TestDrillPassesTheRightShortHandlers(t *testing.T) {
 			return nil
 		}
 	})
-}
-
-func TestDrillPassesTheRightAgentsAndCrashesThemAtEveryStep(t *testing.T) {
-	t.Parallel()
-	rounds := 0
-	semeltest.Drill(t, func(env *semeltest.Env) func() error {
-		rounds++
-		b := &bank{}
-		charge := b.effect()
-		agent(env, "plan", func(ctx context.Context, task *consumer.LongTask[int]) (string, error) {
-			cents, err := effect.Memo(ctx, "price", func(context.Context) (int, error) { return time.Now().Nanosecond(), nil })
-			if err != nil {
-				return "", err
-			}
-			task.Handoff("pay", "tasks.pay", cents)
-			return charge.Do(ctx, "deposit", cents)
-		})
-		agent(env, "pay", func(ctx context.Context, task *consumer.LongTask[int]) (string, error) {
-			return charge.Do(ctx, "deposit", task.Data)
-		})
-		env.Submit("tasks.plan", "k", 0)
-		return func() error {
-			if handoffs := env.Messages("tasks.pay"); len(handoffs) != 1 || handoffs[0].Identity.Key != "k" || len(env.Parked()) > 0 {
-				return fmt.Errorf("handoffs: %v", handoffs)
-			}
-			return b.chargedOnce()
-		}
-	})
-	// All twelve steps for the first agent, and four for the second, which only replays.
-	if want := 2 + 12 + 4; rounds != want {
-		t.Errorf("%d rounds, want %d", rounds, want)
-	}
 }
 
 func TestDrillRefusesAScenarioThatRunsNoTask(t *testing.T) {

@@ -61,6 +61,8 @@ func (e *Env) runUntilQuiet() error {
 // awaitQuiet also returns when the process crashes.
 func (e *Env) awaitQuiet(ctx context.Context, p *process) error {
 	e.t.Helper()
+	// A look takes several round trips, so they thin out while a lease or a retry is waited for.
+	pause := pace.NewBackoff(10*time.Millisecond, 100*time.Millisecond)
 	for before := ""; !p.crashed(); {
 		select {
 		case err := <-p.failed:
@@ -72,10 +74,13 @@ func (e *Env) awaitQuiet(ctx context.Context, p *process) error {
 		// Work moves between the broker and Postgres, so one look could miss it.
 		// Two that agree on the streams' last messages cannot.
 		busy, marks := e.look(p)
+		if len(busy) == 0 {
+			pause.Reset()
+		}
 		switch {
 		case len(busy) == 0 && marks == before:
 			return nil
-		case !pace.Sleep(ctx, 10*time.Millisecond):
+		case !pause.Wait(ctx):
 			return fmt.Errorf("the workers did not come to rest:\n  %s", strings.Join(busy, "\n  "))
 		case len(busy) == 0:
 			before = marks

@@ -9,16 +9,16 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"go.uber.org/goleak"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
 	"github.com/semel/semel/semeltest"
 )
 
 // Users need no TestMain. This one shows that crashed workers leave nothing behind.
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestRunReportsAHandoffThatLostItsKey(t *testing.T) {
 	t.Parallel()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -89,41 +88,6 @@ func TestTheClockSignalsAndCancelsMoveWaitingTasks(t *testing.T) {
 	env.Advance(time.Hour)
 	told(env.Signal("d", "approval", "yes"), tasks.Late)
 	expect(`a cancelled, b done"yes", c cancelled, d done"expired"`, 0)
-}
-
-func TestDrillCrashesAtEveryStepOfAWait(t *testing.T) {
-	t.Parallel()
-	r := &recorder{T: t}
-	rounds := 0
-	semeltest.Drill(r, func(env *semeltest.Env) func() error {
-		approvals(env, func(ctx context.Context) error {
-			_, err := await.Start[int](ctx, "check", "tasks.check", 0).Result(ctx)
-			return err
-		})
-		env.Submit("tasks.approve", "a", 0)
-		env.Then(func() { env.Advance(2 * day) })
-		env.Then(func() { env.Signal("a", "approval", "yes") })
-		rounds++
-		checks := 0
-		return func() error {
-			if children := len(env.Messages("tasks.check")); children != 1 {
-				return fmt.Errorf("%d children", children)
-			}
-			checks++
-			if err := endings(env, `a done"yes"`); err != nil || checks == 1 || rounds == 1 {
-				return err
-			}
-			return errSound
-		}
-	})
-	for _, failure := range r.failures {
-		if !strings.Contains(failure, errSound.Error()) {
-			t.Error(failure)
-		}
-	}
-	r.want("before message or child is sent (check)", "after message or child is sent (check)", "before wait is opened (approval)",
-		"after wait is looked at (approval)", "after wait is looked at (approval, number 2)",
-		"before waiting task is parked", "after waiting task is parked")
 }
 
 // errSound fails a round that has held, which makes the drill name its step.

@@ -111,28 +111,6 @@ func TestDevServesUntilInterruptedAndLeavesNothing(t *testing.T) {
 	devRequireEmpty(t, tmp)
 }
 
-func TestDevKeepsItsDataInADirectory(t *testing.T) {
-	t.Parallel()
-	dir, err := os.MkdirTemp("", "semel-kept-")
-	devMust(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	devMust(t, os.Chmod(dir, 0o755))
-	for round := range uint64(2) {
-		p, _ := devStart(t, "dev", "--postgres-port", "0", "--nats-port", "0", "--dir", dir)
-		urls := devAwait(t, p, devURLs)
-		tag, err := testenv.Pool(t, urls[1]).Exec(t.Context(),
-			`CREATE TABLE IF NOT EXISTS kept (); INSERT INTO kept DEFAULT VALUES; SELECT FROM kept`)
-		devMust(t, err)
-		_, js := testenv.Connect(t, urls[2])
-		ack, err := js.Publish(t.Context(), "tasks.a", nil)
-		devMust(t, err)
-		if uint64(tag.RowsAffected()) != round+1 || ack.Sequence != round+1 {
-			t.Errorf("start %d has %d rows and %d messages", round+1, tag.RowsAffected(), ack.Sequence)
-		}
-		devInterrupt(t, p, 0)
-	}
-}
-
 func TestMigrateAppliesOnce(t *testing.T) {
 	t.Parallel()
 	env := testenv.New(t)

@@ -23,7 +23,6 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/grpckey"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -96,10 +95,7 @@ func tenant(ctx context.Context) string {
 
 func serve(t *testing.T, cfg grpckey.Config, handle handler) *service {
 	t.Helper()
-	s := &service{t: t, pool: testenv.Pool(t, testenv.Database(t))}
-	if err := migrations.Up(t.Context(), s.pool, ""); err != nil {
-		t.Fatal(err)
-	}
+	s := &service{t: t, pool: testenv.Pool(t, testenv.MigratedDatabase(t))}
 	must(s.pool.Exec(t.Context(), `CREATE TABLE orders (key text)`))
 	cfg.Pool, cfg.Name, cfg.Logger = s.pool, "orders", testenv.Logger(t)
 	cfg.Scope = func(ctx context.Context) (string, error) {

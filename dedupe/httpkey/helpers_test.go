@@ -16,7 +16,6 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -32,11 +31,8 @@ func must[T any](value T, err error) T {
 // pool for it.
 func database(t *testing.T) (string, *pgxpool.Pool) {
 	t.Helper()
-	url := testenv.Database(t)
+	url := testenv.MigratedDatabase(t)
 	pool := testenv.Pool(t, url)
-	if err := migrations.Up(t.Context(), pool, ""); err != nil {
-		t.Fatal(err)
-	}
 	must(pool.Exec(t.Context(), `CREATE TABLE orders (key text, scope text)`))
 	return url, pool
 }

@@ -12,12 +12,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func TestBacklogIsWhatTheDurableWillGetAndHasNotAcked(t *testing.T) {
 	env, ctx := testenv.New(t), t.Context()

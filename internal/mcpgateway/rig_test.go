@@ -242,7 +242,7 @@ func (r *rig) connect() *client { return r.connectAs(identity{}) }
 
 func (r *rig) connectAs(who identity) *client {
 	r.t.Helper()
-	c, environ := &client{r: r}, []string{"DATABASE_URL=" + r.database}
+	c, environ := &client{r: r}, []string{"DATABASE_URL=" + r.database, testenv.RaceOptions}
 	var transport mcp.Transport
 	if r.transport == "http" {
 		var gateway *process.Process
@@ -402,9 +402,4 @@ func post(t *testing.T, url, body string, header ...string) (int, string) {
 	return resp.StatusCode, string(data)
 }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must

@@ -14,12 +14,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func TestACopyIsListedAndItsConsumerSeenWhileItRuns(t *testing.T) {
 	env := testenv.New(t)

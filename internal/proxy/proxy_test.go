@@ -16,17 +16,11 @@ import (
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testenv.Must
 
 // rig is a proxy in front of an upstream that does what the path says, unless
 // it has been mended.
@@ -43,8 +37,7 @@ type rig struct {
 
 func start(t *testing.T, cfg proxy.Config) *rig {
 	t.Parallel()
-	r := &rig{Env: testenv.New(t), t: t}
-	check(t, migrations.Up(t.Context(), r.Pool, ""))
+	r := &rig{Env: testenv.NewMigrated(t), t: t}
 	r.upstream = httptest.NewServer(r)
 	t.Cleanup(r.upstream.Close)
 	r.forwardTo(r.upstream.URL, cfg)

@@ -21,12 +21,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 const lockKeys = `LOCK "semel".keys IN ROW EXCLUSIVE MODE`
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func TestOnlySessionsWithSemelsLocksAndHalfARoundTripAreEnded(t *testing.T) {
 	env := testenv.New(t)

@@ -13,7 +13,6 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -31,10 +30,9 @@ type rig struct {
 
 func newRig(t *testing.T, options ...sdktrace.TracerProviderOption) *rig {
 	t.Parallel()
-	r := &rig{Env: testenv.New(t), t: t, spans: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
+	r := &rig{Env: testenv.NewMigrated(t), t: t, spans: tracetest.NewInMemoryExporter(), reader: sdkmetric.NewManualReader()}
 	r.traces = sdktrace.NewTracerProvider(append(options, sdktrace.WithSyncer(r.spans))...)
 	r.metrics = sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
-	r.must(migrations.Up(t.Context(), r.Pool, ""))
 	r.Stream("TASKS", "tasks.>")
 	r.Stream("EVENTS", "events.>")
 	var err error

@@ -23,7 +23,7 @@ func borrow(ctx context.Context, server string) (backend, error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	var err error
-	b.private, _, err = b.createDatabase(ctx)
+	b.private, _, err = b.createDatabase(ctx, emptyTemplate)
 	const insufficientPrivilege = "42501"
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == insufficientPrivilege {
 		// A private schema would not do. Semel names its own schema in its SQL,
@@ -36,8 +36,8 @@ func borrow(ctx context.Context, server string) (backend, error) {
 	return b, nil
 }
 
-func (b *borrowed) createDatabase(ctx context.Context) (string, func() error, error) {
-	url, drop, err := createDatabase(ctx, b.server)
+func (b *borrowed) createDatabase(ctx context.Context, template string) (string, func() error, error) {
+	url, drop, err := createDatabase(ctx, b.server, template)
 	if err != nil {
 		return "", nil, err
 	}

@@ -18,11 +18,21 @@ const cleanupTimeout = time.Minute
 // NewDatabase creates an empty database that nobody else uses. drop removes it,
 // even while it has connections. Close removes it at the latest.
 func (p *Postgres) NewDatabase(ctx context.Context) (url string, drop func(), err error) {
-	create := func(ctx context.Context) (string, func() error, error) { return createDatabase(ctx, p.url) }
+	return p.CopyDatabase(ctx, emptyTemplate)
+}
+
+const emptyTemplate = "template0"
+
+// CopyDatabase is NewDatabase for a copy of the named database, to which nobody
+// may be connected.
+func (p *Postgres) CopyDatabase(ctx context.Context, template string) (url string, drop func(), err error) {
+	create := func(ctx context.Context, template string) (string, func() error, error) {
+		return createDatabase(ctx, p.url, template)
+	}
 	if b, ok := p.backend.(*borrowed); ok {
 		create = b.createDatabase
 	}
-	url, remove, err := create(ctx)
+	url, remove, err := create(ctx, template)
 	if err != nil {
 		return "", nil, err
 	}
@@ -30,7 +40,7 @@ func (p *Postgres) NewDatabase(ctx context.Context) (url string, drop func(), er
 	return url, func() { _ = remove() }, nil
 }
 
-func createDatabase(ctx context.Context, server string) (string, func() error, error) {
+func createDatabase(ctx context.Context, server, template string) (string, func() error, error) {
 	u, err := url.Parse(server)
 	if err != nil || (u.Scheme != "postgres" && u.Scheme != "postgresql") {
 		// The parser's own error would show the password.
@@ -62,7 +72,7 @@ func createDatabase(ctx context.Context, server string) (string, func() error, e
 	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
 	defer cancel()
 	defer func() { _ = conn.Close(finish) }()
-	if _, err := conn.Exec(finish, "CREATE DATABASE "+name+" TEMPLATE template0"); err != nil {
+	if _, err := conn.Exec(finish, "CREATE DATABASE "+name+" TEMPLATE "+pgx.Identifier{template}.Sanitize()); err != nil {
 		return "", nil, fmt.Errorf("create a private database: %w", err)
 	}
 	drop := func() error {

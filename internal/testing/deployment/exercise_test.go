@@ -37,12 +37,7 @@ func newSite(t *testing.T, env *testenv.Env) *site {
 	return &site{Env: env, t: t, pool: env.Pool, worker: env.JS, producer: env.JS}
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // refusals keeps the lines of a log that show a setting at fault. Much of the
 // work is retried or merely logged, so it could finish in spite of them.

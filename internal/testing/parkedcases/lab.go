@@ -24,7 +24,6 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 // Lab is a migrated database, the streams TASKS and EVENTS, and the business
@@ -39,7 +38,7 @@ type Lab struct {
 // credentials, and knows the given users too.
 func New(t testing.TB, users ...*server.User) *Lab {
 	t.Helper()
-	env := testenv.New(t, func(o *devservers.Options) {
+	env := testenv.NewMigrated(t, func(o *devservers.Options) {
 		o.NATS.Configure = func(s *server.Options) {
 			muted := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"out.no_answer"}}}
 			s.Users, s.NoAuthUser = []*server.User{{Username: "anyone"}, {Username: "muted", Password: "muted", Permissions: muted}}, "anyone"
@@ -47,7 +46,6 @@ func New(t testing.TB, users ...*server.User) *Lab {
 		}
 	})
 	l := &Lab{Env: env, t: t}
-	l.must(migrations.Up(t.Context(), env.Pool, ""))
 	env.Exec(`CREATE TABLE orders (key text, charge text); CREATE TABLE charges (key text, id text); CREATE TABLE refunds (key text)`)
 	env.Stream("TASKS", "tasks.>")
 	env.Stream("EVENTS", "events.>")

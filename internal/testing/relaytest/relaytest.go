@@ -42,7 +42,7 @@ type Rig struct {
 func New(t *testing.T, options ...testenv.Option) *Rig {
 	t.Helper()
 	t.Parallel()
-	r := On(t, testenv.New(t, options...))
+	r := On(t, testenv.NewMigrated(t, options...))
 	r.StreamWith(Events())
 	return r
 }

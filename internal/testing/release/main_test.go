@@ -19,12 +19,7 @@ const (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 // run runs a program to its end, and returns its output.
 func run(t *testing.T, dir string, env []string, name string, args ...string) string {

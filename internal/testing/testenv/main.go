@@ -7,8 +7,11 @@ package testenv
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
+	"runtime"
+	"strconv"
 	"sync"
 	"testing"
 
@@ -21,11 +24,17 @@ import (
 // TestMain has no other way to hand anything to them.
 var shared struct {
 	postgres func() (*devservers.Postgres, error) // nil without Main
+	// template gives the name of a database on it that has Semel's tables.
+	template func() (string, error)
 
 	mu        sync.Mutex
 	programs  map[string]string // by package
 	buildDirs []string
 }
+
+// leastParallel is how many tests run at once on a small machine. They spend much of
+// their time waiting for leases and timers.
+const leastParallel = 4
 
 // Main runs the tests and exits. They share one Postgres, started when the first
 // of them needs it. A goroutine that outlives them fails the run, unless one of
@@ -36,7 +45,11 @@ func Main(m *testing.M, leaks ...goleak.Option) {
 		postgres, err = devservers.StartPostgres(context.Background(), devservers.PostgresOptions{})
 		return postgres, err
 	})
+	shared.template = sync.OnceValues(makeTemplate)
 	shared.programs = map[string]string{}
+	if parallel := flag.Lookup("test.parallel"); parallel.Value.String() == parallel.DefValue && runtime.GOMAXPROCS(0) < leastParallel {
+		_ = parallel.Value.Set(strconv.Itoa(leastParallel)) // The command line is parsed later, and wins.
+	}
 
 	code := m.Run()
 

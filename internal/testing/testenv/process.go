@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"testing"
 
 	"github.com/semel/semel/internal/dev/process"
@@ -31,17 +32,22 @@ func Build(t testing.TB, pkg string) string {
 	if runtime.GOOS == "windows" {
 		path += ".exe"
 	}
-	if output, err := exec.Command("go", "build", "-o", path, pkg).CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", "build", "-race="+strconv.FormatBool(buildWithRace), "-ldflags=-w", "-o", path, pkg).CombinedOutput(); err != nil {
 		t.Fatalf("build %s: %v\n%s", pkg, err, output)
 	}
 	shared.programs[pkg] = path
 	return path
 }
 
+// RaceOptions is for the environment of a program from Build. It ends the program at
+// a data race, which its test then notices, and spares it a second's pause on exit.
+const RaceOptions = "GORACE=halt_on_error=1 atexit_sleep_ms=0"
+
 // Start starts a process that is killed when the test ends. A failed test shows
 // its output.
 func Start(t testing.TB, opts process.Options) *process.Process {
 	t.Helper()
+	opts.Env = append([]string{RaceOptions}, opts.Env...)
 	p, err := process.Start(opts)
 	check(t, "start a process", err)
 	t.Cleanup(func() {

@@ -15,12 +15,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = testenv.Must
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()

@@ -1,3 +1,5 @@
+//go:build slow || deployment
+
 package main
 
 import (
@@ -12,26 +14,6 @@ import (
 
 	"github.com/semel/semel/internal/testing/testenv"
 )
-
-// demoRequireGone checks that no file is left, and where /proc shows it, no process.
-func demoRequireGone(t *testing.T, tmp string) {
-	t.Helper()
-	devRequireEmpty(t, tmp)
-	testenv.Eventually(t, "the demo's processes to end", func() bool { return demoProcesses(t, tmp) == 0 })
-}
-
-// demoProcesses counts the processes that were started in the demo's directory.
-func demoProcesses(t *testing.T, tmp string) (n int) {
-	t.Helper()
-	links, err := filepath.Glob("/proc/[0-9]*/cwd")
-	devMust(t, err)
-	for _, link := range links {
-		if dir, err := os.Readlink(link); err == nil && strings.HasPrefix(dir, tmp) {
-			n++
-		}
-	}
-	return n
-}
 
 func TestDemoCountsBothSidesAndServesItsData(t *testing.T) {
 	t.Parallel()
@@ -84,4 +66,46 @@ func TestDemoLeavesNothingAfterCtrlC(t *testing.T) {
 			demoRequireGone(t, tmp)
 		})
 	}
+}
+
+func TestDevKeepsItsDataInADirectory(t *testing.T) {
+	t.Parallel()
+	dir, err := os.MkdirTemp("", "semel-kept-")
+	devMust(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	devMust(t, os.Chmod(dir, 0o755))
+	for round := range uint64(2) {
+		p, _ := devStart(t, "dev", "--postgres-port", "0", "--nats-port", "0", "--dir", dir)
+		urls := devAwait(t, p, devURLs)
+		tag, err := testenv.Pool(t, urls[1]).Exec(t.Context(),
+			`CREATE TABLE IF NOT EXISTS kept (); INSERT INTO kept DEFAULT VALUES; SELECT FROM kept`)
+		devMust(t, err)
+		_, js := testenv.Connect(t, urls[2])
+		ack, err := js.Publish(t.Context(), "tasks.a", nil)
+		devMust(t, err)
+		if uint64(tag.RowsAffected()) != round+1 || ack.Sequence != round+1 {
+			t.Errorf("start %d has %d rows and %d messages", round+1, tag.RowsAffected(), ack.Sequence)
+		}
+		devInterrupt(t, p, 0)
+	}
+}
+
+// demoRequireGone checks that no file is left, and where /proc shows it, no process.
+func demoRequireGone(t *testing.T, tmp string) {
+	t.Helper()
+	devRequireEmpty(t, tmp)
+	testenv.Eventually(t, "the demo's processes to end", func() bool { return demoProcesses(t, tmp) == 0 })
+}
+
+// demoProcesses counts the processes that were started in the demo's directory.
+func demoProcesses(t *testing.T, tmp string) (n int) {
+	t.Helper()
+	links, err := filepath.Glob("/proc/[0-9]*/cwd")
+	devMust(t, err)
+	for _, link := range links {
+		if dir, err := os.Readlink(link); err == nil && strings.HasPrefix(dir, tmp) {
+			n++
+		}
+	}
+	return n
 }

@@ -1,0 +1,13 @@
+package testenv
+
+import (
+	"testing"
+)
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

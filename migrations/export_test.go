@@ -1,0 +1,8 @@
+package migrations
+
+const LockLimit = lockLimit
+
+var (
+	LockSQL    = lockSQL
+	VersionSQL = versionSQL
+)

@@ -1,0 +1,124 @@
+//go:build slow || deployment
+
+package semeltest_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/await"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/semeltest"
+)
+
+func TestDrillCatchesALabelThatChanges(t *testing.T) {
+	t.Parallel()
+	r := drillPayment(t, func(ctx context.Context, b *bank) (string, error) {
+		charge := b.effect()
+		return charge.Do(ctx, semel.NewKey(), 100)
+	})
+	r.want("with a crash after effect's outcome is stored (charge): unfinished", "held (look_alike)",
+		"with a crash after effect's call (charge): unfinished\n  task \"k\" of pay is held (effect_unknown)")
+}
+
+func TestDrillPassesTheRightAgentsAndCrashesThemAtEveryStep(t *testing.T) {
+	t.Parallel()
+	rounds := 0
+	semeltest.Drill(t, func(env *semeltest.Env) func() error {
+		rounds++
+		b := &bank{}
+		charge := b.effect()
+		agent(env, "plan", func(ctx context.Context, task *consumer.LongTask[int]) (string, error) {
+			cents, err := effect.Memo(ctx, "price", func(context.Context) (int, error) { return time.Now().Nanosecond(), nil })
+			if err != nil {
+				return "", err
+			}
+			task.Handoff("pay", "tasks.pay", cents)
+			return charge.Do(ctx, "deposit", cents)
+		})
+		agent(env, "pay", func(ctx context.Context, task *consumer.LongTask[int]) (string, error) {
+			return charge.Do(ctx, "deposit", task.Data)
+		})
+		env.Submit("tasks.plan", "k", 0)
+		return func() error {
+			if handoffs := env.Messages("tasks.pay"); len(handoffs) != 1 || handoffs[0].Identity.Key != "k" || len(env.Parked()) > 0 {
+				return fmt.Errorf("handoffs: %v", handoffs)
+			}
+			return b.chargedOnce()
+		}
+	})
+	// All twelve steps for the first agent, and four for the second, which only replays.
+	if want := 2 + 12 + 4; rounds != want {
+		t.Errorf("%d rounds, want %d", rounds, want)
+	}
+}
+
+func TestDrillWaitsForTasksThatAreQueued(t *testing.T) {
+	t.Parallel()
+	semeltest.Drill(t, func(env *semeltest.Env) func() error {
+		env.Exec(`CREATE TABLE postings (position bigserial, n int)`)
+		env.Worker("accounts", func(cfg consumer.Config) (*consumer.Worker, error) {
+			cfg.OrderingKey = func(consumer.Message) (string, error) { return "a1", nil }
+			w, err := consumer.New(cfg)
+			if err == nil {
+				consumer.Handle(w, "tasks.post", func(ctx context.Context, tx pgx.Tx, task *consumer.Task[int]) (struct{}, error) {
+					_, err := tx.Exec(ctx, `INSERT INTO postings (n) VALUES ($1)`, task.Data)
+					return struct{}{}, err
+				})
+			}
+			return w, err
+		})
+		env.Submit("tasks.post", "first", 1)
+		env.Submit("tasks.post", "second", 2)
+		return func() error {
+			var got string
+			err := env.Pool.QueryRow(t.Context(), `SELECT coalesce(string_agg(n::text, ' ' ORDER BY position), '') FROM postings`).Scan(&got)
+			if err == nil && got != "1 2" {
+				return fmt.Errorf("the postings are %q", got)
+			}
+			return err
+		}
+	})
+}
+
+func TestDrillCrashesAtEveryStepOfAWait(t *testing.T) {
+	t.Parallel()
+	r := &recorder{T: t}
+	rounds := 0
+	semeltest.Drill(r, func(env *semeltest.Env) func() error {
+		approvals(env, func(ctx context.Context) error {
+			_, err := await.Start[int](ctx, "check", "tasks.check", 0).Result(ctx)
+			return err
+		})
+		env.Submit("tasks.approve", "a", 0)
+		env.Then(func() { env.Advance(2 * day) })
+		env.Then(func() { env.Signal("a", "approval", "yes") })
+		rounds++
+		checks := 0
+		return func() error {
+			if children := len(env.Messages("tasks.check")); children != 1 {
+				return fmt.Errorf("%d children", children)
+			}
+			checks++
+			if err := endings(env, `a done"yes"`); err != nil || checks == 1 || rounds == 1 {
+				return err
+			}
+			return errSound
+		}
+	})
+	for _, failure := range r.failures {
+		if !strings.Contains(failure, errSound.Error()) {
+			t.Error(failure)
+		}
+	}
+	r.want("before message or child is sent (check)", "after message or child is sent (check)", "before wait is opened (approval)",
+		"after wait is looked at (approval)", "after wait is looked at (approval, number 2)",
+		"before waiting task is parked", "after waiting task is parked")
+}
