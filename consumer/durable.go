@@ -15,13 +15,9 @@ import (
 	"github.com/semel/semel/internal/text"
 )
 
-const (
-	// ownerMark is the metadata by which Semel knows a durable that it may change.
-	ownerMark = "semel.consumer"
-	// maxAckPending is high because each worker bounds what it holds, and tasks
-	// that wait are parked, not pending.
-	maxAckPending = 100_000
-)
+// maxAckPending is high because each worker bounds what it holds, and tasks
+// that wait are parked, not pending.
+const maxAckPending = 100_000
 
 // refusal is a problem with NATS that waiting will not mend.
 type refusal struct{ error }
@@ -63,7 +59,7 @@ func (f *feed) bind(ctx context.Context) error {
 	}
 	info := stream.CachedInfo()
 	durable, err := f.findOrCreate(ctx, stream, info)
-	if err == nil && durable.CachedInfo().Config.Metadata[ownerMark] != "" {
+	if err == nil && durable.CachedInfo().Config.Metadata[broker.OwnerKey] != "" {
 		durable, err = f.update(ctx, stream, durable)
 	}
 	if err == nil {
@@ -91,12 +87,12 @@ func (f *feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 		return nil, refuseFlaw(broker.Push)
 	case !errors.Is(err, jetstream.ErrConsumerNotFound):
 		return durable, err
-	case f.bound != nil && f.bound.Config.Metadata[ownerMark] == "" && info.Created.Equal(f.streamCreated):
+	case f.bound != nil && f.bound.Config.Metadata[broker.OwnerKey] == "" && info.Created.Equal(f.streamCreated):
 		return nil, refuse("it was deleted, and Semel did not create it; a new one would start over, with tasks that ran before Semel kept their keys")
 	}
 	config := jetstream.ConsumerConfig{
 		Durable: w.cfg.Durable, AckPolicy: jetstream.AckExplicitPolicy, AckWait: w.engine.Lease, MaxDeliver: -1,
-		MaxAckPending: within(maxAckPending, info.Config.ConsumerLimits.MaxAckPending), Metadata: map[string]string{ownerMark: w.cfg.Name},
+		MaxAckPending: within(maxAckPending, info.Config.ConsumerLimits.MaxAckPending), Metadata: map[string]string{broker.OwnerKey: w.cfg.Name},
 	}
 	setFilter(&config, w.filter())
 	durable, err = stream.CreateConsumer(ctx, config)
@@ -112,7 +108,7 @@ func (f *feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 // ack wait only at the start, so that copies with two settings do not fight.
 func (f *feed) update(ctx context.Context, stream jetstream.Stream, durable jetstream.Consumer) (jetstream.Consumer, error) {
 	config := durable.CachedInfo().Config
-	if owner := config.Metadata[ownerMark]; owner != f.w.cfg.Name {
+	if owner := config.Metadata[broker.OwnerKey]; owner != f.w.cfg.Name {
 		return nil, refuse("it belongs to the consumer %q, whose keys are not this one's, so a task could run under both; choose another Config.Durable", owner)
 	}
 	has := broker.Filter(&config)

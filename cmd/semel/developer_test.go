@@ -78,12 +78,7 @@ func devRequireEmpty(t *testing.T, dir string) {
 	}
 }
 
-func devMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var devMust = testenv.Must
 
 const devURLs = `export DATABASE_URL='(.+)'\nexport NATS_URL='(.+)'\n`
 

@@ -3,7 +3,6 @@ package broker
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -13,12 +12,6 @@ import (
 // value is the server's timeout for an atomic batch, which is 10s by default.
 const FenceKey = "semel.fence"
 
-const (
-	serverLevelKey = "_nats.level"
-	// fenceLevel is the API level of NATS 2.14, which can commit a batch without adding a message to it.
-	fenceLevel = 4
-)
-
 // Fence returns how long a staged batch can still be committed on a fenced stream,
 // and 0 for any other. The error says why a fence that was asked for cannot work.
 func Fence(config *jetstream.StreamConfig) (time.Duration, error) {
@@ -27,11 +20,10 @@ func Fence(config *jetstream.StreamConfig) (time.Duration, error) {
 		return 0, nil
 	}
 	timeout, err := time.ParseDuration(value)
-	level, _ := strconv.Atoi(config.Metadata[serverLevelKey]) // An old server gives none.
 	switch {
 	case err != nil || timeout <= 0:
 		return 0, fmt.Errorf("its metadata %s is %q, and must be the server's batch timeout, such as 10s", FenceKey, value)
-	case level < fenceLevel:
+	case !Since214(config.Metadata): // An older server cannot commit a batch without adding a message to it.
 		return 0, errors.New("a fence needs NATS 2.14 or later")
 	case !config.AllowAtomicPublish:
 		return 0, errors.New("a fence needs AllowAtomicPublish")

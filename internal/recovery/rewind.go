@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -39,7 +40,7 @@ func (s Site) Plan(ctx context.Context, loss store.Loss) (Plan, error) {
 		return Plan{}, err
 	}
 	plan := Plan{From: max(loss.AckedThrough+1, ownersStart(&durable.Config)), durable: durable}
-	madeBySemel := durable.Config.Metadata["semel.consumer"] != ""
+	madeBySemel := durable.Config.Metadata[broker.OwnerKey] != ""
 	switch {
 	case stream.Config.Retention == jetstream.WorkQueuePolicy, stream.Config.Retention == jetstream.InterestPolicy:
 		return Plan{Shortfall: "its stream deletes what is acked, so the lost tasks must be sent again"}, nil
@@ -94,8 +95,6 @@ func (s Site) Rewind(ctx context.Context, plan Plan) error {
 
 // canReset reports whether the server can move a durable without deleting it.
 func canReset(config *jetstream.ConsumerConfig) bool {
-	const resetLevel = 4                                     // NATS 2.14
-	level, _ := strconv.Atoi(config.Metadata["_nats.level"]) // An old server gives none.
 	fixedStart := config.DeliverPolicy == jetstream.DeliverAllPolicy || config.DeliverPolicy == jetstream.DeliverByStartSequencePolicy
-	return level >= resetLevel && fixedStart
+	return broker.Since214(config.Metadata) && fixedStart
 }
