@@ -43,6 +43,7 @@ func (r *Relay) noteBlocked(n int) {
 
 // address finds each message's destination, and notes where that stream stands.
 func (r *Relay) address(ctx context.Context, js jetstream.JetStream, offer *store.Offer) *batch {
+	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, r.lookupWait())
 	defer cancel()
 	b := &batch{js: js}
@@ -54,8 +55,12 @@ func (r *Relay) address(ctx context.Context, js jetstream.JetStream, offer *stor
 			if err := offer.Unreadable[row.ID]; err != nil {
 				m.problem = &problem{reason: store.ReasonRefused, err: err, ownFault: true}
 			}
+			// A question that starts late would time out, and its messages count as stuck.
+			if time.Since(began) > r.lookupWait()/2 {
+				cancel()
+			}
 			if m.problem == nil {
-				m.to, m.problem = r.streams.findUnlessSilent(ctx, js, m.subject())
+				m.to, m.problem = r.streams.findUnlessSilent(ctx, js, m.subject(), began)
 				problems[m.subject()] = m.problem
 			}
 			if !m.inDoubt { // Otherwise an earlier copy would lie before the new position.

@@ -2,6 +2,7 @@ package relay_test
 
 import (
 	"context"
+	"log/slog"
 	"net"
 	"strings"
 	"sync"
@@ -124,6 +125,28 @@ func TestRelayReplacesAConnectionThatWentSilentWhileIdle(t *testing.T) {
 	r.Enqueue(subject, []string{"after"})
 	r.WantOnce("before", "after")
 	r.WantUnverified(0)
+}
+
+func TestBatchForSeveralStreamsOfADistantBrokerIsNotStuck(t *testing.T) {
+	r := relaytest.New(t)
+	proxy, cfg := behindNATSProxy(t, r)
+	proxy.SetDistance(150 * time.Millisecond)
+	r.Stream("OTHER", "other.>")
+	keys := relaytest.Keys("k", 20)
+	for _, key := range keys {
+		r.Enqueue(subject, []string{key})
+		r.Enqueue("other.done", []string{"other-" + key})
+	}
+	var log strings.Builder
+	cfg.Pool, cfg.Lease, cfg.Logger = r.Pool, time.Minute, slog.New(slog.NewTextHandler(&log, nil))
+	relay, err := outbox.NewRelay(cfg)
+	check(t, err)
+	stop := r.Go(t.Context(), relay.Run)
+	r.WantOnce(keys...)
+	stop()
+	if strings.Contains(log.String(), "stuck") {
+		t.Error(log.String())
+	}
 }
 
 func TestSearchThatFailsPublishesNothing(t *testing.T) {

@@ -106,15 +106,17 @@ func (s *streams) forgetRoute(subj string) {
 
 // find returns a subject's destination, with a fresh position.
 func (s *streams) find(ctx context.Context, js jetstream.JetStream, subj string) (destination, *problem) {
-	return s.findBy(ctx, js, subj, js.Stream)
+	return s.findBy(ctx, js, subj, positionFresh, js.Stream)
 }
 
 var errSilent = errors.New("it did not answer a moment ago, so it may have no leader")
 
 // findUnlessSilent is find for a batch, whose subjects share the time. A stream with
-// no leader uses it all up, so the next batch passes that stream by.
-func (s *streams) findUnlessSilent(ctx context.Context, js jetstream.JetStream, subj string) (destination, *problem) {
-	return s.findBy(ctx, js, subj, func(ctx context.Context, name string) (jetstream.Stream, error) {
+// no leader uses it all up, so the next batch passes that stream by. A position that
+// was fresh as the batch began stays so: with a distant broker, each stream's would
+// otherwise go stale while the next was asked about.
+func (s *streams) findUnlessSilent(ctx context.Context, js jetstream.JetStream, subj string, began time.Time) (destination, *problem) {
+	return s.findBy(ctx, js, subj, positionFresh+time.Since(began), func(ctx context.Context, name string) (jetstream.Stream, error) {
 		s.mu.Lock()
 		maps.DeleteFunc(s.silent, func(_ string, at time.Time) bool { return time.Since(at) > skipSilentFor })
 		_, silent := s.silent[name]
@@ -132,10 +134,10 @@ func (s *streams) findUnlessSilent(ctx context.Context, js jetstream.JetStream, 
 	})
 }
 
-func (s *streams) findBy(ctx context.Context, js jetstream.JetStream, subj string,
+func (s *streams) findBy(ctx context.Context, js jetstream.JetStream, subj string, maxAge time.Duration,
 	open func(context.Context, string) (jetstream.Stream, error),
 ) (destination, *problem) {
-	if d, ok := s.cached(subj, positionFresh); ok {
+	if d, ok := s.cached(subj, maxAge); ok {
 		return d, nil
 	}
 	if ctx.Err() != nil { // Another subject has used up the time.
