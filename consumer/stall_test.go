@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -232,4 +234,28 @@ func TestWorkerMakesDoWithTheConnectionsThatItsRoleMayOpen(t *testing.T) {
 	if n := dials.Load(); n > 100 {
 		t.Errorf("%d attempts to connect", n)
 	}
+}
+
+func TestOneTimeoutClearsAPoolOfSilentConnections(t *testing.T) {
+	const size = 5
+	r := newRig(t)
+	proxy, _ := r.postgresProxy()
+	pool := testenv.Pool(t, fmt.Sprintf("%s&pool_max_conns=%d", proxy.URL(), size))
+	var held []*pgxpool.Conn
+	for range size {
+		conn, err := pool.Acquire(r.ctx())
+		must(t, err)
+		held = append(held, conn)
+	}
+	for _, conn := range held {
+		conn.Release()
+	}
+	s, err := store.New(pool, "")
+	must(t, err)
+
+	defer proxy.Forget().Stop()
+	brief, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	wantEqual(t, "the first ping times out", errors.Is(s.Ping(brief), context.DeadlineExceeded), true)
+	must(t, s.Ping(r.ctx()))
 }
