@@ -61,7 +61,7 @@ func (r *rig) deploy(ctx context.Context, f *fault) (int, error) {
 	keepRelease := r.released && r.releasedUntil.IsZero() && f.number <= r.faults/2
 	for i := range r.workers {
 		next := r.current
-		if keepRelease && i == r.deploys%workerCount {
+		if keepRelease && i == r.deploys%len(r.workers) {
 			next = r.lastRelease
 		}
 		if err := r.replace(ctx, f, &r.workers[i], next); err != nil {
@@ -71,7 +71,7 @@ func (r *rig) deploy(ctx context.Context, f *fault) (int, error) {
 	if r.released && !keepRelease && r.releasedUntil.IsZero() {
 		r.releasedUntil = time.Now()
 	}
-	return workerCount, nil
+	return len(r.workers), nil
 }
 
 func (r *rig) replace(ctx context.Context, f *fault, w *worker, next build) error {

@@ -36,8 +36,9 @@ func (r *rig) restoreStore(ctx context.Context, f *fault) (int, error) {
 	if err := r.journal.resendAfter(ctx, func() error { return r.cluster.restore(ctx) }); err != nil {
 		return 0, err
 	}
-	lost, err := r.republish(ctx, began)
 	healed()
+	r.noteHealing(f, nil)
+	lost, err := r.republish(ctx, began)
 	r.losses = append(r.losses, span{began, time.Now()})
 	if err == nil && lost == 0 {
 		err = errors.New("the operator found no message missing, though some were stored after the backup")
@@ -47,11 +48,12 @@ func (r *rig) restoreStore(ctx context.Context, f *fault) (int, error) {
 
 // awaitEvents returns when a relay has been told that a new event is stored.
 func (r *rig) awaitEvents(ctx context.Context, f *fault) error {
-	since := time.Now()
+	backedUp := time.Now()
 	r.feed.topUp()
 	return r.underLoad(ctx, f, "an event after the backup", func(ctx context.Context) (bool, error) {
-		sent, err := r.operator.Messages(ctx, admin.Filter{State: "sent", Stream: eventsStream, Since: since}, admin.Page{})
-		return slices.ContainsFunc(sent.Items, func(m admin.Message) bool { return m.CreatedAt.After(since) }), err
+		lately := admin.Filter{State: "sent", Stream: eventsStream, Since: time.Now().Add(-lease / 2)}
+		sent, err := r.operator.Messages(ctx, lately, admin.Page{Limit: 1000})
+		return slices.ContainsFunc(sent.Items, func(m admin.Message) bool { return m.CreatedAt.After(backedUp) }), err
 	})
 }
 
@@ -67,7 +69,7 @@ func (r *rig) republish(ctx context.Context, since time.Time) (missing int, err 
 	if err != nil {
 		return 0, err
 	}
-	request := admin.Request{Action: admin.Republish, Filter: admin.Filter{Since: since}, Actor: "torture"}
+	request := admin.Request{Action: admin.Republish, Filter: admin.Filter{Since: since, Before: time.Now()}, Actor: "torture"}
 	err = await(ctx, "republishing", func(ctx context.Context) (bool, error) {
 		result, err := r.operator.Do(ctx, request)
 		if result != nil {

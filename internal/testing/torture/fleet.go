@@ -17,7 +17,8 @@ import (
 	"github.com/semel/semel/internal/testing/wirefault"
 )
 
-const workerCount = 4
+// currentWorkers is how many run this build. A released one comes on top.
+const currentWorkers = 3
 
 // build is a program that a worker can run.
 type build struct {
@@ -50,6 +51,11 @@ func (r *rig) startWorkers(providerURL string) error {
 		return err
 	}
 	r.current = build{currentBuild, self}
+	count := currentWorkers
+	if r.released {
+		count++
+	}
+	r.workers = make([]worker, count)
 	for i := range r.workers {
 		w := &r.workers[i]
 		w.number, w.build = i, r.current
@@ -126,8 +132,8 @@ func (w *worker) isCurrent() bool { return w.build.name == currentBuild }
 // takeWorker locks a worker that suits a fault, and that no other fault has.
 func (r *rig) takeWorker(ctx context.Context, f *fault, suits func(*worker) bool) (w *worker, err error) {
 	err = await(ctx, "a free worker", func(context.Context) (bool, error) {
-		for i := range workerCount {
-			w = &r.workers[(f.choice+i)%workerCount]
+		for i := range len(r.workers) {
+			w = &r.workers[(f.choice+i)%len(r.workers)]
 			if !w.TryLock() {
 				continue
 			}

@@ -25,7 +25,7 @@ type rig struct {
 
 	postgres             *devservers.Postgres
 	cluster              cluster
-	workers              [workerCount]worker
+	workers              []worker
 	current, lastRelease build
 	promotions, deploys  int
 

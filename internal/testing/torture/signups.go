@@ -45,7 +45,7 @@ func (d door) open(s workerSettings) (net.Listener, error) {
 // clientOf sends each request to any of the workers, as a load balancer would.
 func (r *rig) clientOf(d door) *http.Client {
 	return &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", d.path(r.workers[rand.IntN(workerCount)].settings))
+		return new(net.Dialer).DialContext(ctx, "unix", d.path(r.workers[rand.IntN(len(r.workers))].settings))
 	}}}
 }
 

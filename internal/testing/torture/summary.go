@@ -21,7 +21,7 @@ func (s *summary) print(out io.Writer, r *rig) {
 	line := func(format string, args ...any) { _, _ = fmt.Fprintf(out, format+"\n", args...) }
 	v, tasks := s.verdict, r.feed.sent.Load()
 	line("`go run ./internal/testing/torture -tasks %d -faults %d -seed %d`", s.settings.tasks, s.settings.faults, s.settings.seed)
-	line("\n%d worker processes, a lease of %s, three NATS %s nodes, %d cores.", workerCount, lease, server.VERSION, runtime.NumCPU())
+	line("\n%d worker processes, a lease of %s, three NATS %s nodes, %d cores.", len(r.workers), lease, server.VERSION, runtime.NumCPU())
 	line("\n| Fault | Fired | Evidence |\n|---|---:|---|")
 	for _, k := range s.settings.planned() {
 		var fired, seen int
