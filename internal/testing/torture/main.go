@@ -56,6 +56,10 @@ func main() {
 		}
 		return nil
 	})
+	flag.Func("scenarios", "only the scenarios with these comma-separated `names`, or none", func(names string) (err error) {
+		s.scenarios, err = scenariosNamed(names)
+		return err
+	})
 	flag.Parse()
 	if err := command(s); err != nil {
 		fmt.Fprintln(os.Stderr, "torture:", err)

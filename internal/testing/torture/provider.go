@@ -10,13 +10,8 @@ import (
 	"time"
 )
 
-const (
-	// searchLag is how long a lookup misses a call that went unanswered. It is within
-	// the settle time, and makes the task run again while the outcome is unknown.
-	searchLag = 400 * time.Millisecond
-	// visitTime is how long a visit takes.
-	visitTime = 100 * time.Millisecond
-)
+// visitTime is how long a visit takes.
+const visitTime = 100 * time.Millisecond
 
 // The calls to each service go round a cycle, so that even a short run meets every mishap.
 const (
@@ -63,10 +58,12 @@ type provider struct {
 	traffic
 }
 
-// record is what a lookup finds, once its time has come.
+// record is what a lookup finds.
 type record struct {
-	id      int64
-	visible time.Time
+	id int64
+	// The first lookup misses an unanswered call, if it comes before lagsUntil, which is
+	// within the settle time. So the task runs again while the outcome is unknown.
+	lagsUntil time.Time
 }
 
 func newProvider() *provider {
@@ -117,8 +114,9 @@ func (p *provider) lookUp(reference string) (id int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	found := p.byReference[reference]
-	if time.Now().Before(found.visible) {
+	if time.Now().Before(found.lagsUntil) {
 		p.missed++
+		p.byReference[reference] = record{id: found.id}
 		return 0
 	}
 	return found.id
@@ -168,7 +166,7 @@ func (p *provider) answer(to service, c call) (id int64, refused bool) {
 	id = done.id
 	if turn == turnUnanswered {
 		p.unanswered++
-		id, done.visible = 0, time.Now().Add(searchLag)
+		id, done.lagsUntil = 0, c.Deadline.Add(settle/2)
 	}
 	p.byReference[c.Reference] = done
 	return id, false

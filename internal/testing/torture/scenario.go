@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -42,6 +43,21 @@ type player interface {
 }
 
 var scenarios = []*scenario{claims, reminders, tickets, quotes, erasures, payouts, bursts, signups, tips}
+
+func scenariosNamed(list string) ([]*scenario, error) {
+	named := []*scenario{}
+	if list == "none" {
+		return named, nil
+	}
+	for name := range strings.SplitSeq(list, ",") {
+		i := slices.IndexFunc(scenarios, func(s *scenario) bool { return s.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("no scenario is called %q", name)
+		}
+		named = append(named, scenarios[i])
+	}
+	return named, nil
+}
 
 // performance is a scenario in one run.
 type performance struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,6 +21,8 @@ const (
 	g7 promise = "G7" // Tasks with one ordering key keep their order.
 	g8 promise = "G8" // Stored values come back as they went in.
 )
+
+const checkFailed = "the check failed"
 
 // examplesShown is how many violations of each promise an error quotes.
 const examplesShown = 5
@@ -92,5 +95,5 @@ func (v *verdict) err() error {
 	if len(lines) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the check failed\n%s", strings.Join(lines, "\n"))
+	return errors.New(checkFailed + "\n" + strings.Join(lines, "\n"))
 }
