@@ -121,6 +121,7 @@ func TestRetentionNeverPassesTheBacklog(t *testing.T) {
 	r.order("before")
 	r.wantOnce(1)
 	stop()
+	r.retentionAge(time.Hour)
 	tx, err := r.Pool.Begin(r.ctx())
 	must(t, err)
 	defer tx.Rollback(context.Background())
@@ -140,6 +141,27 @@ func TestRetentionNeverPassesTheBacklog(t *testing.T) {
 	r.waitIdle()
 	r.wantCount(3, `SELECT count(*) FROM orders`)
 	r.waitCount(0, `SELECT count(*) FROM semel.keys`)
+}
+
+func TestRetentionKeepsAKeyWhoseDuplicateWaitsInTheStream(t *testing.T) {
+	r := newRig(t)
+	stop := r.run(each.handle(r.worker(), place))
+	r.order("expired")
+	r.wantOnce(1)
+	r.retentionAge(2 * time.Hour)
+	r.order("repeated")
+	r.wantOnce(2)
+	stop()
+
+	// The workers stay away for two days, and the duplicate was stored 23 hours into the retention.
+	r.retentionAge(48 * time.Hour)
+	duplicateStored := time.Now().Add(-25 * time.Hour)
+	s, err := store.New(r.Pool, "")
+	must(t, err)
+	deleted, err := s.Purge(r.ctx(), store.Consumer{Name: "orders", Stream: "TASKS", Retention: 24 * time.Hour}, duplicateStored, 10)
+	must(t, err)
+	wantEqual(t, "purged", deleted, 1)
+	r.wantCount(1, retentionKeys, "repeated")
 }
 
 func TestRetentionRestartsWithADuplicate(t *testing.T) {

@@ -20,9 +20,13 @@ func Worker(s *store.Store, c store.Consumer, backlog Backlog) Job {
 		if err := s.Register(ctx, c); err != nil {
 			return 0, err
 		}
+		asked := time.Now()
 		oldest, err := backlog(ctx)
 		if err != nil {
 			return 0, fmt.Errorf("ask the broker for the backlog: %w", err)
+		}
+		if oldest.IsZero() {
+			oldest = asked // A duplicate may be stored before the purge gets to run.
 		}
 		return s.Purge(ctx, c, oldest, limit)
 	}}

@@ -91,9 +91,9 @@ func (e expiry) statement() string {
 }
 
 // Purge deletes up to limit rows from each of a consumer's tables, and returns
-// the largest number. It keeps the keys of messages stored at or after backlog,
-// if that is set, so that the watermark stays behind them. The consumer must be
-// registered.
+// the largest number. If backlog is set, messages stored since then may be unread.
+// Any of them could be a duplicate, so a key's retention must have ended by then.
+// That also keeps the watermark behind them. The consumer must be registered.
 func (s *Store) Purge(ctx context.Context, c Consumer, backlog time.Time, limit int) (deleted int, err error) {
 	if c.Stream == "" {
 		worker, err := s.workerNamed(ctx, c.Name)
@@ -141,7 +141,7 @@ func (s *Store) purgeKeys(ctx context.Context, c Consumer, backlog time.Time, li
 			DELETE FROM {schema}.pending WHERE id = ANY (ARRAY(SELECT id FROM stale))`, c.Name, c.Retention, limit)
 		b.queue(`WITH purged AS (DELETE FROM {schema}.keys WHERE ctid = ANY (ARRAY(
 				SELECT ctid FROM {schema}.keys t
-				WHERE consumer = $1::text AND last_seen < least(now() - $2::interval, $4::timestamptz) AND outcome IS NOT NULL
+				WHERE consumer = $1::text AND last_seen < least(now(), $4::timestamptz) - $2::interval AND outcome IS NOT NULL
 					AND `+noneOf(keepsKey)+`
 				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING last_seen),
 			newest AS (SELECT max(last_seen) AS at, count(*) AS n FROM purged),
