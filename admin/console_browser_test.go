@@ -142,6 +142,10 @@ func TestBrowserFiltersPagesAndActsInBulk(t *testing.T) {
 		if got := b.eval(`document.documentElement.scrollWidth <= innerWidth`); got != "true" {
 			t.Errorf("%q is wider than a phone", path)
 		}
+		const inView = `[...document.querySelectorAll(".records td, .lineage .node")].every(e => e.getBoundingClientRect().right <= innerWidth)`
+		if got := b.eval(inView); got != "true" {
+			t.Errorf("%q has a record that a phone must scroll sideways to read", path)
+		}
 	}
 }
 
