@@ -1,8 +1,8 @@
 // Torture runs real worker processes against real servers while a seeded plan
 // of faults strikes them. Then it heals everything, requires that all work
-// finishes, and checks that each task took effect once.
+// finishes, and checks that every feature kept its promise.
 //
-//	go run ./internal/testing/torture -tasks 1000000 -faults 500 -seed 1
+//	go run ./internal/testing/torture -tasks 2000000 -faults 1000 -seed 1
 //
 // The seed fixes the plan and the tasks, not the timing. It needs Unix and an
 // installed Postgres.

@@ -15,7 +15,8 @@ func TestMain(m *testing.M) {
 
 func TestEveryTaskTakesEffectOnceUnderEveryFault(t *testing.T) {
 	var out strings.Builder
-	err := torture(t.Context(), settings{tasks: 2000, faults: 20, seed: 1, kinds: quickKinds(), logs: t.TempDir(), progress: t.Output()}, &out)
+	faults := len(quickKinds())
+	err := torture(t.Context(), settings{tasks: minShare * faults, faults: faults, seed: 1, kinds: quickKinds(), logs: t.TempDir(), progress: t.Output()}, &out)
 	if t.Log(out.String()); err != nil {
 		t.Fatal(err)
 	}
