@@ -81,6 +81,15 @@ func (b *batch) messages() iter.Seq[*outgoing] {
 	}
 }
 
+func (b *batch) ranOutOfTime() bool {
+	for m := range b.messages() {
+		if m.problem == lapsed {
+			return true
+		}
+	}
+	return false
+}
+
 func (b *batch) extend(until time.Time) {
 	for m := range b.messages() {
 		m.until = until

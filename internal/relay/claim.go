@@ -19,6 +19,7 @@ func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *sto
 	// from the far end, where a new message is.
 	clogged := r.clogged.Swap(false)
 	r.nextOffer.Newest = clogged && !r.nextOffer.Newest
+	r.nextOffer.Limit = r.limit.get()
 	offer, err := r.Store.OfferOutgoing(ctx, r.nextOffer)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the outbox: %w", err)
@@ -28,6 +29,7 @@ func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *sto
 	b := r.address(ctx, js, offer)
 	until := r.usableUntil()
 	if err := offer.Claim(ctx, r.Lease); err != nil {
+		r.limit.adjust(time.Now().Before(until))
 		return nil, nil, fmt.Errorf("claim messages: %w", err)
 	}
 	b.extend(until)

@@ -149,6 +149,17 @@ func TestBatchForSeveralStreamsOfADistantBrokerIsNotStuck(t *testing.T) {
 	}
 }
 
+func TestRelayTakesLessWhenItsClaimsRunOut(t *testing.T) {
+	r := relaytest.New(t)
+	keys := relaytest.Keys("k", 300)
+	r.Enqueue(subject, keys)
+	// Claiming them all at once takes longer than the claim may be acted on.
+	r.Exec(`CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.003); RETURN NEW; END';
+		CREATE TRIGGER slowly BEFORE UPDATE ON semel.outbox FOR EACH ROW WHEN (NEW.token IS NOT NULL) EXECUTE FUNCTION slowly()`)
+	r.Relay(outbox.RelayConfig{Lease: time.Second})
+	r.WantOnce(keys...)
+}
+
 func TestSearchThatFailsPublishesNothing(t *testing.T) {
 	r := relaytest.New(t, relaytest.Denying("$JS.API.STREAM.MSG.GET.>"))
 	r.Enqueue(subject, []string{"settled", "k"})

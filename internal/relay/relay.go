@@ -52,6 +52,7 @@ type Relay struct {
 	listeners listeners
 	fastPath  fastPath
 	late      lateCopies
+	limit     batchLimit
 
 	nextOffer store.OfferRequest // only for the goroutine of Run
 	// clogged is set when most of a batch could not be sent.
@@ -85,7 +86,7 @@ func New(cfg Config) (*Relay, error) {
 	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
 	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
 	r.listeners.byStream = map[string]filters{}
-	r.nextOffer = store.OfferRequest{Limit: batchSize, Lease: cfg.Lease}
+	r.nextOffer = store.OfferRequest{Lease: cfg.Lease}
 	return r, nil
 }
 
@@ -174,6 +175,7 @@ func (r *Relay) deliver(ctx context.Context, b *batch) {
 		})
 	}
 	parts.Wait()
+	r.limit.adjust(!b.ranOutOfTime())
 }
 
 // checkLink asks whether it was the relay's own connection that left questions
