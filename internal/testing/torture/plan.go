@@ -144,10 +144,7 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 	for _, f := range faults {
 		f.tasks = min(share, left)
 		left -= f.tasks
-		if err := await(ctx, "the workers to catch up", func(ctx context.Context) (bool, error) {
-			waiting, _, err := r.backlog(ctx, tasksStream, "orders")
-			return err == nil && waiting+r.feed.unsent() <= 2*share, err
-		}); err != nil {
+		if err := await(ctx, "the workers to catch up", r.caughtUp); err != nil {
 			striking.Go(func() error { return err })
 			break
 		}
@@ -165,6 +162,19 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 		})
 	}
 	return striking.Wait()
+}
+
+// caughtUp reports whether there is room for another share of tasks. It only sets
+// the pace, so it may look at Semel's own tables.
+func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
+	share := r.feed.work.share
+	waiting, _, err := r.backlog(ctx, tasksStream, "orders")
+	if err != nil || waiting+r.feed.unsent() > 2*share {
+		return false, err
+	}
+	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.outbox OFFSET $1) AND NOT EXISTS (SELECT FROM semel.queue_entries OFFSET $1)`,
+		max(3*share, 2000)).Scan(&yes)
+	return yes, err
 }
 
 // underLoad sends the fault's tasks, and a few more now and then, until fired.
