@@ -69,7 +69,8 @@ var (
 const Pairs = len(signalMoments) * len(cancelMoments)
 
 const (
-	poll = 200 * time.Millisecond
+	// The polls slow down, so that those of many tasks do not add to the backlog that they wait for.
+	poll, slowPoll, quickPolls = 200 * time.Millisecond, time.Second, 8
 	// spread is how far from its moment an act may fall.
 	spread = 100 * time.Millisecond
 )
@@ -179,14 +180,17 @@ func (t target) sight(ctx context.Context, m Moment) (at time.Time, err error) {
 }
 
 func (t target) insist(ctx context.Context, what string, try func(context.Context) error) error {
-	for {
+	for tries, pause := 1, poll; ; tries++ {
 		bounded, cancel := context.WithTimeout(ctx, 30*time.Second)
 		err := try(bounded)
 		cancel()
 		if err == nil {
 			return nil
 		}
-		if !pace.Sleep(ctx, poll) {
+		if tries > quickPolls {
+			pause = slowPoll
+		}
+		if !pace.Sleep(ctx, pause) {
 			return fmt.Errorf("key %s: %s: %w", t.key, what, err)
 		}
 	}

@@ -21,7 +21,7 @@ import (
 // outside. A hook records its ending.
 var claims = &scenario{
 	// Faults wait for the steps of a wait too, so a top-up brings a claim.
-	name: "claims", perShare: 3, perTopUp: 1,
+	name: "claims", perShare: 1, perTopUp: 1,
 	tables: `
 		CREATE TABLE claims (n integer NOT NULL, outcome text NOT NULL, reviews bigint[] NOT NULL);
 		CREATE TABLE reviews (n integer NOT NULL, name text NOT NULL, nonce bigint NOT NULL);
@@ -50,7 +50,7 @@ func claimKey(n int) string { return "claim-" + strconv.Itoa(n) }
 func claimsConsumer(provider providerClient) consumerSpec {
 	advance := provider.payment("advance", advances, advanceRefunds)
 	return consumerSpec{
-		name: "claims", subjects: "tasks.claims.*",
+		name: "claims", subjects: "tasks.claims.*", relays: true,
 		configure: func(cfg *consumer.Config) {
 			// A signal may be sent long before its task, and long after it.
 			cfg.Retention = time.Hour

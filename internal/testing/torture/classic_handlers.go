@@ -17,7 +17,7 @@ import (
 func classicConsumers(s workerSettings) []consumerSpec {
 	a := newAgents(s.Provider)
 	return []consumerSpec{
-		{name: "orders", subjects: "tasks.orders.*", register: func(w *consumer.Worker) {
+		{name: "orders", subjects: "tasks.orders.*", relays: true, register: func(w *consumer.Worker) {
 			consumer.Handle(w, string(each), a.placeOne)
 			consumer.Handle(w, string(group), a.placeOne, consumer.GroupCommit(200))
 			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500))

@@ -41,6 +41,8 @@ type consumerSpec struct {
 	// stream is empty for that of most tasks.
 	stream   string
 	register func(*consumer.Worker)
+	// relays is set for those that send many messages. One relay would do for a process.
+	relays bool
 	// configure, if set, changes the usual settings.
 	configure func(*consumer.Config)
 	// beside, if set, runs for as long as the consumer, and shares its pool.
@@ -94,7 +96,7 @@ func serve(encoded string) error {
 		cfg := consumer.Config{
 			Pool: pool, JetStream: js, Stream: c.reads(), Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
 			Concurrency: 7, Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
-			Retention: usualRetention, KeepSent: usualRetention,
+			Retention: usualRetention, KeepSent: usualRetention, DisableRelay: !c.relays,
 		}
 		if c.configure != nil {
 			c.configure(&cfg)

@@ -66,6 +66,7 @@ func (r *rig) finish(ctx context.Context) error {
 			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.pending WHERE due_at IS NOT NULL)
 				OR EXISTS (SELECT FROM semel.queue_intake) OR EXISTS (SELECT FROM semel.queue_entries)
 				OR EXISTS (SELECT FROM semel.pending WHERE state = 'waiting')
+				OR EXISTS (SELECT FROM `+ticketsSchema+`.pending WHERE due_at IS NOT NULL OR state = 'waiting')
 				OR EXISTS (SELECT FROM semel.outbox)`).Scan(&busy)
 		}
 		if quiet++; busy || err != nil {

@@ -28,7 +28,7 @@ func account(n int) string { return strconv.Itoa(n / 5 % 13) }
 
 func orderedConsumer() consumerSpec {
 	return consumerSpec{
-		name: "accounts", subjects: orderedSubjects,
+		name: "accounts", subjects: orderedSubjects, relays: true,
 		configure: func(cfg *consumer.Config) {
 			cfg.PassDead = true
 			cfg.OrderingKey = func(m consumer.Message) (string, error) {

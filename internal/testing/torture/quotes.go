@@ -80,7 +80,7 @@ func (c *quoteCaller) play(ctx context.Context, n int) error {
 	if errors.Is(told.first.err, semel.ErrParked) {
 		// Only the first reply has the cause, and that may have been lost.
 		return insist(ctx, func(ctx context.Context) error {
-			state, err := c.stateOf(ctx, key)
+			state, err := c.stateOf(ctx, "", key)
 			told.again.err = errors.New(state.Error)
 			return err
 		})

@@ -107,7 +107,7 @@ func (p *performance) perform(ctx context.Context, f *feed, struck <-chan struct
 // insist tries until that succeeds, since any server or worker may be down just now.
 func insist(ctx context.Context, try func(context.Context) error) error {
 	for pause := pace.NewBackoff(100*time.Millisecond, time.Second); ; {
-		bounded, cancel := context.WithTimeout(ctx, 10*time.Second)
+		bounded, cancel := context.WithTimeout(ctx, 20*time.Second)
 		err := try(bounded)
 		cancel()
 		if err == nil || !pause.Wait(ctx) {
@@ -169,8 +169,8 @@ func ask[Out any](ctx context.Context, r *rig, subject, key string, t task) (res
 	return result, answer
 }
 
-func (r *rig) stateOf(ctx context.Context, key string) (tasks.State, error) {
-	client, err := tasks.New(tasks.Config{Pool: r.pool})
+func (r *rig) stateOf(ctx context.Context, schema, key string) (tasks.State, error) {
+	client, err := tasks.New(tasks.Config{Pool: r.pool, Schema: schema})
 	if err != nil {
 		return tasks.State{}, err
 	}

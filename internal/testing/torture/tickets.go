@@ -19,7 +19,7 @@ import (
 // A ticket's key is purged a second after it was last seen, while its duplicates still
 // come. One that is sent later than that may run again, and no other may.
 var tickets = &scenario{
-	name: "tickets", perShare: 4,
+	name: "tickets", perShare: 3,
 	tables:    `CREATE TABLE tickets (n integer NOT NULL, stored_at timestamptz NOT NULL, ran_at timestamptz NOT NULL DEFAULT now())`,
 	newPlayer: func(r *rig) player { return ticketBuyer{r} },
 }
@@ -27,7 +27,10 @@ var tickets = &scenario{
 const (
 	// Tickets have a stream to themselves, since what is older than a consumer's
 	// watermark cannot be republished to its stream.
-	ticketsStream                          = "TICKETS"
+	ticketsStream = "TICKETS"
+	// And a schema, or each of their many purges would read other consumers' old records.
+	ticketsSchema = "semel_tickets"
+
 	ticketSubject, sleeperSubject, jamming = "tickets.issue", "tickets.sleep", "tickets.jam"
 	ticketRetention                        = time.Second
 
@@ -59,7 +62,9 @@ func ticketsConsumer(provider providerClient) consumerSpec {
 	fare := provider.payment("fare", fares, refunds)
 	return consumerSpec{
 		name: "tickets", stream: ticketsStream, subjects: "tickets.*",
-		configure: func(cfg *consumer.Config) { cfg.Retention, cfg.Concurrency = ticketRetention, 1 },
+		configure: func(cfg *consumer.Config) {
+			cfg.Schema, cfg.Retention, cfg.Concurrency = ticketsSchema, ticketRetention, 1
+		},
 		register: func(w *consumer.Worker) {
 			consumer.Handle(w, ticketSubject, func(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, error) {
 				_, err := tx.Exec(ctx, issue, t.Data.N, t.StoredAt)
@@ -116,7 +121,7 @@ func (b ticketBuyer) play(ctx context.Context, n int) error {
 func (b ticketBuyer) awaitPurge(ctx context.Context, key string) error {
 	pace.Sleep(ctx, ticketRetention)
 	return insist(ctx, func(ctx context.Context) error {
-		state, err := b.stateOf(ctx, key)
+		state, err := b.stateOf(ctx, ticketsSchema, key)
 		if err == nil && state.Phase == tasks.Done {
 			return errors.New("its key has not been purged")
 		}

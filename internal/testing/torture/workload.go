@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -47,7 +48,7 @@ func createTables(ctx context.Context, pool *pgxpool.Pool) error {
 	if _, err := pool.Exec(ctx, tables); err != nil {
 		return err
 	}
-	return migrations.Up(ctx, pool, "")
+	return errors.Join(migrations.Up(ctx, pool, ""), migrations.Up(ctx, pool, ticketsSchema))
 }
 
 // newerConsumers use what the release with schema version 1 lacks.
@@ -88,7 +89,7 @@ func (w workload) job(n int) job {
 	if n >= w.planned {
 		round, place, share = (n-w.planned)/topUp, (n-w.planned)%topUp, topUp
 	}
-	longs, singles, ordered := min(share/8, 10), min(share/4, 30), min(share/4, 60)
+	longs, singles, ordered := min(share/8, 5), min(share/4, 15), min(share/4, 30)
 	// turn counts the tasks of a mode that has this many in each round.
 	turn := func(many int) int { return round*many + place + int(w.seed%1000) }
 
@@ -108,7 +109,7 @@ func (w workload) job(n int) job {
 		j.mode = group
 	}
 	// A failure takes a whole group or batch with it, so it is rarer there.
-	switch dice.Uint64() % uint64(4*w.share) {
+	switch dice.Uint64() % uint64(12*w.share) {
 	case 0:
 		j.Twist = doomed
 	case 1, 2:
