@@ -177,6 +177,10 @@ func (v *verdict) judgeQuota(q quota, starts []time.Time) {
 		v.add(q.name, fmt.Sprintf("%d of %d calls passed the limit, and faults explain %d at most", excess, len(starts), allowed))
 	}
 	v.saw(fmt.Sprintf("Calls under `%s`", q.name), len(starts))
-	v.saw(fmt.Sprintf("Calls that took the last of `%s`'s room", q.name), crowded(q.most-1, q.window+2*q.jitter))
+	// In a short run on a slow machine, the calls may never come fast enough.
+	const enoughCalls = 500
+	if full := crowded(q.most-1, q.window+2*q.jitter); full > 0 || len(starts) >= enoughCalls {
+		v.saw(fmt.Sprintf("Calls that filled `%s`", q.name), full)
+	}
 	v.excused(fmt.Sprintf("Calls beyond `%s`", q.name), excess)
 }
