@@ -58,7 +58,8 @@ func (r *rig) deploy(ctx context.Context, f *fault) (int, error) {
 	r.deployLock.Lock()
 	defer r.deployLock.Unlock()
 	r.deploys++
-	keepRelease := r.released && r.releasedUntil.IsZero() && f.number <= r.faults/2
+	r.upgraded = r.upgraded || f.number > r.faults/2
+	keepRelease := r.released && !r.upgraded
 	for i := range r.workers {
 		next := r.current
 		if keepRelease && i == r.deploys%len(r.workers) {
@@ -67,9 +68,6 @@ func (r *rig) deploy(ctx context.Context, f *fault) (int, error) {
 		if err := r.replace(ctx, f, &r.workers[i], next); err != nil {
 			return i, err
 		}
-	}
-	if r.released && !keepRelease && r.releasedUntil.IsZero() {
-		r.releasedUntil = time.Now()
 	}
 	return len(r.workers), nil
 }

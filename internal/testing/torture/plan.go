@@ -168,9 +168,11 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 // the pace, so it may look at Semel's own tables.
 func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 	share := r.feed.work.share
-	waiting, _, err := r.backlog(ctx, tasksStream, "orders")
-	if err != nil || waiting+r.feed.unsent() > 2*share {
-		return false, err
+	for _, c := range consumers(workerSettings{}) {
+		waiting, _, err := r.backlog(ctx, c.reads(), c.name)
+		if err != nil || waiting+r.feed.unsent() > 2*share {
+			return false, err
+		}
 	}
 	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.outbox OFFSET $1) AND NOT EXISTS (SELECT FROM semel.queue_entries OFFSET $1)`,
 		max(3*share, 2000)).Scan(&yes)

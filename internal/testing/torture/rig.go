@@ -48,9 +48,8 @@ type rig struct {
 	thaws     []time.Time
 	// losses last from a backup of the broker, to which it was put back, until the repair.
 	losses []span
-	// releasedUntil is when the last released worker was replaced. It is zero if
-	// there never was one, or if one stayed to the end.
-	releasedUntil time.Time
+	// upgraded is set once the last released worker has been replaced for good.
+	upgraded bool
 
 	closers []func()
 }
