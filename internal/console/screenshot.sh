@@ -72,4 +72,4 @@ done
 start ui semel ui --listen 127.0.0.1:0
 console=$(await_line ui 'http://127\.0\.0\.1:[0-9]+')
 # The sandbox does not start as root, or in most containers.
-chromium --headless --no-sandbox --hide-scrollbars --window-size=1360,900 --screenshot="$picture" "$console"
+chromium --headless --no-sandbox --hide-scrollbars --window-size=1360,756 --screenshot="$picture" "$console"
