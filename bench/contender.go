@@ -37,13 +37,16 @@ func contenders() map[string]*contender {
 		return s
 	}
 	ordered := func(kind worker.Kind, accounts int) worker.Spec { return worker.Spec{Kind: kind, Accounts: accounts} }
+	agent := func(kind worker.Kind) worker.Spec {
+		return worker.Spec{Kind: kind, Concurrency: agentsAtOnce, Turns: agentTurns, Pool: 16}
+	}
 	narrow, conns := []int{4, 8, 16, 32}, []int{8, 16, 32, 64}
 	byName := map[string]*contender{}
 	for _, c := range []*contender{
 		{name: "baseline", label: "Hand-written inbox and outbox", Spec: spec(worker.Baseline, 16), sweep: conns},
 		{name: "semel-each", label: "Semel, transaction per task", mode: "each", target: 1},
-		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 3},
-		{name: "semel-batch", label: "Semel, batch handler", mode: "batch", target: 5},
+		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 4},
+		{name: "semel-batch", label: "Semel, batch handler", mode: "batch", target: 8},
 		{name: "unprotected", label: "Unprotected consumer", Spec: spec(worker.Unprotected, 64), sweep: []int{16, 32, 64, 128}, unprotected: true},
 		{name: "nats", label: "NATS alone, no database", Spec: spec(worker.NATS, 256), sweep: []int{64, 256, 1024}, unprotected: true, noRows: true},
 		{name: "watermill", label: "Watermill, SQL outbox", Spec: spec(worker.Watermill, 8), sweep: narrow},
@@ -53,7 +56,9 @@ func contenders() map[string]*contender {
 		{name: "baseline-hot", label: "Hand-written inbox and outbox", Spec: hot(spec(worker.Baseline, 16)), sweep: conns},
 		{name: "semel-hot", label: "Semel, group commit", Spec: hot(spec(worker.SemelGroup, 0)), target: 1.5},
 		{name: "dbos-long", label: "DBOS Transact, two steps", Spec: spec(worker.DBOSLong, 16), sweep: narrow, noRows: true},
-		{name: "semel-long", label: "Semel, one memo and one effect", Spec: spec(worker.SemelLong, 16), sweep: conns, noRows: true},
+		{name: "semel-long", label: "Semel, one memo and one effect", Spec: spec(worker.SemelLong, 256), sweep: []int{32, 64, 256}, noRows: true, target: 3},
+		{name: "dbos-agent", label: "DBOS Transact", Spec: agent(worker.DBOSLong), noRows: true},
+		{name: "semel-agent", label: "Semel", Spec: agent(worker.SemelLong), noRows: true, target: 3},
 
 		{name: "ordered-each", label: "Semel, 1,000 keys, transaction per task", Spec: ordered(worker.SemelEach, 1000)},
 		{name: "ordered-group", label: "Semel, 1,000 keys, group commit", Spec: ordered(worker.SemelGroup, 1000), target: 2},
@@ -62,9 +67,9 @@ func contenders() map[string]*contender {
 
 		// The job of examples/orders inside this program, where it can be set up and profiled.
 		{name: "inline-each", label: "Semel, transaction per task (inline)", Spec: spec(worker.SemelEach, 0), target: 1},
-		{name: "inline-group", label: "Semel, group commit (inline)", Spec: spec(worker.SemelGroup, 0), target: 3},
+		{name: "inline-group", label: "Semel, group commit (inline)", Spec: spec(worker.SemelGroup, 0), target: 4},
 		{name: "inline-group-1000", label: "Semel, groups of 1,000 (inline)", Spec: worker.Spec{Kind: worker.SemelGroup, Group: 1000}},
-		{name: "inline-batch", label: "Semel, batch handler (inline)", Spec: spec(worker.SemelBatch, 0), target: 5},
+		{name: "inline-batch", label: "Semel, batch handler (inline)", Spec: spec(worker.SemelBatch, 0), target: 8},
 	} {
 		byName[c.name] = c
 	}

@@ -67,7 +67,7 @@ func (t *trial) send(ctx context.Context, l load) error {
 		sequence = append(sequence, i)
 	}
 	for i := range l.duplicates {
-		sequence = append(sequence, i)
+		sequence = append(sequence, i%l.orders)
 	}
 	rand.Shuffle(len(sequence), func(i, j int) { sequence[i], sequence[j] = sequence[j], sequence[i] })
 

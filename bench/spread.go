@@ -23,16 +23,24 @@ func (b *bench) scopes(ctx context.Context, lineUp []*contender) error {
 	return nil
 }
 
+// examplePool is the size of the pool of examples/orders.
+const examplePool = 16
+
 func (b *bench) distance(ctx context.Context, lineUp []*contender) error {
 	usual := b.delay
 	defer func() { b.delay = usual }()
 	b.delay = max(usual, 2*time.Millisecond)
-	all, err := b.race(ctx, untuned(lineUp), backlogOf)
+	lineUp = untuned(lineUp)
+	for _, c := range lineUp {
+		c.Pool = examplePool
+	}
+	all, err := b.race(ctx, lineUp, backlogOf)
 	if err != nil {
 		return err
 	}
-	b.report.section("Distant Postgres", fmt.Sprintf("A proxy adds %s to each round trip between the worker and Postgres.", b.delay))
-	b.reportRates(all, "semel-each", noSlowerInGroups)
+	b.report.section("Distant Postgres", fmt.Sprintf("A proxy adds %s to each round trip between the worker and Postgres. "+
+		"Every contender has %d connections.", b.delay, examplePool))
+	b.reportRates(all, "baseline", func(c *contender) float64 { return map[string]float64{"semel-each": 2, "semel-group": 3.5}[c.name] })
 	return nil
 }
 

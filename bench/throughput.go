@@ -55,17 +55,6 @@ func (b *bench) failing(ctx context.Context, lineUp []*contender) error {
 	return nil
 }
 
-func (b *bench) long(ctx context.Context, lineUp []*contender) error {
-	all, err := b.race(ctx, lineUp, backlogOf)
-	if err != nil {
-		return err
-	}
-	b.report.section("Long tasks", "A recorded plan, then an outside call, which is the publishing of the event. There is no business write. "+
-		"Semel also commits the call's intent before making it; a DBOS step records only its outcome.")
-	b.reportRates(all, "dbos-long", ownTarget)
-	return nil
-}
-
 func ownTarget(c *contender) float64 { return c.target }
 
 // rateOf is a contender's median rate, or zero if it did not run.

@@ -182,7 +182,11 @@ func (e *Engine) opening(tasks []*task, keys []*store.Claim, old bool, in *inbox
 	if t.lease != nil {
 		// While this lock is held nobody can take the task over, so the lease
 		// needs no renewal, which at REPEATABLE READ would fail this transaction.
-		b.ReadPending([]store.ID{t.id}, true, in.rows)
+		ids := make([]store.ID, len(tasks))
+		for i, t := range tasks {
+			ids[i] = t.id
+		}
+		b.ReadPending(ids, true, in.rows)
 	}
 	var lockWait time.Duration
 	switch {
@@ -197,7 +201,7 @@ func (e *Engine) opening(tasks []*task, keys []*store.Claim, old bool, in *inbox
 }
 
 // readUnfinished reads the pending rows of keys that are known and unfinished.
-// It locks a row only to take it over, so that duplicates never get in the way
+// It locks rows only to take one over, so that duplicates never get in the way
 // of a renewal.
 func (s *session) readUnfinished(ctx context.Context, in *inbox) error {
 	var ids []store.ID
@@ -217,8 +221,8 @@ func (s *session) readUnfinished(ctx context.Context, in *inbox) error {
 		b.ReadPending(ids, lock, in.rows)
 		return s.tx.Send(ctx, b)
 	}
-	first := s.seats[0]
-	if err := read(false); err != nil || !first.mayTakeOver(in.rows[first.id]) {
+	takesOver := func(seat *seat) bool { return seat.mayTakeOver(in.rows[seat.id]) }
+	if err := read(false); err != nil || !slices.ContainsFunc(s.seats, takesOver) {
 		return err
 	}
 	return read(true)

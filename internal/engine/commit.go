@@ -32,12 +32,7 @@ func (s *session) commit(ctx context.Context) *failure {
 		}
 		b.Enqueue(outgoing, e.Lease)
 	}
-	if first := s.seats[0]; first.lease != nil && first.run != nil {
-		if first.handler.Long != nil && !first.mustEnd() {
-			b.RequireSettled(e.Name, first.Identity.Scope, first.Identity.Key, first.Identity.Hop)
-		}
-		b.EndLease(first.id, first.token)
-	}
+	s.endLeases(b)
 
 	s.probe(ctx, probe.BeforeCommit)
 	if err := s.sendCommit(ctx, b); err != nil {
@@ -56,8 +51,8 @@ func (s *session) commit(ctx context.Context) *failure {
 
 // closing finishes the keys of the tasks that have run, and returns their messages.
 func (s *session) closing() (b *store.Batch, outgoing []*store.Outgoing) {
-	if s.seats[0].result.Outcome == leaseTaken { // None of the user's code has had the transaction.
-		return s.e.Store.NewBatch(), nil
+	if s.leasing {
+		return s.putLeases(), nil
 	}
 	var keys []store.Finish
 	var answers []store.Answer

@@ -17,6 +17,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/semel/semel/internal/gather"
 	"github.com/semel/semel/internal/ledger"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/telemetry"
@@ -80,6 +81,8 @@ type Engine struct {
 	leases   leases
 	due      dueSearch
 	chores   chores
+
+	leasing, finishing gather.Line[*errand]
 }
 
 // New fills in the defaults and checks the settings.

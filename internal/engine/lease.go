@@ -3,7 +3,6 @@ package engine
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -33,32 +32,74 @@ func (t *task) context(ctx context.Context) context.Context {
 	return ctx
 }
 
-// takeLease writes the lease of a task that has its key.
-func (s *session) takeLease(ctx context.Context) *failure {
-	seat := s.seats[0]
-	if !seat.hasKey {
-		return nil
+// takeLeases gives a lease to each task that has its key.
+func (s *session) takeLeases(context.Context) *failure {
+	s.leasing = true
+	for _, seat := range s.seats {
+		if !seat.hasKey {
+			continue
+		}
+		if seat.handler.Long == nil && seat.key.Fresh {
+			seat.progress.Crashes = suspectCrashes // It asks for a lease because it is a suspect.
+		}
+		seat.result.Outcome = leaseTaken
 	}
-	if seat.handler.Long == nil && seat.key.Fresh {
-		seat.progress.Crashes = suspectCrashes // It asks for a lease because it is a suspect.
-	}
-	row := seat.pending(store.Running, seat.progress)
-	row.Token, row.DueIn = seat.token, s.e.Lease
-	if row.Crashes < suspectCrashes {
-		row.Crashes++ // Any other end of the run overwrites this.
-	}
-	b := s.e.Store.NewBatch()
-	b.PutPending(s.e.Name, row, seat.replaces, nil)
-	if seat.Content != nil && !bytes.Equal(seat.Content, seat.Fingerprint) {
-		b.RecordContent(seat.id, seat.Content)
-	}
-	ctx, cancel := s.e.Detached(ctx)
-	defer cancel()
-	if err := s.tx.Send(ctx, b); err != nil {
-		return s.fail(committing, fmt.Errorf("take a lease: %w", err))
-	}
-	seat.result.Outcome = leaseTaken
 	return nil
+}
+
+// putLeases is the closing batch of takeLeases.
+func (s *session) putLeases() *store.Batch {
+	b := s.e.Store.ByIndex()
+	var writes []*store.PendingWrite
+	var rows []*store.Pending
+	for _, seat := range s.seats {
+		if seat.result.Outcome == Busy {
+			b.Uncount(&seat.key) // Alone, it would have been rolled back.
+		}
+		if !seat.hasKey {
+			continue
+		}
+		row := seat.pending(store.Running, seat.progress)
+		row.Token, row.DueIn = seat.token, s.e.Lease
+		if row.Crashes < suspectCrashes {
+			row.Crashes++ // Any other end of the run overwrites this.
+		}
+		rows, writes = append(rows, row), append(writes, &store.PendingWrite{Pending: row, Over: seat.replaces})
+		if seat.Content != nil && !bytes.Equal(seat.Content, seat.Fingerprint) {
+			b.RecordContent(seat.id, seat.Content)
+		}
+	}
+	if len(rows) == 0 {
+		return b
+	}
+	b.PutPending(s.e.Name, writes...)
+	b.FindRecorded(rows, func(recorded map[store.ID]bool) {
+		for _, seat := range s.seats {
+			seat.unrecorded = seat.key.Fresh && !recorded[seat.id]
+		}
+	})
+	return b
+}
+
+// endLeases adds to a closing batch what ends the leases of the tasks that have run.
+func (s *session) endLeases(b *store.Batch) {
+	var leases []store.Lease
+	var withEffects []*store.Claim
+	for _, seat := range s.seats {
+		if seat.lease == nil || seat.run == nil {
+			continue
+		}
+		leases = append(leases, seat.lease.Lease)
+		if seat.handler.Long != nil && !seat.mustEnd() {
+			withEffects = append(withEffects, &seat.key)
+		}
+	}
+	if len(withEffects) > 0 {
+		b.RequireSettled(s.e.Name, withEffects)
+	}
+	if len(leases) > 0 {
+		b.EndLeases(leases...)
+	}
 }
 
 // leases is those that an engine holds. One statement renews them all, from a

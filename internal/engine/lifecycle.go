@@ -47,7 +47,7 @@ func (e *Engine) live(ctx context.Context, t *task) Result {
 		var f *failure
 		switch now.step {
 		case takeLease:
-			result, f = e.alone(ctx, t, (*session).takeLease)
+			result, f = e.inCompany(ctx, &e.leasing, t, (*session).takeLeases)
 			if result.Outcome == leaseTaken {
 				e.keepLease(ctx, t)
 				next = &turn{step: admit}

@@ -22,6 +22,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 	var run *Run
 	run = e.newRun(t, e.Ledger.NewRun(ledger.Caller{
 		Identity: t.Identity, StoredAt: t.Message.StoredAt, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
+		Unrecorded: t.unrecorded,
 		Stopping:   func() bool { return ctx.Err() != nil },
 		OwnHopOnly: t.cancelled != "",
 		Refusal:    func(ctx context.Context) error { return run.refusal(ctx) },
@@ -76,12 +77,8 @@ func (e *Engine) finish(ctx context.Context, t *task, run *Run) (Result, *failur
 	ctx = context.WithoutCancel(ctx)
 	s := run.session
 	if s == nil {
-		return e.alone(ctx, t, func(s *session, _ context.Context) *failure {
-			if seat := s.seats[0]; seat.hasKey {
-				seat.run = run
-			}
-			return nil
-		})
+		t.ran = run
+		return e.inCompany(ctx, &e.finishing, t, (*session).finishRuns)
 	}
 	defer s.end(ctx)
 	s.seats[0].run = run
@@ -89,6 +86,15 @@ func (e *Engine) finish(ctx context.Context, t *task, run *Run) (Result, *failur
 		return Result{}, f
 	}
 	return s.seats[0].result, nil
+}
+
+func (s *session) finishRuns(context.Context) *failure {
+	for _, seat := range s.seats {
+		if seat.hasKey {
+			seat.run = seat.ran
+		}
+	}
+	return nil
 }
 
 // Tx opens a long handler's transaction, or returns the one that is open.

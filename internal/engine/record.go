@@ -79,9 +79,9 @@ func (s *session) writeDecisions(ctx context.Context) *failure {
 
 // forget frees the key of a request that has failed, for its caller to try again.
 func (s *session) forget(ctx context.Context, seat *seat) error {
-	b := s.e.Store.NewBatch()
+	b := s.e.Store.ByIndex()
 	if seat.lease != nil {
-		b.EndLease(seat.id, seat.token)
+		b.EndLeases(seat.lease.Lease)
 	}
 	b.Forget(seat.id)
 	seat.result = Result{Outcome: Failed, Err: seat.decision.Err}
@@ -122,7 +122,8 @@ func (s *session) park(ctx context.Context, seat *seat) error {
 	if seat.key.Placeholder && !d.aside {
 		b.Revive(&seat.key)
 	}
-	b.PutPending(e.Name, row, replaces, &seat.result.recorded)
+	write := &store.PendingWrite{Pending: row, Over: replaces}
+	b.PutPending(e.Name, write)
 	if len(d.waits) > 0 {
 		b.ParkOn(row.ID, d.waits)
 	}
@@ -132,7 +133,8 @@ func (s *session) park(ctx context.Context, seat *seat) error {
 	if err := s.tx.Send(ctx, b); err != nil {
 		return fmt.Errorf("park: %w", err)
 	}
-	if !seat.result.recorded {
+	seat.result.recorded = write.Written
+	if !write.Written {
 		return nil
 	}
 	if d.cost == attempt || d.Next != Retry || d.Reason != seat.lastReason() {

@@ -16,6 +16,8 @@ type session struct {
 	inLine bool
 	// chains is set if the commit may carry another task's claim.
 	chains bool
+	// leasing is set if the transaction is for taking leases, and runs none of the user's code.
+	leasing bool
 	// hooked is set once OnBegin has run, and disguised while a role that it took
 	// may be in force.
 	hooked, disguised bool

@@ -160,6 +160,10 @@ type task struct {
 	token store.ID
 	// lease is nil until the lease is committed.
 	lease *lease
+	// unrecorded is set if the ledger had nothing for the key when the lease was taken.
+	unrecorded bool
+	// ran is the long run that is to be committed.
+	ran *Run
 	// cancelled is the reason, once the task is known to be cancelled.
 	cancelled string
 }

@@ -45,6 +45,8 @@ type call struct {
 	last    *store.Effect // the record as it was last read
 	behind  store.ID      // the open effect for whose sake this one was refused
 	repeats store.ID      // the unreached call for which this one has just been held
+	// unread is set while last is a guess that there is no record, which the intent checks.
+	unread bool
 	// lossConsidered is set once the record allows for commits that Postgres has lost.
 	lossConsidered bool
 }
@@ -184,6 +186,10 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 // read sets c.last, to c.want if there is no record. It returns the effect's
 // pause and the task's open effects.
 func (c *call) read(ctx context.Context) (store.Pause, []*store.Effect, error) {
+	recalled, err := c.recallRecord(ctx)
+	if recalled || err != nil {
+		return store.Pause{}, nil, err
+	}
 	query := store.EffectQuery{Want: &c.want, FormerIDs: c.formerIDs, ForeignTask: c.foreignTask()}
 	if !c.isUnwinding() {
 		query.HistoryOf = c.run.historyToRead(ctx)
@@ -367,9 +373,7 @@ func (c *call) interrupted(doing string, err error) error {
 // change is a compare-and-set on the record as it was read.
 func (c *call) change(ctx context.Context, r *store.Effect, to store.EffectState, output []byte, why string) error {
 	change := store.Change{ID: r.ID, Token: r.Token, To: to, Output: output, Error: why, Wake: c.inDoubt() && to != store.EffectUnknown}
-	bounded, cancel := c.run.Borrow(ctx)
-	defer cancel()
-	if _, err := c.run.Store.ChangeEffect(bounded, change, store.Health{}); err != nil {
+	if _, err := c.run.putChange(ctx, change); err != nil {
 		return c.interrupted("write the ledger", err)
 	}
 	return errChanged

@@ -201,10 +201,8 @@ func (r *Run) liftHolds(ctx context.Context) {
 	}
 	r.mu.Unlock()
 	for _, id := range records {
-		bounded, cancel := r.Borrow(ctx)
-		_, _ = r.Store.ChangeEffect(bounded, store.Change{ // Failing that, a person decides.
+		_, _ = r.putChange(ctx, store.Change{ // Failing that, a person decides.
 			ID: id, From: []string{string(store.EffectHeld)}, To: store.EffectFailed, Error: "not called yet: the call that it resembled was reached too",
-		}, store.Health{})
-		cancel()
+		})
 	}
 }

@@ -45,6 +45,7 @@ type Ledger struct {
 
 	reported    reportedTopics
 	permitLines permitLines
+	writes      writes
 }
 
 // Caller is the task on whose behalf a run uses the ledger. A program with no
@@ -54,6 +55,8 @@ type Caller struct {
 	Lease    store.Lease
 	// StoredAt is when the broker stored the task's message.
 	StoredAt time.Time
+	// Unrecorded is set if the ledger had nothing for the task's key when it got its lease.
+	Unrecorded bool
 	// Exhausted is set if the task has no attempt left for another call.
 	Exhausted bool
 	// Stopping, if set, reports a shutdown, which the end of a lost lease would hide.

@@ -11,18 +11,17 @@ import (
 // intend makes the record this caller's to call, and returns the call's deadline.
 func (c *call) intend(ctx context.Context, s sending, turn *turn) (time.Time, error) {
 	intent := c.newIntent(s.record)
-	if err := c.guard(ctx, &intent, s.resend); err != nil {
+	if err := c.guard(ctx, intent, s.resend); err != nil {
 		return time.Time{}, err
 	}
-	recorded, err := c.commitIntent(ctx, intent)
-	if err != nil {
+	if err := c.commitIntent(ctx, intent); err != nil {
 		return time.Time{}, err
 	}
 	startAt := time.Now()
 	if !s.resend { // A resend must land inside the provider's window.
 		startAt = turn.afterIntent(ctx)
 	}
-	recorded = c.makeUpForSlowCommit(ctx, intent, recorded, startAt)
+	recorded := c.makeUpForSlowCommit(ctx, intent, startAt)
 	time.Sleep(time.Until(startAt))
 	deadlines := []time.Time{recorded, time.Now().Add(c.Timeout)}
 	if s.resend {
@@ -31,34 +30,31 @@ func (c *call) intend(ctx context.Context, s sending, turn *turn) (time.Time, er
 	return slices.MinFunc(deadlines, time.Time.Compare), nil
 }
 
-func (c *call) newIntent(r *store.Effect) store.Intent {
+func (c *call) newIntent(r *store.Effect) *store.Intent {
 	r.Consumer, r.Hop, r.Undoable, r.Inside = c.want.Consumer, c.want.Hop, c.want.Undoable, c.want.Inside
-	return store.Intent{
-		Record: r, Token: c.run.newToken(), Timeout: c.Timeout,
-		Lease: c.run.Caller.Lease, LeaseLength: c.run.LeaseLength, ForeignTask: c.foreignTask(),
+	return &store.Intent{
+		Record: r, Token: c.run.newToken(), Timeout: c.Timeout, Resembles: r.Resembles,
+		Lease: c.run.Caller.Lease, ForeignTask: c.foreignTask(), Unread: c.unread,
 	}
 }
 
-// commitIntent returns the deadline that the ledger now shows, or errChanged if
-// the record is not this caller's to call.
-func (c *call) commitIntent(ctx context.Context, intent store.Intent) (time.Time, error) {
-	bounded, cancel := c.run.Borrow(ctx)
-	state, deadline, err := c.run.Store.Intend(bounded, intent)
-	cancel()
+// commitIntent returns errChanged if the record is not this caller's to call.
+func (c *call) commitIntent(ctx context.Context, intent *store.Intent) error {
+	err := c.run.putIntent(ctx, intent)
 	switch {
 	case store.Code(err) == store.CodeLeaseLost:
-		return deadline, c.interrupted("not called", ErrLeaseLost)
+		return c.interrupted("not called", ErrLeaseLost)
 	case err != nil:
 		c.withdraw(ctx, intent, err)
-		return deadline, c.interrupted("commit the intent", err)
-	case state != store.EffectCalling:
-		return deadline, errChanged
+		return c.interrupted("commit the intent", err)
+	case intent.State != store.EffectCalling:
+		return errChanged
 	}
-	return deadline, nil
+	return nil
 }
 
 // withdraw says of an intent that may have committed that no call follows it.
-func (c *call) withdraw(ctx context.Context, intent store.Intent, cause error) {
+func (c *call) withdraw(ctx context.Context, intent *store.Intent, cause error) {
 	if store.NotCommitted(cause) {
 		return
 	}
@@ -66,14 +62,14 @@ func (c *call) withdraw(ctx context.Context, intent store.Intent, cause error) {
 	if c.inDoubt() {
 		back.To = store.EffectUnknown
 	}
-	_, _ = c.record(ctx, back, store.Health{}) // Failing that, it counts as unknown.
+	_, _ = c.record(ctx, back) // Failing that, it counts as unknown.
 }
 
 // makeUpForSlowCommit moves the recorded deadline if the intent's commit, and the
 // wait until startAt, take more than a twentieth of the call's time. The new one allows for a commit
 // that is twice as slow. If it cannot be moved, the old one stands.
-func (c *call) makeUpForSlowCommit(ctx context.Context, intent store.Intent, deadline, startAt time.Time) time.Time {
-	allowed := c.Timeout
+func (c *call) makeUpForSlowCommit(ctx context.Context, intent *store.Intent, startAt time.Time) time.Time {
+	deadline, allowed := intent.Deadline, c.Timeout
 	for range 3 {
 		left := min(time.Until(deadline), deadline.Sub(startAt))
 		if left >= c.Timeout-c.Timeout/20 {
@@ -83,7 +79,7 @@ func (c *call) makeUpForSlowCommit(ctx context.Context, intent store.Intent, dea
 		allowed = c.Timeout + 2*took
 		token := c.run.newToken()
 		bounded, cancel := c.run.Borrow(ctx)
-		later, err := c.run.Store.Postpone(bounded, intent, token, allowed)
+		later, err := c.run.Store.Postpone(bounded, c.run.LeaseLength, intent, token, allowed)
 		cancel()
 		if err != nil || later.IsZero() {
 			break

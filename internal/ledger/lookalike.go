@@ -82,9 +82,8 @@ func (c *call) holdAsRepeat(ctx context.Context, r, earlier *store.Effect) error
 	}
 	c.logResemblance(r, earlier, true)
 	intent := c.newIntent(r)
-	intent.HoldFor, c.repeats = earlier.ID, earlier.ID
-	_, err := c.commitIntent(ctx, intent)
-	return err
+	intent.Hold, intent.Resembles, c.repeats = true, earlier.ID, earlier.ID
+	return c.commitIntent(ctx, intent)
 }
 
 func (c *call) heldAsLookAlike(ctx context.Context, r *store.Effect) error {

@@ -39,9 +39,7 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 	}
 	defer end()
 
-	bounded, cancel := r.Borrow(ctx)
-	stored, err := r.Store.Memo(bounded, r.Consumer, id, m.Name)
-	cancel()
+	stored, err := m.stored(ctx)
 	if err != nil {
 		return m.unavailable(err)
 	}
@@ -58,6 +56,21 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 		return err
 	}
 	return m.deliver(ctx, stored)
+}
+
+// stored returns the memo's value, or nil if it has none.
+func (m remembering) stored(ctx context.Context) ([]byte, error) {
+	value, recalled, err := m.run.recallMemo(ctx, m.id, m.step)
+	if recalled || err != nil {
+		return value, err
+	}
+	return m.read(ctx)
+}
+
+func (m remembering) read(ctx context.Context) ([]byte, error) {
+	ctx, cancel := m.run.Borrow(ctx)
+	defer cancel()
+	return m.run.Store.Memo(ctx, m.step)
 }
 
 func (m remembering) make(ctx context.Context) ([]byte, error) {
@@ -131,9 +144,11 @@ func changedNothing(err error) error {
 // store returns the value that stands, which is a twin's if that came first.
 func (m remembering) store(ctx context.Context, fresh []byte) ([]byte, error) {
 	probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
-	bounded, cancel := m.run.Borrow(ctx)
-	stored, err := m.run.Store.PutMemo(bounded, m.run.Consumer, m.id, m.Name, fresh)
-	cancel()
+	memo := &store.NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: fresh}
+	stored, err := fresh, m.run.putMemo(ctx, memo)
+	if err == nil && !memo.Stored {
+		stored, err = m.read(ctx)
+	}
 	if err != nil {
 		return nil, m.unavailable(err)
 	}

@@ -31,6 +31,7 @@ type Run struct {
 	// stepped is set once the run has recorded a new memo or a successful call.
 	stepped bool
 	history history
+	recall  recall
 
 	// active is the effects and memos that have begun and not returned. A channel
 	// is closed when its step returns.

@@ -73,7 +73,8 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	c.probe(ctx, probe.AfterCall)
 
 	change := s.outcome(output, err)
-	changed, recordErr := c.recordOutcome(ctx, change, health, !s.resend && !overdue(calling))
+	change.Health = health
+	changed, recordErr := c.recordOutcome(ctx, change, !s.resend && !overdue(calling))
 	if recordErr != nil {
 		return nil, c.interrupted("record the outcome", recordErr)
 	}
@@ -223,28 +224,26 @@ func (c *call) passPause(ctx context.Context, pause store.Pause) error {
 // recordOutcome writes a call's answer. No task can be held for a first call that
 // is on time and that nobody has marked unknown, so that common case is tried
 // first, without the cost of a wake-up.
-func (c *call) recordOutcome(ctx context.Context, change store.Change, health store.Health, firstAndOnTime bool) (changed bool, err error) {
+func (c *call) recordOutcome(ctx context.Context, change store.Change, firstAndOnTime bool) (changed bool, err error) {
 	if firstAndOnTime {
 		undisturbed := change
 		undisturbed.From = []string{string(store.EffectCalling)}
-		changed, err = c.record(ctx, undisturbed, health)
+		changed, err = c.record(ctx, undisturbed)
 		if changed || err != nil {
 			return changed, err
 		}
-		health = store.Health{} // It has been counted.
+		change.Health = store.Health{} // It has been counted.
 	}
 	change.Wake = change.To != store.EffectUnknown
-	return c.record(ctx, change, health)
+	return c.record(ctx, change)
 }
 
 // record writes what only this process knows, so it outlasts an outage, and the
 // loss of the lease that comes with one. It gives up soon on a shutdown.
-func (c *call) record(ctx context.Context, change store.Change, health store.Health) (changed bool, err error) {
+func (c *call) record(ctx context.Context, change store.Change) (changed bool, err error) {
 	pause, start := pace.NewBackoff(20*time.Millisecond, 2*time.Second), time.Now()
 	for try := 0; ; try++ {
-		bounded, cancel := c.run.Borrow(ctx)
-		changed, err = c.run.Store.ChangeEffect(bounded, change, health)
-		cancel()
+		changed, err = c.run.putChange(ctx, change)
 		switch {
 		case err == nil, store.Misconfigured(err), try >= 2 && c.isShuttingDown(ctx), time.Since(start) > recordFor:
 			return changed, err

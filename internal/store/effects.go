@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
 )
@@ -81,9 +82,13 @@ type Reading struct {
 	History []*Effect
 }
 
-// ofTask finds the effects that a task last called under its own identity. The
+// ofTask finds the rows that a task last wrote under its own identity. The
 // concatenations keep the planner on the index of keys.
-const ofTask = `key = $1::text AND scope = $2::text AND consumer || '' = $3::text AND hop = $4::text`
+const (
+	ofTask = `key = $1::text AND scope = $2::text AND consumer || '' = $3::text AND hop = $4::text`
+	// ofEachTask is the same for a row r of a bulk statement.
+	ofEachTask = `key = r.key AND scope = r.scope AND consumer || '' = r.consumer AND hop = r.hop`
+)
 
 const isOpen = `state || '' IN ('calling', 'unknown', 'held')`
 
@@ -95,6 +100,9 @@ func foreignCalls(task string) string {
 
 // calledByTask is ofTask together with the foreign calls of the task $5.
 var calledByTask = `id = ANY (ARRAY(SELECT id FROM {schema}.effects WHERE ` + ofTask + `) || ` + foreignCalls("$5") + `)`
+
+// madeByTask is those of them that did or may have done something.
+var madeByTask = calledByTask + ` AND undoes IS NULL AND state || '' IN ('calling', 'unknown', 'done')`
 
 // ReadEffect reads a record, and what stands in its way.
 func (s *Store) ReadEffect(ctx context.Context, q EffectQuery) (r Reading, err error) {
@@ -121,8 +129,7 @@ func (s *Store) ReadEffect(ctx context.Context, q EffectQuery) (r Reading, err e
 }
 
 func (b *Batch) history(into *[]*Effect, consumer string, id semel.Identity) {
-	b.effects(into, calledByTask+` AND undoes IS NULL AND state || '' IN ('calling', 'unknown', 'done') ORDER BY created_at`,
-		id.Key, id.Scope, consumer, id.Hop, TaskID(consumer, id).arg())
+	b.effects(into, madeByTask+` ORDER BY created_at`, id.Key, id.Scope, consumer, id.Hop, TaskID(consumer, id).arg())
 }
 
 // CallsMade returns the calls of a task that did or may have done something,
@@ -143,12 +150,20 @@ func (s *Store) Effects(ctx context.Context, consumer string, id semel.Identity,
 	return records, err
 }
 
-var requireSettled = `SELECT {schema}.fail('` + CodeUnsettled + `') FROM {schema}.effects WHERE ` + calledByTask + ` AND ` + isOpen
+var requireSettled = newBulk(1, `task_id uuid, consumer text, scope text, key text, hop text`, `
+	SELECT {schema}.fail('`+CodeUnsettled+`') FROM {rows} WHERE
+		EXISTS (SELECT FROM {schema}.effects WHERE `+ofEachTask+` AND `+isOpen+` OFFSET 0) OR
+		EXISTS (SELECT FROM {schema}.effects WHERE id = ANY (`+foreignCalls("r.task_id")+`) AND `+isOpen+` OFFSET 0)`)
 
-// RequireSettled fails the transaction with CodeUnsettled if the task has an
-// open effect.
-func (b *Batch) RequireSettled(consumer, scope, key, hop string) {
-	b.queue(requireSettled, key, scope, consumer, hop, TaskID(consumer, semel.Identity{Scope: scope, Key: key, Hop: hop}).arg())
+// RequireSettled fails the transaction with CodeUnsettled if one of the tasks has
+// an open effect.
+func (b *Batch) RequireSettled(consumer string, tasks []*Claim) {
+	b.queue(requireSettled.of(len(tasks)),
+		column(tasks, func(c *Claim) pgtype.UUID { return c.ID.arg() }),
+		column(tasks, func(*Claim) string { return consumer }),
+		column(tasks, func(c *Claim) string { return c.Identity.Scope }),
+		column(tasks, func(c *Claim) string { return c.Identity.Key }),
+		column(tasks, func(c *Claim) string { return c.Identity.Hop }))
 }
 
 var lockOpenEffect = `SELECT FROM {schema}.effects WHERE ` + calledByTask + ` AND ` + isOpen + ` LIMIT 1 FOR SHARE`

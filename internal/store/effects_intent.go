@@ -3,8 +3,12 @@ package store
 import (
 	"context"
 	"database/sql/driver"
-	"strconv"
+	"maps"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // Intent is the next call of an effect.
@@ -15,14 +19,17 @@ type Intent struct {
 	// went unanswered.
 	Token   ID
 	Timeout time.Duration
-	// Lease, if set, must still be held, and is renewed for LeaseLength.
-	Lease       Lease
-	LeaseLength time.Duration
+	// Lease, if set, must still be held, and is renewed.
+	Lease Lease
+	// Unread is set if the caller has not read the ledger. The intent is then written
+	// only if there is no record, the effect is not paused, and none of the task's is open.
+	Unread bool
 	// ForeignTask is as in EffectQuery.
 	ForeignTask ID
 
-	// HoldFor, if set, holds this call as a look-alike of that one.
-	HoldFor ID
+	// Resembles is the call of which this one is a look-alike, and Hold holds it for that.
+	Resembles ID
+	Hold      bool
 	// Likeness, if set, makes this call count as a look-alike for Window.
 	Likeness ID
 	Window   time.Duration
@@ -32,125 +39,160 @@ type Intent struct {
 	Guard            func(earlier []*Effect) (resembles ID, hold bool)
 	GuardLimit       int
 	FormerLikenesses []ID
+
+	// State is the answer. It is empty if the record has changed since it was read.
+	State EffectState
+	// Deadline is the time by which the call must have ended.
+	Deadline time.Time
 }
 
-// countdown is a timeout that becomes a deadline on Postgres's clock, and on this
-// process's clock too. pgx asks for a parameter's value once it has a connection
-// and before it sends the statement. So the local deadline leaves out the wait for
-// the pool, and is still never later than the recorded one.
-type countdown struct {
-	length   time.Duration
-	deadline time.Time
+// stopwatch ties deadlines on Postgres's clock to this process's. pgx asks for a
+// parameter's value once it has a connection and before it sends the statement. So a
+// local deadline leaves out the wait for the pool, and is still never later than the
+// recorded one.
+type stopwatch struct{ started time.Time }
+
+// Value starts the stopwatch. It is one microsecond, which makes up for rounding.
+func (s *stopwatch) Value() (driver.Value, error) {
+	s.started = time.Now()
+	return int64(1), nil
 }
 
-// Value starts the countdown, and gives its length as an interval.
-func (c *countdown) Value() (driver.Value, error) {
-	c.deadline = time.Now().Add(c.length)
-	return strconv.FormatInt(c.length.Microseconds()+1, 10) + " microseconds", nil
+// deadlineIn is the time some microseconds from now, by the stopwatch in $1.
+func deadlineIn(microseconds string) string {
+	return `clock_timestamp() + (` + microseconds + ` + $1::bigint) * interval '1 microsecond'`
 }
 
-// Intend commits an intent, or a hold. It returns the new state, which is empty
-// if the record has changed since it was read, and the time by which the call
-// must have ended.
-func (s *Store) Intend(ctx context.Context, in Intent) (state EffectState, deadline time.Time, err error) {
-	w := &intentWrite{Intent: in, state: EffectCalling, resembles: in.Record.Resembles}
-	switch {
-	case !in.HoldFor.IsZero():
-		w.state, w.resembles = EffectHeld, in.HoldFor
-		err = s.do(ctx, w.queue)
-	case in.Guard == nil:
-		err = s.do(ctx, w.queue)
-	default:
-		err = s.intendGuarded(ctx, w)
-	}
-	if err != nil || !w.written {
-		return "", time.Time{}, err
-	}
-	return w.state, w.timeout.deadline, nil
+// Intend commits intents or holds for distinct records, and fills in the answers.
+// None of them may have a Guard.
+func (s *Store) Intend(ctx context.Context, lease time.Duration, intents []*Intent) error {
+	return s.doShared(ctx, len(intents), func(b *Batch) { b.intend(lease, intents) })
 }
 
-// intendGuarded takes a lock, so that of two calls that arrive together the
+// IntendGuarded takes a lock, so that of two calls that arrive together the
 // second sees the first.
-func (s *Store) intendGuarded(ctx context.Context, w *intentWrite) error {
+func (s *Store) IntendGuarded(ctx context.Context, lease time.Duration, in *Intent) error {
 	var earlier []*Effect
-	b := s.own(w.LeaseLength)
-	b.lock(w.Likeness.String())
-	for _, likeness := range append([]ID{w.Likeness}, w.FormerLikenesses...) {
+	b := s.own(lease)
+	b.lock(in.Likeness.String())
+	for _, likeness := range append([]ID{in.Likeness}, in.FormerLikenesses...) {
 		b.effects(&earlier, `likeness = $1::uuid AND guard_until > now() AND id <> $2::uuid
 			AND state || '' IN ('calling', 'unknown', 'done', 'undoing') ORDER BY guard_until DESC LIMIT $3::int`,
-			likeness.arg(), w.Record.ID.arg(), w.GuardLimit)
+			likeness.arg(), in.Record.ID.arg(), in.GuardLimit)
 	}
 	tx, err := s.Begin(ctx, b)
 	if err != nil {
 		return err
 	}
 	defer tx.End(ctx)
-	resembles, hold := w.Guard(earlier)
-	w.resembles = resembles
-	if hold {
-		w.state = EffectHeld
-	}
+	in.Resembles, in.Hold = in.Guard(earlier)
 	b = s.NewBatch()
-	w.queue(b)
+	b.intend(lease, []*Intent{in})
 	return tx.Commit(ctx, b)
 }
 
-// intentWrite is an intent on its way into the ledger.
-type intentWrite struct {
-	Intent
-	state     EffectState
-	resembles ID
-	timeout   *countdown
-	written   bool
+func (in *Intent) wanted() EffectState {
+	if in.Hold {
+		return EffectHeld
+	}
+	return EffectCalling
 }
 
-func (w *intentWrite) queue(b *Batch) {
-	if !w.Lease.ID.IsZero() {
-		b.fence(w.Lease, w.LeaseLength)
+// insideArg is Record.Inside as text, since an array of arrays must be a rectangle.
+func (in *Intent) insideArg() string {
+	ids := make([]string, len(in.Record.Inside))
+	for i, id := range in.Record.Inside {
+		ids[i] = id.String()
 	}
-	w.timeout = b.intend(w.Intent, w.state, w.resembles, &w.written)
+	return "{" + strings.Join(ids, ",") + "}"
 }
 
-func (b *Batch) intend(in Intent, state EffectState, resembles ID, written *bool) *countdown {
-	e, attempt, timeout := in.Record, in.Record.Attempt, &countdown{length: in.Timeout}
-	if state == EffectCalling {
-		attempt++
+var putIntents = newBulk(2, `id uuid, name text, scope text, key text, label text, undoes uuid, consumer text, hop text, state text,
+	attempt int, token uuid, undoable boolean, fingerprint bytea, input bytea, timeout bigint, likeness uuid, guard_for bigint,
+	resembles uuid, inside text, replaces uuid, unread boolean`, `
+	WITH r AS NOT MATERIALIZED (SELECT * FROM {rows})
+	INSERT INTO {schema}.effects AS e (id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable,
+		fingerprint, input, error, first_sent_at, deadline, likeness, guard_until, resembles, inside)
+	SELECT id, name, scope, key, label, undoes, consumer, hop, state, attempt + (state = 'calling')::int, token, undoable,
+		fingerprint, input, '', CASE WHEN state = 'calling' THEN clock_timestamp() END, `+deadlineIn("timeout")+`, likeness,
+		CASE WHEN likeness IS NOT NULL THEN clock_timestamp() + guard_for * interval '1 microsecond' END, resembles, nullif(inside::uuid[], '{}')
+	FROM r WHERE NOT unread OR NOT EXISTS (SELECT FROM {schema}.pauses WHERE name = r.name AND until IS NOT NULL OFFSET 0)
+		AND NOT EXISTS (SELECT FROM {schema}.effects WHERE `+ofEachTask+` AND `+isOpen+` OFFSET 0)
+	ON CONFLICT (id) DO UPDATE SET consumer = excluded.consumer, hop = excluded.hop, state = excluded.state,
+		attempt = excluded.attempt, token = excluded.token, undoable = excluded.undoable, updated_at = clock_timestamp(),
+		first_sent_at = coalesce(e.first_sent_at, excluded.first_sent_at), deadline = greatest(e.deadline, excluded.deadline),
+		likeness = excluded.likeness, guard_until = excluded.guard_until, resembles = excluded.resembles, inside = excluded.inside
+	WHERE e.token = (SELECT replaces FROM r WHERE r.id = e.id)
+	RETURNING id`)
+
+func (b *Batch) intend(lease time.Duration, intents []*Intent) {
+	b.fenceIntents(lease, intents...)
+	watch := new(stopwatch)
+	q := b.queue(putIntents.of(len(intents)), watch,
+		column(intents, func(in *Intent) pgtype.UUID { return in.Record.ID.arg() }),
+		column(intents, func(in *Intent) string { return in.Record.Name }),
+		column(intents, func(in *Intent) string { return in.Record.Scope }),
+		column(intents, func(in *Intent) string { return in.Record.Key }),
+		column(intents, func(in *Intent) string { return in.Record.Label }),
+		column(intents, func(in *Intent) pgtype.UUID { return in.Record.Undoes.arg() }),
+		column(intents, func(in *Intent) string { return in.Record.Consumer }),
+		column(intents, func(in *Intent) string { return in.Record.Hop }),
+		column(intents, func(in *Intent) string { return string(in.wanted()) }),
+		column(intents, func(in *Intent) int { return in.Record.Attempt }),
+		column(intents, func(in *Intent) pgtype.UUID { return in.Token.arg() }),
+		column(intents, func(in *Intent) bool { return in.Record.Undoable }),
+		column(intents, func(in *Intent) []byte { return in.Record.Fingerprint }),
+		column(intents, func(in *Intent) []byte { return in.Record.Input }),
+		column(intents, func(in *Intent) int64 { return in.Timeout.Microseconds() }),
+		column(intents, func(in *Intent) pgtype.UUID { return in.Likeness.arg() }),
+		column(intents, func(in *Intent) int64 { return in.Window.Microseconds() }),
+		column(intents, func(in *Intent) pgtype.UUID { return in.Resembles.arg() }),
+		column(intents, (*Intent).insideArg),
+		column(intents, func(in *Intent) pgtype.UUID { return in.Record.Token.arg() }),
+		column(intents, func(in *Intent) bool { return in.Unread }))
+	returnedIDs(q, func(written map[ID]bool) {
+		for _, in := range intents {
+			in.State, in.Deadline = "", watch.started.Add(in.Timeout)
+			if written[in.Record.ID] {
+				in.State = in.wanted()
+			}
+		}
+	})
+	for _, in := range intents {
+		if !in.ForeignTask.IsZero() {
+			b.queue(`INSERT INTO {schema}.effect_callers (task, effect, attempt)
+				SELECT $1::uuid, id, attempt FROM {schema}.effects WHERE id = $2::uuid AND token = $3::uuid
+				ON CONFLICT (task, effect) DO UPDATE SET attempt = excluded.attempt`, in.ForeignTask.arg(), in.Record.ID.arg(), in.Token.arg())
+		}
 	}
-	b.queue(`INSERT INTO {schema}.effects AS e (id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable,
-			fingerprint, input, error, first_sent_at, deadline, likeness, guard_until, resembles, inside)
-		VALUES ($1::uuid, $2::text, $3::text, $4::text, $5::text, $6::uuid, $7::text, $8::text, $9::text, $10::int, $11::uuid, $12::boolean,
-			$13::bytea, $14::bytea, '', CASE WHEN $9::text = 'calling' THEN clock_timestamp() END, clock_timestamp() + $15::text::interval,
-			$16::uuid, CASE WHEN $16::uuid IS NOT NULL THEN clock_timestamp() + $17::interval END, $18::uuid, nullif($20::uuid[], '{}'))
-		ON CONFLICT (id) DO UPDATE SET consumer = excluded.consumer, hop = excluded.hop, state = excluded.state,
-			attempt = excluded.attempt, token = excluded.token, undoable = excluded.undoable, updated_at = clock_timestamp(),
-			first_sent_at = coalesce(e.first_sent_at, excluded.first_sent_at), deadline = greatest(e.deadline, excluded.deadline),
-			likeness = excluded.likeness, guard_until = excluded.guard_until, resembles = excluded.resembles, inside = excluded.inside
-		WHERE e.token = $19::uuid`,
-		e.ID.arg(), e.Name, e.Scope, e.Key, e.Label, e.Undoes.arg(), e.Consumer, e.Hop, string(state), attempt, in.Token.arg(), e.Undoable,
-		e.Fingerprint, e.Input, timeout, in.Likeness.arg(), in.Window, resembles.arg(), e.Token.arg(), idArgs(e.Inside)).
-		Exec(affected(written))
-	if !in.ForeignTask.IsZero() {
-		b.queue(`INSERT INTO {schema}.effect_callers (task, effect, attempt)
-			SELECT $1::uuid, id, attempt FROM {schema}.effects WHERE id = $2::uuid AND token = $3::uuid
-			ON CONFLICT (task, effect) DO UPDATE SET attempt = excluded.attempt`, in.ForeignTask.arg(), e.ID.arg(), in.Token.arg())
+}
+
+// fenceIntents fences each lease once, since a task's parallel calls share one.
+func (b *Batch) fenceIntents(length time.Duration, intents ...*Intent) {
+	leases := map[Lease]bool{}
+	for _, in := range intents {
+		if !in.Lease.ID.IsZero() {
+			leases[in.Lease] = true
+		}
 	}
-	return timeout
+	if len(leases) > 0 {
+		b.fence(length, slices.Collect(maps.Keys(leases))...)
+	}
 }
 
 // Postpone moves the deadline of a committed intent, whose call has not begun,
 // to length from now. The new token fails whoever acts on the old deadline. The
 // result is zero if someone has done so already.
-func (s *Store) Postpone(ctx context.Context, in Intent, token ID, length time.Duration) (deadline time.Time, err error) {
-	timeout, moved := countdown{length: length}, false
+func (s *Store) Postpone(ctx context.Context, lease time.Duration, in *Intent, token ID, length time.Duration) (deadline time.Time, err error) {
+	watch, moved := new(stopwatch), false
 	err = s.do(ctx, func(b *Batch) {
-		if !in.Lease.ID.IsZero() {
-			b.fence(in.Lease, in.LeaseLength)
-		}
-		b.queue(`UPDATE {schema}.effects SET token = $3::uuid, deadline = greatest(deadline, clock_timestamp() + $4::text::interval)
-			WHERE id = $1::uuid AND token = $2::uuid`, in.Record.ID.arg(), in.Token.arg(), token.arg(), &timeout).Exec(affected(&moved))
+		b.fenceIntents(lease, in)
+		b.queue(`UPDATE {schema}.effects SET token = $4::uuid, deadline = greatest(deadline, `+deadlineIn("$5::bigint")+`)
+			WHERE id = $2::uuid AND token = $3::uuid`, watch, in.Record.ID.arg(), in.Token.arg(), token.arg(), length.Microseconds()).
+			Exec(affected(&moved))
 	})
 	if err != nil || !moved {
 		return time.Time{}, err
 	}
-	return timeout.deadline, nil
+	return watch.started.Add(length), nil
 }

@@ -198,6 +198,12 @@ func (s *Store) Result(ctx context.Context, id ID) (result []byte, err error) {
 	return result, err
 }
 
+// Uncount takes back the duplicates that a claim has counted, for a message that
+// will come again.
+func (b *Batch) Uncount(c *Claim) {
+	b.queue(`UPDATE {schema}.keys SET duplicates = duplicates - $2::int WHERE id = $1::uuid`, c.ID.arg(), c.Copies)
+}
+
 // Forget removes an unfinished key, so that its caller can try again.
 func (b *Batch) Forget(id ID) {
 	b.queue(`DELETE FROM {schema}.keys WHERE id = $1::uuid AND outcome IS NULL`, id.arg())

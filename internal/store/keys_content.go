@@ -7,9 +7,8 @@ import (
 )
 
 // RecordContent stores the content fingerprint of a key that the transaction has
-// claimed. It changes the planner's settings, so no user's SQL may follow it.
+// claimed.
 func (b *Batch) RecordContent(id ID, content []byte) {
-	b.queue(`SELECT ` + byIndex)
 	b.queue(`UPDATE {schema}.keys SET content_fingerprint = $2::bytea WHERE id = $1::uuid`, id.arg(), content)
 }
 

@@ -4,29 +4,48 @@ import (
 	"context"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
 )
 
-func (b *Batch) memo(id ID, value *[]byte) {
-	each(b.queue(`SELECT value FROM {schema}.memos WHERE id = $1::uuid`, id.arg()),
-		func(rows pgx.Rows) error { return rows.Scan(value) })
-}
-
 // Memo returns a stored value, or nil.
-func (s *Store) Memo(ctx context.Context, consumer string, id semel.Identity, name string) (value []byte, err error) {
-	err = s.do(ctx, func(b *Batch) { b.memo(MemoID(consumer, id, name), &value) })
+func (s *Store) Memo(ctx context.Context, id ID) (value []byte, err error) {
+	err = s.do(ctx, func(b *Batch) {
+		each(b.queue(`SELECT value FROM {schema}.memos WHERE id = $1::uuid`, id.arg()),
+			func(rows pgx.Rows) error { return rows.Scan(&value) })
+	})
 	return value, err
 }
 
-// PutMemo stores a value unless there is one, and returns the one that stands.
-func (s *Store) PutMemo(ctx context.Context, consumer string, id semel.Identity, name string, value []byte) (stored []byte, err error) {
-	memo := MemoID(consumer, id, name)
-	err = s.do(ctx, func(b *Batch) {
-		b.queue(`INSERT INTO {schema}.memos (id, consumer, scope, key, hop, name, value)
-			VALUES ($1::uuid, $2::text, $3::text, $4::text, $5::text, $6::text, $7::bytea) ON CONFLICT (id) DO NOTHING`,
-			memo.arg(), consumer, id.Scope, id.Key, id.Hop, name, value)
-		b.memo(memo, &stored)
+// NewMemo is a value to store.
+type NewMemo struct {
+	ID       ID
+	Identity semel.Identity
+	Name     string
+	Value    []byte
+	// Stored is the answer. It is false if the memo already had a value, which stands.
+	Stored bool
+}
+
+var putMemos = newBulk(2, `id uuid, scope text, key text, hop text, name text, value bytea`, `
+	INSERT INTO {schema}.memos (id, consumer, scope, key, hop, name, value)
+	SELECT id, $1::text, scope, key, hop, name, value FROM {rows} ON CONFLICT (id) DO NOTHING RETURNING id`)
+
+// PutMemos stores each value unless its memo has one.
+func (s *Store) PutMemos(ctx context.Context, consumer string, memos []*NewMemo) error {
+	return s.doShared(ctx, len(memos), func(b *Batch) {
+		q := b.queue(putMemos.of(len(memos)), consumer,
+			column(memos, func(m *NewMemo) pgtype.UUID { return m.ID.arg() }),
+			column(memos, func(m *NewMemo) string { return m.Identity.Scope }),
+			column(memos, func(m *NewMemo) string { return m.Identity.Key }),
+			column(memos, func(m *NewMemo) string { return m.Identity.Hop }),
+			column(memos, func(m *NewMemo) string { return m.Name }),
+			column(memos, func(m *NewMemo) []byte { return m.Value }))
+		returnedIDs(q, func(stored map[ID]bool) {
+			for _, m := range memos {
+				m.Stored = stored[m.ID]
+			}
+		})
 	})
-	return stored, err
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel/internal/text"
 )
@@ -71,32 +72,68 @@ func (b *Batch) ReadPending(ids []ID, lock bool, into map[ID]*Pending) {
 		})
 }
 
-// PutPending writes p. It replaces a row only if that has the lease over, and
-// never replaces a stored message. If written is not nil, it is told whether
-// the row was written.
-func (b *Batch) PutPending(consumer string, p *Pending, over ID, written *bool) {
-	var envelope []byte
-	if !p.Request {
-		envelope = p.Message.envelope()
+// PendingWrite is a row of pending to write.
+type PendingWrite struct {
+	*Pending
+	// Over is the lease that the row must have, if it exists.
+	Over ID
+	// Written is the answer.
+	Written bool
+}
+
+var putPending = newBulk(2, `id uuid, aside boolean, scope text, key text, hop text, state text, reason text, error text,
+	attempts int, stalls int, crashes int, abandoning boolean, token uuid, due_in bigint, subject text, envelope bytea, payload bytea,
+	stream text, stream_seq bigint, stored_at timestamptz, replaces uuid`, `
+	WITH r AS NOT MATERIALIZED (SELECT * FROM {rows})
+	INSERT INTO {schema}.pending AS p (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls,
+		crashes, abandoning, token, due_at, subject, envelope, payload, stream, stream_seq, stored_at)
+	SELECT id, aside, $1::text, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, token,
+		CASE WHEN state IN ('running', 'retrying') THEN clock_timestamp() + due_in * interval '1 microsecond' END,
+		subject, envelope, payload, stream, stream_seq, stored_at FROM r
+	ON CONFLICT (id) DO UPDATE SET state = excluded.state, reason = excluded.reason, error = excluded.error,
+		attempts = excluded.attempts, stalls = excluded.stalls, crashes = excluded.crashes, abandoning = excluded.abandoning,
+		token = excluded.token, due_at = excluded.due_at, updated_at = now(),
+		envelope = coalesce(p.envelope, excluded.envelope), payload = coalesce(p.payload, excluded.payload),
+		subject = CASE WHEN p.envelope IS NULL THEN excluded.subject ELSE p.subject END
+	WHERE p.token = (SELECT replaces FROM r WHERE r.id = p.id)
+	RETURNING id`)
+
+// PutPending writes rows. It never replaces a stored message.
+func (b *Batch) PutPending(consumer string, rows ...*PendingWrite) {
+	q := b.queue(putPending.of(len(rows)), consumer,
+		column(rows, func(p *PendingWrite) pgtype.UUID { return p.ID.arg() }),
+		column(rows, func(p *PendingWrite) bool { return p.Aside }),
+		column(rows, func(p *PendingWrite) string { return p.Scope }),
+		column(rows, func(p *PendingWrite) string { return p.Key }),
+		column(rows, func(p *PendingWrite) string { return p.Hop }),
+		column(rows, func(p *PendingWrite) string { return string(p.State) }),
+		column(rows, func(p *PendingWrite) string { return string(p.Reason) }),
+		column(rows, func(p *PendingWrite) string { return text.Clip(p.Error, MaxError) }),
+		column(rows, func(p *PendingWrite) int { return p.Attempts }),
+		column(rows, func(p *PendingWrite) int { return p.Stalls }),
+		column(rows, func(p *PendingWrite) int { return p.Crashes }),
+		column(rows, func(p *PendingWrite) bool { return p.Abandoning }),
+		column(rows, func(p *PendingWrite) pgtype.UUID { return p.Token.arg() }),
+		column(rows, func(p *PendingWrite) int64 { return p.DueIn.Microseconds() }),
+		column(rows, func(p *PendingWrite) string { return text.Safe(p.Message.Subject) }),
+		column(rows, (*PendingWrite).envelope),
+		column(rows, func(p *PendingWrite) []byte { return p.Message.Payload }),
+		column(rows, func(p *PendingWrite) string { return p.Message.Stream }),
+		column(rows, func(p *PendingWrite) int64 { return int64(p.Message.Sequence) }),
+		column(rows, func(p *PendingWrite) pgtype.Timestamptz { return timeArg(p.Message.StoredAt) }),
+		column(rows, func(p *PendingWrite) pgtype.UUID { return p.Over.arg() }))
+	returnedIDs(q, func(written map[ID]bool) {
+		for _, p := range rows {
+			p.Written = written[p.ID]
+		}
+	})
+}
+
+func (p *PendingWrite) envelope() []byte {
+	if p.Request {
+		return nil
 	}
-	q := b.queue(`INSERT INTO {schema}.pending AS p (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls,
-			crashes, abandoning, token, due_at, subject, envelope, payload, stream, stream_seq, stored_at)
-		VALUES ($1::uuid, $2::boolean, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text, $9::text, $10::int, $11::int,
-			$12::int, $13::boolean, $14::uuid, CASE WHEN $7::text IN ('running', 'retrying') THEN clock_timestamp() + $15::interval END,
-			$16::text, $17::bytea, $18::bytea, $19::text, $20::bigint, $21::timestamptz)
-		ON CONFLICT (id) DO UPDATE SET state = excluded.state, reason = excluded.reason, error = excluded.error,
-			attempts = excluded.attempts, stalls = excluded.stalls, crashes = excluded.crashes, abandoning = excluded.abandoning,
-			token = excluded.token, due_at = excluded.due_at, updated_at = now(),
-			envelope = coalesce(p.envelope, excluded.envelope), payload = coalesce(p.payload, excluded.payload),
-			subject = CASE WHEN p.envelope IS NULL THEN excluded.subject ELSE p.subject END
-		WHERE p.token = $22::uuid`,
-		p.ID.arg(), p.Aside, consumer, p.Scope, p.Key, p.Hop, string(p.State), string(p.Reason),
-		text.Clip(p.Error, MaxError), p.Attempts, p.Stalls, p.Crashes, p.Abandoning, p.Token.arg(), p.DueIn,
-		text.Safe(p.Message.Subject), envelope, p.Message.Payload, p.Message.Stream, int64(p.Message.Sequence),
-		timeArg(p.Message.StoredAt), over.arg())
-	if written != nil {
-		q.Exec(affected(written))
-	}
+	return p.Message.envelope()
 }
 
 func affected(changed *bool) func(pgconn.CommandTag) error {
@@ -110,13 +147,4 @@ func affected(changed *bool) func(pgconn.CommandTag) error {
 func (b *Batch) LogAttempt(id ID) {
 	b.queue(`INSERT INTO {schema}.attempts (task, consumer, scope, key, hop, attempt, state, reason, error)
 		SELECT id, consumer, scope, key, hop, attempts, state, reason, error FROM {schema}.pending WHERE id = $1::uuid`, id.arg())
-}
-
-// EndLease removes a leased task's row, or fails the transaction with
-// CodeLeaseLost. It is a write, and goes last: a read would let a stale holder
-// commit. It also starts the key's retention from now.
-func (b *Batch) EndLease(id, token ID) {
-	b.queue(`WITH ended AS (DELETE FROM {schema}.pending WHERE id = $1::uuid AND token = $2::uuid RETURNING id),
-		seen AS (UPDATE {schema}.keys SET last_seen = now() WHERE id = $1::uuid AND last_seen < now())
-		SELECT CASE WHEN EXISTS (SELECT FROM ended) THEN true ELSE {schema}.fail('`+CodeLeaseLost+`') END`, id.arg(), token.arg())
 }

@@ -116,6 +116,20 @@ func (s *Store) do(ctx context.Context, fill func(*Batch)) error {
 	return err
 }
 
+// sharedLockWait is how long a statement that serves several callers waits for a
+// row. After that each caller tries alone, and only one of them waits.
+const sharedLockWait = 25 * time.Millisecond
+
+// doShared is do for the writes of n callers.
+func (s *Store) doShared(ctx context.Context, n int, fill func(*Batch)) error {
+	return s.do(ctx, func(b *Batch) {
+		if n > 1 {
+			b.limitLockWait(sharedLockWait)
+		}
+		fill(b)
+	})
+}
+
 // millis writes a timeout as Postgres reads it, where 0 would mean none.
 func millis(d time.Duration) string {
 	return strconv.FormatInt(min(max(d.Milliseconds(), 1), 1<<31-1), 10)
@@ -130,5 +144,19 @@ func each(q *pgx.QueuedQuery, scan func(pgx.Rows) error) {
 			}
 		}
 		return rows.Err()
+	})
+}
+
+// returnedIDs gives read the ids that a queued query returns, one in each row.
+func returnedIDs(q *pgx.QueuedQuery, read func(map[ID]bool)) {
+	q.Query(func(rows pgx.Rows) error {
+		var id ID
+		ids := map[ID]bool{}
+		_, err := pgx.ForEachRow(rows, []any{&id}, func() error {
+			ids[id] = true
+			return nil
+		})
+		read(ids)
+		return err
 	})
 }

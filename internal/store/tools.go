@@ -86,12 +86,13 @@ func (s *Store) StepTool(ctx context.Context, r ToolRequest, named, likeness ID,
 	defer tx.End(ctx)
 	history.Named, history.Last, history.Done = firstEffect(byID), firstEffect(last), firstEffect(done)
 
-	step, written := decide(&history), true
+	step := decide(&history)
 	b = s.NewBatch()
+	// With no window, guard_until is the time of sending, and orders a likeness's calls.
+	intent := &Intent{Record: step.Record, Token: r.ID, Timeout: step.Lease, Likeness: likeness, Hold: step.To == EffectHeld}
 	if step.To != "" {
-		// With no window, guard_until is the time of sending, and orders a likeness's calls.
-		intent := Intent{Record: step.Record, Token: r.ID, Timeout: step.Lease, Likeness: likeness}
-		b.intend(intent, step.To, step.Record.Resembles, &written)
+		intent.Resembles = step.Record.Resembles
+		b.intend(0, []*Intent{intent})
 	}
 	if step.To != "" && !step.Record.Token.IsZero() {
 		b.queue(`UPDATE {schema}.effects SET input = $3::bytea WHERE id = $1::uuid AND token = $2::uuid`,
@@ -105,7 +106,7 @@ func (s *Store) StepTool(ctx context.Context, r ToolRequest, named, likeness ID,
 			r.ID.arg(), step.Record.ID.arg(), r.Caller.arg(), r.Handle.arg(), step.To == EffectCalling)
 	}
 	err = tx.Commit(ctx, b)
-	return written, err
+	return intent.State == step.To, err
 }
 
 const lastDone = `likeness = $1::uuid AND state = 'done' ORDER BY guard_until DESC LIMIT 1`

@@ -99,8 +99,12 @@ const (
 // TakeTurn waits up to wait for the other transactions that took the turn of
 // this name, in any process.
 func (b *Batch) TakeTurn(name string, wait time.Duration) {
-	b.queue(`SELECT set_config('lock_timeout', $1::text, true)`, millis(wait))
+	b.limitLockWait(wait)
 	b.lock(name)
+}
+
+func (b *Batch) limitLockWait(wait time.Duration) {
+	b.queue(`SELECT set_config('lock_timeout', $1::text, true)`, millis(wait))
 }
 
 const takeLock = `SELECT pg_advisory_xact_lock(hashtextextended($1::text, 0))`

@@ -76,7 +76,7 @@ func waitArgs(h Holder, w *Wait, winner string) []any {
 // OpenWait stores a wait and its deadline, unless an earlier run has.
 func (s *Store) OpenWait(ctx context.Context, h Holder, w *Wait) error {
 	return s.do(ctx, func(b *Batch) {
-		b.fence(h.Lease, h.LeaseLength)
+		b.fence(h.LeaseLength, h.Lease)
 		b.queue(insertWait+` ON CONFLICT (id) DO NOTHING`, waitArgs(h, w, "")...)
 	})
 }
@@ -88,7 +88,7 @@ const sentWinner = "sent"
 // been taken. A child also gets the answer that its ending will settle.
 func (s *Store) SendOnce(ctx context.Context, h Holder, w *Wait, row *Outgoing) (sent bool, err error) {
 	err = s.do(ctx, func(b *Batch) {
-		b.fence(h.Lease, h.LeaseLength)
+		b.fence(h.LeaseLength, h.Lease)
 		b.queue(insertWait, waitArgs(h, w, sentWinner)...)
 		if w.Kind == WaitStart {
 			b.queue(`INSERT INTO {schema}.answers (id, scope, key, kind, name, state, child, waiters)
@@ -140,7 +140,7 @@ const answerLockWait = 50 * time.Millisecond
 func (s *Store) Look(ctx context.Context, h Holder, w *Wait, signals []Expected, rule func(Sighting) Ruling) (Ruling, error) {
 	var seen Sighting
 	b := s.own(h.LeaseLength)
-	b.fence(h.Lease, h.LeaseLength)
+	b.fence(h.LeaseLength, h.Lease)
 	b.queue(`SELECT set_config('lock_timeout', $1::text, true)`, millis(answerLockWait))
 	for _, signal := range signals {
 		b.queue(`INSERT INTO {schema}.answers AS a (id, scope, key, kind, name, state, waiters, shape, closes_at)

@@ -24,8 +24,18 @@ func (p *process) dbos(ctx context.Context) error {
 }
 
 // dbosLong is the counterpart of a long task: a recorded plan, then an outside call.
+// That is the last of an agent's turns.
 func (p *process) dbosLong(ctx context.Context) error {
 	return p.workflow(ctx, func(ctx dbos.Context, _ *dbos.DataSource, o job.Order) (string, error) {
+		for turn := 1; turn < p.Turns; turn++ {
+			arguments, err := dbos.RunAsStep(ctx, func(context.Context) (string, error) { return job.AskModel(o, turn), nil })
+			if err != nil {
+				return "", err
+			}
+			if _, err := dbos.RunAsStep(ctx, func(context.Context) (string, error) { return job.UseTool(arguments), nil }); err != nil {
+				return "", err
+			}
+		}
 		return dbos.RunAsStep(ctx, func(context.Context) (string, error) { return o.ID, nil })
 	})
 }

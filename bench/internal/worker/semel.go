@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -100,7 +101,20 @@ func (p *process) semelLong() func(context.Context, *consumer.LongTask[job.Order
 	if p.PerSecond > 0 {
 		announce.Limit = effect.Limit{Name: "provider", PerSecond: p.PerSecond}
 	}
+	tool := effect.Effect[string, string]{
+		Name: "tool", Call: func(_ context.Context, _, arguments string) (string, error) { return job.UseTool(arguments), nil },
+	}
 	return func(ctx context.Context, task *consumer.LongTask[job.Order]) (string, error) {
+		for turn := 1; turn < p.Turns; turn++ {
+			label := strconv.Itoa(turn)
+			arguments, err := effect.Memo(ctx, label, func(context.Context) (string, error) { return job.AskModel(task.Data, turn), nil })
+			if err != nil {
+				return "", err
+			}
+			if _, err := tool.Do(ctx, label, arguments); err != nil {
+				return "", err
+			}
+		}
 		id, err := effect.Memo(ctx, "plan", func(context.Context) (string, error) { return task.Data.ID, nil })
 		if err != nil {
 			return "", err

@@ -54,6 +54,8 @@ type Spec struct {
 	Stress bool
 	// Pool, if set, is the pool's size.
 	Pool int32
+	// Turns, if set, makes a long task an agent's loop of that many turns.
+	Turns int
 	// PerSecond, if set, limits a long task's call. CallTime makes it that slow, and
 	// gives it twice that as its timeout.
 	PerSecond float64
