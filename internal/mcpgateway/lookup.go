@@ -43,7 +43,7 @@ func (g *gateway) lookUp(ctx context.Context, c *call, r *store.Effect) bool {
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	_, err = g.store.ChangeEffect(ctx, change, store.Health{})
+	err = g.store.ChangeEffects(ctx, []*store.Change{&change})
 	return err == nil
 }
 

@@ -32,7 +32,7 @@ func (g *gateway) send(ctx context.Context, c *call, r *store.Effect, started ti
 			"tool", r.Label, "reference", r.ID, "error", err)
 	}
 	record := func(ctx context.Context) error {
-		_, err := g.store.ChangeEffect(ctx, change, store.Health{})
+		err := g.store.ChangeEffects(ctx, []*store.Change{&change})
 		return err
 	}
 	once, cancel := bounded(ctx)
@@ -125,7 +125,7 @@ func (g *gateway) withdraw(ctx context.Context, c *call, d decision, cause error
 	}
 	g.insist(ctx, func(ctx context.Context) error {
 		back := store.Change{ID: d.record.ID, Token: c.request.ID, To: store.EffectFailed, Error: "not called: " + cause.Error()}
-		_, err := g.store.ChangeEffect(ctx, back, store.Health{})
+		err := g.store.ChangeEffects(ctx, []*store.Change{&back})
 		return err
 	})
 }
