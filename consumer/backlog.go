@@ -93,9 +93,7 @@ func (b *backlog) push(d *delivery) load {
 // take returns the next job, or nil if nothing should start now.
 func (b *backlog) take(freeLanes int) *job {
 	if len(b.singles) > 0 {
-		first := b.singles[0]
-		b.singles[0], b.singles = waiter{}, b.singles[1:]
-		return &job{route: b.route, from: b, batch: []*delivery{first.delivery}, load: first.load}
+		return b.takeSingle()
 	}
 	atOnce := b.calls.batchesAtOnce()
 	for range b.turns {
@@ -115,6 +113,31 @@ func (b *backlog) take(freeLanes int) *job {
 	}
 	return nil
 }
+
+// takeSingle removes the oldest single task, and the copies of it that wait. They
+// share its claim, where each would otherwise wait for a commit on the same row.
+func (b *backlog) takeSingle() *job {
+	first := b.singles[0]
+	j := &job{route: b.route, from: b, batch: []*delivery{first.delivery}, load: first.load}
+	b.singles[0] = waiter{}
+	b.singles = slices.DeleteFunc(b.singles[1:], func(w waiter) bool {
+		if !w.sharesClaimWith(first.delivery) {
+			return false
+		}
+		j.batch = append(j.batch, w.delivery)
+		j.load.add(w.load)
+		return true
+	})
+	return j
+}
+
+func (d *delivery) sharesClaimWith(other *delivery) bool {
+	sameTask := keyOf(d) == keyOf(other) && d.Identity.Hop == other.Identity.Hop
+	return sameTask && d.isPlain() && other.isPlain()
+}
+
+// isPlain reports whether a task comes straight from the broker, with no past.
+func (d *delivery) isPlain() bool { return d.stretch == nil && !d.Alone() }
 
 // batchSize spreads what waits over the lanes, if the handler needs many batches at once.
 func (b *backlog) batchSize(atOnce, freeLanes int) int {

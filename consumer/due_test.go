@@ -63,10 +63,11 @@ func TestSearchForDueTasksPassesOverThoseOfOtherCopies(t *testing.T) {
 			now() - interval '10 min', 'tasks.other', '\x0100', 'TASKS', n FROM generate_series(1, 100) n`)
 	s, err := store.New(r.Pool, "")
 	must(t, err)
-	due := store.Due{Consumer: "orders", Subjects: "^" + placeOrder + "$", Orphaned: time.Hour, Lease: time.Minute, Limit: 10}
-	taken, err := s.TakeDue(t.Context(), due)
+	due := store.Due{Consumer: "orders", Subjects: "^" + placeOrder + "$", Orphaned: time.Hour, Lease: time.Minute, Limit: 10,
+		Cursors: new(store.DueCursors)}
+	_, err = s.TakeDue(t.Context(), due)
 	must(t, err)
-	r.wantCount(0, `SELECT count(*) FROM semel.pending WHERE reason = 'no_handler' AND due_at >= $1`, taken.From)
+	r.wantCount(0, `SELECT count(*) FROM semel.pending WHERE reason = 'no_handler' AND due_at >= $1`, due.Cursors.Own.From())
 
 	// A task that becomes due behind that point is found all the same.
 	w := each.handle(r.worker(func(cfg *consumer.Config) { cfg.Lease = time.Second }), place)

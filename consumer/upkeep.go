@@ -18,7 +18,7 @@ import (
 // takeDue feeds the lanes with parked tasks that are due.
 func (w *Worker) takeDue(ctx context.Context) {
 	const mostAtOnce = 256
-	subjects, poll := subject.Regexp(w.patterns()...), min(time.Second, w.engine.Lease/2)
+	subjects, poll := subject.Regexp(w.patterns()...), min(engine.DuePoll, w.engine.Lease/2)
 	for want, wait := 1, time.Duration(0); w.due.Wait(ctx, wait); {
 		wait = poll
 		if w.postgres.Err() != nil {

@@ -9,16 +9,16 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
-// dueSearch is where the search for due tasks starts. Tasks on subjects that this
-// copy does not handle stay due, and without it each search would read them all.
+// dueSearch is what one search for due tasks leaves to the next.
 type dueSearch struct {
-	from time.Time
-	// rewindAt is when to look before from again, for a task that committed late.
-	rewindAt time.Time
+	cursors store.DueCursors
 	// expected is when, in Unix nanoseconds, this process last wrote a wakeup that
 	// it had not yet committed.
 	expected atomic.Int64
 }
+
+// DuePoll is the longest time between two calls of TakeDue.
+const DuePoll = time.Second
 
 // TakeDue leases up to limit parked tasks that are due, on the subjects that a
 // regular expression matches. It also says how soon another is due, or 0. A
@@ -27,10 +27,9 @@ type dueSearch struct {
 func (e *Engine) TakeDue(ctx context.Context, subjects string, limit int) (arrivals []*Arrival, next time.Duration, err error) {
 	ctx, cancel := e.Detached(ctx)
 	defer cancel()
-	start := time.Now()
 	due := store.Due{
 		Consumer: e.Name, Subjects: subjects, Orphaned: e.NoHandlerGrace, Lease: e.Lease, Limit: limit, Suspect: suspectCrashes,
-		From: e.due.from, Rewind: start.After(e.due.rewindAt),
+		Horizon: DuePoll, Cursors: &e.due.cursors,
 	}
 	for _, held := range e.leases.all() {
 		due.Running = append(due.Running, held.ID)
@@ -39,13 +38,6 @@ func (e *Engine) TakeDue(ctx context.Context, subjects string, limit int) (arriv
 	if err != nil {
 		return nil, 0, err
 	}
-	if due.Rewind { // That may take a hundredth of the time.
-		e.due.rewindAt = time.Now().Add(min(100*time.Since(start), time.Minute))
-	}
-	if taken.From.Before(due.From) {
-		taken.Next = time.Nanosecond
-	}
-	e.due.from = taken.From
 	for _, row := range taken.Rows {
 		arrivals = append(arrivals, arrivalOf(row))
 	}

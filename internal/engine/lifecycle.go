@@ -112,8 +112,8 @@ func (e *Engine) afterFailure(ctx context.Context, failed turn, t *task, f *fail
 }
 
 // Process gives every arrival a result, and reports each as soon as it stands.
-// The arrivals must share a scope. Those of a Long handler, and those that are
-// Alone, must come one at a time.
+// The arrivals must share a scope. One that is Alone must come by itself, and those
+// of a Long handler must be copies of one task.
 func (e *Engine) Process(ctx context.Context, h *Handler, arrivals []*Arrival, report func(i int, r Result)) {
 	tasks := make([]*task, len(arrivals))
 	for i, a := range arrivals {

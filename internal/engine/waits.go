@@ -69,7 +69,7 @@ func (e *Engine) wake(ctx context.Context, taken store.Taken) (next time.Duratio
 	default:
 		sooner(time.Nanosecond)
 		// A child's key must not be purged before its ending has been seen.
-		err = e.Store.Wake(ctx, e.Name, min(time.Hour, e.Retention/4))
+		err = e.Store.Wake(ctx, e.Name, &e.due.cursors.Wakeups, min(time.Hour, e.Retention/4))
 	}
 	if store.LockTimeout(err) || store.Collision(err) { // The wakeups are still there.
 		return next, nil

@@ -1,7 +1,9 @@
 package relay
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -60,21 +62,27 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 	f := &r.fastPath
 	token, until := store.NewToken(), r.usableUntil()
 	var reserved []chain
-	look := time.Duration(-1) // when the relay should look for the others
+	var unfenced []*store.Outgoing // A fence asks for each message's own row.
+	look := time.Duration(-1)      // when the relay should look for the others
 
 	f.mu.Lock()
 	f.committing++
 	for _, row := range rows {
+		row.Token, row.SearchFrom, row.Bundle = store.ID{}, store.StreamPosition{}, nil // of a commit that failed
 		to, known := r.streams.cached(row.Message.Subject, positionUsable)
 		atOnce := row.Delay == 0 && row.OrderingKey == ""
 		if known && atOnce && f.admit(row) {
 			row.Token, row.SearchFrom = token, to.StreamPosition
 			reserved = append(reserved, chain{{row: row, to: to, until: until}})
+			if !to.fenced() && len(reserved) <= batchSize {
+				unfenced = append(unfenced, row)
+			}
 		} else if look < 0 || row.Delay < look {
 			look = row.Delay
 		}
 	}
 	f.mu.Unlock()
+	store.BundleUp(unfenced)
 
 	return func(committed bool) {
 		if look >= 0 {
@@ -139,11 +147,16 @@ func (f *fastPath) release(chains []chain) {
 	}
 }
 
-// take removes up to one batch from a queue.
+// take removes up to one batch from a queue. It keeps a commit's messages together
+// if it can, since a bundle that is settled in parts must be taken apart.
 func (f *fastPath) take(queue *[]chain) []chain {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	n := min(len(*queue), batchSize)
+	if n < len(*queue) {
+		split := (*queue)[n][0].row.Token
+		n = cmp.Or(slices.IndexFunc(*queue, func(c chain) bool { return c[0].row.Token == split }), n)
+	}
 	taken := (*queue)[:n:n]
 	*queue = (*queue)[n:]
 	if len(*queue) == 0 {

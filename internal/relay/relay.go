@@ -86,7 +86,7 @@ func New(cfg Config) (*Relay, error) {
 	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
 	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
 	r.listeners.byStream = map[string]filters{}
-	r.nextOffer = store.OfferRequest{Lease: cfg.Lease}
+	r.nextOffer = store.OfferRequest{Lease: cfg.Lease, Cursor: new(store.Cursor), Horizon: cfg.Poll}
 	return r, nil
 }
 

@@ -53,7 +53,9 @@ func (r *Relay) settle(ctx context.Context, chains []chain) {
 	r.late.note(chains, err != nil, r.Lease)
 	r.countLateCopies(ctx)
 	wasStuck := func(s store.Sent) bool { return s.Row.Failures > 0 }
-	othersMayFollow := slices.ContainsFunc(chains, chain.ordered) || slices.ContainsFunc(sent, wasStuck)
+	mayHaveCarried := func(c chain) bool { return c[0].inDoubt }
+	othersMayFollow := slices.ContainsFunc(chains, chain.ordered) || slices.ContainsFunc(chains, mayHaveCarried) ||
+		slices.ContainsFunc(sent, wasStuck)
 	if len(unsent) > 0 || othersMayFollow {
 		r.Wake()
 	}

@@ -32,6 +32,6 @@ func (s *Store) Levels(ctx context.Context, consumer string) ([]Level, error) {
 			WHERE consumer = $1::text AND state <> 'running' GROUP BY state, reason
 		UNION ALL SELECT 'effect', 'unknown', '', count(*), coalesce(now() - min(created_at), '0') FROM {schema}.effects
 			WHERE consumer = $1::text AND (state = 'unknown' OR state = 'calling' AND deadline < now())
-		UNION ALL SELECT 'outbox', '', '', count(*), coalesce(now() - min(not_before), '0') FROM {schema}.outbox
+		UNION ALL SELECT 'outbox', '', '', count(*), coalesce(now() - min(not_before), '0') FROM `+unsentMessages+` o
 			WHERE not_before <= now()`, consumer)
 }

@@ -43,14 +43,14 @@ var UnsentMessages = &View[*MessageRecord]{
 	from: `SELECT *, '' AS version, coalesce(reason, blocked_reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
 		CASE WHEN coalesce(reason, blocked_reason) IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
 			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state
-		FROM {schema}.outbox LEFT JOIN (` + blockedSubjects + `) blocked ON blocked_subject = subject AND due_at <= now()`,
+		FROM ` + unsentMessages + ` o LEFT JOIN (` + blockedSubjects + `) blocked ON blocked_subject = subject AND due_at <= now()`,
 	hasKey: messageHasKey,
 	columns: messageColumns + `failures, token IS NOT NULL AND due_at > now(), floor_stream IS NOT NULL,
 		NULL::timestamptz, '', 0, false, false`,
 	bodies:      [2]string{"NULL", "payload"},
 	scan:        scanMessage,
 	hasEnvelope: true,
-	locks:       []string{`SELECT FROM {schema}.outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
+	locks:       []string{unbundleHaving, `SELECT FROM {schema}.outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
 }
 
 // SentMessages is what the outbox has kept of sent messages.

@@ -115,7 +115,8 @@ type Destination struct {
 func (s *Store) Destinations(ctx context.Context, limit int) ([]Destination, error) {
 	return collect[Destination](ctx, s, `SELECT subject, sum(unsent)::bigint,
 			coalesce((array_agg(stream ORDER BY sent_at DESC) FILTER (WHERE unsent = 0))[1], ''), bool_or(no_stream) FROM (
-			SELECT subject, 1 AS unsent, '' AS stream, NULL::timestamptz AS sent_at, coalesce(reason = 'no_stream', false) AS no_stream FROM {schema}.outbox
+			SELECT subject, 1 AS unsent, '' AS stream, NULL::timestamptz AS sent_at, coalesce(reason = 'no_stream', false) AS no_stream
+			FROM `+unsentMessages+` o
 			UNION ALL (SELECT subject, 0, stream, sent_at, false FROM {schema}.outbox_sent ORDER BY created_at DESC LIMIT 10000)) m
 		GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $1::int`, limit)
 }

@@ -103,7 +103,7 @@ var unfinishedWork = []string{
 	`SELECT task, consumer, key, route, 'queued' FROM ` + queuedMessages + ` t
 		WHERE NOT EXISTS (SELECT FROM {schema}.pending WHERE id = t.task) AND ` + ofKey,
 	`SELECT id, consumer, key, name || ' ' || label, state FROM {schema}.effects t WHERE ` + ofKey + ` AND state IN ('calling', 'unknown', 'held', 'undoing')`,
-	`SELECT id, consumer, key, subject, 'unsent' FROM {schema}.outbox t WHERE ` + ofKeyOrSender,
+	`SELECT id, consumer, key, subject, 'unsent' FROM ` + unsentMessages + ` t WHERE ` + ofKeyOrSender,
 }
 
 // MaxUnfinished is the most unfinished records that an erasure names.
@@ -162,7 +162,7 @@ func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []strin
 				LATERAL (SELECT key FROM {schema}.keys WHERE parent = f.key AND parent <> '' AND scope = $1::text OFFSET 0) k)
 		SELECT ARRAY(SELECT key FROM family
 			UNION SELECT child FROM {schema}.answers WHERE scope = $1::text AND kind = 'child' AND key IN (SELECT key FROM family)
-			UNION SELECT key FROM {schema}.outbox WHERE scope = $1::text AND parent IN (SELECT key FROM family)
+			UNION SELECT key FROM `+unsentMessages+` o WHERE scope = $1::text AND parent IN (SELECT key FROM family)
 			UNION SELECT key FROM {schema}.outbox_sent WHERE scope = $1::text AND parent IN (SELECT key FROM family)
 			UNION SELECT key FROM (SELECT scope, key, envelope FROM {schema}.pending WHERE aside
 				UNION ALL SELECT scope, key, envelope FROM `+queuedMessages+` q) unclaimed

@@ -3,6 +3,8 @@ package store
 import (
 	"encoding/binary"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -37,8 +39,11 @@ const envelopeVersion = 1
 func (m *Message) envelope() []byte {
 	put := func(b []byte, s string) []byte { return append(binary.AppendUvarint(b, uint64(len(s))), s...) }
 	b := put(append(make([]byte, 0, 256), envelopeVersion), m.Subject)
-	for name, values := range m.Header {
-		for _, value := range values {
+	// In one order, so that the envelopes of a bundle compress well.
+	names := slices.AppendSeq(make([]string, 0, 8), maps.Keys(m.Header))
+	slices.Sort(names)
+	for _, name := range names {
+		for _, value := range m.Header[name] {
 			b = put(put(b, name), value)
 		}
 	}

@@ -34,6 +34,8 @@ type Outgoing struct {
 	// SearchFrom is where the stream stood before the message was first published,
 	// so any copy lies after it. It is zero if the message has never been published.
 	SearchFrom StreamPosition
+	// Bundle is set if it is enqueued in one, or carries one.
+	Bundle *Bundle
 
 	// The rest is set only on a row that was read from the table.
 	CreatedAt time.Time
@@ -52,13 +54,13 @@ func (o *Outgoing) MustBeHeard() bool {
 
 var enqueue = newBulk(2, `id uuid, delay bigint, token uuid, floor_stream text, floor_created bigint, floor_seq bigint,
 	floor_time bigint, consumer text, scope text, key text, hop text, parent text, subject text, ordering_key text,
-	envelope bytea, payload bytea, needs_listener boolean`, `
+	envelope bytea, payload bytea, needs_listener boolean, carries boolean`, `
 	INSERT INTO {schema}.outbox (id, not_before, due_at, token, floor_stream, floor_created, floor_seq, floor_time,
-		consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload, needs_listener)
+		consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload, needs_listener, carries)
 	SELECT id, clock_timestamp() + delay * interval '1 microsecond',
 		clock_timestamp() + CASE WHEN token IS NULL THEN delay * interval '1 microsecond' ELSE $1::interval END,
 		token, nullif(floor_stream, ''), floor_created, floor_seq, floor_time,
-		consumer, scope, key, hop, parent, subject, nullif(ordering_key, ''), envelope, payload, needs_listener
+		consumer, scope, key, hop, parent, subject, nullif(ordering_key, ''), envelope, payload, needs_listener, carries
 	FROM {rows}`)
 
 func outgoingID(o *Outgoing) pgtype.UUID { return o.ID.arg() }
@@ -74,10 +76,25 @@ func positionColumns(rows []*Outgoing) []any {
 
 // Enqueue inserts rows in order. Those with a token are claimed for lease.
 func (b *Batch) Enqueue(rows []*Outgoing, lease time.Duration) {
-	args := append(make([]any, 0, 18), lease, column(rows, outgoingID),
+	var loose []*Outgoing
+	for _, o := range rows {
+		switch {
+		case o.Bundle == nil:
+			loose = append(loose, o)
+		case o.Bundle.Carrier == o:
+			b.enqueueBundle(o.Bundle, lease)
+		}
+	}
+	if len(loose) > 0 {
+		b.queue(enqueue.of(len(loose)), enqueueArgs(loose, lease)...)
+	}
+}
+
+func enqueueArgs(rows []*Outgoing, lease time.Duration) []any {
+	args := append(make([]any, 0, 19), lease, column(rows, outgoingID),
 		column(rows, func(o *Outgoing) int64 { return o.Delay.Microseconds() }),
 		column(rows, func(o *Outgoing) pgtype.UUID { return o.Token.arg() }))
-	b.queue(enqueue.of(len(rows)), append(append(args, positionColumns(rows)...),
+	return append(append(args, positionColumns(rows)...),
 		column(rows, func(o *Outgoing) string { return o.Consumer }),
 		column(rows, func(o *Outgoing) string { return o.Identity.Scope }),
 		column(rows, func(o *Outgoing) string { return o.Identity.Key }),
@@ -87,12 +104,14 @@ func (b *Batch) Enqueue(rows []*Outgoing, lease time.Duration) {
 		column(rows, func(o *Outgoing) string { return o.OrderingKey }),
 		column(rows, func(o *Outgoing) []byte { return o.Message.envelope() }),
 		column(rows, func(o *Outgoing) []byte { return notNull(o.Message.Payload) }),
-		column(rows, func(o *Outgoing) bool { return o.NeedsListener }))...)
+		column(rows, func(o *Outgoing) bool { return o.NeedsListener }),
+		column(rows, func(o *Outgoing) bool { return o.Bundle != nil }))
 }
 
 // PurgeSent deletes up to limit messages sent longer ago than keep.
 func (s *Store) PurgeSent(ctx context.Context, keep time.Duration, limit int) (deleted int, err error) {
 	err = s.do(ctx, func(b *Batch) {
+		b.queue(unbundleOrphans)
 		b.queue(`DELETE FROM {schema}.outbox_sent WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM {schema}.outbox_sent WHERE created_at < now() - $1::interval AND sent_at < now() - $1::interval
 			ORDER BY created_at LIMIT $2::int FOR UPDATE SKIP LOCKED))`, keep, limit).Exec(most(&deleted))

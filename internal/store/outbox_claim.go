@@ -31,6 +31,9 @@ type OrderedLine struct{ Scope, OrderingKey string }
 type OfferRequest struct {
 	Limit int
 	Lease time.Duration
+	// Cursor is the relay's own, and Horizon how far ahead Offer.Next looks.
+	Cursor  *Cursor
+	Horizon time.Duration
 	// Newest takes the messages that fell due last, to get past a pile of stuck ones.
 	Newest bool
 	// LongLines comes from the last offer. Only the head of each is looked at.
@@ -47,7 +50,7 @@ type Offer struct {
 	// Unreadable has the messages in Chains whose envelope does not open.
 	Unreadable map[ID]error
 	// More is set if other rows may be due now. Otherwise Next is how soon one
-	// is, or 0 if the outbox has no others.
+	// is, or 0 if none is within the horizon.
 	More bool
 	Next time.Duration
 	// PutOff is how many due messages had to wait behind another.
@@ -89,7 +92,7 @@ func offerStatement(order string) string {
 	return `SELECT waits, locked, ` + outgoingColumns + ` FROM (
 		SELECT *, count(*) OVER () AS locked, sum(size) OVER (ORDER BY seq ` + order + `) - size AS bytes_before FROM (
 			SELECT * FROM (` + sized + `, ordering_key IS NOT NULL AND ` + behindAnother + ` AS waits FROM {schema}.outbox o
-				WHERE due_at <= now()
+				WHERE ` + dueSince("$5") + `
 					AND (reason IS NOT NULL OR subject NOT IN (SELECT blocked_subject FROM (` + blockedSubjects + `) b))
 					AND (ordering_key IS NULL OR (scope, ordering_key) NOT IN (SELECT * FROM ` + longLines + `))
 				ORDER BY due_at ` + order + ` LIMIT $1::int FOR UPDATE OF o SKIP LOCKED) others
@@ -101,8 +104,10 @@ func offerStatement(order string) string {
 
 var offerOldest, offerNewest = offerStatement("ASC"), offerStatement("DESC")
 
-// OfferOutgoing locks due messages. They are found by state, never by a cursor:
-// ids do not commit in order.
+var nextOutgoing = `SELECT ` + cursorColumns("outbox_by_due", `FROM {schema}.outbox WHERE true`, "$1") + `,
+	(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.outbox WHERE due_at > now() AND due_at <= now() + $2::interval)`
+
+// OfferOutgoing locks due messages.
 func (s *Store) OfferOutgoing(ctx context.Context, request OfferRequest) (*Offer, error) {
 	offer := &Offer{store: s, Unreadable: map[ID]error{}}
 	statement := offerOldest
@@ -117,7 +122,7 @@ func (s *Store) OfferOutgoing(ctx context.Context, request OfferRequest) (*Offer
 	var locked, read int
 	waiting := map[OrderedLine][]ID{}
 	b := s.own(request.Lease)
-	each(b.queue(statement, request.Limit, batchBytes, scopes, orderingKeys), func(rows pgx.Rows) error {
+	each(b.queue(statement, request.Limit, batchBytes, scopes, orderingKeys, timeArg(request.Cursor.from)), func(rows pgx.Rows) error {
 		var waits bool
 		o, err := offer.scan(rows, &waits, &locked)
 		if err != nil {
@@ -135,8 +140,9 @@ func (s *Store) OfferOutgoing(ctx context.Context, request OfferRequest) (*Offer
 		}
 		return nil
 	})
-	b.queue(`SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.outbox WHERE due_at > now()`).
-		QueryRow(func(row pgx.Row) error { return row.Scan(&offer.Next) })
+	move := request.Cursor.move()
+	b.queue(nextOutgoing, move.arg(), request.Horizon).
+		QueryRow(func(row pgx.Row) error { return row.Scan(append(move.targets(), &offer.Next)...) })
 	if len(scopes) > 0 {
 		offer.keepLongLines(b, scopes, orderingKeys)
 	}
@@ -145,7 +151,8 @@ func (s *Store) OfferOutgoing(ctx context.Context, request OfferRequest) (*Offer
 	if err != nil {
 		return nil, err
 	}
-	offer.More = locked >= request.Limit || locked > read
+	wentBack := move.end()
+	offer.More = locked >= request.Limit || locked > read || wentBack
 	offer.sortWaiting(waiting, request.Limit)
 	if len(heads) > 0 {
 		if err := offer.extend(ctx, heads, min(chainLength, request.Limit/len(heads))); err != nil {

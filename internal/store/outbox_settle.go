@@ -65,14 +65,11 @@ var markUnsent = newBulk(1, `id uuid, token uuid, reason text, error text, retry
 
 // SettleOutgoing moves sent messages to outbox_sent and gives back the rest.
 func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent) error {
-	return s.do(ctx, func(b *Batch) {
-		if len(sent) > 0 {
-			b.queue(markSent.of(len(sent)),
-				column(sent, func(s Sent) pgtype.UUID { return s.Row.ID.arg() }),
-				column(sent, func(s Sent) string { return s.Stream }),
-				column(sent, func(s Sent) int64 { return int64(s.Sequence) }),
-				column(sent, func(s Sent) bool { return s.Unverified }))
-		}
+	bundles, rows, broken := sortSent(sent, unsent)
+	err := s.do(ctx, func(b *Batch) {
+		b.markBundlesSent(bundles)
+		b.unbundle(broken)
+		b.markSent(rows)
 		if len(unsent) > 0 {
 			b.queue(markUnsent.of(len(unsent)),
 				column(unsent, func(u Unsent) pgtype.UUID { return u.Row.ID.arg() }),
@@ -98,6 +95,20 @@ func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent
 		b.WakeNextInOrder(ordered)
 		b.wakeSubjects(mended)
 	})
+	if err != nil {
+		return err
+	}
+	return s.markTakenApartSent(ctx, bundles)
+}
+
+func (b *Batch) markSent(sent []Sent) {
+	if len(sent) > 0 {
+		b.queue(markSent.of(len(sent)),
+			column(sent, func(s Sent) pgtype.UUID { return s.Row.ID.arg() }),
+			column(sent, func(s Sent) string { return s.Stream }),
+			column(sent, func(s Sent) int64 { return int64(s.Sequence) }),
+			column(sent, func(s Sent) bool { return s.Unverified }))
+	}
 }
 
 // wakeSubjects ends the backoff of messages whose subject has begun to work again.
@@ -140,6 +151,7 @@ func (s *Store) CountLateCopies(ctx context.Context, copies []LateCopy) (marked 
 		}
 	}
 	err = s.do(ctx, func(b *Batch) {
+		b.queue(unbundleHaving, idArgs(ids))
 		b.queue(`UPDATE {schema}.outbox SET unanswered = true WHERE id = ANY ($1::uuid[]) AND NOT unanswered`, idArgs(ids))
 		mark := func(found string, arg any) {
 			b.queue(`WITH marked AS (UPDATE {schema}.outbox_sent SET unverified = true WHERE `+found+` AND NOT unverified
@@ -159,7 +171,7 @@ func (s *Store) CountLateCopies(ctx context.Context, copies []LateCopy) (marked 
 
 // num_nulls keeps the planner off the indexes of unclaimed rows.
 var wakeNext = newBulk(1, `scope text, ordering_key text`, `
-	UPDATE {schema}.outbox SET due_at = not_before WHERE num_nulls(token) = 1 AND reason IS NULL AND id = ANY (ARRAY(
+	UPDATE {schema}.outbox SET due_at = greatest(not_before, now()) WHERE num_nulls(token) = 1 AND reason IS NULL AND id = ANY (ARRAY(
 		SELECT (SELECT id FROM {schema}.outbox WHERE scope = k.scope AND ordering_key = k.ordering_key ORDER BY seq LIMIT 1)
 		FROM (SELECT DISTINCT * FROM {rows}) k))`)
 

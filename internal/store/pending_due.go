@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,29 +26,31 @@ type Due struct {
 	// Running is the taker's own tasks. It knows that they have not crashed, even
 	// if an outage has let their leases lapse.
 	Running []ID
-	// From is the last Taken.From, and passes over the tasks that were due earlier.
-	From time.Time
-	// Rewind works out Taken.From afresh.
-	Rewind bool
+	// Horizon is how far ahead Taken.Next looks.
+	Horizon time.Duration
+	Cursors *DueCursors
 }
+
+// DueCursors is where a taker's searches start: for tasks on its subjects, for those
+// on others, and for wakeups.
+type DueCursors struct{ Own, Others, Wakeups Cursor }
 
 // Taken is what TakeDue found.
 type Taken struct {
 	Rows []*Pending
-	// Next is how soon another task is due, or 0 if none is.
+	// Next is how soon another task is due, or 0 if none is within the horizon.
 	Next time.Duration
-	// From is a time before which no task on the taker's subjects is due, unless
-	// its transaction took unusually long to commit.
-	From time.Time
 	// NextWakeup, if HasWakeups, is how soon the consumer's first wakeup is due.
 	HasWakeups bool
 	NextWakeup time.Duration
 }
 
 const (
-	// dueForTaker has the consumer in $1, the subjects in $2 and the earliest time in $3.
-	dueForTaker = `consumer = $1::text AND due_at BETWEEN coalesce($3::timestamptz, '-infinity') AND now()
-		AND envelope IS NOT NULL AND subject ~ $2::text`
+	// These have the consumer in $1 and the subjects in $2.
+	ownTasks    = `FROM {schema}.pending WHERE consumer = $1::text AND envelope IS NOT NULL AND subject ~ $2::text`
+	othersTasks = `FROM {schema}.pending WHERE consumer = $1::text AND envelope IS NOT NULL AND subject !~ $2::text`
+	ownWakeups  = `FROM {schema}.wakeups WHERE consumer = $1::text`
+
 	dueColumns = `id, crashes, due_at, octet_length(envelope) + coalesce(octet_length(payload), 0) AS size`
 
 	// leaseDue goes on from a WITH that has locked the rows in candidates. It has the
@@ -59,46 +62,52 @@ const (
 			crashes = p.crashes + (p.crashes < $7::int)::int, waits = NULL, updated_at = now()
 		WHERE p.id = ANY (ARRAY(SELECT id FROM due))
 		RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.subject, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
-			coalesce((SELECT cancelled FROM {schema}.keys WHERE id = p.id), ''), 			` + progressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
+			coalesce((SELECT cancelled FROM {schema}.keys WHERE id = p.id), ''), ` + progressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
+)
+
+var (
+	takeDue = `WITH own AS (
+			SELECT ` + dueColumns + ` ` + ownTasks + ` AND ` + dueSince("$3") + ` AND id <> ALL ($9::uuid[])
+			ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED),
+		orphaned AS (
+			SELECT ` + dueColumns + ` ` + othersTasks + ` AND ` + dueSince("$11") + ` AND due_at < now() - $10::interval AND id <> ALL ($9::uuid[])
+			ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED),
+		candidates AS (SELECT * FROM own UNION ALL SELECT * FROM orphaned), ` + leaseDue
+
+	nextDue = `SELECT ` + cursorColumns("pending_by_due", ownTasks, "$3") + `, ` + cursorColumns("pending_by_due", othersTasks, "$4") + `,
+		` + cursorColumns("wakeups_by_due", ownWakeups, "$5") + `,
+		(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.pending
+			WHERE consumer = $1::text AND due_at > now() AND due_at <= now() + $6::interval),
+		(SELECT min(due_at) - now() ` + ownWakeups + ` AND due_at >= coalesce($5::timestamptz, '-infinity'))`
 )
 
 // TakeDue leases the tasks that are due, lapsed leases among them.
 func (s *Store) TakeDue(ctx context.Context, due Due) (taken Taken, err error) {
-	token, searchFrom := NewToken(), due.From
-	if due.Rewind {
-		searchFrom = time.Time{}
-	}
+	token := NewToken()
+	own, others, wakeups := due.Cursors.Own.move(), due.Cursors.Others.move(), due.Cursors.Wakeups.move()
+	var wakeup *time.Duration
 	err = s.do(ctx, func(b *Batch) {
-		each(b.queue(`WITH own AS (
-				SELECT `+dueColumns+` FROM {schema}.pending WHERE `+dueForTaker+` AND id <> ALL ($9::uuid[])
-				ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED),
-			orphaned AS (
-				SELECT `+dueColumns+` FROM {schema}.pending
-				WHERE consumer = $1::text AND due_at < now() - $10::interval AND envelope IS NOT NULL AND subject !~ $2::text AND id <> ALL ($9::uuid[])
-				ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED),
-			candidates AS (SELECT * FROM own UNION ALL SELECT * FROM orphaned), `+leaseDue,
-			due.Consumer, due.Subjects, timeArg(due.From), due.Limit, token.arg(), due.Lease, due.Suspect, maxTakenBytes,
-			idArgs(due.Running), due.Orphaned),
+		each(b.queue(takeDue, due.Consumer, due.Subjects, timeArg(own.from), due.Limit, token.arg(), due.Lease, due.Suspect, maxTakenBytes,
+			idArgs(due.Running), due.Orphaned, timeArg(others.from)),
 			func(rows pgx.Rows) error {
 				p, err := scanLeased(rows, token)
 				taken.Rows = append(taken.Rows, p)
 				return err
 			})
-		b.queue(`SELECT least(now() - interval '2 s', (SELECT due_at FROM {schema}.pending WHERE `+dueForTaker+` ORDER BY due_at LIMIT 1)),
-			(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.pending WHERE consumer = $1::text AND due_at > now()),
-			(SELECT min(due_at) - now() FROM {schema}.wakeups WHERE consumer = $1::text)`,
-			due.Consumer, due.Subjects, timeArg(searchFrom)).
-			QueryRow(func(row pgx.Row) error {
-				var wakeup *time.Duration
-				err := row.Scan(&taken.From, &taken.Next, &wakeup)
-				if wakeup != nil {
-					taken.HasWakeups, taken.NextWakeup = true, *wakeup
-				}
-				return err
-			})
+		b.queue(nextDue, due.Consumer, due.Subjects, own.arg(), others.arg(), wakeups.arg(), due.Horizon).QueryRow(func(row pgx.Row) error {
+			return row.Scan(slices.Concat(own.targets(), others.targets(), wakeups.targets(), []any{&taken.Next, &wakeup})...)
+		})
 	})
 	if err != nil {
 		return Taken{}, err
+	}
+	if wakeup != nil {
+		taken.HasWakeups, taken.NextWakeup = true, *wakeup
+	}
+	others.end()
+	wakeups.end()
+	if own.end() {
+		taken.Next = time.Nanosecond
 	}
 	return taken, nil
 }

@@ -30,8 +30,8 @@ var keepsRecords = []string{
 		AND e.state || '' IN ('calling', 'unknown', 'held', 'undoing') OFFSET 0)`,
 	`EXISTS (SELECT FROM {schema}.outbox o WHERE o.token IS NULL AND o.parent = t.key AND o.scope || '' = t.scope OFFSET 0)`,
 	`EXISTS (SELECT FROM {schema}.outbox o WHERE o.token IS NULL AND o.key = t.key AND o.scope || '' = t.scope OFFSET 0)`,
-	// Claimed messages have no index by key. They are few: no more than the relays hold in memory.
-	`(t.scope, t.key) IN (SELECT scope, unnest(ARRAY[key, parent]) FROM {schema}.outbox WHERE token IS NOT NULL)`,
+	// Claimed messages have no index by key.
+	`(t.scope, t.key) IN (SELECT scope, unnest(ARRAY[key, parent]) FROM ` + claimedMessages + `)`,
 }
 
 // expiries lists what a consumer's purge deletes after its keys.

@@ -34,13 +34,13 @@ var sweepChildren = `WITH ended AS (
 // Wake looks at the consumer's tasks that have a wakeup due. It makes due those
 // that can go on or are cancelled, and sets a timer for each of the others. sweep
 // is the longest time between two looks at a task's children.
-func (s *Store) Wake(ctx context.Context, consumer string, sweep time.Duration) error {
+func (s *Store) Wake(ctx context.Context, consumer string, cursor *Cursor, sweep time.Duration) error {
 	var tasks, timed []ID
 	b := s.own(time.Minute)
 	b.queue(`SELECT set_config('lock_timeout', $1::text, true)`, millis(operatorWait))
 	each(b.queue(`DELETE FROM {schema}.wakeups WHERE seq = ANY (ARRAY(SELECT seq FROM {schema}.wakeups
-			WHERE consumer = $1::text AND due_at <= now() ORDER BY due_at LIMIT $2::int FOR UPDATE SKIP LOCKED))
-		RETURNING task, timer`, consumer, wakeBatch),
+			WHERE consumer = $1::text AND `+dueSince("$3")+` ORDER BY due_at LIMIT $2::int FOR UPDATE SKIP LOCKED))
+		RETURNING task, timer`, consumer, wakeBatch, timeArg(cursor.from)),
 		func(rows pgx.Rows) error {
 			var task ID
 			var timer bool

@@ -1,0 +1,69 @@
+package store
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// Cursor is where the polls of a table start in its index of due times. Before that
+// point lie the rows that are gone, which no vacuum removes while an old transaction
+// is open, and those that are not the poller's. Without it each poll would read them all.
+//
+// A row whose transaction is slow to commit can fall due behind the cursor. So a poll
+// also looks from the very start, as often as that is cheap, and at least once a minute.
+type Cursor struct {
+	from     time.Time
+	rewindAt time.Time
+}
+
+const (
+	// restPerEntry is how long a cursor stays put for each entry that rewinding it has read.
+	restPerEntry = time.Millisecond
+	longestRest  = time.Minute
+)
+
+// From is a time before which nothing is known to be due. It is zero at first.
+func (c *Cursor) From() time.Time { return c.from }
+
+// dueSince is true of the rows that have fallen due since the time in a parameter, which may be NULL.
+func dueSince(parameter string) string {
+	return `due_at BETWEEN coalesce(` + parameter + `::timestamptz, '-infinity') AND now()`
+}
+
+// cursorColumns finds a cursor's next place, and counts the entries of the index that
+// were read for it. rows is a FROM and a WHERE, and parameter takes cursorMove.arg.
+func cursorColumns(index, rows, parameter string) string {
+	entriesRead := `pg_stat_get_xact_tuples_returned('{schema}.` + index + `'::regclass)`
+	return entriesRead + `, least(now() - interval '2 s', (SELECT due_at ` + rows + ` AND ` + dueSince(parameter) + ` ORDER BY due_at LIMIT 1)), ` + entriesRead
+}
+
+// cursorMove is one use of cursorColumns.
+type cursorMove struct {
+	*Cursor
+	rewinds               bool
+	to                    time.Time
+	readBefore, readAfter int64
+}
+
+func (c *Cursor) move() *cursorMove {
+	return &cursorMove{Cursor: c, rewinds: time.Now().After(c.rewindAt)}
+}
+
+func (m *cursorMove) arg() pgtype.Timestamptz {
+	if m.rewinds {
+		return pgtype.Timestamptz{}
+	}
+	return timeArg(m.from)
+}
+
+func (m *cursorMove) targets() []any { return []any{&m.readBefore, &m.to, &m.readAfter} }
+
+// end moves the cursor, and reports whether something is due behind its old place.
+func (m *cursorMove) end() (wentBack bool) {
+	if m.rewinds {
+		m.rewindAt = time.Now().Add(min(time.Duration(m.readAfter-m.readBefore)*restPerEntry, longestRest))
+	}
+	wentBack, m.from = m.to.Before(m.from), m.to
+	return wentBack
+}
