@@ -114,6 +114,9 @@ func (d *doctor) examine(ctx context.Context) error {
 	if err := d.examinePurging(ctx); err != nil {
 		return err
 	}
+	if err := d.examineHoldback(ctx); err != nil {
+		return err
+	}
 	return d.examineBroker(ctx)
 }
 

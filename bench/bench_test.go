@@ -46,10 +46,12 @@ func TestEveryContenderIsCounted(t *testing.T) {
 		"semel-hot":    {rows: n, distinctRows: n, events: n, distinctEvents: n, sold: n},
 		"dbos-long":    {events: n, distinctEvents: n},
 		"semel-long":   {events: n, distinctEvents: n},
+		"dbos-agent":   {events: n, distinctEvents: n},
+		"semel-agent":  {events: n, distinctEvents: n},
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		c := all[name]
-		c.Concurrency = min(c.Concurrency, 4)
+		c.Concurrency, c.Turns = min(c.Concurrency, 4), min(c.Turns, 2)
 		got, err := r.tryFresh(t.Context(), c, func(run *trial) (result, error) { return run.drain(t.Context(), backlogOf(50)) })
 		want, ok := special[name]
 		if !ok {
@@ -92,7 +94,7 @@ func TestReportHasEveryMeasurement(t *testing.T) {
 	t.Parallel()
 	var out strings.Builder
 	path := filepath.Join(t.TempDir(), "chart.svg")
-	args := strings.Fields("-contenders baseline,semel-group,semel-hot,semel-long,inline-batch -rounds 1 -sweep=false -orders 100 -duration 100ms -keys 5000 -parked 500 -chart")
+	args := strings.Fields("-contenders baseline,semel-group,semel-hot,semel-long,semel-agent,inline-batch -rounds 1 -sweep=false -orders 100 -duration 100ms -keys 5000 -parked 500 -chart")
 	if err := run(t.Context(), append(args, path), &out, t.Output()); err != nil {
 		t.Fatal(err)
 	}

@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/semel/semel/bench/internal/job"
 )
 
 func (b *bench) latency(ctx context.Context, lineUp []*contender) error {
@@ -78,6 +81,9 @@ func (t *trial) trickle(ctx context.Context, arrivals []time.Duration) (sample, 
 		msg, err := task(number, uuid.New(), false)
 		if err != nil {
 			return nil, err
+		}
+		if t.Accounts > 0 {
+			msg.Header.Set(job.AccountHeader, strconv.Itoa(number%t.Accounts))
 		}
 		if err := t.sleep(ctx, at-time.Since(start)); err != nil {
 			return nil, err

@@ -93,7 +93,7 @@ func (b *bench) tune(ctx context.Context, c *contender) error {
 	pilot, err := b.tryFresh(ctx, c, func(t *trial) (result, error) {
 		for orders := fewest; ; orders *= 3 {
 			res, err := t.drain(ctx, backlogOf(orders))
-			if err != nil || res.elapsed >= b.duration/10 {
+			if err != nil || res.elapsed >= b.duration/5 {
 				return res, err
 			}
 		}

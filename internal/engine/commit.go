@@ -23,16 +23,18 @@ func (s *session) commit(ctx context.Context) *failure {
 	if err := s.restoreRole(ctx); err != nil {
 		return s.fail(committing, err)
 	}
-	b, outgoing := s.closing()
-	committed := false
-	if len(outgoing) > 0 {
-		if e.Relay != nil {
-			handOver := e.Relay.Reserve(outgoing)
-			defer func() { handOver(committed) }()
+	var outgoing []*store.Outgoing
+	for _, seat := range s.seats {
+		if seat.run != nil {
+			outgoing = append(outgoing, seat.run.outgoing...)
 		}
-		b.Enqueue(outgoing, e.Lease)
 	}
-	s.endLeases(b)
+	committed := false
+	if len(outgoing) > 0 && e.Relay != nil {
+		handOver := e.Relay.Reserve(outgoing)
+		defer func() { handOver(committed) }()
+	}
+	b := s.closing(outgoing)
 
 	s.probe(ctx, probe.BeforeCommit)
 	if err := s.sendCommit(ctx, b); err != nil {
@@ -49,10 +51,11 @@ func (s *session) commit(ctx context.Context) *failure {
 	return nil
 }
 
-// closing finishes the keys of the tasks that have run, and returns their messages.
-func (s *session) closing() (b *store.Batch, outgoing []*store.Outgoing) {
+// closing finishes the keys of the tasks that have run, enqueues their messages and
+// ends their leases.
+func (s *session) closing(outgoing []*store.Outgoing) *store.Batch {
 	if s.leasing {
-		return s.putLeases(), nil
+		return s.putLeases()
 	}
 	var keys []store.Finish
 	var answers []store.Answer
@@ -70,12 +73,11 @@ func (s *session) closing() (b *store.Batch, outgoing []*store.Outgoing) {
 		}
 		seat.result = Result{Outcome: Done, Ending: ending, Value: seat.run.result}
 		keys = append(keys, store.Finish{ID: seat.id, Ending: ending, Attempts: seat.attempt(), Result: seat.run.result})
-		outgoing = append(outgoing, seat.run.outgoing...)
 	}
 	if len(keys) == 1 && s.seats[0].lease == nil && len(answers)+len(handoffs) == 0 {
-		return s.e.Store.QuickClosing(keys[0]), outgoing
+		return s.e.Store.QuickClosing(keys[0], outgoing, s.e.Lease)
 	}
-	b = s.e.Store.Closing()
+	b := s.e.Store.Closing()
 	if len(keys) > 0 {
 		b.Finish(keys)
 	}
@@ -85,5 +87,7 @@ func (s *session) closing() (b *store.Batch, outgoing []*store.Outgoing) {
 	for id, hops := range handoffs {
 		b.HandedOn(id, hops)
 	}
-	return b, outgoing
+	b.Enqueue(outgoing, s.e.Lease)
+	s.endLeases(b)
+	return b
 }

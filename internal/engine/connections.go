@@ -69,6 +69,12 @@ func (c *Config) chainFor() time.Duration {
 	return min(200*time.Millisecond, c.Lease/10)
 }
 
+// mayKeep reports whether a connection that has been out for so long may pass to
+// another task. While the pool has one idle, nobody else is waiting.
+func (e *Engine) mayKeep(held time.Duration) bool {
+	return held < e.chainFor || held < 10*e.chainFor && e.Pool.Stat().IdleConns() > 0
+}
+
 // chains reports whether a task's transaction may start or end in another's
 // round trip. The first then waits for the second's claim, for claimWait at the
 // worst, which neither a lease nor a caller should have to.
@@ -79,7 +85,7 @@ func (t *task) chains() bool { return !t.Request && t.token.IsZero() }
 // The two transactions stay apart: the second begins when the first has committed.
 func (s *session) sendCommit(ctx context.Context, closing *store.Batch) error {
 	var heir *store.Waiter
-	if s.chains && s.tx.Held() < s.e.chainFor {
+	if s.chains && s.e.mayKeep(s.tx.Held()) {
 		heir = s.e.Store.TaskLine().Heir()
 	}
 	if heir == nil {

@@ -15,7 +15,7 @@ type Backlog func(ctx context.Context) (time.Time, error)
 // Worker purges the keys of a consumer that reads a stream, and all that hangs on
 // them. It never passes the backlog.
 func Worker(s *store.Store, c store.Consumer, backlog Backlog) Job {
-	return Job{Name: "consumer " + c.Name, Keep: c.Retention, Delete: func(ctx context.Context, limit int) (int, error) {
+	return Job{Name: "consumer " + c.Name, Keep: c.Retention, Growth: &s.Records, Delete: func(ctx context.Context, limit int) (int, error) {
 		// An inbox of the same name takes purging over from a worker that is no longer seen.
 		if err := s.Register(ctx, c); err != nil {
 			return 0, err
@@ -44,7 +44,7 @@ func Inbox(s *store.Store, c store.Consumer) Job {
 
 // Sent purges the messages that were sent longer ago than keep.
 func Sent(s *store.Store, keep time.Duration) Job {
-	return Job{Name: "sent messages", Keep: keep, Delete: func(ctx context.Context, limit int) (int, error) {
+	return Job{Name: "sent messages", Keep: keep, Growth: &s.Messages, Delete: func(ctx context.Context, limit int) (int, error) {
 		return s.PurgeSent(ctx, keep, limit)
 	}}
 }

@@ -24,6 +24,9 @@ const (
 	recordTimeout = 5 * time.Second
 	// restFactor leaves five sixths of a connection's time to tasks while a purge catches up.
 	restFactor = 5
+	// lead is how much faster than its process adds rows a purge deletes them, if need
+	// be with no rest at all.
+	lead = 1.25
 )
 
 // Job is one thing to purge.
@@ -34,6 +37,8 @@ type Job struct {
 	Keep time.Duration
 	// Delete removes up to limit rows from each of its tables, and returns the largest number.
 	Delete func(ctx context.Context, limit int) (int, error)
+	// Growth, if set, counts the rows that this process adds to those tables.
+	Growth *store.Growth
 	// Paused, if set, skips rounds during an outage that is reported elsewhere.
 	Paused func() bool
 }
@@ -69,15 +74,23 @@ func (p Purger) Round(ctx context.Context, job Job) time.Duration {
 	round, cancel := context.WithTimeout(context.WithoutCancel(ctx), roundTimeout)
 	defer cancel()
 	deleted, err := job.Delete(round, Batch)
-	rest := Every(job.Keep)
-	if err == nil && deleted >= Batch {
-		rest = restFactor * time.Since(start)
-	}
 	shuttingDown := ctx.Err() != nil || errors.Is(err, puddle.ErrClosedPool)
 	if !shuttingDown {
 		p.record(ctx, job, err)
 	}
-	return rest
+	var added float64
+	if job.Growth != nil {
+		added = job.Growth.PerSecond()
+	}
+	if err != nil || deleted < Batch {
+		return Every(job.Keep)
+	}
+	return restAfterFullRound(time.Since(start), added)
+}
+
+func restAfterFullRound(took time.Duration, addedPerSecond float64) time.Duration {
+	keepingAhead := Batch/(lead*addedPerSecond) - took.Seconds() // Infinite if none are added.
+	return time.Duration(max(min(restFactor*took.Seconds(), keepingAhead), 0) * float64(time.Second))
 }
 
 func (p Purger) record(ctx context.Context, job Job, failure error) {

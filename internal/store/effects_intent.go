@@ -126,6 +126,7 @@ var putIntents = newBulk(2, `id uuid, name text, scope text, key text, label tex
 	RETURNING id`)
 
 func (b *Batch) intend(lease time.Duration, intents []*Intent) {
+	b.store.Records.add(len(intents))
 	b.fenceIntents(lease, intents...)
 	watch := new(stopwatch)
 	q := b.queue(putIntents.of(len(intents)), watch,

@@ -77,6 +77,7 @@ var (
 // Claim inserts or locks each key, and fills in the answers. The ids must
 // differ. If finished is set, a fresh key is stored as done.
 func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
+	b.store.Records.add(len(claims))
 	// One order everywhere, so that two batches cannot deadlock on their keys.
 	claims = slices.Clone(claims)
 	slices.SortFunc(claims, func(a, b *Claim) int { return a.compare(b.ID) })
@@ -92,6 +93,7 @@ func (b *Batch) Claim(consumer string, claims []*Claim, finished bool) {
 // case: one key, on a message too young for a purge that is under way to matter.
 func (s *Store) QuickClaim(settings TaskSettings, consumer string, c *Claim, watermark *pgtype.Timestamptz) *Batch {
 	b, claims := s.beginTask(settings), []*Claim{c}
+	s.Records.add(1)
 	args := append(claimArgs(consumer, claims, false), millis(settings.ClaimWait), millis(settings.Idle))
 	readClaims(b.queue(claimKeyAndSet, args...), claims, nil, watermark)
 	return b
@@ -177,15 +179,31 @@ func (b *Batch) Finish(keys []Finish) {
 		column(keys, func(f Finish) []byte { return f.Result }))
 }
 
-// QuickClosing is Closing and Finish in one statement, for the common case of one
-// key. Only inserts may be added to it. The key's row is there, so the statement
-// always updates; as an insert it needs no setting to go by index.
-func (s *Store) QuickClosing(key Finish) *Batch {
-	b := s.NewBatch()
-	b.queue(`INSERT INTO {schema}.keys (id, last_seen, consumer, scope, key, hop, root, parent)
-		SELECT $1::uuid, now(), '', '', '', '', '', '' WHERE `+sameTransaction+`
-		ON CONFLICT (id) DO UPDATE SET outcome = $2::text, attempts = $3::int, result = $4::bytea, finished_at = now()`,
-		key.ID.arg(), string(key.Ending), int32(key.Attempts), key.Result)
+// finishKey has the key's id, ending, attempts and result in the four parameters from
+// first on. The key's row is there, so the statement always updates; as an insert it
+// needs no setting to go by index.
+func finishKey(first int) string {
+	return fmt.Sprintf(`INSERT INTO {schema}.keys (id, last_seen, consumer, scope, key, hop, root, parent)
+		SELECT $%d::uuid, now(), '', '', '', '', '', '' WHERE `+sameTransaction+`
+		ON CONFLICT (id) DO UPDATE SET outcome = $%d::text, attempts = $%d::int, result = $%d::bytea, finished_at = now()`,
+		first, first+1, first+2, first+3)
+}
+
+var (
+	finishAlone      = finishKey(1)
+	finishAndEnqueue = `WITH finished AS (` + finishKey(enqueueParameters+1) + `) ` + enqueue.one
+)
+
+// QuickClosing is Closing, Finish and Enqueue for the common case of one key. With
+// no message or one, it is one statement.
+func (s *Store) QuickClosing(key Finish, outgoing []*Outgoing, lease time.Duration) *Batch {
+	b, args := s.NewBatch(), []any{key.ID.arg(), string(key.Ending), int32(key.Attempts), key.Result}
+	if len(outgoing) == 1 {
+		b.queue(finishAndEnqueue, append(enqueueArgs(outgoing, lease), args...)...)
+		return b
+	}
+	b.queue(finishAlone, args...)
+	b.Enqueue(outgoing, lease)
 	return b
 }
 

@@ -34,6 +34,7 @@ var putMemos = newBulk(2, `id uuid, scope text, key text, hop text, name text, v
 
 // PutMemos stores each value unless its memo has one.
 func (s *Store) PutMemos(ctx context.Context, consumer string, memos []*NewMemo) error {
+	s.Records.add(len(memos))
 	return s.doShared(ctx, len(memos), func(b *Batch) {
 		q := b.queue(putMemos.of(len(memos)), consumer,
 			column(memos, func(m *NewMemo) pgtype.UUID { return m.ID.arg() }),

@@ -63,6 +63,17 @@ var enqueue = newBulk(2, `id uuid, delay bigint, token uuid, floor_stream text, 
 		consumer, scope, key, hop, parent, subject, nullif(ordering_key, ''), envelope, payload, needs_listener, carries
 	FROM {rows}`)
 
+// ofRows joins the outbox o to the rows r of a bulk statement, which must be sent by
+// joinOutbox. The outbox often looks empty to the planner while it is full of rows that
+// are gone. With a plain join it would read them all, or read r once for each row of o.
+const ofRows = `o.id = r.id AND o.id = ANY (ARRAY(SELECT id FROM {rows}))`
+
+func (b *Batch) joinOutbox(statement string, args ...any) {
+	b.queue(`SELECT set_config('enable_nestloop', 'off', true)`)
+	b.queue(statement, args...)
+	b.queue(`SELECT set_config('enable_nestloop', 'on', true)`)
+}
+
 func outgoingID(o *Outgoing) pgtype.UUID { return o.ID.arg() }
 
 func positionColumns(rows []*Outgoing) []any {
@@ -90,8 +101,11 @@ func (b *Batch) Enqueue(rows []*Outgoing, lease time.Duration) {
 	}
 }
 
+// enqueueParameters is how many enqueueArgs returns.
+const enqueueParameters = 19
+
 func enqueueArgs(rows []*Outgoing, lease time.Duration) []any {
-	args := append(make([]any, 0, 19), lease, column(rows, outgoingID),
+	args := append(make([]any, 0, enqueueParameters+6), lease, column(rows, outgoingID),
 		column(rows, func(o *Outgoing) int64 { return o.Delay.Microseconds() }),
 		column(rows, func(o *Outgoing) pgtype.UUID { return o.Token.arg() }))
 	return append(append(args, positionColumns(rows)...),

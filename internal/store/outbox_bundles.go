@@ -40,8 +40,8 @@ func (o *Outgoing) travelsWith(carrier *Outgoing) bool {
 // isBundled reports whether the message has no row of its own.
 func (o *Outgoing) isBundled() bool { return o.Bundle != nil && o.Bundle.Carrier != o }
 
-// enqueueBundle inserts a carrier and its bundle. The carrier has the parameters up to $19.
-var enqueueBundle = newBulk(20, `id uuid, key text, parent text, subject text, envelope bytea, payload bytea`, `
+// enqueueBundle inserts a carrier and its bundle.
+var enqueueBundle = newBulk(enqueueParameters+1, `id uuid, key text, parent text, subject text, envelope bytea, payload bytea`, `
 	WITH carrier AS (`+enqueue.one+` RETURNING *)
 	INSERT INTO {schema}.outbox_bundles
 	SELECT id, seq, created_at, due_at, token, floor_created, floor_seq, floor_time, floor_stream, consumer, scope,

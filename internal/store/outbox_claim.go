@@ -218,7 +218,7 @@ func (o *Offer) extend(ctx context.Context, heads []ID, length int) error {
 var claimOutgoing = newBulk(3, `id uuid, floor_stream text, floor_created bigint, floor_seq bigint, floor_time bigint`, `
 	UPDATE {schema}.outbox o SET token = $1::uuid, due_at = clock_timestamp() + $2::interval, floor_stream = nullif(r.floor_stream, ''),
 		floor_created = r.floor_created, floor_seq = r.floor_seq, floor_time = r.floor_time, fenced_until = NULL
-	FROM {rows} WHERE o.id = r.id`)
+	FROM {rows} WHERE `+ofRows)
 
 // Claim commits "sending": a token, and each message's SearchFrom as it now stands
 // in Chains. Messages that wait behind another are put off, so that they do
@@ -239,7 +239,7 @@ func (o *Offer) Claim(ctx context.Context, lease time.Duration) error {
 		}
 	}
 	if len(rows) > 0 {
-		b.queue(claimOutgoing.of(len(rows)), append([]any{token.arg(), lease, column(rows, outgoingID)}, positionColumns(rows)...)...)
+		b.joinOutbox(claimOutgoing.of(len(rows)), append([]any{token.arg(), lease, column(rows, outgoingID)}, positionColumns(rows)...)...)
 	}
 	return o.tx.Commit(ctx, b)
 }

@@ -21,7 +21,7 @@ type Sent struct {
 
 // That a message is stored is a fact, so no token is asked for.
 var markSent = newBulk(1, `id uuid, stream text, stream_seq bigint, unverified boolean`, `
-	WITH sent AS (DELETE FROM {schema}.outbox o USING {rows} WHERE o.id = r.id RETURNING o.*, r.stream, r.stream_seq, r.unverified)
+	WITH sent AS (DELETE FROM {schema}.outbox o USING {rows} WHERE `+ofRows+` RETURNING o.*, r.stream, r.stream_seq, r.unverified)
 	INSERT INTO {schema}.outbox_sent (id, seq, created_at, stream, stream_seq, unverified, consumer, scope, key, hop, parent,
 		subject, ordering_key, envelope, payload)
 	SELECT id, seq, created_at, stream, stream_seq, unverified, consumer, scope, key, hop, parent,
@@ -61,17 +61,18 @@ var markUnsent = newBulk(1, `id uuid, token uuid, reason text, error text, retry
 		floor_stream = CASE WHEN NOT r.untouched THEN o.floor_stream END,
 		unanswered = o.unanswered OR r.unanswered,
 		fenced_until = CASE WHEN r.awaits_fence THEN statement_timestamp() + r.retry_in * interval '1 microsecond' END
-	FROM {rows} WHERE o.id = r.id AND o.token IS NOT DISTINCT FROM r.token`)
+	FROM {rows} WHERE `+ofRows+` AND o.token IS NOT DISTINCT FROM r.token`)
 
 // SettleOutgoing moves sent messages to outbox_sent and gives back the rest.
 func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent) error {
+	s.Messages.add(len(sent))
 	bundles, rows, broken := sortSent(sent, unsent)
 	err := s.do(ctx, func(b *Batch) {
 		b.markBundlesSent(bundles)
 		b.unbundle(broken)
 		b.markSent(rows)
 		if len(unsent) > 0 {
-			b.queue(markUnsent.of(len(unsent)),
+			b.joinOutbox(markUnsent.of(len(unsent)),
 				column(unsent, func(u Unsent) pgtype.UUID { return u.Row.ID.arg() }),
 				column(unsent, func(u Unsent) pgtype.UUID { return u.Row.Token.arg() }),
 				column(unsent, func(u Unsent) string { return string(u.Reason) }),
@@ -103,7 +104,7 @@ func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent
 
 func (b *Batch) markSent(sent []Sent) {
 	if len(sent) > 0 {
-		b.queue(markSent.of(len(sent)),
+		b.joinOutbox(markSent.of(len(sent)),
 			column(sent, func(s Sent) pgtype.UUID { return s.Row.ID.arg() }),
 			column(sent, func(s Sent) string { return s.Stream }),
 			column(sent, func(s Sent) int64 { return int64(s.Sequence) }),

@@ -30,6 +30,9 @@ var schemaName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 type Store struct {
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
+	// Records counts the keys, memos and effects that are written, and Messages those
+	// that are marked sent.
+	Records, Messages Growth
 
 	pool   *pgxpool.Pool
 	conns  *connections

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -81,10 +83,12 @@ func (t *Telemetry) StartTask(ctx context.Context, task *Task) trace.Span {
 // link to the first run and are not its children, since a crash may have kept
 // its span from being exported.
 func (t *Telemetry) startMessage(ctx context.Context, task *Task) trace.Span {
-	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(messaging("process",
-		destination(task.Message.Subject),
-		attribute.String("messaging.destination.template", task.Route),
-		attribute.String("messaging.consumer.group.name", t.consumer))...)}
+	options := t.processStart.options(task.Message.Subject, task.Route, func() []trace.SpanStartOption {
+		return []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(messaging("process",
+			destination(task.Message.Subject),
+			attribute.String("messaging.destination.template", task.Route),
+			attribute.String("messaging.consumer.group.name", t.consumer))...)}
+	})
 	header := task.Message.Header
 	isFirst := !trace.SpanContextFromContext(ctx).IsValid()
 	if noted := header[headerFirstSpan]; isFirst && noted != nil {
@@ -132,8 +136,9 @@ type send struct {
 func (t *Telemetry) StartSend(ctx context.Context, row *store.Outgoing) trace.Span {
 	ctx = Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), row.Message.Header)
 	// A subject may hold an id, so it is no part of the name.
-	_, span := t.tracer.Start(ctx, "send", trace.WithSpanKind(trace.SpanKindProducer),
-		trace.WithAttributes(messaging("send", destination(row.Message.Subject))...))
+	_, span := t.tracer.Start(ctx, "send", t.sendStart.options(row.Message.Subject, "", func() []trace.SpanStartOption {
+		return []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(messaging("send", destination(row.Message.Subject))...)}
+	})...)
 	if span.IsRecording() {
 		id, _ := semel.FromHeader(row.Message.Header) // It was checked when enqueued.
 		identify(span, row.Consumer, id)
@@ -174,6 +179,24 @@ func fail(span trace.Span, errorType string, err error) {
 		span.SetAttributes(attribute.String("error.type", errorType))
 		span.SetStatus(codes.Error, text.Clip(err.Error(), 512))
 	}
+}
+
+// lastStart keeps the options of the last span of a kind. Making them for each
+// message would be an eighth of all that a batch allocates, even with no tracing.
+type lastStart struct{ atomic.Pointer[start] }
+
+type start struct {
+	subject, route string
+	options        []trace.SpanStartOption
+}
+
+func (l *lastStart) options(subject, route string, build func() []trace.SpanStartOption) []trace.SpanStartOption {
+	last := l.Load()
+	if last == nil || last.subject != subject || last.route != route {
+		last = &start{subject, route, slices.Clip(build())}
+		l.Store(last)
+	}
+	return last.options
 }
 
 func messaging(operation string, more ...attribute.KeyValue) []attribute.KeyValue {

@@ -21,6 +21,8 @@ type Telemetry struct {
 	tracer   trace.Tracer
 	meter    metric.Meter
 	instruments
+
+	processStart, sendStart lastStart
 }
 
 // New uses the global provider in place of a nil one.

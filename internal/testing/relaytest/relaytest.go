@@ -17,7 +17,9 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/outbox"
@@ -246,4 +248,35 @@ func (r *Rig) WantUnverified(want int) {
 	if got := r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE unverified`); got != want {
 		r.t.Errorf("%d messages are unverified, want %d", got, want)
 	}
+}
+
+// LeaveBundle commits messages as a worker does, in one bundle under a claim, and
+// publishes the first few. That is what a worker leaves which dies in mid-publish.
+func (r *Rig) LeaveBundle(keys []string, published int, lease time.Duration) []*store.Outgoing {
+	r.t.Helper()
+	stream, err := r.JS.Stream(r.t.Context(), Stream)
+	Check(r.t, err)
+	created := stream.CachedInfo().Created.UnixNano()
+	token, rows := store.NewToken(), make([]*store.Outgoing, len(keys))
+	for i, key := range keys {
+		id := semel.Identity{Key: key, Parent: "sender"}
+		rows[i], err = message.Compose(r.t.Context(), "shop", id, message.Draft{Subject: Subject, Payload: []byte(`"` + key + `"`)}, 1<<20)
+		Check(r.t, err)
+		rows[i].Token, rows[i].SearchFrom = token, store.StreamPosition{Stream: Stream, Created: created, Time: created}
+	}
+	store.BundleUp(rows)
+	s, err := store.New(r.Pool, "")
+	Check(r.t, err)
+	b := s.NewBatch()
+	b.Enqueue(rows, lease)
+	r.Commit(func(tx pgx.Tx) error { return b.SendOn(r.t.Context(), tx) })
+	if r.Count(`SELECT count(*) FROM semel.outbox_bundled`) != len(keys)-1 {
+		r.t.Fatal("the messages are not in a bundle")
+	}
+	for _, row := range rows[:published] {
+		msg := &nats.Msg{Subject: Subject, Header: row.Message.Header, Data: row.Message.Payload}
+		_, err := r.JS.PublishMsg(r.t.Context(), msg, jetstream.WithMsgID(row.ID.String()))
+		Check(r.t, err)
+	}
+	return rows
 }

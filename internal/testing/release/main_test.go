@@ -58,5 +58,6 @@ func TestAgainstTheRelease(t *testing.T) {
 	t.Run("CommandsAndFlags", func(t *testing.T) { compareCommands(t, old, current) })
 	t.Run("Migrations", func(t *testing.T) { compareMigrations(t, source) })
 	t.Run("Upgrade", func(t *testing.T) { upgrade(t, old, current) })
+	t.Run("Bundles", func(t *testing.T) { relayBundle(t, old) })
 	t.Run("Requests", func(t *testing.T) { shareRequests(t, old, current) })
 }
