@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 )
@@ -18,21 +17,21 @@ import (
 func TestDoctorNamesAnOldTransaction(t *testing.T) {
 	t.Parallel()
 	env := testenv.NewPrivate(t) // A transaction in any database can hold vacuum back.
-	relaytest.Check(t, migrations.Up(t.Context(), env.Pool, ""))
+	testenv.Must(t, migrations.Up(t.Context(), env.Pool, ""))
 	a, err := admin.New(admin.Config{Pool: env.Pool})
-	relaytest.Check(t, err)
+	testenv.Must(t, err)
 	finding := func() admin.Finding {
 		findings, err := a.Doctor(t.Context())
-		relaytest.Check(t, err)
+		testenv.Must(t, err)
 		return findings[slices.IndexFunc(findings, func(f admin.Finding) bool { return f.Check == "old_transaction" })]
 	}
 	for _, holding := range []string{`BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`, `BEGIN; SELECT pg_current_xact_id()`} {
 		conn, err := pgx.Connect(t.Context(), env.DatabaseURL)
-		relaytest.Check(t, err)
+		testenv.Must(t, err)
 		_, err = conn.Exec(t.Context(), `SET application_name = 'report'`)
-		relaytest.Check(t, err)
+		testenv.Must(t, err)
 		_, err = conn.Exec(t.Context(), holding)
-		relaytest.Check(t, err)
+		testenv.Must(t, err)
 		if f := finding(); f.Severity != admin.OK {
 			t.Errorf("a young transaction gives %+v", f)
 		}
@@ -44,7 +43,7 @@ func TestDoctorNamesAnOldTransaction(t *testing.T) {
 		if f.Severity != admin.Warning || !strings.Contains(f.Message, "session "+pid) || !strings.Contains(f.Message, `"report"`) {
 			t.Errorf("an old transaction gives %+v", f)
 		}
-		relaytest.Check(t, conn.Close(context.Background()))
+		testenv.Must(t, conn.Close(context.Background()))
 		testenv.Eventually(t, "doctor to be content", func() bool { return finding().Severity == admin.OK })
 	}
 }

@@ -17,7 +17,7 @@ import (
 func TestPartitionsOnTwoDatabases(t *testing.T) {
 	first := newRig(t)
 	second := *first.Env
-	second.DatabaseURL = testenv.Database(t)
+	second.DatabaseURL = testenv.MigratedDatabase(t)
 	second.Pool = testenv.Pool(t, second.DatabaseURL)
 	partitions := []*rig{first, rigOn(t, &second)}
 	subjectOf := func(partition int) string { return fmt.Sprintf("tasks.%d.orders.place", partition) }
