@@ -67,7 +67,7 @@ func (r *rig) finish(ctx context.Context) error {
 				OR EXISTS (SELECT FROM semel.queue_intake) OR EXISTS (SELECT FROM semel.queue_entries)
 				OR EXISTS (SELECT FROM semel.pending WHERE state = 'waiting')
 				OR EXISTS (SELECT FROM `+ticketsSchema+`.pending WHERE due_at IS NOT NULL OR state = 'waiting')
-				OR EXISTS (SELECT FROM semel.outbox)`).Scan(&busy)
+				OR EXISTS (SELECT FROM semel.outbox) OR EXISTS (SELECT FROM semel.outbox_bundles)`).Scan(&busy)
 		}
 		if quiet++; busy || err != nil {
 			quiet = 0
