@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"bytes"
 	"slices"
 	"time"
 )
@@ -133,7 +134,7 @@ func (b *backlog) takeSingle() *job {
 
 func (d *delivery) sharesClaimWith(other *delivery) bool {
 	sameTask := keyOf(d) == keyOf(other) && d.Identity.Hop == other.Identity.Hop
-	return sameTask && d.isPlain() && other.isPlain()
+	return sameTask && bytes.Equal(d.Fingerprint, other.Fingerprint) && d.isPlain() && other.isPlain()
 }
 
 // isPlain reports whether a task comes straight from the broker, with no past.

@@ -34,7 +34,7 @@ func wantCount(t *testing.T, r *relaytest.Rig, want int, sql string) {
 // many bytes. A first task teaches its relay the stream, so that the next is bundled.
 func fanOut(t *testing.T, r *relaytest.Rig) (w *consumer.Worker, submit func(sizes []int)) {
 	t.Helper()
-	r.Env.Stream("TASKS", "tasks.>")
+	r.Stream("TASKS", "tasks.>")
 	w, err := consumer.New(consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "fan", Logger: testenv.Logger(t)})
 	check(t, err)
 	consumer.Handle(w, "tasks.fan", func(_ context.Context, _ pgx.Tx, task *consumer.Task[[]int]) (bool, error) {

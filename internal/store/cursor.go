@@ -34,7 +34,7 @@ func dueSince(parameter string) string {
 // cursorColumns finds a cursor's next place, and counts the entries of the index that
 // were read for it. rows is a FROM and a WHERE, and parameter takes cursorMove.arg.
 func cursorColumns(index, rows, parameter string) string {
-	entriesRead := `pg_stat_get_xact_tuples_returned('{schema}.` + index + `'::regclass)`
+	entriesRead := `coalesce(pg_stat_get_xact_tuples_returned(to_regclass('{schema}.` + index + `')), 0)`
 	return entriesRead + `, least(now() - interval '2 s', (SELECT due_at ` + rows + ` AND ` + dueSince(parameter) + ` ORDER BY due_at LIMIT 1)), ` + entriesRead
 }
 
