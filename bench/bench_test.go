@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 
 func testRig(t *testing.T) *rig {
 	t.Helper()
-	r, err := newRig(t.Context(), "")
+	r, err := newRig(t.Context(), "", nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -120,6 +120,7 @@ func TestBadFlagsAreRefused(t *testing.T) {
 		"-contenders baseline,kafka":     `unknown name "kafka"`,
 		"-concurrency river=0":           "positive number",
 		"-concurrency semel-group=4":     "set inline-group",
+		"-postgres-set fsync":            "name=value",
 		"-rounds 0":                      "must be positive",
 		"-only hot -contenders river":    "none of these contenders",
 		"-only latency -chart chart.svg": "needs the throughput",

@@ -16,6 +16,9 @@ type grown struct {
 	seeded   []tableStats // as the loading left them
 }
 
+// mostExpired is more keys than a run purges.
+const mostExpired = 600_000
+
 // addKeys copies a key that the worker wrote, once for each n from $1 to $2.
 func addKeys(lastSeen string) string {
 	return `INSERT INTO semel.keys (id, last_seen, finished_at, consumer, scope, key, hop, root, parent, outcome, fingerprint, result)
@@ -24,7 +27,7 @@ func addKeys(lastSeen string) string {
 }
 
 func (r *rig) grow(ctx context.Context, db *database, c *contender, keys int) (*grown, error) {
-	g := &grown{database: db, expired: max(1, keys/10)}
+	g := &grown{database: db, expired: min(max(1, keys/10), mostExpired)}
 	// The warm-up makes the schema and a key to copy.
 	if _, err := r.try(ctx, c, db, func(*trial) (result, error) { return result{}, nil }); err != nil {
 		return nil, err

@@ -46,6 +46,7 @@ func (b *bench) growth(ctx context.Context, lineUp []*contender) error {
 		}
 		ratio := old.rates().median() / young.rates().median()
 		goal := verdict(fmt.Sprintf("%g×", growthTarget), ratio >= growthTarget)
+		goal += "; " + verdict("purging faster", purging.median() > old.rates().median())
 		if slices.Min(purging) == 0 {
 			goal = "**not shown**: a run had no purging"
 		}

@@ -2,7 +2,7 @@
 // Postgres and NATS. It prints Markdown on standard output and its progress on
 // standard error.
 //
-//	go run -C bench .                  # everything, in about ten minutes
+//	go run -C bench .                  # everything, in about half an hour
 //	go run -C bench . -chart chart.svg
 //	go run -C bench . -only throughput -contenders baseline,semel-group -rounds 1 -sweep=false
 //
@@ -71,7 +71,7 @@ func measurements() []measurement {
 		{name: "limit", run: (*bench).limit, lineUp: []string{"semel-long"}},
 		{name: "crowd", run: (*bench).crowd, lineUp: []string{"semel-long"}},
 		{name: "sizing", run: (*bench).sizing, lineUp: modes},
-		{name: "growth", run: (*bench).growth, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},
+		{name: "growth", run: (*bench).growth, lineUp: modes[1:]},
 		{name: "snapshot", run: (*bench).snapshot, lineUp: []string{"semel-each", "semel-long"}, extra: []string{"semel-group", "ordered-group"}},
 		{name: "backlog", run: (*bench).backlog, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},
 		{name: "allfail", run: (*bench).allFail, lineUp: []string{"inline-each", "inline-group", "inline-group-1000", "inline-batch"}},
@@ -99,7 +99,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 		return err
 	}
 	b := &bench{options: opts, report: &report{w: stdout}, progress: log.New(stderr, "", log.Ltime)}
-	if b.rig, err = newRig(ctx, opts.profiles); err != nil {
+	if b.rig, err = newRig(ctx, opts.profiles, opts.postgresSettings); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.close()) }()

@@ -13,22 +13,23 @@ import (
 )
 
 type options struct {
-	measurements  []measurement
-	contenders    map[string]*contender
-	chosen        []string // empty means every measurement's own line-up
-	rounds        int
-	duration      time.Duration
-	orders        int
-	sweep         bool
-	keys          int
-	parked        int
-	chart         string
-	profiles      string
-	postgresDelay time.Duration
+	measurements     []measurement
+	contenders       map[string]*contender
+	chosen           []string // empty means every measurement's own line-up
+	rounds           int
+	duration         time.Duration
+	orders           int
+	sweep            bool
+	keys             int
+	parked           int
+	chart            string
+	profiles         string
+	postgresDelay    time.Duration
+	postgresSettings map[string]string
 }
 
 func parseOptions(args []string, stderr io.Writer) (options, error) {
-	o := options{contenders: contenders()}
+	o := options{contenders: contenders(), postgresSettings: map[string]string{}}
 	var all, only []string
 	for _, m := range measurements() {
 		all = append(all, m.name)
@@ -45,6 +46,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.DurationVar(&o.duration, "duration", 3*time.Second, "size each backlog to last about this long")
 	flags.IntVar(&o.orders, "orders", 0, "distinct orders in every backlog, in place of sizing it by -duration")
 	flags.DurationVar(&o.postgresDelay, "postgres-delay", 0, "add this to each round trip between a worker and Postgres")
+	flags.Func("postgres-set", "`name=value` sets a parameter of Postgres, and may be repeated", o.setPostgres)
 	flags.IntVar(&o.keys, "keys", 5_000_000, "stored keys in the growth measurement")
 	flags.IntVar(&o.parked, "parked", 0, "tasks that are parked or blocked in the unhandled, waiting and order measurements, in place of 200,000, 100,000 and 100,000")
 	flags.StringVar(&o.chart, "chart", "", "write the throughput chart, as SVG, to this `path`")
@@ -99,6 +101,15 @@ func (o *options) setConcurrency(value string) error {
 		}
 		c.Concurrency, c.sweep = n, nil
 	}
+	return nil
+}
+
+func (o *options) setPostgres(setting string) error {
+	name, value, ok := strings.Cut(setting, "=")
+	if !ok {
+		return errors.New("it must be name=value")
+	}
+	o.postgresSettings[name] = value
 	return nil
 }
 

@@ -31,10 +31,10 @@ type rig struct {
 	delay time.Duration
 }
 
-func newRig(ctx context.Context, profiles string) (_ *rig, err error) {
+func newRig(ctx context.Context, profiles string, settings map[string]string) (_ *rig, err error) {
 	r := &rig{profiles: profiles}
 	// A server of our own: WAL is counted for the whole server, and others' work would be in the timings.
-	if r.servers, err = devservers.Start(ctx, devservers.Options{Postgres: devservers.PostgresOptions{Own: true}}); err != nil {
+	if r.servers, err = devservers.Start(ctx, devservers.Options{Postgres: devservers.PostgresOptions{Own: true, Settings: settings}}); err != nil {
 		return nil, err
 	}
 	defer func() {
