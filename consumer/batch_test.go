@@ -165,6 +165,6 @@ func TestLargestBatchSendsNoSavepointAndNoNotify(t *testing.T) {
 		if claims := trace.count(`INSERT INTO \S+\.keys`); claims == 0 || claims > tasks/4 {
 			t.Errorf("%d tasks took %d claims", tasks, claims)
 		}
-		r.wantCount(0, `SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal`)
+		r.wantCount(0, `SELECT count(*) FROM pg_proc WHERE pronamespace = 'semel'::regnamespace AND prosrc ~* 'notify|exception when'`)
 	}, group, batch)
 }
