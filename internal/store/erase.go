@@ -133,11 +133,12 @@ type ErasureReport struct {
 // OtherKey is a key that an erasure leaves alone.
 type OtherKey struct{ Scope, Key string }
 
-// erasureBatch lets the planner see the selection, which may be one key or a whole scope.
-func (s *Store) erasureBatch() *Batch {
+// erasureBatch lets the planner see the selection. It may choose to read a whole table
+// only for a whole scope: it takes the ids of one key for a ninth of all keys.
+func (s *Store) erasureBatch(wholeScope bool) *Batch {
 	b := s.own(time.Minute)
-	b.queue(`SELECT set_config('enable_seqscan', 'on', true), set_config('enable_bitmapscan', 'on', true),
-		set_config('plan_cache_mode', 'force_custom_plan', true), set_config('lock_timeout', '10s', true)`)
+	b.queue(`SELECT set_config('enable_seqscan', $1::boolean::text, true), set_config('enable_bitmapscan', 'on', true),
+		set_config('plan_cache_mode', 'force_custom_plan', true), set_config('lock_timeout', '10s', true)`, wholeScope)
 	return b
 }
 
@@ -155,7 +156,7 @@ func (s *Store) readOnce(ctx context.Context, b *Batch) error {
 // bridges a generation that was purged, and parent serves a key that is no entry point.
 // A message that is queued or set aside has no row in keys, and can outlast the outbox's copy.
 func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []string, err error) {
-	b := s.erasureBatch()
+	b := s.erasureBatch(true)
 	b.queue(`WITH RECURSIVE family AS (
 			(SELECT $2::text AS key UNION SELECT key FROM {schema}.keys WHERE scope = $1::text AND root = $2::text)
 			UNION SELECT k.key FROM family f,
@@ -174,7 +175,7 @@ func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []strin
 
 // PreviewErasure reports what Erase would do, and changes nothing.
 func (s *Store) PreviewErasure(ctx context.Context, e Erasure) (*ErasureReport, error) {
-	b, report := s.erasureBatch(), &ErasureReport{Rows: map[string]int64{}}
+	b, report := s.erasureBatch(e.Keys == nil), &ErasureReport{Rows: map[string]int64{}}
 	b.findCopies(e, report)
 	for _, table := range erasables {
 		count, _ := table.statements()
@@ -192,7 +193,7 @@ func (s *Store) PreviewErasure(ctx context.Context, e Erasure) (*ErasureReport, 
 // Erase removes a selection's data in one transaction, together with its entry in
 // the audit. If the report names unfinished work, nothing was changed.
 func (s *Store) Erase(ctx context.Context, e Erasure, entry AuditRecord) (*ErasureReport, error) {
-	b, report := s.erasureBatch(), &ErasureReport{Rows: map[string]int64{}}
+	b, report := s.erasureBatch(e.Keys == nil), &ErasureReport{Rows: map[string]int64{}}
 	// In the order of every claim, so that it cannot deadlock with a group of duplicates.
 	b.queue(`SELECT count(*) FROM (SELECT FROM {schema}.keys t WHERE `+ofKeyByID+` ORDER BY id FOR UPDATE) locked`, e.Scope, e.Keys)
 	b.findCopies(e, report)

@@ -42,8 +42,7 @@ func rowsOfKey(key string) string {
 
 // onItsWay is true of a key with a message in the outbox or a queue, or a handoff that has not arrived.
 func onItsWay(key string) string {
-	return `((` + key + ` IN (SELECT key FROM ` + claimedMessages + ` WHERE scope = $1::text)
-		OR EXISTS (SELECT FROM {schema}.outbox o WHERE o.token IS NULL AND o.key = ` + key + ` AND o.scope || '' = $1::text OFFSET 0)
+	return `((` + hasUnsent("key", "$1::text", key) + `
 		OR ` + key + ` IN (SELECT key FROM {schema}.queue_intake WHERE scope = $1::text)
 		OR EXISTS (SELECT FROM {schema}.queue_entries q WHERE ` + keyRange("q.task", key) + ` AND q.key = ` + key + `
 			AND (SELECT scope FROM {schema}.queue_tracks WHERE id = q.track) = $1::text OFFSET 0))
@@ -63,8 +62,7 @@ var (
 			EXISTS (SELECT FROM family f WHERE ` + onItsWay("f.key") + `
 				OR EXISTS (SELECT FROM {schema}.pending WHERE key = f.key AND scope = $1::text AND state <> 'conflict' OFFSET 0)
 				OR EXISTS (SELECT FROM {schema}.answers WHERE key = f.key AND scope = $1::text AND kind = 'child' AND state = 'open' OFFSET 0)
-				OR EXISTS (SELECT FROM {schema}.outbox WHERE token IS NULL AND parent = f.key AND scope || '' = $1::text OFFSET 0)
-				OR f.key IN (SELECT parent FROM ` + claimedMessages + ` WHERE scope = $1::text))`
+				OR ` + hasUnsent("parent", "$1::text", "f.key") + `)`
 )
 
 // KeyState reads how a key stands.

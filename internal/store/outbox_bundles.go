@@ -58,10 +58,12 @@ func (b *Batch) enqueueBundle(bundle *Bundle, lease time.Duration) {
 		column(rows, func(o *Outgoing) []byte { return notNull(o.Message.Payload) }))...)
 }
 
-// claimedMessages is the messages that relays have claimed, in rows or in bundles.
-// They are few: no more than the relays hold in memory.
-const claimedMessages = `(SELECT scope, key, parent FROM {schema}.outbox WHERE token IS NOT NULL
-	UNION ALL SELECT scope, key, parent FROM {schema}.outbox_bundled) claimed`
+// hasUnsent is true if a message in the outbox has this key, or this parent, in a scope.
+// Bundles have no index. They are few: no more than the relays hold in memory.
+func hasUnsent(column, scope, key string) string {
+	return `(EXISTS (SELECT FROM {schema}.outbox o WHERE o.` + column + ` = ` + key + ` AND o.scope || '' = ` + scope + ` OFFSET 0)
+		OR (` + scope + `, ` + key + `) IN (SELECT scope, ` + column + ` FROM {schema}.outbox_bundled))`
+}
 
 // unsentMessages is the whole outbox, with the columns that operators' views need.
 const unsentMessages = `(SELECT id, seq, created_at, not_before, due_at, token, failures, floor_stream, consumer, scope, key, hop, parent,

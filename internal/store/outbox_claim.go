@@ -252,7 +252,7 @@ func (o *Offer) End(ctx context.Context) { o.tx.End(ctx) }
 func (s *Store) RenewOutgoing(ctx context.Context, rows []*Outgoing, lease time.Duration) (held bool, err error) {
 	var renewed int
 	err = s.do(ctx, func(b *Batch) {
-		b.queue(`UPDATE {schema}.outbox SET due_at = clock_timestamp() + $3::interval WHERE id = ANY ($1::uuid[]) AND token IS NOT DISTINCT FROM $2::uuid`,
+		b.queue(`UPDATE {schema}.outbox SET due_at = clock_timestamp() + $3::interval WHERE id = ANY ($1::uuid[]) AND token = $2::uuid`,
 			outgoingIDs(rows), rows[0].Token.arg(), lease).Exec(most(&renewed))
 	})
 	return renewed == len(rows), err

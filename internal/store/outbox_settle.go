@@ -49,8 +49,6 @@ type Unsent struct {
 // costs about 200 tries a second however many subjects they are on.
 const retrySpread = `(SELECT least(greatest(count(*) - 2000, 0) * interval '10 ms', interval '20 min') FROM {schema}.outbox WHERE blocks_subject)`
 
-// A plain comparison of tokens would let the planner choose the index of all
-// claimed rows over the primary key.
 var markUnsent = newBulk(1, `id uuid, token uuid, reason text, error text, retry_in bigint, untouched boolean,
 	blocks boolean, unanswered boolean, awaits_fence boolean`, `
 	UPDATE {schema}.outbox o SET token = NULL,
@@ -61,7 +59,7 @@ var markUnsent = newBulk(1, `id uuid, token uuid, reason text, error text, retry
 		floor_stream = CASE WHEN NOT r.untouched THEN o.floor_stream END,
 		unanswered = o.unanswered OR r.unanswered,
 		fenced_until = CASE WHEN r.awaits_fence THEN statement_timestamp() + r.retry_in * interval '1 microsecond' END
-	FROM {rows} WHERE `+ofRows+` AND o.token IS NOT DISTINCT FROM r.token`)
+	FROM {rows} WHERE `+ofRows+` AND o.token = r.token`)
 
 // SettleOutgoing moves sent messages to outbox_sent and gives back the rest.
 func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent) error {
@@ -119,7 +117,7 @@ func (b *Batch) wakeSubjects(subjects []string) {
 	}
 	slices.Sort(subjects)
 	b.queue(`UPDATE {schema}.outbox SET blocks_subject = false, due_at = CASE WHEN fenced_until IS NULL THEN now() ELSE due_at END
-		WHERE id = ANY (ARRAY(SELECT id FROM {schema}.outbox WHERE blocks_subject AND subject = ANY ($1::text[]) AND num_nulls(token) = 1
+		WHERE id = ANY (ARRAY(SELECT id FROM {schema}.outbox WHERE blocks_subject AND subject = ANY ($1::text[]) AND token IS NULL
 			FOR UPDATE SKIP LOCKED))`, slices.Compact(subjects))
 }
 
@@ -170,9 +168,8 @@ func (s *Store) CountLateCopies(ctx context.Context, copies []LateCopy) (marked 
 	return marked, err
 }
 
-// num_nulls keeps the planner off the indexes of unclaimed rows.
 var wakeNext = newBulk(1, `scope text, ordering_key text`, `
-	UPDATE {schema}.outbox SET due_at = greatest(not_before, now()) WHERE num_nulls(token) = 1 AND reason IS NULL AND id = ANY (ARRAY(
+	UPDATE {schema}.outbox SET due_at = greatest(not_before, now()) WHERE token IS NULL AND reason IS NULL AND id = ANY (ARRAY(
 		SELECT (SELECT id FROM {schema}.outbox WHERE scope = k.scope AND ordering_key = k.ordering_key ORDER BY seq LIMIT 1)
 		FROM (SELECT DISTINCT * FROM {rows}) k))`)
 

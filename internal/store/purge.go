@@ -28,10 +28,8 @@ var keepsRecords = []string{
 	// An open effect is all that shows of an unresolved operation in a program with no worker.
 	`EXISTS (SELECT FROM {schema}.effects e WHERE e.key = t.key AND e.scope = t.scope
 		AND e.state || '' IN ('calling', 'unknown', 'held', 'undoing') OFFSET 0)`,
-	`EXISTS (SELECT FROM {schema}.outbox o WHERE o.token IS NULL AND o.parent = t.key AND o.scope || '' = t.scope OFFSET 0)`,
-	`EXISTS (SELECT FROM {schema}.outbox o WHERE o.token IS NULL AND o.key = t.key AND o.scope || '' = t.scope OFFSET 0)`,
-	// Claimed messages have no index by key.
-	`(t.scope, t.key) IN (SELECT scope, unnest(ARRAY[key, parent]) FROM ` + claimedMessages + `)`,
+	hasUnsent("parent", "t.scope", "t.key"),
+	hasUnsent("key", "t.scope", "t.key"),
 }
 
 // expiries lists what a consumer's purge deletes after its keys.

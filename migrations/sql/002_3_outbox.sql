@@ -9,11 +9,9 @@ ALTER TABLE {schema}.outbox
     ADD COLUMN unanswered boolean NOT NULL DEFAULT false, -- a copy left with no fence and got no answer, so it may yet arrive
     ADD COLUMN fenced_until timestamptz; -- from then on, the stream refuses what earlier relays have staged
 
--- Purging asks whether a key has an unsent message. A worker inserts most messages
--- already claimed, and those pay for the smallest index only.
-CREATE INDEX outbox_by_key ON {schema}.outbox (key) WHERE token IS NULL;
-CREATE INDEX outbox_by_parent ON {schema}.outbox (parent) WHERE token IS NULL;
-CREATE INDEX outbox_claimed ON {schema}.outbox (seq) WHERE token IS NOT NULL;
+-- Purging and a key's state ask whether it has an unsent message.
+CREATE INDEX outbox_by_key ON {schema}.outbox (key);
+CREATE INDEX outbox_by_parent ON {schema}.outbox (parent);
 CREATE INDEX outbox_blocking ON {schema}.outbox (subject) WHERE blocks_subject;
 
 -- Purges whose last round failed. A round that succeeds deletes its row.

@@ -36,28 +36,28 @@ type cost bool
 // or restarts all of something.
 const quick, slow cost = false, true
 
-var olderStore = &kind{"NATS put back to an older store", 10, slow, (*rig).restoreStore, "lost messages republished"}
+var olderStore = &kind{"NATS put back to an older store", 5, slow, (*rig).restoreStore, "lost messages republished"}
 
 var kinds = []*kind{
-	{"SIGKILL of a worker", 240, quick, (*rig).kill, "processes killed at a chosen step"},
-	{"SIGSTOP past the lease", 90, quick, (*rig).freeze, "processes frozen at a chosen step"},
-	{"Reply to COMMIT lost", 160, quick, (*rig).loseCommitReply, "replies dropped after the server committed"},
-	{"COMMIT arrives late", 90, quick, (*rig).delayCommit, "commits held back past the client's hang-up"},
-	{"COMMIT never arrives", 10, slow, (*rig).strandCommit, "transactions left open in mid-batch"},
-	{"Acks lost", 120, quick, (*rig).loseAcks, "acks dropped"},
-	{"Publish acks lost", 115, quick, (*rig).losePubAcks, "publish acks dropped"},
-	{"One-way cut to Postgres", 25, quick, cutOneWay(toPostgres), "connections that lost bytes"},
-	{"One-way cut to NATS", 25, quick, cutOneWay(toNATS), "connections that lost bytes"},
-	{"Silent connections to Postgres", 15, slow, silence(toPostgres), "connections that lost bytes"},
-	{"Silent connections to NATS", 20, slow, silence(toNATS), "connections that lost bytes"},
-	{"Postgres crash", 10, quick, (*rig).crashPostgres, "restarts that went through crash recovery"},
-	{"Postgres read-only", 10, quick, (*rig).refuseWrites, "refusals logged by workers"},
-	{"Standby promoted", 10, quick, (*rig).promote, "new timelines, each while commits waited for the standby"},
-	{"NATS leader shut down", 10, quick, (*rig).stopLeader, "other leaders elected"},
-	{"SIGKILL of the NATS leader", 10, slow, (*rig).killLeader, "other leaders elected"},
-	{"NATS cluster partitioned", 10, slow, (*rig).partition, "other leaders elected"},
+	{"SIGKILL of a worker", 200, quick, (*rig).kill, "processes killed at a chosen step"},
+	{"SIGSTOP past the lease", 60, quick, (*rig).freeze, "processes frozen at a chosen step"},
+	{"Reply to COMMIT lost", 220, quick, (*rig).loseCommitReply, "replies dropped after the server committed"},
+	{"COMMIT arrives late", 110, quick, (*rig).delayCommit, "commits held back past the client's hang-up"},
+	{"COMMIT never arrives", 5, slow, (*rig).strandCommit, "transactions left open in mid-batch"},
+	{"Acks lost", 200, quick, (*rig).loseAcks, "acks dropped"},
+	{"Publish acks lost", 135, quick, (*rig).losePubAcks, "publish acks dropped"},
+	{"One-way cut to Postgres", 10, quick, cutOneWay(toPostgres), "connections that lost bytes"},
+	{"One-way cut to NATS", 10, quick, cutOneWay(toNATS), "connections that lost bytes"},
+	{"Silent connections to Postgres", 5, slow, silence(toPostgres), "connections that lost bytes"},
+	{"Silent connections to NATS", 5, slow, silence(toNATS), "connections that lost bytes"},
+	{"Postgres crash", 5, quick, (*rig).crashPostgres, "restarts that went through crash recovery"},
+	{"Postgres read-only", 5, quick, (*rig).refuseWrites, "refusals logged by workers"},
+	{"Standby promoted", 5, quick, (*rig).promote, "new timelines, each while commits waited for the standby"},
+	{"NATS leader shut down", 5, quick, (*rig).stopLeader, "other leaders elected"},
+	{"SIGKILL of the NATS leader", 5, slow, (*rig).killLeader, "other leaders elected"},
+	{"NATS cluster partitioned", 5, slow, (*rig).partition, "other leaders elected"},
 	olderStore,
-	{"Rolling deploy", 20, slow, (*rig).deploy, "workers drained and replaced"},
+	{"Rolling deploy", 5, slow, (*rig).deploy, "workers drained and replaced"},
 }
 
 func quickKinds() []*kind {

@@ -75,6 +75,10 @@ func (r *rig) performances() (all []*performance) {
 	return all
 }
 
+// fullyPlayed is the number of faults beyond which a run has no more plays, and spreads
+// them more thinly. A play costs as much as hundreds of tasks in a batch.
+const fullyPlayed = 300
+
 // perform keeps pace with the feed until struck is closed, and returns when every play has ended.
 func (p *performance) perform(ctx context.Context, f *feed, struck <-chan struct{}) error {
 	playing, ctx := errgroup.WithContext(ctx)
@@ -88,7 +92,8 @@ func (p *performance) perform(ctx context.Context, f *feed, struck <-chan struct
 		case <-time.After(50 * time.Millisecond):
 		}
 		planned, extra := f.progress()
-		due := p.perShare*float64(planned)/float64(f.work.share) + p.perTopUp*float64(extra)/topUp
+		thinning := min(1, fullyPlayed*float64(f.work.share)/float64(f.work.planned))
+		due := thinning * (p.perShare*float64(planned)/float64(f.work.share) + p.perTopUp*float64(extra)/topUp)
 		for ; float64(p.plays) < due; p.plays++ {
 			n := p.plays
 			playing.Go(func() error {

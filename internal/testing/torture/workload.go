@@ -105,7 +105,7 @@ func (w workload) job(n int) job {
 	case place < longs+singles+ordered:
 		j.mode, j.Twist = orderedModes[turn(ordered)%len(orderedModes)], orderedTwists[turn(ordered)%len(orderedTwists)]
 		return j
-	case place%5 == 0: // A task in a group still costs a round trip, and one in a batch none.
+	case place%10 == 0: // A task in a group still costs a round trip, and one in a batch none.
 		j.mode = group
 	}
 	// A failure takes a whole group or batch with it, so it is rarer there.
