@@ -15,7 +15,7 @@ import (
 	"github.com/semel/semel/outbox"
 )
 
-// goneRows is so many that a cursor rests for as long as it may after reading them.
+// goneRows is so many that a cursor rests for a minute after reading them.
 const goneRows = 60_000
 
 // behindOldSnapshot leaves rows in a table that are gone, and that nothing can remove.

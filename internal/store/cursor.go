@@ -11,17 +11,14 @@ import (
 // is open, and those that are not the poller's. Without it each poll would read them all.
 //
 // A row whose transaction is slow to commit can fall due behind the cursor. So a poll
-// also looks from the very start, as often as that is cheap, and at least once a minute.
+// also looks from the very start, as often as that is cheap, and at least once a lease.
 type Cursor struct {
 	from     time.Time
 	rewindAt time.Time
 }
 
-const (
-	// restPerEntry is how long a cursor stays put for each entry that rewinding it has read.
-	restPerEntry = time.Millisecond
-	longestRest  = time.Minute
-)
+// restPerEntry is how long a cursor stays put for each entry that rewinding it has read.
+const restPerEntry = time.Millisecond
 
 // From is a time before which nothing is known to be due. It is zero at first.
 func (c *Cursor) From() time.Time { return c.from }
@@ -60,9 +57,9 @@ func (m *cursorMove) arg() pgtype.Timestamptz {
 func (m *cursorMove) targets() []any { return []any{&m.readBefore, &m.to, &m.readAfter} }
 
 // end moves the cursor, and reports whether something is due behind its old place.
-func (m *cursorMove) end() (wentBack bool) {
+func (m *cursorMove) end(lease time.Duration) (wentBack bool) {
 	if m.rewinds {
-		m.rewindAt = time.Now().Add(min(time.Duration(m.readAfter-m.readBefore)*restPerEntry, longestRest))
+		m.rewindAt = time.Now().Add(min(time.Duration(m.readAfter-m.readBefore)*restPerEntry, lease))
 	}
 	wentBack, m.from = m.to.Before(m.from), m.to
 	return wentBack

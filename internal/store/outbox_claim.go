@@ -151,7 +151,7 @@ func (s *Store) OfferOutgoing(ctx context.Context, request OfferRequest) (*Offer
 	if err != nil {
 		return nil, err
 	}
-	wentBack := move.end()
+	wentBack := move.end(request.Lease)
 	offer.More = locked >= request.Limit || locked > read || wentBack
 	offer.sortWaiting(waiting, request.Limit)
 	if len(heads) > 0 {

@@ -104,9 +104,9 @@ func (s *Store) TakeDue(ctx context.Context, due Due) (taken Taken, err error) {
 	if wakeup != nil {
 		taken.HasWakeups, taken.NextWakeup = true, *wakeup
 	}
-	others.end()
-	wakeups.end()
-	if own.end() {
+	others.end(due.Lease)
+	wakeups.end(due.Lease)
+	if own.end(due.Lease) {
 		taken.Next = time.Nanosecond
 	}
 	return taken, nil
