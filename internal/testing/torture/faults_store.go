@@ -62,6 +62,7 @@ func (r *rig) republish(ctx context.Context, since time.Time) (missing int, err 
 	// A relay may have been told that a message is stored, and not yet have noted it.
 	restored := time.Now()
 	err = await(ctx, "the outbox to send what it had at the restore", func(ctx context.Context) (bool, error) {
+		pace.Sleep(ctx, lease/4) // The question reads the whole outbox.
 		unsent, err := r.operator.Messages(ctx, admin.Filter{Before: restored}, admin.Page{Limit: 1000})
 		anyDue := slices.ContainsFunc(unsent.Items, func(m admin.Message) bool { return m.State != "delayed" })
 		return err == nil && !anyDue && unsent.Next == "", err

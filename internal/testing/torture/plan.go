@@ -170,12 +170,12 @@ func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 	share := r.feed.work.share
 	for _, c := range consumers(workerSettings{}) {
 		waiting, _, err := r.backlog(ctx, c.reads(), c.name)
-		if err != nil || waiting+r.feed.unsent() > 2*share {
+		if err != nil || waiting+r.feed.unsent() > max(share, 500) {
 			return false, err
 		}
 	}
-	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.outbox OFFSET $1) AND NOT EXISTS (SELECT FROM semel.queue_entries OFFSET $1)`,
-		max(3*share, 2000)).Scan(&yes)
+	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.outbox UNION ALL SELECT FROM semel.outbox_bundled OFFSET $1)
+		AND NOT EXISTS (SELECT FROM semel.queue_entries OFFSET $1)`, max(2*share, 2000)).Scan(&yes)
 	return yes, err
 }
 
