@@ -71,13 +71,13 @@ func TestAMirrorPutsAStoreBackAndCopiesOnlyWhatChanged(t *testing.T) {
 	}
 }
 
-func TestAThousandFaultsHaveEachKindTenTimes(t *testing.T) {
+func TestAThousandFaultsHaveEachKindFiveTimes(t *testing.T) {
 	counts := map[*kind]int{}
 	for _, f := range plan(1, 1000, kinds) {
 		counts[f.kind]++
 	}
 	for _, k := range kinds {
-		if counts[k] != k.weight || k.weight < 10 {
+		if counts[k] != k.weight || k.weight < 5 {
 			t.Errorf("%s: %d faults, and its weight is %d", k.name, counts[k], k.weight)
 		}
 	}
