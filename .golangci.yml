@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [docker, deployment]
+  build-tags: [docker, deployment, torture]
   relative-path-mode: cfg
 
 linters:

@@ -21,10 +21,16 @@ const (
 func scan(ctx context.Context, js jetstream.JetStream, info *jetstream.StreamInfo, from uint64, visit func(id string, sequence uint64) bool) error {
 	last := info.State.LastSeq
 	// On other streams a consumer is refused, or changes what is kept.
-	if info.Config.Retention == jetstream.LimitsPolicy && last >= from+bulkScan {
-		from = scanByConsumer(ctx, js, info.Config.Name, from, last, visit)
-	}
+	bulk := info.Config.Retention == jetstream.LimitsPolicy
+	// A consumer may fail only for a moment, as in an election. It is tried again, but so
+	// rarely that one which is never allowed takes at most half of the time.
+	var bulkAt time.Time
 	for from <= last {
+		if bulk && last >= from+bulkScan && time.Now().After(bulkAt) {
+			from = scanByConsumer(ctx, js, info.Config.Name, from, last, visit)
+			bulkAt = time.Now().Add(broker.APIWait)
+			continue
+		}
 		next, err := broker.Next(ctx, js, info.Config.Name, from, ">")
 		if err != nil || next == nil || !visit(next.ID, next.Sequence) {
 			return err

@@ -52,6 +52,8 @@ func (l *Lab) Park(reason string) *Case {
 		config.Strict = true
 	case "interrupted":
 		config.DrainTimeout = time.Millisecond
+	case "abandoning":
+		config.Concurrency = 1 // With a free lane, a poll that is under way could take the task back.
 	case "too_old":
 		config.Retention = 200 * time.Millisecond
 	case "no_ordering_key":

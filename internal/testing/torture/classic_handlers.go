@@ -16,6 +16,7 @@ import (
 
 func classicConsumers(s workerSettings) []consumerSpec {
 	a := newAgents(s.Provider)
+	a.released = len(newerConsumers(s)) == 0
 	return []consumerSpec{
 		{name: "orders", subjects: "tasks.orders.*", relays: true, register: func(w *consumer.Worker) {
 			consumer.Handle(w, string(each), a.placeOne)
@@ -36,6 +37,9 @@ func classicConsumers(s workerSettings) []consumerSpec {
 type agents struct {
 	provider     providerClient
 	charge, mail effect.Effect[request, int64]
+	// released is set in a worker of the last release. If a duplicate takes over a task
+	// that is being undone, that release runs the handler again, which must then insist.
+	released bool
 }
 
 func newAgents(providerURL string) *agents {
@@ -104,14 +108,14 @@ func (a *agents) book(ctx context.Context, t *consumer.LongTask[task]) (int64, e
 	}
 	deposit := request{N: t.Data.N, Cents: cents}
 	charge, err := a.charge.Do(ctx, "deposit", deposit)
+	if err == nil && t.Data.Twist == abandons {
+		_, err = a.charge.Do(ctx, "balance", deposit)
+	}
+	if err == nil && t.Data.Twist == abandons || a.released && errors.Is(err, effect.ErrUndone) {
+		return 0, semel.Abandon(errors.New("abandoned by the plan"))
+	}
 	if err != nil {
 		return 0, err
-	}
-	if t.Data.Twist == abandons {
-		if _, err := a.charge.Do(ctx, "balance", deposit); err != nil {
-			return 0, err
-		}
-		return 0, semel.Abandon(errors.New("abandoned by the plan"))
 	}
 	if err := a.snooze(ctx, t.Data); err != nil {
 		return 0, err

@@ -1,4 +1,4 @@
-//go:build deployment
+//go:build torture
 
 package main
 
