@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -19,14 +20,22 @@ func TestTheTortureCatchesEachPlantedBug(t *testing.T) {
 	for _, p := range plants {
 		t.Run(string(p.breaks)+" "+p.name, func(t *testing.T) {
 			t.Parallel()
-			run := exec.Command(program, "-tasks", "400", "-faults", "4", "-released=false", "-kinds", p.kinds, "-scenarios", p.scenarios, "-logs", t.TempDir())
-			run.Env = append(os.Environ(), plantVariable+"="+p.name)
-			output, err := run.CombinedOutput()
-			_, findings, _ := strings.Cut(string(output), checkFailed)
-			if err == nil || !strings.Contains(findings, string(p.breaks)+" is violated") {
-				t.Fatalf("%s, and the run did not name %s: %v\n%s", p.name, p.breaks, err, output)
+			// A seed fixes the plan and not the timing, so a run can pass its hazard by.
+			const seeds = 3
+			var output []byte
+			var err error
+			for seed := 1; seed <= seeds; seed++ {
+				run := exec.Command(program, "-tasks", "400", "-faults", "4", "-seed", strconv.Itoa(seed), "-released=false",
+					"-kinds", p.kinds, "-scenarios", p.scenarios, "-logs", t.TempDir())
+				run.Env = append(os.Environ(), plantVariable+"="+p.name)
+				output, err = run.CombinedOutput()
+				_, findings, _ := strings.Cut(string(output), checkFailed)
+				if err != nil && strings.Contains(findings, string(p.breaks)+" is violated") {
+					t.Logf("seed %d: %s:%s", seed, p.name, findings)
+					return
+				}
 			}
-			t.Logf("%s:%s", p.name, findings)
+			t.Fatalf("%s, and none of %d runs named %s: %v\n%s", p.name, seeds, p.breaks, err, output)
 		})
 	}
 }

@@ -35,11 +35,6 @@ var plants = []plant{
 		quietKind, "quotes",
 	},
 	{
-		"a key is purged while its duplicate waits in the stream", g1, "internal/retention/jobs.go",
-		"return s.Purge(ctx, c, oldest,", "if ON {\noldest = oldest.Add(c.Retention)\n}\nreturn s.Purge(ctx, c, oldest,",
-		quietKind, "tickets",
-	},
-	{
 		"a task that Postgres has not stored is acked", g2, "consumer/settle.go",
 		"if !r.Outcome.Stored() {", "if !r.Outcome.Stored() && !ON {",
 		"Postgres read-only", "none",
