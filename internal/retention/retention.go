@@ -16,7 +16,7 @@ import (
 	"github.com/semel/semel/internal/telemetry"
 )
 
-// Batch is the most rows that one round deletes from one table.
+// Batch is the most rows that one round deletes from one table, unless rows are added very fast.
 const Batch = 1000
 
 const (
@@ -73,23 +73,28 @@ func (p Purger) Round(ctx context.Context, job Job) time.Duration {
 	// Cancelling a statement would destroy its connection, so a round runs to its end.
 	round, cancel := context.WithTimeout(context.WithoutCancel(ctx), roundTimeout)
 	defer cancel()
-	deleted, err := job.Delete(round, Batch)
-	shuttingDown := ctx.Err() != nil || errors.Is(err, puddle.ErrClosedPool)
-	if !shuttingDown {
-		p.record(ctx, job, err)
-	}
 	var added float64
 	if job.Growth != nil {
 		added = job.Growth.PerSecond()
 	}
-	if err != nil || deleted < Batch {
+	limit := roundSize(added)
+	deleted, err := job.Delete(round, limit)
+	shuttingDown := ctx.Err() != nil || errors.Is(err, puddle.ErrClosedPool)
+	if !shuttingDown {
+		p.record(ctx, job, err)
+	}
+	if err != nil || deleted < limit {
 		return Every(job.Keep)
 	}
-	return restAfterFullRound(time.Since(start), added)
+	return restAfterFullRound(limit, time.Since(start), added)
 }
 
-func restAfterFullRound(took time.Duration, addedPerSecond float64) time.Duration {
-	keepingAhead := Batch/(lead*addedPerSecond) - took.Seconds() // Infinite if none are added.
+// roundSize is a quarter of a second's new rows, since on a busy server a round's own
+// round trips take long.
+func roundSize(addedPerSecond float64) int { return int(min(max(addedPerSecond/4, Batch), 10*Batch)) }
+
+func restAfterFullRound(deleted int, took time.Duration, addedPerSecond float64) time.Duration {
+	keepingAhead := float64(deleted)/(lead*addedPerSecond) - took.Seconds() // Infinite if none are added.
 	return time.Duration(max(min(restFactor*took.Seconds(), keepingAhead), 0) * float64(time.Second))
 }
 
