@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -82,6 +83,20 @@ func (r *Relay) lookupWait() time.Duration { return min(r.Lease/2, 2*time.Second
 // usableUntil is how long a claim that is about to be written may be acted on.
 // The margin is for a publish that is on its way when another relay takes over.
 func (r *Relay) usableUntil() time.Time { return time.Now().Add(r.Lease * 3 / 4) }
+
+// renewIfDue is for long chains, which take a round trip for each message. Given back,
+// those of their messages that are in doubt would need another search.
+func (r *Relay) renewIfDue(ctx context.Context, b *batch) {
+	if left := time.Until(b.chains[0][0].until); left < 0 || left > r.Lease/2 || r.stopping.Load() {
+		return
+	}
+	until := r.usableUntil()
+	ctx, cancel := r.bounded(ctx)
+	defer cancel()
+	if held, err := r.Store.RenewOutgoing(ctx, rowsOf(slices.Collect(b.messages())), r.Lease); err == nil && held {
+		b.extend(until)
+	}
+}
 
 // keepClaim renews a claim until ctx ends, and returns how long it is usable.
 func (r *Relay) keepClaim(ctx context.Context, lost func(), rows []*store.Outgoing, until time.Time) time.Time {

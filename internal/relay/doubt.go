@@ -31,7 +31,11 @@ func (r *Relay) resolveDoubts(ctx context.Context, b *batch) {
 		until <- r.keepClaim(searching, stop, rowsOf(slices.Collect(b.messages())), b.chains[0][0].until)
 	}()
 	for stream, messages := range byStream {
-		err := search(searching, b.js, stream, messages)
+		slow := time.AfterFunc(r.longestWait(), func() {
+			r.Logger.Warn("semel: messages in doubt wait for a long search of their stream", "stream", stream, "messages", len(messages))
+		})
+		err := r.search(searching, b.js, stream, messages)
+		slow.Stop()
 		switch {
 		case err == nil:
 		case searching.Err() != nil: // Another relay has settled or taken part of the batch.

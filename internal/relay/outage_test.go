@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -146,6 +147,25 @@ func TestBatchForSeveralStreamsOfADistantBrokerIsNotStuck(t *testing.T) {
 	stop()
 	if strings.Contains(log.String(), "stuck") {
 		t.Error(log.String())
+	}
+}
+
+func TestChainThatOutlastsALeaseKeepsItsClaim(t *testing.T) {
+	r := relaytest.New(t)
+	proxy, cfg := behindNATSProxy(t, r)
+	proxy.SetDistance(40 * time.Millisecond)
+	keys := relaytest.Keys("k", 200) // They take at least five times as long as a claim may be acted on.
+	r.Enqueue(subject, keys, outbox.OrderingKey("a"))
+	r.Exec(`CREATE TABLE claims (token uuid);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO claims VALUES (NEW.token); RETURN NEW; END';
+		CREATE TRIGGER note BEFORE UPDATE ON semel.outbox FOR EACH ROW EXECUTE FUNCTION note()`)
+	r.Relay(cfg)
+	r.Drained()
+	if got := r.Stored(); !slices.Equal(got, keys) {
+		t.Errorf("stored %v", got)
+	}
+	if claims := r.Count(`SELECT count(DISTINCT token) FROM claims`); claims < 1 || claims > 3 { // A busy machine may cost it one or two.
+		t.Errorf("the chain was claimed %d times", claims)
 	}
 }
 

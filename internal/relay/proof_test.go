@@ -105,8 +105,8 @@ func TestCopyIsFoundWhereItsSubjectMovedAfterTheClaim(t *testing.T) {
 	r.WantOnce("k")
 }
 
-// loseTail leaves a message in doubt with its floor at 15, and a copy of it at 6.
-func loseTail(t *testing.T, r *relaytest.Rig) {
+// backUp copies the broker's store, and returns a function that puts it back.
+func backUp(t *testing.T, r *relaytest.Rig) (restore func()) {
 	t.Helper()
 	restart := func(between func()) {
 		r.NATS.Stop()
@@ -115,15 +115,24 @@ func loseTail(t *testing.T, r *relaytest.Rig) {
 		testenv.Eventually(t, "the reconnect", func() bool { return r.Conn.FlushTimeout(time.Second) == nil })
 	}
 	backup := t.TempDir()
-	fill(t, r, 5)
 	restart(func() { check(t, os.CopyFS(backup, os.DirFS(r.NATS.StoreDir()))) })
+	return func() {
+		restart(func() {
+			check(t, os.RemoveAll(r.NATS.StoreDir()))
+			check(t, os.CopyFS(r.NATS.StoreDir(), os.DirFS(backup)))
+		})
+	}
+}
+
+// loseTail leaves a message in doubt with its floor at 15, and a copy of it at 6.
+func loseTail(t *testing.T, r *relaytest.Rig) {
+	t.Helper()
+	fill(t, r, 5)
+	restore := backUp(t, r)
 	fill(t, r, 10)
 	r.Enqueue(subject, []string{"k"})
 	r.Crash(probe.BeforePublish, "k")
-	restart(func() {
-		check(t, os.RemoveAll(r.NATS.StoreDir()))
-		check(t, os.CopyFS(r.NATS.StoreDir(), os.DirFS(backup)))
-	})
+	restore()
 	r.Crash(probe.AfterPublish, "k")
 	fill(t, r, 20)
 	r.OutlastWindow()

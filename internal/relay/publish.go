@@ -16,7 +16,7 @@ import (
 // before it sends the next ones.
 func (r *Relay) publish(ctx context.Context, b *batch) {
 	r.holdUnheard(ctx, b)
-	for {
+	for round := 0; ; round++ {
 		var plain []*outgoing
 		fenced := map[string][]*outgoing{}
 		for _, c := range b.chains {
@@ -30,6 +30,9 @@ func (r *Relay) publish(ctx context.Context, b *batch) {
 		}
 		if len(plain)+len(fenced) == 0 {
 			return
+		}
+		if round > 0 {
+			r.renewIfDue(ctx, b)
 		}
 		r.publishPlain(ctx, b.js, plain)
 		for _, messages := range fenced {

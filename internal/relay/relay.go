@@ -50,6 +50,7 @@ type Relay struct {
 	conn      *connection
 	streams   streams
 	listeners listeners
+	readings  readings
 	fastPath  fastPath
 	late      lateCopies
 	limit     batchLimit
@@ -61,6 +62,7 @@ type Relay struct {
 	alarm    pace.Alarm
 	health   health.Part
 	running  atomic.Bool
+	stopping atomic.Bool
 	slots    chan struct{} // one for each batch in flight
 	inFlight sync.WaitGroup
 }
@@ -85,7 +87,7 @@ func New(cfg Config) (*Relay, error) {
 	ackWait := min(cfg.Lease/2, 5*time.Second)
 	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
 	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
-	r.listeners.byStream = map[string]filters{}
+	r.listeners.byStream, r.readings.byStream = map[string]filters{}, map[string]*reading{}
 	r.nextOffer = store.OfferRequest{Lease: cfg.Lease, Cursor: new(store.Cursor), Horizon: cfg.Poll}
 	return r, nil
 }
@@ -126,6 +128,8 @@ func (r *Relay) Run(ctx context.Context) error {
 		pause.Reset()
 		live = r.alarm.Wait(ctx, wait)
 	}
+	r.stopping.Store(true)
+	defer r.stopping.Store(false)
 	defer time.AfterFunc(r.longestWait(), abandon).Stop()
 	if r.health.Err() == nil {
 		_, _ = r.step(work) // For what was committed last. Another relay will do it otherwise.

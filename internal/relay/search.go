@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
@@ -13,17 +14,17 @@ import (
 )
 
 const (
-	// A stream grows while it is searched. What arrives after the last, short pass
-	// is within the broker's duplicate window of the publish that follows.
-	mostPasses = 8
-	shortPass  = 20 * time.Millisecond
+	// A stream grows while it is searched, so it is read in passes, for as long as they
+	// get much shorter. What arrives after the last is within the broker's duplicate
+	// window of the publish that follows.
+	shortPass = 20 * time.Millisecond
 	// clockSlack allows for the clocks of two streams' servers.
 	clockSlack = time.Minute
 )
 
 // search reads one stream from the earliest position of the messages. It marks those
 // that it finds as sent, and those whose absence it cannot prove as unproven.
-func search(ctx context.Context, js jetstream.JetStream, name string, messages []*outgoing) error {
+func (r *Relay) search(ctx context.Context, js jetstream.JetStream, name string, messages []*outgoing) error {
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		for _, m := range messages {
@@ -39,30 +40,26 @@ func search(ctx context.Context, js jetstream.JetStream, name string, messages [
 	if err != nil {
 		return err
 	}
-	s := &searcher{stream: name, next: from, wanted: make(map[string]*outgoing, len(messages))}
+	s := &searcher{js: js, stream: stream, wanted: make(map[store.ID]*outgoing, len(messages))}
 	for _, m := range messages {
-		s.wanted[m.row.ID.String()] = m
+		s.wanted[m.row.ID] = m
 	}
 	created := info.Created
-	for range mostPasses {
-		start := time.Now()
-		if err := scan(ctx, js, info, s.next, s.visit); err != nil || len(s.wanted) == 0 {
-			return err
-		}
-		s.skipTo(info.State.LastSeq + 1)
-		info, err = stream.Info(ctx)
-		if err != nil {
-			return err
-		}
-		if info.State.LastSeq < s.next || time.Since(start) < shortPass {
-			break
-		}
+	read, giveBack, err := r.readings.borrow(ctx, info, from)
+	if err != nil {
+		return err
+	}
+	err = s.readToEnd(ctx, read, from)
+	lastGap := read.lastGap
+	giveBack()
+	if err != nil {
+		return err
 	}
 	proved := map[store.StreamPosition]bool{}
 	for _, m := range s.wanted {
 		position := m.row.SearchFrom
 		_, asked := proved[position]
-		if !asked && created.Equal(info.Created) && s.sawAllAfter(position, info) {
+		if !asked && created.Equal(s.info.Created) && lastGap <= position.Sequence && spans(s.info, position) {
 			lost, err := lostTail(ctx, js, position)
 			if err != nil {
 				return err
@@ -74,37 +71,90 @@ func search(ctx context.Context, js jetstream.JetStream, name string, messages [
 	return nil
 }
 
-// searcher notes the gaps among the messages that it is shown. The broker could list
-// them, but that reply grows with the stream, and can be too large for a leaf link.
+// searcher looks for messages in one stream.
 type searcher struct {
-	stream string
-	wanted map[string]*outgoing
-	// next is the sequence expected next, and lastGap the highest that was missing.
-	next, lastGap uint64
+	js     jetstream.JetStream
+	stream jetstream.Stream
+	// info is newer than all that has been read, unless every message is found.
+	info   *jetstream.StreamInfo
+	wanted map[store.ID]*outgoing
 }
 
-func (s *searcher) visit(id string, sequence uint64) (more bool) {
-	s.skipTo(sequence)
-	s.next = sequence + 1
+// readToEnd makes a reading reach from a sequence to the stream's end, or stops
+// once nothing is wanted.
+func (s *searcher) readToEnd(ctx context.Context, read *reading, from uint64) error {
+	if err := s.refresh(ctx, read); err != nil {
+		return err
+	}
+	read.prepare(from)
+	for id := range s.wanted {
+		if sequence, seen := read.ids[id]; seen {
+			s.found(id, sequence)
+		}
+	}
+	if from < read.from {
+		earlier := stretch{from: from, next: from}
+		if err := s.extend(ctx, &earlier, read.from-1, read.ids); err != nil || len(s.wanted) == 0 {
+			return err
+		}
+		read.from, read.lastGap = from, max(read.lastGap, earlier.lastGap)
+	}
+	for before := time.Duration(math.MaxInt64); ; {
+		start := time.Now()
+		if err := s.extend(ctx, &read.stretch, s.info.State.LastSeq, read.ids); err != nil || len(s.wanted) == 0 {
+			return err
+		}
+		if err := s.refresh(ctx, read); err != nil {
+			return err
+		}
+		took := time.Since(start)
+		if s.info.State.LastSeq < read.next || took < shortPass || took > before/4*3 {
+			return nil
+		}
+		before = took
+	}
+}
+
+func (s *searcher) refresh(ctx context.Context, read *reading) (err error) {
+	if s.info, err = s.stream.Info(ctx); err != nil {
+		return err
+	}
+	return read.follow(ctx, s.js, s.info)
+}
+
+// extend reads on to the last sequence, or until nothing is wanted. ids may be nil.
+func (s *searcher) extend(ctx context.Context, part *stretch, last uint64, ids map[store.ID]uint64) error {
+	if len(s.wanted) == 0 {
+		return nil
+	}
+	err := scan(ctx, s.js, &s.info.Config, part.next, last, func(header string, sequence uint64) bool {
+		part.skipTo(sequence)
+		part.next = sequence + 1
+		if id, err := uuid.Parse(header); err == nil { // Any other message is not from an outbox.
+			s.found(store.ID(id), sequence)
+			if ids != nil {
+				ids[store.ID(id)] = sequence
+			}
+		}
+		return len(s.wanted) > 0
+	})
+	if err == nil && len(s.wanted) > 0 {
+		part.skipTo(last + 1)
+	}
+	return err
+}
+
+func (s *searcher) found(id store.ID, sequence uint64) {
 	if m := s.wanted[id]; m != nil {
-		m.sent = &store.Sent{Row: m.row, Stream: s.stream, Sequence: sequence}
+		m.sent = &store.Sent{Row: m.row, Stream: s.info.Config.Name, Sequence: sequence}
 		delete(s.wanted, id)
 	}
-	return len(s.wanted) > 0
 }
 
-func (s *searcher) skipTo(sequence uint64) {
-	if sequence > s.next {
-		s.next, s.lastGap = sequence, sequence-1
-	}
-}
-
-// sawAllAfter reports whether the search has read all that the stream stored after
-// a position. The info must have been read after the search.
-func (s *searcher) sawAllAfter(position store.StreamPosition, info *jetstream.StreamInfo) bool {
+// spans reports whether a stream is that of a position, and still reaches over it.
+func spans(info *jetstream.StreamInfo, position store.StreamPosition) bool {
 	sameStream := info.Config.Name == position.Stream && info.Created.UnixNano() == position.Created
-	spansIt := info.State.FirstSeq <= position.Sequence+1 && info.State.LastSeq >= position.Sequence
-	return sameStream && spansIt && s.lastGap <= position.Sequence
+	return sameStream && info.State.FirstSeq <= position.Sequence+1 && info.State.LastSeq >= position.Sequence
 }
 
 // earliest is a position in a stream before all copies of the messages. Of a position
