@@ -14,14 +14,18 @@ import (
 	"github.com/semel/semel/outbox"
 )
 
+// promptly is all that bounds a handler's own statement on a connection that has gone
+// silent. The default of a minute is longer than the checker allows for recovery.
+var promptly = consumer.Timeout(10 * time.Second)
+
 func classicConsumers(s workerSettings) []consumerSpec {
 	a := newAgents(s.Provider)
 	a.released = len(newerConsumers(s)) == 0
 	return []consumerSpec{
 		{name: "orders", subjects: "tasks.orders.*", relays: true, register: func(w *consumer.Worker) {
-			consumer.Handle(w, string(each), a.placeOne)
-			consumer.Handle(w, string(group), a.placeOne, consumer.GroupCommit(200))
-			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500))
+			consumer.Handle(w, string(each), a.placeOne, promptly)
+			consumer.Handle(w, string(group), a.placeOne, consumer.GroupCommit(200), promptly)
+			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500), promptly)
 		}},
 		{
 			name: "trips", subjects: string(long),

@@ -203,8 +203,8 @@ func (r *rig) refuseWrites(ctx context.Context, f *fault) (refusals int, err err
 	target, apply := "SYSTEM", `pg_reload_conf()`
 	undo := apply
 	if pick(f, false, true) {
-		target = "ROLE CURRENT_USER"
-		apply = `count(pg_terminate_backend(pid)) >= 0 FROM pg_stat_activity WHERE application_name LIKE '` + currentBuild + `-%'`
+		// The last release never gives up such a session, so any that it has opened meanwhile is ended for it.
+		target, apply, undo = "ROLE CURRENT_USER", endSessionsOf(currentBuild), endSessionsOf(releasedBuild)
 	}
 	if err := r.whenActive(ctx, f, "backend_xid IS NOT NULL"); err != nil {
 		return 0, err
@@ -225,6 +225,10 @@ func (r *rig) refuseWrites(ctx context.Context, f *fault) (refusals int, err err
 	})
 	pace.Sleep(ctx, pick(f, lease/10, lease/2, lease*5/4))
 	return refusals, errors.Join(err, r.holds(ctx, `ALTER `+target+` RESET default_transaction_read_only`, undo))
+}
+
+func endSessionsOf(build string) string {
+	return `count(pg_terminate_backend(pid)) >= 0 FROM pg_stat_activity WHERE application_name LIKE '` + build + `-%'`
 }
 
 // holds runs statements and then requires a condition, past any connections

@@ -38,8 +38,8 @@ func orderedConsumer() consumerSpec {
 			}
 		},
 		register: func(w *consumer.Worker) {
-			consumer.Handle(w, string(orderedEach), post)
-			consumer.Handle(w, string(orderedGroup), post, consumer.GroupCommit(200))
+			consumer.Handle(w, string(orderedEach), post, promptly)
+			consumer.Handle(w, string(orderedGroup), post, consumer.GroupCommit(200), promptly)
 			consumer.HandleLong(w, string(orderedLong), func(ctx context.Context, t *consumer.LongTask[task]) (int, error) {
 				tx, err := t.Tx(ctx)
 				if err != nil {

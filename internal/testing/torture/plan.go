@@ -166,6 +166,9 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 
 // caughtUp reports whether there is room for another share of tasks. It only sets
 // the pace, so it may look at Semel's own tables.
+//
+// A message that has waited long means no room either. With the cores full a round trip
+// takes 100 ms, and a relay of the last release then needs minutes for one search.
 func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 	share := r.feed.work.share
 	for _, c := range consumers(workerSettings{}) {
@@ -175,6 +178,7 @@ func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 		}
 	}
 	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.outbox UNION ALL SELECT FROM semel.outbox_bundled OFFSET $1)
+		AND NOT EXISTS (SELECT FROM semel.outbox WHERE not_before < now() - interval '12 s')
 		AND NOT EXISTS (SELECT FROM semel.queue_entries OFFSET $1)`, max(2*share, 2000)).Scan(&yes)
 	return yes, err
 }
