@@ -171,7 +171,7 @@ func (p *process) exchange(ctx context.Context, request object) (object, error) 
 		defer p.mu.Unlock()
 		delete(p.own, string(id))
 	}()
-	if err := p.write(encode(request.with("id", id))); err != nil {
+	if err := p.write(ctx, encode(request.with("id", id))); err != nil {
 		return nil, err
 	}
 	select {
@@ -199,7 +199,7 @@ func (p *process) pass(id json.RawMessage, line []byte) {
 		p.server.fail(id, failure)
 		return
 	}
-	_ = p.write(line) // A failure ends the process, and watch then answers.
+	_ = p.write(context.Background(), line) // A failure ends the process, and watch then answers.
 }
 
 func (p *process) release(id string) bool {
@@ -212,9 +212,13 @@ func (p *process) release(id string) bool {
 
 // write ends a process that does not take the line, since half a line would
 // spoil the next. Its error is definite if the message cannot have been read whole.
-func (p *process) write(line []byte) error {
+func (p *process) write(ctx context.Context, line []byte) error {
 	p.writing.Lock()
 	defer p.writing.Unlock()
+	// A restart or another write may have outlasted a call's timeout, after which a lookup is believed.
+	if ctx.Err() != nil {
+		return semel.Definite(context.Cause(ctx))
+	}
 	_ = p.in.SetWriteDeadline(time.Now().Add(defaultTimeout)) // Not every system's pipes have deadlines.
 	n, err := p.in.Write(append(line, '\n'))
 	if err == nil {

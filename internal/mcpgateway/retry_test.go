@@ -321,6 +321,26 @@ func TestATimeoutHoldsTheCall(t *testing.T) {
 	})
 }
 
+func TestACallIsNotSentOnceARestartHasOutlastedItsTimeout(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, overStdio, "tools: {write: {policy: write, timeout: 2s}}")
+	c := r.connect()
+	broken, _ := c.begin("write", slow)
+	r.awaitRuns(1)
+	started := make(chan struct{})
+	r.mu.Lock()
+	r.starting = started
+	r.mu.Unlock()
+	r.breakUpstream()
+	testenv.Receive(t, "the broken call's answer", broken).wantProblem(t, "held")
+
+	late, _ := c.begin("write", arguments{What: "late"})
+	r.awaitRows(1, `effects WHERE state = 'calling' AND created_at < now() - interval '2.5 s'`)
+	close(started)
+	testenv.Receive(t, "the late call's answer", late).wantProblem(t, "not_sent")
+	c.call("write", arguments{What: "late"}).wantFresh(t, "run 2")
+}
+
 func TestNothingIsSentBlindWhilePostgresIsAway(t *testing.T) {
 	onWires(t, twoWires, "", func(t *testing.T, r *rig) {
 		link, err := wirefault.StartPostgres(r.database)

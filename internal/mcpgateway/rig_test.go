@@ -68,6 +68,8 @@ type rig struct {
 	// open is closed to let the calls with Wait set go on.
 	open      chan struct{}
 	cancelled int
+	// starting, if set, holds up a server for stdio until it is closed.
+	starting chan struct{}
 }
 
 type arguments struct {
@@ -171,7 +173,11 @@ func (r *rig) serveBridges() {
 			}
 			r.mu.Lock()
 			conns = append(conns, conn)
+			starting := r.starting
 			r.mu.Unlock()
+			if starting != nil {
+				<-starting
+			}
 			_, _ = r.server.Connect(context.Background(), &mcp.IOTransport{Reader: conn, Writer: conn}, nil)
 		}
 	}()

@@ -60,7 +60,7 @@ func (s *server) process(ctx context.Context) (*process, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restartTimeout)
 	defer cancel()
 	if _, err = p.exchange(ctx, s.initialize); err == nil {
-		err = p.write(encode(s.initialized))
+		err = p.write(ctx, encode(s.initialized))
 	}
 	if err != nil {
 		p.kill()
@@ -82,7 +82,7 @@ func (s *server) exchange(ctx context.Context, request object) (object, error) {
 func (s *server) pass(ctx context.Context, message object, line []byte) {
 	if message != nil && !message.isRequest() {
 		s.noteHandshake(message)
-		_ = s.current.Load().write(line) // A process that has exited has no use for a notification or a response.
+		_ = s.current.Load().write(context.WithoutCancel(ctx), line) // A process that has exited has no use for a notification or a response.
 		return
 	}
 	p, err := s.process(ctx)
