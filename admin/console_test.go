@@ -2,7 +2,11 @@ package admin_test
 
 import (
 	"net/http"
+	"slices"
+	"strings"
 	"testing"
+
+	"golang.org/x/net/html"
 
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/testing/testenv"
@@ -106,4 +110,15 @@ func TestConsoleRepublishesWhatTheBrokerLost(t *testing.T) {
 	sent := s.get("messages").follow("href", "state=sent")
 	sent.follow("class", "details").want(http.StatusOK, "parcel")
 	sent.press(admin.Republish).want(http.StatusOK, "Republish: 0 messages", "Skipped")
+}
+
+func TestConsoleShowsDoctorsCommandsAsCode(t *testing.T) {
+	shop := openBrokenShop(t)
+	shop.Exec(`INSERT INTO semel.outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, envelope, payload, reason)
+		VALUES (gen_random_uuid(), now(), now() + interval '1 day', 'shop', '', 'k', '', '', 'nowhere', '', '', 'no_stream')`)
+	page := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda}).get("doctor").want(http.StatusOK, "1 stuck message")
+	isCommand := func(n *html.Node) bool { return textOf(n) == "semel list messages --state stuck" }
+	if !slices.ContainsFunc(page.all("code"), isCommand) || strings.Contains(page.source, "`") {
+		t.Errorf("the page says: %s", textOf(page.root))
+	}
 }

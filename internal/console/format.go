@@ -47,6 +47,19 @@ func showLines(s string) string {
 	return strings.Join(lines, "\n")
 }
 
+// phrase is a part of a sentence. Code is set if it stood between backticks.
+type phrase struct {
+	Text string
+	Code bool
+}
+
+func showPhrases(sentence string) (phrases []phrase) {
+	for i, part := range strings.Split(text.Safe(sentence), "`") {
+		phrases = append(phrases, phrase{part, i%2 == 1})
+	}
+	return phrases
+}
+
 func showNumber(n int64) string {
 	s := strconv.FormatInt(n, 10)
 	for i := len(s) - 3; i > 0; i -= 3 {

@@ -34,6 +34,7 @@ func parseTemplates(remedy func(string) string) (*template.Template, error) {
 		"safe":     text.Safe,
 		"clip":     func(s string) string { return text.Clip(s, 240) },
 		"lines":    showLines,
+		"phrases":  showPhrases,
 		"data":     showData,
 		"number":   showNumber,
 		"count":    func(n int) string { return showNumber(int64(n)) },
