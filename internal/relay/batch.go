@@ -25,8 +25,8 @@ type outgoing struct {
 	unproven bool
 	// unanswered is set if this relay's copy left with no fence, and may still arrive.
 	unanswered bool
-	// stored is set if this relay's copy is the one that the stream took.
-	stored bool
+	// overtaken is set if this relay's copy was stored after another may have taken the message.
+	overtaken bool
 
 	sent    *store.Sent
 	problem *problem

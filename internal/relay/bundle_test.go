@@ -131,7 +131,8 @@ func TestBundleThatWasTakenOverIsStillMarkedSent(t *testing.T) {
 	}
 	s, err := store.New(r.Pool, "")
 	check(t, err)
-	check(t, s.SettleOutgoing(t.Context(), sent, nil))
+	_, err = s.SettleOutgoing(t.Context(), sent, nil)
+	check(t, err)
 	wantCount(t, r, 0, `SELECT count(*) FROM semel.outbox`)
 	wantCount(t, r, 10, `SELECT count(DISTINCT id) FROM semel.outbox_sent`)
 }
@@ -149,6 +150,19 @@ func TestBundleOutlivesItsCarrier(t *testing.T) {
 			r.Drained()
 			r.WantOnce(keys[1:]...)
 		})
+	}
+}
+
+func TestCarrierOnABlockedSubjectHoldsUpNoneOfItsBundle(t *testing.T) {
+	r := relaytest.New(t)
+	r.Enqueue("nowhere", relaytest.Keys("stuck", 100))
+	r.Exec(`UPDATE semel.outbox SET reason = 'no_stream', blocks_subject = true, due_at = now() + interval '1 hour'`)
+	keys := relaytest.Keys("k", 10)
+	r.LeaveBundle(keys, 0, 0)
+	r.Exec(`BEGIN; SET LOCAL session_replication_role = replica; UPDATE semel.outbox SET subject = 'nowhere' WHERE carries; COMMIT`)
+	r.Relay(outbox.RelayConfig{})
+	for _, key := range keys[1:] {
+		r.Sent(key)
 	}
 }
 

@@ -71,7 +71,8 @@ func TestOldSnapshotDoesNotSlowTheRelay(t *testing.T) {
 		for _, chain := range offer.Chains {
 			sent = append(sent, store.Sent{Row: chain[0], Stream: relaytest.Stream})
 		}
-		check(t, s.SettleOutgoing(t.Context(), sent, nil))
+		_, err = s.SettleOutgoing(t.Context(), sent, nil)
+		check(t, err)
 		return sent
 	}
 	relay()

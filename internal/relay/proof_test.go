@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -155,4 +156,38 @@ func TestDeletionAmongReusedSequencesSpoilsTheProof(t *testing.T) {
 	r.Relay(outbox.RelayConfig{})
 	r.WantOnce("k")
 	r.WantUnverified(1)
+}
+
+// The first relay speaks up only once the second has the message, and has proved it absent.
+func TestCopyThatIsReportedDuringATakeoverIsCounted(t *testing.T) {
+	t.Parallel()
+	for name, report := range map[string]func(context.Context, *store.Store, *store.Outgoing) (int, error){
+		"on its way": func(ctx context.Context, s *store.Store, row *store.Outgoing) (int, error) {
+			return s.CountLateCopies(ctx, []store.LateCopy{{ID: row.ID, CreatedAt: row.CreatedAt}})
+		},
+		"stored": func(ctx context.Context, s *store.Store, row *store.Outgoing) (int, error) {
+			return s.SettleOutgoing(ctx, []store.Sent{{Row: row, Stream: relaytest.Stream, Sequence: 2, Own: true}}, nil)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := relaytest.New(t)
+			r.Enqueue(subject, []string{"k"})
+			r.Crash(probe.BeforePublish, "k")
+			s, err := store.New(r.Pool, "")
+			check(t, err)
+			row := new(store.Outgoing)
+			check(t, r.Pool.QueryRow(t.Context(), `SELECT id, created_at FROM semel.outbox`).Scan(&row.ID, &row.CreatedAt))
+			stop := r.Go(probe.With(t.Context(), func(e probe.Event) {
+				if e.Step != probe.AfterPublish {
+					return
+				}
+				if _, err := report(t.Context(), s, row); err != nil {
+					t.Error(err)
+				}
+			}), r.NewRelay(outbox.RelayConfig{}).Run)
+			r.Drained()
+			stop()
+			r.WantUnverified(1)
+		})
+	}
 }

@@ -83,11 +83,12 @@ func (r *Relay) publishPlain(ctx context.Context, js jetstream.JetStream, messag
 }
 
 func (r *Relay) acked(ctx context.Context, m *outgoing, ack jetstream.PubAck) {
-	m.stored = !ack.Duplicate
+	own := !ack.Duplicate
+	m.overtaken = own && m.lapsed()
 	// A search proves nothing about another stream, or about a copy that has yet to arrive.
 	searchedElsewhere := m.inDoubt && ack.Stream != m.row.SearchFrom.Stream
 	mayBeTwice := m.unproven || m.row.Unanswered || searchedElsewhere
-	m.sent = &store.Sent{Row: m.row, Stream: ack.Stream, Sequence: ack.Sequence, Unverified: m.stored && mayBeTwice}
+	m.sent = &store.Sent{Row: m.row, Stream: ack.Stream, Sequence: ack.Sequence, Own: own, Unverified: own && mayBeTwice}
 	if ack.Stream != m.to.Stream {
 		r.streams.route(m.subject(), ack.Stream)
 	}

@@ -86,6 +86,7 @@ func (s *searcher) readToEnd(ctx context.Context, read *reading, from uint64) er
 	if err := s.refresh(ctx, read); err != nil {
 		return err
 	}
+	from = min(from, s.info.State.LastSeq+1) // The stream may have lost its end while the search waited its turn.
 	read.prepare(from)
 	for id := range s.wanted {
 		if sequence, seen := read.ids[id]; seen {

@@ -43,13 +43,14 @@ func (r *Relay) settle(ctx context.Context, chains []chain) {
 	ctx, cancel := r.bounded(ctx)
 	defer cancel()
 	r.Telemetry.CountSent(ctx, len(sent), unverified)
-	err := r.Store.SettleOutgoing(ctx, sent, unsent)
+	doubted, err := r.Store.SettleOutgoing(ctx, sent, unsent)
 	if err != nil {
-		err = r.Store.SettleOutgoing(ctx, sent, unsent) // The connection may only have been stale.
+		doubted, err = r.Store.SettleOutgoing(ctx, sent, unsent) // The connection may only have been stale.
 	}
 	if err != nil {
 		_ = r.health.Set(fmt.Errorf("mark messages sent: %w", err))
 	}
+	r.reportDoubled(ctx, doubted)
 	r.late.note(chains, err != nil, r.Lease)
 	r.countLateCopies(ctx)
 	wasStuck := func(s store.Sent) bool { return s.Row.Failures > 0 }
@@ -103,7 +104,8 @@ func (l *lateCopies) note(chains []chain, unsettled bool, lease time.Duration) {
 		switch {
 		case m.unanswered && (unsettled || m.lapsed()):
 			copies = append(copies, late)
-		case m.stored && m.lapsed() && !unsettled && !m.to.fenced():
+		// Of two relays that both store a copy, the second to settle finds the other's sequence.
+		case m.sent != nil && m.sent.Own && (m.overtaken || m.inDoubt) && !m.to.fenced():
 			late.Sequence = m.sent.Sequence
 			copies = append(copies, late)
 		}
@@ -137,8 +139,13 @@ func (r *Relay) countLateCopies(ctx context.Context) {
 		r.late.add(copies)
 		return
 	}
-	if marked > 0 {
-		r.Telemetry.CountSent(ctx, 0, marked)
-		r.Logger.Warn("semel: another relay took over messages that this one was publishing, so they may be stored twice", "messages", marked)
+	r.reportDoubled(ctx, marked)
+}
+
+// reportDoubled is for messages that were counted as sent, and have turned out to be unverified.
+func (r *Relay) reportDoubled(ctx context.Context, messages int) {
+	if messages > 0 {
+		r.Telemetry.CountSent(ctx, 0, messages)
+		r.Logger.Warn("semel: one relay took over messages that another was publishing, so they may be stored twice", "messages", messages)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
@@ -68,10 +69,11 @@ var enqueue = newBulk(2, `id uuid, delay bigint, token uuid, floor_stream text, 
 // are gone. With a plain join it would read them all, or read r once for each row of o.
 const ofRows = `o.id = r.id AND o.id = ANY (ARRAY(SELECT id FROM {rows}))`
 
-func (b *Batch) joinOutbox(statement string, args ...any) {
+func (b *Batch) joinOutbox(statement string, args ...any) *pgx.QueuedQuery {
 	b.queue(`SELECT set_config('enable_nestloop', 'off', true)`)
-	b.queue(statement, args...)
+	join := b.queue(statement, args...)
 	b.queue(`SELECT set_config('enable_nestloop', 'on', true)`)
+	return join
 }
 
 func outgoingID(o *Outgoing) pgtype.UUID { return o.ID.arg() }

@@ -144,7 +144,7 @@ func (b *Batch) markBundlesSent(bundles []*sentBundle) {
 }
 
 // markTakenApartSent follows markBundlesSent, for the bundles that it did not find.
-func (s *Store) markTakenApartSent(ctx context.Context, bundles []*sentBundle) error {
+func (s *Store) markTakenApartSent(ctx context.Context, bundles []*sentBundle) (doubted int, err error) {
 	var sent []Sent
 	for _, bundle := range bundles {
 		if !bundle.moved {
@@ -152,7 +152,8 @@ func (s *Store) markTakenApartSent(ctx context.Context, bundles []*sentBundle) e
 		}
 	}
 	if len(sent) == 0 {
-		return nil
+		return 0, nil
 	}
-	return s.do(ctx, func(b *Batch) { b.markSent(sent) })
+	err = s.do(ctx, func(b *Batch) { b.markSent(sent, &doubted) })
+	return doubted, err
 }

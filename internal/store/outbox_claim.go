@@ -20,7 +20,8 @@ const (
 const pileSize = 100
 
 // blockedSubjects have a pile of stuck messages. Those go on being tried, and the
-// subject's other messages are left untouched until one of them is sent.
+// subject's other messages are left untouched until one of them is sent. A carrier is
+// not, since its bundle may have messages on other subjects.
 var blockedSubjects = `SELECT subject AS blocked_subject, min(reason) AS blocked_reason FROM {schema}.outbox WHERE blocks_subject
 	GROUP BY subject HAVING count(*) >= ` + strconv.Itoa(pileSize)
 
@@ -93,7 +94,7 @@ func offerStatement(order string) string {
 		SELECT *, count(*) OVER () AS locked, sum(size) OVER (ORDER BY seq ` + order + `) - size AS bytes_before FROM (
 			SELECT * FROM (` + sized + `, ordering_key IS NOT NULL AND ` + behindAnother + ` AS waits FROM {schema}.outbox o
 				WHERE ` + dueSince("$5") + `
-					AND (reason IS NOT NULL OR subject NOT IN (SELECT blocked_subject FROM (` + blockedSubjects + `) b))
+					AND (reason IS NOT NULL OR carries OR subject NOT IN (SELECT blocked_subject FROM (` + blockedSubjects + `) b))
 					AND (ordering_key IS NULL OR (scope, ordering_key) NOT IN (SELECT * FROM ` + longLines + `))
 				ORDER BY due_at ` + order + ` LIMIT $1::int FOR UPDATE OF o SKIP LOCKED) others
 			UNION ALL SELECT * FROM (` + sized + `, false FROM {schema}.outbox o WHERE due_at + interval '0' <= now() AND id = ANY (ARRAY(

@@ -17,15 +17,20 @@ type Sent struct {
 	Stream     string
 	Sequence   uint64
 	Unverified bool
+	// Own is set if the stored copy is this relay's.
+	Own bool
 }
 
-// That a message is stored is a fact, so no token is asked for.
-var markSent = newBulk(1, `id uuid, stream text, stream_seq bigint, unverified boolean`, `
-	WITH sent AS (DELETE FROM {schema}.outbox o USING {rows} WHERE `+ofRows+` RETURNING o.*, r.stream, r.stream_seq, r.unverified)
-	INSERT INTO {schema}.outbox_sent (id, seq, created_at, stream, stream_seq, unverified, consumer, scope, key, hop, parent,
-		subject, ordering_key, envelope, payload)
-	SELECT id, seq, created_at, stream, stream_seq, unverified, consumer, scope, key, hop, parent,
-		subject, ordering_key, envelope, payload FROM sent`)
+// That a message is stored is a fact, so no token is asked for. An earlier relay may
+// have reported a copy on its way since the row was claimed; the answer counts those.
+var markSent = newBulk(1, `id uuid, stream text, stream_seq bigint, unverified boolean, own boolean`, `
+	WITH sent AS (DELETE FROM {schema}.outbox o USING {rows} WHERE `+ofRows+`
+			RETURNING o.*, r.stream, r.stream_seq, r.unverified, r.own AND o.unanswered AND NOT r.unverified AS doubted),
+		kept AS (INSERT INTO {schema}.outbox_sent (id, seq, created_at, stream, stream_seq, unverified, consumer, scope, key, hop, parent,
+				subject, ordering_key, envelope, payload)
+			SELECT id, seq, created_at, stream, stream_seq, unverified OR doubted, consumer, scope, key, hop, parent,
+				subject, ordering_key, envelope, payload FROM sent)
+	SELECT count(*) FROM sent WHERE doubted`)
 
 // Unsent says why a claimed message is given back.
 type Unsent struct {
@@ -61,14 +66,15 @@ var markUnsent = newBulk(1, `id uuid, token uuid, reason text, error text, retry
 		fenced_until = CASE WHEN r.awaits_fence THEN statement_timestamp() + r.retry_in * interval '1 microsecond' END
 	FROM {rows} WHERE `+ofRows+` AND o.token = r.token`)
 
-// SettleOutgoing moves sent messages to outbox_sent and gives back the rest.
-func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent) error {
+// SettleOutgoing moves sent messages to outbox_sent and gives back the rest. It returns
+// how many it marked unverified that the caller had not.
+func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent) (doubted int, err error) {
 	s.Messages.add(len(sent))
 	bundles, rows, broken := sortSent(sent, unsent)
-	err := s.do(ctx, func(b *Batch) {
+	err = s.do(ctx, func(b *Batch) {
 		b.markBundlesSent(bundles)
 		b.unbundle(broken)
-		b.markSent(rows)
+		b.markSent(rows, &doubted)
 		if len(unsent) > 0 {
 			b.joinOutbox(markUnsent.of(len(unsent)),
 				column(unsent, func(u Unsent) pgtype.UUID { return u.Row.ID.arg() }),
@@ -95,18 +101,20 @@ func (s *Store) SettleOutgoing(ctx context.Context, sent []Sent, unsent []Unsent
 		b.wakeSubjects(mended)
 	})
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return s.markTakenApartSent(ctx, bundles)
+	more, err := s.markTakenApartSent(ctx, bundles)
+	return doubted + more, err
 }
 
-func (b *Batch) markSent(sent []Sent) {
+func (b *Batch) markSent(sent []Sent, doubted *int) {
 	if len(sent) > 0 {
 		b.joinOutbox(markSent.of(len(sent)),
 			column(sent, func(s Sent) pgtype.UUID { return s.Row.ID.arg() }),
 			column(sent, func(s Sent) string { return s.Stream }),
 			column(sent, func(s Sent) int64 { return int64(s.Sequence) }),
-			column(sent, func(s Sent) bool { return s.Unverified }))
+			column(sent, func(s Sent) bool { return s.Unverified }),
+			column(sent, func(s Sent) bool { return s.Own })).QueryRow(func(row pgx.Row) error { return row.Scan(doubted) })
 	}
 }
 
@@ -121,7 +129,7 @@ func (b *Batch) wakeSubjects(subjects []string) {
 			FOR UPDATE SKIP LOCKED))`, slices.Compact(subjects))
 }
 
-// LateCopy is a publish that ended after its claim may have passed to another relay.
+// LateCopy is a publish that another relay may have made too, with neither knowing.
 type LateCopy struct {
 	ID ID
 	// CreatedAt is zero for a message that was enqueued already claimed.
