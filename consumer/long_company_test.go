@@ -157,6 +157,22 @@ func TestALostLeaseAmongOthersMakesNoCall(t *testing.T) {
 	wantEqual(t, "charges", bank.charges.Load(), crowd-crowd/10)
 }
 
+// That is what a failover does which loses the commit of a lease.
+func TestALostKeyAmongOthersIsLeftFreeForTheNextDelivery(t *testing.T) {
+	r := newRig(t)
+	r.slowly("DELETE", "pending")
+	r.order(orderIDs(crowd)...)
+	g := newGate()
+	r.run(r.agent(longWaiting(g), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
+	g.waitEntered(t, crowd)
+	r.Exec(`DELETE FROM semel.pending WHERE key LIKE '%5'; DELETE FROM semel.keys WHERE key LIKE '%5'`)
+	g.open()
+	r.waitCount(crowd-crowd/10, doneKeys+` AND key NOT LIKE '%5'`)
+	r.order(orderIDs(crowd)...)
+	r.waitCount(crowd, doneKeys)
+	r.wantCount(0, `SELECT count(*) FROM semel.pending`)
+}
+
 // ledgerReads counts the round trips that fetch memos or effects.
 type ledgerReads struct{ atomic.Int32 }
 

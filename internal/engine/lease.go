@@ -86,6 +86,9 @@ func (s *session) endLeases(b *store.Batch) {
 	var leases []store.Lease
 	var withEffects []*store.Claim
 	for _, seat := range s.seats {
+		if seat.key.Fresh && seat.result.Outcome == Busy {
+			b.Forget(seat.id) // Postgres has lost its lease and its key. Alone, the new claim would have been rolled back.
+		}
 		if seat.lease == nil || seat.run == nil {
 			continue
 		}
