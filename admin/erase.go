@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/semel/semel/internal/store"
@@ -72,7 +71,7 @@ func (a *Admin) unreached(report *store.ErasureReport) []string {
 		places = append(places, fmt.Sprintf("Calls that these tasks made under the key %q of scope %q. Other tasks may share them, so erase that key by itself.",
 			other.Key, other.Scope))
 	}
-	if a.js == nil && slices.ContainsFunc(report.Sent, func(m store.SentCopy) bool { return !m.Arrived }) {
+	if a.js == nil && len(report.Sent) > 0 {
 		places = append(places, "Tasks that the sent messages have yet to start. Without the broker, Semel cannot tell if there are any.")
 	}
 	return places
@@ -105,18 +104,20 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if err != nil {
 		return nil, err
 	}
-	preview, err := a.store.PreviewErasure(ctx, selection)
-	if err != nil {
-		return nil, err
+	var preview *store.ErasureReport
+	var erasure *Erasure
+	// A task that ends before the preview sees it may have children that the selection lacks.
+	for grown := true; grown; {
+		if preview, erasure, err = a.previewErasure(ctx, r, selection); err != nil || len(erasure.Unfinished) > 0 {
+			return erasure, err
+		}
+		again, err := a.selectForErasure(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		grown = selection.Add(again.Keys)
 	}
-	erasure := a.newErasure(r, preview, nil)
-	if a.js != nil && len(erasure.Unfinished) == 0 {
-		erasure.Unfinished, err = a.unreadMessages(ctx, r, preview.Sent)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if r.DryRun || !erasure.Found || len(erasure.Unfinished) > 0 {
+	if r.DryRun || !erasure.Found {
 		return erasure, nil
 	}
 	// The streams come first, since erasing forgets where the messages are.
@@ -132,6 +133,20 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 		return nil, err
 	}
 	return a.newErasure(r, report, gone), nil
+}
+
+func (a *Admin) previewErasure(ctx context.Context, r EraseRequest, selection store.Erasure) (*store.ErasureReport, *Erasure, error) {
+	preview, err := a.store.PreviewErasure(ctx, selection)
+	if err != nil {
+		return nil, nil, err
+	}
+	erasure := a.newErasure(r, preview, nil)
+	if a.js != nil && len(erasure.Unfinished) == 0 {
+		if erasure.Unfinished, err = a.unreadMessages(ctx, r, preview.Sent); err != nil {
+			return nil, nil, err
+		}
+	}
+	return preview, erasure, nil
 }
 
 func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection store.Erasure, err error) {

@@ -42,13 +42,17 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []store
 	if err != nil {
 		return nil, err
 	}
+	// awaitedBy reports whether a worker's consumer has yet to take a message's task.
+	awaitedBy := func(in store.ConsumerRecord, m store.SentCopy) bool {
+		return in.Stream == m.Stream && !slices.Contains(m.ArrivedAt, in.Name)
+	}
 	if !r.DeleteMessages {
 		sent = slices.DeleteFunc(slices.Clone(sent), func(m store.SentCopy) bool {
-			return m.Arrived || !slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return in.Stream == m.Stream })
+			return !slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return awaitedBy(in, m) })
 		})
 	}
-	matters := func(c *jetstream.ConsumerInfo) bool {
-		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return in.Stream == c.Stream && in.Durable == c.Name })
+	matters := func(c *jetstream.ConsumerInfo, m store.SentCopy) bool {
+		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return in.Durable == c.Name && awaitedBy(in, m) })
 	}
 	unread := []Target{}
 	err = a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []store.SentCopy) error {
@@ -59,11 +63,8 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []store
 		defer cancel()
 		consumers := stream.ListConsumers(listing)
 		for c := range consumers.Info() {
-			if !matters(c) {
-				continue
-			}
 			for _, m := range messages {
-				if mayNeed(c, m) && len(unread) < store.MaxUnfinished {
+				if matters(c, m) && mayNeed(c, m) && len(unread) < store.MaxUnfinished {
 					unread = append(unread, Target{Ref: m.ID.String(), Consumer: c.Name, Scope: r.Scope, Key: m.Key, State: "unread",
 						What: fmt.Sprintf("message %d of %s", m.Sequence, m.Stream)})
 				}

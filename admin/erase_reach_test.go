@@ -3,6 +3,7 @@ package admin_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -117,4 +118,98 @@ func TestAnErasedCallIsNeitherReplayedNorMadeAgain(t *testing.T) {
 		}
 	}
 	d.requireIn("Elm Street", "")
+}
+
+func TestAnErasedMemoIsNotMadeAnew(t *testing.T) {
+	d := newDesk(t)
+	ledger, err := effect.NewLedger(effect.Config{Pool: d.Pool, Name: "script"})
+	d.must(err)
+	made := 0
+	plan := func() error {
+		_, err := effect.Memo(semel.WithKey(ledger.Context(t.Context()), "k"), "plan", func(context.Context) (string, error) {
+			made++
+			return "1 Elm Street", nil
+		})
+		return err
+	}
+	d.must(plan())
+	d.erase(admin.EraseRequest{Key: "k"})
+	if err := plan(); !errors.Is(err, semel.ErrErased) || made != 1 {
+		t.Errorf("got %v, and the memo was made %d times", err, made)
+	}
+	d.requireIn("Elm Street", "")
+}
+
+func TestErasingRefusesAMessageThatOneOfTwoConsumersHasYetToTake(t *testing.T) {
+	d := newDesk(t)
+	start := func(name string) (stop func()) {
+		config := d.Config(name)
+		config.Subjects = []string{"tasks.shop.>"}
+		w := d.worker(config)
+		consumer.Handle(w, "tasks.shop.order", func(_ context.Context, _ pgx.Tx, task *consumer.Task[int]) (int, error) {
+			if task.Key == "o1" && name == "shop" {
+				task.Emit("label", "tasks.shop.label", "1 Elm Street")
+			}
+			return 1, nil
+		})
+		consumer.Handle(w, "tasks.shop.label", func(_ context.Context, _ pgx.Tx, task *consumer.Task[string]) (string, error) { return task.Data, nil })
+		return d.Run(t.Context(), w)
+	}
+	stop := start("slow")
+	d.submit("tasks.shop.order", "o1")
+	d.await(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	stop()
+	start("shop")
+	d.await(3, `SELECT count(*) FROM semel.keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.outbox)`)
+	d.requireRefusal("o1", "of TASKS, which is unread")
+
+	start("slow")
+	d.await(4, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	d.erase(admin.EraseRequest{Root: "o1"})
+	d.requireIn("Elm Street", "")
+}
+
+func TestErasingReachesWhatATaskDoesWhileItLooks(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		request admin.EraseRequest
+		left    string
+	}{
+		"a child":        {admin.EraseRequest{Root: "o1"}, ""},
+		"a sent message": {admin.EraseRequest{Key: "o1", DeleteMessages: true}, "keys"}, // The child's result stays.
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := newDesk(t)
+			w := d.worker(d.Config("shop"))
+			consumer.Handle(w, "tasks.shop.order", func(_ context.Context, _ pgx.Tx, task *consumer.Task[int]) (int, error) {
+				task.Emit("label", "tasks.shop.label", "1 Elm Street")
+				return 1, nil
+			})
+			consumer.Handle(w, "tasks.shop.label", func(_ context.Context, _ pgx.Tx, task *consumer.Task[string]) (string, error) { return task.Data, nil })
+			d.Run(t.Context(), w)
+			// The erasure reads this table once it has chosen its keys. These tasks never do.
+			lock, err := d.Pool.Begin(t.Context())
+			d.must(err)
+			defer func() { _ = lock.Rollback(context.Background()) }()
+			_, err = lock.Exec(t.Context(), `LOCK TABLE semel.effect_callers`)
+			d.must(err)
+			c.request.Actor = "tester"
+			erased := make(chan error, 1)
+			go func() {
+				erasure, err := d.Erase(t.Context(), c.request)
+				if err == nil && (len(erasure.Messages) != 1 || erasure.Messages[0].Gone != c.request.DeleteMessages) {
+					err = fmt.Errorf("its messages are %+v", erasure.Messages)
+				}
+				erased <- err
+			}()
+			d.await(1, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation' AND query LIKE '%$2::text[] IS NULL%'`)
+
+			d.submit("tasks.shop.order", "o1")
+			d.await(2, `SELECT count(*) FROM semel.keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.outbox)`)
+			d.awaitAcks()
+			d.must(lock.Rollback(t.Context()))
+			d.must(testenv.Receive(t, "the erasure", erased))
+			d.requireIn("Elm Street", c.left)
+		})
+	}
 }

@@ -82,6 +82,10 @@ func (d desk) ship(scope, key, address string) {
 	d.must(consumer.Submit(semel.WithScope(d.t.Context(), scope), d.JS, "tasks.shop.order", key, address))
 	d.await(1, `SELECT count(*) FROM semel.outbox_sent s JOIN semel.keys k ON k.key = s.parent AND k.scope = s.scope
 		WHERE s.stream = 'MAIL' AND k.scope = $1 AND k.root = $2`, scope, key)
+	d.awaitAcks()
+}
+
+func (d desk) awaitAcks() {
 	testenv.Eventually(d.t, "the acks", func() bool {
 		durable, err := d.JS.Consumer(d.t.Context(), "TASKS", "shop")
 		d.must(err)

@@ -158,6 +158,9 @@ func (m remembering) store(ctx context.Context, fresh []byte) ([]byte, error) {
 }
 
 func (m remembering) deliver(ctx context.Context, stored []byte) error {
+	if store.IsErased(stored) { // Made anew, it could lead to a call that has been made under another label.
+		return semel.Permanent(m.errorf("%w", semel.ErrErased))
+	}
 	if m.run.noteAnswered(m.step) {
 		problem := fmt.Errorf("memo %s is used twice in one run, and gives its first value again; give each use its own name", m.Name)
 		if err := m.run.Report(ctx, "reuse of memo "+m.Name, problem); err != nil {

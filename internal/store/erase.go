@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,7 +11,7 @@ import (
 )
 
 // Erased stands in place of a value that was erased. It is not JSON, so no
-// release can take it for a result: an effect that has it fails its task, and is not repeated.
+// release can take it for a result: an effect or a memo that has it fails its task, and is not repeated.
 const Erased = "(erased by Semel)"
 
 // ActionErase names an erasure in the audit.
@@ -23,6 +24,13 @@ func IsErased(value []byte) bool { return string(value) == Erased }
 type Erasure struct {
 	Scope string
 	Keys  []string
+}
+
+// Add selects more keys, and reports whether any is new.
+func (e *Erasure) Add(keys []string) bool {
+	before := len(e.Keys)
+	e.Keys = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.Keys, keys))))
+	return len(e.Keys) > before
 }
 
 // The conditions below take the scope as $1, and the keys as $2.
@@ -55,7 +63,7 @@ type erasable struct {
 var erasables = []erasable{
 	{table: "keys", where: ofKeyByID, values: []string{"result"}, texts: []string{"cancelled"}},
 	{table: "effects", where: ofKey, values: []string{"input", "output"}, texts: []string{"error"}},
-	{table: "memos", where: ofKey},
+	{table: "memos", where: ofKey, values: []string{"value"}},
 	{table: "attempts", where: ofKey, texts: []string{"error"}},
 	// A signal whose task has yet to come goes whole, so that no wait is given the marker.
 	{table: "answers", where: ofKey + ` AND ` + awaitsItsTask},
@@ -114,8 +122,8 @@ type SentCopy struct {
 	ID                   ID
 	Key, Stream, Subject string
 	Sequence             uint64
-	// Arrived is set if an inbox of this schema has the task that the message starts.
-	Arrived bool
+	// ArrivedAt lists the consumers of this schema that have the task which the message starts.
+	ArrivedAt []string
 }
 
 // ErasureReport is what a selection holds, or held.
@@ -176,6 +184,7 @@ func (s *Store) KeysUnder(ctx context.Context, scope, root string) (keys []strin
 // PreviewErasure reports what Erase would do, and changes nothing.
 func (s *Store) PreviewErasure(ctx context.Context, e Erasure) (*ErasureReport, error) {
 	b, report := s.erasureBatch(e.Keys == nil), &ErasureReport{Rows: map[string]int64{}}
+	b.findUnfinished(e, report) // First, so that a message which is sent meanwhile is in one list at least.
 	b.findCopies(e, report)
 	for _, table := range erasables {
 		count, _ := table.statements()
@@ -186,7 +195,6 @@ func (s *Store) PreviewErasure(ctx context.Context, e Erasure) (*ErasureReport, 
 			return err
 		})
 	}
-	b.findUnfinished(e, report)
 	return report, s.readOnce(ctx, b)
 }
 
@@ -228,8 +236,8 @@ func (r *ErasureReport) count(table string, rows int64) {
 func (b *Batch) findCopies(e Erasure, report *ErasureReport) {
 	b.queue(`SELECT EXISTS (SELECT FROM {schema}.keys t WHERE `+ofKeyByID+`)`, e.Scope, e.Keys).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&report.Known) })
-	b.queue(`SELECT id, key, stream, subject, stream_seq, EXISTS (SELECT FROM {schema}.keys k
-			WHERE `+keyRange("k.id", "t.key")+` AND k.key = t.key AND k.scope = t.scope AND k.hop = t.hop OFFSET 0)
+	b.queue(`SELECT id, key, stream, subject, stream_seq, ARRAY(SELECT consumer FROM {schema}.keys k
+			WHERE `+keyRange("k.id", "t.key")+` AND k.key = t.key AND k.scope = t.scope AND k.hop = t.hop AND `+hasArrived+`)
 		FROM {schema}.outbox_sent t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
 		Query(func(rows pgx.Rows) (err error) {
 			report.Sent, err = pgx.CollectRows(rows, pgx.RowToStructByPos[SentCopy])

@@ -67,10 +67,12 @@ type Standing struct {
 // Over reports whether no wait of the key is open or yet to come.
 func (s Standing) Over() bool { return s.Cancelled || s.Arrived && !s.GoingOn && !s.HandedOn }
 
-// standings reads how the keys in $2 stand in the scope $1. A key that only a
-// cancel has stored has no finished_at, and a request is no task.
+// hasArrived is false of a row in keys that only a cancel has stored.
+const hasArrived = `(outcome IS NULL OR finished_at IS NOT NULL)`
+
+// standings reads how the keys in $2 stand in the scope $1. A request is no task.
 var standings = `SELECT wanted.key, s.* FROM unnest($2::text[]) AS wanted(key), LATERAL (
-	WITH hops AS MATERIALIZED (SELECT k.*, outcome IS NULL OR finished_at IS NOT NULL AS arrived FROM {schema}.keys k
+	WITH hops AS MATERIALIZED (SELECT k.*, ` + hasArrived + ` AS arrived FROM {schema}.keys k
 		WHERE ` + keyRange("k.id", "wanted.key") + ` AND k.key = wanted.key AND k.scope = $1::text
 			AND k.consumer || '' = ANY ((SELECT consumers FROM {schema}.roster)::text[]))
 	SELECT EXISTS (SELECT FROM hops WHERE arrived), EXISTS (SELECT FROM hops WHERE outcome IS NULL),
