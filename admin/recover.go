@@ -45,8 +45,8 @@ type Recovery struct {
 
 // Recover deals with each [Loss]: it has the broker deliver again the tasks whose
 // commits Postgres has lost, and then the loss is no longer reported. Workers may be
-// running. With an error, it returns the consumers that were recovered before it, and
-// can be called again for the rest.
+// running. If some consumers fail, it returns the others with the error, and can be
+// called again.
 func (a *Admin) Recover(ctx context.Context, r RecoverRequest) ([]Recovery, error) {
 	if a.js == nil {
 		return nil, invalid("recover has to rewind durables, and no broker is configured")
@@ -62,16 +62,16 @@ func (a *Admin) Recover(ctx context.Context, r RecoverRequest) ([]Recovery, erro
 		return nil, a.failed(ctx, "recover", err)
 	}
 	done := []Recovery{}
+	var failures []error
 	for _, site := range sites {
-		recovered, err := a.recoverSite(ctx, site, r)
-		if err != nil {
-			return done, a.failed(ctx, "recover consumer "+site.Name, err)
-		}
-		if recovered != nil {
+		switch recovered, err := a.recoverSite(ctx, site, r); {
+		case err != nil:
+			failures = append(failures, a.failed(ctx, "recover consumer "+site.Name, err))
+		case recovered != nil:
 			done = append(done, *recovered)
 		}
 	}
-	return done, nil
+	return done, errors.Join(failures...)
 }
 
 // recoverSite returns nil for a consumer that has lost nothing.

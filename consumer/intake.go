@@ -115,6 +115,7 @@ func (in *intake) copy(ctx context.Context, batch []arrived) {
 		}
 	}
 	w.held.flush()
+	w.watch.Worked()
 	in.q.placer.alarm.Ring(0)
 }
 

@@ -63,7 +63,7 @@ It exits with status 3 if a stream cannot bring all of its tasks back.`,
 // confirmRecovery makes the request a dry run if there is nothing to confirm.
 func confirmRecovery(cmd *cobra.Command, a *admin.Admin, request *admin.RecoverRequest) error {
 	preview, err := a.Recover(cmd.Context(), admin.RecoverRequest{DryRun: true, NoRewind: request.NoRewind})
-	if err != nil || len(preview) == 0 {
+	if len(preview) == 0 { // Otherwise the consumers that fail do so again, and are named then.
 		request.DryRun = true
 		return err
 	}

@@ -43,25 +43,41 @@ func (m mirror) isFor(stream *jetstream.StreamInfo) bool {
 }
 
 // Beat commits a beat and mirrors it. Nothing is committed unless the mirror was
-// read, so the beat cannot catch up with it unnoticed.
+// read, so the beat cannot catch up with it unnoticed. The ack floor is read before
+// the mirror, so that it vouches for no commit which is later than that.
 func (s Site) Beat(ctx context.Context) (store.Timeline, error) {
-	m, err := s.readMirror(ctx)
-	if err != nil {
-		return store.Timeline{}, err
-	}
+	asked := time.Now()
 	stream, durable, err := s.tasks(ctx)
 	if err != nil {
 		return store.Timeline{}, err
 	}
-	timeline, err := s.Store.CommitBeat(ctx, store.Beat{
+	m, err := s.readMirror(ctx)
+	if err != nil {
+		return store.Timeline{}, err
+	}
+	beat := store.Beat{
 		Consumer: s.Name, Mirrored: m.Beat, MirrorCounts: m.isFor(stream), AckedThrough: ackedThrough(durable),
-		StreamCreated: stream.Created, BrokerTime: cmp.Or(durable.TimeStamp, time.Now()),
-	})
+		StreamCreated: stream.Created, BrokerTime: cmp.Or(durable.TimeStamp, asked),
+	}
+	timeline, err := s.Store.CommitBeat(ctx, beat)
+	if err == nil && timeline.Beat < m.Beat {
+		timeline, err = s.recordLoss(ctx, beat, asked)
+	}
 	if err != nil {
 		return store.Timeline{}, err
 	}
 	m.Beat, m.StreamCreated = timeline.Beat, stream.Created
 	return timeline, s.writeMirror(ctx, m, stream.Config.Replicas)
+}
+
+// recordLoss dates the loss from after a look at the outbox. So each message that came
+// back with Postgres was either stored before the loss, or has its root noted.
+func (s Site) recordLoss(ctx context.Context, beat store.Beat, asked time.Time) (store.Timeline, error) {
+	if err := s.Store.NoteUnsentRoots(ctx, s.Name, beat.BrokerTime); err != nil {
+		return store.Timeline{}, err
+	}
+	beat.RootsNoted, beat.BrokerTime = true, beat.BrokerTime.Add(time.Since(asked))
+	return s.Store.CommitBeat(ctx, beat)
 }
 
 func ackedThrough(durable *jetstream.ConsumerInfo) uint64 {

@@ -72,7 +72,7 @@ func (s Site) Rewind(ctx context.Context, plan Plan) error {
 	if plan.From == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second) // Stopping halfway would leave no durable.
 	defer cancel()
 	config := plan.durable.Config
 	if canReset(&config) && plan.From >= config.OptStartSeq {

@@ -27,6 +27,9 @@ const (
 	// deniedRetry is how soon a mirror that has never answered is tried again.
 	deniedRetry = 10 * time.Minute
 	remindEvery = time.Minute
+	// mirrorPatience is how long outside calls wait for a mirror that has stopped answering,
+	// when Postgres may be another server. It outlasts an election.
+	mirrorPatience = 30 * time.Second
 )
 
 // Watch beats for one copy of a worker, and knows of the losses on its schema.
@@ -44,6 +47,8 @@ type Watch struct {
 	mirrorWorked         bool
 	mirrorFailures       int
 	mirrorRetry, alarmed time.Time
+	// compared is the sessions of the last check that read the mirror.
+	compared int64
 }
 
 // check is the result of one step.
@@ -52,7 +57,11 @@ type check struct {
 	at     time.Time
 	// sessions is how many connections the pool had opened before it.
 	sessions int64
+	// blindSince is set while some of those have not been compared with the mirror.
+	blindSince time.Time
 }
+
+func (c *check) awaitsMirror() bool { return c != nil && time.Since(c.blindSince) < mirrorPatience }
 
 // Run beats until ctx ends, and once more for the last work.
 func (w *Watch) Run(ctx context.Context) {
@@ -87,13 +96,13 @@ func (w *Watch) current(c *check, maxAge time.Duration) bool {
 	return c != nil && c.sessions == w.sessions() && time.Since(c.at) < maxAge
 }
 
-// losses checks first, unless a check covers all sessions so far and is younger than maxAge.
-func (w *Watch) losses(ctx context.Context, maxAge time.Duration) ([]store.Loss, error) {
+// check returns one that covers all sessions so far, and is younger than maxAge.
+func (w *Watch) check(ctx context.Context, maxAge time.Duration) (*check, error) {
 	sessions, oldest := w.sessions(), time.Now().Add(-maxAge)
 	for { // At most twice: a step that was already under way may have begun too early.
 		c := w.last.Load()
 		if c != nil && c.sessions >= sessions && c.at.After(oldest) {
-			return c.losses, nil
+			return c, nil
 		}
 		if err := w.stepOnce(ctx, false); err != nil {
 			return nil, err
@@ -119,20 +128,27 @@ func (w *Watch) stepOnce(ctx context.Context, mayBeat bool) error {
 func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 	c := &check{at: time.Now(), sessions: w.sessions()}
 	// The first beat comes before the first task, so that there is one to go back to.
-	beat := w.last.Load() == nil || (mayBeat && w.beatsOwed.Load() > 0)
+	last := w.last.Load()
+	beat := last == nil || (mayBeat && w.beatsOwed.Load() > 0)
 	var timeline store.Timeline
 	err := ErrMirror
-	if time.Now().After(w.mirrorRetry) && w.JetStream.Conn().IsConnected() {
+	if (time.Now().After(w.mirrorRetry) || last.awaitsMirror()) && w.JetStream.Conn().IsConnected() {
 		timeline, err = w.compareOrBeat(ctx, beat)
 		w.noteMirror(err)
 	} else if !w.mirrorWorked {
 		w.beatsOwed.Store(0)
+	}
+	if err == nil {
+		w.compared = c.sessions
 	}
 	if errors.Is(err, ErrMirror) { // Others' findings still count.
 		timeline, err = w.Store.Timeline(ctx, w.Name)
 	}
 	if err != nil {
 		return err
+	}
+	if timeline.HadMirror && w.compared != c.sessions {
+		c.blindSince = cmp.Or(cmp.Or(last, c).blindSince, c.at)
 	}
 	c.losses = timeline.Losses
 	w.last.Store(c)
@@ -201,14 +217,14 @@ func rootOf(id semel.Identity) string { return cmp.Or(id.Root, id.Key) }
 // a loss, so that what they send is known to be old too.
 func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) error {
 	w.Worked()
-	losses, err := w.losses(ctx, 2*idleCheck)
-	if err != nil || len(losses) == 0 {
+	c, err := w.check(ctx, 2*idleCheck)
+	if err != nil || len(c.losses) == 0 {
 		return err
 	}
 	var roots []store.OldRoot
 	for i := range count {
 		t := task(i)
-		if t.Validate() == nil && gapAfter(losses, t.StoredAt) != nil {
+		if t.Validate() == nil && gapAfter(c.losses, t.StoredAt) != nil {
 			roots = append(roots, store.OldRoot{Scope: t.Scope, Key: rootOf(t.Identity), StoredAt: t.StoredAt})
 		}
 	}
@@ -223,17 +239,33 @@ func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) err
 // Gap implements ledger.Watch.
 func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time) (*store.Gap, error) {
 	w.Worked()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stepWait)
-	defer cancel()
-	losses, err := w.losses(ctx, beatEvery)
+	losses, err := w.lossesBeforeCall(ctx)
 	if err != nil || len(losses) == 0 {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepWait)
+	defer cancel()
 	rootStoredAt, err := w.Store.OldRootTime(ctx, task.Scope, rootOf(task))
 	if !rootStoredAt.IsZero() && rootStoredAt.Before(storedAt) {
 		storedAt = rootStoredAt
 	}
 	return gapAfter(losses, storedAt), err
+}
+
+func (w *Watch) lossesBeforeCall(ctx context.Context) ([]store.Loss, error) {
+	for {
+		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stepWait)
+		c, err := w.check(bounded, beatEvery)
+		cancel()
+		switch {
+		case err != nil:
+			return nil, err
+		case !c.awaitsMirror():
+			return c.losses, nil
+		case !pace.Sleep(ctx, beatEvery/4):
+			return nil, context.Cause(ctx)
+		}
+	}
 }
 
 // StopsCalls implements ledger.Watch.

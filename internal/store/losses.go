@@ -1,7 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -34,6 +37,8 @@ type Beat struct {
 	AckedThrough  uint64
 	StreamCreated time.Time
 	BrokerTime    time.Time
+	// RootsNoted is set once NoteUnsentRoots has run. Until then no loss is recorded.
+	RootsNoted bool
 }
 
 // Timeline is a consumer's last beat, and the losses of all consumers.
@@ -41,7 +46,9 @@ type Timeline struct {
 	Beat         int64
 	BeatAt       time.Time
 	AckedThrough uint64
-	Losses       []Loss
+	// HadMirror is set if NATS had a copy of the beat before this one.
+	HadMirror bool
+	Losses    []Loss
 }
 
 // Timeline reads it. The beat is 0 if the consumer has none.
@@ -51,8 +58,8 @@ func (s *Store) Timeline(ctx context.Context, consumer string) (t Timeline, err 
 }
 
 func (b *Batch) timeline(consumer string, t *Timeline) {
-	each(b.queue(`SELECT beat, at, acked_through FROM {schema}.beats WHERE consumer = $1::text`, consumer),
-		func(rows pgx.Rows) error { return rows.Scan(&t.Beat, &t.BeatAt, &t.AckedThrough) })
+	each(b.queue(`SELECT beat, at, acked_through, mirrored FROM {schema}.beats WHERE consumer = $1::text`, consumer),
+		func(rows pgx.Rows) error { return rows.Scan(&t.Beat, &t.BeatAt, &t.AckedThrough, &t.HadMirror) })
 	each(b.queue(`SELECT seq, consumer, noticed_at, broker_time, survived_at, acked_through, recovered_at IS NOT NULL
 		FROM {schema}.losses ORDER BY seq`), func(rows pgx.Rows) error {
 		var l Loss
@@ -63,21 +70,23 @@ func (b *Batch) timeline(consumer string, t *Timeline) {
 }
 
 // CommitBeat raises the beat past its mirror. If the mirror was ahead, it records
-// the loss in the same transaction, since the new beat hides it.
+// the loss in the same transaction, since the new beat hides it. Without RootsNoted
+// it does neither then, and the beat that it returns is below the mirror.
 func (s *Store) CommitBeat(ctx context.Context, beat Beat) (t Timeline, err error) {
 	created := beat.StreamCreated.UnixNano()
 	err = s.do(ctx, func(b *Batch) {
 		b.lock("beat/" + beat.Consumer)
-		if beat.MirrorCounts {
+		if beat.MirrorCounts && beat.RootsNoted {
 			b.queue(`INSERT INTO {schema}.losses (consumer, broker_time, survived_at, acked_through)
 				SELECT $1::text, $2::timestamptz, b.at, CASE WHEN b.stream_created = $4::bigint THEN b.acked_through ELSE 0 END
 				FROM (SELECT) one LEFT JOIN {schema}.beats b ON b.consumer = $1::text WHERE coalesce(b.beat, 0) < $3::bigint`,
 				beat.Consumer, timeArg(beat.BrokerTime), beat.Mirrored, created)
 		}
-		b.queue(`INSERT INTO {schema}.beats AS b VALUES ($1::text, $2::bigint + 1, clock_timestamp(), $3::bigint, $4::bigint)
+		b.queue(`INSERT INTO {schema}.beats AS b SELECT $1::text, $2::bigint + 1, clock_timestamp(), $3::bigint, $4::bigint, $2::bigint > 0
+			WHERE $5::boolean OR coalesce((SELECT beat FROM {schema}.beats WHERE consumer = $1::text), 0) >= $2::bigint
 			ON CONFLICT (consumer) DO UPDATE SET beat = greatest(b.beat + 1, excluded.beat), at = excluded.at,
-				acked_through = excluded.acked_through, stream_created = excluded.stream_created`,
-			beat.Consumer, beat.Mirrored, int64(beat.AckedThrough), created)
+				acked_through = excluded.acked_through, stream_created = excluded.stream_created, mirrored = excluded.mirrored`,
+			beat.Consumer, beat.Mirrored, int64(beat.AckedThrough), created, beat.RootsNoted || !beat.MirrorCounts)
 		b.timeline(beat.Consumer, &t)
 	})
 	return t, err
@@ -117,6 +126,31 @@ func (s *Store) NoteOldRoots(ctx context.Context, consumer string, roots []OldRo
 			column(roots, func(r OldRoot) string { return r.Key }),
 			column(roots, func(r OldRoot) pgtype.Timestamptz { return timeArg(r.StoredAt) }))
 	})
+}
+
+// NoteUnsentRoots records the roots of the messages that the outbox is to send now. A
+// relay may have sent them in the time that was lost, and their tasks may have run.
+func (s *Store) NoteUnsentRoots(ctx context.Context, consumer string, at time.Time) error {
+	roots := map[OldRoot]bool{}
+	err := s.do(ctx, func(b *Batch) {
+		each(b.queue(`SELECT scope, key, envelope FROM `+unsentMessages+` o WHERE not_before <= now()`), func(rows pgx.Rows) error {
+			root := OldRoot{StoredAt: at}
+			var envelope []byte
+			var m Message
+			if err := rows.Scan(&root.Scope, &root.Key, &envelope); err != nil {
+				return err
+			}
+			_ = m.openEnvelope(envelope) // One that does not open is not sent either.
+			id, _ := semel.FromHeader(m.Header)
+			root.Key = cmp.Or(id.Root, root.Key)
+			roots[root] = true
+			return nil
+		})
+	})
+	if err != nil || len(roots) == 0 {
+		return err
+	}
+	return s.NoteOldRoots(ctx, consumer, slices.Collect(maps.Keys(roots)))
 }
 
 // OldRootTime is the StoredAt that was noted for a root, or zero.

@@ -5,7 +5,8 @@ CREATE TABLE {schema}.beats (
     beat           bigint NOT NULL,
     at             timestamptz NOT NULL,
     acked_through  bigint NOT NULL, -- every message up to this sequence had committed before the beat did
-    stream_created bigint NOT NULL -- nanoseconds since 1970
+    stream_created bigint NOT NULL, -- nanoseconds since 1970
+    mirrored       boolean NOT NULL -- NATS had a copy of an earlier beat
 );
 
 -- Each time that Postgres was found to have lost commits. Never purged: a task that
@@ -20,8 +21,8 @@ CREATE TABLE {schema}.losses (
     recovered_at  timestamptz -- NULL while the alarm is on
 );
 
--- The roots of tasks that were stored before a loss and ran after it. What they send
--- is new to the broker, and may have run before all the same.
+-- The roots of tasks that were stored before a loss and ran after it, and of the messages
+-- that were unsent then. What they send is new to the broker, and may have run before all the same.
 CREATE TABLE {schema}.old_roots (
     scope      text NOT NULL,
     key        text NOT NULL,
