@@ -94,7 +94,10 @@ var putPending = newBulk(2, `id uuid, aside boolean, scope text, key text, hop t
 		attempts = excluded.attempts, stalls = excluded.stalls, crashes = excluded.crashes, abandoning = excluded.abandoning,
 		token = excluded.token, due_at = excluded.due_at, updated_at = now(),
 		envelope = coalesce(p.envelope, excluded.envelope), payload = coalesce(p.payload, excluded.payload),
-		subject = CASE WHEN p.envelope IS NULL THEN excluded.subject ELSE p.subject END
+		subject = CASE WHEN p.envelope IS NULL THEN excluded.subject ELSE p.subject END,
+		stream = CASE WHEN p.envelope IS NULL THEN excluded.stream ELSE p.stream END,
+		stream_seq = CASE WHEN p.envelope IS NULL THEN excluded.stream_seq ELSE p.stream_seq END,
+		stored_at = CASE WHEN p.envelope IS NULL THEN excluded.stored_at ELSE p.stored_at END
 	WHERE p.token = (SELECT replaces FROM r WHERE r.id = p.id)
 	RETURNING id`)
 

@@ -14,19 +14,22 @@ const askAgainAfter = time.Minute
 
 // Ask has parked tasks wait for their turn, and gives up their rows' leases. A task
 // keeps the entry that it has, and otherwise joins the end of its track. Ask
-// reports whether any did, and so has yet to be placed.
+// reports whether any did, and so has yet to be placed. It passes over a task whose
+// lease is gone, which may have run since and been told to wait.
 func (q *Queue) Ask(ctx context.Context, tasks []*Incoming, rows []*Pending) (joined bool, err error) {
 	if err := q.findAncestors(ctx, tasks); err != nil {
 		return false, err
 	}
+	tokens := columnOf(rows, func(p *Pending) pgtype.UUID { return p.Token.arg() })
 	err = q.change(ctx, func(b *Batch) {
 		b.queue(`WITH asking AS MATERIALIZED (
 				SELECT r.*, e.row, e.track AS in_track FROM `+incomingRows+` LEFT JOIN LATERAL (
 					SELECT ctid AS row, track FROM {schema}.queue_entries
-					WHERE task = r.task AND stream_seq = r.stream_seq AND stored_at = r.stored_at LIMIT 1) e ON true),
+					WHERE task = r.task AND stream_seq = r.stream_seq AND stored_at = r.stored_at LIMIT 1) e ON true
+				WHERE (SELECT token FROM {schema}.pending WHERE id = r.parked) = ANY ($15::uuid[])),
 			marked AS (UPDATE {schema}.queue_entries e SET parked = r.parked, due = true, route = r.route FROM asking r WHERE e.ctid = r.row),
 			unblocked AS (UPDATE {schema}.queue_tracks SET state = 'ready' WHERE id = ANY (ARRAY(SELECT in_track FROM asking)) AND state || '' = 'blocked')
-			`+copyIn(`asking r WHERE row IS NULL`, "true"), q.incomingArgs(tasks)...).Exec(affected(&joined))
+			`+copyIn(`asking r WHERE row IS NULL`, "true"), append(q.incomingArgs(tasks), tokens)...).Exec(affected(&joined))
 		for _, p := range rows {
 			b.queue(`UPDATE {schema}.pending SET state = 'retrying', token = NULL, crashes = $3::int, due_at = clock_timestamp() + $4::interval
 				WHERE id = $1::uuid AND token = $2::uuid`, p.ID.arg(), p.Token.arg(), p.Crashes, askAgainAfter)

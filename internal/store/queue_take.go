@@ -43,7 +43,6 @@ type Track struct {
 	// Entries is its first, from Read. It may be empty.
 	Entries []*Entry
 
-	position int64
 	// unrunAt is a time before which no copy can have run its entries.
 	unrunAt time.Time
 }
@@ -87,7 +86,7 @@ const take = `WITH RECURSIVE later AS (
 		ORDER BY round, turn LIMIT $4::int),
 	taken AS (UPDATE {schema}.queue_tracks SET state = 'taken', token = $7::uuid, taken_at = now(), until = clock_timestamp() + $8::interval
 		WHERE ctid = ANY (ARRAY(SELECT row FROM picked)))
-	SELECT id, scope, route, position, lapses, coalesce(lapsed_at, now()) FROM picked ORDER BY round, turn`
+	SELECT id, scope, route, lapses, coalesce(lapsed_at, now()) FROM picked ORDER BY round, turn`
 
 // Exchange gives back tracks, and takes others, in the order of their turns.
 func (q *Queue) Exchange(ctx context.Context, returned []*Return, want Want) (taken []*Track, err error) {
@@ -104,7 +103,7 @@ func (q *Queue) Exchange(ctx context.Context, returned []*Return, want Want) (ta
 			func(rows pgx.Rows) error {
 				t := &Track{Lease: Lease{Token: token}, Depth: 1}
 				taken = append(taken, t)
-				return rows.Scan(&t.ID, &t.Scope, &t.Route, &t.position, &t.Lapses, &t.unrunAt)
+				return rows.Scan(&t.ID, &t.Scope, &t.Route, &t.Lapses, &t.unrunAt)
 			})
 	})
 	if err != nil {
@@ -114,17 +113,19 @@ func (q *Queue) Exchange(ctx context.Context, returned []*Return, want Want) (ta
 }
 
 // Read fetches the first entries of tracks. If they are too large, the first of
-// each come before the second of any.
+// each come before the second of any. A track whose lease is gone has none: a crash of
+// Postgres may have undone it, and given the entries other positions.
 func (q *Queue) Read(ctx context.Context, tracks []*Track) error {
 	return q.store.do(ctx, func(b *Batch) {
 		each(b.queue(`SELECT n, position, serial, route, parked IS NOT NULL, due, unrun_at, envelope, payload, stream, stream_seq, stored_at FROM (
-				SELECT t.n, e.*, sum(size) OVER (ORDER BY nth, t.n ROWS UNBOUNDED PRECEDING) - size AS before
-				FROM unnest($1::uuid[], $2::bigint[], $3::int[]) WITH ORDINALITY AS t(id, position, depth, n), LATERAL (
+				SELECT r.n, e.*, sum(size) OVER (ORDER BY nth, r.n ROWS UNBOUNDED PRECEDING) - size AS before
+				FROM unnest($1::uuid[], $2::uuid[], $3::int[]) WITH ORDINALITY AS r(id, token, depth, n),
+					LATERAL (SELECT id, position FROM {schema}.queue_tracks WHERE id = r.id AND token = r.token OFFSET 0) t, LATERAL (
 					SELECT *, row_number() OVER () AS nth, octet_length(envelope) + octet_length(payload) AS size
-					FROM (SELECT * `+firstEntries+` LIMIT t.depth) first) e) sized
+					FROM (SELECT * `+firstEntries+` LIMIT r.depth) first) e) sized
 			WHERE before < $4::bigint ORDER BY nth, n`,
 			columnOf(tracks, func(t *Track) pgtype.UUID { return t.ID.arg() }),
-			columnOf(tracks, func(t *Track) int64 { return t.position }),
+			columnOf(tracks, func(t *Track) pgtype.UUID { return t.Token.arg() }),
 			columnOf(tracks, func(t *Track) int32 { return int32(t.Depth) }), maxQueueBytes),
 			func(rows pgx.Rows) error {
 				e := new(Entry)
