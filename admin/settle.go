@@ -34,10 +34,16 @@ func (a *Admin) onTasks(r Request) *bulk[*store.TaskRecord] {
 	}
 	// A batch that is rolled back and halved keeps its tasks' places.
 	places := map[store.ID]time.Duration{}
-	w.write = func(b *store.Batch, ids []store.ID, _ []*store.TaskRecord) {
+	w.write = func(b *store.Batch, ids []store.ID, tasks []*store.TaskRecord) {
 		switch r.Action {
 		case Discard:
-			b.Discard(ids, r.signed("its task was discarded"))
+			why := r.signed("its task was discarded")
+			b.Discard(ids, why)
+			for _, t := range tasks {
+				if t.Aside {
+					b.DiscardUnclaimed(t.Record, why)
+				}
+			}
 		case Abandon:
 			b.Abandon(ids, r.signed("abandoned"))
 		default:
@@ -103,6 +109,9 @@ func (a *Admin) onOutbox(r Request) *bulk[*store.MessageRecord] {
 		write: func(b *store.Batch, ids []store.ID, messages []*store.MessageRecord) {
 			if r.Action == Drop {
 				b.DropOutgoing(messages)
+				for _, m := range messages {
+					b.DiscardUnclaimed(m.Record, r.signed("its message was dropped"))
+				}
 			} else {
 				b.RetryOutgoing(ids)
 			}

@@ -152,6 +152,78 @@ func TestCancelWaitsForAShortTasksClaim(t *testing.T) {
 	r.wantResult("k", "done")
 }
 
+func TestTaskThatIsCancelledFromItsOwnGroupDoesNotCommit(t *testing.T) {
+	t.Parallel()
+	type short = consumer.Task[string]
+	for name, register := range map[string]func(*consumer.Worker, func(context.Context, pgx.Tx, *short) (int, error)){
+		"group": func(w *consumer.Worker, replace func(context.Context, pgx.Tx, *short) (int, error)) {
+			consumer.Handle(w, "tasks.short", replace, consumer.GroupCommit(8))
+		},
+		"batch": func(w *consumer.Worker, replace func(context.Context, pgx.Tx, *short) (int, error)) {
+			consumer.HandleBatch(w, "tasks.short", func(ctx context.Context, tx pgx.Tx, batch []*short) (_ []int, err error) {
+				for _, task := range batch {
+					_, failure := replace(ctx, tx, task)
+					err = errors.Join(err, failure)
+				}
+				return make([]int, len(batch)), err
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			const pairs = 20
+			for i := range pairs {
+				must(t, consumer.Submit(t.Context(), r.JS, "tasks.short", fmt.Sprint("new-", i), fmt.Sprint("old-", i)))
+				must(t, consumer.Submit(t.Context(), r.JS, "tasks.short", fmt.Sprint("old-", i), ""))
+			}
+			w := r.worker(approval, func(cfg *consumer.Config) { cfg.Concurrency = 1 })
+			register(w, func(ctx context.Context, tx pgx.Tx, task *short) (int, error) {
+				row := task.Key
+				if task.Data != "" {
+					receipt, _ := r.tasks.Cancel(ctx, tx, task.Data, "replaced") // Not even an error that is ignored lets both commit.
+					row = task.Data + " " + string(receipt.Status)
+				}
+				_, err := tx.Exec(ctx, `INSERT INTO rows VALUES ($1)`, row)
+				return 0, err
+			})
+			r.run(w)
+			r.waitCount(2*pairs, `SELECT count(*) FROM endings`)
+			wantEqual(t, "receipts that are true", r.Count(`SELECT count(*) FROM rows receipt WHERE key ~ ' (late|stored|delivered)$'
+				AND (key LIKE '% late') = EXISTS (SELECT FROM rows WHERE key = split_part(receipt.key, ' ', 1))`), pairs)
+		})
+	}
+}
+
+func TestStoredCancelOutlastsTheShorterRetention(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(context.Context, *job) (string, error) { return "ran", nil }, func(cfg *consumer.Config) { cfg.Retention = time.Second }))
+	r.Exec(`INSERT INTO semel.consumers (name, stream, durable, retention) VALUES ('other', 'TASKS', 'other', '1 hour')`)
+	r.cancel("k", tasks.Stored)
+	r.submit("later", 0)
+	r.waitCount(1, `SELECT count(*) FROM endings`)
+	r.waitCount(0, `SELECT count(*) FROM semel.keys WHERE key = 'later'`)
+	r.submit("k", 0)
+	r.waitCount(2, `SELECT count(*) FROM endings`)
+	wantEqual(t, "its ending", r.endings("k"), "cancelled")
+}
+
+func TestCancelSaysWhenItMissesAHandoff(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		if task.Data == 0 {
+			return approval(ctx, task)
+		}
+		task.Handoff("here", "tasks.job", 0)
+		task.Handoff("there", "tasks.elsewhere", 0)
+		return "handed on", nil
+	}))
+	r.submit("k", 1)
+	r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'waiting'`)
+	receipt, err := r.tasks.Cancel(t.Context(), nil, "k", "")
+	must(t, err)
+	wantEqual(t, "the receipt", receipt, tasks.Receipt{Status: tasks.Delivered, HandedOn: true})
+}
+
 func TestCancelRacesWithCompletingAndFailing(t *testing.T) {
 	const keys = 60
 	r := newRig(t)

@@ -115,6 +115,26 @@ func TestChildThatIsGivenUpAnswersWithAnError(t *testing.T) {
 	}
 }
 
+func TestChildThatIsGivenUpBeforeItRunsAnswersWithAnError(t *testing.T) {
+	t.Parallel()
+	for action, subject := range map[admin.Action]string{admin.Discard: "tasks.unhandled", admin.Drop: "nowhere"} {
+		t.Run(string(action), func(t *testing.T) {
+			r := newRig(t)
+			r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+				_, err := await.Start[int](ctx, "part", subject, 0).Result(ctx)
+				if failed, ok := errors.AsType[*await.ChildError](err); ok {
+					return failed.Outcome, nil
+				}
+				return "", err
+			}, func(cfg *consumer.Config) { cfg.Subjects = []string{"tasks.>"} }))
+			r.submit("k", 0)
+			r.waitPhase("k", tasks.Waiting)
+			r.operate(action, testenv.Value[string](r.Env, `SELECT child FROM semel.answers`))
+			r.wantResult("k", "discarded")
+		})
+	}
+}
+
 func TestRedriveDoesNotChangeAChildsAnswer(t *testing.T) {
 	r := newRig(t)
 	w := r.worker(func(ctx context.Context, task *job) (string, error) {

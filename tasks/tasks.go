@@ -79,8 +79,8 @@ const (
 // has committed.
 type Receipt struct {
 	Status Status `json:"receipt"`
-	// HandedOn is set for a cancel that is Late because the work is on its way to
-	// another agent. Once it has arrived there, it can be cancelled.
+	// HandedOn is set if a cancel has missed work that is on its way to another agent.
+	// Once it has arrived there, a second cancel reaches it.
 	HandedOn bool `json:"handed_on,omitempty"`
 }
 
@@ -157,18 +157,14 @@ func badSignal(key, name string, err error) error {
 // Cancel waits for a transaction in which the task is committing. A handler ends its
 // own task with [semel.Abandon].
 func (c *Client) Cancel(ctx context.Context, tx pgx.Tx, key, reason string) (Receipt, error) {
-	// A handler's transaction has its own key, and is about to commit it.
-	var own string
-	if run := engine.RunFrom(ctx); run != nil && run.Identity.Scope == semel.FromContext(ctx).Scope {
-		own = run.Identity.Key
-	}
-	if own != "" && key == own {
+	own := func(key string) bool { return engine.Commits(ctx, semel.FromContext(ctx).Scope, key) }
+	if own(key) {
 		return Receipt{}, semel.Permanent(fmt.Errorf("semel: the task with key %q cannot cancel itself; return semel.Abandon", key))
 	}
 	reason = text.Clip(cmp.Or(reason, "no reason was given"), store.MaxError)
 	return c.send(ctx, tx, key, "cancel", func(ctx context.Context, g store.Guest, scope string) (Receipt, error) {
 		receipt, before, err := g.Cancel(ctx, scope, key, reason, own)
-		return Receipt{Status: Status(receipt), HandedOn: receipt == store.ReceiptLate && before.HandedOn}, err
+		return Receipt{Status: Status(receipt), HandedOn: before.HandedOn}, err
 	})
 }
 

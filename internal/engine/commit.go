@@ -17,6 +17,9 @@ func (s *session) commit(ctx context.Context) *failure {
 	if err := s.announceEndings(ctx); err != nil {
 		return s.fail(committing, err)
 	}
+	if s.mustPart.Load() {
+		return s.fail(running, errMustPart)
+	}
 	if f := s.writeDecisions(ctx); f != nil {
 		return f
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/store"
@@ -21,6 +22,8 @@ type session struct {
 	// hooked is set once OnBegin has run, and disguised while a role that it took
 	// may be in force.
 	hooked, disguised bool
+	// mustPart is set once one of its tasks has tried to cancel another.
+	mustPart atomic.Bool
 }
 
 // seat is a task's part in one transaction. None of it counts unless that commits.
@@ -68,6 +71,7 @@ func (e *Engine) transact(ctx context.Context, tasks []*task, act func(*session,
 	if len(tasks) == 1 && s.seats[0].result.Outcome == Busy {
 		return s.seats, nil // Nothing is worth a commit.
 	}
+	ctx = context.WithValue(ctx, sessionKey{}, s)
 	if f := act(s, ctx); f != nil {
 		return nil, f
 	}

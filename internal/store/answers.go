@@ -86,3 +86,12 @@ func ChildEnding(child semel.Identity, ending Ending, result []byte, why string)
 func (b *Batch) HandedOn(task ID, hops []string) {
 	b.queue(`UPDATE {schema}.keys SET handed_to = $2::text[] WHERE id = $1::uuid`, task.arg(), hops)
 }
+
+// DiscardUnclaimed answers the parent of a child whose message is being given up, unless
+// the child has claimed its key.
+func (b *Batch) DiscardUnclaimed(m Record, why string) {
+	b.queue(`WITH settled AS (UPDATE {schema}.answers a SET state = 'discarded', error = $2::text, settled_at = clock_timestamp()
+		WHERE id = $1::uuid AND state = 'open' AND NOT EXISTS (SELECT FROM {schema}.keys k
+			WHERE `+keyRange("k.id", "a.child")+` AND k.key = a.child AND k.scope = a.scope AND `+hasArrived+` OFFSET 0)
+		RETURNING waiters) `+wakeWaiters, ChildID(semel.Identity{Scope: m.Scope, Key: m.Key}).arg(), why)
+}

@@ -16,8 +16,8 @@ import (
 // committed, and to a release without cancels it is a key that was given up.
 
 // Cancel cancels a key, and the children that its unfinished hops have started,
-// except for spare. It says what became of the key itself.
-func (g Guest) Cancel(ctx context.Context, scope, key, reason, spare string) (Receipt, Standing, error) {
+// except for those to spare. It says what became of the key itself.
+func (g Guest) Cancel(ctx context.Context, scope, key, reason string, spare func(key string) bool) (Receipt, Standing, error) {
 	before, children, err := g.cancel(ctx, scope, []string{key}, reason)
 	if err == nil {
 		err = g.cancelAll(ctx, scope, children, reason, spare)
@@ -50,13 +50,13 @@ func (g Guest) CancelChildren(ctx context.Context, h Holder, reason string) erro
 	if err != nil {
 		return err
 	}
-	return g.cancelAll(ctx, h.Identity.Scope, children, reason, "")
+	return g.cancelAll(ctx, h.Identity.Scope, children, reason, func(string) bool { return false })
 }
 
 // cancelAll goes down a generation at a time.
-func (g Guest) cancelAll(ctx context.Context, scope string, keys []string, reason, spare string) (err error) {
+func (g Guest) cancelAll(ctx context.Context, scope string, keys []string, reason string, spare func(string) bool) (err error) {
 	for err == nil {
-		keys = slices.DeleteFunc(keys, func(key string) bool { return key == spare })
+		keys = slices.DeleteFunc(keys, spare)
 		if len(keys) == 0 {
 			return nil
 		}
@@ -100,7 +100,7 @@ func (g Guest) cancel(ctx context.Context, scope string, keys []string, reason s
 	err = g.send(ctx, func(b *Batch) {
 		b.placeholders(wanted, &placed)
 		b.queue(`SELECT FROM {schema}.keys WHERE id = ANY (`+hopsOf+`) ORDER BY id FOR UPDATE`, scope, keys)
-		b.standings(scope, keys, before)
+		b.standings(lockedStandings, scope, keys, before) // A hop may have arrived since that statement began.
 	})
 	if err != nil {
 		return nil, nil, err

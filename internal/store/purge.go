@@ -140,7 +140,7 @@ func (s *Store) purgeKeys(ctx context.Context, c Consumer, backlog time.Time, li
 		b.queue(`WITH purged AS (DELETE FROM {schema}.keys WHERE ctid = ANY (ARRAY(
 				SELECT ctid FROM {schema}.keys t
 				WHERE consumer = $1::text AND last_seen < least(now(), $4::timestamptz) - $2::interval AND outcome IS NOT NULL
-					AND `+noneOf(keepsKey)+`
+					AND (`+hasArrived+` OR last_seen < `+longestRetention+`) AND `+noneOf(keepsKey)+`
 				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING last_seen),
 			newest AS (SELECT max(last_seen) AS at, count(*) AS n FROM purged),
 			advanced AS (UPDATE {schema}.consumers SET watermark = greatest(watermark, newest.at) FROM newest

@@ -71,19 +71,23 @@ func (s Standing) Over() bool { return s.Cancelled || s.Arrived && !s.GoingOn &&
 const hasArrived = `(outcome IS NULL OR finished_at IS NOT NULL)`
 
 // standings reads how the keys in $2 stand in the scope $1. A request is no task.
-var standings = `SELECT wanted.key, s.* FROM unnest($2::text[]) AS wanted(key), LATERAL (
+var standings, lockedStandings = standingsWith(""), standingsWith("FOR UPDATE OF k")
+
+func standingsWith(lock string) string {
+	return `SELECT wanted.key, s.* FROM unnest($2::text[]) AS wanted(key), LATERAL (
 	WITH hops AS MATERIALIZED (SELECT k.*, ` + hasArrived + ` AS arrived FROM {schema}.keys k
 		WHERE ` + keyRange("k.id", "wanted.key") + ` AND k.key = wanted.key AND k.scope = $1::text
-			AND k.consumer || '' = ANY ((SELECT consumers FROM {schema}.roster)::text[]))
+			AND k.consumer || '' = ANY ((SELECT consumers FROM {schema}.roster)::text[]) ` + lock + `)
 	SELECT EXISTS (SELECT FROM hops WHERE arrived), EXISTS (SELECT FROM hops WHERE outcome IS NULL),
 		EXISTS (SELECT FROM hops WHERE cancelled IS NOT NULL)
 			OR NOT EXISTS (SELECT FROM hops) AND EXISTS (SELECT FROM {schema}.answers WHERE key = wanted.key AND scope = $1::text AND kind = 'cancel'),
 		EXISTS (SELECT unnest(handed_to) FROM hops EXCEPT SELECT hop FROM hops),
 		EXISTS (SELECT FROM hops WHERE outcome IS NULL
 			AND (SELECT abandoning OR discarding FROM {schema}.pending WHERE id = hops.id) IS NOT TRUE)) s`
+}
 
-func (b *Batch) standings(scope string, keys []string, into map[string]Standing) {
-	each(b.queue(standings, scope, keys), func(rows pgx.Rows) error {
+func (b *Batch) standings(statement, scope string, keys []string, into map[string]Standing) {
+	each(b.queue(statement, scope, keys), func(rows pgx.Rows) error {
 		var key string
 		var s Standing
 		err := rows.Scan(&key, &s.Arrived, &s.Unfinished, &s.Cancelled, &s.HandedOn, &s.GoingOn)
@@ -113,7 +117,7 @@ func (g Guest) LockSignal(ctx context.Context, scope, key, name string) (*Signal
 			RETURNING state, value, shape, waiters <> '{}', coalesce(closes_at <= clock_timestamp(), false)`,
 			SignalID(scope, key, name).arg(), scope, key, name).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&s.State, &s.Value, &s.Shape, &s.Awaited, &s.TimedOut) })
-		b.standings(scope, []string{key}, tasks)
+		b.standings(standings, scope, []string{key}, tasks)
 	})
 	s.Task = tasks[key]
 	return s, err

@@ -5,6 +5,9 @@ func ReceiptMeaning(sent, receipt string, handedOn bool) string {
 	if handedOn && receipt == "late" {
 		return "The task had committed and handed its work on. Nothing was changed."
 	}
+	if handedOn {
+		return ReceiptMeaning(sent, receipt, false) + " A handoff is still on its way: cancel again once it has arrived."
+	}
 	return map[[2]string]string{
 		{"signal", "stored"}:    "Nothing waits for it yet. The task gets it when it does.",
 		{"signal", "delivered"}: "The task was waiting for it, and goes on.",
