@@ -49,6 +49,8 @@ func decide(c *call, h *store.ToolHistory, fresh *store.Effect) decision {
 			return decision{share, own}
 		case running(own):
 			return decision{attach, own}
+		case unknown(own): // Open is read later, and shows it as running if its lease was renewed in between.
+			return decision{inDoubt, own}
 		}
 	}
 	if open := find(h.Open, unknown); open != nil {
