@@ -59,7 +59,7 @@ type gateway struct {
 	migrated atomic.Bool
 
 	mu sync.Mutex
-	// calls is the requests for writes that are being served.
+	// calls is the requests being served that write, or are not yet known to read.
 	calls map[*call]struct{}
 	// flights has a channel for each call that this copy is making. It is closed
 	// when the ledger has the outcome.
@@ -114,15 +114,17 @@ func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), roundTrip)
 }
 
-// admit lists a call as being served, unless there are too many.
-func (g *gateway) admit(c *call) bool {
+// track lets a cancellation find a call, until it is released.
+func (g *gateway) track(c *call) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if len(g.calls) >= maxCalls {
-		return false
-	}
 	g.calls[c] = struct{}{}
-	return true
+}
+
+func (g *gateway) overloaded() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.calls) > maxCalls
 }
 
 func (g *gateway) release(c *call) {

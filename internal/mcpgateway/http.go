@@ -132,7 +132,9 @@ func (w *web) guard(out http.ResponseWriter, r *http.Request, from origin, messa
 	via := newHTTPLink(w, out, r)
 	c := w.newCall(from, message, via)
 	via.call = c
+	w.track(c) // The client may cancel while the upstream lists its tools.
 	if w.reads(r.Context(), c) {
+		w.release(c)
 		w.count(r.Context(), handledRead)
 		return false
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -85,6 +86,44 @@ func TestACancellationCountsAtAnyCopyAndAfterTheAnswer(t *testing.T) {
 	post(t, other, `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`, "Mcp-Session-Id", "s")
 	if _, body := post(t, url, callBody(2, `null`), "Mcp-Session-Id", "s"); !strings.Contains(body, "This is a replay") || requests.Load() != 1 {
 		t.Fatalf("after %d requests to the upstream, got %s", requests.Load(), body)
+	}
+}
+
+func TestAClientMayLeaveWhileTheToolsAreListed(t *testing.T) {
+	t.Parallel()
+	for method, body := range map[string]string{
+		http.MethodPost:   `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}`,
+		http.MethodDelete: "",
+	} {
+		t.Run(method, func(t *testing.T) {
+			t.Parallel()
+			r, listing := newRig(t, overHTTP, ""), make(chan struct{}, 2)
+			r.intercept = func(w http.ResponseWriter, req *http.Request) bool {
+				if asked, _ := io.ReadAll(req.Body); strings.Contains(string(asked), "tools/list") {
+					listing <- struct{}{}
+					<-r.open
+				}
+				_, _ = io.WriteString(w, `{"jsonrpc":"2.0","id":1,"result":{"content":[]}}`)
+				return true
+			}
+			_, url := listen(t, r.env.Environ(), append(r.flags, "--upstream", r.address)...)
+			var first sync.WaitGroup
+			first.Go(func() { post(t, url, callBody(1, `{}`), "Mcp-Session-Id", "s") })
+			testenv.Receive(t, "the request for the tools", listing)
+
+			leave, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
+			must(t, err)
+			leave.Header.Set("Mcp-Session-Id", "s")
+			resp, err := bearer("").RoundTrip(leave)
+			must(t, err)
+			must(t, resp.Body.Close())
+			r.release()
+			first.Wait()
+
+			if _, got := post(t, url, callBody(2, `{}`), "Mcp-Session-Id", "s"); !strings.Contains(got, "This is a replay") {
+				t.Fatalf("the retry got %s", got)
+			}
+		})
 	}
 }
 

@@ -17,11 +17,12 @@ import (
 func (g *gateway) serve(ctx context.Context, c *call) { g.count(ctx, g.answerWrite(ctx, c)) }
 
 func (g *gateway) answerWrite(ctx context.Context, c *call) handling {
-	if !g.admit(c) {
+	g.track(c)
+	defer g.release(c)
+	if g.overloaded() {
 		c.reply(tooBusy())
 		return handledUnavailable
 	}
-	defer g.release(c)
 	if c.tool == "" {
 		c.reply(protocolError(nil, jsonrpc.CodeInvalidParams, "the call names no tool"))
 		return handledInvalid
