@@ -16,9 +16,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/store"
 )
 
 // maxResumes is how often in a row a stream is resumed in vain before it counts as broken.
@@ -53,18 +57,37 @@ func (e event) bytes() (b []byte) {
 
 // ownEventID stands in for the id of an event in a write's stream. With the
 // upstream's id, a client could collect the answer there, unseen by the gateway.
-func ownEventID(request json.RawMessage) string {
-	return ownPrefix + base64.RawURLEncoding.EncodeToString(request) + "." + semel.NewKey()
+func ownEventID(c *call) string {
+	return ownPrefix + base64.RawURLEncoding.EncodeToString(c.message["id"]) + "." + c.request.ID.String() + "." + semel.NewKey()
+}
+
+// readEventID returns the ids that the client and the ledger have for the
+// request of an [ownEventID].
+func readEventID(eventID string) (id json.RawMessage, request store.ID, ok bool) {
+	rest, own := strings.CutPrefix(eventID, ownPrefix)
+	parts := strings.Split(rest, ".")
+	if !own || len(parts) < 2 {
+		return nil, store.ID{}, false
+	}
+	id, badID := base64.RawURLEncoding.DecodeString(parts[0])
+	row, badRow := uuid.Parse(parts[1])
+	return id, store.ID(row), badID == nil && badRow == nil && json.Valid(id)
 }
 
 // answerResume tells a client that resumes a write's stream to send the call
 // again, which any copy can serve. It reports false for any other request.
-func answerResume(out http.ResponseWriter, r *http.Request) bool {
-	rest, own := strings.CutPrefix(r.Header.Get("Last-Event-ID"), ownPrefix)
-	encoded, _, _ := strings.Cut(rest, ".")
-	id, err := base64.RawURLEncoding.DecodeString(encoded)
-	if r.Method != http.MethodGet || !own || err != nil || !json.Valid(id) {
+func (w *web) answerResume(out http.ResponseWriter, r *http.Request) bool {
+	id, request, own := readEventID(r.Header.Get("Last-Event-ID"))
+	if r.Method != http.MethodGet || !own {
 		return false
+	}
+	// The answer may count as delivered, and then the repeat would be sent.
+	ctx, cancel := bounded(r.Context())
+	defer cancel()
+	if err := w.store.EndToolRequest(ctx, request, store.RequestLeft); err != nil {
+		w.Logger.Error("semel: a stream was not resumed, because Postgres did not answer", "error", err)
+		writeJSON(out, http.StatusServiceUnavailable, protocolError(id, jsonrpc.CodeInternalError, "the database is unavailable; resume the stream again"))
+		return true
 	}
 	out.Header().Set("Content-Type", "text/event-stream")
 	_, _ = out.Write(event{message: encode(streamBroke().with("id", id))}.bytes())

@@ -113,7 +113,7 @@ func (w *web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 		if w.guard(out, r, from, message) {
 			return
 		}
-	case answerResume(out, r):
+	case w.answerResume(out, r):
 		return
 	case method == methodList:
 		w.catalog.forget()

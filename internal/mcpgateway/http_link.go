@@ -92,7 +92,7 @@ func (l *httpLink) forward(ctx context.Context, request object) (object, error) 
 
 func (l *httpLink) relay(e event) {
 	if e.id != "" {
-		e.id = ownEventID(l.call.message["id"])
+		e.id = ownEventID(l.call)
 	}
 	l.write(e.bytes())
 }

@@ -51,7 +51,7 @@ func TestOnlyARefusalFreesACall(t *testing.T) {
 
 func TestAClosedStreamIsResumedAndNothingIsLost(t *testing.T) {
 	const args = `{"n":9007199254740993,"new":"<&>"}`
-	_, url := scripted(t, func(w http.ResponseWriter, req *http.Request) {
+	r, url := scripted(t, func(w http.ResponseWriter, req *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
 		if body, _ := io.ReadAll(req.Body); strings.Contains(string(body), args) {
 			_, _ = io.WriteString(w, ": hello\r\nid: 7\r\nretry: 1\r\ndata: {\"jsonrpc\":\"2.0\",\r\ndata: \"method\":\"notifications/progress\"}\r\n\r\n")
@@ -64,6 +64,7 @@ func TestAClosedStreamIsResumedAndNothingIsLost(t *testing.T) {
 		t.Fatalf("got %s", body)
 	}
 
+	r.awaitRows(1, `tool_requests WHERE state = 'answered'`)
 	resume, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
 	must(t, err)
 	resume.Header.Set("Last-Event-ID", regexp.MustCompile(`id: (.*)`).FindStringSubmatch(body)[1])
@@ -72,6 +73,9 @@ func TestAClosedStreamIsResumedAndNothingIsLost(t *testing.T) {
 	defer resp.Body.Close()
 	if rest, _ := io.ReadAll(resp.Body); !strings.Contains(string(rest), `"id":1,`) || !strings.Contains(string(rest), "Call again") {
 		t.Fatalf("a client that resumes gets %s", rest)
+	}
+	if _, body := post(t, url, callBody(1, args)); !strings.Contains(body, "This is a replay") || !strings.Contains(body, args) {
+		t.Fatalf("a client that calls again gets %s", body)
 	}
 }
 

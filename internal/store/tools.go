@@ -140,10 +140,12 @@ func (s *Store) RenewToolCall(ctx context.Context, effect, token ID, lease time.
 	})
 }
 
-// EndToolRequest records how a waiting request has ended.
+// EndToolRequest records how a waiting request has ended. One that was answered
+// may still turn out to have left, if the answer never reached its client.
 func (s *Store) EndToolRequest(ctx context.Context, id ID, state RequestState) error {
 	return s.do(ctx, func(b *Batch) {
-		b.queue(`UPDATE {schema}.tool_requests SET state = $2::text, ended_at = clock_timestamp() WHERE id = $1::uuid AND state = 'waiting'`,
+		b.queue(`UPDATE {schema}.tool_requests SET state = $2::text, ended_at = least(ended_at, clock_timestamp())
+			WHERE id = $1::uuid AND (state = 'waiting' OR state = 'answered' AND $2::text = 'left')`,
 			id.arg(), string(state))
 	})
 }
