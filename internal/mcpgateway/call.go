@@ -125,6 +125,13 @@ func (c *call) outgoing(reference store.ID) object {
 	return c.message.with("params", encode(c.params.with("arguments", encode(arguments))))
 }
 
+// forwardsKey reports whether the upstream gets the call's key as one. It does
+// not if the key is from an argument.
+func (c *call) forwardsKey() bool {
+	key, _ := mcpmeta.KeyOf(c.params.child("_meta")) // identify has checked it.
+	return key != ""
+}
+
 // sessionless reports whether the call is of revision 2026-07-28 or later, in
 // which each request says what it speaks.
 func (c *call) sessionless() bool { return c.params.child("_meta").has(mcp.MetaKeyProtocolVersion) }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -309,6 +310,30 @@ tools:
 		c.call("pay", slow).wantProblem(t, "held") // It could still land.
 		r.env.Exec(`UPDATE semel.effects SET deadline = deadline - interval '17 min'`)
 		c.call("pay", slow).wantFresh(t, "run 3")
+	})
+}
+
+func TestAProblemFromTheUpstreamsGuardIsNoAnswer(t *testing.T) {
+	onWires(t, oneWire, "tools: {guarded: {key_from: note}}", func(t *testing.T, r *rig) {
+		var refuse atomic.Bool
+		mcp.AddTool(r.server, &mcp.Tool{Name: "guarded"}, func(_ context.Context, _ *mcp.CallToolRequest, args arguments) (*mcp.CallToolResult, any, error) {
+			if refuse.Swap(false) {
+				return &mcp.CallToolResult{IsError: true, Meta: mcp.Meta{"semel/problem": args.What}}, nil, nil
+			}
+			return saying("ran"), nil, nil
+		})
+		c := r.connect()
+		for _, code := range []string{"held", "running", "unavailable", "failed", "caller_unknown", "not_sent"} {
+			refuse.Store(true)
+			c.keyed(code, "guarded", arguments{What: code}).wantProblem(t, code)
+			c.keyed(code, "guarded", arguments{What: code}).wantFresh(t, "ran")
+		}
+		// The upstream sees no key in either of these.
+		for _, args := range []arguments{{What: "unavailable"}, {What: "unavailable", Note: "n"}} {
+			refuse.Store(true)
+			c.call("guarded", args).wantProblem(t, "held")
+			c.call("guarded", args).wantProblem(t, "held")
+		}
 	})
 }
 

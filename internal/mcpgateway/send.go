@@ -11,6 +11,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/mcpmeta"
 	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/rpc"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -29,7 +30,7 @@ func (g *gateway) send(ctx context.Context, c *call, r *store.Effect, started ti
 	g.telemetry.CountEffect(ctx, g.name, change.To)
 	if change.To == store.EffectUnknown {
 		g.Logger.Warn("semel: a call's outcome is unknown, and equal calls are held until it is resolved",
-			"tool", r.Label, "reference", r.ID, "error", err)
+			"tool", r.Label, "reference", r.ID, "error", change.Error)
 	}
 	record := func(ctx context.Context) error {
 		err := g.store.ChangeEffects(ctx, []*store.Change{&change})
@@ -69,6 +70,8 @@ func (c *call) attempt(ctx context.Context, reference store.ID, started time.Tim
 // outcome is what the ledger and the client are told of a call that has ended.
 func outcome(c *call, r *store.Effect, reply object, err error) (store.Change, object) {
 	change := store.Change{ID: r.ID, Attempt: r.Attempt + 1, From: []string{string(store.EffectCalling), string(store.EffectUnknown)}}
+	code := rpc.Code(reply.child("result").child("_meta").text(mcpmeta.Problem))
+	guardSaid := fmt.Sprintf("the server's guard answered %q", code)
 	switch class, _ := semel.Classify(err); {
 	case class == semel.ClassDefinite:
 		change.To, change.Error, reply = store.EffectFailed, err.Error(), notSent(err)
@@ -78,11 +81,23 @@ func outcome(c *call, r *store.Effect, reply object, err error) (store.Change, o
 		change.To, change.Error = store.EffectFailed, "the tool asked for more input"
 	case mcpmeta.NotRun(reply.errorCode()):
 		change.To, change.Error = store.EffectFailed, fmt.Sprintf("the server refused it with error %d", reply.errorCode())
+	case code == rpc.CodeNoScope, code == rpc.CodeNotSent:
+		change.To, change.Error = store.EffectFailed, guardSaid
+	case leavesDoubt(code) && c.forwardsKey(): // The guard will know a resend by its key.
+		change.To, change.Error = store.EffectFailed, guardSaid
+	case leavesDoubt(code):
+		change.To, change.Error, reply = store.EffectUnknown, guardSaid, outcomeUnknown(c, r.ID, guardSaid)
 	default:
 		// An answer counts even if a person has said absent meanwhile.
 		change.To, change.Output, change.From = store.EffectDone, stored(reply), append(change.From, string(store.EffectFailed))
 	}
 	return change, reply
+}
+
+// leavesDoubt reports whether a problem, from an upstream that has mcptool's
+// middleware or is a gateway itself, says that the call has no answer yet.
+func leavesDoubt(code rpc.Code) bool {
+	return code == rpc.CodeHeld || code == rpc.CodeRunning || code == rpc.CodeUnavailable || code == rpc.CodeFailed
 }
 
 func needsInput(result object) bool { return result.text("resultType") == "input_required" }
