@@ -15,7 +15,7 @@ import (
 const lookupTimeout = 30 * time.Second
 
 // lookUp asks the configured tool what became of a call, and reports whether
-// the record is worth reading again.
+// that settles it. If so, r has the state and the output that were found.
 func (g *gateway) lookUp(ctx context.Context, c *call, r *store.Effect) bool {
 	l := c.rule.lookup
 	if l == nil {
@@ -43,8 +43,11 @@ func (g *gateway) lookUp(ctx context.Context, c *call, r *store.Effect) bool {
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	err = g.store.ChangeEffects(ctx, []*store.Change{&change})
-	return err == nil
+	if g.store.ChangeEffects(ctx, []*store.Change{&change}) != nil {
+		return false
+	}
+	r.State, r.Output = change.To, change.Output
+	return true
 }
 
 func (l *lookup) ask(ctx context.Context, c *call, r *store.Effect) (object, error) {

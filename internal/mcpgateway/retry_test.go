@@ -313,6 +313,19 @@ tools:
 	})
 }
 
+func TestALookupAnswersACallUnderANewKey(t *testing.T) {
+	onWires(t, oneWire, "tools: {pay: {lookup: {tool: find, arguments: {what: $what}, done: ^paid}}}", func(t *testing.T, r *rig) {
+		mcp.AddTool(r.server, &mcp.Tool{Name: "find"}, func(context.Context, *mcp.CallToolRequest, arguments) (*mcp.CallToolResult, any, error) {
+			return saying("paid"), nil, nil
+		})
+		c := r.connect()
+		c.strand("pay", slow)
+		c.keyed("new", "pay", slow).wantReplay(t, "| paid")
+		r.wantRuns(1)
+		r.awaitRows(1, `effects WHERE state = 'done'`)
+	})
+}
+
 func TestAProblemFromTheUpstreamsGuardIsNoAnswer(t *testing.T) {
 	onWires(t, oneWire, "tools: {guarded: {key_from: note}}", func(t *testing.T, r *rig) {
 		var refuse atomic.Bool

@@ -62,6 +62,11 @@ func (g *gateway) answerWrite(ctx context.Context, c *call) handling {
 			g.endRequest(ctx, c, c.deliver(replayed(d.record, d.action == replay)))
 		case inDoubt:
 			if !lookedUp[d.record.ID] && g.lookUp(ctx, c, d.record) {
+				// A new key does not name the record, so the next step would send the call.
+				if d.record.State == store.EffectDone && c.key != "" && c.key != d.record.Key {
+					g.endRequest(ctx, c, c.deliver(replayed(d.record, true)))
+					return handledReplayed
+				}
 				lookedUp[d.record.ID] = true
 				continue
 			}
