@@ -38,6 +38,8 @@ type shop struct {
 	session *mcp.ClientSession
 	ledger  *effect.Ledger
 	runs    atomic.Int64
+	// signedOut makes the server's Scope fail.
+	signedOut atomic.Bool
 	// during runs in the tool, after its insert.
 	during atomic.Pointer[func() error]
 }
@@ -49,6 +51,9 @@ func newShop(t *testing.T) *shop {
 	once, err := mcptool.Middleware(mcptool.ServerConfig{
 		Pool: s.Pool, Name: "shop", ReadOnly: []string{"count"}, Logger: testenv.Logger(t),
 		Scope: func(_ context.Context, req *mcp.CallToolRequest) (string, error) {
+			if s.signedOut.Load() {
+				return "", errors.New("signed out")
+			}
 			tenant, _ := req.Params.Meta["tenant"].(string)
 			return tenant, nil
 		},
@@ -226,5 +231,21 @@ func TestABrokenCallIsHeldOrSentAgainUnderItsReference(t *testing.T) {
 	}
 	if s.Count(`SELECT count(*) FROM orders o JOIN semel.effects e ON e.id::text = o.key`) != 1 || s.runs.Load() != 1 {
 		t.Errorf("the tool ran %d times, or its key is not the reference", s.runs.Load())
+	}
+}
+
+func TestAResendFromAnUnknownCallerSettlesNothing(t *testing.T) {
+	s := newShop(t)
+	s.next(func() error { s.web.CloseClientConnections(); return nil })
+	s.run(mcptool.Config{})("buy", `{"item":"a"}`)
+	testenv.Eventually(t, "the tool commits", func() bool { return s.Count(`SELECT count(*) FROM orders`) == 1 })
+	s.connect()
+
+	cfg := mcptool.Config{Effects: map[string]mcptool.Effect{"buy": {KeyWindow: time.Hour}}}
+	s.signedOut.Store(true)
+	s.want(s.run(cfg)("buy", `{"item":"a"}`), "outcome unknown", 1)
+	s.signedOut.Store(false)
+	if got := s.run(cfg)("buy", `{"item":"a"}`); got != "1" || s.runs.Load() != 1 {
+		t.Fatalf("got %q after %d runs of the tool", got, s.runs.Load())
 	}
 }

@@ -189,6 +189,9 @@ func (t *Tools) send(ctx context.Context, params *mcp.CallToolParams) (*mcp.Call
 		return failed("The call was not run, because the tool needs input that this client cannot give."), nil
 	case leavesDoubt(result):
 		return nil, semel.Unknown(fmt.Errorf("the server's guard answered %q", result.Meta[mcpmeta.Problem]))
+	case result.Meta[mcpmeta.Problem] == string(rpc.CodeNoScope):
+		// The key was not looked up, so this says nothing about an earlier call with it.
+		return nil, semel.Definite(errors.New("the server cannot tell whose call this is"))
 	}
 	return result, nil
 }
