@@ -38,6 +38,7 @@ func (c *call) doubtAfterLoss(ctx context.Context) error {
 	if gap == nil {
 		return nil
 	}
+	doubt := store.Doubt{Record: &c.want, Gap: *gap, Timeout: c.Timeout, Why: lostRecord, ForeignTask: c.foreignTask()}
 	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
 	if !c.inDoubt() && !c.isUnwinding() {
@@ -45,7 +46,7 @@ func (c *call) doubtAfterLoss(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := c.run.Store.DoubtEffect(ctx, &c.want, *gap, c.Timeout, lostRecord); err != nil {
+	if err := c.run.Store.DoubtEffect(ctx, doubt); err != nil {
 		return c.interrupted("write the ledger", err)
 	}
 	c.lossConsidered = true

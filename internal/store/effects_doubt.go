@@ -5,10 +5,22 @@ import (
 	"time"
 )
 
+// Doubt is a call whose record Postgres may have lost.
+type Doubt struct {
+	// Record is the effect as its caller would first write it.
+	Record  *Effect
+	Gap     Gap
+	Timeout time.Duration
+	Why     string
+	// ForeignTask is as in EffectQuery.
+	ForeignTask ID
+}
+
 // DoubtEffect makes unknown a call that may have been made during a gap: as early
-// as its start, and ending as late as timeout after its end. It leaves alone a
+// as its start, and ending as late as Timeout after its end. It leaves alone a
 // record that has an outcome, or that has been doubted or sent since.
-func (s *Store) DoubtEffect(ctx context.Context, e *Effect, gap Gap, timeout time.Duration, why string) error {
+func (s *Store) DoubtEffect(ctx context.Context, d Doubt) error {
+	e, token := d.Record, NewToken()
 	return s.do(ctx, func(b *Batch) {
 		b.queue(`INSERT INTO {schema}.effects AS e (id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable,
 				fingerprint, input, inside, error, first_sent_at, deadline)
@@ -18,7 +30,8 @@ func (s *Store) DoubtEffect(ctx context.Context, e *Effect, gap Gap, timeout tim
 				consumer = excluded.consumer, hop = excluded.hop, updated_at = clock_timestamp(),
 				first_sent_at = least(e.first_sent_at, excluded.first_sent_at), deadline = excluded.deadline
 			WHERE e.state IN ('failed', 'calling', 'unknown') AND coalesce(e.deadline < excluded.deadline, true)`,
-			e.ID.arg(), e.Name, e.Scope, e.Key, e.Label, e.Undoes.arg(), e.Consumer, e.Hop, NewToken().arg(), e.Undoable,
-			e.Fingerprint, notNull(e.Input), idArgs(e.Inside), why, timeArg(gap.From), timeArg(gap.Until), timeout)
+			e.ID.arg(), e.Name, e.Scope, e.Key, e.Label, e.Undoes.arg(), e.Consumer, e.Hop, token.arg(), e.Undoable,
+			e.Fingerprint, notNull(e.Input), idArgs(e.Inside), d.Why, timeArg(d.Gap.From), timeArg(d.Gap.Until), d.Timeout)
+		b.noteForeignCall(d.ForeignTask, e.ID, token)
 	})
 }

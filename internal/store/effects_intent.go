@@ -160,12 +160,19 @@ func (b *Batch) intend(lease time.Duration, intents []*Intent) {
 		}
 	})
 	for _, in := range intents {
-		if !in.ForeignTask.IsZero() {
-			b.queue(`INSERT INTO {schema}.effect_callers (task, effect, attempt)
-				SELECT $1::uuid, id, attempt FROM {schema}.effects WHERE id = $2::uuid AND token = $3::uuid
-				ON CONFLICT (task, effect) DO UPDATE SET attempt = excluded.attempt`, in.ForeignTask.arg(), in.Record.ID.arg(), in.Token.arg())
-		}
+		b.noteForeignCall(in.ForeignTask, in.Record.ID, in.Token)
 	}
+}
+
+// noteForeignCall makes a task, if one is given, the caller of the attempt that
+// was written with token.
+func (b *Batch) noteForeignCall(task, effect, token ID) {
+	if task.IsZero() {
+		return
+	}
+	b.queue(`INSERT INTO {schema}.effect_callers (task, effect, attempt)
+		SELECT $1::uuid, id, attempt FROM {schema}.effects WHERE id = $2::uuid AND token = $3::uuid
+		ON CONFLICT (task, effect) DO UPDATE SET attempt = excluded.attempt`, task.arg(), effect.arg(), token.arg())
 }
 
 // fenceIntents fences each lease once, since a task's parallel calls share one.

@@ -1,0 +1,34 @@
+package recovery_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+)
+
+func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	var refunds atomic.Int32
+	charge := r.bank.withLookup()
+	charge.Undo = func(context.Context, string, int, string) error { refunds.Add(1); return nil }
+	pay := func(ctx context.Context, t *task) error { return calling(charge)(semel.WithKey(ctx, "order-1"), t) }
+	r.lose("tasks.long", 1, pay)
+	r.recover()
+	r.start(func(ctx context.Context, t *task) error {
+		if err := pay(ctx, t); err != nil {
+			return err
+		}
+		return semel.Abandon(errors.New("sold out"))
+	}, func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{charge} })
+	r.await(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'abandoned'`)
+	r.wantCharges(1)
+	if got := refunds.Load(); got != 1 {
+		t.Errorf("the bank made %d refunds, want 1", got)
+	}
+}
