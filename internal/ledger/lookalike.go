@@ -19,11 +19,7 @@ func (c *call) guard(ctx context.Context, intent *store.Intent, resend bool) err
 		return nil
 	}
 	r := intent.Record
-	var exact []string
-	err := c.run.Contain(func() (err error) {
-		exact, err = c.LookAlike.Exact(r)
-		return err
-	})
+	exact, err := c.exact(r)
 	switch {
 	case err != nil && resend:
 		return c.hold(r, store.ReasonEffectUnknown, "LookAlike.Exact: "+err.Error())
@@ -43,6 +39,14 @@ func (c *call) guard(ctx context.Context, intent *store.Intent, resend bool) err
 	}
 	intent.Guard = func(calls []*store.Effect) (store.ID, bool) { return c.findResemblance(ctx, r, calls) }
 	return nil
+}
+
+func (c *call) exact(r *store.Effect) (values []string, err error) {
+	err = c.run.Contain(func() (err error) {
+		values, err = c.LookAlike.Exact(r)
+		return err
+	})
+	return values, err
 }
 
 func (c *call) findResemblance(ctx context.Context, r *store.Effect, calls []*store.Effect) (resembles store.ID, hold bool) {

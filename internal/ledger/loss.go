@@ -39,6 +39,12 @@ func (c *call) doubtAfterLoss(ctx context.Context) error {
 		return nil
 	}
 	doubt := store.Doubt{Record: &c.want, Gap: *gap, Timeout: c.Timeout, Why: lostRecord, ForeignTask: c.foreignTask()}
+	if c.LookAlike != nil { // An undo has none.
+		// An input on which Exact fails is never sent, so there is no call to resemble.
+		if exact, err := c.exact(c.last); err == nil {
+			doubt.Likeness, doubt.Window = store.LikenessID(c.Name, c.want.Scope, exact), c.LookAlike.Window
+		}
+	}
 	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
 	if !c.inDoubt() && !c.isUnwinding() {

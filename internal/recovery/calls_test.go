@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
@@ -31,4 +32,18 @@ func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
 	if got := refunds.Load(); got != 1 {
 		t.Errorf("the bank made %d refunds, want 1", got)
 	}
+}
+
+func TestLostCallStillHoldsItsLookAlike(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	charge := r.bank.withLookup()
+	charge.LookAlike = &effect.LookAlike[int]{Exact: func(int) []string { return []string{"order-1"} }, Window: time.Hour}
+	r.lose("tasks.long", 1, calling(charge))
+	r.recover()
+	r.start(calling(charge))
+	r.awaitOrders(2)
+	r.submit("tasks.long", "twin", 1)
+	r.await(1, held+` AND reason = 'look_alike'`)
+	r.wantCharges(1)
 }
