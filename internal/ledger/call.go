@@ -85,10 +85,10 @@ func (r *Run) Do(ctx context.Context, req Request) error {
 		own.kind, own.err = postponed, stop
 	case stopped && !c.repeats.IsZero():
 		own.kind, own.behind, own.err, own.heldRecord = refused, c.repeats, stop, c.want.ID
-	case stopped:
-		own.err = stop
 	case !c.behind.IsZero():
 		own.kind, own.behind, own.err = refused, c.behind, err
+	case stopped:
+		own.err = stop
 	}
 	r.noteReached(step, c.want.ID)
 	r.setBlock(own)
@@ -290,7 +290,7 @@ func (c *call) start(ctx context.Context, r *store.Effect, pause store.Pause, op
 	}
 	// A model that asks again under a new label must not get past an earlier call.
 	if i := slices.IndexFunc(open, c.standsInTheWay); i >= 0 {
-		return nil, c.refuseFor(open[i])
+		return nil, c.refuseFor(ctx, open[i])
 	}
 	if err := c.refusal(ctx); err != nil {
 		return nil, err
@@ -313,13 +313,40 @@ func (c *call) refusal(ctx context.Context) error {
 	return nil
 }
 
-func (c *call) refuseFor(open *store.Effect) error {
+// refuseFor turns the call away for the sake of an open one. If that is another
+// task's, settling it would not wake this task, which therefore keeps asking.
+func (c *call) refuseFor(ctx context.Context, open *store.Effect) error {
+	ofAnotherTask, err := c.isOfAnotherTask(ctx, open)
+	if err != nil {
+		return c.interrupted("read the ledger", err)
+	}
 	c.behind = open.ID
 	why := ErrUnknown
 	if open.State == store.EffectHeld {
 		why = ErrHeld
 	}
+	if ofAnotherTask {
+		age := max(open.SinceFirstSent, open.SinceDeadline) // A held call was never sent.
+		return &Stop{
+			State: store.Retrying, Reason: store.ReasonEffectUnknown, Wait: min(max(age/4, time.Second), time.Minute),
+			Err: semel.Unknown(c.errorf("refused, because of another task's effect %s (%s): %w", open.Name, open.Label, why)),
+		}
+	}
 	return c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, ErrUnreached)
+}
+
+// isOfAnotherTask reports a record under a foreign key whose last call was not this task's.
+func (c *call) isOfAnotherTask(ctx context.Context, r *store.Effect) (bool, error) {
+	if c.foreignTask().IsZero() {
+		return false, nil
+	}
+	ctx, cancel := c.run.Borrow(ctx)
+	defer cancel()
+	own, err := c.run.Store.Effects(ctx, c.run.Consumer, c.run.Caller.Identity, false)
+	if err != nil {
+		return false, err
+	}
+	return !slices.ContainsFunc(own, func(e *store.Effect) bool { return e.ID == r.ID }), nil
 }
 
 // standsInTheWay is false for a call that this run is making right now, and for

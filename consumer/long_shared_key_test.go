@@ -1,0 +1,38 @@
+package consumer_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
+)
+
+func TestLongTaskBehindAnotherTasksUnknownCallRunsOnceThatIsSettled(t *testing.T) {
+	r, bank := newRig(t), longLosingFirst(true)
+	r.order("x")
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		return longCalling(bank.blind(), task.Key)(semel.WithKey(ctx, "shared"), task)
+	}))
+	r.wantParked("x", "held", "effect_unknown", "")
+	r.order("y")
+	r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE key = 'y' AND state = 'retrying' AND reason = 'effect_unknown' AND attempts = 0`)
+	wantEqual(t, "charges while it waits", bank.charges.Load(), 1)
+
+	r.longOperate(admin.ResolveAbsent, "shared")
+	r.waitCount(2, `SELECT count(*) FROM orders`)
+}
+
+func TestLongTaskBehindItsOwnUnknownCallUnderAnotherKeyIsHeld(t *testing.T) {
+	r, bank := newRig(t), longLosingFirst(false)
+	r.order("x")
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		label := "old"
+		if bank.calls.Load() > 0 {
+			label = "new"
+		}
+		return longCalling(bank.withLookup(), label)(semel.WithKey(ctx, "shared"), task)
+	}))
+	r.wantParked("x", "held", "effect_unknown", "did not call it under the same name and label")
+	wantEqual(t, "calls", bank.calls.Load(), 1)
+}
