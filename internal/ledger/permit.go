@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -53,16 +52,26 @@ func (l *Ledger) keepPermit(ctx context.Context, id store.LimitID, token store.I
 	running, stop := context.WithCancel(ctx)
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
-		for pace.Sleep(running, l.LeaseLength/3) {
-			bounded, cancel := context.WithTimeout(ctx, l.LeaseLength)
-			err := l.Store.RenewPermit(bounded, id, token, l.LeaseLength)
-			cancel()
-			if err != nil {
-				l.Logger.Warn("semel: a limit's permit was not renewed", "limit", id.Name, "error", err)
+		ticker := time.NewTicker(l.LeaseLength / 4)
+		defer ticker.Stop()
+		for running.Err() == nil {
+			select {
+			case <-ticker.C:
+				l.renewPermit(ctx, id, token)
+			case <-running.Done():
 			}
 		}
 	})
 	return &permit{token: token, stopRenewing: func() { stop(); renewing.Wait() }}
+}
+
+// renewPermit gives up on a silent connection in time for another try.
+func (l *Ledger) renewPermit(ctx context.Context, id store.LimitID, token store.ID) {
+	ctx, cancel := context.WithTimeout(ctx, max(l.LeaseLength/2, time.Second))
+	defer cancel()
+	if err := l.Store.RenewPermit(ctx, id, token, l.LeaseLength); err != nil {
+		l.Logger.Warn("semel: a limit's permit was not renewed", "limit", id.Name, "error", err)
+	}
 }
 
 // permitLines lets one waiter of a process ask a full limit, while the others
