@@ -10,6 +10,13 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
+// The errors of a record that Abandon has rejected. It has cleanupOwed until the
+// effect's Cleanup has succeeded.
+const (
+	abandoned   = "its task was abandoned"
+	cleanupOwed = abandoned + ", and its Cleanup has yet to run"
+)
+
 // Abandon reverses what this consumer has done for the key of ctx. It settles
 // the unknown outcomes first, and then undoes the effects that are done, newest
 // first. It must be called again until it returns nil.
@@ -54,6 +61,10 @@ func stands(r *store.Effect) bool {
 	return r.State == store.EffectDone && !r.Undoable && r.Undoes.IsZero()
 }
 
+func owesCleanup(r *store.Effect) bool {
+	return r.State == store.EffectRejected && r.Error == cleanupOwed
+}
+
 func (r *Run) logStanding(id semel.Identity, records []*store.Effect) {
 	var calls []string
 	for _, record := range records {
@@ -71,6 +82,8 @@ func (r *Run) logStanding(id semel.Identity, records []*store.Effect) {
 func nextToUnwind(records []*store.Effect) (next *store.Effect) {
 	for _, r := range records {
 		switch {
+		case owesCleanup(r):
+			return r
 		case !r.Undoes.IsZero(), r.State == store.EffectRejected, r.State == store.EffectUndone, stands(r):
 		case r.State != store.EffectDone && r.State != store.EffectUndoing:
 			return r
@@ -85,12 +98,18 @@ func nextToUnwind(records []*store.Effect) (next *store.Effect) {
 func (c *call) unwind(ctx context.Context, r *store.Effect) error {
 	switch r.State {
 	case store.EffectFailed, store.EffectHeld:
+		// The record is closed first, or Cleanup could remove the work of a task that shares it.
 		if c.Cleanup != nil && r.Attempt > 0 {
+			return c.change(ctx, r, store.EffectRejected, nil, cleanupOwed)
+		}
+		return c.change(ctx, r, store.EffectRejected, nil, abandoned)
+	case store.EffectRejected:
+		if c.Cleanup != nil {
 			if err := c.within(ctx, func(ctx context.Context) error { return c.Cleanup(ctx, r) }); err != nil {
 				return semel.Definite(c.errorf("Cleanup: %w", err))
 			}
 		}
-		return c.change(ctx, r, store.EffectRejected, nil, "its task was abandoned")
+		return c.change(ctx, r, store.EffectRejected, nil, abandoned)
 	case store.EffectDone, store.EffectUndoing:
 		return c.undo(ctx, r)
 	}
