@@ -13,7 +13,6 @@ import (
 )
 
 func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
-	t.Parallel()
 	r := newRig(t)
 	var refunds atomic.Int32
 	charge := r.bank.withLookup()
@@ -35,7 +34,6 @@ func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
 }
 
 func TestLostCallStillHoldsItsLookAlike(t *testing.T) {
-	t.Parallel()
 	r := newRig(t)
 	charge := r.bank.withLookup()
 	charge.LookAlike = &effect.LookAlike[int]{Exact: func(int) []string { return []string{"order-1"} }, Window: time.Hour}
