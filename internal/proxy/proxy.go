@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -87,7 +88,7 @@ func New(cfg Config) (*Proxy, error) {
 	}
 	keys := httpkey.Config{
 		Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Logger: cfg.Logger,
-		Wait: cfg.Wait, Lease: cfg.Lease, Retention: cfg.Retention, Timeout: cfg.Timeout + time.Minute,
+		Wait: cfg.Wait, Lease: cfg.Lease, Retention: cfg.Retention, Timeout: cfg.Timeout + min(time.Minute, math.MaxInt64-cfg.Timeout),
 		MaxRequestBytes: cfg.MaxRequestBytes, MaxResponseBytes: cfg.MaxResponseBytes,
 		Scope: scopeBy(cfg.ScopeHeaders), Trust: func(*http.Request) bool { return cfg.TrustScope },
 	}

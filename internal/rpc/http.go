@@ -39,7 +39,7 @@ func (p *Problem) HTTP() (status int, header http.Header, body []byte) {
 	}{"about:blank", http.StatusText(status), status, p.Code, p.Detail})
 	header = http.Header{"Content-Type": {"application/problem+json"}, "X-Content-Type-Options": {"nosniff"}}
 	if p.RetryAfter > 0 {
-		header.Set("Retry-After", strconv.FormatInt(int64((p.RetryAfter+time.Second-1)/time.Second), 10))
+		header.Set("Retry-After", strconv.FormatInt(int64((p.RetryAfter-1)/time.Second)+1, 10))
 	}
 	return status, header, append(body, '\n')
 }

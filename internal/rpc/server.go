@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -103,7 +104,7 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	// begun: it is likely to come back for the response.
 	serving, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	waiting, stopWaiting := context.WithTimeout(ctx, s.Wait+claimWaitOf(ctx))
+	waiting, stopWaiting := context.WithTimeout(ctx, s.Wait+min(claimWaitOf(ctx), math.MaxInt64-s.Wait))
 	defer stopWaiting()
 	outliveCaller := context.AfterFunc(waiting, cancel)
 	defer outliveCaller()
