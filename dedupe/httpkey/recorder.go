@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -16,7 +17,7 @@ import (
 type recorder struct {
 	header http.Header
 	limit  int
-	// request is the header of the request that is answered.
+	// request has the Accept-Encoding that the client sent, which a handler may change.
 	request http.Header
 
 	mu       sync.Mutex
@@ -26,7 +27,8 @@ type recorder struct {
 }
 
 func newRecorder(limit int, request http.Header) *recorder {
-	return &recorder{header: http.Header{}, limit: limit, request: request}
+	accepted := slices.Clone(request.Values("Accept-Encoding"))
+	return &recorder{header: http.Header{}, limit: limit, request: http.Header{"Accept-Encoding": accepted}}
 }
 
 func (r *recorder) Header() http.Header { return r.header }
