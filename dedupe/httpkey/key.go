@@ -8,12 +8,17 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/cloudevent"
 	"github.com/semel/semel/internal/rpc"
 )
+
+// maxKeyBytes is the length of the longest valid key.
+const maxKeyBytes = 255
 
 // KeyFromHeader returns a [Config.Key] that reads the named header, such as
 // X-GitHub-Delivery or Webhook-Id.
@@ -25,7 +30,8 @@ func KeyFromHeader(name string) func(*http.Request, []byte) (string, error) {
 
 // KeyFromBody returns a [Config.Key] that reads a string or a number from a JSON
 // body, at a dotted path such as "id" or "event.id". In a URL-encoded form it
-// reads the field of that name.
+// reads the field of that name. A number counts by its value, so 1000 and 1e3
+// give the same key.
 func KeyFromBody(path string) func(*http.Request, []byte) (string, error) {
 	what := "the body's " + path
 	return func(r *http.Request, body []byte) (string, error) {
@@ -59,12 +65,28 @@ func keyInJSON(what string, value json.RawMessage, path []string) (string, error
 	if json.Unmarshal(value, &text) == nil {
 		return onlyValue(what, []string{text})
 	}
-	// A number is kept as it was written, since a float64 would merge large ids.
 	var number json.Number
 	if json.Unmarshal(bytes.TrimSpace(value), &number) != nil {
 		return "", fmt.Errorf("%s is neither a string nor a number", what)
 	}
-	return number.String(), nil
+	return keyOfNumber(what, number)
+}
+
+// keyOfNumber spells a number in one way, and exactly: a float64 would merge large ids.
+func keyOfNumber(what string, number json.Number) (string, error) {
+	if !strings.ContainsAny(number.String(), ".eE") {
+		return number.String(), nil
+	}
+	canonical, err := canon.JSON([]byte(number))
+	if err != nil {
+		return "", fmt.Errorf("%s has an exponent beyond 32 bits", what)
+	}
+	// The canonical form gives a long run of zeros as an exponent, and a plain integer has them all.
+	digits, exponent, _ := strings.Cut(string(canonical), "e")
+	if zeros, _ := strconv.Atoi(exponent); zeros > 0 && zeros <= maxKeyBytes-len(digits) {
+		return digits + strings.Repeat("0", zeros), nil
+	}
+	return string(canonical), nil
 }
 
 func onlyValue(what string, values []string) (string, error) {
