@@ -52,8 +52,7 @@ func Content(contentType string, body []byte) (kind string, content []byte) {
 func contentAt(depth int, contentType string, body []byte) (kind string, content []byte) {
 	mediaType, parameters, _ := mime.ParseMediaType(contentType) // Empty if it is malformed.
 	switch {
-	// curl -d sends JSON with this type too.
-	case mediaType == "application/x-www-form-urlencoded" && !isJSON(body):
+	case mediaType == "application/x-www-form-urlencoded" && isForm(body):
 		return "", []byte(Query(string(body)))
 	case strings.HasPrefix(mediaType, "multipart/") && depth < maxDepth:
 		parts, err := readParts(depth, body, parameters["boundary"])
@@ -69,6 +68,17 @@ func contentAt(depth int, contentType string, body []byte) (kind string, content
 		return mediaType, content
 	}
 	return "", body
+}
+
+// isForm reports whether a body is plainly a URL-encoded form. curl -d sends
+// JSON, XML and text with that type too.
+func isForm(body []byte) bool {
+	for field := range bytes.SplitSeq(body, []byte("&")) {
+		if bytes.IndexByte(field, '=') < 1 {
+			return false
+		}
+	}
+	return !bytes.ContainsFunc(body, func(r rune) bool { return r <= ' ' || strings.ContainsRune(`"<>{}`, r) })
 }
 
 // Query returns a query or a form sorted by name, and escaped in one way. The
@@ -117,11 +127,14 @@ func readParts(depth int, body []byte, boundary string) ([]part, error) {
 }
 
 func partDigest(depth int, p *multipart.Part, data []byte) string {
-	kind, content := contentAt(depth+1, p.Header.Get("Content-Type"), data)
-	// A field that holds JSON counts by its value, and an uploaded file by its bytes.
-	if p.FileName() == "" && strings.Contains(p.Header.Get("Content-Type"), "json") {
-		if canonical, err := canon.JSON(content); err == nil {
-			content = canonical
+	// An uploaded file counts by its bytes, and any other part by its content.
+	kind, content := "", data
+	if contentType := p.Header.Get("Content-Type"); p.FileName() == "" {
+		kind, content = contentAt(depth+1, contentType, data)
+		if strings.Contains(contentType, "json") {
+			if canonical, err := canon.JSON(content); err == nil {
+				content = canonical
+			}
 		}
 	}
 	fields := []string{kind, string(content)}
