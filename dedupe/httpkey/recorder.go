@@ -102,8 +102,7 @@ func (r *recorder) finish(cutShort bool) ([]byte, rpc.Verdict) {
 	stored := r.response
 	stored.Header = maps.Clone(stored.Header)
 	maps.DeleteFunc(stored.Header, func(name string, _ []string) bool { return strings.EqualFold(name, "Set-Cookie") })
-	if !httpbody.Accepts(r.request, httpbody.Codings(stored.Header)) {
-		stored.Trailer = map[string][]string{alwaysEncoded: nil}
-	}
+	stored.Trailer = map[string][]string{} // Stored trailers are never sent.
+	httpbody.Mark(stored.Trailer, r.request, stored.Header)
 	return stored.Encode(rpc.FormatHTTP), verdict
 }

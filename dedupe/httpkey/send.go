@@ -9,24 +9,16 @@ import (
 	"github.com/semel/semel/internal/rpc"
 )
 
-const (
-	// maxDecodedReplay bounds the work of decoding a stored response. It is never
-	// in memory whole.
-	maxDecodedReplay = 256 << 20
-	// alwaysEncoded marks a stored response that was compressed though its request
-	// had not asked for that. Its clients expect it so. The mark is among the stored
-	// trailers, which are never sent.
-	alwaysEncoded = "always-encoded"
-)
+// maxDecodedReplay bounds the work of decoding a stored response. It is never
+// in memory whole.
+const maxDecodedReplay = 256 << 20
 
 // replay sends a stored response, in an encoding that this request can read.
 func replay(w http.ResponseWriter, r *http.Request, stored *rpc.Stored) {
 	header := http.Header(stored.Header)
 	header.Set(HeaderReplayed, "true")
 	codings := httpbody.Codings(header)
-	_, expected := stored.Trailer[alwaysEncoded]
-	readable := expected || httpbody.Accepts(r.Header, codings)
-	if readable || httpbody.Decode(io.Discard, stored.Body, codings, maxDecodedReplay) != nil {
+	if !httpbody.MustDecode(stored.Trailer, r.Header, header) || httpbody.Decode(io.Discard, stored.Body, codings, maxDecodedReplay) != nil {
 		send(w, r, stored)
 		return
 	}

@@ -71,6 +71,35 @@ func Accepts(request http.Header, codings []string) bool {
 	return true
 }
 
+// A stored response that is compressed has one of these marks. They are a stored format.
+const (
+	// negotiated says that its request had asked for the codings.
+	negotiated = "negotiated"
+	// alwaysEncoded says that it had not, so its clients expect them unasked.
+	alwaysEncoded = "always-encoded"
+)
+
+// Mark notes in marks whether a request had asked for its response's codings. A
+// mark is a name with no values, so a release that does not know it sends nothing.
+func Mark(marks map[string][]string, request, response http.Header) {
+	switch codings := Codings(response); {
+	case len(codings) == 0:
+	case Accepts(request, codings):
+		marks[negotiated] = nil
+	default:
+		marks[alwaysEncoded] = nil
+	}
+}
+
+// MustDecode reports whether a stored response has codings that its own request
+// had asked for, and this one has not. With no mark, only Vary tells the former.
+func MustDecode(marks map[string][]string, request, response http.Header) bool {
+	_, always := marks[alwaysEncoded]
+	_, asked := marks[negotiated]
+	asked = asked || !always && slices.Contains(list(response, "Vary"), "accept-encoding")
+	return asked && !Accepts(request, Codings(response))
+}
+
 // Decode writes body to w without its codings. No layer may exceed limit bytes.
 func Decode(w io.Writer, body []byte, codings []string, limit int64) error {
 	if len(codings) > maxCodings {

@@ -62,7 +62,7 @@ func (p *Proxy) RoundTrip(req *http.Request) (*http.Response, error) {
 			if live, err = p.call(out); err != nil {
 				return nil, err
 			}
-			return live.record()
+			return live.record(req)
 		},
 	}
 	// The ledger is shared across hops, but each hop is a request of its own.
@@ -105,10 +105,10 @@ func recordedInput(err error) (in input, ok bool) {
 // readableBy decodes a response that was compressed for an earlier request, if
 // it then still fits the limit.
 func (o *output) readableBy(req *http.Request, limit int) *output {
-	codings := httpbody.Codings(o.Header)
-	if httpbody.Accepts(req.Header, codings) {
+	if !httpbody.MustDecode(o.Header, req.Header, o.Header) {
 		return o
 	}
+	codings := httpbody.Codings(o.Header)
 	var plain bytes.Buffer
 	if httpbody.Decode(&plain, append([]byte(o.Body), o.Base64...), codings, int64(limit-rpc.HeaderSize(o.Header))) != nil {
 		return o
@@ -148,10 +148,11 @@ func (p *Proxy) call(req *http.Request) (*output, error) {
 	return out, nil
 }
 
-// record returns o for the ledger.
-func (o output) record() (json.RawMessage, error) {
+// record returns o, the response to req, for the ledger.
+func (o output) record(req *http.Request) (json.RawMessage, error) {
 	o.Header = o.Header.Clone()
 	o.Header.Del("Set-Cookie")
+	httpbody.Mark(o.Header, req.Header, o.Header) // In the header, since readOutput refuses a member that it does not know.
 	// Escapes can make text six times as long, so a large body stays in base64.
 	if len(o.Base64) <= 64<<10 && utf8.Valid(o.Base64) {
 		o.Body, o.Base64 = string(o.Base64), nil
