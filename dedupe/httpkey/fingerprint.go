@@ -13,7 +13,11 @@ import (
 const maxInflation = 8
 
 // body is a request's body, as it was sent and without its compression.
-type body struct{ sent, plain []byte }
+type body struct {
+	sent, plain []byte
+	// drained is set if outer middleware has parsed the form, and left nothing to read.
+	drained bool
+}
 
 // fingerprints returns that of the request's bytes, which is a stored format, and
 // that of its content. They are equal for a request that needs no decoding.
@@ -27,6 +31,10 @@ func (m *Middleware) fingerprints(r *http.Request, b body) (ofBytes, ofContent [
 	}
 	plainSubject := m.subject(r, path, plainHeader)
 	kind, content := httpbody.Content(r.Header.Get("Content-Type"), b.plain)
+	if b.drained && len(b.plain) == 0 {
+		// The kind also sets an empty form apart from a key that has no content stored.
+		kind, content = "parsed form", parsedParts(r.MultipartForm)
+	}
 	if kind != "" {
 		plainSubject += "\n" + kind
 	}

@@ -116,7 +116,7 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 
 func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.Identity, b body, next http.Handler) *rpc.Problem {
 	rec := newRecorder(m.server.MaxResponse, r.Header)
-	request := rpc.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header}
+	request := rpc.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header, Drained: b.drained}
 	request.Fingerprint, request.Content = m.fingerprints(r, b)
 	sent := b.sent
 	first, problem := m.server.Serve(r.Context(), request, func(ctx context.Context) ([]byte, rpc.Verdict) {
@@ -193,5 +193,8 @@ func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (*body, *r
 	if err != nil {
 		return nil, &rpc.Problem{Code: rpc.CodeBadRequest, Detail: "The body could not be read to its end."}
 	}
-	return &body{sent, httpbody.Plain(r.Header, sent, maxInflation*min(limit, math.MaxInt32))}, nil
+	if len(sent) == 0 && (r.PostForm != nil || r.MultipartForm != nil) {
+		return drainedBody(r), nil
+	}
+	return &body{sent: sent, plain: httpbody.Plain(r.Header, sent, maxInflation*min(limit, math.MaxInt32))}, nil
 }

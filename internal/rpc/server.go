@@ -75,6 +75,8 @@ type Request struct {
 	Fingerprint []byte
 	// Content, if set, is a fingerprint that does not depend on the encoding.
 	Content []byte
+	// Drained says that Fingerprint lacks the body, so that Content must match too.
+	Drained bool
 	// Header is read for the trace.
 	Header map[string][]string
 }
@@ -108,6 +110,9 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	defer stopWaiting()
 	outliveCaller := context.AfterFunc(waiting, cancel)
 	defer outliveCaller()
+	if problem := s.checkDrained(serving, req); problem != nil {
+		return nil, problem
+	}
 
 	// A handler that was left behind may write these at any time.
 	var own atomic.Pointer[[]byte]
@@ -134,6 +139,12 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	}}
 	a := engine.Arrival{Identity: req.Identity, Fingerprint: req.Fingerprint, Content: req.Content, Message: store.Message{Header: req.Header}}
 	t := s.engine.Serve(serving, handler, a, s.Wait)
+	if t.Outcome == engine.Duplicate {
+		// Another request may have taken the key since the first check.
+		if problem := s.checkDrained(serving, req); problem != nil {
+			return nil, problem
+		}
+	}
 
 	switch {
 	case t.Outcome == engine.Done, t.Outcome == engine.Failed && (x.forgotten.Load() || errors.Is(t.Err, errRetryable)):
@@ -148,6 +159,25 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 		return nil, nil // Its own commit, whose answer was lost.
 	}
 	return t.Value, nil
+}
+
+// checkDrained refuses a drained request whose key has other content. The engine
+// compares content only if the fingerprints of the bytes differ. A key that was
+// stored with no content of its own matches any.
+func (s *Server) checkDrained(ctx context.Context, req Request) *Problem {
+	if !req.Drained {
+		return nil
+	}
+	reading, cancel := s.engine.Bounded(ctx)
+	defer cancel()
+	ofBytes, ofContent, err := s.engine.Store.Fingerprints(reading, store.TaskID(s.engine.Name, req.Identity))
+	switch {
+	case err != nil:
+		return s.problem(ctx, req.Identity, engine.Result{Outcome: engine.Unavailable, Err: fmt.Errorf("read the key's fingerprints: %w", err)})
+	case !bytes.Equal(ofContent, ofBytes) && !bytes.Equal(ofContent, req.Content):
+		return Conflict()
+	}
+	return nil
 }
 
 // exchange is one run of a handler.
