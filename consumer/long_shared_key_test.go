@@ -36,3 +36,17 @@ func TestLongTaskBehindItsOwnUnknownCallUnderAnotherKeyIsHeld(t *testing.T) {
 	r.wantParked("x", "held", "effect_unknown", "did not call it under the same name and label")
 	wantEqual(t, "calls", bank.calls.Load(), 1)
 }
+
+func TestLongTaskBehindAReleasedWorkersCallUnderAnotherKeyIsHeld(t *testing.T) {
+	r, bank := newRig(t), longLosingFirst(false)
+	r.order("x")
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		label := "old"
+		if bank.calls.Load() > 0 {
+			label = "new"
+			r.Exec(`DELETE FROM semel.effect_callers`) // The release for schema version 1 writes none.
+		}
+		return longCalling(bank.withLookup(), label)(semel.WithKey(ctx, "shared"), task)
+	}))
+	r.wantParked("x", "held", "effect_unknown", "did not call it under the same name and label")
+}

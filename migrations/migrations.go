@@ -25,7 +25,8 @@ var files embed.FS
 // than this release, is only read, so the role need not own it.
 //
 // Workers may be running. Up tries for a minute to lock the tables that it
-// changes, and holds their writers up for about two seconds at a time at most.
+// changes. Each try holds their writers up for about two seconds at most, and they
+// then wait for the migration itself.
 func Up(ctx context.Context, pool *pgxpool.Pool, schema string) error {
 	if pool == nil {
 		return errors.New("semel: migrations.Up needs a pool")

@@ -214,14 +214,7 @@ func (c *call) read(ctx context.Context) (store.Pause, []*store.Effect, error) {
 }
 
 // foreignTask is the calling task, if the record has another identity than it.
-func (c *call) foreignTask() store.ID {
-	task := c.run.Caller.Identity
-	isOwn := task.Scope == c.want.Scope && task.Key == c.want.Key && task.Hop == c.want.Hop
-	if task.Key == "" || isOwn {
-		return store.ID{}
-	}
-	return store.TaskID(c.run.Consumer, task)
-}
+func (c *call) foreignTask() store.ID { return c.run.foreignTask(c.want.Scope, c.want.Key, c.want.Hop) }
 
 func (c *call) isUnwinding() bool { return c.settleOnly || !c.want.Undoes.IsZero() }
 
@@ -335,18 +328,14 @@ func (c *call) refuseFor(ctx context.Context, open *store.Effect) error {
 	return c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, ErrUnreached)
 }
 
-// isOfAnotherTask reports a record under a foreign key whose last call was not this task's.
+// isOfAnotherTask is false if that is not known, as of a call that a released worker made.
 func (c *call) isOfAnotherTask(ctx context.Context, r *store.Effect) (bool, error) {
 	if c.foreignTask().IsZero() {
 		return false, nil
 	}
 	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
-	own, err := c.run.Store.Effects(ctx, c.run.Consumer, c.run.Caller.Identity, false)
-	if err != nil {
-		return false, err
-	}
-	return !slices.ContainsFunc(own, func(e *store.Effect) bool { return e.ID == r.ID }), nil
+	return c.run.Store.CalledByAnother(ctx, r, c.foreignTask())
 }
 
 // standsInTheWay is false for a call that this run is making right now, and for

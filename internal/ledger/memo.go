@@ -70,8 +70,10 @@ func (m remembering) stored(ctx context.Context) ([]byte, error) {
 func (m remembering) read(ctx context.Context) ([]byte, error) {
 	ctx, cancel := m.run.Borrow(ctx)
 	defer cancel()
-	return m.run.Store.Memo(ctx, m.step)
+	return m.run.Store.Memo(ctx, m.step, m.foreignTask())
 }
+
+func (m remembering) foreignTask() store.ID { return m.run.foreignTask(m.id.Scope, m.id.Key, m.id.Hop) }
 
 func (m remembering) make(ctx context.Context) ([]byte, error) {
 	if err := m.refusal(ctx); err != nil {
@@ -146,7 +148,7 @@ func (m remembering) store(ctx context.Context, fresh []byte) ([]byte, error) {
 	probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
 	memo := &store.NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: fresh}
 	stored, err := fresh, m.run.putMemo(ctx, memo)
-	if err == nil && !memo.Stored {
+	if err == nil && (!memo.Stored || !m.foreignTask().IsZero()) { // Reading it records the caller.
 		stored, err = m.read(ctx)
 	}
 	if err != nil {

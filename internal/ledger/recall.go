@@ -28,6 +28,15 @@ func (r *Run) isOwn(scope, key, hop string) bool {
 	return !r.Caller.Lease.ID.IsZero() && task.Scope == scope && task.Key == key && task.Hop == hop
 }
 
+// foreignTask is the run's task, if it has one and this identity is not the task's own.
+func (r *Run) foreignTask(scope, key, hop string) store.ID {
+	task := r.Caller.Identity
+	if task.Key == "" || task.Scope == scope && task.Key == key && task.Hop == hop {
+		return store.ID{}
+	}
+	return store.TaskID(r.Consumer, task)
+}
+
 // loadRecall is called with the recall's lock held.
 func (r *Run) loadRecall(ctx context.Context) error {
 	if r.recall.loaded {

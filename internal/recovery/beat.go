@@ -73,7 +73,7 @@ func (s Site) Beat(ctx context.Context) (store.Timeline, error) {
 // recordLoss dates the loss from after a look at the outbox. So each message that came
 // back with Postgres was either stored before the loss, or has its root noted.
 func (s Site) recordLoss(ctx context.Context, beat store.Beat, asked time.Time) (store.Timeline, error) {
-	if err := s.Store.NoteUnsentRoots(ctx, s.Name, beat.BrokerTime); err != nil {
+	if err := s.Store.NoteUnsentRoots(ctx, beat.BrokerTime); err != nil {
 		return store.Timeline{}, err
 	}
 	beat.RootsNoted, beat.BrokerTime = true, beat.BrokerTime.Add(time.Since(asked))

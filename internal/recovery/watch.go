@@ -233,7 +233,7 @@ func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) err
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepWait)
 	defer cancel()
-	return w.Store.NoteOldRoots(ctx, w.Name, roots)
+	return w.Store.NoteOldRoots(ctx, roots)
 }
 
 // Gap implements ledger.Watch.

@@ -71,9 +71,37 @@ func TestInboxTakesPurgingOverFromAWorkerThatIsGone(t *testing.T) {
 	r.Exec(leave)
 	r.Round(t.Context(), retention.Inbox(r.Store, inbox))
 	r.wantKeys(t, "keys", "within-the-longer-retention")
-	if r.Count(`SELECT count(*) FROM semel.consumers WHERE watermark IS NOT NULL AND stream = 'TASKS'`) != 1 {
-		t.Error("a worker that returns would find no watermark")
+	// A duplicate of the purged key was in time until an hour ago.
+	const passesDuplicates = `SELECT watermark > now() - interval '90 min' FROM semel.consumers WHERE stream = 'TASKS'`
+	if testenv.Value[bool](r.Env, passesDuplicates) {
+		t.Error("a released worker, which may be running unseen, would hold new tasks")
 	}
+	r.Round(t.Context(), worker)
+	if !testenv.Value[bool](r.Env, passesDuplicates) {
+		t.Error("a worker that returns would run a duplicate of the purged key")
+	}
+}
+
+func TestCancelsLeaveNothingForEverInARetiredConsumer(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`INSERT INTO semel.consumers (name, stream, durable, retention, seen_at) VALUES
+			('retired', 'TASKS', 'retired', '1 hour', now() - interval '1 day'), ('behind', 'TASKS', 'behind', '1 hour', now());
+		INSERT INTO semel.keys (id, last_seen, consumer, scope, key, hop, root, parent, outcome, cancelled)
+		SELECT gen_random_uuid(), now() - age::interval, consumer, '', consumer || '-' || key, '', '', '', 'abandoned', 'why'
+		FROM (VALUES ('retired', 'old', '3 hours'), ('retired', 'new', '1 min'), ('behind', 'old', '3 hours')) r(consumer, key, age)`)
+	r.Round(t.Context(), retention.Worker(r.Store, store.Consumer{Name: "shop", Stream: "TASKS", Durable: "shop", Retention: time.Hour},
+		func(context.Context) (time.Time, error) { return time.Time{}, nil }))
+	r.wantKeys(t, "keys", "behind-old retired-new")
+	if r.Count(`SELECT count(*) FROM semel.consumers WHERE name = 'retired' AND watermark IS NOT NULL`) != 1 {
+		t.Error("if the consumer came back, it would run the cancelled task")
+	}
+}
+
+func TestRootsFromBeforeALossOutlastTheirKeys(t *testing.T) {
+	r := newRig(t)
+	check(t, r.Store.NoteOldRoots(t.Context(), []store.OldRoot{{Key: "root", StoredAt: time.Now().Add(-24 * time.Hour)}}))
+	r.Round(t.Context(), retention.Inbox(r.Store, store.Consumer{Name: "shop", Retention: time.Microsecond}))
+	r.wantKeys(t, "old_roots", "root")
 }
 
 // The cost is counted in rows read, which does not depend on the machine.

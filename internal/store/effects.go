@@ -150,6 +150,18 @@ func (s *Store) Effects(ctx context.Context, consumer string, id semel.Identity,
 	return records, err
 }
 
+// CalledByAnother reports whether the task did not make an effect's last call, and another
+// task has reached the effect or owns its key.
+func (s *Store) CalledByAnother(ctx context.Context, e *Effect, task ID) (another bool, err error) {
+	owner := TaskID(e.Consumer, semel.Identity{Scope: e.Scope, Key: e.Key, Hop: e.Hop})
+	err = s.do(ctx, func(b *Batch) {
+		b.queue(`SELECT $1::uuid <> ALL (`+foreignCalls("$2")+`) AND (EXISTS (SELECT FROM {schema}.pending WHERE id = $3::uuid)
+			OR EXISTS (SELECT FROM {schema}.effect_callers WHERE effect = $1::uuid AND task <> $2::uuid))`, e.ID.arg(), task.arg(), owner.arg()).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&another) })
+	})
+	return another, err
+}
+
 var requireSettled = newBulk(1, `task_id uuid, consumer text, scope text, key text, hop text`, `
 	SELECT {schema}.fail('`+CodeUnsettled+`') FROM {rows} WHERE
 		EXISTS (SELECT FROM {schema}.effects WHERE `+ofEachTask+` AND `+isOpen+` OFFSET 0) OR

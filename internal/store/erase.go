@@ -105,7 +105,8 @@ const unfinishedTask = `SELECT t.id, t.consumer, t.key, coalesce(nullif(t.subjec
 // unfinishedWork lists all that keeps a selection from being erased.
 var unfinishedWork = []string{
 	unfinishedTask + ofKey,
-	// A task under another key would replay the effect.
+	// A task under another key would replay the effect or the memo.
+	unfinishedTask + `t.id IN (SELECT c.task FROM {schema}.memos t JOIN {schema}.memo_callers c ON c.memo = t.id WHERE ` + ofKey + `)`,
 	unfinishedTask + `t.id IN (SELECT c.task FROM {schema}.effects t JOIN {schema}.effect_callers c ON c.effect = t.id WHERE ` + ofKey + `)`,
 	unfinishedTask + `t.scope = $1::text AND t.key IN (SELECT key FROM {schema}.answers t WHERE ` + ofKeyOrChild + `)`,
 	`SELECT task, consumer, key, route, 'queued' FROM ` + queuedMessages + ` t

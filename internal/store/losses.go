@@ -113,15 +113,15 @@ type OldRoot struct {
 	StoredAt   time.Time
 }
 
-var noteOldRoots = newBulk(2, `scope text, key text, stored_at timestamptz`, `
-	INSERT INTO {schema}.old_roots AS o (scope, key, consumer, stored_at)
-	SELECT scope, key, $1::text, min(stored_at) FROM {rows} GROUP BY scope, key ORDER BY scope, key
+var noteOldRoots = newBulk(1, `scope text, key text, stored_at timestamptz`, `
+	INSERT INTO {schema}.old_roots AS o (scope, key, stored_at)
+	SELECT scope, key, min(stored_at) FROM {rows} GROUP BY scope, key ORDER BY scope, key
 	ON CONFLICT (scope, key) DO UPDATE SET stored_at = excluded.stored_at WHERE excluded.stored_at < o.stored_at`)
 
 // NoteOldRoots records roots before their tasks run.
-func (s *Store) NoteOldRoots(ctx context.Context, consumer string, roots []OldRoot) error {
+func (s *Store) NoteOldRoots(ctx context.Context, roots []OldRoot) error {
 	return s.do(ctx, func(b *Batch) {
-		b.queue(noteOldRoots.of(len(roots)), consumer,
+		b.queue(noteOldRoots.of(len(roots)),
 			column(roots, func(r OldRoot) string { return r.Scope }),
 			column(roots, func(r OldRoot) string { return r.Key }),
 			column(roots, func(r OldRoot) pgtype.Timestamptz { return timeArg(r.StoredAt) }))
@@ -130,7 +130,7 @@ func (s *Store) NoteOldRoots(ctx context.Context, consumer string, roots []OldRo
 
 // NoteUnsentRoots records the roots of the messages that the outbox is to send now. A
 // relay may have sent them in the time that was lost, and their tasks may have run.
-func (s *Store) NoteUnsentRoots(ctx context.Context, consumer string, at time.Time) error {
+func (s *Store) NoteUnsentRoots(ctx context.Context, at time.Time) error {
 	roots := map[OldRoot]bool{}
 	err := s.do(ctx, func(b *Batch) {
 		each(b.queue(`SELECT scope, key, envelope FROM `+unsentMessages+` o WHERE not_before <= now()`), func(rows pgx.Rows) error {
@@ -150,7 +150,7 @@ func (s *Store) NoteUnsentRoots(ctx context.Context, consumer string, at time.Ti
 	if err != nil || len(roots) == 0 {
 		return err
 	}
-	return s.NoteOldRoots(ctx, consumer, slices.Collect(maps.Keys(roots)))
+	return s.NoteOldRoots(ctx, slices.Collect(maps.Keys(roots)))
 }
 
 // OldRootTime is the StoredAt that was noted for a root, or zero.

@@ -9,9 +9,14 @@ import (
 	"github.com/semel/semel"
 )
 
-// Memo returns a stored value, or nil.
-func (s *Store) Memo(ctx context.Context, id ID) (value []byte, err error) {
+// Memo returns a stored value, or nil. foreignTask is the task that asks, if the memo
+// is under another identity than its own. The memo is then kept until that task ends.
+func (s *Store) Memo(ctx context.Context, id, foreignTask ID) (value []byte, err error) {
 	err = s.do(ctx, func(b *Batch) {
+		if !foreignTask.IsZero() {
+			b.queue(`INSERT INTO {schema}.memo_callers (memo, task)
+				SELECT id, $2::uuid FROM {schema}.memos WHERE id = $1::uuid FOR KEY SHARE ON CONFLICT DO NOTHING`, id.arg(), foreignTask.arg())
+		}
 		each(b.queue(`SELECT value FROM {schema}.memos WHERE id = $1::uuid`, id.arg()),
 			func(rows pgx.Rows) error { return rows.Scan(&value) })
 	})

@@ -41,9 +41,9 @@ var expiries = []expiry{
 	// These two have no index by age, which would cost every call more than it saves here.
 	{table: "limits", age: "used_at", where: `coalesce(greatest(next_at, closed_until) < now(), true)`, before: `now() - interval '24 hours'`},
 	{table: "permits", age: "expires_at", where: "true", before: `now()`},
-	{table: "memos", age: "created_at", where: ownRecord},
+	{table: "memos", age: "created_at", where: ownRecord + ` AND NOT EXISTS (SELECT FROM {schema}.memo_callers c WHERE c.memo = t.id
+		AND EXISTS (SELECT FROM {schema}.pending WHERE id = c.task OFFSET 0) OFFSET 0)`},
 	{table: "attempts", age: "at", where: ownRecord},
-	{table: "old_roots", age: "created_at", where: ownRecord},
 	{table: "waits", age: "created_at", where: ownRecord},
 	{table: "answers", age: "created_at", where: forgotten, before: longestRetention},
 	{table: "receipts", age: "at", where: forgotten, before: longestRetention},
@@ -93,14 +93,15 @@ func (e expiry) statement() string {
 // Any of them could be a duplicate, so a key's retention must have ended by then.
 // That also keeps the watermark behind them. The consumer must be registered.
 func (s *Store) Purge(ctx context.Context, c Consumer, backlog time.Time, limit int) (deleted int, err error) {
+	inWorkersPlace := false
 	if c.Stream == "" {
 		worker, err := s.workerNamed(ctx, c.Name)
 		if err != nil || worker.recent {
 			return 0, err
 		}
-		c.Retention = max(c.Retention, worker.retention)
+		c.Retention, inWorkersPlace = max(c.Retention, worker.retention), worker.retention > 0
 	}
-	deleted, err = s.purgeKeys(ctx, c, backlog, limit)
+	deleted, err = s.purgeKeys(ctx, c, backlog, limit, inWorkersPlace)
 	if err != nil {
 		return 0, err
 	}
@@ -114,8 +115,9 @@ func (s *Store) Purge(ctx context.Context, c Consumer, backlog time.Time, limit 
 
 // namesake is the worker that shares its name with an inbox, or the zero value.
 // Only a worker knows its backlog, so purging is left to it until it has been away
-// for a whole retention. If it returns after that, the watermark holds what it
-// might repeat.
+// for a whole retention. A duplicate of a key that is purged then may be in that backlog,
+// so a worker that returns raises the watermark to the end of the key's retention. Raised
+// at once, it would hold new tasks of a released worker, which is seen only when it starts.
 type namesake struct {
 	retention time.Duration
 	recent    bool
@@ -129,7 +131,7 @@ func (s *Store) workerNamed(ctx context.Context, name string) (worker namesake, 
 	return worker, err
 }
 
-func (s *Store) purgeKeys(ctx context.Context, c Consumer, backlog time.Time, limit int) (deleted int, err error) {
+func (s *Store) purgeKeys(ctx context.Context, c Consumer, backlog time.Time, limit int, inWorkersPlace bool) (deleted int, err error) {
 	err = s.do(ctx, func(b *Batch) {
 		// A request whose process died, and whose caller never came back.
 		b.queue(`WITH stale AS (DELETE FROM {schema}.keys WHERE id = ANY (ARRAY(
@@ -143,13 +145,28 @@ func (s *Store) purgeKeys(ctx context.Context, c Consumer, backlog time.Time, li
 					AND (`+hasArrived+` OR last_seen < `+longestRetention+`) AND `+noneOf(keepsKey)+`
 				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING last_seen),
 			newest AS (SELECT max(last_seen) AS at, count(*) AS n FROM purged),
-			advanced AS (UPDATE {schema}.consumers SET watermark = greatest(watermark, newest.at) FROM newest
-				WHERE name = $1::text AND newest.n > 0)
-			SELECT n FROM newest`, c.Name, c.Retention, limit, timeArg(backlog)).
+			unread AS (SELECT CASE WHEN $5::boolean THEN at + $2::interval END AS until FROM newest),
+			advanced AS (UPDATE {schema}.consumers SET return_watermark = greatest(return_watermark, unread.until),
+					watermark = greatest(watermark, newest.at, CASE WHEN stream <> '' AND seen_at > now() - retention THEN unread.until END)
+				FROM newest, unread WHERE name = $1::text AND newest.n > 0)
+			SELECT n FROM newest`, c.Name, c.Retention, limit, timeArg(backlog), inWorkersPlace).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&deleted) })
+		if c.Stream != "" {
+			b.queue(purgeStrayPlaceholders, c.Name, c.Retention, limit)
+		}
 	})
 	return deleted, err
 }
+
+// purgeStrayPlaceholders deletes what cancels have left for other consumers whose workers
+// have not been seen since. Those may be gone for good, and purge nothing themselves.
+var purgeStrayPlaceholders = `WITH purged AS (DELETE FROM {schema}.keys WHERE ctid = ANY (ARRAY(
+		SELECT stray.ctid FROM {schema}.consumers c, LATERAL (SELECT ctid FROM {schema}.keys t
+			WHERE consumer = c.name AND last_seen > c.seen_at AND last_seen < ` + longestRetention + ` AND NOT ` + hasArrived + ` AND ` + noneOf(keepsKey) + `
+			ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED) stray
+		WHERE c.stream <> '' AND c.name <> $1::text)) RETURNING consumer, last_seen)
+	UPDATE {schema}.consumers SET watermark = greatest(watermark, newest.at)
+	FROM (SELECT consumer, max(last_seen) AS at FROM purged GROUP BY consumer) newest WHERE name = newest.consumer`
 
 // most raises n to the number of rows that a statement changed.
 func most(n *int) func(pgconn.CommandTag) error {

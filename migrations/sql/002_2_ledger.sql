@@ -14,3 +14,10 @@ CREATE TABLE {schema}.effect_callers (
     PRIMARY KEY (task, effect)
 );
 CREATE INDEX effect_callers_by_effect ON {schema}.effect_callers (effect);
+
+-- The same for memos.
+CREATE TABLE {schema}.memo_callers (
+    memo uuid NOT NULL REFERENCES {schema}.memos ON DELETE CASCADE,
+    task uuid NOT NULL,
+    PRIMARY KEY (memo, task)
+);

@@ -23,12 +23,10 @@ CREATE TABLE {schema}.losses (
 
 -- The roots of tasks that were stored before a loss and ran after it, and of the messages
 -- that were unsent then. What they send is new to the broker, and may have run before all the same.
+-- The rows stay, as those of losses do, since nothing tells when a root's last descendant has ended.
 CREATE TABLE {schema}.old_roots (
-    scope      text NOT NULL,
-    key        text NOT NULL,
-    consumer   text NOT NULL,
-    stored_at  timestamptz NOT NULL,
-    created_at timestamptz NOT NULL DEFAULT now(),
+    scope     text NOT NULL,
+    key       text NOT NULL,
+    stored_at timestamptz NOT NULL,
     PRIMARY KEY (scope, key)
 );
-CREATE INDEX old_roots_by_age ON {schema}.old_roots (consumer, created_at);
