@@ -93,8 +93,8 @@ type Config struct {
 	// instance to set the tenant for row-level security: semel.FromContext(ctx)
 	// has the scope. Its error counts as the handler's.
 	OnBegin func(ctx context.Context, tx pgx.Tx) error
-	// OnDead runs in the transaction that marks a task dead. If it fails, the
-	// task is held instead.
+	// OnDead runs in the transaction that marks a task dead. If it fails, or takes
+	// longer than Lease and 10 seconds, the task is held instead.
 	OnDead func(ctx context.Context, tx pgx.Tx, task DeadTask) error
 	// OnEnd runs in the transaction that ends a task, whatever the [EndedTask.Outcome], so
 	// that your own tables can follow. For a dead task it runs after OnDead. An error from

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/consumer"
@@ -172,6 +173,25 @@ func TestTimeoutBesideTheTransactionSpendsNoAttemptWhilePostgresIsSilent(t *test
 	}), consumer.Timeout(time.Second)))
 	r.wantOnce(1)
 	r.wantNoAttemptSpent()
+}
+
+func TestRunThatIsCutOffGetsItsSecondChanceAfterADeadlock(t *testing.T) {
+	r := newRig(t)
+	r.order("o")
+	var runs atomic.Int32
+	w := r.worker(func(cfg *consumer.Config) { cfg.MaxAttempts = 1 })
+	consumer.Handle(w, placeOrder, func(ctx context.Context, tx pgx.Tx, task *orderTask) (string, error) {
+		switch runs.Add(1) {
+		case 1:
+			return "", &pgconn.PgError{Code: "40P01"}
+		case 2:
+			_, err := tx.Exec(ctx, `SELECT pg_sleep(60)`)
+			return "", err
+		}
+		return "", place(ctx, tx, task)
+	}, consumer.Timeout(2*time.Second))
+	r.run(w)
+	r.wantOnce(1)
 }
 
 func TestTransactionTimeoutIsTheTasksFault(t *testing.T) {

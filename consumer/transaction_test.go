@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
@@ -63,6 +64,38 @@ func TestHandlerThatEndsItsTransactionIsHeldAndNeverWritesTwice(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRetryThatEndsItsTransactionIsHeldWhateverItsError(t *testing.T) {
+	r := newRig(t)
+	r.order("o")
+	w := r.worker()
+	consumer.Handle(w, placeOrder, func(ctx context.Context, tx pgx.Tx, task *orderTask) (string, error) {
+		if task.Attempt == 1 {
+			return "", errBroken
+		}
+		err := place(ctx, tx, task)
+		_, committed := tx.Conn().Exec(ctx, `COMMIT`)
+		return "", errors.Join(err, committed, &pgconn.PgError{Code: "40P01"})
+	})
+	r.run(w)
+	r.wantParked("o", "held", "tx_ended", "ended its own transaction")
+	r.wantCount(1, `SELECT count(*) FROM orders`)
+}
+
+func TestOnDeadThatRunsOutOfTimeHoldsTheTask(t *testing.T) {
+	r := newRig(t)
+	r.order("o")
+	w := r.worker(func(cfg *consumer.Config) {
+		cfg.Lease = 2 * time.Second
+		cfg.OnDead = func(ctx context.Context, tx pgx.Tx, _ consumer.DeadTask) error {
+			_, err := tx.Exec(ctx, `SELECT pg_sleep(60)`)
+			return err
+		}
+	})
+	consumer.Handle(w, placeOrder, func(context.Context, pgx.Tx, *orderTask) (string, error) { return "", semel.Permanent(errBroken) })
+	r.run(w)
+	r.wantParked("o", "held", "dead_hook", "OnDead ran out of time")
 }
 
 func TestTaskAndTransactionStopWorkingWhenTheHandlerReturns(t *testing.T) {

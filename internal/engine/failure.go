@@ -36,9 +36,9 @@ func (f *failure) keyBusy() bool { return f.stage == claiming && store.LockTimeo
 // contended reports whether the transaction only met another.
 func (f *failure) contended() bool { return store.Collision(f.err) || store.LockTimeout(f.err) }
 
-// timedOut reports whether the handler's time ran out, or a deadline of its own.
+// timedOut reports whether the time of the handler or a hook ran out, or a deadline of the handler's own.
 func (f *failure) timedOut() bool {
-	return f.overdue || f.stage == running && errors.Is(f.err, context.DeadlineExceeded)
+	return f.overdue || errors.Is(f.err, errHookOverdue) || f.stage == running && errors.Is(f.err, context.DeadlineExceeded)
 }
 
 // cutOff reports whether the time ran out in the middle of a statement. The
@@ -76,6 +76,8 @@ func repeatsAllowed(now turn, t *task, f *failure) int {
 	inTransaction := now.step == finish && now.run.session != nil
 	storing := now.step == record || now.step == finish
 	switch {
+	case errors.Is(f.err, ErrTxEnded):
+		return 0 // Some of its writes may stand.
 	case now.step == runLong || inTransaction:
 		return 0 // The handler's writes are gone, and only a new run makes them again.
 	case now.step == finish && f.stage != claiming:
@@ -89,8 +91,6 @@ func repeatsAllowed(now turn, t *task, f *failure) int {
 		return 4
 	case f.outage():
 		return 2
-	case now.step == runShort && f.cutOff() && !t.Request:
-		return 1 // If its time runs out again, on a new connection, it is the task.
 	case now.step == record && errors.Is(f.err, errGoexit):
 		return 1
 	}
@@ -102,12 +102,18 @@ type repeats struct {
 	n       int
 	since   time.Time
 	backoff *pace.Backoff
+	// cutOff is set once a try has been cut off.
+	cutOff bool
 }
 
 // again waits, and reports true, if a step that has failed is to be taken again.
 func (r *repeats) again(ctx context.Context, now turn, t *task, f *failure) bool {
 	if t.Request && f.stage == claiming && errors.Is(f.err, context.DeadlineExceeded) {
 		return false // Its caller has waited long enough.
+	}
+	if (now.step == runShort || now.step == record) && f.cutOff() && !t.Request && !r.cutOff {
+		r.cutOff = true // If its time runs out again, on a new connection, it is the task.
+		return r.within(ctx, unlimited)
 	}
 	return r.within(ctx, repeatsAllowed(now, t, f))
 }

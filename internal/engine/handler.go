@@ -114,12 +114,19 @@ func (s *session) supervise(ctx context.Context, code func(tx pgx.Tx) error) err
 	return err
 }
 
+// errHookOverdue keeps a hook that took all of a commit's time from passing for an outage.
+var errHookOverdue = errors.New("ran out of time")
+
 // hook calls one of the user's hooks in the session's transaction, after OnBegin.
 func (s *session) hook(ctx context.Context, name string, hook func(context.Context, pgx.Tx) error) error {
-	if err := s.onBegin(ctx); err != nil {
-		return err
+	err := s.onBegin(ctx)
+	if err == nil {
+		err = s.callHook(ctx, name, hook)
 	}
-	return s.callHook(ctx, name, hook)
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return errors.Join(fmt.Errorf("%s %w", name, errHookOverdue), err)
+	}
+	return err
 }
 
 func (s *session) callHook(ctx context.Context, name string, hook func(context.Context, pgx.Tx) error) error {

@@ -55,6 +55,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 	}
 	blocked := run.blockage()
 	switch {
+	case errors.Is(err, ErrTxEnded): // Nothing may lead to a rerun.
 	case blocked != nil:
 		err = blocked // Whatever the handler made of it.
 	case err == nil:
