@@ -35,6 +35,9 @@ type bulk[R row] struct {
 	// any lock is taken.
 	order  func(a, b R) int
 	screen func(context.Context, []*target[R]) error
+	// unclaimed, which is optional too, picks the messages that are given up without
+	// having claimed a key. A parent may be waiting for one.
+	unclaimed func(R) bool
 
 	result Result
 	// eligible is how many targets passed the first judgement.
@@ -200,10 +203,26 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 	if len(ids) == 0 {
 		return nil
 	}
+	if err := w.discardUnclaimed(ctx, tx, records); err != nil {
+		return err
+	}
 	b := w.store.NewBatch()
 	w.write(b, ids, records)
 	b.Audit(text.Safe(w.Actor), string(w.Action), audit)
 	return tx.Commit(ctx, b)
+}
+
+func (w *bulk[R]) discardUnclaimed(ctx context.Context, tx *store.Tx, records []R) error {
+	var messages []store.Record
+	for _, record := range records {
+		if w.unclaimed != nil && w.unclaimed(record) {
+			messages = append(messages, *record.Common())
+		}
+	}
+	if len(messages) == 0 {
+		return nil
+	}
+	return w.store.DiscardUnclaimed(ctx, tx, messages, w.signed("its message was given up"))
 }
 
 // entry leaves the payload out, since the audit is never purged.

@@ -34,16 +34,13 @@ func (a *Admin) onTasks(r Request) *bulk[*store.TaskRecord] {
 	}
 	// A batch that is rolled back and halved keeps its tasks' places.
 	places := map[store.ID]time.Duration{}
-	w.write = func(b *store.Batch, ids []store.ID, tasks []*store.TaskRecord) {
+	if r.Action == Discard {
+		w.unclaimed = func(t *store.TaskRecord) bool { return t.Aside }
+	}
+	w.write = func(b *store.Batch, ids []store.ID, _ []*store.TaskRecord) {
 		switch r.Action {
 		case Discard:
-			why := r.signed("its task was discarded")
-			b.Discard(ids, why)
-			for _, t := range tasks {
-				if t.Aside {
-					b.DiscardUnclaimed(t.Record, why)
-				}
-			}
+			b.Discard(ids, r.signed("its task was discarded"))
 		case Abandon:
 			b.Abandon(ids, r.signed("abandoned"))
 		default:
@@ -99,6 +96,7 @@ func (a *Admin) onOutbox(r Request) *bulk[*store.MessageRecord] {
 	}
 	return &bulk[*store.MessageRecord]{
 		Admin: a, Request: r, view: store.UnsentMessages, refuse: messageRefusal,
+		unclaimed: func(*store.MessageRecord) bool { return r.Action == Drop },
 		describe: func(m *store.MessageRecord) (string, string) {
 			detail := fmt.Sprintf("%s; sent by %q", text.Count(m.Failures, "failure"), m.Parent)
 			if m.InDoubt {
@@ -109,9 +107,6 @@ func (a *Admin) onOutbox(r Request) *bulk[*store.MessageRecord] {
 		write: func(b *store.Batch, ids []store.ID, messages []*store.MessageRecord) {
 			if r.Action == Drop {
 				b.DropOutgoing(messages)
-				for _, m := range messages {
-					b.DiscardUnclaimed(m.Record, r.signed("its message was dropped"))
-				}
 			} else {
 				b.RetryOutgoing(ids)
 			}

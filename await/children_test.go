@@ -129,8 +129,13 @@ func TestChildThatIsGivenUpBeforeItRunsAnswersWithAnError(t *testing.T) {
 			}, func(cfg *consumer.Config) { cfg.Subjects = []string{"tasks.>"} }))
 			r.submit("k", 0)
 			r.waitPhase("k", tasks.Waiting)
-			r.operate(action, testenv.Value[string](r.Env, `SELECT child FROM semel.answers`))
+			child := testenv.Value[string](r.Env, `SELECT child FROM semel.answers`)
+			r.operate(action, child)
 			r.wantResult("k", "discarded")
+
+			r.submit(child, 0) // Another copy of its message.
+			r.waitCount(2, `SELECT count(*) FROM endings`)
+			wantEqual(t, "the copy's ending", r.endings(child), "cancelled")
 		})
 	}
 }
@@ -193,6 +198,26 @@ func TestWaitOutlastsTheRetention(t *testing.T) {
 	r.waitCount(1, `SELECT count(*) FROM endings WHERE key = 'k' AND outcome = 'done'`)
 	wantEqual(t, "calls and endings", fmt.Sprint(r.calls.Load(), r.Count(`SELECT count(*) FROM endings`)), "1 3")
 	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.waits) + (SELECT count(*) FROM semel.answers) + (SELECT count(*) FROM semel.receipts)`)
+}
+
+func TestMemoUnderAnotherKeyIsKeptUntilItsTaskEnds(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		_, err := effect.Memo(semel.WithKey(ctx, "for-"+task.Key), "plan", func(context.Context) (int32, error) { return r.calls.Add(1), nil })
+		if err != nil || task.Data == 0 {
+			return "", err
+		}
+		return approval(ctx, task)
+	}, func(cfg *consumer.Config) { cfg.Retention = time.Second }))
+	r.submit("k", 1)
+	r.waitPhase("k", tasks.Waiting)
+	r.submit("later", 0)
+	r.waitCount(1, `SELECT count(*) FROM endings`)
+	r.waitCount(0, `SELECT count(*) FROM semel.memos WHERE key = 'for-later'`)
+	r.signal("k", "approval", yes, tasks.Delivered)
+	r.waitCount(2, `SELECT count(*) FROM endings`)
+	wantEqual(t, "memos made", r.calls.Load(), 2)
+	r.waitCount(0, `SELECT count(*) FROM semel.memos`)
 }
 
 func TestNameThatIsUsedForTwoMessagesMakesTheTaskDead(t *testing.T) {

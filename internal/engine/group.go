@@ -187,12 +187,12 @@ var errMustPart = errors.New("one task of the group has cancelled another")
 type sessionKey struct{}
 
 // Commits reports whether the handler or hook in ctx is about to commit a key, which
-// it therefore cannot cancel. If that is in a group, the group is run again in parts.
+// it therefore cannot cancel. If that is another task's, their group is run again in parts.
 func Commits(ctx context.Context, scope, key string) bool {
 	is := func(run *Run) bool { return run != nil && run.Identity.Scope == scope && run.Identity.Key == key }
 	s, _ := ctx.Value(sessionKey{}).(*session)
-	if s == nil || !slices.ContainsFunc(s.seats, func(seat *seat) bool { return is(seat.run) }) {
-		return is(RunFrom(ctx))
+	if own := is(RunFrom(ctx)); own || s == nil || !slices.ContainsFunc(s.seats, func(seat *seat) bool { return is(seat.run) }) {
+		return own
 	}
 	s.mustPart.Store(len(s.seats) > 1)
 	return true

@@ -87,11 +87,39 @@ func (b *Batch) HandedOn(task ID, hops []string) {
 	b.queue(`UPDATE {schema}.keys SET handed_to = $2::text[] WHERE id = $1::uuid`, task.arg(), hops)
 }
 
-// DiscardUnclaimed answers the parent of a child whose message is being given up, unless
-// the child has claimed its key.
-func (b *Batch) DiscardUnclaimed(m Record, why string) {
-	b.queue(`WITH settled AS (UPDATE {schema}.answers a SET state = 'discarded', error = $2::text, settled_at = clock_timestamp()
-		WHERE id = $1::uuid AND state = 'open' AND NOT EXISTS (SELECT FROM {schema}.keys k
-			WHERE `+keyRange("k.id", "a.child")+` AND k.key = a.child AND k.scope = a.scope AND `+hasArrived+` OFFSET 0)
-		RETURNING waiters) `+wakeWaiters, ChildID(semel.Identity{Scope: m.Scope, Key: m.Key}).arg(), why)
+// DiscardUnclaimed answers the parents of the children, among messages that are being
+// given up, that have not claimed their keys. It cancels those keys, since another copy
+// of such a message may be on its way.
+func (s *Store) DiscardUnclaimed(ctx context.Context, tx *Tx, messages []Record, why string) error {
+	g := Guest{s, tx.tx}
+	var children []semel.Identity
+	err := g.send(ctx, func(b *Batch) {
+		each(b.queue(`SELECT scope, child FROM {schema}.answers a WHERE id = ANY ($1::uuid[]) AND state = 'open'
+			AND NOT EXISTS (SELECT FROM {schema}.keys k
+				WHERE `+keyRange("k.id", "a.child")+` AND k.key = a.child AND k.scope = a.scope AND `+hasArrived+` OFFSET 0)`,
+			idArgs(columnOf(messages, func(m Record) ID { return ChildID(semel.Identity{Scope: m.Scope, Key: m.Key}) }))),
+			func(rows pgx.Rows) error {
+				var child semel.Identity
+				err := rows.Scan(&child.Scope, &child.Key)
+				children = append(children, child)
+				return err
+			})
+	})
+	if err != nil {
+		return err
+	}
+	var answers []Answer
+	for _, child := range children {
+		before, _, err := g.cancel(ctx, child.Scope, []string{child.Key}, why)
+		if err != nil {
+			return err
+		}
+		if !before[child.Key].Arrived { // If it has since, it answers for itself.
+			answers = append(answers, Answer{ID: ChildID(child), State: AnswerState(Discarded), Error: why})
+		}
+	}
+	if len(answers) == 0 {
+		return nil
+	}
+	return g.send(ctx, func(b *Batch) { b.Settle(answers) })
 }
