@@ -35,9 +35,8 @@ type bulk[R row] struct {
 	// any lock is taken.
 	order  func(a, b R) int
 	screen func(context.Context, []*target[R]) error
-	// unclaimed, which is optional too, picks the messages that are given up without
-	// having claimed a key. A parent may be waiting for one.
-	unclaimed func(R) bool
+	// prepare, which is optional too, runs before write, in its transaction.
+	prepare func(context.Context, *store.Tx, []R) error
 
 	result Result
 	// eligible is how many targets passed the first judgement.
@@ -203,8 +202,10 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	if err := w.discardUnclaimed(ctx, tx, records); err != nil {
-		return err
+	if w.prepare != nil {
+		if err := w.prepare(ctx, tx, records); err != nil {
+			return err
+		}
 	}
 	b := w.store.NewBatch()
 	w.write(b, ids, records)
@@ -212,17 +213,14 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 	return tx.Commit(ctx, b)
 }
 
-func (w *bulk[R]) discardUnclaimed(ctx context.Context, tx *store.Tx, records []R) error {
-	var messages []store.Record
+// commonOf returns the common part of the records that keep picks.
+func commonOf[R row](records []R, keep func(R) bool) (kept []store.Record) {
 	for _, record := range records {
-		if w.unclaimed != nil && w.unclaimed(record) {
-			messages = append(messages, *record.Common())
+		if keep(record) {
+			kept = append(kept, *record.Common())
 		}
 	}
-	if len(messages) == 0 {
-		return nil
-	}
-	return w.store.DiscardUnclaimed(ctx, tx, messages, w.signed("its message was given up"))
+	return kept
 }
 
 // entry leaves the payload out, since the audit is never purged.

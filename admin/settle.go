@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -34,8 +35,17 @@ func (a *Admin) onTasks(r Request) *bulk[*store.TaskRecord] {
 	}
 	// A batch that is rolled back and halved keeps its tasks' places.
 	places := map[store.ID]time.Duration{}
-	if r.Action == Discard {
-		w.unclaimed = func(t *store.TaskRecord) bool { return t.Aside }
+	w.prepare = func(ctx context.Context, tx *store.Tx, tasks []*store.TaskRecord) error {
+		switch r.Action {
+		case Discard:
+			aside := commonOf(tasks, func(t *store.TaskRecord) bool { return t.Aside })
+			return a.store.GiveUpUnclaimed(ctx, tx, aside, r.signed("its task was discarded"))
+		case Abandon:
+			claimed := commonOf(tasks, func(t *store.TaskRecord) bool { return !t.Aside })
+			return a.store.CancelChildrenOf(ctx, tx, claimed, "its parent was abandoned")
+		default:
+			return nil
+		}
 	}
 	w.write = func(b *store.Batch, ids []store.ID, _ []*store.TaskRecord) {
 		switch r.Action {
@@ -96,7 +106,10 @@ func (a *Admin) onOutbox(r Request) *bulk[*store.MessageRecord] {
 	}
 	return &bulk[*store.MessageRecord]{
 		Admin: a, Request: r, view: store.UnsentMessages, refuse: messageRefusal,
-		unclaimed: func(*store.MessageRecord) bool { return r.Action == Drop },
+		prepare: func(ctx context.Context, tx *store.Tx, messages []*store.MessageRecord) error {
+			dropped := commonOf(messages, func(*store.MessageRecord) bool { return r.Action == Drop })
+			return a.store.GiveUpUnclaimed(ctx, tx, dropped, r.signed("its message was dropped"))
+		},
 		describe: func(m *store.MessageRecord) (string, string) {
 			detail := fmt.Sprintf("%s; sent by %q", text.Count(m.Failures, "failure"), m.Parent)
 			if m.InDoubt {

@@ -123,6 +123,26 @@ func TestAWorkerCompletesTheDiscardOfAWaitingTaskWithAHook(t *testing.T) {
 	}
 }
 
+func TestADiscardThatAwaitsItsHookIsNotRepeatedAndGivesWayToAnAbandon(t *testing.T) {
+	d := newDesk(t)
+	a := d.Approvals()
+	a.Stop()
+	a.OnEnd = func(context.Context, pgx.Tx, consumer.EndedTask) error { return nil }
+	a.Start()
+	a.Ask("", "r1", parkedcases.Request{})
+	a.Stop()
+	d.Exec(`UPDATE semel.pending SET state = 'retrying', reason = 'failed', due_at = now() + interval '1 hour'`)
+	list, err := d.Tasks(t.Context(), admin.Filter{Key: "r1"}, admin.Page{})
+	d.must(err)
+	discard := admin.Request{Action: admin.Discard, Filter: admin.Filter{Refs: []string{list.Items[0].Ref}}}
+	d.do(discard, 1, 0)
+	d.do(discard, 0, 1)
+
+	d.do(onKey(admin.Abandon, "r1"), 1, 0)
+	a.Start()
+	a.AwaitEnd("r1", "abandoned")
+}
+
 func TestListsFilterByRoot(t *testing.T) {
 	d := newDesk(t)
 	a := d.Approvals()

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/testing/testenv"
@@ -305,4 +306,16 @@ func TestRunThatMissesItsCancelCommitsNothing(t *testing.T) {
 	close(cancelled)
 	r.waitCount(2, `SELECT count(*) FROM endings`)
 	wantEqual(t, "endings and rows", fmt.Sprint(r.endings(keys[0]), " ", r.endings(keys[1]), " ", r.Count(`SELECT count(*) FROM rows`)), "cancelled cancelled 0")
+}
+
+func TestHandoffThatIsDroppedIsNoLongerOnItsWay(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(_ context.Context, task *job) (string, error) {
+		task.Handoff("there", "nowhere", 0)
+		return "handed on", nil
+	}))
+	r.submit("k", 0)
+	r.operate(admin.Drop, "k")
+	r.wantResult("k", "handed on")
+	r.signal("k", "approval", yes, tasks.Late)
 }

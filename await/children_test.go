@@ -140,6 +140,23 @@ func TestChildThatIsGivenUpBeforeItRunsAnswersWithAnError(t *testing.T) {
 	}
 }
 
+func TestChildThatDiesWithNoHandlerIsCancelledByItsDiscard(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		_, err := await.Start[int](ctx, "part", "tasks.unhandled", 0).Result(ctx)
+		if failed, ok := errors.AsType[*await.ChildError](err); ok {
+			return failed.Outcome, nil
+		}
+		return "", err
+	}, func(cfg *consumer.Config) { cfg.Subjects, cfg.NoHandlerGrace = []string{"tasks.>"}, time.Millisecond }))
+	r.submit("k", 0)
+	r.wantResult("k", "dead")
+	child := testenv.Value[string](r.Env, `SELECT child FROM semel.answers`)
+	r.operate(admin.Discard, child)
+	r.submit(child, 0)
+	r.waitCount(1, `SELECT count(*) FROM endings WHERE outcome = 'cancelled'`)
+}
+
 func TestRedriveDoesNotChangeAChildsAnswer(t *testing.T) {
 	r := newRig(t)
 	w := r.worker(func(ctx context.Context, task *job) (string, error) {

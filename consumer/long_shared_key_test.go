@@ -1,7 +1,9 @@
 package consumer_test
 
 import (
+	"cmp"
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/semel/semel"
@@ -49,4 +51,29 @@ func TestLongTaskBehindAReleasedWorkersCallUnderAnotherKeyIsHeld(t *testing.T) {
 		return longCalling(bank.withLookup(), label)(semel.WithKey(ctx, "shared"), task)
 	}))
 	r.wantParked("x", "held", "effect_unknown", "did not call it under the same name and label")
+}
+
+func TestOperatorSeesATasksCallsUnderAnotherKey(t *testing.T) {
+	r, bank := newRig(t), longLosingFirst(false)
+	fee := bank.blind()
+	fee.Undo = nil
+	r.order("x")
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		return cmp.Or(longCalling(fee, "fee")(semel.WithKey(ctx, "shared"), task), semel.Permanent(errBroken))
+	}))
+	r.wantParked("x", "held", "effect_unknown", "")
+	operator, err := admin.New(admin.Config{Pool: r.Pool})
+	must(t, err)
+	preview := func(action admin.Action) admin.Target {
+		result, err := operator.Do(t.Context(), admin.Request{Action: action, Filter: admin.Filter{Key: "x"}, DryRun: true, Actor: "test"})
+		must(t, err)
+		return result.Targets[0]
+	}
+	wantEqual(t, "why a discard is skipped", preview(admin.Discard).Skipped, "it has an unknown effect; resolve that first")
+
+	r.longOperate(admin.ResolveAbsent, "shared")
+	r.waitParked("x", "dead")
+	if what := preview(admin.Abandon).What; !strings.Contains(what, "(fee)") {
+		t.Errorf("the preview of an abandon is %q, and names no call that will stand", what)
+	}
 }

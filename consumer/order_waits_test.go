@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/semel/semel/admin"
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/tasks"
@@ -84,6 +85,16 @@ func TestWaitingHeadBlocksItsKeyUntilItIsSignalledOrCancelled(t *testing.T) {
 	_, err := client.Signal(r.ctx(), nil, "a-0?", "go", true)
 	must(t, err)
 	r.waitPlaced("a", "0? 2")
+	r.waitQueueEmpty()
+}
+
+func TestAbandonedParentDoesNotWaitBehindItsChild(t *testing.T) {
+	r := newOrderedRig(t)
+	r.order("a-0", "a-1")
+	r.run(long.placing(r.worker(byOrderID), awaiting(map[string][]string{"a-0": {"a-child?"}})))
+	r.waitCount(2, `SELECT count(*) FROM semel.pending WHERE state = 'waiting'`)
+	r.longOperate(admin.Abandon, "a-0")
+	r.waitPlaced("a", "1")
 	r.waitQueueEmpty()
 }
 

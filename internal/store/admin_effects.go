@@ -23,7 +23,9 @@ type EffectRecord struct {
 // the records that need a decision.
 const openEffects = `SELECT id FROM {schema}.effects WHERE state IN ('calling', 'unknown', 'held')
 	UNION ALL SELECT e.id FROM {schema}.pending v, LATERAL (SELECT id FROM {schema}.effects e
-		WHERE e.key = v.key AND e.scope = v.scope AND undoes IS NOT NULL AND state = 'rejected' OFFSET 0) e
+		WHERE e.id = ANY (ARRAY(SELECT id FROM {schema}.effects WHERE key = v.key AND scope = v.scope
+				UNION ALL SELECT effect FROM {schema}.effect_callers WHERE task = v.id))
+			AND undoes IS NOT NULL AND state || '' = 'rejected' OFFSET 0) e
 	WHERE v.abandoning`
 
 // Effects is the ledger. Its locks start with the keys of the tasks that may be

@@ -24,20 +24,21 @@ type TaskRecord struct {
 // taskState shows a lease that has lapsed as the due row that it is.
 const taskState = `CASE WHEN state = 'running' AND due_at <= now() THEN 'retrying' ELSE state END`
 
-// Tasks is the unfinished tasks. One that retries by itself keeps one version,
-// or no decision about it could ever be in time.
+// Tasks is the unfinished tasks. One that retries by itself keeps one version until it
+// is given up, or no decision about it could ever be in time.
 var Tasks = &View[*TaskRecord]{
 	from: `SELECT *, created_at AS since_at,
 			CASE WHEN reason = '' AND shown_state = 'retrying' THEN 'interrupted' ELSE reason END AS shown_reason,
-			CASE WHEN due_at IS NULL THEN updated_at ELSE created_at END AS changed_at,
-			CASE WHEN due_at IS NULL THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint) ELSE 'due' END AS version
+			CASE WHEN due_at IS NULL OR discarding OR abandoning THEN updated_at ELSE created_at END AS changed_at,
+			CASE WHEN due_at IS NULL THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
+				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning' ELSE 'due' END AS version
 		FROM (SELECT *, ` + taskState + ` AS shown_state FROM {schema}.pending) p`,
 	hasKey: `key = ?::text`,
 	columns: `subject, attempts, abandoning, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
 		updated_at, due_at, coalesce(octet_length(payload), 0), stream, stream_seq,
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.effects e
-			WHERE NOT v.aside AND e.key = v.key AND e.scope = v.scope AND e.consumer || '' = v.consumer
+			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.effects WHERE ` + ofTasksKey + `) || ` + foreignCalls("v.id") + `)
 				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,
 	bodies:      [2]string{"envelope", "payload"},
 	hasEnvelope: true,
@@ -55,7 +56,10 @@ var Tasks = &View[*TaskRecord]{
 	},
 }
 
-const effectOfTask = `e.key = v.key AND e.scope = v.scope AND e.consumer || '' = v.consumer AND e.hop = v.hop`
+const ofTasksKey = `key = v.key AND scope = v.scope AND consumer || '' = v.consumer`
+
+// effectOfTask is true of an effect e that the task v has called last, under any key.
+var effectOfTask = `e.id = ANY (ARRAY(SELECT id FROM {schema}.effects WHERE ` + ofTasksKey + ` AND hop = v.hop) || ` + foreignCalls("v.id") + `)`
 
 // needsHook is true of a task p whose discard is left to a worker.
 const needsHook = `(NOT p.aside AND NOT p.discarding AND p.envelope IS NOT NULL AND p.consumer = ANY ((SELECT hooked FROM {schema}.roster)::text[]))`
@@ -72,7 +76,7 @@ func (b *Batch) Redrive(ids []ID, due []time.Time) {
 
 // Abandon has a worker undo the effects of locked tasks, and end them.
 func (b *Batch) Abandon(ids []ID, why string) {
-	b.queue(`UPDATE {schema}.pending SET `+afresh+`, due_at = now(), abandoning = true, reason = 'abandoning', error = $2::text
+	b.queue(`UPDATE {schema}.pending SET `+afresh+`, due_at = now(), abandoning = true, discarding = false, reason = 'abandoning', error = $2::text
 		WHERE id = ANY ($1::uuid[])`, idArgs(ids), why)
 }
 

@@ -45,13 +45,17 @@ func (s Standing) cancelReceipt() Receipt {
 func (g Guest) CancelChildren(ctx context.Context, h Holder, reason string) error {
 	var children []string
 	err := g.send(ctx, func(b *Batch) {
-		b.openChildren(&children, `key = $1::text AND task = $2::uuid`, h.Identity.Key, h.Lease.ID.arg())
+		b.openChildren(&children, startsOfTask, h.Identity.Key, h.Lease.ID.arg())
 	})
 	if err != nil {
 		return err
 	}
-	return g.cancelAll(ctx, h.Identity.Scope, children, reason, func(string) bool { return false })
+	return g.cancelAll(ctx, h.Identity.Scope, children, reason, spareNone)
 }
+
+const startsOfTask = `key = $1::text AND task = $2::uuid`
+
+func spareNone(string) bool { return false }
 
 // cancelAll goes down a generation at a time.
 func (g Guest) cancelAll(ctx context.Context, scope string, keys []string, reason string, spare func(string) bool) (err error) {
