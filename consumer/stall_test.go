@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
 )
@@ -90,6 +91,24 @@ func TestLongHandlerThatIgnoresItsTimeoutIsLeftBehind(t *testing.T) {
 	r.run(w)
 	r.order("hangs", "next")
 	r.wantParked("hangs", "held", "unclassified", "did not return") // It may be in the middle of a call.
+	r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+}
+
+func TestMemoThatIgnoresItsContextIsLeftBehindAndLosesItsPermit(t *testing.T) {
+	r, released := newRig(t), make(chan struct{})
+	defer close(released)
+	w := r.worker(concurrencyOf(1), leaseOf(2*time.Second))
+	consumer.HandleLong(w, placeOrder, func(ctx context.Context, task *longTask) (int, error) {
+		return effect.LimitedMemo(ctx, effect.Limit{Name: "model", AtOnce: 1}, "plan", func(context.Context) (int, error) {
+			if task.Key == "hangs" {
+				<-released
+			}
+			return 1, nil
+		})
+	}, consumer.Timeout(2*time.Second))
+	r.run(w)
+	r.order("hangs", "next")
+	r.wantParked("hangs", "held", "unclassified", "did not return")
 	r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
 }
 

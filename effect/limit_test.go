@@ -89,6 +89,37 @@ func TestAMemoBesideALimitedOneIsStored(t *testing.T) {
 	r.must(err)
 }
 
+func TestAnInnerCallWaitsInPlaceForASlowLimit(t *testing.T) {
+	r, m, limit := newRig(t), new(model), effect.Limit{Name: "model", PerSecond: 1.0 / 3}
+	_, err := effect.LimitedMemo(r.run("k"), limit, "outer", func(ctx context.Context) (int, error) {
+		_, err := effect.LimitedMemo(ctx, limit, "inner", m.ask)
+		return 1, err
+	})
+	r.must(err)
+}
+
+func TestAMemoWhoseTimeWasUpBeforeDoesNotBlameItsLimit(t *testing.T) {
+	r, m := newRig(t), new(model)
+	ctx, cancel := context.WithCancel(r.run("k"))
+	cancel()
+	_, err := effect.LimitedMemo(ctx, hourly(1), "plan", m.ask)
+	r.is(err, context.Canceled)
+	equal(r, "it was put off", errors.Is(err, effect.ErrLimited), false)
+}
+
+func TestACleanupThatFailsLeavesTheLimitOpen(t *testing.T) {
+	r := newRig(t)
+	e := r.blind()
+	e.Limit = effect.Limit{Name: "bank"}
+	e.Cleanup = func(context.Context, string, charge) error { return errReset }
+	r.next(busy)
+	r.do(r.run("k"), e, "a", errBusy)
+	const closedUntil = `SELECT coalesce(closed_until::text, '') FROM semel.limits`
+	before := value[string](r, closedUntil)
+	r.do(r.run("k"), e, "a", errReset)
+	equal(r, "the end of the limit's closure", value[string](r, closedUntil), before)
+}
+
 func TestEachScopeCanHaveItsOwnLimit(t *testing.T) {
 	r := newRig(t)
 	e := r.blind()

@@ -43,6 +43,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 
 	s := run.session
 	switch {
+	case s == nil && errors.Is(err, errHung): // It has been drained.
 	case s == nil:
 		drain()
 	case errors.Is(err, errHung):

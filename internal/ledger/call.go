@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -64,7 +65,7 @@ func (r *Run) Do(ctx context.Context, req Request) error {
 	c := r.newCall(ctx, req)
 	step := c.want.ID
 	r.approach(step, c.formerIDs)
-	end, err := r.begin(ctx, step)
+	end, err := r.begin(ctx, step, min(c.Timeout, math.MaxInt64-recordFor)+recordFor)
 	if err != nil {
 		return err
 	}

@@ -27,6 +27,8 @@ var ErrLimited = errors.New("put off by a limit")
 const (
 	// limitPatience is the longest that a call waits in place. For more, its task is parked.
 	limitPatience = 2 * time.Second
+	// maxNestedWait is how much longer a call waits inside another under the same limit.
+	maxNestedWait = time.Minute
 	// turnSlack is how late a call may start on its turn. A second's turns are spread
 	// over a second and this much, so that late calls still keep the limit.
 	turnSlack = 50 * time.Millisecond
@@ -49,14 +51,16 @@ type turn struct {
 	request store.TurnRequest
 	// permit is set while the call counts towards AtOnce.
 	permit *permit
+	// sharesPermit is set inside another call that has one.
+	sharesPermit bool
 	// unreported is since when the caller has waited without the limit's total knowing.
 	unreported time.Time
 	// startAt is when the call was meant to start.
 	startAt time.Time
 }
 
-// holdsPermit marks the context of a call that has a permit of the limit.
-type holdsPermit store.LimitID
+// outerTurn is the key, in the context of a limited call, of its turn.
+type outerTurn store.LimitID
 
 // takeTurn returns when the call may start, or with a Stop. Without one, the
 // turn must be ended. For the zero Limit it is nil, which may be ended too.
@@ -72,7 +76,12 @@ func (r *Run) takeTurn(ctx context.Context, limit Limit) (*turn, *Stop) {
 	if limit.PerScope {
 		t.request.Scope = semel.FromContext(ctx).Scope
 	}
-	if ctx.Value(holdsPermit(t.request.LimitID)) != nil {
+	if outer, nested := ctx.Value(outerTurn(t.request.LimitID)).(*turn); nested {
+		// If the task were parked, its outer call would take the next turn again.
+		t.request.Patience += min(t.request.Spacing, maxNestedWait)
+		t.sharesPermit = outer.sharesPermit || outer.permit != nil
+	}
+	if t.sharesPermit {
 		t.request.AtOnce = 0 // It would otherwise wait for the call that it is part of.
 	}
 	stop := t.await(ctx)
@@ -181,10 +190,10 @@ func (t *turn) cutShort(ctx context.Context) *Stop {
 
 // within returns the context for the limited call.
 func (t *turn) within(ctx context.Context) context.Context {
-	if t == nil || t.permit == nil {
+	if t == nil {
 		return ctx
 	}
-	return context.WithValue(ctx, holdsPermit(t.request.LimitID), true)
+	return context.WithValue(ctx, outerTurn(t.request.LimitID), t)
 }
 
 // end gives back the permit. If the call's error asks for a wait, every copy keeps it.

@@ -33,7 +33,7 @@ type remembering struct {
 func (r *Run) Remember(ctx context.Context, memo Memo) error {
 	id := semel.FromContext(ctx)
 	m := remembering{Memo: memo, run: r, id: id, step: store.MemoID(r.Consumer, id, memo.Name)}
-	end, err := r.begin(ctx, m.step)
+	end, err := r.begin(ctx, m.step, r.LeaseLength)
 	if err != nil {
 		return err
 	}
@@ -117,6 +117,9 @@ func (m remembering) refusal(ctx context.Context) error {
 // takeTurn waits for the memo's limit. What has come to stand in its way meanwhile
 // still stops it.
 func (m remembering) takeTurn(ctx context.Context) (*turn, error) {
+	if m.Limit.Name != "" && ctx.Err() != nil { // It is not the limit that has taken the time.
+		return nil, m.errorf("%w", semel.Definite(context.Cause(ctx)))
+	}
 	turn, stop := m.run.takeTurn(ctx, m.Limit)
 	if stop != nil {
 		stop.Err = m.errorf("%w", stop.Err)

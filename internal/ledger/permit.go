@@ -46,18 +46,18 @@ func (t *turn) askWithPermit(ctx context.Context) (store.TurnVerdict, time.Durat
 }
 
 // keepPermit renews a permit as a lease is renewed: outside the handlers' queue for
-// connections, so that only a dead or cut-off copy loses it.
-func (l *Ledger) keepPermit(ctx context.Context, id store.LimitID, token store.ID) *permit {
+// connections, so that only a dead or cut-off copy loses it, or a call that was left behind.
+func (r *Run) keepPermit(ctx context.Context, id store.LimitID, token store.ID) *permit {
 	ctx = context.WithoutCancel(ctx)
 	running, stop := context.WithCancel(ctx)
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
-		ticker := time.NewTicker(l.LeaseLength / 4)
+		ticker := time.NewTicker(r.LeaseLength / 4)
 		defer ticker.Stop()
-		for running.Err() == nil {
+		for running.Err() == nil && !r.leftBehind.Load() {
 			select {
 			case <-ticker.C:
-				l.renewPermit(ctx, id, token)
+				r.renewPermit(ctx, id, token)
 			case <-running.Done():
 			}
 		}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/store"
@@ -35,12 +35,20 @@ type Run struct {
 
 	// active is the effects and memos that have begun and not returned. A channel
 	// is closed when its step returns.
-	active map[chan struct{}]store.ID
+	active map[chan struct{}]activeStep
+	// leftBehind is set once Drain has given up on one of them.
+	leftBehind atomic.Bool
+}
+
+type activeStep struct {
+	id store.ID
+	// patience is how long Drain waits for it.
+	patience time.Duration
 }
 
 // NewRun starts a run on the caller's behalf.
 func (l *Ledger) NewRun(caller Caller) *Run {
-	return &Run{Ledger: l, Caller: caller, history: newHistory(), reached: map[store.ID]bool{}, active: map[chan struct{}]store.ID{}}
+	return &Run{Ledger: l, Caller: caller, history: newHistory(), reached: map[store.ID]bool{}, active: map[chan struct{}]activeStep{}}
 }
 
 // ClosedRun returns a run that refuses every effect and memo with why.
@@ -93,20 +101,20 @@ func Enter(ctx context.Context) (*Run, error) {
 
 // begin counts a step as under way until end is called. It first waits for the
 // goroutines of this run that are ahead of it in the same step, unless ctx ends.
-func (r *Run) begin(ctx context.Context, step store.ID) (end func(), err error) {
+func (r *Run) begin(ctx context.Context, step store.ID, patience time.Duration) (end func(), err error) {
 	r.mu.Lock()
 	if r.closed != nil {
 		defer r.mu.Unlock()
 		return nil, r.closed
 	}
 	var ahead []chan struct{}
-	for returned, id := range r.active {
-		if id == step && !isInside(ctx, step) {
+	for returned, other := range r.active {
+		if other.id == step && !isInside(ctx, step) {
 			ahead = append(ahead, returned)
 		}
 	}
 	returned := make(chan struct{})
-	r.active[returned] = step
+	r.active[returned] = activeStep{step, patience}
 	r.mu.Unlock()
 
 	_ = awaitAll(ctx, ahead) // The ledger's own checks hold without the wait.
@@ -119,13 +127,30 @@ func (r *Run) begin(ctx context.Context, step store.ID) (end func(), err error) 
 }
 
 // Drain waits until the effects and memos that have begun are recorded and have
-// returned, or ctx ends. Close the run first, or more may begin.
+// returned, or ctx ends, or they have all overstayed. Close the run first, or more may begin.
 func (r *Run) Drain(ctx context.Context) error {
 	r.mu.Lock()
-	active := slices.Collect(maps.Keys(r.active))
+	var active []chan struct{}
+	var patience time.Duration
+	for returned, step := range r.active {
+		active, patience = append(active, returned), max(patience, step.patience)
+	}
 	r.mu.Unlock()
-	return awaitAll(ctx, active)
+	if len(active) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errOverstayed)
+	defer cancel()
+	err := awaitAll(ctx, active)
+	if errors.Is(err, errOverstayed) {
+		r.leftBehind.Store(true)
+		r.Logger.Error("semel: an effect or memo did not return when its context ended, and is left behind",
+			"key", r.Caller.Identity.Key, "scope", r.Caller.Identity.Scope)
+	}
+	return err
 }
+
+var errOverstayed = errors.New("an effect or memo did not return when its context ended")
 
 func awaitAll(ctx context.Context, all []chan struct{}) error {
 	for _, closed := range all {

@@ -42,7 +42,8 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { turn.end(ctx, c.failed) }()
+	var answer error // The provider's own.
+	defer func() { turn.end(ctx, answer) }()
 	if err := c.stopAfterLoss(); err != nil {
 		return nil, err
 	}
@@ -65,6 +66,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	state := stateAfter(err)
 	var health store.Health
 	if called {
+		answer = err
 		health = store.Health{Name: c.Name, State: state, Trial: s.pause.Paused, PauseAfter: c.PauseAfter}
 		c.run.Telemetry.CountEffect(ctx, c.Name, state)
 	}

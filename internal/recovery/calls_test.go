@@ -17,6 +17,7 @@ func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
 	var refunds atomic.Int32
 	charge := r.bank.withLookup()
 	charge.Undo = func(context.Context, string, int, string) error { refunds.Add(1); return nil }
+	charge.UndoLookup = func(context.Context, string, int, string) (effect.Status, error) { return effect.Absent, nil } // The lost run made no refund.
 	pay := func(ctx context.Context, t *task) error { return calling(charge)(semel.WithKey(ctx, "order-1"), t) }
 	r.lose("tasks.long", 1, pay)
 	r.recover()
