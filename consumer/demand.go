@@ -9,7 +9,7 @@ import (
 const (
 	// maxBytes bounds one batch, one pull, and the tasks that wait for a lane.
 	maxBytes = 16 << 20
-	// maxBatchedBytes stops the pulls of a worker that has that much in its lanes.
+	// maxBatchedBytes stops the pulls of a worker whose running batches have that much.
 	maxBatchedBytes = 4 * maxBytes
 
 	// A worker pulls ahead what it finished in the last window, and only if that
@@ -66,10 +66,7 @@ func (l *lanes) demand() demand {
 	}
 	free := l.limit - l.busy
 	recent := l.finished.perWindow()
-	ahead := min(recent, mostAhead)
-	if l.due.asking || l.due.backedUp && l.due.busy > 0 {
-		ahead = max(ahead, (l.limit+1)/2)
-	}
+	ahead := max(min(recent, mostAhead), l.freshShare())
 	brief := recent > 0
 	if b := l.latest; b.route.size > 1 {
 		onlyBatches := l.onlyBatches()
@@ -87,9 +84,17 @@ func (l *lanes) demand() demand {
 	return demand{tasks: room, brief: brief}
 }
 
+// freshShare is how many fresh tasks must be waiting to get their half of the lanes from due ones.
+func (l *lanes) freshShare() int {
+	if l.due.asking || l.due.backedUp && l.due.busy > 0 {
+		return (l.limit + 1) / 2
+	}
+	return 0
+}
+
 func (l *lanes) full() bool {
 	batching := l.latest.route.size > 1
-	return l.paused || l.waiting.bytes >= maxBytes || batching && l.started.bytes >= maxBatchedBytes
+	return l.paused || l.waiting.bytes >= maxBytes || batching && l.batchedBytes >= maxBatchedBytes
 }
 
 // onlyBatches reports whether every handler takes batches. The last backlog is
@@ -134,7 +139,7 @@ func (l *lanes) roomForQueue(largestBatch int) int {
 		return 0
 	}
 	ahead := min(l.finished.perWindow(), max(mostAhead, (leastBatches+1)*largestBatch))
-	room := max(l.limit+ahead-l.started.tasks-l.due.busy, l.limit-l.busy) - l.waiting.tasks
+	room := max(l.limit+ahead-l.started.tasks-l.due.busy, l.limit-l.busy, l.freshShare()-l.started.tasks) - l.waiting.tasks
 	if l.waiting.tasks > 0 && room <= ahead/2 {
 		return 0
 	}

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -104,6 +105,30 @@ func TestLongTasksThatCameWithAPullForGroupsAreLeftToOtherCopies(t *testing.T) {
 	r.wantNoAttemptSpent()
 }
 
+func TestQueuedTasksShareTheLanesWithSlowDueOnes(t *testing.T) {
+	r := newRig(t)
+	const snoozers, fresh = 12, 10
+	var runs atomic.Int32
+	w := each.handle(r.worker(concurrencyOf(2), func(cfg *consumer.Config) { cfg.Fair = true }), place)
+	consumer.HandleLong(w, "tasks.poll", func(_ context.Context, task *consumer.LongTask[order]) (struct{}, error) {
+		if runs.Add(1) > snoozers {
+			time.Sleep(300 * time.Millisecond) // Too slow for the worker to take tasks ahead.
+		}
+		return struct{}{}, semel.Snooze(time.Millisecond)
+	})
+	for i := range snoozers {
+		r.submit("tasks.poll", fmt.Sprint("poll", i), order{})
+	}
+	r.run(w)
+	testenv.Eventually(t, "due tasks have every lane", func() bool { return runs.Load() > snoozers+6 })
+	r.order(orderIDs(fresh)...)
+	before := runs.Load()
+	r.waitCount(fresh, `SELECT count(*) FROM orders`)
+	if meanwhile := runs.Load() - before; meanwhile > 5*fresh {
+		t.Errorf("%d due tasks ran while %d fresh ones did", meanwhile, fresh)
+	}
+}
+
 func TestFreshTasksShareTheLanesWithDueOnes(t *testing.T) {
 	r := newRig(t)
 	const snoozers, fresh = 24, 40
@@ -127,4 +152,11 @@ func TestFreshTasksShareTheLanesWithDueOnes(t *testing.T) {
 	}
 	after := runs.Load()
 	testenv.Eventually(t, "due tasks go on", func() bool { return runs.Load() > after+snoozers })
+}
+
+func TestConcurrencyMayBeAsLargeAsAnInt(t *testing.T) {
+	r := newRig(t)
+	r.order(orderIDs(3)...)
+	r.run(each.handle(r.worker(concurrencyOf(math.MaxInt), func(cfg *consumer.Config) { cfg.Fair = true }), place))
+	r.waitCount(3, `SELECT count(*) FROM orders`)
 }

@@ -30,8 +30,10 @@ type lanes struct {
 	due         dueShare
 	// waiting is the fresh tasks with no lane yet, and started those with one.
 	waiting, started load
-	finished         throughput
-	paused, closed   bool
+	// batchedBytes is the part of started that is in batches.
+	batchedBytes   int
+	finished       throughput
+	paused, closed bool
 }
 
 // load is an amount of tasks.
@@ -58,6 +60,13 @@ type job struct {
 	// from is nil for a due task.
 	from *backlog
 	load load
+}
+
+func (j *job) batchedBytes() int {
+	if j.route.size == 1 {
+		return 0
+	}
+	return j.load.bytes
 }
 
 func (l *lanes) open(limit int, routes []*route, process func(*route, []*delivery)) {
@@ -122,6 +131,7 @@ func (l *lanes) next() *job {
 		}
 		l.waiting.remove(j.load)
 		l.started.add(j.load)
+		l.batchedBytes += j.batchedBytes()
 		l.busy++
 		l.due.hasOddLane = true
 		return j
@@ -164,6 +174,7 @@ func (l *lanes) done(j *job, took time.Duration) *job {
 	} else {
 		j.from.done(j)
 		l.started.remove(j.load)
+		l.batchedBytes -= j.batchedBytes()
 	}
 	if took < quick {
 		l.finished.add(len(j.batch))

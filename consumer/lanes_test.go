@@ -177,3 +177,18 @@ func TestOneLaneGoesToDueAndFreshTasksByTurns(t *testing.T) {
 		t.Error("a fresh task was not followed by a due one")
 	}
 }
+
+func TestOnlyTheBytesOfBatchesStopThePulls(t *testing.T) {
+	for size, wantPull := range map[int]bool{1: true, 8: false} {
+		l, routes := stillLanes(0, size, 8)
+		large := &delivery{msg: new(nats.Msg)}
+		large.Message.Payload = make([]byte, maxBatchedBytes)
+		l.add(routes[0], large)
+		arrive(l, routes[1], "small")
+		l.limit = 100
+		started(l)
+		if got := l.demand().tasks > 0; got != wantPull {
+			t.Errorf("with a large task in a batch of up to %d, pulling is %t", size, got)
+		}
+	}
+}

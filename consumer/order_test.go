@@ -16,6 +16,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 var errRefused = errors.New("refused")
@@ -277,6 +278,24 @@ func TestOrderIsSwitchedOnWithParkedTasksAndOffAgain(t *testing.T) {
 	r.longOperate(admin.Redrive, "a-2")
 	r.waitPlaced("a", "0 1 2 3")
 	r.waitQueueEmpty()
+}
+
+func TestCopyThatStartedBeforeTheQueueRunsWhatAnotherLeftThere(t *testing.T) {
+	r := newOrderedRig(t)
+	proxy, proxied := r.natsProxy()
+	plain := each.placing(r.worker(proxied, leaseOf(2*time.Second)), anything)
+	r.run(plain)
+	r.waitHealthy(plain)
+	proxy.Cut() // So that the other copy gets the messages.
+	testenv.Eventually(t, "it notices", func() bool { return plain.Health() != nil })
+
+	before, _ := refusing("a-0")
+	stop := r.run(each.placing(r.worker(byAccount), before))
+	r.order("a-0", "a-1")
+	r.waitBlocked("a", 2)
+	stop()
+	r.longOperate(admin.Redrive, "a-0")
+	r.waitPlaced("a", "0 1")
 }
 
 func TestMistakesInTheQueuesSettingsAreNamed(t *testing.T) {

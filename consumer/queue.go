@@ -12,6 +12,7 @@ import (
 	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/health"
 	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/store"
 )
 
@@ -29,9 +30,9 @@ type queue struct {
 	w     *Worker
 	store *store.Queue
 	caps  store.Caps
-	// draining is set if the consumer had a queue and this copy has no use for one.
-	// It runs what is left there, and adds nothing.
-	draining bool
+	// draining is set if this copy has no use for a queue. It runs what others have left
+	// there, and adds nothing. absent is set if the consumer had no queue when it started.
+	draining, absent bool
 
 	intake     intake
 	placer     placer
@@ -50,7 +51,6 @@ func (cfg *Config) checkQueue() error {
 	return nil
 }
 
-// openQueue returns nil if the worker needs none.
 func (w *Worker) openQueue(ctx context.Context) (*queue, error) {
 	q := &queue{w: w, store: w.engine.Store.Queue(w.cfg.Name), caps: store.Caps{}}
 	q.store.Lease, q.store.PassDead = w.engine.Lease, w.cfg.PassDead
@@ -71,8 +71,8 @@ func (w *Worker) openQueue(ctx context.Context) (*queue, error) {
 	if w.cfg.OrderingKey == nil {
 		// What it parks will have no place, if order is switched on later.
 		exists, err := q.store.SetAdopted(bounded, false)
-		if err != nil || q.draining && !exists {
-			return nil, err
+		if q.absent = q.draining && !exists; err != nil || q.absent {
+			return q, err
 		}
 	}
 	adopted, err := q.store.Open(bounded)
@@ -142,11 +142,30 @@ func (q *queue) incoming(r *route, a *engine.Arrival) *store.Incoming {
 	return task
 }
 
-// start runs the loops. Tracks are renewed and given back until support ends.
+// start runs the loops, once the consumer has a queue.
 func (q *queue) start(intake, support context.Context, intakeLoops, supportLoops *sync.WaitGroup) {
-	if q == nil {
-		return
+	intakeLoops.Go(func() {
+		if !q.absent || q.appears(intake) {
+			q.startLoops(intake, support, intakeLoops, supportLoops)
+		}
+	})
+}
+
+// appears waits until another copy has made a queue, which it may leave with tasks in it.
+func (q *queue) appears(ctx context.Context) bool {
+	for pace.Sleep(ctx, q.w.engine.Lease) {
+		bounded, cancel := q.w.engine.Bounded(ctx)
+		exists, _ := q.store.Exists(bounded) // The worker reports an outage of Postgres.
+		cancel()
+		if exists {
+			return true
+		}
 	}
+	return false
+}
+
+// startLoops has tracks renewed and given back until support ends.
+func (q *queue) startLoops(intake, support context.Context, intakeLoops, supportLoops *sync.WaitGroup) {
 	intakeLoops.Go(func() { q.intake.run(intake) })
 	intakeLoops.Go(func() { q.placer.run(intake) })
 	supportLoops.Go(func() { q.dispatcher.run(intake, support) })
@@ -161,16 +180,12 @@ func (q *queue) start(intake, support context.Context, intakeLoops, supportLoops
 }
 
 func (q *queue) health() error {
-	if q == nil {
-		return nil
-	}
 	return errors.Join(q.placing.Err(), q.dispatching.Err())
 }
 
-// withhold has due tasks wait for their turn, and returns those that need none. A
-// worker may have no queue.
+// withhold has due tasks wait for their turn, and returns those that need none.
 func (q *queue) withhold(ctx context.Context, due []routed) (free []routed, err error) {
-	if q == nil || q.draining {
+	if q.draining {
 		return due, nil
 	}
 	var asking []*store.Incoming
@@ -200,7 +215,7 @@ func (q *queue) withhold(ctx context.Context, due []routed) (free []routed, err 
 }
 
 // queuing reports whether messages go to the queue, and not straight to the lanes.
-func (w *Worker) queuing() bool { return w.queue != nil && !w.queue.draining }
+func (w *Worker) queuing() bool { return !w.queue.draining }
 
 // admit takes a message from the feed, unless the worker is stopping.
 func (w *Worker) admit(d *delivery) bool {

@@ -67,17 +67,22 @@ func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject
 		return out, fmt.Errorf("semel: subscribe for a reply: %w", err)
 	}
 	defer func() { _ = sub.Unsubscribe() }() // It fails only if it is gone already.
-	pause := pace.NewBackoff(3*time.Second, time.Minute)
-	for stored := false; ; stored = true {
-		if err := submit(ctx, js, subject, key, payload, nats.Header{message.HeaderReplyTo: {sub.Subject}}); err != nil && !stored {
-			return out, err
-		}
+	send := func(ctx context.Context) error {
+		return submit(ctx, js, subject, key, payload, nats.Header{message.HeaderReplyTo: {sub.Subject}})
+	}
+	if err := send(ctx); err != nil {
+		return out, err
+	}
+	for pause := pace.NewBackoff(3*time.Second, time.Minute); ; {
 		waiting, cancel := context.WithTimeout(ctx, pause.Next())
 		reply, err := sub.NextMsgWithContext(waiting)
 		cancel()
 		if err == nil {
 			err = readReply(reply, &out)
 		} else if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+			again, cancel := context.WithTimeout(ctx, 5*time.Second) // The reply may come while an ack does not.
+			_ = send(again)                                          // The task is stored already.
+			cancel()
 			continue
 		}
 		if err != nil {

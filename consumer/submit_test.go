@@ -93,6 +93,23 @@ func TestSubmitAndWaitAsksAgainWhenTheReplyIsLost(t *testing.T) {
 	r.wantOnce(1)
 }
 
+func TestSubmitAndWaitGetsItsReplyThoughARepeatIsNotAcked(t *testing.T) {
+	r, g := newRig(t), newGate()
+	proxy, proxied := r.natsProxy()
+	var caller consumer.Config
+	proxied(&caller)
+	fault := proxy.DropPublishes(wirefault.Match{Marker: "Semel-Reply-To", Skip: 1})
+	r.run(each.handle(r.worker(), placeThen(g.pass)))
+	asked := make(chan error, 1)
+	go func() {
+		_, err := consumer.SubmitAndWait[receipt](r.ctx(), caller.JetStream, placeOrder, "k", order{ID: "o"})
+		asked <- err
+	}()
+	testenv.Eventually(t, "a repeat is lost", func() bool { return fault.Fired() > 0 })
+	g.open()
+	must(t, testenv.Receive(t, "the answer", asked))
+}
+
 func TestRepliesGoOnlyWhereTheyAreAllowed(t *testing.T) {
 	t.Parallel()
 	for allowed, allow := range map[string]func(string) bool{

@@ -100,7 +100,7 @@ func New(cfg Config) (*Engine, error) {
 	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, time.Second)
 	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(5*time.Minute, cfg.MinBackoff))
 	cfg.MaxAttempts = cmp.Or(cfg.MaxAttempts, 10)
-	cfg.Concurrency = cmp.Or(cfg.Concurrency, 32)
+	cfg.Concurrency = min(cmp.Or(cfg.Concurrency, 32), 1<<30) // So that sums of it cannot overflow.
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("consumer", cfg.Name)
 	if err := cfg.check(); err != nil {
 		return nil, err

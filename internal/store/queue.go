@@ -65,6 +65,14 @@ func (q *Queue) Open(ctx context.Context) (adopted bool, err error) {
 	return adopted, err
 }
 
+// Exists reports whether a copy has opened the queue.
+func (q *Queue) Exists(ctx context.Context) (exists bool, err error) {
+	err = q.store.do(ctx, func(b *Batch) {
+		b.queue(`SELECT FROM {schema}.queues WHERE consumer = $1::text`, q.consumer).Exec(affected(&exists))
+	})
+	return exists, err
+}
+
 // SetAdopted changes what Open reports, and says whether the consumer has a queue.
 func (q *Queue) SetAdopted(ctx context.Context, adopted bool) (exists bool, err error) {
 	err = q.store.do(ctx, func(b *Batch) {
