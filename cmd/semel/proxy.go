@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"net/http"
 	"time"
@@ -89,7 +90,7 @@ func runProxy(cmd *cobra.Command, cfg proxy.Config, listen string) error {
 	case <-ctx.Done():
 	}
 	// A call that is cut short would be held, so each gets its full time.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(cfg.Timeout, proxy.DefaultTimeout)+10*time.Second)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(max(cfg.Timeout, proxy.DefaultTimeout), math.MaxInt64/2)+10*time.Second)
 	defer cancel()
 	if err := server.Shutdown(ctx); err != nil {
 		cfg.Logger.Warn("semel: closing the connections that are still open", "error", err)
