@@ -66,7 +66,10 @@ func (l *lanes) demand() demand {
 	}
 	free := l.limit - l.busy
 	recent := l.finished.perWindow()
-	ahead := max(min(recent, mostAhead), l.freshShare())
+	ahead := min(recent, mostAhead)
+	if l.due.asking || l.due.backedUp && l.due.busy > 0 {
+		ahead = max(ahead, (l.limit+1)/2)
+	}
 	brief := recent > 0
 	if b := l.latest; b.route.size > 1 {
 		onlyBatches := l.onlyBatches()
@@ -82,14 +85,6 @@ func (l *lanes) demand() demand {
 		return demand{}
 	}
 	return demand{tasks: room, brief: brief}
-}
-
-// freshShare is how many fresh tasks must be waiting to get their half of the lanes from due ones.
-func (l *lanes) freshShare() int {
-	if l.due.asking || l.due.backedUp && l.due.busy > 0 {
-		return (l.limit + 1) / 2
-	}
-	return 0
 }
 
 func (l *lanes) full() bool {
@@ -139,7 +134,7 @@ func (l *lanes) roomForQueue(largestBatch int) int {
 		return 0
 	}
 	ahead := min(l.finished.perWindow(), max(mostAhead, (leastBatches+1)*largestBatch))
-	room := max(l.limit+ahead-l.started.tasks-l.due.busy, l.limit-l.busy, l.freshShare()-l.started.tasks) - l.waiting.tasks
+	room := max(l.limit+ahead-l.started.tasks-l.due.busy, l.limit-l.busy) - l.waiting.tasks
 	if l.waiting.tasks > 0 && room <= ahead/2 {
 		return 0
 	}

@@ -105,30 +105,6 @@ func TestLongTasksThatCameWithAPullForGroupsAreLeftToOtherCopies(t *testing.T) {
 	r.wantNoAttemptSpent()
 }
 
-func TestQueuedTasksShareTheLanesWithSlowDueOnes(t *testing.T) {
-	r := newRig(t)
-	const snoozers, fresh = 12, 10
-	var runs atomic.Int32
-	w := each.handle(r.worker(concurrencyOf(2), func(cfg *consumer.Config) { cfg.Fair = true }), place)
-	consumer.HandleLong(w, "tasks.poll", func(_ context.Context, task *consumer.LongTask[order]) (struct{}, error) {
-		if runs.Add(1) > snoozers {
-			time.Sleep(300 * time.Millisecond) // Too slow for the worker to take tasks ahead.
-		}
-		return struct{}{}, semel.Snooze(time.Millisecond)
-	})
-	for i := range snoozers {
-		r.submit("tasks.poll", fmt.Sprint("poll", i), order{})
-	}
-	r.run(w)
-	testenv.Eventually(t, "due tasks have every lane", func() bool { return runs.Load() > snoozers+6 })
-	r.order(orderIDs(fresh)...)
-	before := runs.Load()
-	r.waitCount(fresh, `SELECT count(*) FROM orders`)
-	if meanwhile := runs.Load() - before; meanwhile > 5*fresh {
-		t.Errorf("%d due tasks ran while %d fresh ones did", meanwhile, fresh)
-	}
-}
-
 func TestFreshTasksShareTheLanesWithDueOnes(t *testing.T) {
 	r := newRig(t)
 	const snoozers, fresh = 24, 40

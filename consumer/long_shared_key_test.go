@@ -5,9 +5,11 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/effect"
 )
 
 func TestLongTaskBehindAnotherTasksUnknownCallRunsOnceThatIsSettled(t *testing.T) {
@@ -76,4 +78,26 @@ func TestOperatorSeesATasksCallsUnderAnotherKey(t *testing.T) {
 	if what := preview(admin.Abandon).What; !strings.Contains(what, "(fee)") {
 		t.Errorf("the preview of an abandon is %q, and names no call that will stand", what)
 	}
+}
+
+func TestDiscardLeavesALookAlikeToAnotherTaskThatSharesIt(t *testing.T) {
+	r, bank := newRig(t), new(longBank)
+	charge := bank.blind()
+	charge.LookAlike = &effect.LookAlike[int]{Exact: func(int) []string { return []string{"same"} }, Window: time.Hour}
+	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+		if task.Key != "first" {
+			ctx = semel.WithKey(ctx, "shared")
+		}
+		return longCalling(charge, "fee")(ctx, task)
+	}))
+	r.order("first")
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+	for _, key := range []string{"x", "y"} {
+		r.order(key)
+		r.wantParked(key, "held", "look_alike", "")
+	}
+	r.longOperate(admin.Discard, "x")
+	r.wantCount(1, `SELECT count(*) FROM semel.effects WHERE state = 'held'`)
+	r.longOperate(admin.Approve, "shared")
+	r.waitCount(2, `SELECT count(*) FROM orders`)
 }

@@ -27,8 +27,7 @@ func (s *Store) CancelChildrenOf(ctx context.Context, tx *Tx, tasks []Record, wh
 }
 
 // GiveUpUnclaimed is for messages that are given up before they have claimed a key. A
-// handoff is no longer on its way. A child's parent is answered, and its key is cancelled,
-// since another copy of its message may come.
+// child's parent is answered, and its key is cancelled, since another copy of its message may come.
 func (s *Store) GiveUpUnclaimed(ctx context.Context, tx *Tx, messages []Record, why string) error {
 	if len(messages) == 0 {
 		return nil
@@ -36,12 +35,6 @@ func (s *Store) GiveUpUnclaimed(ctx context.Context, tx *Tx, messages []Record, 
 	g := Guest{s, tx.tx}
 	var children []semel.Identity
 	err := g.send(ctx, func(b *Batch) {
-		for _, m := range messages {
-			if m.Hop != "" {
-				b.queue(`UPDATE {schema}.keys k SET handed_to = array_remove(handed_to, $3::text)
-					WHERE `+keyRange("k.id", "$2::text")+` AND key = $2::text AND scope = $1::text AND $3::text = ANY (handed_to)`, m.Scope, m.Key, m.Hop)
-			}
-		}
 		each(b.queue(`SELECT scope, child FROM {schema}.answers a WHERE id = ANY ($1::uuid[]) AND state IN ('open', 'dead')
 			AND NOT EXISTS (SELECT FROM {schema}.keys k
 				WHERE `+keyRange("k.id", "a.child")+` AND k.key = a.child AND k.scope = a.scope AND `+hasArrived+` OFFSET 0)`,

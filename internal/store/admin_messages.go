@@ -78,11 +78,16 @@ func (b *Batch) RetryOutgoing(ids []ID) {
 	b.queue(`UPDATE {schema}.outbox SET token = NULL, due_at = now() WHERE id = ANY ($1::uuid[])`, idArgs(ids))
 }
 
-// DropOutgoing deletes locked messages, and lets those behind them go.
+// DropOutgoing deletes locked messages, and lets those behind them go. A handoff is then
+// no longer on its way, unless a copy may be in the stream.
 func (b *Batch) DropOutgoing(messages []*MessageRecord) {
 	var ids []ID
 	var ordered []*Outgoing
 	for _, m := range messages {
+		if m.Hop != "" && !m.InDoubt {
+			b.queue(`UPDATE {schema}.keys k SET handed_to = array_remove(handed_to, $3::text)
+				WHERE `+keyRange("k.id", "$2::text")+` AND key = $2::text AND scope = $1::text AND $3::text = ANY (handed_to)`, m.Scope, m.Key, m.Hop)
+		}
 		if ids = append(ids, m.ID); m.OrderingKey != "" {
 			o := &Outgoing{OrderingKey: m.OrderingKey}
 			o.Identity.Scope, ordered = m.Scope, append(ordered, o)

@@ -81,7 +81,7 @@ func (b *Batch) Abandon(ids []ID, why string) {
 }
 
 // Discard ends locked tasks, and tells their parents. Their look-alikes are
-// rejected, since nothing is left to call them. A task whose consumer has an OnEnd
+// rejected, if nothing is left to call them. A task whose consumer has an OnEnd
 // hook is made due instead, for a worker to end. Discarding it again ends it here,
 // which is the way out if the hook keeps failing.
 func (b *Batch) Discard(ids []ID, why string) {
@@ -95,6 +95,13 @@ func (b *Batch) Discard(ids []ID, why string) {
 		ended AS (UPDATE {schema}.keys k SET outcome = 'discarded', attempts = v.attempts, finished_at = now(), last_seen = greatest(last_seen, now())
 			FROM gone v WHERE k.id = v.id AND k.id = ANY ($1::uuid[]) AND NOT v.aside AND k.outcome IS NULL)
 		UPDATE {schema}.effects SET state = 'rejected', error = $2::text, `+effectChanged+` WHERE state || '' = 'held' AND id = ANY (ARRAY(
-			SELECT e.id FROM (TABLE asked UNION ALL SELECT id, aside, consumer, scope, key, hop FROM gone) v, LATERAL (SELECT id FROM {schema}.effects e WHERE `+effectOfTask+` OFFSET 0) e WHERE NOT v.aside))`,
+			SELECT e.id FROM (TABLE asked UNION ALL SELECT id, aside, consumer, scope, key, hop FROM gone) v, LATERAL (SELECT id FROM {schema}.effects e WHERE `+effectOfTask+`
+				AND NOT `+neededElsewhere+` OFFSET 0) e WHERE NOT v.aside))`,
 		idArgs(ids), why)
 }
+
+// neededElsewhere is true of an effect e that an unfinished task, other than those in $1,
+// shares with the task v through semel.WithKey.
+const neededElsewhere = `EXISTS (SELECT FROM {schema}.pending WHERE id <> ALL ($1::uuid[]) AND id = ANY (ARRAY(
+	SELECT task FROM {schema}.effect_callers WHERE effect = e.id
+	UNION ALL SELECT id FROM {schema}.pending WHERE key = e.key AND scope = e.scope AND NOT aside AND e.key <> v.key)))`
