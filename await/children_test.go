@@ -234,7 +234,7 @@ func TestMemoUnderAnotherKeyIsKeptUntilItsTaskEnds(t *testing.T) {
 	r.signal("k", "approval", yes, tasks.Delivered)
 	r.waitCount(2, `SELECT count(*) FROM endings`)
 	wantEqual(t, "memos made", r.calls.Load(), 2)
-	r.waitCount(0, `SELECT count(*) FROM semel.memos`)
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.memos) + (SELECT count(*) FROM semel.memo_callers)`)
 }
 
 func TestNameThatIsUsedForTwoMessagesMakesTheTaskDead(t *testing.T) {

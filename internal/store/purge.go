@@ -38,9 +38,10 @@ var expiries = []expiry{
 		AND state IN ('done', 'failed', 'rejected', 'undone') AND coalesce(guard_until < now(), true)
 		AND NOT EXISTS (SELECT FROM {schema}.effect_callers c WHERE c.effect = t.id
 			AND EXISTS (SELECT FROM {schema}.keys WHERE id = c.task OFFSET 0) OFFSET 0)`},
-	// These two have no index by age, which would cost every call more than it saves here.
+	// These three have no index by age, which would cost every call more than it saves here.
 	{table: "limits", age: "used_at", where: `coalesce(greatest(next_at, closed_until) < now(), true)`, before: `now() - interval '24 hours'`},
 	{table: "permits", age: "expires_at", where: "true", before: `now()`},
+	{table: "memo_callers", age: "at", where: `NOT EXISTS (SELECT FROM {schema}.pending WHERE id = t.task OFFSET 0)`},
 	{table: "memos", age: "created_at", where: ownRecord + ` AND NOT EXISTS (SELECT FROM {schema}.memo_callers c WHERE c.memo = t.id
 		AND EXISTS (SELECT FROM {schema}.pending WHERE id = c.task OFFSET 0) OFFSET 0)`},
 	{table: "attempts", age: "at", where: ownRecord},

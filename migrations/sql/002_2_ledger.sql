@@ -15,9 +15,10 @@ CREATE TABLE {schema}.effect_callers (
 );
 CREATE INDEX effect_callers_by_effect ON {schema}.effect_callers (effect);
 
--- The same for memos.
+-- The same for memos. A row is purged once its task has ended.
 CREATE TABLE {schema}.memo_callers (
-    memo uuid NOT NULL REFERENCES {schema}.memos ON DELETE CASCADE,
+    memo uuid NOT NULL,
     task uuid NOT NULL,
+    at   timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (memo, task)
 );
