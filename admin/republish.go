@@ -7,15 +7,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/store"
 )
-
-// brokerQuestions is how many are asked at once.
-const brokerQuestions = 16
 
 func (a *Admin) republish(ctx context.Context, r Request) (*Result, error) {
 	if a.js == nil {
@@ -24,8 +22,9 @@ func (a *Admin) republish(ctx context.Context, r Request) (*Result, error) {
 	if r.Filter.State = cmp.Or(r.Filter.State, stateSent); r.Filter.State != stateSent {
 		return nil, invalid("only sent messages can be published again")
 	}
+	streams := &streamCheck{js: a.js, maxAges: map[string]time.Duration{}}
 	w := &bulk[*store.MessageRecord]{
-		Admin: a, Request: r, view: store.SentMessages, refuse: messageRefusal, screen: a.skipStored,
+		Admin: a, Request: r, view: store.SentMessages, refuse: messageRefusal, screen: streams.skipStored,
 		// A relay starts on the first batch while the next is being moved.
 		order: func(a, b *store.MessageRecord) int { return cmp.Compare(a.Order, b.Order) },
 		describe: func(m *store.MessageRecord) (string, string) {
@@ -36,37 +35,52 @@ func (a *Admin) republish(ctx context.Context, r Request) (*Result, error) {
 	return w.run(ctx)
 }
 
-// skipStored skips the messages that their streams still have, or would have
-// dropped by now for their age.
-func (a *Admin) skipStored(ctx context.Context, batch []*target[*store.MessageRecord]) error {
-	streams := map[string]*jetstream.StreamInfo{}
+// streamCheck asks the broker which messages it still has. A busy broker answers
+// slowly, so a batch costs one round trip: all of its questions go at once.
+type streamCheck struct {
+	js jetstream.JetStream
+	// maxAges holds the streams that were found. Zero is no limit.
+	maxAges map[string]time.Duration
+}
+
+// findStreams looks for those of the batch's streams that have not been found yet.
+func (c *streamCheck) findStreams(ctx context.Context, batch []*target[*store.MessageRecord]) error {
+	asked := map[string]bool{}
 	for _, t := range batch {
 		name := t.record.Stream
-		if _, asked := streams[name]; asked {
+		if _, found := c.maxAges[name]; found || asked[name] {
 			continue
 		}
-		stream, err := a.js.Stream(ctx, name)
-		switch {
-		case errors.Is(err, jetstream.ErrStreamNotFound):
-			streams[name] = nil
-		case err != nil:
+		asked[name] = true
+		switch stream, err := c.js.Stream(ctx, name); {
+		case err == nil:
+			c.maxAges[name] = stream.CachedInfo().Config.MaxAge
+		case !errors.Is(err, jetstream.ErrStreamNotFound):
 			return fmt.Errorf("ask the broker about stream %s: %w", name, err)
-		default:
-			streams[name] = stream.CachedInfo()
 		}
 	}
+	return nil
+}
+
+// skipStored skips the messages that their streams still have, or would have
+// dropped by now for their age.
+func (c *streamCheck) skipStored(ctx context.Context, batch []*target[*store.MessageRecord]) error {
+	if err := c.findStreams(ctx, batch); err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(brokerQuestions)
 	for _, t := range batch {
 		m := t.record
-		switch info := streams[m.Stream]; {
-		case info == nil:
-		case info.Config.MaxAge > 0 && time.Since(m.SentAt) > info.Config.MaxAge:
+		switch maxAge, found := c.maxAges[m.Stream]; {
+		case !found:
+		case maxAge > 0 && time.Since(m.SentAt) > maxAge:
 			t.Skipped = "it is older than its stream's maximum age"
 		default:
 			group.Go(func() error {
 				// A broker that lost its tail gives the sequence to another message.
-				stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
+				stored, err := backoff.RetryWithData(func() (*broker.Stored, error) {
+					return broker.Next(ctx, c.js, m.Stream, m.Sequence, ">")
+				}, askAgain(ctx))
 				if err != nil {
 					return fmt.Errorf("ask the leader of %s for message %d: %w", m.Stream, m.Sequence, err)
 				}
@@ -78,6 +92,13 @@ func (a *Admin) skipStored(ctx context.Context, batch []*target[*store.MessageRe
 		}
 	}
 	return group.Wait()
+}
+
+// askAgain outlasts an election or a reconnection, which are common after a restore.
+// Otherwise one lost answer would stop the action, and the next would ask about
+// every message again.
+func askAgain(ctx context.Context) backoff.BackOff {
+	return backoff.WithContext(backoff.WithMaxRetries(backoff.NewConstantBackOff(time.Second), 3), ctx)
 }
 
 // SkippedInStream is [Target.Skipped] for a message that [Republish] found in its

@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/testing/wirefault"
 	"github.com/semel/semel/outbox"
 )
 
@@ -113,6 +115,35 @@ func TestRepublishAfterTheStoreIsPutBack(t *testing.T) {
 	d.receive()
 	d.require(9, `SELECT count(*) FROM orders`)
 	d.require(9, `SELECT count(DISTINCT key) FROM orders`)
+}
+
+func TestRepublishOutlastsQuestionsThatGetNoAnswer(t *testing.T) {
+	d := newDesk(t)
+	d.send(0, 120)
+	d.must(d.Stream("EVENTS", "events.>").Purge(t.Context(), jetstream.WithPurgeKeep(10)))
+	wire, err := wirefault.StartNATS(d.JS.Conn().ConnectedUrl())
+	d.must(err)
+	t.Cleanup(wire.Close)
+	conn, err := nats.Connect(wire.URL(), nats.ReconnectWait(10*time.Millisecond))
+	d.must(err)
+	t.Cleanup(conn.Close)
+	js, err := jetstream.New(conn)
+	d.must(err)
+	d.Admin, err = admin.New(admin.Config{Pool: d.Pool, JetStream: js})
+	d.must(err)
+
+	var lost *wirefault.Fault
+	request := republishAll
+	request.Progress = func(done, all int) {
+		if done < all { // The questions of the second batch are lost.
+			lost = wire.Forget()
+			go func() { <-lost.Hit(); wire.Heal() }()
+		}
+	}
+	d.do(request, 110, 10)
+	if lost.Fired() == 0 {
+		t.Error("no question was lost")
+	}
 }
 
 // After a purge the broker still remembers the ids, and would ack them unstored.
