@@ -61,12 +61,11 @@ func (f *feed) run(ctx context.Context) error {
 	}
 	defer drain(conn, sub)
 
-	var watchers sync.WaitGroup
-	defer watchers.Wait()
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	watchers.Go(func() { f.watchLink(ctx) })
-	watchers.Go(func() { f.watchAcks(ctx) })
+	watcher.Go(func() { f.watchAcks(ctx) })
 
 	pause := pace.NewBackoff(50*time.Millisecond, min(3*time.Second, f.w.engine.Lease/2))
 	for n := 0; ctx.Err() == nil; n++ {

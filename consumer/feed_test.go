@@ -33,6 +33,20 @@ func TestSilentConnectionToNATSIsReplaced(t *testing.T) {
 	}
 }
 
+func TestConnectionToNATSThatIsSilentAtTheStartIsReplaced(t *testing.T) {
+	r := newRig(t)
+	proxy, throughProxy := r.natsProxy()
+	w := each.handle(r.worker(throughProxy, leaseOf(2*time.Second)), place)
+	r.order("o")
+	silence := proxy.SilenceOpen()
+	r.run(w)
+	r.waitCount(1, `SELECT count(*) FROM orders`)
+	r.waitHealthy(w)
+	if silence.Fired() == 0 {
+		t.Error("no connection was silenced")
+	}
+}
+
 func TestHealthNamesAMissingPermission(t *testing.T) {
 	t.Parallel()
 	for cause, denied := range map[string]string{"may not pull": "$JS.API.CONSUMER.MSG.NEXT.>", "may not ack": "$JS.ACK.>"} {

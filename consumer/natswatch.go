@@ -13,24 +13,25 @@ import (
 )
 
 // NATS reports neither a link that has gone silent nor an ack that it refused, so
-// the feed asks about both.
+// the worker asks about both.
 
 // unansweredLimit is how many questions in a row may go unanswered for no known cause.
 const unansweredLimit = 3
 
-// patience is how long the feed waits for NATS to answer.
-func (f *feed) patience() time.Duration {
-	return min(max(f.w.engine.Lease/4, time.Second), 10*time.Second)
+// natsPatience is how long the worker waits for NATS to answer.
+func (w *Worker) natsPatience() time.Duration {
+	return min(max(w.engine.Lease/4, time.Second), 10*time.Second)
 }
 
 // watchLink reconnects if the connection goes silent, as it does when a firewall
-// forgets it. The client's own pings take six minutes to notice.
-func (f *feed) watchLink(ctx context.Context) {
-	conn := f.w.cfg.JetStream.Conn()
+// forgets it. The client's own pings take six minutes to notice. It begins before
+// the feed does, because a worker that is starting waits for NATS too.
+func (w *Worker) watchLink(ctx context.Context) {
+	conn := w.cfg.JetStream.Conn()
 	unanswered := 0
-	for pace.Sleep(ctx, min(f.w.engine.Lease/4, 5*time.Second)) {
+	for pace.Sleep(ctx, min(w.engine.Lease/4, 5*time.Second)) {
 		before := conn.Stats()
-		if !conn.IsConnected() || !f.pingTimesOut(ctx, conn) {
+		if !conn.IsConnected() || !w.pingTimesOut(ctx, conn) {
 			unanswered = 0
 			continue
 		}
@@ -40,7 +41,7 @@ func (f *feed) watchLink(ctx context.Context) {
 		if congested || after.Reconnects != before.Reconnects || !conn.IsConnected() {
 			continue
 		}
-		f.w.engine.Logger.Warn("semel: the connection to NATS has gone silent; reconnecting", "waited", f.patience())
+		w.engine.Logger.Warn("semel: the connection to NATS has gone silent; reconnecting", "waited", w.natsPatience())
 		_ = conn.ForceReconnect() // It fails only on a closed connection, which ends the feed.
 		unanswered = 0
 	}
@@ -48,7 +49,7 @@ func (f *feed) watchLink(ctx context.Context) {
 
 // pingTimesOut waits in steps, so that a process that was itself stopped for a
 // while does not blame the link.
-func (f *feed) pingTimesOut(ctx context.Context, conn *nats.Conn) bool {
+func (w *Worker) pingTimesOut(ctx context.Context, conn *nats.Conn) bool {
 	const steps = 4
 	pinging, cancel := context.WithTimeout(ctx, time.Hour)
 	defer cancel()
@@ -61,7 +62,7 @@ func (f *feed) pingTimesOut(ctx context.Context, conn *nats.Conn) bool {
 		select {
 		case <-ended:
 			return false
-		case <-time.After(f.patience() / steps):
+		case <-time.After(w.natsPatience() / steps):
 		}
 	}
 	return true

@@ -126,6 +126,12 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err := w.seal(); err != nil {
 		return err
 	}
+	var link sync.WaitGroup
+	defer link.Wait()
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	link.Go(func() { w.watchLink(watching) })
+
 	feed, err := w.start(ctx)
 	if err != nil || feed == nil {
 		return err
