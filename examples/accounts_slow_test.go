@@ -95,7 +95,10 @@ func TestAccountsKeepTheirOrderThroughKillsDuplicatesAndFailures(t *testing.T) {
 
 func TestOneTenantsBacklogDoesNotHoldUpAnother(t *testing.T) {
 	inBankModes(t, 1, func(t *testing.T, b bank) {
-		b.beforeInsert(`PERFORM pg_sleep(0.05)`)
+		// No posting ends until all are queued. Otherwise the position would depend on how
+		// many groups are taken before the worker has even seen the small tenant.
+		b.beforeInsert(`WHILE NOT EXISTS (SELECT FROM semel.queues WHERE placed > 5000) LOOP PERFORM pg_sleep(0.05); END LOOP;
+			PERFORM pg_sleep(0.05)`)
 		for i := range 5000 {
 			b.post("large", fmt.Sprint("a", i%1000), i/1000)
 			if i%1000 == 0 {
