@@ -53,7 +53,29 @@ type healing struct {
 	// The planned tasks below tasks had been released, and those of top-ups below topUps.
 	tasks, topUps int
 
-	resumed, caughtUp time.Time
+	resumed  time.Time
+	caughtUp trace
+}
+
+// trace is a row or an event that a task has left.
+type trace struct {
+	at      time.Time
+	task    int
+	isEvent bool
+}
+
+func (t trace) String() string {
+	if t.isEvent {
+		return fmt.Sprintf("the event of task %d", t.task)
+	}
+	return fmt.Sprintf("the row of task %d", t.task)
+}
+
+func laterTrace(a, b trace) trace {
+	if a.at.After(b.at) {
+		return a
+	}
+	return b
 }
 
 // history is when faults ended, and when servers were away.
@@ -139,13 +161,13 @@ type recoveries struct {
 
 func (r *rig) gatherRecoveries(ctx context.Context, seen *evidence) (recoveries, error) {
 	found := recoveries{healings: r.history.healings, outages: r.history.outages, releasedRows: map[string]int{}}
-	finished, err := r.finishTimes(ctx, seen)
+	last, err := r.lastTraces(ctx, seen)
 	if err != nil {
 		return found, err
 	}
 	for i := range found.healings {
 		h := &found.healings[i]
-		h.caughtUp = later(finished[max(h.tasks-1, 0)], finished[h.topUps-1])
+		h.caughtUp = laterTrace(last[max(h.tasks-1, 0)], last[h.topUps-1])
 		if h.resumed, err = r.firstRows(ctx, h.writer, h.at, watchedTables); err != nil {
 			return found, err
 		}
@@ -171,38 +193,37 @@ func (r *rig) gatherRecoveries(ctx context.Context, seen *evidence) (recoveries,
 	return found, nil
 }
 
-// finishTimes says, for each task, when it and all that were released before it had
-// their rows and events. Planned tasks and those of top-ups are two series.
-func (r *rig) finishTimes(ctx context.Context, seen *evidence) ([]time.Time, error) {
-	finished := make([]time.Time, len(seen.tallies))
-	note := func(n int, at time.Time) {
-		if n >= 0 && n < len(finished) { // The checker reports the others.
-			finished[n] = later(finished[n], at)
+// lastTraces has, for each task, the last trace of it and of all that were released
+// before it. Planned tasks and those of top-ups are two series.
+func (r *rig) lastTraces(ctx context.Context, seen *evidence) ([]trace, error) {
+	last := make([]trace, len(seen.tallies))
+	note := func(t trace) {
+		if t.task >= 0 && t.task < len(last) { // The checker reports the others.
+			last[t.task] = laterTrace(last[t.task], t)
 		}
 	}
 	for _, events := range seen.arrivals {
 		for _, event := range events {
-			note(event.n, event.stored)
+			note(trace{at: event.stored, task: event.n, isEvent: true})
 		}
 	}
 	for _, table := range watchedTables {
-		var n int
-		var at time.Time
+		var row trace
 		rows, _ := r.control.Query(ctx, `SELECT n, written_at FROM `+table)
-		if _, err := pgx.ForEachRow(rows, []any{&n, &at}, func() error { note(n, at); return nil }); err != nil {
+		if _, err := pgx.ForEachRow(rows, []any{&row.task, &row.at}, func() error { note(row); return nil }); err != nil {
 			return nil, err
 		}
 	}
-	for n := 1; n < len(finished); n++ {
+	for n := 1; n < len(last); n++ {
 		if n != r.feed.work.planned {
-			finished[n] = later(finished[n], finished[n-1])
+			last[n] = laterTrace(last[n], last[n-1])
 		}
 	}
-	return finished, nil
+	return last, nil
 }
 
 func (rs recoveries) took(h healing) (toResume, toCatchUp time.Duration) {
-	return uptime(span{h.at, h.resumed}, rs.outages), uptime(span{h.at, h.caughtUp}, rs.outages)
+	return uptime(span{h.at, h.resumed}, rs.outages), uptime(span{h.at, h.caughtUp.at}, rs.outages)
 }
 
 func (rs recoveries) violations() (found []string) {
@@ -214,7 +235,7 @@ func (rs recoveries) violations() (found []string) {
 		case toResume > resumeBound:
 			found = append(found, after+fmt.Sprintf("work resumed only in %.1f s", toResume.Seconds()))
 		case toCatchUp > catchUpBound:
-			found = append(found, after+fmt.Sprintf("the tasks below %d were finished only in %.1f s", h.tasks, toCatchUp.Seconds()))
+			found = append(found, after+fmt.Sprintf("the tasks sent so far were finished only in %.1f s, with %s", toCatchUp.Seconds(), h.caughtUp))
 		}
 	}
 	for table, count := range rs.releasedRows {

@@ -22,12 +22,12 @@ func TestASlowRecoveryIsAViolationUnlessAServerWasAway(t *testing.T) {
 		"in time":        {at(resumeBound), at(catchUpBound), nil, ""},
 		"never":          {time.Time{}, healed, nil, "never resumed"},
 		"late":           {at(late), healed, nil, "resumed only"},
-		"behind":         {healed, at(catchUpBound + time.Second), nil, "finished only"},
+		"behind":         {healed, at(catchUpBound + time.Second), nil, "finished only in 91.0 s, with the row of task 7"},
 		"in an outage":   {at(late), healed, []span{{at(time.Second), at(5 * time.Second)}}, ""},
 		"outages inside": {at(late), healed, []span{{at(time.Second), at(3 * time.Second)}, {at(time.Second), at(3 * time.Second)}}, "resumed only"},
 		"outages beside": {at(late), healed, []span{{at(late), at(2 * late)}, {at(-late), at(time.Second)}}, "resumed only"},
 	} {
-		h := healing{fault: &fault{kind: kinds[0]}, at: healed, resumed: c.resumed, caughtUp: c.caughtUp}
+		h := healing{fault: &fault{kind: kinds[0]}, at: healed, resumed: c.resumed, caughtUp: trace{at: c.caughtUp, task: 7}}
 		got := strings.Join(recoveries{healings: []healing{h}, outages: c.outages}.violations(), "\n")
 		if (got == "") != (c.want == "") || !strings.Contains(got, c.want) {
 			t.Errorf("%s: the checker says %q, want %q", name, got, c.want)
