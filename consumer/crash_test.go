@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/probe"
 	"github.com/semel/semel/internal/testing/testenv"
@@ -50,6 +52,37 @@ func TestTaskThatKillsItsProcessEndsDeadAlone(t *testing.T) {
 		wantEqual(t, "attempts", r.wantParked("o3", "dead", "crashed", "process died").Attempts, 2)
 		r.wantOnce(5)
 		r.wantNoAttemptSpent("o3")
+	})
+}
+
+// A few restarts in a row redeliver whole batches. One at a time, those would take minutes.
+func TestTasksThatWereOnlyDeliveredOftenRunSideBySide(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		const tasks, deliveries = 3, 5
+		r.createDurable(jetstream.ConsumerConfig{Durable: "orders"})
+		r.order(orderIDs(tasks)...)
+		durable, err := r.JS.Consumer(t.Context(), "TASKS", "orders")
+		must(t, err)
+		for range deliveries {
+			pull, err := durable.Fetch(tasks)
+			must(t, err)
+			var got []jetstream.Msg
+			for msg := range pull.Messages() {
+				got = append(got, msg)
+			}
+			for _, msg := range got {
+				must(t, msg.Nak())
+			}
+		}
+		r.waitDelivered(tasks * deliveries)
+
+		g := newGate()
+		defer g.open()
+		r.run(m.handle(r.worker(concurrencyOf(tasks)), placeThen(g.pass)))
+		g.waitEntered(t, tasks)
+		r.wantCount(tasks, `SELECT count(*) FROM semel.pending WHERE state = 'running' AND crashes = 2 AND attempts = 0`)
+		g.open()
+		r.wantOnce(tasks)
 	})
 }
 
@@ -133,7 +166,7 @@ func TestLostAcksBringOnlyDuplicates(t *testing.T) {
 		r.order(orderIDs(5)...)
 		var calls atomic.Int32
 		r.run(m.handle(r.worker(proxied), placeCounting(&calls)))
-		// By then the broker's duplicate window has passed, and the tasks are suspects.
+		// By then the broker's duplicate window has passed, and the tasks ask for leases.
 		r.waitCount(5, `SELECT count(*) FROM semel.keys WHERE duplicates >= 4`)
 		fault.Stop()
 		r.wantOnce(5)

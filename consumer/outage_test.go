@@ -42,7 +42,7 @@ func TestPostgresThatTakesNoWritesIsAnOutage(t *testing.T) {
 	r.order(orderIDs(3)...)
 	stop := r.run(each.handle(r.worker(attemptsOf(1), leaseOf(100*time.Millisecond)), place))
 	r.waitDelivered(15)
-	stop() // The tasks are suspects now, and so short a lease could lapse and count as a crash.
+	stop() // The tasks take leases now, and so short a one could lapse and count as a crash.
 	r.Exec(`DROP TRIGGER refuse ON semel.keys`)
 	r.run(each.handle(r.worker(attemptsOf(1)), place))
 	r.wantOnce(3)

@@ -15,10 +15,13 @@ import (
 // several is a suspect, and the more it has seen, the fewer other suspects run
 // beside it. Only one that ran as the sole suspect spends an attempt. Tasks with
 // no such past run freely.
+//
+// Deliveries alone make no suspect. Restarts and lost acks bring back thousands of
+// messages at once, most of which never ran, and suspects run one at a time.
 const (
-	// suspectDeliveries is the delivery from which a short task gets a lease,
-	// and with it a count of its crashes.
-	suspectDeliveries = 4
+	// countedDeliveries is the delivery from which a short task gets a lease,
+	// and with it a count of its crashes. The next crash makes it a suspect.
+	countedDeliveries = 4
 	suspectCrashes    = 2
 	// Each further crash divides the number of long suspects at once by this.
 	suspectsShrink = 8
@@ -27,10 +30,10 @@ const (
 	suspectWait = 500 * time.Millisecond
 )
 
-// suspect reports whether a message that has no count of its crashes may have
-// caused some.
-func (a *Arrival) suspect() bool {
-	return a.Deliveries >= suspectDeliveries || a.row != nil && a.row.Crashes >= suspectCrashes
+// mayHaveCrashed reports whether a message that has no count of its crashes
+// may have caused some.
+func (a *Arrival) mayHaveCrashed() bool {
+	return a.Deliveries >= countedDeliveries || a.row != nil && a.row.Crashes >= suspectCrashes
 }
 
 // suspectsAtOnce is how many suspects like t, with this many crashes, may run at once.

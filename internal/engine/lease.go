@@ -40,7 +40,7 @@ func (s *session) takeLeases(context.Context) *failure {
 			continue
 		}
 		if seat.handler.Long == nil && seat.key.Fresh {
-			seat.progress.Crashes = suspectCrashes // It asks for a lease because it is a suspect.
+			seat.progress.Crashes = suspectCrashes - 1 // It asks for a lease because it may have crashed.
 		}
 		seat.result.Outcome = leaseTaken
 	}

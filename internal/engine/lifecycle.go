@@ -91,7 +91,7 @@ func (e *Engine) firstTurn(ctx context.Context, t *task) turn {
 		return turn{step: record, decision: *t.refusal}
 	case t.holdsKey():
 		return turn{step: admit}
-	case t.handler.Long != nil || t.suspect():
+	case t.handler.Long != nil || t.mayHaveCrashed():
 		t.token = store.NewToken()
 		return turn{step: takeLease}
 	}

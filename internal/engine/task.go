@@ -37,7 +37,7 @@ type Arrival struct {
 }
 
 // Alone reports whether the arrival cannot share a transaction with others.
-func (a *Arrival) Alone() bool { return a.row != nil || a.refusal != nil || a.suspect() }
+func (a *Arrival) Alone() bool { return a.row != nil || a.refusal != nil || a.mayHaveCrashed() }
 
 // Refused reports whether the arrival is known to be for no handler.
 func (a *Arrival) Refused() bool { return a.refusal != nil }
