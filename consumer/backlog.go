@@ -19,6 +19,8 @@ type backlog struct {
 	// batchable is how many tasks wait in scopes.
 	batchable int
 
+	// lanes is how many run its tasks.
+	lanes int
 	// batches is how many are running, and inBatch their tasks by key.
 	batches int
 	inBatch map[scopedKey]*delivery

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -22,8 +23,8 @@ type lanes struct {
 	mu       sync.Mutex
 	backlogs []*backlog
 	byRoute  map[*route]*backlog
-	// turn is the backlog that was served last, and latest the one that grew last.
-	turn   int
+	// turns has the backlogs in the order in which next tries them, and latest is the one that grew last.
+	turns  []*backlog
 	latest *backlog
 
 	limit, busy int
@@ -77,7 +78,7 @@ func (l *lanes) open(limit int, routes []*route, process func(*route, []*deliver
 		l.byRoute[r] = newBacklog(r)
 		l.backlogs = append(l.backlogs, l.byRoute[r])
 	}
-	l.latest = l.backlogs[0]
+	l.turns, l.latest = slices.Clone(l.backlogs), l.backlogs[0]
 }
 
 func signal(c chan struct{}) {
@@ -117,18 +118,22 @@ func (l *lanes) fill() {
 	}
 }
 
-// next takes a lane and fresh tasks for it, from each handler in turn.
+// next takes a lane and fresh tasks for it, from the handler that has the fewest lanes.
+// Equals take turns. With turns alone, slow jobs would soon hold every lane, and a quick
+// handler would start one task for each of theirs that ends.
 func (l *lanes) next() *job {
 	free := l.limit - l.busy - l.keptForDue()
 	if l.waiting.tasks == 0 || free <= 0 {
 		return nil
 	}
-	for range l.backlogs {
-		l.turn = (l.turn + 1) % len(l.backlogs)
-		j := l.backlogs[l.turn].take(free)
+	slices.SortStableFunc(l.turns, func(a, b *backlog) int { return a.lanes - b.lanes })
+	for i, b := range l.turns {
+		j := b.take(free)
 		if j == nil {
 			continue
 		}
+		l.turns = append(slices.Delete(l.turns, i, i+1), b)
+		b.lanes++
 		l.waiting.remove(j.load)
 		l.started.add(j.load)
 		l.batchedBytes += j.batchedBytes()
@@ -172,6 +177,7 @@ func (l *lanes) done(j *job, took time.Duration) *job {
 	if j.from == nil {
 		l.due.busy--
 	} else {
+		j.from.lanes--
 		j.from.done(j)
 		l.started.remove(j.load)
 		l.batchedBytes -= j.batchedBytes()

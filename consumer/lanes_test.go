@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -81,7 +82,38 @@ func TestHandlersTakeTurns(t *testing.T) {
 	l, routes := stillLanes(4, 1, 1)
 	arrive(l, routes[0], "a b c d")
 	arrive(l, routes[1], "x y z")
-	if got, want := started(l), "x | a | y | b"; got != want {
+	if got, want := started(l), "a | x | b | y"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAQuickHandlerKeepsItsShareOfTheLanesBesideASlowOne(t *testing.T) {
+	l, routes := stillLanes(4, 1, 1)
+	slow, quick := routes[0], routes[1]
+	arrive(l, slow, "a b c d e f")
+	arrive(l, quick, "u v w x y z")
+	var running []*job
+	for j := l.next(); j != nil; j = l.next() {
+		running = append(running, j)
+	}
+	last := running[slices.IndexFunc(running, func(j *job) bool { return j.route == quick })]
+	for _, want := range []string{"w", "x", "y", "z", "c"} {
+		last = l.done(last, 0)
+		if got := last.batch[0].Identity.Key; got != want {
+			t.Fatalf("the quick handler's lane went to %s, want %s", got, want)
+		}
+	}
+}
+
+func TestHandlersTakeTurnsAtOneLane(t *testing.T) {
+	l, routes := stillLanes(1, 1, 1)
+	arrive(l, routes[0], "a b")
+	arrive(l, routes[1], "x y")
+	var got []string
+	for j := l.next(); j != nil; j = l.done(j, 0) {
+		got = append(got, j.batch[0].Identity.Key)
+	}
+	if want := []string{"a", "x", "b", "y"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
