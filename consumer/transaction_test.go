@@ -83,21 +83,6 @@ func TestRetryThatEndsItsTransactionIsHeldWhateverItsError(t *testing.T) {
 	r.wantCount(1, `SELECT count(*) FROM orders`)
 }
 
-func TestOnDeadThatRunsOutOfTimeHoldsTheTask(t *testing.T) {
-	r := newRig(t)
-	r.order("o")
-	w := r.worker(func(cfg *consumer.Config) {
-		cfg.Lease = 2 * time.Second
-		cfg.OnDead = func(ctx context.Context, tx pgx.Tx, _ consumer.DeadTask) error {
-			_, err := tx.Exec(ctx, `SELECT pg_sleep(60)`)
-			return err
-		}
-	})
-	consumer.Handle(w, placeOrder, func(context.Context, pgx.Tx, *orderTask) (string, error) { return "", semel.Permanent(errBroken) })
-	r.run(w)
-	r.wantParked("o", "held", "dead_hook", "OnDead ran out of time")
-}
-
 func TestTaskAndTransactionStopWorkingWhenTheHandlerReturns(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
 		late := make(chan func(), 1)

@@ -4,7 +4,10 @@ package examples_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
+
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestBookingChargesEveryTripOnceThroughFaultsAndKills(t *testing.T) {
@@ -44,5 +47,56 @@ func TestBookingChargesEveryTripOnceThroughFaultsAndKills(t *testing.T) {
 		if n := p.count(fault); n != each {
 			t.Errorf("the fault %s fired %d times, want %d", fault, n, each)
 		}
+	}
+}
+
+func TestBookingWithoutLookupHoldsExactlyTheUnknown(t *testing.T) {
+	t.Parallel()
+	f, p := newBooking(t, "-no-lookup", "-lease", "30s", "-call-timeout", "5s", "-settle", "100ms")
+	booked := f.book(2, healthy, refused, throttled)
+	paid := f.book(2, dropAfter, failAfter, garbled, late)
+	unpaid := f.book(2, dropBefore, failBefore)
+	dead := f.book(2, declined)
+	f.awaitIdle("booking")
+
+	// Neither new copies nor more duplicates may repeat a held call.
+	f.kill(3)
+	f.start(2)
+	f.book(2, dropAfter, dropBefore, declined)
+	f.awaitIdle("booking")
+	f.await("the late charges", func() bool { customers, _ := p.charged(); return len(customers) >= len(booked)+len(paid) })
+	f.drain()
+
+	customers, _ := p.charged()
+	requireSame(t, "charges", customers, slices.Concat(booked, paid))
+	requireSame(t, "rows", f.column(`SELECT trip_id FROM trips`), booked)
+	requireSame(t, "held", f.column(`SELECT key FROM semel.pending WHERE state = 'held' AND reason = 'effect_unknown'`), slices.Concat(paid, unpaid))
+	requireSame(t, "dead", f.column(`SELECT key FROM semel.pending WHERE state = 'dead'`), dead)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, trip := range slices.Concat(paid, unpaid, dead) {
+		if p.calls[trip] != 1 {
+			t.Errorf("%s was sent to the provider %d times", trip, p.calls[trip])
+		}
+	}
+	if len(p.lookups) > 0 {
+		t.Errorf("%d charges were looked up", len(p.lookups))
+	}
+}
+
+func TestBookingCopiesShareTheBuiltInProvider(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, testenv.New(t), "booking", "-lease", "1s", "-call-timeout", "2s", "-settle", "2s")
+	f.options.Env = append(f.options.Env, "PROVIDER_URL=")
+	f.start(2)
+	f.awaitReady("booking")
+	trips := f.book(40, healthy)
+	f.awaitIdle("booking")
+	f.drain()
+
+	requireSame(t, "charges", f.column(`SELECT customer FROM provider_charges`), trips)
+	requireSame(t, "rows", f.column(`SELECT trip_id FROM trips JOIN provider_charges ON id = charge_id AND customer = trip_id`), trips)
+	if f.Count(`SELECT count(*) FROM semel.attempts`) == 0 {
+		t.Error("the provider never failed")
 	}
 }

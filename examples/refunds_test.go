@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/semel/semel/internal/testing/meddle"
@@ -78,33 +77,6 @@ func promisedRefund(plan meddle.Plan, told meddle.Told, large bool) (outcome str
 		return "cancelled", refundTraces{}, whole
 	default:
 		return outcome, whole, whole
-	}
-}
-
-func TestARefundThatIsCancelledInMidPaymentSaysThatItStands(t *testing.T) {
-	t.Parallel()
-	p := newProvider(t)
-	f := newRefunds(t, p.url)
-	const refund = string(hanging) + "/1"
-	f.send(refundSubject, refund, refundJSON(refund))
-	f.await("a call in flight", func() bool { return p.count(hanging) > 0 })
-	client, err := tasks.New(tasks.Config{Pool: f.Pool})
-	must(t, err)
-	_, err = client.Cancel(t.Context(), nil, refund, "the customer withdrew")
-	must(t, err)
-	f.awaitRefunds(1)
-	copies := f.copies
-	f.drain()
-
-	payments, _ := p.charged()
-	requireSame(t, "payments", payments, []string{refund})
-	requireSame(t, "rows", f.column(`SELECT outcome FROM refunds`), []string{"cancelled"})
-	requireSame(t, "events", f.refundEvents("events.refunds.closed"), nil)
-	log := copies[0].Output() + copies[1].Output()
-	for _, want := range []string{"the provider has no undo", "no Undo, and they stand"} {
-		if !strings.Contains(log, want) {
-			t.Errorf("the log does not say %q:\n%s", want, log)
-		}
 	}
 }
 

@@ -122,3 +122,28 @@ func TestDrillCrashesAtEveryStepOfAWait(t *testing.T) {
 		"after wait is looked at (approval)", "after wait is looked at (approval, number 2)",
 		"before waiting task is parked", "after waiting task is parked")
 }
+
+func TestDrillPassesTheRightShortHandlers(t *testing.T) {
+	t.Parallel()
+	semeltest.Drill(t, func(env *semeltest.Env) func() error {
+		env.Exec(`CREATE TABLE orders (id text)`)
+		env.Worker("orders", func(cfg consumer.Config) (*consumer.Worker, error) {
+			w, err := newOrdersWorker(cfg)
+			if err == nil {
+				consumer.HandleBatch(w, "tasks.orders.import", func(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[Order]) ([]int, error) {
+					_, err := tx.Exec(ctx, `INSERT INTO orders SELECT generate_series(1, $1)::text`, len(tasks))
+					return make([]int, len(tasks)), err
+				})
+			}
+			return w, err
+		})
+		env.Submit("tasks.orders.place", "k1", Order{"o1"})
+		env.Submit("tasks.orders.import", "k2", Order{"o2"})
+		return func() error {
+			if rows, events := env.Count(`SELECT count(*) FROM orders`), len(env.Messages("events.>")); rows != 2 || events != 1 {
+				return fmt.Errorf("%d rows and %d events", rows, events)
+			}
+			return nil
+		}
+	})
+}

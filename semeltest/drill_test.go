@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/semeltest"
@@ -115,31 +113,6 @@ func TestDrillCatchesACallOutsideTheLedger(t *testing.T) {
 }
 
 // ExampleDrill shows the third wrong handler, which writes on the pool.
-
-func TestDrillPassesTheRightShortHandlers(t *testing.T) {
-	t.Parallel()
-	semeltest.Drill(t, func(env *semeltest.Env) func() error {
-		env.Exec(`CREATE TABLE orders (id text)`)
-		env.Worker("orders", func(cfg consumer.Config) (*consumer.Worker, error) {
-			w, err := newOrdersWorker(cfg)
-			if err == nil {
-				consumer.HandleBatch(w, "tasks.orders.import", func(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[Order]) ([]int, error) {
-					_, err := tx.Exec(ctx, `INSERT INTO orders SELECT generate_series(1, $1)::text`, len(tasks))
-					return make([]int, len(tasks)), err
-				})
-			}
-			return w, err
-		})
-		env.Submit("tasks.orders.place", "k1", Order{"o1"})
-		env.Submit("tasks.orders.import", "k2", Order{"o2"})
-		return func() error {
-			if rows, events := env.Count(`SELECT count(*) FROM orders`), len(env.Messages("events.>")); rows != 2 || events != 1 {
-				return fmt.Errorf("%d rows and %d events", rows, events)
-			}
-			return nil
-		}
-	})
-}
 
 func TestDrillRefusesAScenarioThatRunsNoTask(t *testing.T) {
 	t.Parallel()

@@ -43,3 +43,8 @@ func TestUpgradeDrillPassesSafeChanges(t *testing.T) {
 		t.Errorf("a safe upgrade failed: %q", r.failures)
 	}
 }
+
+func TestUpgradeDrillCatchesARenamedLabel(t *testing.T) {
+	r := drillUpgrade(t, func(charge effect.Effect[int, string]) longHandler { return paying(charge, "payment", oldQuote{900}) })
+	r.want(afterTheCharge+"repeated: ", `effect charge (payment)`, `label "deposit"`, "after effect's call (charge):\n  skipped: ")
+}

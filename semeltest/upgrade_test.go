@@ -52,11 +52,6 @@ func drillUpgrade(t *testing.T, next func(charge effect.Effect[int, string]) lon
 
 const afterTheCharge = "with an upgrade after effect's outcome is stored (charge):\n  "
 
-func TestUpgradeDrillCatchesARenamedLabel(t *testing.T) {
-	r := drillUpgrade(t, func(charge effect.Effect[int, string]) longHandler { return paying(charge, "payment", oldQuote{900}) })
-	r.want(afterTheCharge+"repeated: ", `effect charge (payment)`, `label "deposit"`, "after effect's call (charge):\n  skipped: ")
-}
-
 func TestDrillReportsASlip(t *testing.T) {
 	t.Parallel()
 	type result struct {

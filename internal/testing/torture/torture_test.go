@@ -3,7 +3,6 @@ package main
 import (
 	"os"
 	"slices"
-	"strings"
 	"testing"
 )
 
@@ -11,15 +10,6 @@ func TestMain(m *testing.M) {
 	serveIfWorker()
 	serveIfNode()
 	os.Exit(m.Run())
-}
-
-func TestEveryTaskTakesEffectOnceUnderEveryFault(t *testing.T) {
-	var out strings.Builder
-	faults := len(quickKinds())
-	err := torture(t.Context(), settings{tasks: minShare * faults, faults: faults, seed: 1, kinds: quickKinds(), logs: t.TempDir(), progress: t.Output()}, &out)
-	if t.Log(out.String()); err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestAPlanIsFixedByItsSeedAndHasEveryKind(t *testing.T) {

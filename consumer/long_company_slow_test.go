@@ -1,0 +1,56 @@
+//go:build slow || deployment
+
+package consumer_test
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/semel/semel/internal/testing/testenv"
+)
+
+// A sequence is not rolled back, so it counts the refusals.
+func TestOneWritesFailureIsNotItsNeighbours(t *testing.T) {
+	eachSharedWrite(t, func(t *testing.T, r *rig, event, table string) {
+		r.slowly(event, table)
+		r.Exec(`CREATE SEQUENCE refusals;
+			CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+				IF coalesce(NEW.key, OLD.key) LIKE '%5' THEN PERFORM nextval('public.refusals'); RAISE 'refused'; END IF; RETURN NULL; END $$;
+			CREATE TRIGGER refuse AFTER ` + event + ` ON semel.` + table + ` FOR EACH ROW EXECUTE FUNCTION refuse()`)
+		r.order(orderIDs(crowd)...)
+		bank, g := new(longBank), newGate()
+		var runs atomic.Int32
+		count := func(_ context.Context, task *longTask) error {
+			if !strings.HasSuffix(task.Key, "5") {
+				runs.Add(1)
+			}
+			return nil
+		}
+		r.run(r.agent(after(count, after(longWaiting(g), inTurns(1, bank.blind()))), concurrencyOf(crowd)))
+		const refused = crowd / 10
+		testenv.Eventually(t, "the tasks to start", func() bool { return runs.Load() >= crowd-refused })
+		g.open()
+
+		r.waitCount(crowd-refused, doneKeys)
+		r.waitCount(1, `SELECT (last_value >= $1)::int FROM refusals`, refused)
+		wantEqual(t, "runs of the others", runs.Load(), crowd-refused)
+		r.wantCount(0, `SELECT count(*) FROM semel.attempts WHERE key NOT LIKE '%5'`)
+		r.wantCount(0, `SELECT sum(duplicates) FROM semel.keys WHERE key NOT LIKE '%5'`)
+	})
+}
+
+func TestALostLeaseAmongOthersMakesNoCall(t *testing.T) {
+	r := newRig(t)
+	r.slowly("INSERT", "effects")
+	r.order(orderIDs(crowd)...)
+	bank, g := new(longBank), newGate()
+	r.run(r.agent(after(longWaiting(g), inTurns(1, bank.blind())), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
+	g.waitEntered(t, crowd)
+	r.Exec(`UPDATE semel.pending SET token = gen_random_uuid(), due_at = 'infinity' WHERE key LIKE '%5'`)
+	g.open()
+	r.waitCount(crowd-crowd/10, doneKeys)
+	r.wantCount(0, `SELECT count(*) FROM semel.effects WHERE key LIKE '%5'`)
+	wantEqual(t, "charges", bank.charges.Load(), crowd-crowd/10)
+}
