@@ -39,7 +39,7 @@ func TestTheCheckerSeesEachKindOfDamageToATask(t *testing.T) {
 	now := time.Now()
 	sound := func() evidence {
 		e := evidence{
-			tallies: make([]tally, 1), arrivals: map[string][]arrival{}, thaws: []time.Time{now},
+			tallies: make([]tally, 1), arrivals: map[string][]arrival{}, holdUps: []span{{now, now.Add(time.Second)}},
 			trips: map[int][]booking{0: {{Charge: 1, Cents: 5}}}, notices: map[int][]booking{0: {{Charge: 1, Mail: 2}}},
 			handoffs: map[int][]message{0: {{key: "task-0"}}},
 			log:      ledger{charges: {0: {paid(5, 1)}}, mails: {0: {paid(5, 2)}}, refunds: {}},

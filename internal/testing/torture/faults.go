@@ -49,15 +49,17 @@ func (r *rig) freeze(ctx context.Context, f *fault) (int, error) {
 		// worker's timers have told it that its time is up.
 		_, err := fmt.Fprintln(w.orders)
 		pace.Sleep(ctx, lease*3/2)
-		r.noteThaw()
+		r.noteHoldUp(time.Now())
 		return errors.Join(err, w.process.Thaw())
 	})
 }
 
-func (r *rig) noteThaw() {
-	r.thawsLock.Lock()
-	defer r.thawsLock.Unlock()
-	r.thaws = append(r.thaws, time.Now())
+// noteHoldUp is called as publishes that were held up go on. They are stored within
+// a second, and bear no time before from.
+func (r *rig) noteHoldUp(from time.Time) {
+	r.holdUpsLock.Lock()
+	defer r.holdUpsLock.Unlock()
+	r.holdUps = append(r.holdUps, span{from, time.Now().Add(time.Second)})
 }
 
 func commitsOf(f *fault) wirefault.Match {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/testing/wirefault"
@@ -54,10 +55,11 @@ func (r *rig) killLeader(ctx context.Context, f *fault) (int, error) {
 // goes on taking itself for the leader, and what it has sent arrives late.
 func (r *rig) partition(ctx context.Context, f *fault) (int, error) {
 	return r.loseLeader(ctx, f, func(leader *node) func() error {
+		parted := time.Now() // What a leader accepts without a quorum bears the time at which it did.
 		holes := arm(leader.routes, (*wirefault.Proxy).BlackHole)
 		r.feed.topUp()
 		return func() error {
-			r.noteThaw()
+			r.noteHoldUp(parted)
 			holes.stop()
 			return nil
 		}

@@ -55,8 +55,8 @@ type evidence struct {
 	arrivals map[string][]arrival
 	order    sequences
 	log      ledger
-	// thaws is when frozen workers went on.
-	thaws []time.Time
+	// holdUps is the times that a publish may bear if a fault held it up.
+	holdUps []span
 	// losses is when the broker stored what it then lost, and was sent again.
 	losses     []span
 	lateCopies int
@@ -93,15 +93,15 @@ func (e *evidence) addEvent(m message) {
 func (e *evidence) isLateCopy(first *tally, m message) bool {
 	hasBriefWindow := m.subject == briefSubject || m.subject == fencedSubject
 	bothFenced := first.fenced && m.fenced
-	atThaw := slices.ContainsFunc(e.thaws, func(thaw time.Time) bool { return m.stored.After(thaw) && m.stored.Sub(thaw) < time.Second })
-	return m.Nonce == first.eventNonce && hasBriefWindow && !bothFenced && atThaw
+	heldUp := slices.ContainsFunc(e.holdUps, func(s span) bool { return s.has(m.stored) })
+	return m.Nonce == first.eventNonce && hasBriefWindow && !bothFenced && heldUp
 }
 
 func (r *rig) gather(ctx context.Context, log ledger) (*evidence, error) {
 	_, extra := r.feed.progress()
 	seen := &evidence{
 		tallies: make([]tally, r.feed.work.planned+extra), handoffs: map[int][]message{}, arrivals: map[string][]arrival{},
-		log: log, thaws: r.thaws, losses: r.losses,
+		log: log, holdUps: r.holdUps, losses: r.losses,
 	}
 	reading, ctx := errgroup.WithContext(ctx)
 	reading.Go(func() error { return r.gatherTallies(ctx, seen) })

@@ -42,10 +42,9 @@ type rig struct {
 	feed     *feed
 
 	history history
-	// thaws is when a frozen worker went on or a partition healed: publishes that
-	// were held up arrive then.
-	thawsLock sync.Mutex
-	thaws     []time.Time
+	// holdUps has the times of publishes that a frozen worker or a partition held up.
+	holdUpsLock sync.Mutex
+	holdUps     []span
 	// losses last from a backup of the broker, to which it was put back, until the repair.
 	losses []span
 	// upgraded is set once the last released worker has been replaced for good.
