@@ -34,7 +34,7 @@ func Publish(ctx context.Context, conn *nats.Conn, msg *nats.Msg) (answer Answer
 	return answer, nil
 }
 
-// HeaderProbe marks a message that Locate sends.
+// HeaderProbe marks a publish that only asks a question, and that no stream stores.
 const HeaderProbe = "Semel-Probe"
 
 // Locate returns the stream that really takes a message, after the server's subject

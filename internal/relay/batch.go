@@ -97,15 +97,22 @@ func (b *batch) extend(until time.Time) {
 }
 
 // split parts the chains by what must happen before they can be published, so that
-// those which need nothing wait for nothing.
+// those which need nothing wait for nothing. Nor does a message wait for the search of
+// another stream: a late copy could arrive meanwhile, and its window pass.
 func (b *batch) split() []*batch {
-	type needs struct{ search, probe, fence bool }
+	type needs struct {
+		search       string // the stream
+		probe, fence bool
+	}
 	var parts []*batch
 	byNeeds := map[needs]*batch{}
 	for _, c := range b.chains {
 		var n needs
 		for _, m := range c {
-			n = needs{n.search || m.inDoubt, n.probe || m.unrouted(), n.fence || m.to.fenced()}
+			if m.inDoubt {
+				n.search = m.row.SearchFrom.Stream
+			}
+			n.probe, n.fence = n.probe || m.unrouted(), n.fence || m.to.fenced()
 		}
 		if byNeeds[n] == nil {
 			byNeeds[n] = &batch{js: b.js}

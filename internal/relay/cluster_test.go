@@ -3,9 +3,13 @@ package relay_test
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/dev/devservers"
@@ -15,10 +19,10 @@ import (
 	"github.com/semel/semel/outbox"
 )
 
-func TestDoubtIsResolvedWhenAClusterLosesItsLeader(t *testing.T) {
+// onCluster is a rig whose stream has three replicas.
+func onCluster(t *testing.T) (*relaytest.Rig, *devservers.Cluster, jetstream.StreamConfig) {
 	t.Parallel()
-	ctx := t.Context()
-	cluster, err := devservers.StartCluster(ctx)
+	cluster, err := devservers.StartCluster(t.Context())
 	check(t, err)
 	t.Cleanup(func() { check(t, cluster.Close()) })
 	r := relaytest.On(t, testenv.New(t))
@@ -26,7 +30,25 @@ func TestDoubtIsResolvedWhenAClusterLosesItsLeader(t *testing.T) {
 	config := relaytest.Events()
 	config.Replicas, config.AllowDirect = 3, true
 	r.StreamWith(config)
+	return r, cluster, config
+}
 
+// wantStoredAtLeader switches direct reads off, so that the test, too, reads from the leader.
+func wantStoredAtLeader(t *testing.T, r *relaytest.Rig, config jetstream.StreamConfig, keys ...string) {
+	t.Helper()
+	config.AllowDirect = false
+	testenv.Eventually(t, "the cluster to take an update", func() bool {
+		_, err := r.JS.UpdateStream(t.Context(), config)
+		return err == nil
+	})
+	if got := r.Stored(); !slices.Equal(got, keys) {
+		t.Errorf("stored %v", got)
+	}
+}
+
+func TestDoubtIsResolvedWhenAClusterLosesItsLeader(t *testing.T) {
+	r, cluster, config := onCluster(t)
+	ctx := t.Context()
 	keys := relaytest.Keys("k", 100)
 	r.Enqueue(subject, keys, outbox.OrderingKey("a"))
 	r.Crash(probe.AfterPublish, "k-9")
@@ -38,16 +60,85 @@ func TestDoubtIsResolvedWhenAClusterLosesItsLeader(t *testing.T) {
 	leader.Stop()
 	r.Relay(outbox.RelayConfig{}) // It starts while there is no leader.
 	r.Drained()
-
-	config.AllowDirect = false // So that the test, too, reads from the leader.
-	testenv.Eventually(t, "the cluster to take an update", func() bool {
-		_, err := r.JS.UpdateStream(ctx, config)
-		return err == nil
-	})
-	if got := r.Stored(); !slices.Equal(got, keys) {
-		t.Errorf("stored %v", got)
-	}
+	wantStoredAtLeader(t, r, config, keys...)
 	r.WantUnverified(0)
+}
+
+// leadAll gives the stream to the node that leads the cluster, which can then answer
+// all of a relay's questions by itself.
+func leadAll(t *testing.T, r *relaytest.Rig, cluster *devservers.Cluster) (leader *devservers.NATS) {
+	t.Helper()
+	testenv.Eventually(t, "one node to lead the cluster and the stream", func() bool {
+		check(t, cluster.WaitCurrent(t.Context(), relaytest.Stream))
+		i := slices.IndexFunc(cluster.Nodes, func(node *devservers.NATS) bool { return node.Server().JetStreamIsLeader() })
+		if i < 0 {
+			return false
+		}
+		leader = cluster.Nodes[i]
+		if leader.Server().JetStreamIsStreamLeader(server.DEFAULT_GLOBAL_ACCOUNT, relaytest.Stream) {
+			return true
+		}
+		request := fmt.Appendf(nil, `{"placement": {"preferred": %q}}`, leader.Server().Name())
+		_, _ = r.Conn.Request("$JS.API.STREAM.LEADER.STEPDOWN."+relaytest.Stream, request, time.Second) // It is asked again.
+		return false
+	})
+	check(t, cluster.WaitCurrent(t.Context(), relaytest.Stream))
+	return leader
+}
+
+// The leader accepts the first copy, and cannot store it until a replica is back.
+func TestCopyThatWaitsForAQuorumIsNotPublishedAgain(t *testing.T) {
+	r, cluster, config := onCluster(t)
+	ctx := t.Context()
+	r.Enqueue(subject, []string{"first"}) // So that the replicas have joined.
+	stop := r.Go(ctx, r.NewRelay(outbox.RelayConfig{}).Run)
+	r.Drained()
+	stop()
+	leader := leadAll(t, r, cluster)
+	r.Conn, r.JS = testenv.Connect(t, leader.URL())
+	followers := slices.DeleteFunc(slices.Clone(cluster.Nodes), func(node *devservers.NATS) bool { return node == leader })
+
+	stopFollowers := sync.OnceFunc(func() {
+		for _, follower := range followers {
+			follower.Stop()
+		}
+	})
+	r.Enqueue(subject, []string{"k"})
+	r.Go(probe.With(ctx, func(e probe.Event) {
+		if e.Step == probe.BeforePublish {
+			stopFollowers()
+		}
+	}), r.NewRelay(outbox.RelayConfig{Lease: time.Second}).Run)
+	testenv.Eventually(t, "the relay to fail twice", func() bool { return r.Count(`SELECT count(*) FROM semel.outbox WHERE failures >= 2`) == 1 })
+	check(t, followers[0].Start()) // With one, only the leader's log can win.
+	r.Drained()
+	wantStoredAtLeader(t, r, config, "first", "k")
+}
+
+func TestProbesStoreNothingAndLeaveAReplicatedStreamWorking(t *testing.T) {
+	r, _, config := onCluster(t)
+	ctx := t.Context()
+	config.Duplicates, config.AllowRollup = time.Minute, true
+	_, err := r.JS.UpdateStream(ctx, config)
+	check(t, err)
+	msg := nats.Msg{Subject: subject, Header: nats.Header{jetstream.MsgIDHeader: {"id"}}}
+
+	answer, err := broker.Recall(ctx, r.Conn, msg)
+	if err != nil || answer.Error == nil {
+		t.Fatalf("an unknown id got %+v, %v", answer, err)
+	}
+	if ack, err := r.JS.PublishMsg(ctx, &msg); err != nil || ack.Duplicate || ack.Sequence != 1 {
+		t.Fatalf("the publish after it got %+v, %v", ack, err)
+	}
+	if answer, err = broker.Recall(ctx, r.Conn, msg); err != nil || !answer.Duplicate || answer.Sequence != 1 {
+		t.Errorf("a known id got %+v, %v", answer, err)
+	}
+	if stream, last, err := broker.Accepted(ctx, r.Conn, subject); err != nil || stream != relaytest.Stream || last != 1 {
+		t.Errorf("stream %s has accepted %d messages: %v", stream, last, err)
+	}
+	if ack, err := r.JS.Publish(ctx, subject, nil); err != nil || ack.Sequence != 2 {
+		t.Errorf("the last publish got %+v, %v", ack, err)
+	}
 }
 
 func TestRelayReachesADiscoveredServerWithTheCredentialsOfTheURL(t *testing.T) {

@@ -162,12 +162,11 @@ func (r *Relay) checkClaim(ctx context.Context, messages []*outgoing) error {
 }
 
 // confirmDuplicate asks where a message is whose id the stream remembers, which a
-// refused batch does not say. The condition keeps this copy from being stored.
+// refused batch does not say.
 func (r *Relay) confirmDuplicate(ctx context.Context, js jetstream.JetStream, m *outgoing) {
-	msg := m.message()
-	msg.Header = maps.Clone(msg.Header)
-	msg.Header[jetstream.ExpectedLastMsgIDHeader] = []string{store.NewToken().String()}
-	answer, err := r.request(ctx, js, msg)
+	asking, cancel := context.WithTimeout(ctx, r.conn.ackWait)
+	defer cancel()
+	answer, err := broker.Recall(asking, js.Conn(), *m.message())
 	if err == nil && answer.Duplicate {
 		r.acked(ctx, m, answer.PubAck)
 		return

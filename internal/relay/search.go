@@ -35,6 +35,9 @@ func (r *Relay) search(ctx context.Context, js jetstream.JetStream, name string,
 	if err != nil {
 		return err
 	}
+	if err := r.awaitAccepted(ctx, js, stream, messages); err != nil {
+		return err
+	}
 	info := stream.CachedInfo()
 	from, err := searchStart(ctx, js, info, earliest(name, messages))
 	if err != nil {
@@ -118,6 +121,9 @@ func (s *searcher) readToEnd(ctx context.Context, read *reading, from uint64) er
 
 func (s *searcher) refresh(ctx context.Context, read *reading) (err error) {
 	if s.info, err = s.stream.Info(ctx); err != nil {
+		return err
+	}
+	if err := checkQuorum(s.info); err != nil {
 		return err
 	}
 	return read.follow(ctx, s.js, s.info)
