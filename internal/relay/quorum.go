@@ -20,7 +20,7 @@ import (
 // recentContact is less than the 4 s that replicas wait before they elect another leader.
 const recentContact = 3 * time.Second
 
-// checkQuorum fails unless info comes from a leader that cannot have been replaced.
+// checkQuorum fails unless info comes from a leader that has just heard from a majority.
 func checkQuorum(info *jetstream.StreamInfo) error {
 	if info.Config.Replicas <= 1 || info.Cluster == nil {
 		return nil
