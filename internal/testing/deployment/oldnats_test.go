@@ -28,13 +28,21 @@ func command(t *testing.T, dir string, env []string, name string, args ...string
 	return string(output)
 }
 
-// siteOnNATS builds a release of the server, and runs it in place of ours.
-func siteOnNATS(t *testing.T, version string) *site {
+// buildNATS returns the program of a release of the server.
+func buildNATS(t *testing.T, version string) string {
 	dir := t.TempDir()
 	command(t, dir, []string{"GOBIN=" + dir}, "go", "install", "github.com/nats-io/nats-server/v2@v"+version)
-	address := listening(t, func(port int) process.Options {
-		return process.Options{Path: filepath.Join(dir, "nats-server"), Args: []string{"-js", "-sd", dir, "-a", "127.0.0.1", "-p", strconv.Itoa(port)}}
-	})
+	return filepath.Join(dir, "nats-server")
+}
+
+func natsOptions(program, store string, port int, flags ...string) process.Options {
+	return process.Options{Path: program, Args: append(flags, "-js", "-sd", store, "-a", "127.0.0.1", "-p", strconv.Itoa(port))}
+}
+
+// siteOnNATS runs a release of the server in place of ours.
+func siteOnNATS(t *testing.T, version string) *site {
+	program := buildNATS(t, version)
+	address := listening(t, func(port int) process.Options { return natsOptions(program, t.TempDir(), port) })
 	env := testenv.New(t)
 	if env.Conn, env.JS = testenv.Connect(t, "nats://"+address); env.Conn.ConnectedServerVersion() != version {
 		t.Fatalf("the server is %s, not %s", env.Conn.ConnectedServerVersion(), version)

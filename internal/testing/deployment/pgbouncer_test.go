@@ -15,10 +15,15 @@ import (
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
-// listening starts a server on a free port, and waits until it answers there.
-func listening(t *testing.T, options func(port int) process.Options) (address string) {
+func freePort(t *testing.T) int {
 	port, err := devservers.FreePort()
 	must(t, err)
+	return port
+}
+
+// listening starts a server on a free port, and waits until it answers there.
+func listening(t *testing.T, options func(port int) process.Options) (address string) {
+	port := freePort(t)
 	p, address := testenv.Start(t, options(port)), fmt.Sprintf("127.0.0.1:%d", port)
 	testenv.Eventually(t, "a server on "+address, func() bool {
 		if p.Exited() {
