@@ -4,10 +4,13 @@ package consumer_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/semel/semel"
+	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -53,4 +56,25 @@ func TestALostLeaseAmongOthersMakesNoCall(t *testing.T) {
 	r.waitCount(crowd-crowd/10, doneKeys)
 	r.wantCount(0, `SELECT count(*) FROM semel.effects WHERE key LIKE '%5'`)
 	wantEqual(t, "charges", bank.charges.Load(), crowd-crowd/10)
+}
+
+func TestMemosPastWhatOneReadBringsAreReplayedToo(t *testing.T) {
+	r := newRig(t)
+	var made atomic.Int32
+	r.run(r.agent(func(ctx context.Context, task *longTask) error {
+		for _, name := range []string{"a", "b", "c"} {
+			want := strings.Repeat(name, 6<<20)
+			got, err := effect.Memo(ctx, name, func(context.Context) (string, error) { made.Add(1); return want, nil })
+			if err != nil || got != want {
+				return semel.Permanent(fmt.Errorf("got %d bytes and %w", len(got), err))
+			}
+		}
+		if task.Attempt == 1 {
+			return semel.Definite(errLongLost)
+		}
+		return nil
+	}, leaseOf(testenv.Timeout)))
+	r.order("o")
+	r.waitCount(1, doneKeys)
+	wantEqual(t, "memos made", made.Load(), 3)
 }

@@ -173,27 +173,6 @@ func TestAFreshTaskReadsNothingAndARerunReadsOnce(t *testing.T) {
 	wantEqual(t, "charges", bank.charges.Load(), 40)
 }
 
-func TestMemosPastWhatOneReadBringsAreReplayedToo(t *testing.T) {
-	r := newRig(t)
-	var made atomic.Int32
-	r.run(r.agent(func(ctx context.Context, task *longTask) error {
-		for _, name := range []string{"a", "b", "c"} {
-			want := strings.Repeat(name, 6<<20)
-			got, err := effect.Memo(ctx, name, func(context.Context) (string, error) { made.Add(1); return want, nil })
-			if err != nil || got != want {
-				return semel.Permanent(fmt.Errorf("got %d bytes and %w", len(got), err))
-			}
-		}
-		if task.Attempt == 1 {
-			return semel.Definite(errLongLost)
-		}
-		return nil
-	}, leaseOf(testenv.Timeout)))
-	r.order("o")
-	r.waitCount(1, doneKeys)
-	wantEqual(t, "memos made", made.Load(), 3)
-}
-
 // A task that found the ledger empty calls without reading it again, so the intent
 // must notice all that has happened since.
 func TestAnUnreadIntentMeetsWhatAReadWouldHave(t *testing.T) {

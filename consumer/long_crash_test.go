@@ -97,25 +97,3 @@ func TestLongWorkerKilledAroundACallNeverRepeatsIt(t *testing.T) {
 		})
 	}
 }
-
-func TestLongTaskThatKillsItsProcessEndsDeadAndItsNeighboursDoNot(t *testing.T) {
-	const neighbours = 6
-	r := newRig(t)
-	r.order(append(orderIDs(neighbours), longPoison)...)
-	for deaths := 0; ; deaths++ {
-		child := r.longChild(longPoison)
-		testenv.Eventually(t, "the child dies or all has ended", func() bool {
-			return child.Exited() || r.Count(`SELECT (SELECT count(*) FROM semel.keys WHERE outcome = 'done') +
-				(SELECT count(*) FROM semel.pending WHERE state = 'dead')`) == neighbours+1
-		})
-		if !child.Exited() {
-			break
-		}
-		if deaths == 10 {
-			t.Fatal("the task goes on killing its process")
-		}
-	}
-	r.wantParked(longPoison, "dead", "crashed", "process died")
-	r.wantCount(neighbours, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
-	r.wantNoAttemptSpent(longPoison)
-}

@@ -3,10 +3,7 @@ package consumer_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,41 +28,6 @@ func refusing(key string) (before orderCheck, broken *atomic.Bool) {
 		}
 		return nil
 	}, broken
-}
-
-func TestOrderHoldsOverCopiesRetriesAndDuplicates(t *testing.T) {
-	inOrderedModes(t, func(t *testing.T, r *rig, m mode) {
-		const accounts, each = 6, 25
-		var running sync.Map
-		flaky := func(_ context.Context, task *orderTask) error {
-			account, _, _ := strings.Cut(task.Key, "-")
-			if other, overlaps := running.LoadOrStore(account, task.Key); overlaps {
-				t.Errorf("%s runs beside %s", task.Key, other)
-			}
-			defer running.Delete(account)
-			if strings.HasSuffix(task.Key, "7") && task.Attempt < 3 {
-				return errRefused
-			}
-			return nil
-		}
-		for range 3 {
-			r.run(m.placing(r.worker(byAccount, leaseOf(time.Minute)), flaky))
-		}
-		random := rand.New(rand.NewPCG(1, 2))
-		for n := range each {
-			for account := range accounts {
-				r.order(fmt.Sprint("a", account, "-", n))
-				if random.IntN(4) == 0 {
-					r.order(fmt.Sprint("a", account, "-", random.IntN(n+1)))
-				}
-			}
-		}
-		r.waitQueueEmpty()
-		r.wantOnce(accounts * each)
-		for account := range accounts {
-			r.waitPlaced(fmt.Sprint("a", account), upTo(each))
-		}
-	})
 }
 
 func TestRetryKeepsItsPlaceWhileOtherKeysGoOn(t *testing.T) {

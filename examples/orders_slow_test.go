@@ -3,6 +3,7 @@
 package examples_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -73,4 +74,31 @@ func TestOrdersComeThroughKillsAndOutagesOnce(t *testing.T) {
 			t.Errorf("%d duplicates were seen, and %d were sent", n, len(s.sent)/10)
 		}
 	})
+}
+
+func TestCopiesWaitForServersAndSetUpTogether(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, testenv.NewPrivate(t), "orders")
+	must(t, f.Postgres.Crash())
+	f.NATS.Stop()
+	f.start(5)
+	awaitWaiting := func(server string) {
+		for _, p := range f.copies {
+			f.await("a copy to wait for "+server, func() bool { return strings.Contains(p.Output(), "waiting for "+server) })
+		}
+	}
+	awaitWaiting("Postgres")
+	impatient := &fleet{t: t, copies: f.copies[4:]}
+	f.copies = f.copies[:4]
+	impatient.drain()
+
+	must(t, f.Postgres.Start(t.Context()))
+	f.Pool.Reset()
+	awaitWaiting("NATS")
+	must(t, f.NATS.Start())
+	f.awaitReady("orders")
+	f.send(placeSubject, "a", orderJSON("a", 1))
+	f.awaitIdle("orders")
+	f.drain()
+	requireSame(t, "events", f.events("events.orders.placed", "order_id"), []string{"a"})
 }

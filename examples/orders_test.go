@@ -3,7 +3,6 @@ package examples_test
 import (
 	"context"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -104,31 +103,4 @@ func TestOrdersGiveReceiptsAndRefuseABadQuantity(t *testing.T) {
 		requireSame(t, "events", f.events("events.orders.placed", "order_id"), []string{"a", "b", "c"})
 		requireSame(t, "parked tasks", f.column(`SELECT concat_ws(' ', key, state, reason) FROM semel.pending`), []string{"bad dead permanent"})
 	})
-}
-
-func TestCopiesWaitForServersAndSetUpTogether(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, testenv.NewPrivate(t), "orders")
-	must(t, f.Postgres.Crash())
-	f.NATS.Stop()
-	f.start(5)
-	awaitWaiting := func(server string) {
-		for _, p := range f.copies {
-			f.await("a copy to wait for "+server, func() bool { return strings.Contains(p.Output(), "waiting for "+server) })
-		}
-	}
-	awaitWaiting("Postgres")
-	impatient := &fleet{t: t, copies: f.copies[4:]}
-	f.copies = f.copies[:4]
-	impatient.drain()
-
-	must(t, f.Postgres.Start(t.Context()))
-	f.Pool.Reset()
-	awaitWaiting("NATS")
-	must(t, f.NATS.Start())
-	f.awaitReady("orders")
-	f.send(placeSubject, "a", orderJSON("a", 1))
-	f.awaitIdle("orders")
-	f.drain()
-	requireSame(t, "events", f.events("events.orders.placed", "order_id"), []string{"a"})
 }

@@ -147,3 +147,12 @@ func TestDrillPassesTheRightShortHandlers(t *testing.T) {
 		}
 	})
 }
+
+func TestDrillCatchesACallOutsideTheLedger(t *testing.T) {
+	t.Parallel()
+	r := drillPayment(t, func(ctx context.Context, b *bank) (string, error) { return b.charge(ctx, "", 100) })
+	r.want("with a crash before commit (tasks.pay): 2 charges")
+	if r.has("after claim") || r.has("after commit") {
+		t.Errorf("a harmless step was blamed: %q", r.failures)
+	}
+}

@@ -103,15 +103,6 @@ func drillPayment(t *testing.T, pay func(context.Context, *bank) (string, error)
 	return r
 }
 
-func TestDrillCatchesACallOutsideTheLedger(t *testing.T) {
-	t.Parallel()
-	r := drillPayment(t, func(ctx context.Context, b *bank) (string, error) { return b.charge(ctx, "", 100) })
-	r.want("with a crash before commit (tasks.pay): 2 charges")
-	if r.has("after claim") || r.has("after commit") {
-		t.Errorf("a harmless step was blamed: %q", r.failures)
-	}
-}
-
 // ExampleDrill shows the third wrong handler, which writes on the pool.
 
 func TestDrillRefusesAScenarioThatRunsNoTask(t *testing.T) {

@@ -5,6 +5,7 @@ package main
 import (
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -108,4 +109,28 @@ func demoProcesses(t *testing.T, tmp string) (n int) {
 		}
 	}
 	return n
+}
+
+func TestDevServesUntilInterruptedAndLeavesNothing(t *testing.T) {
+	t.Parallel()
+	p, tmp := devStart(t, "dev", "--postgres-port", "0", "--nats-port", "0")
+	urls := devAwait(t, p, devURLs)
+	if p.Stdout() != urls[0] {
+		t.Errorf("standard output is not just the assignments: %q", p.Stdout())
+	}
+	var version int
+	devMust(t, testenv.Pool(t, urls[1]).QueryRow(t.Context(), `SELECT min(version) FROM semel.migrations`).Scan(&version))
+	_, js := testenv.Connect(t, urls[2])
+	if ack, err := js.Publish(t.Context(), "tasks.a", nil); err != nil || ack.Stream != "TASKS" || version != 1 {
+		t.Errorf("not ready for use: %+v, %v, version %d", ack, err, version)
+	}
+
+	taken, err := url.Parse(urls[2])
+	devMust(t, err)
+	second, secondTmp := devStart(t, "dev", "--postgres-port", "0", "--nats-port", taken.Port())
+	devOutcome{status: testenv.Wait(t, second), stderr: second.Stderr()}.require(t, 1, taken.Port())
+	devRequireEmpty(t, secondTmp)
+
+	devInterrupt(t, p, 0)
+	devRequireEmpty(t, tmp)
 }

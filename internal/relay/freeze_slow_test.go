@@ -1,4 +1,4 @@
-//go:build unix
+//go:build unix && (slow || deployment)
 
 package relay_test
 

@@ -1,3 +1,5 @@
+//go:build slow || deployment
+
 package main
 
 import (
