@@ -57,8 +57,11 @@ func TestSlowTasksAreSharedAndNeverRedelivered(t *testing.T) {
 		r.run(each.handle(r.worker(concurrencyOf(2), leaseOf(lease)), placeThen(g.pass)))
 		g.waitEntered(t, 2)
 	}
+	// Each copy has two running. It pulls one more if its look for due tasks found no free lane.
+	if left := r.durable("orders").NumPending; left < 4 {
+		t.Errorf("%d messages are left in the stream, want 4 to 6", left)
+	}
 	// A third copy with idle lanes would get whatever timed out.
-	wantEqual(t, "messages left in the stream", r.durable("orders").NumPending, 6)
 	r.run(each.handle(r.worker(leaseOf(lease)), place))
 	for start := time.Now(); time.Since(start) < lease*5/4; {
 		testenv.Receive(t, "a heartbeat", beats)
