@@ -57,6 +57,27 @@ func TestReadAheadLeavesTheRestInTheStream(t *testing.T) {
 		t.Errorf("%d tasks were pulled, with a ReadAhead of 10", delivered)
 	}
 	g.open()
+	for part := 50; part <= tasks; part += 50 {
+		r.waitCount(1, `SELECT (count(*) >= $1)::int FROM orders`, part)
+	}
+	r.waitQueueEmpty()
+	r.wantOnce(tasks)
+}
+
+func TestOneSlowCountOfAFullQueueDoesNotStopThePulls(t *testing.T) {
+	r := newRig(t)
+	const tasks = 60
+	g := newGate()
+	r.order(orderIDs(tasks / 2)...)
+	r.run(each.handle(r.worker(fair, readingAhead(10), concurrencyOf(1), leaseOf(time.Minute)), placeThen(g.pass)))
+	g.waitEntered(t, 1)
+	r.waitCount(1, `SELECT (count(*) >= 10 AND NOT EXISTS (SELECT FROM semel.queue_intake))::int FROM semel.queue_tracks`)
+	must(t, pgx.BeginFunc(r.ctx(), r.Pool, func(tx pgx.Tx) error {
+		_, err := tx.Exec(r.ctx(), `LOCK semel.queue_tracks; SELECT pg_sleep(4.5)`)
+		return err
+	}))
+	r.order(orderIDs(tasks)[tasks/2:]...)
+	g.open()
 	r.waitQueueEmpty()
 	r.wantOnce(tasks)
 }

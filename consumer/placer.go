@@ -10,8 +10,12 @@ import (
 	"github.com/semel/semel/internal/store"
 )
 
-// recountEvery is the least time between two counts of the tasks that could start.
-const recountEvery = 250 * time.Millisecond
+// The time between two counts of the tasks that could start grows with what a count costs, from
+// recountEvery to recountAtLatest. Only a count lets a full intake pull again.
+const (
+	recountEvery    = 250 * time.Millisecond
+	recountAtLatest = 5 * time.Second
+)
 
 // placer gives copied messages their places. The copy that holds message 6 cannot
 // know where message 5 is. But a message is acked only once it is in Postgres, so
@@ -152,6 +156,6 @@ func (p *placer) recount(ctx context.Context, placed int, failed error) error {
 	}
 	in.runnable.Store(int64(runnable))
 	signal(in.roomy)
-	p.recountAt = time.Now().Add(max(20*time.Since(start), recountEvery))
+	p.recountAt = time.Now().Add(min(max(20*time.Since(start), recountEvery), recountAtLatest))
 	return nil
 }
