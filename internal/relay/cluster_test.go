@@ -86,25 +86,28 @@ func leadAll(t *testing.T, r *relaytest.Rig, cluster *devservers.Cluster) (leade
 	return leader
 }
 
-// The leader accepts the first copy, and cannot store it until a replica is back.
-func TestCopyThatWaitsForAQuorumIsNotPublishedAgain(t *testing.T) {
+// atLeader is onCluster with the key "first" stored, and connected only to the node that leads all.
+func atLeader(t *testing.T) (r *relaytest.Rig, followers []*devservers.NATS, config jetstream.StreamConfig) {
 	r, cluster, config := onCluster(t)
-	ctx := t.Context()
 	r.Enqueue(subject, []string{"first"}) // So that the replicas have joined.
-	stop := r.Go(ctx, r.NewRelay(outbox.RelayConfig{}).Run)
+	stop := r.Go(t.Context(), r.NewRelay(outbox.RelayConfig{}).Run)
 	r.Drained()
 	stop()
 	leader := leadAll(t, r, cluster)
 	r.Conn, r.JS = testenv.Connect(t, leader.URL())
-	followers := slices.DeleteFunc(slices.Clone(cluster.Nodes), func(node *devservers.NATS) bool { return node == leader })
+	return r, slices.DeleteFunc(slices.Clone(cluster.Nodes), func(node *devservers.NATS) bool { return node == leader }), config
+}
 
+// The leader accepts the first copy, and cannot store it until a replica is back.
+func TestCopyThatWaitsForAQuorumIsNotPublishedAgain(t *testing.T) {
+	r, followers, config := atLeader(t)
 	stopFollowers := sync.OnceFunc(func() {
 		for _, follower := range followers {
 			follower.Stop()
 		}
 	})
 	r.Enqueue(subject, []string{"k"})
-	r.Go(probe.With(ctx, func(e probe.Event) {
+	r.Go(probe.With(t.Context(), func(e probe.Event) {
 		if e.Step == probe.BeforePublish {
 			stopFollowers()
 		}
