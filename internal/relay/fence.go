@@ -167,7 +167,7 @@ func (r *Relay) confirmDuplicate(ctx context.Context, js jetstream.JetStream, m 
 	asking, cancel := context.WithTimeout(ctx, r.conn.ackWait)
 	defer cancel()
 	answer, err := broker.Recall(asking, js.Conn(), *m.message())
-	if err == nil && answer.Duplicate {
+	if err == nil && answer.Duplicate && provesStored(answer.PubAck) {
 		r.acked(ctx, m, answer.PubAck)
 		return
 	}

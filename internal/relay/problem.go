@@ -30,6 +30,9 @@ var (
 	rerouted   = &problem{err: errors.New("the subject leads to another stream than was thought")}
 )
 
+var errOnlyIDKnown = errors.New("it knows the message's id but has not stored it: " +
+	"an earlier try was refused or waits for a quorum, and the id stays for the duplicate window")
+
 func noAnswer(js jetstream.JetStream, err error) *problem {
 	if !js.Conn().IsConnected() {
 		return &problem{err: err}
@@ -71,6 +74,8 @@ func judge(js jetstream.JetStream, err error) (*problem, fate) {
 		return tooLarge, notStored
 	case nobodyListened(err), errors.Is(err, nats.ErrReconnectBufExceeded):
 		return noAnswer(js, err), notStored
+	case errors.Is(err, errOnlyIDKnown):
+		return refused, maybeStored
 	case !answered:
 		return noAnswer(js, err), maybeOnWire
 	}

@@ -50,6 +50,24 @@ type sending struct {
 	ack  jetstream.PubAckFuture
 }
 
+// answer waits for the proof that the message is stored.
+func (s sending) answer() (jetstream.PubAck, error) {
+	select { // The client fails the future after the connection's ackWait.
+	case ack := <-s.ack.Ok():
+		if !provesStored(*ack) {
+			return *ack, errOnlyIDKnown
+		}
+		return *ack, nil
+	case err := <-s.ack.Err():
+		return jetstream.PubAck{}, err
+	}
+}
+
+// provesStored is false for an ack with no sequence. A cluster of NATS 2.10 notes a
+// message's id before it replicates the message, and calls a later try a duplicate
+// even if the first was refused or lost.
+func provesStored(ack jetstream.PubAck) bool { return ack.Sequence > 0 }
+
 // publishPlain pipelines messages. When it returns, this process holds no bytes of
 // them that could still be sent.
 func (r *Relay) publishPlain(ctx context.Context, js jetstream.JetStream, messages []*outgoing) {
@@ -68,14 +86,14 @@ func (r *Relay) publishPlain(ctx context.Context, js jetstream.JetStream, messag
 		inFlight = append(inFlight, sending{m, r.Telemetry.StartSend(ctx, m.row), ack})
 	}
 	for _, s := range inFlight {
-		select { // The client fails the future after the connection's ackWait.
-		case ack := <-s.ack.Ok():
-			telemetry.End(s.span, "sent", nil)
-			r.acked(ctx, s.outgoing, *ack)
-		case err := <-s.ack.Err():
+		ack, err := s.answer()
+		if err != nil {
 			telemetry.End(s.span, "unsent", err)
 			r.failed(js, s.outgoing, err)
+			continue
 		}
+		telemetry.End(s.span, "sent", nil)
+		r.acked(ctx, s.outgoing, ack)
 	}
 	if slices.ContainsFunc(messages, func(m *outgoing) bool { return m.unanswered }) {
 		r.conn.flushOrReset(js)

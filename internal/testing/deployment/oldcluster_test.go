@@ -129,3 +129,22 @@ func TestCopyThatWaitsForAnOldClustersQuorumIsNotPublishedAgain(t *testing.T) {
 	c.replicas()
 	c.WantOnce("k")
 }
+
+// The leader remembers the id of a message that it refused, and calls the next try a duplicate.
+func TestMessageThatAnOldClusterRefusedIsNotTakenForSent(t *testing.T) {
+	c := startOldCluster(t)
+	c.replicas()
+	config := relaytest.Events()
+	config.Replicas, config.Duplicates = len(c.nodes), 4*time.Second
+	config.Discard, config.MaxMsgs = jetstream.DiscardNew, 1
+	c.StreamWith(config)
+	c.Enqueue(relaytest.Subject, []string{"first", "k"}, outbox.OrderingKey("a"))
+	c.Relay(outbox.RelayConfig{})
+	testenv.Eventually(t, "the relay to try again", func() bool {
+		return c.Count(`SELECT count(*) FROM semel.outbox WHERE key = 'k' AND failures < 2`) == 0
+	})
+	config.MaxMsgs = -1
+	c.StreamWith(config)
+	c.WantOnce("first", "k")
+	c.WantUnverified(0)
+}
