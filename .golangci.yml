@@ -57,49 +57,103 @@ linters:
         mcp-stays-in-its-packages:
           files:
             - "${base-path}/**.go"
-            - "!${base-path}/{mcp,internal/mcp}*/**"
+            - "!${base-path}/{mcptool,internal/request/gateway,internal/request/mcpmeta}/**"
             - "!${base-path}/{cmd,internal/dev/demo,internal/testing,examples,bench}/**"
             - "!$test"
           deny:
             - {pkg: github.com/modelcontextprotocol, desc: only the MCP packages and the CLI compile in the SDK}
             - {pkg: github.com/semel/semel/mcp, desc: it brings in the MCP SDK}
-            - {pkg: github.com/semel/semel/internal/mcp, desc: it brings in the MCP SDK}
+            - {pkg: github.com/semel/semel/internal/request/gateway, desc: it brings in the MCP SDK}
+            - {pkg: github.com/semel/semel/internal/request/mcpmeta, desc: it brings in the MCP SDK}
         model-sdks-stay-in-examples:
           files: ["${base-path}/**.go", "!${base-path}/examples/**"]
           deny:
             - {pkg: github.com/openai, desc: it belongs in the module examples/sdks}
             - {pkg: github.com/anthropics, desc: it belongs in the module examples/sdks}
 
-        # Imports point one way:
-        # root <- store <- ledger <- engine <- dedupe, outbox, effect <- consumer <- cmd.
-        root-and-stack-stand-alone:
+        # The layers, from the bottom up. Each may import only what it lists of this module.
+        # docs/architecture.md draws them.
+        root:
           files: ["${base-path}/*.go", "${base-path}/internal/dev/devservers/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/semel/semel/internal/digest]
+          allow: [github.com/semel/semel/internal/kit/digest, github.com/semel/semel/internal/dev/process]
           deny:
-            - {pkg: github.com/semel/semel/, desc: this package imports no other of the module}
+            - {pkg: github.com/semel/semel/, desc: this package lies at the bottom}
             - {pkg: testing$, desc: it is linked into programs}
-        below-engine:
-          files: ["${base-path}/internal/{store,ledger,console}/*.go", "${base-path}/admin/*.go", "!$test"]
+        kit:
+          files: ["${base-path}/internal/{kit,canon,pg}/**.go", "!$test"]
+          list-mode: lax
+          allow: [github.com/semel/semel/internal/kit]
+          deny: &upwards
+            - {pkg: github.com/semel/semel/, desc: it lies in a layer above this package; see docs/architecture.md}
+        schema:
+          files: ["${base-path}/internal/{schema,telemetry}/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/semel/semel/internal/kit
+            - github.com/semel/semel/internal/pg
+            - github.com/semel/semel/internal/schema
+          deny: *upwards
+        shared:
+          files: ["${base-path}/internal/{message,upkeep,broker}/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/semel/semel/internal/kit
+            - github.com/semel/semel/internal/pg
+            - github.com/semel/semel/internal/schema
+            - github.com/semel/semel/internal/telemetry
+            - github.com/semel/semel/internal/message
+          deny: *upwards
+        features:
+          files: ["${base-path}/internal/{journal,relay}/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/semel/semel/internal/kit
+            - github.com/semel/semel/internal/canon
+            - github.com/semel/semel/internal/pg
+            - github.com/semel/semel/internal/schema
+            - github.com/semel/semel/internal/telemetry
+            - github.com/semel/semel/internal/message
+            - github.com/semel/semel/internal/upkeep
+            - github.com/semel/semel/internal/broker
+          deny: *upwards
+        task:
+          files: ["${base-path}/internal/{task,recovery}/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/semel/semel/internal/kit
+            - github.com/semel/semel/internal/canon
+            - github.com/semel/semel/internal/pg
+            - github.com/semel/semel/internal/schema
+            - github.com/semel/semel/internal/telemetry
+            - github.com/semel/semel/internal/message
+            - github.com/semel/semel/internal/upkeep
+            - github.com/semel/semel/internal/broker
+            - github.com/semel/semel/internal/journal
+          deny: *upwards
+        queue:
+          files: ["${base-path}/internal/queue/**.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/semel/semel/internal/kit
+            - github.com/semel/semel/internal/canon
+            - github.com/semel/semel/internal/pg
+            - github.com/semel/semel/internal/schema
+            - github.com/semel/semel/internal/telemetry
+            - github.com/semel/semel/internal/message
+            - github.com/semel/semel/internal/upkeep
+            - github.com/semel/semel/internal/broker
+            - github.com/semel/semel/internal/journal
+            - github.com/semel/semel/internal/task
+          deny: *upwards
+        doors:
+          files: ["${base-path}/{dedupe,outbox,effect,await,tasks,migrations,admin,internal/request,internal/console}/**.go", "!$test"]
           deny:
-            - {pkg: github.com/semel/semel/internal/engine, desc: this package lies below the engine}
-        below-features:
-          files: ["${base-path}/internal/{store,ledger,engine,console}/*.go", "${base-path}/admin/*.go", "!$test"]
+            - {pkg: github.com/semel/semel/consumer, desc: only a worker needs it; the other packages stand without}
+        tasks-know-no-broker:
+          files: ["${base-path}/internal/{pg,schema,message,journal,task}/**.go", "!$test"]
           deny:
-            - {pkg: github.com/semel/semel/dedupe, desc: imports point towards the root}
-            - {pkg: github.com/semel/semel/outbox, desc: imports point towards the root}
-            - {pkg: github.com/semel/semel/effect, desc: imports point towards the root}
-        below-consumer:
-          files:
-            - "${base-path}/{dedupe,outbox,effect,migrations,admin}/**.go"
-            - "${base-path}/internal/{store,ledger,engine,broker,relay,retention,message,pace,console}/*.go"
-            - "!$test"
-          deny:
-            - {pkg: github.com/semel/semel/consumer, desc: imports point towards the root}
-        engine-knows-no-broker:
-          files: ["${base-path}/internal/{engine,ledger}/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/nats-io, desc: the engine and the ledger know no NATS}
+            - {pkg: github.com/nats-io, desc: a program with no broker uses this package}
         examples-use-the-public-api:
           files: ["${base-path}/examples/**.go", "!$test"]
           deny:

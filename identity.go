@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/semel/semel/internal/digest"
+	"github.com/semel/semel/internal/kit/digest"
 )
 
 // Identity says which operation a task or request belongs to. A consumer runs

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/semel/semel/internal/digest"
+	"github.com/semel/semel/internal/kit/digest"
 )
 
 // MaxKeyLength is the most bytes in a key, a scope or a hop.

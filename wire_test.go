@@ -13,7 +13,9 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // TestWireVectors pins the stored formats. If it fails, keys that are already in
@@ -32,16 +34,16 @@ func TestWireVectors(t *testing.T) {
 			sum, _ := canon.Fingerprint(p[0], []byte(p[1]), p[2:]...)
 			return hex.EncodeToString(sum)
 		},
-		"task": func(p []string) string { return store.TaskID(p[0], identity(p[1:])).String() },
+		"task": func(p []string) string { return schema.TaskID(p[0], identity(p[1:])).String() },
 		"aside": func(p []string) string {
 			sequence, _ := strconv.ParseUint(p[2], 10, 64)
 			micros, _ := strconv.ParseInt(p[3], 10, 64)
-			return store.AsideID(p[0], &store.Message{Stream: p[1], Sequence: sequence, StoredAt: time.UnixMicro(micros)}).String()
+			return schema.AsideID(p[0], &schema.Message{Stream: p[1], Sequence: sequence, StoredAt: time.UnixMicro(micros)}).String()
 		},
-		"effect":   func(p []string) string { return store.EffectID(p[0], p[1], p[2], p[3]).String() },
-		"undo":     func(p []string) string { return store.UndoID(store.ID(uuid.MustParse(p[0]))).String() },
-		"memo":     func(p []string) string { return store.MemoID(p[0], identity(p[1:]), p[4]).String() },
-		"likeness": func(p []string) string { return store.LikenessID(p[0], p[1], p[2:]).String() },
+		"effect":   func(p []string) string { return journal.EffectID(p[0], p[1], p[2], p[3]).String() },
+		"undo":     func(p []string) string { return journal.UndoID(pg.ID(uuid.MustParse(p[0]))).String() },
+		"memo":     func(p []string) string { return journal.MemoID(p[0], identity(p[1:]), p[4]).String() },
+		"likeness": func(p []string) string { return journal.LikenessID(p[0], p[1], p[2:]).String() },
 	}
 	page, err := os.ReadFile("docs/wire.md")
 	if err != nil {

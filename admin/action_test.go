@@ -41,8 +41,8 @@ func TestBulkRedriveIsSpreadAndAudited(t *testing.T) {
 	stop()
 	request := admin.Request{Action: admin.Redrive, Filter: admin.Filter{Subject: "tasks.*.odd", Error: "closed"}, Spread: 125 * time.Minute, DryRun: true}
 	d.do(request, 125, 0)
-	d.require(250, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
-	d.require(0, `SELECT count(*) FROM semel.audit`)
+	d.require(250, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
+	d.require(0, `SELECT count(*) FROM semel.admin_audit`)
 
 	var progress []int
 	request.DryRun, request.Progress = false, func(done, total int) { progress = append(progress, done, total) }
@@ -50,9 +50,9 @@ func TestBulkRedriveIsSpreadAndAudited(t *testing.T) {
 	if !slices.Equal(progress, []int{100, 125, 125, 125}) {
 		t.Errorf("progress was %v", progress)
 	}
-	d.require(125, `SELECT count(*) FROM generate_series(0, 124) i JOIN semel.pending ON due_at = $1::timestamptz + i * interval '1 min'
+	d.require(125, `SELECT count(*) FROM generate_series(0, 124) i JOIN semel.task_pending ON due_at = $1::timestamptz + i * interval '1 min'
 		WHERE state = 'retrying' AND attempts = 0 AND subject = 'tasks.shop.odd'`, result.At)
-	d.require(125, `SELECT count(DISTINCT key) FROM semel.audit WHERE actor = 'tester' AND action = 'redrive'`)
+	d.require(125, `SELECT count(DISTINCT key) FROM semel.admin_audit WHERE actor = 'tester' AND action = 'redrive'`)
 }
 
 func TestDiscardedKeyAbsorbsLaterCopies(t *testing.T) {
@@ -61,9 +61,9 @@ func TestDiscardedKeyAbsorbsLaterCopies(t *testing.T) {
 	d.do(onKey(admin.Discard, c.Key), 1, 0)
 	c.Mend()
 	c.Submit()
-	d.await(1, `SELECT duplicates FROM semel.keys WHERE outcome = 'discarded'`)
+	d.await(1, `SELECT duplicates FROM semel.task_keys WHERE outcome = 'discarded'`)
 	d.require(0, `SELECT count(*) FROM orders`)
-	d.require(1, `SELECT count(*) FROM semel.audit WHERE detail LIKE 'tasks.permanent.short was dead (permanent)%from TASKS at 1%'`)
+	d.require(1, `SELECT count(*) FROM semel.admin_audit WHERE detail LIKE 'tasks.permanent.short was dead (permanent)%from TASKS at 1%'`)
 }
 
 func TestActionsThatDoNotApplyAreSkipped(t *testing.T) {
@@ -83,7 +83,7 @@ func TestActionsThatDoNotApplyAreSkipped(t *testing.T) {
 			t.Errorf("%s was skipped because %q, want %q", request.Action, got, why)
 		}
 	}
-	d.require(0, `SELECT count(*) FROM semel.audit`)
+	d.require(0, `SELECT count(*) FROM semel.admin_audit`)
 
 	d.do(onKey(admin.ResolveDone, unknown.Key), 1, 0)
 	d.do(onKey(admin.Discard, unknown.Key), 1, 0)
@@ -122,7 +122,7 @@ func TestOutputThatDoesNotDecodeCanBeReplacedOnce(t *testing.T) {
 			typo := d.do(with(onKey(admin.ResolveDone, c.Key), `{"id": 7}`), 1, 0)
 			c.AwaitParked(want.state, want.reason)
 			ref, _, _ := strings.Cut(typo.Targets[0].Ref, "@")
-			d.require(1, `SELECT count(*) FROM semel.pending WHERE error LIKE '%semel resolve ' || $1 || ' --done --output%'`, ref)
+			d.require(1, `SELECT count(*) FROM semel.task_pending WHERE error LIKE '%semel resolve ' || $1 || ' --done --output%'`, ref)
 
 			d.do(onRef(admin.ResolveAbsent, ref), 0, 1)
 			d.do(onKey(admin.ResolveDone, c.Key), 0, 1)
@@ -145,7 +145,7 @@ func TestStaleRefIsSkipped(t *testing.T) {
 	preview := d.do(admin.Request{Action: admin.Redrive, All: true, DryRun: true}, 1, 0)
 	seen := preview.Targets[0].Ref
 	d.do(onRef(admin.Redrive, seen), 1, 0)
-	d.await(1, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+	d.await(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 
 	d.do(onRef(admin.Redrive, seen), 0, 1)
 	d.do(admin.Request{Action: admin.Discard, All: true, Filter: admin.Filter{Before: preview.At}}, 0, 0)
@@ -163,27 +163,27 @@ func TestDropLetsTheNextInOrderGo(t *testing.T) {
 	})
 	stop := d.Run(t.Context(), w)
 	d.submit("tasks.shop.place", "k")
-	d.await(1, `SELECT count(*) FROM semel.outbox WHERE reason = 'no_stream'`)
+	d.await(1, `SELECT count(*) FROM semel.relay_outbox WHERE reason = 'no_stream'`)
 	stop()
 
-	d.Exec(`UPDATE semel.outbox SET token = gen_random_uuid(), due_at = now() + '1 h' WHERE reason IS NOT NULL`)
+	d.Exec(`UPDATE semel.relay_outbox SET token = gen_random_uuid(), due_at = now() + '1 h' WHERE reason IS NOT NULL`)
 	d.do(onKey(admin.Drop, "k"), 0, 1)
 	d.do(onKey(admin.Retry, "k"), 0, 1)
-	d.Exec(`UPDATE semel.outbox SET token = NULL, due_at = now() + '1 h', floor_stream = 'OLD', floor_seq = 7`)
+	d.Exec(`UPDATE semel.relay_outbox SET token = NULL, due_at = now() + '1 h', floor_stream = 'OLD', floor_seq = 7`)
 	d.do(onKey(admin.Retry, "k"), 1, 0)
-	d.require(1, `SELECT count(*) FROM semel.outbox WHERE due_at <= now() AND floor_stream = 'OLD' AND floor_seq = 7`)
+	d.require(1, `SELECT count(*) FROM semel.relay_outbox WHERE due_at <= now() AND floor_stream = 'OLD' AND floor_seq = 7`)
 	d.do(onKey(admin.Drop, "k"), 1, 0)
-	d.require(1, `SELECT count(*) FROM semel.outbox WHERE due_at <= now() AND subject = 'events.second'`)
-	d.require(1, `SELECT count(*) FROM semel.outbox`)
+	d.require(1, `SELECT count(*) FROM semel.relay_outbox WHERE due_at <= now() AND subject = 'events.second'`)
+	d.require(1, `SELECT count(*) FROM semel.relay_outbox`)
 }
 
 func TestScopeBoundsAnAction(t *testing.T) {
 	d := newDesk(t)
 	d.deadTasks(1)
 	d.must(consumer.Submit(semel.WithScope(t.Context(), "acme"), d.JS, "tasks.shop.even", "k0", 1))
-	d.await(2, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+	d.await(2, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 	d.do(admin.Request{Action: admin.Discard, Filter: admin.Filter{Key: "k0", Scope: new("")}}, 1, 0)
-	if left := testenv.Value[string](d.Env, `SELECT scope FROM semel.pending`); left != "acme" {
+	if left := testenv.Value[string](d.Env, `SELECT scope FROM semel.task_pending`); left != "acme" {
 		t.Errorf("the task in scope %q is left", left)
 	}
 }
@@ -220,5 +220,5 @@ func TestBadRequestsAreRefused(t *testing.T) {
 			t.Errorf("request %d gave %v", i, err)
 		}
 	}
-	d.require(0, `SELECT count(*) FROM semel.audit`)
+	d.require(0, `SELECT count(*) FROM semel.admin_audit`)
 }

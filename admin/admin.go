@@ -17,7 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/tasks"
 )
 
@@ -39,7 +40,7 @@ type Config struct {
 // Admin reads and settles one schema. It is safe for concurrent use. If a
 // context has no deadline, a read or a batch of an action gets one of a minute.
 type Admin struct {
-	store    *store.Store
+	db       *pg.DB
 	tasks    *tasks.Client
 	js       jetstream.JetStream
 	patience time.Duration
@@ -50,7 +51,7 @@ func New(config Config) (*Admin, error) {
 	if config.Pool == nil {
 		return nil, errors.New("semel: admin.Config.Pool is required")
 	}
-	s, err := store.New(config.Pool, config.Schema)
+	db, err := pg.New(config.Pool, config.Schema)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +59,7 @@ func New(config Config) (*Admin, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Admin{store: s, tasks: client, js: config.JetStream, patience: defaultPatience}, nil
+	return &Admin{db: db, tasks: client, js: config.JetStream, patience: defaultPatience}, nil
 }
 
 // failed says what err interrupted. It explains a missing table or column, since the
@@ -70,8 +71,8 @@ func (a *Admin) failed(ctx context.Context, doing string, err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("a server did not answer in time: %w", err)
 	}
-	if code := store.Code(err); code == "42P01" || code == "42703" {
-		if unusable := a.store.Check(ctx); unusable != nil {
+	if code := pg.Code(err); code == "42P01" || code == "42703" {
+		if unusable := schema.Check(ctx, a.db); unusable != nil {
 			err = unusable
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // overdueAfter is how long a task is due before a worker is thought missing. It
@@ -14,7 +14,7 @@ const overdueAfter = 10 * time.Second
 
 // measureAttendance counts each consumer's live workers, and what is overdue for lack of one.
 func (a *Admin) measureAttendance(ctx context.Context, s *Status) error {
-	rows, err := a.store.Attendance(ctx, overdueAfter)
+	rows, err := readAttendance(ctx, a.db, overdueAfter)
 	for _, r := range rows {
 		c := s.consumer(r.Consumer)
 		c.Workers, c.Overdue = r.Workers, Level{r.Overdue, orZero(r.Oldest)}

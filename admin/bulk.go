@@ -5,8 +5,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // batchSize is the most targets that one transaction locks.
@@ -26,17 +27,17 @@ const (
 type bulk[R row] struct {
 	*Admin
 	Request
-	view   *store.View[R]
+	view   *view[R]
 	refuse refusal[R]
 	// describe names a record for a person, and says more for the audit.
 	describe func(R) (what, detail string)
-	write    func(b *store.Batch, ids []store.ID, records []R)
+	write    func(b *pg.Batch, ids []pg.ID, records []R)
 	// order and screen are optional. screen may skip targets of a batch, before
 	// any lock is taken.
 	order  func(a, b R) int
 	screen func(context.Context, []*target[R]) error
 	// prepare, which is optional too, runs before write, in its transaction.
-	prepare func(context.Context, *store.Tx, []R) error
+	prepare func(context.Context, *pg.Tx, []R) error
 
 	result Result
 	// eligible is how many targets passed the first judgement.
@@ -89,11 +90,11 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	var records []R
 	asking, cancel := w.bounded(ctx, 1)
 	defer cancel()
-	w.result.At, err = w.store.Now(asking)
+	w.result.At, err = w.db.Now(asking)
 	if err == nil {
 		selecting, cancel := w.bounded(ctx, selectionFactor)
 		defer cancel()
-		err = w.view.Each(selecting, w.store, sel, func(r R) {
+		err = w.view.Each(selecting, w.db, sel, func(r R) {
 			r.Common().Error = "" // A million of them would not fit. It is read again for the audit.
 			records = append(records, r)
 		})
@@ -152,7 +153,7 @@ func (w *bulk[R]) settle(ctx context.Context, batch []*target[R]) error {
 	switch {
 	case err == nil:
 		return nil
-	case !store.LockTimeout(err) && !store.Collision(err):
+	case !pg.LockTimeout(err) && !pg.Collision(err):
 		skip(batch, skipUnsure)
 		return err
 	case len(batch) == 1:
@@ -170,25 +171,25 @@ func (w *bulk[R]) settle(ctx context.Context, batch []*target[R]) error {
 func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 	ctx, cancel := w.bounded(ctx, 1)
 	defer cancel()
-	var sel store.Selection
+	var sel selection
 	for _, t := range batch {
 		r := t.record.Common()
 		if sel.IDs = append(sel.IDs, r.ID); w.Action == Republish {
 			sel.CreatedAt = append(sel.CreatedAt, r.CreatedAt)
 		}
 	}
-	tx, locked, err := w.view.Lock(ctx, w.store, sel)
+	tx, locked, err := w.view.Lock(ctx, w.db, sel)
 	if err != nil {
 		return err
 	}
 	defer tx.End(ctx)
-	current := make(map[store.ID]R, len(locked))
+	current := make(map[pg.ID]R, len(locked))
 	for _, record := range locked {
 		current[record.Common().ID] = record
 	}
-	var ids []store.ID
+	var ids []pg.ID
 	var records []R
-	var audit []store.AuditRecord
+	var audit []schema.AuditRecord
 	for _, t := range batch {
 		seen := t.record.Common()
 		record, found := current[seen.ID]
@@ -207,14 +208,14 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 			return err
 		}
 	}
-	b := w.store.NewBatch()
+	b := w.db.NewBatch()
 	w.write(b, ids, records)
-	b.Audit(text.Safe(w.Actor), string(w.Action), audit)
+	schema.Audit(b, text.Safe(w.Actor), string(w.Action), audit)
 	return tx.Commit(ctx, b)
 }
 
 // commonOf returns the common part of the records that keep picks.
-func commonOf[R row](records []R, keep func(R) bool) (kept []store.Record) {
+func commonOf[R row](records []R, keep func(R) bool) (kept []record) {
 	for _, record := range records {
 		if keep(record) {
 			kept = append(kept, *record.Common())
@@ -224,7 +225,7 @@ func commonOf[R row](records []R, keep func(R) bool) (kept []store.Record) {
 }
 
 // entry leaves the payload out, since the audit is never purged.
-func (w *bulk[R]) entry(record R) store.AuditRecord {
+func (w *bulk[R]) entry(record R) schema.AuditRecord {
 	r := record.Common()
 	what, more := w.describe(record)
 	detail := cmp.Or(what, "a request") + " was " + r.State
@@ -237,7 +238,7 @@ func (w *bulk[R]) entry(record R) store.AuditRecord {
 	if w.Note != "" {
 		detail += "; note: " + w.Note
 	}
-	return store.AuditRecord{Target: r.ID, Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, Detail: text.Safe(detail)}
+	return schema.AuditRecord{Target: r.ID, Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, Detail: text.Safe(detail)}
 }
 
 func skip[R row](batch []*target[R], why string) {

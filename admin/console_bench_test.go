@@ -15,18 +15,18 @@ import (
 // A million finished keys, each with a sent message, and half of them children.
 // Ids start with the key's hash, as the store's do.
 const millionKeys = `
-	INSERT INTO semel.keys
+	INSERT INTO semel.task_keys
 	SELECT id, at, at, 0, 1, 'c' || i % 4, '', key, '', parent, parent, 'done', '\x01'::bytea || sha256(key::bytea), '{"id":1}'
 	FROM generate_series(1, 1000000) i,
 		LATERAL (SELECT 'key-' || i AS key, now() - i * interval '50 ms' AS at, CASE i % 2 WHEN 0 THEN 'key-' || i - 1 ELSE '' END AS parent) k,
 		LATERAL (SELECT (encode(substr(sha256('\x0000000f'::bytea || 'semel/prefix/v1'::bytea || int4send(length(key)) || key::bytea), 1, 5), 'hex')
 			|| left(md5(key), 22))::uuid AS id) h;
-	INSERT INTO semel.outbox_sent
-	SELECT id, 0, finished_at, finished_at, 1, false, 'EVENTS', consumer, '', 'event-' || key, '', key, 'e', NULL, '\x010165', '{}' FROM semel.keys;
-	INSERT INTO semel.pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, envelope, payload, stream, stream_seq)
+	INSERT INTO semel.relay_sent
+	SELECT id, 0, finished_at, finished_at, 1, false, 'EVENTS', consumer, '', 'event-' || key, '', key, 'e', NULL, '\x010165', '{}' FROM semel.task_keys;
+	INSERT INTO semel.task_pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, envelope, payload, stream, stream_seq)
 	SELECT md5(i::text)::uuid, false, 'c' || i % 4, '', 'dead-' || i, '', 'dead', 'failed', 'the warehouse has no such item', 3, 0, 0, false, 't', '\x010174', '{}', 'TASKS', i
 	FROM generate_series(1, 4000) i;
-	INSERT INTO semel.activity SELECT 'c' || c, date_trunc('minute', now()) - m * interval '1 min', 25, 1, 0 FROM generate_series(0, 3) c, generate_series(0, 10079) m;
+	INSERT INTO semel.task_activity SELECT 'c' || c, date_trunc('minute', now()) - m * interval '1 min', 25, 1, 0 FROM generate_series(0, 3) c, generate_series(0, 10079) m;
 	ANALYZE`
 
 func BenchmarkConsole(b *testing.B) {

@@ -109,7 +109,7 @@ func TestBrowserFiltersPagesAndActsInBulk(t *testing.T) {
 	shop.kill(1, 110)
 	const script = `<img src=x onerror="document.title='ran'"><script>document.title='ran'</script>`
 	shop.submit("", "tasks.order.odd", "odd", script)
-	shop.await(111, `semel.pending WHERE state = 'dead'`)
+	shop.await(111, `semel.task_pending WHERE state = 'dead'`)
 	shop.mended.Store(true)
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	b := openBrowser(t, s.base+"key?key=odd")
@@ -134,7 +134,7 @@ func TestBrowserFiltersPagesAndActsInBulk(t *testing.T) {
 		t.Error("the progress bar outlasts the action")
 	}
 	shop.await(109, `orders`)
-	shop.await(1, `semel.pending`)
+	shop.await(1, `semel.task_pending`)
 
 	b.do(chromedp.EmulateViewport(390, 800))
 	for _, path := range []string{"", "tasks", "key?key=odd", "audit"} {

@@ -20,7 +20,7 @@ func discardAll() url.Values {
 
 func (s *brokenShop) wantUntouched() {
 	s.t.Helper()
-	if dead, audited := s.Count(`SELECT count(*) FROM semel.pending WHERE state = 'dead'`), s.Count(`SELECT count(*) FROM semel.audit`); dead != 1 || audited != 0 {
+	if dead, audited := s.Count(`SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`), s.Count(`SELECT count(*) FROM semel.admin_audit`); dead != 1 || audited != 0 {
 		s.t.Fatalf("%d dead tasks and %d actions, want 1 and 0", dead, audited)
 	}
 }
@@ -114,7 +114,7 @@ func TestConsoleKeepsUsersTextAsText(t *testing.T) {
 	const markup = `"'></pre></title><blink x={{.}}>&amp;#?%/../`
 	shop := openBrokenShop(t)
 	shop.submit("s"+markup, "tasks.order.<blink>", "k"+markup, markup+"\u202e\x1b[2J")
-	shop.await(1, `semel.pending WHERE state = 'dead'`)
+	shop.await(1, `semel.task_pending WHERE state = 'dead'`)
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: func(*http.Request) (admin.Access, error) { return admin.Access{Actor: markup}, nil }})
 
 	list := s.get("tasks").want(http.StatusOK, "k"+markup, "s"+markup)
@@ -148,7 +148,7 @@ func TestConsoleShowsOddPayloads(t *testing.T) {
 	for key, payload := range payloads {
 		shop.submit("", "tasks.order.place", key, payload[0])
 	}
-	shop.await(len(payloads), `semel.pending WHERE state = 'dead'`)
+	shop.await(len(payloads), `semel.task_pending WHERE state = 'dead'`)
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	for key, payload := range payloads {
 		if page := s.get("key?key="+key).want(http.StatusOK, payload[1]); len(page.source) > 64<<10 {
@@ -160,7 +160,7 @@ func TestConsoleShowsOddPayloads(t *testing.T) {
 func TestConsoleWorksUnderAnyPrefix(t *testing.T) {
 	shop := openBrokenShop(t)
 	shop.submit("acme", "tasks.order.place", "k1", "{}")
-	shop.await(1, `semel.pending WHERE state = 'dead'`)
+	shop.await(1, `semel.task_pending WHERE state = 'dead'`)
 	handler := consoleOf(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	mounted := http.NewServeMux()
 	mounted.Handle("/a/tasks/", handler)

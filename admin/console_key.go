@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/console"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/schema"
 )
 
 type keyPage struct {
@@ -26,7 +26,7 @@ type childNode struct {
 
 // Erased reports whether some of the key's data has been erased.
 func (p *keyPage) Erased() bool {
-	return slices.ContainsFunc(p.Events, func(e Event) bool { return e.Detail == store.Erased })
+	return slices.ContainsFunc(p.Events, func(e Event) bool { return e.Detail == schema.Erased })
 }
 
 // Unfinished reports whether a signal or a cancel has a task to reach.

@@ -101,7 +101,7 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 			if links := s.get("").all("a", "href", "reason="+r.reason); len(links) > 0 {
 				t.Error("the overview still lists the reason")
 			}
-			if lab.Count(`SELECT count(*) FROM semel.audit WHERE actor = 'ada' AND action = $1`, r.action) != 1 {
+			if lab.Count(`SELECT count(*) FROM semel.admin_audit WHERE actor = 'ada' AND action = $1`, r.action) != 1 {
 				t.Error("the action is not in the audit, once")
 			}
 		})

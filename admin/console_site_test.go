@@ -249,7 +249,7 @@ func (s *brokenShop) kill(from, to int) {
 	for i := from; i <= to; i++ {
 		s.submit("", "tasks.order.place", fmt.Sprint("k", i), `{"sku":"a"}`)
 	}
-	s.await(to, `semel.pending WHERE state = 'dead'`)
+	s.await(to, `semel.task_pending WHERE state = 'dead'`)
 }
 
 func (s *brokenShop) await(want int, rows string) {

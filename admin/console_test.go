@@ -15,7 +15,7 @@ import (
 func TestConsoleOverviewAddsUpTheActivity(t *testing.T) {
 	shop := openBrokenShop(t)
 	shop.kill(1, 2)
-	shop.Exec(`INSERT INTO semel.activity SELECT name, date_trunc('minute', now()) - ago::interval, done, duplicates, 0
+	shop.Exec(`INSERT INTO semel.task_activity SELECT name, date_trunc('minute', now()) - ago::interval, done, duplicates, 0
 		FROM (VALUES ('a', '5 min', 1000, 100), ('b', '9 min', 500, 400), ('a', '3 hours', 20000, 0)) AS v (name, ago, done, duplicates)`)
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	for path, want := range map[string]string{"": "1,500 500 2", "?span=6h": "21,500 500 2", "?span=7d&consumer=b": "500 400 2"} {
@@ -51,13 +51,13 @@ func TestConsolePagesAndActsOnNoMoreThanItShowed(t *testing.T) {
 	list.press(admin.Discard, 0, 2).want(http.StatusOK, "Discard: 2 tasks", "cannot be taken back").confirm().want(http.StatusOK, "2 tasks discarded")
 	confirmation := list.press(admin.Redrive).want(http.StatusOK, "Redrive: 118 tasks", "And 68 more")
 	shop.submit("", "tasks.order.place", "late", "{}")
-	shop.await(119, `semel.pending WHERE state = 'dead'`)
+	shop.await(119, `semel.task_pending WHERE state = 'dead'`)
 	shop.mended.Store(true)
 	result := confirmation.confirm("note", "mended").want(http.StatusOK, "118 tasks redriven")
 	result.first("progress", "value", "100", "max", "118")
 	shop.await(118, `orders`)
-	shop.await(1, `semel.pending WHERE key = 'late' AND state = 'dead'`)
-	shop.await(118, `semel.audit WHERE actor = 'ada' AND action = 'redrive' AND detail LIKE '%mended'`)
+	shop.await(1, `semel.task_pending WHERE key = 'late' AND state = 'dead'`)
+	shop.await(118, `semel.admin_audit WHERE actor = 'ada' AND action = 'redrive' AND detail LIKE '%mended'`)
 	confirmation.confirm().want(http.StatusOK, "0 tasks redriven") // As a reload would.
 	s.get("audit").follow("rel", "next").follow("rel", "next").want(http.StatusOK, "discard")
 }
@@ -68,7 +68,7 @@ func TestConsoleSkipsWhatChangedSinceItWasShown(t *testing.T) {
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	stale := s.get("tasks").press(admin.Discard, 0)
 	s.get("tasks").press(admin.Redrive, 0).confirm().want(http.StatusOK, "1 task redriven")
-	shop.await(1, `semel.pending WHERE state = 'dead'`)
+	shop.await(1, `semel.task_pending WHERE state = 'dead'`)
 	stale.confirm().want(http.StatusOK, "0 tasks discarded, 1 skipped", "has changed")
 }
 
@@ -77,7 +77,7 @@ func TestConsoleSpreadsARedrive(t *testing.T) {
 	shop.kill(1, 4)
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	s.get("tasks").press(admin.Redrive).confirm("spread", "4h").want(http.StatusOK, "4 tasks redriven")
-	if n := shop.Count(`SELECT count(DISTINCT due_at) FROM semel.pending WHERE due_at > now() + interval '30 min'`); n < 3 {
+	if n := shop.Count(`SELECT count(DISTINCT due_at) FROM semel.task_pending WHERE due_at > now() + interval '30 min'`); n < 3 {
 		t.Errorf("%d tasks are due later, want 3 or more", n)
 	}
 }
@@ -86,12 +86,12 @@ func TestConsoleFindsAKeyAndWalksItsLineage(t *testing.T) {
 	shop := openBrokenShop(t)
 	shop.mended.Store(true)
 	shop.submit("acme", "tasks.order.place", "k1", "{}")
-	shop.await(2, `semel.keys WHERE outcome = 'done'`)
+	shop.await(2, `semel.task_keys WHERE outcome = 'done'`)
 	shop.submit("acme", "tasks.order.place", "k1", "{}")
-	shop.await(1, `semel.keys WHERE duplicates = 1`)
+	shop.await(1, `semel.task_keys WHERE duplicates = 1`)
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	page := s.get("key?key=+k1+").want(http.StatusOK, "scope acme", "an entry point", "absorbed 1 duplicate")
-	child := testenv.Value[string](shop.Env, `SELECT key FROM semel.keys WHERE parent = 'k1'`)
+	child := testenv.Value[string](shop.Env, `SELECT key FROM semel.task_keys WHERE parent = 'k1'`)
 	page.follow("class", "node child").want(http.StatusOK, "Key "+child, "shipped").follow("class", "node parent").want(http.StatusOK, "Key k1")
 
 	shop.submit("other", "tasks.order.place", "k1", "{}")
@@ -104,8 +104,8 @@ func TestConsoleRepublishesWhatTheBrokerLost(t *testing.T) {
 	shop := openBrokenShop(t)
 	shop.mended.Store(true)
 	shop.submit("", "tasks.order.place", "k1", "{}")
-	shop.await(2, `semel.keys WHERE outcome = 'done'`)
-	shop.await(1, `semel.outbox_sent`)
+	shop.await(2, `semel.task_keys WHERE outcome = 'done'`)
+	shop.await(1, `semel.relay_sent`)
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	sent := s.get("messages").follow("href", "state=sent")
 	sent.follow("class", "details").want(http.StatusOK, "parcel")
@@ -114,7 +114,7 @@ func TestConsoleRepublishesWhatTheBrokerLost(t *testing.T) {
 
 func TestConsoleShowsDoctorsCommandsAsCode(t *testing.T) {
 	shop := openBrokenShop(t)
-	shop.Exec(`INSERT INTO semel.outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, envelope, payload, reason)
+	shop.Exec(`INSERT INTO semel.relay_outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, envelope, payload, reason)
 		VALUES (gen_random_uuid(), now(), now() + interval '1 day', 'shop', '', 'k', '', '', 'nowhere', '', '', 'no_stream')`)
 	page := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda}).get("doctor").want(http.StatusOK, "1 stuck message")
 	isCommand := func(n *html.Node) bool { return textOf(n) == "semel list messages --state stuck" }

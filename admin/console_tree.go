@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/semel/semel/internal/console"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
 )
 
 // A tree is drawn with at most this many tasks, and this many generations.
@@ -26,7 +26,7 @@ type treePage struct {
 type treeNode struct {
 	Scope, Key string
 	IsTop      bool
-	Tasks      []store.NodeRecord
+	Tasks      []nodeRecord
 	Children   []*treeNode
 }
 
@@ -36,12 +36,12 @@ func (v *visit) tree(ctx context.Context) error {
 	if err := checkAddress(scope, key); err != nil {
 		return err
 	}
-	own, err := v.admin.store.Nodes(ctx, scope, key, treeTasks)
+	own, err := readNodes(ctx, v.admin.db, scope, key, treeTasks)
 	if err != nil {
 		return v.admin.failed(ctx, "read the tree", err)
 	}
 	page := &treePage{Top: &treeNode{Scope: scope, Key: key, IsTop: true, Tasks: own}}
-	if err := page.grow(ctx, v.admin.store); err != nil {
+	if err := page.grow(ctx, v.admin.db); err != nil {
 		return v.admin.failed(ctx, "read the tree", err)
 	}
 	if len(own) == 0 && len(page.Top.Children) == 0 {
@@ -50,11 +50,11 @@ func (v *visit) tree(ctx context.Context) error {
 	return v.Render(http.StatusOK, text.Clip(key, 60), "tree", &consoleView{Tree: page})
 }
 
-func (p *treePage) grow(ctx context.Context, s *store.Store) error {
+func (p *treePage) grow(ctx context.Context, db *pg.DB) error {
 	nodes := map[string]*treeNode{p.Top.Key: p.Top}
 	generation, room := []string{p.Top.Key}, treeTasks
 	for depth := 0; len(generation) > 0; depth++ {
-		rows, err := s.ChildNodes(ctx, p.Top.Scope, generation, room+1)
+		rows, err := childNodes(ctx, db, p.Top.Scope, generation, room+1)
 		if err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func (p *treePage) grow(ctx context.Context, s *store.Store) error {
 				nodes[row.Key], generation = node, append(generation, row.Key)
 				nodes[row.Parent].Children = append(nodes[row.Parent].Children, node)
 			}
-			known := slices.ContainsFunc(node.Tasks, func(t store.NodeRecord) bool { return t.Consumer == row.Consumer && t.Hop == row.Hop })
+			known := slices.ContainsFunc(node.Tasks, func(t nodeRecord) bool { return t.Consumer == row.Consumer && t.Hop == row.Hop })
 			if !known {
 				node.Tasks = append(node.Tasks, row)
 			}

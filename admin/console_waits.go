@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/console"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/tasks"
 )
 
@@ -27,7 +27,7 @@ func (v *visit) waiting(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	filter.State = string(store.Waiting)
+	filter.State = string(schema.Waiting)
 	list, err := v.admin.Tasks(ctx, filter, Page{After: v.Form.Get("after")})
 	if err != nil {
 		return err

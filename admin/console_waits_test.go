@@ -59,7 +59,7 @@ func TestConsoleGuardsSignalsAndCancels(t *testing.T) {
 		operator.send(http.MethodPost, operator.base+"act", form, "Sec-Fetch-Site", "cross-site").want(http.StatusForbidden)
 		operator.get(action + "?" + form.Encode()).want(http.StatusOK)
 	}
-	d.require(0, `SELECT count(*) FROM semel.receipts`)
+	d.require(0, `SELECT count(*) FROM semel.task_receipts`)
 }
 
 func TestConsoleDrawsTheTreeUnderARoot(t *testing.T) {
@@ -68,7 +68,7 @@ func TestConsoleDrawsTheTreeUnderARoot(t *testing.T) {
 	a.Ask("", "r1", parkedcases.Request{Checks: 3, HoldLast: true})
 	a.Ask("", "other", parkedcases.Request{Checks: 1})
 	a.Stop()
-	held := testenv.Value[string](d.Env, `SELECT key FROM semel.pending WHERE state = 'held'`)
+	held := testenv.Value[string](d.Env, `SELECT key FROM semel.task_pending WHERE state = 'held'`)
 	s := openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda})
 
 	tree := s.get("key?key="+url.QueryEscape(held)).follow("href", "tree?").want(http.StatusOK, "Tree under r1", "4 keys")
@@ -79,9 +79,9 @@ func TestConsoleDrawsTheTreeUnderARoot(t *testing.T) {
 	s.get("tree?key=nothing").want(http.StatusNotFound)
 
 	// Producers write the lineage: here a loop, and then a generation that is too large.
-	d.Exec(`UPDATE semel.keys SET parent = $1 WHERE key = 'r1'`, held)
+	d.Exec(`UPDATE semel.task_keys SET parent = $1 WHERE key = 'r1'`, held)
 	s.get("tree?key=r1").want(http.StatusOK, "4 keys")
-	d.Exec(`INSERT INTO semel.keys (id, last_seen, finished_at, consumer, scope, key, hop, root, parent, outcome)
+	d.Exec(`INSERT INTO semel.task_keys (id, last_seen, finished_at, consumer, scope, key, hop, root, parent, outcome)
 		SELECT gen_random_uuid(), now(), now(), 'approvals', '', 'many-' || n, '', 'r1', $1, 'done' FROM generate_series(1, 5000) n`, held)
 	s.get("tree?key=r1").want(http.StatusOK, "larger than is drawn", "many-1")
 }

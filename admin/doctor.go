@@ -8,8 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Severity is how much a finding matters.
@@ -73,17 +74,17 @@ func (d *doctor) report(check, about, well string, faults ...fault) {
 }
 
 func (d *doctor) examine(ctx context.Context) error {
-	settings, err := d.store.Durability(ctx)
+	settings, err := readDurability(ctx, d.db)
 	if err != nil {
 		return err
 	}
 	d.report("postgres", "Postgres", "commits are durable", postgresFaults(settings)...)
 
-	unusable := d.store.Check(ctx)
-	if unusable != nil && !errors.Is(unusable, store.ErrUnusable) {
+	unusable := schema.Check(ctx, d.db)
+	if unusable != nil && !errors.Is(unusable, pg.ErrUnusable) {
 		return unusable
 	}
-	d.report("schema_version", "schema "+d.store.Schema(), "it has all that this release needs",
+	d.report("schema_version", "schema "+d.db.Schema(), "it has all that this release needs",
 		fault{unusable != nil, Problem, "schema_version", fmt.Sprint(unusable), "Check the database and the schema's name, and run `semel migrate`."})
 	if unusable != nil {
 		return nil
@@ -120,7 +121,7 @@ func (d *doctor) examine(ctx context.Context) error {
 	return d.examineBroker(ctx)
 }
 
-func postgresFaults(s store.Durability) []fault {
+func postgresFaults(s durability) []fault {
 	const lost = "a crash of the server can lose commits whose messages were acked"
 	waits := s.SynchronousStandbys != "" && s.SynchronousCommit != "local"
 	return []fault{

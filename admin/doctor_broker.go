@@ -11,8 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/schema"
 )
 
 const (
@@ -25,12 +25,12 @@ const (
 )
 
 func (d *doctor) examineBroker(ctx context.Context) error {
-	consumers, err := d.store.Consumers(ctx)
+	consumers, err := schema.ReadConsumers(ctx, d.db)
 	if err != nil {
 		return err
 	}
-	consumers = slices.DeleteFunc(consumers, func(c store.ConsumerRecord) bool { return c.Stream == "" })
-	destinations, err := d.store.Destinations(ctx, maxSubjects)
+	consumers = slices.DeleteFunc(consumers, func(c schema.ConsumerRecord) bool { return c.Stream == "" })
+	destinations, err := readDestinations(ctx, d.db, maxSubjects)
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func streamFaults(info *jetstream.StreamInfo) []fault {
 	}
 }
 
-func (d *doctor) examineConsumer(ctx context.Context, c store.Consumer, stream jetstream.StreamConfig) {
+func (d *doctor) examineConsumer(ctx context.Context, c schema.Consumer, stream jetstream.StreamConfig) {
 	kept := "for ever"
 	if stream.MaxAge > 0 {
 		kept = "for " + stream.MaxAge.String()

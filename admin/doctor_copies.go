@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/upkeep"
 )
 
 // shownCopies is the most copies of one version that a finding names.
@@ -14,7 +14,7 @@ const shownCopies = 5
 // examineCopies lists the running workers and relays, in one finding for each
 // consumer and version.
 func (d *doctor) examineCopies(ctx context.Context) error {
-	copies, err := d.store.LiveCopies(ctx)
+	copies, err := upkeep.LiveCopies(ctx, d.db)
 	if err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (d *doctor) examineCopies(ctx context.Context) error {
 	places := map[build][]string{}
 	for _, c := range copies {
 		b := build{"workers of " + c.Consumer, fmt.Sprintf("Semel %s for schema version %d", c.Version, c.SchemaVersion)}
-		if c.Kind == store.CopyRelay {
+		if c.Kind == upkeep.CopyRelay {
 			b.about = "relays"
 		}
 		if places[b] == nil {

@@ -12,8 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // shortWindow is the server's default duplicate window. A shorter one is outlasted
@@ -21,7 +20,7 @@ import (
 const shortWindow = 2 * time.Minute
 
 // examineDestinations returns the streams that the outbox sends to.
-func (d *doctor) examineDestinations(ctx context.Context, destinations []store.Destination) map[string]bool {
+func (d *doctor) examineDestinations(ctx context.Context, destinations []destination) map[string]bool {
 	subjects := map[string][]string{}
 	var faults []fault
 	for _, to := range destinations {
@@ -53,7 +52,7 @@ func (d *doctor) examineDestinations(ctx context.Context, destinations []store.D
 
 // streamFor prefers the stream that last acked a subject, since the server may map
 // it.
-func (d *doctor) streamFor(ctx context.Context, to store.Destination) (string, error) {
+func (d *doctor) streamFor(ctx context.Context, to destination) (string, error) {
 	listed, err := d.js.StreamNameBySubject(ctx, to.Subject)
 	if to.AckedBy == "" || to.AckedBy == listed || to.NoStream {
 		return listed, err

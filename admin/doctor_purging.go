@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/upkeep"
 )
 
 func (d *doctor) examinePurging(ctx context.Context) error {
-	failing, err := d.store.FailingPurges(ctx)
+	failing, err := upkeep.FailingPurges(ctx, d.db)
 	if err != nil {
 		return err
 	}
@@ -27,7 +28,7 @@ func (d *doctor) examinePurging(ctx context.Context) error {
 const longHoldback = time.Minute
 
 func (d *doctor) examineHoldback(ctx context.Context) error {
-	h, err := d.store.OldestHoldback(ctx)
+	h, err := readHoldback(ctx, d.db)
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func TestDoctorNamesAnOldTransaction(t *testing.T) {
 
 		// As if a worker had counted tasks ten minutes ago, after the transaction began.
 		env.Exec(`SELECT pg_current_xact_id()`)
-		env.Exec(`INSERT INTO semel.activity VALUES ('orders', now() - interval '10 min', 1, 0, 0)`)
+		env.Exec(`INSERT INTO semel.task_activity VALUES ('orders', now() - interval '10 min', 1, 0, 0)`)
 		f, pid := finding(), fmt.Sprint(conn.PgConn().PID())
 		if f.Severity != admin.Warning || !strings.Contains(f.Message, "session "+pid) || !strings.Contains(f.Message, `"report"`) {
 			t.Errorf("an old transaction gives %+v", f)

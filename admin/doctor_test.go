@@ -99,8 +99,8 @@ func TestDoctorChecksPostgresAndTheOutbox(t *testing.T) {
 	d.Park("no_stream")
 	d.requireFaults("outbox_stuck:warning no_stream:problem retention:warning")
 
-	d.Exec(`UPDATE semel.outbox SET reason = NULL, subject = 'events.late', not_before = now() - interval '1 h';
-		ALTER TABLE semel.memos SET UNLOGGED;
+	d.Exec(`UPDATE semel.relay_outbox SET reason = NULL, subject = 'events.late', not_before = now() - interval '1 h';
+		ALTER TABLE semel.journal_memos SET UNLOGGED;
 		DO 'BEGIN EXECUTE format(''ALTER DATABASE %I SET synchronous_commit = off'', current_database()); END'`)
 	pool := testenv.Pool(t, d.DatabaseURL)
 	var err error

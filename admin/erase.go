@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // ErrUnfinished means that [Admin.Erase] found work which still needs its data.
@@ -60,7 +61,7 @@ type StreamMessage struct {
 	Gone bool `json:"gone"`
 }
 
-func (a *Admin) unreached(report *store.ErasureReport) []string {
+func (a *Admin) unreached(report *erasureReport) []string {
 	places := []string{
 		"Messages that producers published themselves, those that the outbox no longer remembers, and copies in mirrors and other streams.",
 		"Keys, scopes, subjects, names, labels and fingerprints, which stay so that a duplicate does not run again.",
@@ -104,7 +105,7 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if err != nil {
 		return nil, err
 	}
-	var preview *store.ErasureReport
+	var preview *erasureReport
 	var erasure *Erasure
 	// A task that ends before the preview sees it may have children that the selection lacks.
 	for grown := true; grown; {
@@ -121,22 +122,22 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 		return erasure, nil
 	}
 	// The streams come first, since erasing forgets where the messages are.
-	gone := map[store.ID]bool{}
+	gone := map[pg.ID]bool{}
 	if r.DeleteMessages {
 		gone, err = a.deleteMessages(ctx, preview.Sent)
 	}
 	if err != nil {
 		return nil, err
 	}
-	report, err := a.store.Erase(ctx, selection, r.auditEntry())
+	report, err := eraseData(ctx, a.db, selection, r.auditEntry())
 	if err != nil {
 		return nil, err
 	}
 	return a.newErasure(r, report, gone), nil
 }
 
-func (a *Admin) previewErasure(ctx context.Context, r EraseRequest, selection store.Erasure) (*store.ErasureReport, *Erasure, error) {
-	preview, err := a.store.PreviewErasure(ctx, selection)
+func (a *Admin) previewErasure(ctx context.Context, r EraseRequest, selection erasureSelection) (*erasureReport, *Erasure, error) {
+	preview, err := previewErasure(ctx, a.db, selection)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -149,18 +150,18 @@ func (a *Admin) previewErasure(ctx context.Context, r EraseRequest, selection st
 	return preview, erasure, nil
 }
 
-func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection store.Erasure, err error) {
+func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection erasureSelection, err error) {
 	selection.Scope = r.Scope
 	switch {
 	case r.Key != "":
 		selection.Keys = []string{r.Key}
 	case r.Root != "":
-		selection.Keys, err = a.store.KeysUnder(ctx, r.Scope, r.Root)
+		selection.Keys, err = keysUnder(ctx, a.db, r.Scope, r.Root)
 	}
 	return selection, err
 }
 
-func (a *Admin) newErasure(r EraseRequest, report *store.ErasureReport, gone map[store.ID]bool) *Erasure {
+func (a *Admin) newErasure(r EraseRequest, report *erasureReport, gone map[pg.ID]bool) *Erasure {
 	e := &Erasure{
 		DryRun: r.DryRun, Found: report.Known || len(report.Rows) > 0 || len(report.Unfinished) > 0,
 		Rows: report.Rows, Unfinished: []Target{}, Messages: []StreamMessage{}, Unreached: a.unreached(report),
@@ -194,7 +195,7 @@ func (r EraseRequest) check(hasBroker bool) error {
 	return cmp.Or(checkText("scope", r.Scope), checkText("key", r.Key), checkText("root", r.Root), checkText("actor", r.Actor), checkText("note", r.Note))
 }
 
-func (r EraseRequest) auditEntry() store.AuditRecord {
+func (r EraseRequest) auditEntry() schema.AuditRecord {
 	detail := "erased the key"
 	switch {
 	case r.Root != "":
@@ -208,5 +209,5 @@ func (r EraseRequest) auditEntry() store.AuditRecord {
 	if r.Note != "" {
 		detail += ": " + r.Note
 	}
-	return store.AuditRecord{Actor: text.Safe(r.Actor), Target: store.NewToken(), Scope: r.Scope, Key: cmp.Or(r.Key, r.Root), Detail: detail}
+	return schema.AuditRecord{Actor: text.Safe(r.Actor), Target: pg.NewToken(), Scope: r.Scope, Key: cmp.Or(r.Key, r.Root), Detail: detail}
 }

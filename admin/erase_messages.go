@@ -9,13 +9,14 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // eachStream calls fn for each stream that still exists, with its messages.
-func (a *Admin) eachStream(ctx context.Context, sent []store.SentCopy, fn func(jetstream.Stream, []store.SentCopy) error) error {
-	byStream := map[string][]store.SentCopy{}
+func (a *Admin) eachStream(ctx context.Context, sent []sentCopy, fn func(jetstream.Stream, []sentCopy) error) error {
+	byStream := map[string][]sentCopy{}
 	for _, m := range sent {
 		byStream[m.Stream] = append(byStream[m.Stream], m)
 	}
@@ -37,25 +38,25 @@ func (a *Admin) eachStream(ctx context.Context, sent []store.SentCopy, fn func(j
 // may have yet to ack them. To delete one would lose any consumer's task. One that
 // stays matters only to this schema's workers, which would store its data again, or
 // find the effects of a handoff erased.
-func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []store.SentCopy) ([]Target, error) {
-	inboxes, err := a.store.Consumers(ctx)
+func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []sentCopy) ([]Target, error) {
+	inboxes, err := schema.ReadConsumers(ctx, a.db)
 	if err != nil {
 		return nil, err
 	}
 	// awaitedBy reports whether a worker's consumer has yet to take a message's task.
-	awaitedBy := func(in store.ConsumerRecord, m store.SentCopy) bool {
+	awaitedBy := func(in schema.ConsumerRecord, m sentCopy) bool {
 		return in.Stream == m.Stream && !slices.Contains(m.ArrivedAt, in.Name)
 	}
 	if !r.DeleteMessages {
-		sent = slices.DeleteFunc(slices.Clone(sent), func(m store.SentCopy) bool {
-			return !slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return awaitedBy(in, m) })
+		sent = slices.DeleteFunc(slices.Clone(sent), func(m sentCopy) bool {
+			return !slices.ContainsFunc(inboxes, func(in schema.ConsumerRecord) bool { return awaitedBy(in, m) })
 		})
 	}
-	matters := func(c *jetstream.ConsumerInfo, m store.SentCopy) bool {
-		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in store.ConsumerRecord) bool { return in.Durable == c.Name && awaitedBy(in, m) })
+	matters := func(c *jetstream.ConsumerInfo, m sentCopy) bool {
+		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in schema.ConsumerRecord) bool { return in.Durable == c.Name && awaitedBy(in, m) })
 	}
 	unread := []Target{}
-	err = a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []store.SentCopy) error {
+	err = a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []sentCopy) error {
 		if r.DeleteMessages && stream.CachedInfo().Config.DenyDelete {
 			return errors.New("it denies deleting messages; erase without deleting them")
 		}
@@ -64,7 +65,7 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []store
 		consumers := stream.ListConsumers(listing)
 		for c := range consumers.Info() {
 			for _, m := range messages {
-				if matters(c, m) && mayNeed(c, m) && len(unread) < store.MaxUnfinished {
+				if matters(c, m) && mayNeed(c, m) && len(unread) < maxUnfinished {
 					unread = append(unread, Target{Ref: m.ID.String(), Consumer: c.Name, Scope: r.Scope, Key: m.Key, State: "unread",
 						What: fmt.Sprintf("message %d of %s", m.Sequence, m.Stream)})
 				}
@@ -75,7 +76,7 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []store
 	return unread, err
 }
 
-func mayNeed(c *jetstream.ConsumerInfo, m store.SentCopy) bool {
+func mayNeed(c *jetstream.ConsumerInfo, m sentCopy) bool {
 	filters := c.Config.FilterSubjects
 	if c.Config.FilterSubject != "" {
 		filters = []string{c.Config.FilterSubject}
@@ -86,8 +87,8 @@ func mayNeed(c *jetstream.ConsumerInfo, m store.SentCopy) bool {
 }
 
 // deleteMessages overwrites the messages in their streams, and returns those that are gone.
-func (a *Admin) deleteMessages(ctx context.Context, sent []store.SentCopy) (map[store.ID]bool, error) {
-	err := a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []store.SentCopy) error {
+func (a *Admin) deleteMessages(ctx context.Context, sent []sentCopy) (map[pg.ID]bool, error) {
+	err := a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []sentCopy) error {
 		for _, m := range messages {
 			if err := a.deleteMessage(ctx, stream, m); err != nil {
 				return fmt.Errorf("delete message %d: %w", m.Sequence, err)
@@ -98,14 +99,14 @@ func (a *Admin) deleteMessages(ctx context.Context, sent []store.SentCopy) (map[
 	if err != nil {
 		return nil, err
 	}
-	gone := make(map[store.ID]bool, len(sent))
+	gone := make(map[pg.ID]bool, len(sent))
 	for _, m := range sent {
 		gone[m.ID] = true
 	}
 	return gone, nil
 }
 
-func (a *Admin) deleteMessage(ctx context.Context, stream jetstream.Stream, m store.SentCopy) error {
+func (a *Admin) deleteMessage(ctx context.Context, stream jetstream.Stream, m sentCopy) error {
 	// A stream that was made anew, or lost its tail, has given the sequence to another message.
 	stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
 	if err != nil || stored == nil || stored.ID != m.ID.String() {

@@ -30,11 +30,11 @@ func TestErasingUnderAChildReachesAllItsGenerations(t *testing.T) {
 	})
 	d.Run(t.Context(), w)
 	d.must(consumer.Submit(t.Context(), d.JS, "tasks.shop.order", "o1", 1))
-	d.await(5, `SELECT count(*) FROM semel.keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.outbox)`)
+	d.await(5, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
 
-	d.erase(admin.EraseRequest{Root: testenv.Value[string](d.Env, `SELECT key FROM semel.keys WHERE parent = 'o1'`)})
+	d.erase(admin.EraseRequest{Root: testenv.Value[string](d.Env, `SELECT key FROM semel.task_keys WHERE parent = 'o1'`)})
 	d.requireIn("Elm Street", "")
-	d.requireIn("Oak Street", "keys")
+	d.requireIn("Oak Street", "task_keys")
 }
 
 func TestErasingRefusesAHandoffThatIsStillInItsStream(t *testing.T) {
@@ -46,7 +46,7 @@ func TestErasingRefusesAHandoffThatIsStillInItsStream(t *testing.T) {
 	}
 	stop := startReviewer()
 	d.must(consumer.Submit(t.Context(), d.JS, "tasks.review.order", "other", "2 Oak Street"))
-	d.await(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	d.await(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	stop()
 	w := d.worker(d.Config("shop"))
 	consumer.Handle(w, "tasks.shop.order", func(_ context.Context, _ pgx.Tx, task *consumer.Task[int]) (int, error) {
@@ -55,7 +55,7 @@ func TestErasingRefusesAHandoffThatIsStillInItsStream(t *testing.T) {
 	})
 	d.Run(t.Context(), w)
 	d.submit("tasks.shop.order", "o1")
-	d.await(1, `SELECT count(*) FROM semel.outbox_sent`)
+	d.await(1, `SELECT count(*) FROM semel.relay_sent`)
 	d.requireRefusal("o1", "of TASKS, which is unread")
 
 	blind, err := admin.New(admin.Config{Pool: d.Pool})
@@ -66,7 +66,7 @@ func TestErasingRefusesAHandoffThatIsStillInItsStream(t *testing.T) {
 	}
 
 	startReviewer()
-	d.await(3, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	d.await(3, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	d.erase(admin.EraseRequest{Key: "o1"})
 	d.requireIn("Elm Street", "")
 }
@@ -80,7 +80,7 @@ func TestErasingNamesCallsUnderOtherKeys(t *testing.T) {
 	})
 	d.Run(t.Context(), w)
 	d.submit("tasks.shop.order", "o1")
-	d.await(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	d.await(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	namesTheKey := func() bool {
 		return strings.Contains(strings.Join(d.erase(admin.EraseRequest{Root: "o1"}).Unreached, " "), `"customer-7"`)
 	}
@@ -157,14 +157,14 @@ func TestErasingRefusesAMessageThatOneOfTwoConsumersHasYetToTake(t *testing.T) {
 	}
 	stop := start("slow")
 	d.submit("tasks.shop.order", "o1")
-	d.await(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	d.await(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	stop()
 	start("shop")
-	d.await(3, `SELECT count(*) FROM semel.keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.outbox)`)
+	d.await(3, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
 	d.requireRefusal("o1", "of TASKS, which is unread")
 
 	start("slow")
-	d.await(4, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	d.await(4, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	d.erase(admin.EraseRequest{Root: "o1"})
 	d.requireIn("Elm Street", "")
 }
@@ -176,7 +176,7 @@ func TestErasingReachesWhatATaskDoesWhileItLooks(t *testing.T) {
 		left    string
 	}{
 		"a child":        {admin.EraseRequest{Root: "o1"}, ""},
-		"a sent message": {admin.EraseRequest{Key: "o1", DeleteMessages: true}, "keys"}, // The child's result stays.
+		"a sent message": {admin.EraseRequest{Key: "o1", DeleteMessages: true}, "task_keys"}, // The child's result stays.
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := newDesk(t)
@@ -191,7 +191,7 @@ func TestErasingReachesWhatATaskDoesWhileItLooks(t *testing.T) {
 			lock, err := d.Pool.Begin(t.Context())
 			d.must(err)
 			defer func() { _ = lock.Rollback(context.Background()) }()
-			_, err = lock.Exec(t.Context(), `LOCK TABLE semel.effect_callers`)
+			_, err = lock.Exec(t.Context(), `LOCK TABLE semel.journal_effect_callers`)
 			d.must(err)
 			c.request.Actor = "tester"
 			erased := make(chan error, 1)
@@ -205,7 +205,7 @@ func TestErasingReachesWhatATaskDoesWhileItLooks(t *testing.T) {
 			d.await(1, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation' AND query LIKE '%$2::text[] IS NULL%'`)
 
 			d.submit("tasks.shop.order", "o1")
-			d.await(2, `SELECT count(*) FROM semel.keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.outbox)`)
+			d.await(2, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
 			d.awaitAcks()
 			d.must(lock.Rollback(t.Context()))
 			d.must(testenv.Receive(t, "the erasure", erased))

@@ -24,7 +24,6 @@ import (
 	"github.com/semel/semel/dedupe"
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -80,7 +79,7 @@ func (d desk) shipping() (calls *atomic.Int64) {
 
 func (d desk) ship(scope, key, address string) {
 	d.must(consumer.Submit(semel.WithScope(d.t.Context(), scope), d.JS, "tasks.shop.order", key, address))
-	d.await(1, `SELECT count(*) FROM semel.outbox_sent s JOIN semel.keys k ON k.key = s.parent AND k.scope = s.scope
+	d.await(1, `SELECT count(*) FROM semel.relay_sent s JOIN semel.task_keys k ON k.key = s.parent AND k.scope = s.scope
 		WHERE s.stream = 'MAIL' AND k.scope = $1 AND k.root = $2`, scope, key)
 	d.awaitAcks()
 }
@@ -108,7 +107,7 @@ func (d desk) requireIn(text, want string) {
 	}
 }
 
-const everywhere = "attempts effects keys memos outbox_sent"
+const everywhere = "journal_effects journal_memos relay_sent task_attempts task_keys"
 
 func TestErasingLeavesNoTraceAndNoWayToRunAgain(t *testing.T) {
 	d := newDesk(t)
@@ -128,7 +127,7 @@ func TestErasingLeavesNoTraceAndNoWayToRunAgain(t *testing.T) {
 	if !maps.Equal(preview.Rows, erasure.Rows) || len(erasure.Messages) != 2 || !erasure.Messages[0].Gone || len(d.Env.Messages("MAIL")) != 2 {
 		t.Errorf("the dry run said %+v, the erasure %+v, and MAIL has %d messages", preview, erasure, len(d.Env.Messages("MAIL")))
 	}
-	d.require(1, `SELECT count(*) FROM semel.audit WHERE action = 'erase' AND actor = 'tester' AND key = 'o1' AND detail LIKE '%request 7'`)
+	d.require(1, `SELECT count(*) FROM semel.admin_audit WHERE action = 'erase' AND actor = 'tester' AND key = 'o1' AND detail LIKE '%request 7'`)
 
 	openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda}).get("key?scope=acme&key=o1").want(http.StatusOK, "Data of this key has been erased", "request 7")
 
@@ -142,13 +141,13 @@ func TestErasingLeavesNoTraceAndNoWayToRunAgain(t *testing.T) {
 	semel.Identity{Scope: "acme", Key: "o1", Hop: "late"}.SetHeader(late.Header)
 	_, err := d.JS.PublishMsg(t.Context(), late)
 	d.must(err)
-	d.await(1, `SELECT count(*) FROM semel.pending WHERE state = 'dead' AND hop = 'late' AND error LIKE '%result was erased%'`)
+	d.await(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead' AND hop = 'late' AND error LIKE '%result was erased%'`)
 	if calls.Load() != 3 {
 		t.Errorf("the courier was called %d times, want 3", calls.Load())
 	}
 
 	d.erase(admin.EraseRequest{Scope: "acme", Key: "o2"})
-	d.requireIn("Oak Street", "keys outbox_sent") // Those of its child.
+	d.requireIn("Oak Street", "relay_sent task_keys") // Those of its child.
 	d.erase(admin.EraseRequest{Scope: "other", WholeScope: true})
 	d.requireIn("Ash Street", "")
 }
@@ -164,23 +163,21 @@ func TestErasingRefusesUnfinishedWorkByName(t *testing.T) {
 		if !errors.Is(err, admin.ErrUnfinished) || !strings.Contains(err.Error(), want) || len(erasure.Unfinished) != 1 {
 			t.Fatalf("got %+v, %v; want a refusal with %q", erasure, err, want)
 		}
-		d.require(1, `SELECT count(*) FROM semel.memos`)
+		d.require(1, `SELECT count(*) FROM semel.journal_memos`)
 	}
 	d.must(consumer.Submit(semel.WithScope(t.Context(), "acme"), d.JS, "tasks.shop.doomed", "o2", "9 Elm Street"))
-	d.await(1, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+	d.await(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 	refused(admin.EraseRequest{}, `key "o2" has tasks.shop.doomed, which is dead`)
 	// Work that appears after the preview stops the transaction itself.
-	s, err := store.New(d.Pool, "")
+	err := d.EraseWithoutPreview(t.Context(), "acme")
 	d.must(err)
-	_, err = s.Erase(t.Context(), store.Erasure{Scope: "acme"}, store.AuditRecord{Target: store.NewToken()})
-	d.must(err)
-	d.require(1, `SELECT count(*) FROM semel.memos`)
+	d.require(1, `SELECT count(*) FROM semel.journal_memos`)
 	d.do(onKey(admin.Discard, "o2"), 1, 0)
 
 	_, err = d.JS.CreateConsumer(t.Context(), "MAIL", jetstream.ConsumerConfig{Durable: "mailer"})
 	d.must(err)
 	refused(admin.EraseRequest{DeleteMessages: true}, "message 1 of MAIL, which is unread")
-	d.requireIn("9 Elm Street", "attempts audit")
+	d.requireIn("9 Elm Street", "admin_audit task_attempts")
 	if erasure := d.erase(admin.EraseRequest{Scope: "acme", WholeScope: true}); erasure.Messages[0].Gone || len(d.Env.Messages("MAIL")) != 1 {
 		t.Errorf("a message was deleted unasked: %+v", erasure)
 	}
@@ -245,5 +242,5 @@ func TestAnErasureThatCouldTakeTooMuchIsRefused(t *testing.T) {
 	if d.erase(admin.EraseRequest{Root: "unknown"}).Found {
 		t.Error("an unknown root was found")
 	}
-	d.require(0, `SELECT count(*) FROM semel.audit`)
+	d.require(0, `SELECT count(*) FROM semel.admin_audit`)
 }

@@ -39,9 +39,9 @@ func TestErasingReachesSignalsCancelsAndChildrensResults(t *testing.T) {
 	})
 	d.Run(t.Context(), w)
 	d.submit("tasks.shop.order", "o1")
-	d.await(1, `SELECT count(*) FROM semel.answers WHERE kind = 'signal' AND EXISTS (SELECT FROM semel.pending WHERE state = 'waiting')`)
-	child := testenv.Value[string](d.Env, `SELECT child FROM semel.answers WHERE kind = 'child'`)
-	d.await(0, `SELECT count(*) FROM semel.outbox`)
+	d.await(1, `SELECT count(*) FROM semel.journal_answers WHERE kind = 'signal' AND EXISTS (SELECT FROM semel.task_pending WHERE state = 'waiting')`)
+	child := testenv.Value[string](d.Env, `SELECT child FROM semel.journal_answers WHERE kind = 'child'`)
+	d.await(0, `SELECT count(*) FROM semel.relay_outbox`)
 	d.requireRefusal(child, `key "o1" has tasks.shop.order`)
 
 	client, err := tasks.New(tasks.Config{Pool: d.Pool})
@@ -52,8 +52,8 @@ func TestErasingReachesSignalsCancelsAndChildrensResults(t *testing.T) {
 		_, cancelled := client.Cancel(t.Context(), tx, "cancelled", "she has left Oak Street")
 		return errors.Join(delivered, stored, cancelled)
 	}))
-	d.await(0, `SELECT count(*) FROM semel.pending`)
-	d.requireIn("Elm Street", "answers keys")
+	d.await(0, `SELECT count(*) FROM semel.task_pending`)
+	d.requireIn("Elm Street", "journal_answers task_keys")
 	d.erase(admin.EraseRequest{Key: child})
 	d.requireIn("Elm Street", "")
 	for _, key := range []string{"o1", "never", "cancelled"} {
@@ -81,7 +81,7 @@ func TestErasingRefusesAQueuedTask(t *testing.T) {
 	d.Run(t.Context(), w)
 	d.submit("tasks.shop.order", "head")
 	d.submit("tasks.shop.order", "behind")
-	d.await(2, `SELECT count(*) FROM semel.queue_entries`)
+	d.await(2, `SELECT count(*) FROM semel.queued_entries`)
 	d.requireRefusal("behind", "which is queued")
 
 	// Only its header says where this one came from, as when the outbox's copy has been purged.
@@ -89,7 +89,7 @@ func TestErasingRefusesAQueuedTask(t *testing.T) {
 	semel.Identity{Key: "child", Root: "o1", Parent: "o1"}.SetHeader(child.Header)
 	_, err := d.JS.PublishMsg(t.Context(), child)
 	d.must(err)
-	d.await(3, `SELECT count(*) FROM semel.queue_entries`)
+	d.await(3, `SELECT count(*) FROM semel.queued_entries`)
 	if _, err := d.Erase(t.Context(), admin.EraseRequest{Root: "o1", Actor: "tester"}); !errors.Is(err, admin.ErrUnfinished) {
 		t.Errorf("erasing the root of a queued task gave %v", err)
 	}

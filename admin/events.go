@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Event is one line of a timeline.
@@ -27,10 +27,10 @@ type Event struct {
 }
 
 // tell turns the timeline's records into events.
-func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord, audit []store.AuditRecord) {
+func (t *Timeline) tell(attempts []attemptRecord, memos []memoRecord, audit []schema.AuditRecord) {
 	add := func(at time.Time, kind, consumer, hop, state, summary, detail string) {
-		if len(detail) > store.MaxError {
-			detail = detail[:store.MaxError] + "…"
+		if len(detail) > schema.MaxError {
+			detail = detail[:schema.MaxError] + "…"
 		}
 		t.Events = append(t.Events, Event{at, kind, consumer, hop, state, summary, strings.ToValidUTF8(detail, "\uFFFD")})
 	}
@@ -38,7 +38,7 @@ func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord
 		add(task.CreatedAt, "task", task.Consumer, task.Hop, task.State, "stored "+cmp.Or(task.Subject, "a request")+", now "+task.State, "")
 	}
 	for _, a := range slices.Backward(attempts) {
-		if a.State == string(store.Waiting) {
+		if a.State == string(schema.Waiting) {
 			// No attempt has failed, and the wait has events of its own.
 			add(a.At, "attempt", a.Consumer, a.Hop, a.State, "parked as waiting", "")
 			continue
@@ -67,10 +67,10 @@ func (t *Timeline) tell(attempts []store.AttemptRecord, memos []store.MemoRecord
 	for _, r := range t.Receipts {
 		if !r.FinishedAt.IsZero() {
 			summary := r.State
-			if r.State == string(store.Done) && r.Attempts > 1 {
+			if r.State == string(schema.Done) && r.Attempts > 1 {
 				summary += fmt.Sprintf(" on attempt %d", r.Attempts)
 			}
-			if r.State == string(store.Abandoned) && r.Cancelled != "" {
+			if r.State == string(schema.Abandoned) && r.Cancelled != "" {
 				summary += " after a cancel: " + r.Cancelled
 			}
 			add(r.FinishedAt, "finished", r.Consumer, r.Hop, r.State, summary, string(r.Result))

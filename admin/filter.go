@@ -9,9 +9,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/subject"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Filter selects tasks, effects or messages. All fields that are set must
@@ -129,7 +130,7 @@ func (f Filter) named() bool { return len(f.Refs) > 0 || f.Key != "" }
 
 // asksForWaiting reports whether waiting tasks are meant, and do not merely match.
 func (f Filter) asksForWaiting() bool {
-	return f.named() || f.Root != "" || f.State == string(store.Waiting) || f.Reason == string(store.ReasonWaiting)
+	return f.named() || f.Root != "" || f.State == string(schema.Waiting) || f.Reason == string(schema.ReasonWaiting)
 }
 
 // empty does not count Before, which alone would select all there is.
@@ -138,8 +139,8 @@ func (f Filter) empty() bool {
 }
 
 // selection also returns the version that each ref asks for, empty for any.
-func (f Filter) selection(kind Kind) (store.Selection, map[store.ID]string, error) {
-	sel := store.Selection{
+func (f Filter) selection(kind Kind) (selection, map[pg.ID]string, error) {
+	sel := selection{
 		Scope: f.Scope, Consumer: f.Consumer, Key: f.Key, Root: f.Root, State: f.State, Reason: f.Reason, Error: f.Error,
 		Name: f.Name, Stream: f.Stream, Since: f.Since, Before: f.Before,
 	}
@@ -153,11 +154,11 @@ func (f Filter) selection(kind Kind) (store.Selection, map[store.ID]string, erro
 		sel.Open = f.Reason != "" || slices.Contains([]string{"", "calling", "unknown", "held"}, f.State)
 		sel.Undecided = f.State == ""
 	}
-	versions := make(map[store.ID]string, len(f.Refs))
+	versions := make(map[pg.ID]string, len(f.Refs))
 	for _, ref := range f.Refs {
 		written, version, _ := strings.Cut(ref, "@")
 		parsed, err := uuid.Parse(written)
-		id := store.ID(parsed)
+		id := pg.ID(parsed)
 		if err != nil || id.IsZero() {
 			return sel, nil, invalid(`"%s" is not a ref, as the lists show them; to give a key, filter by key`, text.Clip(ref, 100))
 		}
@@ -171,7 +172,7 @@ func (f Filter) selection(kind Kind) (store.Selection, map[store.ID]string, erro
 	return sel, versions, nil
 }
 
-func refOf(r *store.Record) string {
+func refOf(r *record) string {
 	if r.Version == "" {
 		return r.ID.String()
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"slices"
 	"time"
-
-	"github.com/semel/semel/internal/store"
 )
 
 // Timeline is all that is known of a key in one scope.
@@ -78,7 +76,7 @@ func (a *Admin) Inspect(ctx context.Context, scope, key string) (*Timeline, erro
 }
 
 func (a *Admin) inspect(ctx context.Context, t *Timeline) error {
-	history, err := a.store.History(ctx, t.Scope, t.Key, maxPart+1)
+	history, err := readHistory(ctx, a.db, t.Scope, t.Key, maxPart+1)
 	if err != nil {
 		return err
 	}
@@ -98,24 +96,24 @@ func (a *Admin) inspect(ctx context.Context, t *Timeline) error {
 		t.descendsFrom(k.Root, k.Parent)
 	}
 
-	sel := store.Selection{Scope: &t.Scope, Key: t.Key, Limit: maxPart + 1, Bodies: true}
-	if t.Tasks, err = part(ctx, a, t, store.Tasks, sel, taskOf); err != nil {
+	sel := selection{Scope: &t.Scope, Key: t.Key, Limit: maxPart + 1, Bodies: true}
+	if t.Tasks, err = part(ctx, a, t, tasksView, sel, taskOf); err != nil {
 		return err
 	}
-	if t.Effects, err = part(ctx, a, t, store.Effects, sel, effectOf); err != nil {
+	if t.Effects, err = part(ctx, a, t, effectsView, sel, effectOf); err != nil {
 		return err
 	}
-	audit, err := a.store.ReadAudit(ctx, sel, 0)
+	audit, err := readAudit(ctx, a.db, sel, 0)
 	if err != nil {
 		return err
 	}
 	// In this order a message that is sent meanwhile shows twice, and not never.
-	unsent, err := part(ctx, a, t, store.UnsentMessages, sel, messageOf)
+	unsent, err := part(ctx, a, t, unsentView, sel, messageOf)
 	if err != nil {
 		return err
 	}
 	sel.SentBy = []string{t.Key, cmp.Or(t.Parent, t.Key)}
-	if t.Messages, err = part(ctx, a, t, store.SentMessages, sel, messageOf); err != nil {
+	if t.Messages, err = part(ctx, a, t, sentView, sel, messageOf); err != nil {
 		return err
 	}
 	for _, m := range unsent {
@@ -142,7 +140,7 @@ func (t *Timeline) descendsFrom(root, parent string) {
 	}
 }
 
-func (t *Timeline) addQueued(queued []store.QueuedRecord) {
+func (t *Timeline) addQueued(queued []queuedRecord) {
 	for _, q := range queued {
 		summary := "queued, and waits for its turn"
 		if q.OrderingKey != "" {
@@ -152,7 +150,7 @@ func (t *Timeline) addQueued(queued []store.QueuedRecord) {
 	}
 }
 
-func (t *Timeline) addChildren(received []store.KeyRecord) {
+func (t *Timeline) addChildren(received []keyRecord) {
 	subjects, known := map[string]string{}, map[string]bool{t.Key: true}
 	for _, m := range t.Messages {
 		if subjects[m.Key] = m.Subject; m.Key == t.Key {
@@ -169,9 +167,9 @@ func (t *Timeline) addChildren(received []store.KeyRecord) {
 	}
 }
 
-func part[R row, T any](ctx context.Context, a *Admin, t *Timeline, view *store.View[R], sel store.Selection, show func(R) T) ([]T, error) {
+func part[R row, T any](ctx context.Context, a *Admin, t *Timeline, view *view[R], sel selection, show func(R) T) ([]T, error) {
 	items := []T{}
-	err := view.Each(ctx, a.store, sel, func(r R) { items = append(items, show(r)) })
+	err := view.Each(ctx, a.db, sel, func(r R) { items = append(items, show(r)) })
 	return cut(t, items), err
 }
 

@@ -3,6 +3,8 @@ package admin
 import (
 	"context"
 	"time"
+
+	"github.com/semel/semel/internal/journal"
 )
 
 // Limit is the state of an effect.Limit that was used in the last day, summed over all
@@ -19,7 +21,7 @@ type Limit struct {
 }
 
 func (a *Admin) limits(ctx context.Context) ([]Limit, error) {
-	records, err := a.store.Limits(ctx)
+	records, err := journal.Limits(ctx, a.db)
 	limits := make([]Limit, len(records))
 	for i, r := range records {
 		limits[i] = Limit{Name: r.Name, Running: r.Running, WaitedSeconds: r.WaitedSeconds}

@@ -10,7 +10,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Page is a place in a list.
@@ -35,7 +36,7 @@ const (
 
 // Tasks lists unfinished tasks, oldest first.
 func (a *Admin) Tasks(ctx context.Context, filter Filter, page Page) (List[Task], error) {
-	found, err := list(ctx, a, KindTask, store.Tasks, filter, page, taskOf)
+	found, err := list(ctx, a, KindTask, tasksView, filter, page, taskOf)
 	if err != nil {
 		return found, err
 	}
@@ -48,15 +49,15 @@ func (a *Admin) Tasks(ctx context.Context, filter Filter, page Page) (List[Task]
 // Effects lists effects, oldest first: those that need a decision, unless the
 // filter names Refs, a Key or a State.
 func (a *Admin) Effects(ctx context.Context, filter Filter, page Page) (List[Effect], error) {
-	return list(ctx, a, KindEffect, store.Effects, filter, page, effectOf)
+	return list(ctx, a, KindEffect, effectsView, filter, page, effectOf)
 }
 
 // Messages lists outgoing messages, oldest first: the unsent ones, unless the
 // filter's State is "sent".
 func (a *Admin) Messages(ctx context.Context, filter Filter, page Page) (List[Message], error) {
-	view := store.UnsentMessages
+	view := unsentView
 	if filter.State == stateSent {
-		view = store.SentMessages
+		view = sentView
 	}
 	return list(ctx, a, KindMessage, view, filter, page, messageOf)
 }
@@ -74,7 +75,7 @@ func (a *Admin) Audit(ctx context.Context, filter Filter, page Page) (List[Audit
 	if err != nil {
 		return found, errPlace
 	}
-	rows, err := a.store.ReadAudit(ctx, sel, below)
+	rows, err := readAudit(ctx, a.db, sel, below)
 	if len(rows) == sel.Limit {
 		rows = rows[:len(rows)-1]
 		found.Next = strconv.FormatInt(rows[len(rows)-1].Seq, 10)
@@ -91,9 +92,9 @@ func (a *Admin) Audit(ctx context.Context, filter Filter, page Page) (List[Audit
 var errPlace = invalid("the place to continue from is not one that this list gave")
 
 // selection asks for one row more than the page holds, to learn if there is a next.
-func (p Page) selection(kind Kind, filter Filter) (store.Selection, error) {
+func (p Page) selection(kind Kind, filter Filter) (selection, error) {
 	if p.Limit < 0 || p.Limit > maxLimit {
-		return store.Selection{}, invalid("a page holds 1 to %d items, not %d", maxLimit, p.Limit)
+		return selection{}, invalid("a page holds 1 to %d items, not %d", maxLimit, p.Limit)
 	}
 	sel, _, err := filter.selection(kind)
 	sel.Limit, sel.Bodies = cmp.Or(p.Limit, defaultLimit)+1, filter.named() || kind == KindEffect
@@ -101,9 +102,9 @@ func (p Page) selection(kind Kind, filter Filter) (store.Selection, error) {
 }
 
 // row is a record of any of the store's views.
-type row interface{ Common() *store.Record }
+type row interface{ Common() *record }
 
-func list[R row, T any](ctx context.Context, a *Admin, kind Kind, view *store.View[R], filter Filter, page Page, show func(R) T) (List[T], error) {
+func list[R row, T any](ctx context.Context, a *Admin, kind Kind, view *view[R], filter Filter, page Page, show func(R) T) (List[T], error) {
 	ctx, cancel := a.bounded(ctx, 1)
 	defer cancel()
 	found := List[T]{Items: []T{}}
@@ -118,10 +119,10 @@ func list[R row, T any](ctx context.Context, a *Admin, kind Kind, view *store.Vi
 		if timeErr != nil || idErr != nil {
 			return found, errPlace
 		}
-		sel.AfterTime, sel.AfterID = time.UnixMicro(int64(micros)), store.ID(parsed)
+		sel.AfterTime, sel.AfterID = time.UnixMicro(int64(micros)), pg.ID(parsed)
 	}
-	var last *store.Record
-	err = view.Each(ctx, a.store, sel, func(r R) {
+	var last *record
+	err = view.Each(ctx, a.db, sel, func(r R) {
 		if len(found.Items) == sel.Limit-1 {
 			found.Next = fmt.Sprintf("%d_%s", last.CreatedAt.UnixMicro(), last.ID)
 			return
@@ -131,21 +132,21 @@ func list[R row, T any](ctx context.Context, a *Admin, kind Kind, view *store.Vi
 	return found, a.failed(ctx, "list "+string(kind)+"s", err)
 }
 
-func taskOf(t *store.TaskRecord) Task {
-	if t.State == string(store.Waiting) {
+func taskOf(t *taskRecord) Task {
+	if t.State == string(schema.Waiting) {
 		t.Error = "" // It only repeats the waits, and nothing has failed.
 	}
 	return Task{
-		Ref: refOf(&t.Record), Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, Hop: t.Hop, Subject: t.Subject,
+		Ref: refOf(&t.record), Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, Hop: t.Hop, Subject: t.Subject,
 		State: t.State, Reason: t.Reason, Error: t.Error, Attempts: t.Attempts, Abandoning: t.Abandoning,
 		CreatedAt: t.CreatedAt, UpdatedAt: t.UpdatedAt, DueAt: t.DueAt, Header: t.Message.Header, Payload: t.Message.Payload,
 		Actions: allowed(t, taskRefusal, Redrive, Abandon, Discard), id: t.ID,
 	}
 }
 
-func effectOf(e *store.EffectRecord) Effect {
+func effectOf(e *effectRecord) Effect {
 	shown := Effect{
-		Ref: refOf(&e.Record), Reference: e.ID.String(), Name: e.Name, Label: e.Label,
+		Ref: refOf(&e.record), Reference: e.ID.String(), Name: e.Name, Label: e.Label,
 		Consumer: e.Consumer, Scope: e.Scope, Key: e.Key, Hop: e.Hop, State: e.State, Reason: e.Reason, Error: e.Error,
 		Attempt: e.Attempt, ResemblesKey: e.ResemblesKey, Approved: e.Approved, Input: e.Input, Output: e.Output,
 		CreatedAt: e.CreatedAt, UpdatedAt: e.UpdatedAt,
@@ -160,9 +161,9 @@ func effectOf(e *store.EffectRecord) Effect {
 	return shown
 }
 
-func messageOf(m *store.MessageRecord) Message {
+func messageOf(m *messageRecord) Message {
 	return Message{
-		Ref: refOf(&m.Record), Consumer: m.Consumer, Scope: m.Scope, Key: m.Key, Hop: m.Hop, Parent: m.Parent,
+		Ref: refOf(&m.record), Consumer: m.Consumer, Scope: m.Scope, Key: m.Key, Hop: m.Hop, Parent: m.Parent,
 		Subject: m.Subject, OrderingKey: m.OrderingKey, State: m.State, Reason: m.Reason, Error: m.Error, Failures: m.Failures,
 		CreatedAt: m.CreatedAt, SentAt: m.SentAt, Stream: m.Stream, Sequence: m.Sequence, Unverified: m.Unverified, Payload: m.Payload,
 		Actions: allowed(m, messageRefusal, Retry, Drop, Republish),

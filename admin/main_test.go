@@ -101,6 +101,6 @@ func (d desk) deadTasks(n int) (open *atomic.Bool, stop func()) {
 	for i := range n {
 		d.submit([]string{"tasks.shop.even", "tasks.shop.odd"}[i%2], fmt.Sprint("k", i))
 	}
-	d.await(n, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+	d.await(n, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 	return open, stop
 }

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/queue"
+	"github.com/semel/semel/internal/upkeep"
 )
 
 // mostListed is how many scopes, and how many blocked keys, a [Queue] lists.
@@ -61,11 +62,11 @@ type BlockedKey struct {
 }
 
 func (a *Admin) queues(ctx context.Context) ([]Queue, error) {
-	scopes, err := a.store.QueuedScopes(ctx, "", mostListed)
+	scopes, err := queue.QueuedScopes(ctx, a.db, "", mostListed)
 	if err != nil {
 		return nil, err
 	}
-	blocked, err := a.store.BlockedKeys(ctx, "", mostListed)
+	blocked, err := queue.BlockedKeys(ctx, a.db, "", mostListed)
 	if err != nil {
 		return nil, err
 	}
@@ -93,12 +94,12 @@ func (a *Admin) queues(ctx context.Context) ([]Queue, error) {
 }
 
 func (d *doctor) examineQueues(ctx context.Context, queues []Queue) error {
-	copies, err := d.store.LiveCopies(ctx)
+	copies, err := upkeep.LiveCopies(ctx, d.db)
 	if err != nil {
 		return err
 	}
 	for _, q := range queues {
-		attended := slices.ContainsFunc(copies, func(c store.Copy) bool { return c.Kind == store.CopyWorker && c.Consumer == q.Consumer })
+		attended := slices.ContainsFunc(copies, func(c upkeep.Copy) bool { return c.Kind == upkeep.CopyWorker && c.Consumer == q.Consumer })
 		d.report("queue", "queue of "+q.Consumer, "it has a worker, and nothing in it waits for a person",
 			fault{q.stopped > 0, Warning, "queue_blocked", fmt.Sprintf("it has %s behind held or dead ones", text.Count(q.stopped, "task")),
 				"`semel status` names the first task of each ordering key. Redrive or discard it."},

@@ -28,7 +28,7 @@ func TestBlockedKeyShowsInStatusConsoleAndDoctor(t *testing.T) {
 	// A task behind the head has no row in the inbox yet, and is found all the same.
 	site.get("key?key=post-2").want(http.StatusOK, "queued, and waits for its turn on the ordering key "+account, "Cancel…")
 
-	d.await(1, `SELECT count(*) FROM semel.copies`)
+	d.await(1, `SELECT count(*) FROM semel.upkeep_copies`)
 	d.requireFaults("queue_blocked:warning retention:warning")
 	stop()
 	d.requireFaults("queue_blocked:warning queue_unattended:warning retention:warning")

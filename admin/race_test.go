@@ -82,13 +82,13 @@ func TestDiscardFencesTheHolderOfALapsedLease(t *testing.T) {
 	stop := d.Run(t.Context(), w)
 	d.submit("tasks.shop.book", "k")
 	testenv.Receive(t, "the handler", g.reached)
-	d.Exec(`UPDATE semel.pending SET due_at = now()`)
+	d.Exec(`UPDATE semel.task_pending SET due_at = now()`)
 	d.do(onKey(admin.Discard, "k"), 1, 0)
 	close(g.open)
 	stop()
 	d.require(0, `SELECT count(*) FROM orders`)
-	d.require(0, `SELECT count(*) FROM semel.pending`)
-	d.require(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'discarded'`)
+	d.require(0, `SELECT count(*) FROM semel.task_pending`)
+	d.require(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'discarded'`)
 }
 
 func lostCall(calls *atomic.Int32) effect.Effect[int, int] {
@@ -125,7 +125,7 @@ func TestAbsentCountsForOneCallOnly(t *testing.T) {
 		_, err := lostCall(&calls).Do(ctx, "deposit", 1)
 		return err
 	})
-	const held = `SELECT count(*) FROM semel.pending p, semel.effects e WHERE p.state = 'held' AND e.attempt = $1`
+	const held = `SELECT count(*) FROM semel.task_pending p, semel.journal_effects e WHERE p.state = 'held' AND e.attempt = $1`
 	d.await(1, held, 1)
 	list, err := d.Effects(t.Context(), admin.Filter{}, admin.Page{})
 	d.must(err)
@@ -165,23 +165,23 @@ func (d desk) race(r admin.Request, reset, first, then string) string {
 	}
 }
 
-const takeTask = `UPDATE semel.pending SET state = 'running', token = gen_random_uuid(), due_at = now() + '1 h'`
+const takeTask = `UPDATE semel.task_pending SET state = 'running', token = gen_random_uuid(), due_at = now() + '1 h'`
 
 func TestTargetIsJudgedAgainUnderItsLock(t *testing.T) {
 	d := newDesk(t)
-	why := d.race(onKey(admin.Discard, d.Park("snoozed").Key), `UPDATE semel.pending SET state = 'retrying'`, takeTask, `SELECT`)
+	why := d.race(onKey(admin.Discard, d.Park("snoozed").Key), `UPDATE semel.task_pending SET state = 'retrying'`, takeTask, `SELECT`)
 	if !strings.Contains(why, "running") {
 		t.Errorf("the task was skipped because %q", why)
 	}
-	d.require(1, `SELECT count(*) FROM semel.pending`)
+	d.require(1, `SELECT count(*) FROM semel.task_pending`)
 }
 
 // The worker has locked the key, and found the effect still unknown.
 func TestResolveWakesATaskThatIsBeingParked(t *testing.T) {
 	d := newDesk(t)
 	d.race(onKey(admin.ResolveDone, d.Park("effect_unknown").Key), takeTask,
-		`SELECT FROM semel.keys FOR UPDATE`, `UPDATE semel.pending SET state = 'held', token = NULL, due_at = NULL`)
-	d.require(1, `SELECT count(*) FROM semel.pending WHERE state = 'retrying' AND due_at <= now()`)
+		`SELECT FROM semel.task_keys FOR UPDATE`, `UPDATE semel.task_pending SET state = 'held', token = NULL, due_at = NULL`)
+	d.require(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'retrying' AND due_at <= now()`)
 }
 
 func TestLockedTaskCostsOnlyItself(t *testing.T) {
@@ -191,11 +191,11 @@ func TestLockedTaskCostsOnlyItself(t *testing.T) {
 	tx, err := d.Pool.Begin(t.Context())
 	d.must(err)
 	defer tx.Rollback(t.Context())
-	_, err = tx.Exec(t.Context(), `SELECT FROM semel.keys WHERE key = 'k1' FOR UPDATE`)
+	_, err = tx.Exec(t.Context(), `SELECT FROM semel.task_keys WHERE key = 'k1' FOR UPDATE`)
 	d.must(err)
 	d.do(admin.Request{Action: admin.Discard, All: true}, 2, 1)
-	d.require(1, `SELECT count(*) FROM semel.pending WHERE key = 'k1'`)
-	d.require(2, `SELECT count(*) FROM semel.audit`)
+	d.require(1, `SELECT count(*) FROM semel.task_pending WHERE key = 'k1'`)
+	d.require(2, `SELECT count(*) FROM semel.admin_audit`)
 }
 
 func TestOperatorsRaceAWorkerAndDuplicates(t *testing.T) {
@@ -233,9 +233,9 @@ func TestOperatorsRaceAWorkerAndDuplicates(t *testing.T) {
 	wg.Wait()
 	testenv.Eventually(t, "all to be settled", func() bool {
 		act(admin.Redrive, admin.Filter{State: "dead"})
-		return d.Count(`SELECT count(*) FROM semel.pending`) == 0
+		return d.Count(`SELECT count(*) FROM semel.task_pending`) == 0
 	})
-	d.require(int(discarded.Load()), `SELECT count(*) FROM semel.audit WHERE action = 'discard'`)
-	d.require(int(discarded.Load()), `SELECT count(*) FROM semel.keys WHERE outcome = 'discarded'`)
-	d.require(tasks, `SELECT count(*) FROM semel.keys k WHERE (SELECT count(*) FROM orders WHERE key = k.key) = (outcome = 'done')::int`)
+	d.require(int(discarded.Load()), `SELECT count(*) FROM semel.admin_audit WHERE action = 'discard'`)
+	d.require(int(discarded.Load()), `SELECT count(*) FROM semel.task_keys WHERE outcome = 'discarded'`)
+	d.require(tasks, `SELECT count(*) FROM semel.task_keys k WHERE (SELECT count(*) FROM orders WHERE key = k.key) = (outcome = 'done')::int`)
 }

@@ -41,10 +41,10 @@ func TestTimelineRunsOverConsumersAndHops(t *testing.T) {
 		d.must(consumer.Submit(semel.WithScope(t.Context(), "acme"), d.JS, "tasks.planner.plan", "trip", 1))
 	}
 	submit()
-	d.await(3, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
-	d.await(3, `SELECT count(*) FROM semel.outbox_sent`)
+	d.await(3, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
+	d.await(3, `SELECT count(*) FROM semel.relay_sent`)
 	submit()
-	d.await(1, `SELECT count(*) FROM semel.keys WHERE duplicates > 0 AND consumer = 'planner' AND last_seen > finished_at + '1 ms'`)
+	d.await(1, `SELECT count(*) FROM semel.task_keys WHERE duplicates > 0 AND consumer = 'planner' AND last_seen > finished_at + '1 ms'`)
 
 	timeline, err := d.Inspect(t.Context(), "acme", "trip")
 	d.must(err)
@@ -95,7 +95,7 @@ func TestStatusCountsWhatWaits(t *testing.T) {
 	_, stop := d.deadTasks(3)
 	stop()
 	d.submit("tasks.shop.even", "waiting")
-	d.Exec(`UPDATE semel.pending SET created_at = now() - interval '2 h' WHERE key = 'k1'`)
+	d.Exec(`UPDATE semel.task_pending SET created_at = now() - interval '2 h' WHERE key = 'k1'`)
 	var status *admin.Status
 	testenv.Eventually(t, "the acks to land", func() bool {
 		var err error
@@ -159,12 +159,12 @@ func TestPagingAndActingInEachQueryMode(t *testing.T) {
 
 			_, stop := d.deadTasks(12)
 			stop()
-			d.Exec(`UPDATE semel.pending SET created_at = now() WHERE subject LIKE '%odd'`) // A page ends among equals.
+			d.Exec(`UPDATE semel.task_pending SET created_at = now() WHERE subject LIKE '%odd'`) // A page ends among equals.
 			if keys := allPages(d, d.Tasks, func(t admin.Task) string { return t.Key }); len(keys) != 12 {
 				t.Errorf("the tasks are %v", keys)
 			}
 			d.do(onKey(admin.Redrive, "k0"), 1, 0)
-			d.Exec(`DELETE FROM semel.audit`)
+			d.Exec(`DELETE FROM semel.admin_audit`)
 			d.do(admin.Request{Action: admin.Discard, Filter: admin.Filter{Scope: new(""), Since: time.Now().Add(-time.Hour)}}, 12, 0)
 			if keys := allPages(d, d.Audit, func(e admin.AuditEntry) string { return e.Key }); len(keys) != 12 {
 				t.Errorf("the audit has %v", keys)

@@ -3,7 +3,7 @@ package admin
 import (
 	"time"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
 )
 
 // Task is a task that is not finished: parked, or running under a lease.
@@ -33,7 +33,7 @@ type Task struct {
 	// Actions are those that apply to it now.
 	Actions []Action `json:"actions"`
 
-	id store.ID
+	id pg.ID
 }
 
 // Effect is a record of the ledger of outside calls.

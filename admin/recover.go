@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/recovery"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Loss says that Postgres has lost commits of a consumer, through a restore or a
@@ -109,30 +109,30 @@ func (a *Admin) recoverSite(ctx context.Context, site recovery.Site, r RecoverRe
 	if r.Note != "" {
 		detail += "; " + r.Note
 	}
-	return recovered, a.store.MarkRecovered(ctx, open[len(open)-1], plan.From, r.Actor, detail)
+	return recovered, recovery.MarkRecovered(ctx, a.db, open[len(open)-1], plan.From, r.Actor, detail)
 }
 
 func (a *Admin) sites(ctx context.Context) ([]recovery.Site, error) {
-	consumers, err := a.store.Consumers(ctx)
+	consumers, err := schema.ReadConsumers(ctx, a.db)
 	var sites []recovery.Site
 	for _, c := range consumers {
 		if c.Stream != "" {
-			sites = append(sites, recovery.Site{Store: a.store, JetStream: a.js, Consumer: c.Consumer})
+			sites = append(sites, recovery.Site{DB: a.db, JetStream: a.js, Consumer: c.Consumer})
 		}
 	}
 	return sites, err
 }
 
 // openLosses lists a consumer's losses that wait for an operator, the oldest first.
-func openLosses(consumer string, reading recovery.Reading) []store.Loss {
-	open := slices.DeleteFunc(slices.Clone(reading.Losses), func(l store.Loss) bool { return l.Recovered || l.Consumer != consumer })
+func openLosses(consumer string, reading recovery.Reading) []recovery.Loss {
+	open := slices.DeleteFunc(slices.Clone(reading.Losses), func(l recovery.Loss) bool { return l.Recovered || l.Consumer != consumer })
 	if reading.Behind {
-		open = append(open, store.Loss{Consumer: consumer, SurvivedAt: reading.BeatAt, AckedThrough: reading.AckedThrough})
+		open = append(open, recovery.Loss{Consumer: consumer, SurvivedAt: reading.BeatAt, AckedThrough: reading.AckedThrough})
 	}
 	return open
 }
 
-func lossOf(l store.Loss) Loss {
+func lossOf(l recovery.Loss) Loss {
 	return Loss{Consumer: l.Consumer, SurvivedAt: l.SurvivedAt, NoticedAt: l.NoticedAt}
 }
 
@@ -151,7 +151,7 @@ func (a *Admin) findLosses(ctx context.Context) (losses []Loss, unwatched []stri
 			askBroker = !errors.Is(err, context.DeadlineExceeded) // One wait for a silent broker is enough.
 		}
 		if !askBroker || errors.Is(err, recovery.ErrMirror) {
-			reading.Timeline, err = a.store.Timeline(ctx, site.Name)
+			reading.Timeline, err = recovery.LoadTimeline(ctx, a.db, site.Name)
 		}
 		if err != nil {
 			return nil, nil, err

@@ -1,45 +1,47 @@
 package admin
 
-import "github.com/semel/semel/internal/store"
+import (
+	"github.com/semel/semel/internal/schema"
+)
 
 var remedies = []struct {
-	reason store.Reason
+	reason schema.Reason
 	remedy string
 }{
-	{store.ReasonFailed, "The handler returned an error. Fix its cause, then redrive."},
-	{store.ReasonPanic, "The handler panicked. Deploy a fix, then redrive."},
-	{store.ReasonPermanent, "The handler said that no retry can help. Discard or abandon the task, or fix the cause and redrive."},
-	{store.ReasonCrashed, "The process died each time it ran this task. Deploy a fix and redrive, or discard it."},
-	{store.ReasonNoKey, "The message has no key. Have the producer send it with one, then discard this copy."},
-	{store.ReasonInvalidKey, "The key, scope or hop is not valid. Have the producer send a valid one, then discard this copy."},
-	{store.ReasonNoOrderingKey, "Config.OrderingKey failed for it. Deploy a fix and redrive, which puts it last for its ordering key, or discard it."},
-	{store.ReasonUndecodable, "The payload does not fit the handler's type. Fix the handler and redrive, or discard it."},
-	{store.ReasonBadMessage, "The handler emitted a message that cannot be published. Deploy a fix, then redrive."},
-	{store.ReasonNoHandler, "No handler takes this subject. Deploy one and redrive, or discard the task."},
-	{store.ReasonConflict, "The key was first used for other content. If this is meant too, send it under a new key. Then discard this copy."},
-	{store.ReasonSnoozed, "The handler asked to run later. Wait, or redrive to run it now."},
-	{store.ReasonInterrupted, "An outage, a shutdown, contention or a redrive put it back. It runs again by itself."},
-	{store.ReasonWaiting, "It waits for a signal, a child or a time, and goes on by itself. Answer its signal, or cancel it."},
-	{store.ReasonWoken, "Its wait has ended, and a worker is about to run it. Check that one is running."},
-	{store.ReasonDiscarding, "A worker is about to run OnEnd and discard it. If the hook keeps failing, discard it again to end it without."},
-	{store.ReasonAbandoning, "A worker is about to undo its effects. Check that one is running."},
-	{store.ReasonTooOld, "It is older than purged keys, so it may have run before. Discard it if it has, and redrive it if not."},
-	{store.ReasonUnclassified, "A call outside the ledger ended in doubt. Find out if it happened: redrive if repeating it is safe, else discard."},
-	{store.ReasonTxEnded, "The handler ended its own transaction. Discard the task if its write is there. If not, fix the handler and redrive."},
-	{store.ReasonDeadHook, "The OnDead hook failed. Fix the hook, then redrive."},
-	{store.ReasonEffectUnknown, "A call may or may not have happened. Look up its reference at the provider, then resolve the effect as done or absent."},
-	{store.ReasonEffectPartial, "A call was half done. Finish or reverse it at the provider, then resolve the effect as done or absent."},
-	{store.ReasonEffectPaused, "The provider gave several unknown outcomes in a row. Check on it: calls resume when a trial succeeds."},
-	{store.ReasonLookAlike, "A call resembles a recent one under another key or label. Approve it if it is meant, and reject it if it is a repeat."},
-	{store.ReasonLimited, "A limit has no room for its next call. It runs again by itself; raise the limit if the wait keeps growing."},
-	{store.ReasonMisread, "A stored value has a member that its type has since renamed. Give the field its old JSON name, deploy, then redrive."},
-	{store.ReasonUnreachedCall, "The handler passed by a call that an earlier run made. Deploy one that reaches it and redrive, or abandon the task."},
-	{store.ReasonUndoFailed, "An undo was rejected, or is not declared. Undo it by hand and resolve it as done, or resolve it as absent to try again."},
-	{store.ReasonNoStream, "No stream takes this subject. Create one and retry, or drop the message."},
-	{store.ReasonTooLarge, "The message is over the stream's or the server's size limit. Raise the limit and retry, or drop it."},
-	{store.ReasonRefused, "The broker refused the message, perhaps because the stream is full. Fix what the error names, then retry."},
-	{store.ReasonNoAnswer, "The broker did not answer. Check its health and the relay's permissions, then retry."},
-	{store.ReasonNoListener, "Its stream would drop it, since no consumer takes its subject. Start that consumer and retry, or drop the message."},
+	{schema.ReasonFailed, "The handler returned an error. Fix its cause, then redrive."},
+	{schema.ReasonPanic, "The handler panicked. Deploy a fix, then redrive."},
+	{schema.ReasonPermanent, "The handler said that no retry can help. Discard or abandon the task, or fix the cause and redrive."},
+	{schema.ReasonCrashed, "The process died each time it ran this task. Deploy a fix and redrive, or discard it."},
+	{schema.ReasonNoKey, "The message has no key. Have the producer send it with one, then discard this copy."},
+	{schema.ReasonInvalidKey, "The key, scope or hop is not valid. Have the producer send a valid one, then discard this copy."},
+	{schema.ReasonNoOrderingKey, "Config.OrderingKey failed for it. Deploy a fix and redrive, which puts it last for its ordering key, or discard it."},
+	{schema.ReasonUndecodable, "The payload does not fit the handler's type. Fix the handler and redrive, or discard it."},
+	{schema.ReasonBadMessage, "The handler emitted a message that cannot be published. Deploy a fix, then redrive."},
+	{schema.ReasonNoHandler, "No handler takes this subject. Deploy one and redrive, or discard the task."},
+	{schema.ReasonConflict, "The key was first used for other content. If this is meant too, send it under a new key. Then discard this copy."},
+	{schema.ReasonSnoozed, "The handler asked to run later. Wait, or redrive to run it now."},
+	{schema.ReasonInterrupted, "An outage, a shutdown, contention or a redrive put it back. It runs again by itself."},
+	{schema.ReasonWaiting, "It waits for a signal, a child or a time, and goes on by itself. Answer its signal, or cancel it."},
+	{schema.ReasonWoken, "Its wait has ended, and a worker is about to run it. Check that one is running."},
+	{schema.ReasonDiscarding, "A worker is about to run OnEnd and discard it. If the hook keeps failing, discard it again to end it without."},
+	{schema.ReasonAbandoning, "A worker is about to undo its effects. Check that one is running."},
+	{schema.ReasonTooOld, "It is older than purged keys, so it may have run before. Discard it if it has, and redrive it if not."},
+	{schema.ReasonUnclassified, "A call outside the ledger ended in doubt. Find out if it happened: redrive if repeating it is safe, else discard."},
+	{schema.ReasonTxEnded, "The handler ended its own transaction. Discard the task if its write is there. If not, fix the handler and redrive."},
+	{schema.ReasonDeadHook, "The OnDead hook failed. Fix the hook, then redrive."},
+	{schema.ReasonEffectUnknown, "A call may or may not have happened. Look up its reference at the provider, then resolve the effect as done or absent."},
+	{schema.ReasonEffectPartial, "A call was half done. Finish or reverse it at the provider, then resolve the effect as done or absent."},
+	{schema.ReasonEffectPaused, "The provider gave several unknown outcomes in a row. Check on it: calls resume when a trial succeeds."},
+	{schema.ReasonLookAlike, "A call resembles a recent one under another key or label. Approve it if it is meant, and reject it if it is a repeat."},
+	{schema.ReasonLimited, "A limit has no room for its next call. It runs again by itself; raise the limit if the wait keeps growing."},
+	{schema.ReasonMisread, "A stored value has a member that its type has since renamed. Give the field its old JSON name, deploy, then redrive."},
+	{schema.ReasonUnreachedCall, "The handler passed by a call that an earlier run made. Deploy one that reaches it and redrive, or abandon the task."},
+	{schema.ReasonUndoFailed, "An undo was rejected, or is not declared. Undo it by hand and resolve it as done, or resolve it as absent to try again."},
+	{schema.ReasonNoStream, "No stream takes this subject. Create one and retry, or drop the message."},
+	{schema.ReasonTooLarge, "The message is over the stream's or the server's size limit. Raise the limit and retry, or drop it."},
+	{schema.ReasonRefused, "The broker refused the message, perhaps because the stream is full. Fix what the error names, then retry."},
+	{schema.ReasonNoAnswer, "The broker did not answer. Check its health and the relay's permissions, then retry."},
+	{schema.ReasonNoListener, "Its stream would drop it, since no consumer takes its subject. Start that consumer and retry, or drop the message."},
 }
 
 // Reasons lists why a task can be parked or a message stuck.

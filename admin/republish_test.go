@@ -40,7 +40,7 @@ func (d desk) relay() {
 	ctx, stop := context.WithCancel(d.t.Context())
 	done := make(chan error, 1)
 	go func() { done <- relay.Run(ctx) }()
-	d.await(0, `SELECT count(*) FROM semel.outbox`)
+	d.await(0, `SELECT count(*) FROM semel.relay_outbox`)
 	stop()
 	d.must(<-done)
 }
@@ -106,7 +106,7 @@ func TestRepublishAfterTheStoreIsPutBack(t *testing.T) {
 	dry := republishAll
 	dry.DryRun = true
 	d.do(dry, 5, 4)
-	d.require(0, `SELECT count(*) FROM semel.outbox`)
+	d.require(0, `SELECT count(*) FROM semel.relay_outbox`)
 	d.do(republishAll, 5, 4)
 	d.relay()
 	d.requireEvents(0, 1, 2, 8, 3, 4, 5, 6, 7)
@@ -167,7 +167,7 @@ func TestRepublishToAWorkQueueIsAbsorbed(t *testing.T) {
 	d.relay()
 	d.receive()
 	d.require(2, `SELECT count(*) FROM orders`)
-	d.require(2, `SELECT count(*) FROM semel.keys WHERE duplicates > 0`)
+	d.require(2, `SELECT count(*) FROM semel.task_keys WHERE duplicates > 0`)
 }
 
 // A copy is stored anew, so the watermark would not hold it.
@@ -175,7 +175,7 @@ func TestRepublishSkipsWhatAnInboxHasForgotten(t *testing.T) {
 	d := newDesk(t)
 	d.send(0, 1)
 	d.receive()
-	d.Exec(`WITH purged AS (DELETE FROM semel.keys RETURNING last_seen) UPDATE semel.consumers SET watermark = (SELECT last_seen FROM purged)`)
+	d.Exec(`WITH purged AS (DELETE FROM semel.task_keys RETURNING last_seen) UPDATE semel.task_consumers SET watermark = (SELECT last_seen FROM purged)`)
 	d.send(1, 2)
 	d.must(d.JS.DeleteStream(t.Context(), "EVENTS"))
 	if skipped := d.do(republishAll, 1, 1).Targets[0]; skipped.Key != "k0" || !strings.Contains(skipped.Skipped, "purged") {

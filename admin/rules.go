@@ -1,6 +1,9 @@
 package admin
 
-import "github.com/semel/semel/internal/store"
+import (
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/schema"
+)
 
 // A refusal says why an action does not apply to a record, or is empty if it
 // does. The lists, the dry run and the action under its locks all ask the same one.
@@ -16,11 +19,11 @@ func allowed[R row](r R, refuse refusal[R], actions ...Action) []Action {
 	return ok
 }
 
-func taskRefusal(action Action, t *store.TaskRecord) string {
+func taskRefusal(action Action, t *taskRecord) string {
 	switch {
-	case t.State == string(store.Running):
+	case t.State == string(schema.Running):
 		return "a worker is running it"
-	case t.State == string(store.Waiting) && action == Redrive:
+	case t.State == string(schema.Waiting) && action == Redrive:
 		return "it is waiting, and would only wait again; signal or cancel it"
 	case t.Request && action != Discard:
 		return "it is a request, which only its caller can retry"
@@ -32,8 +35,8 @@ func taskRefusal(action Action, t *store.TaskRecord) string {
 	return ""
 }
 
-func effectRefusal(action Action, e *store.EffectRecord) string {
-	lookAlike := e.Reason == string(store.ReasonLookAlike)
+func effectRefusal(action Action, e *effectRecord) string {
+	lookAlike := e.Reason == string(schema.ReasonLookAlike)
 	switch deciding := action == Approve || action == Reject; {
 	case deciding && !lookAlike:
 		return "it is " + e.State + ", and no held look-alike"
@@ -41,7 +44,7 @@ func effectRefusal(action Action, e *store.EffectRecord) string {
 		return ""
 	case lookAlike:
 		return "it is a look-alike that was never called; approve or reject it"
-	case e.State == string(store.EffectCalling):
+	case e.State == string(journal.EffectCalling):
 		return "its call is still in flight"
 	case action == ResolveDone && e.Unreadable:
 		return ""
@@ -51,7 +54,7 @@ func effectRefusal(action Action, e *store.EffectRecord) string {
 	return ""
 }
 
-func messageRefusal(action Action, m *store.MessageRecord) string {
+func messageRefusal(action Action, m *messageRecord) string {
 	switch {
 	case action == Republish && m.State != stateSent:
 		return "it has not been sent"

@@ -34,7 +34,7 @@ const runbook = "../docs/operations.md"
 
 func TestEachReasonHasARemedyAndAPlaceInTheRunbook(t *testing.T) {
 	documented := inFile(t, runbook, "(?m)^\\| `(\\w+)` \\|")
-	for _, reason := range inFile(t, "../internal/store/reasons.go", `Reason = "(\w+)"`) {
+	for _, reason := range inFile(t, "../internal/schema/states.go", `Reason = "(\w+)"`) {
 		if admin.Remedy(reason) == "" || !slices.Contains(documented, reason) {
 			t.Errorf("%s has no remedy, or is not in the runbook", reason)
 		}

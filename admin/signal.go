@@ -10,8 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/tasks"
 )
 
@@ -105,7 +106,7 @@ func (a *Admin) send(ctx context.Context, s sending, deliver delivery) (tasks.Re
 	defer cancel()
 	ctx = semel.WithScope(ctx, s.scope)
 	receipt, err := a.sendOnce(ctx, s, deliver)
-	for store.Collision(err) {
+	for pg.Collision(err) {
 		receipt, err = a.sendOnce(ctx, s, deliver)
 	}
 	switch {
@@ -118,7 +119,7 @@ func (a *Admin) send(ctx context.Context, s sending, deliver delivery) (tasks.Re
 }
 
 func (a *Admin) sendOnce(ctx context.Context, s sending, deliver delivery) (tasks.Receipt, error) {
-	tx, err := a.store.BeginAction(ctx)
+	tx, err := a.db.BeginAction(ctx)
 	if err != nil {
 		return tasks.Receipt{}, err
 	}
@@ -127,8 +128,8 @@ func (a *Admin) sendOnce(ctx context.Context, s sending, deliver delivery) (task
 	if err != nil {
 		return receipt, err
 	}
-	b := a.store.NewBatch()
-	b.Audit(text.Safe(s.actor), s.action, []store.AuditRecord{s.entry(receipt)})
+	b := a.db.NewBatch()
+	schema.Audit(b, text.Safe(s.actor), s.action, []schema.AuditRecord{s.entry(receipt)})
 	return receipt, tx.Commit(ctx, b)
 }
 
@@ -138,11 +139,11 @@ type refusedSignal struct{ error }
 func (e refusedSignal) Unwrap() []error { return []error{ErrInvalid, e.error} }
 
 // entry leaves the payload out, since the audit is never purged.
-func (s sending) entry(receipt tasks.Receipt) store.AuditRecord {
+func (s sending) entry(receipt tasks.Receipt) schema.AuditRecord {
 	detail := fmt.Sprintf("%s got the receipt %s", s.what, receipt.Status)
 	if s.note != "" {
 		detail += "; note: " + s.note
 	}
-	target := store.TaskID("", semel.Identity{Scope: s.scope, Key: s.key})
-	return store.AuditRecord{Target: target, Scope: s.scope, Key: s.key, Detail: text.Safe(detail)}
+	target := schema.TaskID("", semel.Identity{Scope: s.scope, Key: s.key})
+	return schema.AuditRecord{Target: target, Scope: s.scope, Key: s.key, Detail: text.Safe(detail)}
 }

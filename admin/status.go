@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Status is the state of a schema at one time.
@@ -148,14 +148,14 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 }
 
 func (a *Admin) measure(ctx context.Context, s *Status) error {
-	consumers, err := a.store.Consumers(ctx)
+	consumers, err := schema.ReadConsumers(ctx, a.db)
 	if err != nil {
 		return err
 	}
 	for _, c := range consumers {
 		s.Consumers = append(s.Consumers, Consumer{Name: c.Name, Stream: c.Stream, Durable: c.Durable, SeenAt: c.SeenAt})
 	}
-	waiting, err := a.store.Waiting(ctx)
+	waiting, err := readTallies(ctx, a.db)
 	if err != nil {
 		return err
 	}
@@ -169,7 +169,7 @@ func (a *Admin) measure(ctx context.Context, s *Status) error {
 	if err := a.measureAttendance(ctx, s); err != nil {
 		return err
 	}
-	paused, err := a.store.Paused(ctx)
+	paused, err := readPaused(ctx, a.db)
 	if err != nil {
 		return err
 	}
@@ -179,10 +179,10 @@ func (a *Admin) measure(ctx context.Context, s *Status) error {
 	if s.Queues, err = a.queues(ctx); err != nil {
 		return err
 	}
-	if s.Outbox.Unverified, err = a.store.Unverified(ctx); err != nil {
+	if s.Outbox.Unverified, err = countUnverified(ctx, a.db); err != nil {
 		return err
 	}
-	s.At, err = a.store.Now(ctx)
+	s.At, err = a.db.Now(ctx)
 	return err
 }
 
@@ -198,7 +198,7 @@ func (s *Status) count(g Group) {
 	case g.Kind == KindMessage:
 		s.Outbox.Unsent.add(g.Level)
 	}
-	onCourse := g.Kind == KindTask && (g.State == string(store.Running) || g.State == string(store.Waiting))
+	onCourse := g.Kind == KindTask && (g.State == string(schema.Running) || g.State == string(schema.Waiting))
 	if g.Reason != "" && !onCourse {
 		s.Attention = append(s.Attention, g)
 	}
@@ -214,16 +214,16 @@ func (s *Status) consumer(name string) *Consumer {
 }
 
 func (c *Consumer) level(state string) *Level {
-	switch store.State(state) {
-	case store.Running:
+	switch schema.State(state) {
+	case schema.Running:
 		return &c.Running
-	case store.Retrying:
+	case schema.Retrying:
 		return &c.Retrying
-	case store.Waiting:
+	case schema.Waiting:
 		return &c.Waiting
-	case store.Dead:
+	case schema.Dead:
 		return &c.Dead
-	case store.Conflict:
+	case schema.Conflict:
 		return &c.Conflicts
 	default:
 		return &c.Held
@@ -274,7 +274,7 @@ func (a *Admin) Activity(ctx context.Context, consumer string, span time.Duratio
 	if err := checkText("consumer", consumer); err != nil {
 		return nil, err
 	}
-	rows, err := a.store.Activity(ctx, consumer, int(span/time.Minute))
+	rows, err := readActivity(ctx, a.db, consumer, int(span/time.Minute))
 	minutes := make([]Minute, len(rows))
 	for i, m := range rows {
 		minutes[i] = Minute(m)

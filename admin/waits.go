@@ -9,8 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Wait is one thing that a parked task waits for.
@@ -79,18 +81,18 @@ const listedAwaited = 10
 // addWaits fills in the Waits of tasks, with up to limit signals and children
 // for each. It reports whether a task may have more.
 func (a *Admin) addWaits(ctx context.Context, tasks []Task, limit int) (more bool, err error) {
-	byID := map[store.ID]*Task{}
-	var ids []store.ID
+	byID := map[pg.ID]*Task{}
+	var ids []pg.ID
 	for i, task := range tasks {
-		if task.State != string(store.Running) && !task.Abandoning {
+		if task.State != string(schema.Running) && !task.Abandoning {
 			byID[task.id], ids = &tasks[i], append(ids, task.id)
 		}
 	}
 	if len(ids) == 0 {
 		return false, nil
 	}
-	rows, err := a.store.Awaited(ctx, ids, limit)
-	rowsOf, places := map[store.ID]int{}, map[store.ID]int{}
+	rows, err := readAwaited(ctx, a.db, ids, limit)
+	rowsOf, places := map[pg.ID]int{}, map[pg.ID]int{}
 	for _, r := range rows {
 		task := byID[r.Task]
 		rowsOf[r.Task]++
@@ -104,7 +106,7 @@ func (a *Admin) addWaits(ctx context.Context, tasks []Task, limit int) (more boo
 	return more, err
 }
 
-func (w *Wait) lack(r store.AwaitedRecord) {
+func (w *Wait) lack(r awaitedRecord) {
 	switch {
 	case r.Child != "":
 		w.Children = append(w.Children, AwaitedChild{r.Lacks, r.Child, r.ChildConsumer, cmp.Or(r.ChildState, "queued"), r.ChildReason})
@@ -124,12 +126,12 @@ func orZero(t *time.Time) time.Time {
 var hashOfChildren = regexp.MustCompile(` \([0-9a-f]{8}\)$`)
 
 func awaitedText(kind, name string) string {
-	switch store.WaitKind(kind) {
-	case store.WaitSleep:
+	switch journal.WaitKind(kind) {
+	case journal.WaitSleep:
 		return "the end of the sleep " + name
-	case store.WaitSignal:
+	case journal.WaitSignal:
 		return "the signal " + name
-	case store.WaitChildren:
+	case journal.WaitChildren:
 		return "the child " + hashOfChildren.ReplaceAllString(name, "")
 	}
 	return "the first of several things (" + name + ")"
@@ -143,7 +145,7 @@ func (a *Admin) inspectWaits(ctx context.Context, t *Timeline) error {
 		return err
 	}
 	t.Truncated = t.Truncated || more
-	steps, receipts, err := a.store.WaitHistory(ctx, t.Scope, t.Key, maxPart+1)
+	steps, receipts, err := waitHistory(ctx, a.db, t.Scope, t.Key, maxPart+1)
 	if err != nil {
 		return err
 	}
@@ -161,7 +163,7 @@ func (a *Admin) inspectWaits(ctx context.Context, t *Timeline) error {
 	for _, r := range slices.Backward(cut(t, receipts)) {
 		sent := strings.TrimSpace(r.Kind + " " + r.Name)
 		t.Events = append(t.Events, Event{
-			At: r.At, Kind: r.Kind, State: r.Receipt, Summary: sent + ": " + r.Receipt, Detail: text.Clip(r.Detail, store.MaxError),
+			At: r.At, Kind: r.Kind, State: r.Receipt, Summary: sent + ": " + r.Receipt, Detail: text.Clip(r.Detail, schema.MaxError),
 		})
 	}
 	return nil

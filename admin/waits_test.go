@@ -32,9 +32,9 @@ func TestWaitingIsNotStuckHoweverLongItLasts(t *testing.T) {
 	d := newDesk(t)
 	a := d.Approvals()
 	a.Ask("", "r1", parkedcases.Request{})
-	d.await(0, `SELECT count(*) FROM semel.wakeups WHERE due_at <= now()`)
+	d.await(0, `SELECT count(*) FROM semel.journal_wakeups WHERE due_at <= now()`)
 	a.Stop()
-	d.Exec(`UPDATE semel.pending SET created_at = now() - interval '2 days'`)
+	d.Exec(`UPDATE semel.task_pending SET created_at = now() - interval '2 days'`)
 	status, c := d.approvalsStatus()
 	if c.Waiting.Count != 1 || c.Held.Count+c.Retrying.Count != 0 || c.Unattended || len(status.Attention) != 0 {
 		t.Errorf("one task waits and nothing else is so, but the status is %+v", status)
@@ -43,8 +43,8 @@ func TestWaitingIsNotStuckHoweverLongItLasts(t *testing.T) {
 
 	// As a worker leaves it when it has woken the task, and when that run has failed.
 	for _, change := range []string{
-		`UPDATE semel.pending SET state = 'retrying', reason = 'woken', due_at = now(), waits = NULL, updated_at = now()`,
-		`UPDATE semel.pending SET reason = 'failed'; UPDATE semel.waits SET ended_at = now()`,
+		`UPDATE semel.task_pending SET state = 'retrying', reason = 'woken', due_at = now(), waits = NULL, updated_at = now()`,
+		`UPDATE semel.task_pending SET reason = 'failed'; UPDATE semel.journal_waits SET ended_at = now()`,
 	} {
 		d.Exec(change)
 		status, c = d.approvalsStatus()
@@ -59,7 +59,7 @@ func TestAWaitShowsItsHeldChildFirst(t *testing.T) {
 	a := d.Approvals()
 	a.Ask("", "r1", parkedcases.Request{Checks: 15, HoldLast: true})
 	a.Stop()
-	d.Exec(`UPDATE semel.answers SET state = 'open' WHERE kind = 'child'`) // As if the others were still on their way.
+	d.Exec(`UPDATE semel.journal_answers SET state = 'open' WHERE kind = 'child'`) // As if the others were still on their way.
 	list, err := d.Tasks(t.Context(), admin.Filter{State: "waiting"}, admin.Page{})
 	d.must(err)
 	w := list.Items[0].Waits[0]
@@ -88,7 +88,7 @@ func TestActionsOnWaitingTasks(t *testing.T) {
 		a.AwaitEnd(key, key)
 	}
 	d.require(0, `SELECT count(*) FROM orders`)
-	d.require(2, `SELECT count(*) FROM semel.receipts WHERE receipt = 'late'`)
+	d.require(2, `SELECT count(*) FROM semel.task_receipts WHERE receipt = 'late'`)
 
 	// Settling a held child lets its parent go on.
 	a.Ask("", "parent", parkedcases.Request{Checks: 1, HoldLast: true})
@@ -115,7 +115,7 @@ func TestAWorkerCompletesTheDiscardOfAWaitingTaskWithAHook(t *testing.T) {
 		t.Errorf("the task shows as %+v", g)
 	}
 	d.approve("r1")
-	d.require(1, `SELECT count(*) FROM semel.receipts WHERE receipt = 'late'`)
+	d.require(1, `SELECT count(*) FROM semel.task_receipts WHERE receipt = 'late'`)
 	a.Start()
 	a.AwaitEnd("r1", "discarded")
 	if got := a.Verdicts("r1"); got != "discarded" {
@@ -131,7 +131,7 @@ func TestADiscardThatAwaitsItsHookIsNotRepeatedAndGivesWayToAnAbandon(t *testing
 	a.Start()
 	a.Ask("", "r1", parkedcases.Request{})
 	a.Stop()
-	d.Exec(`UPDATE semel.pending SET state = 'retrying', reason = 'failed', due_at = now() + interval '1 hour'`)
+	d.Exec(`UPDATE semel.task_pending SET state = 'retrying', reason = 'failed', due_at = now() + interval '1 hour'`)
 	list, err := d.Tasks(t.Context(), admin.Filter{Key: "r1"}, admin.Page{})
 	d.must(err)
 	discard := admin.Request{Action: admin.Discard, Filter: admin.Filter{Refs: []string{list.Items[0].Ref}}}
@@ -149,7 +149,7 @@ func TestListsFilterByRoot(t *testing.T) {
 	a.Ask("", "r1", parkedcases.Request{Checks: 2, HoldLast: true})
 	a.Ask("", "r10", parkedcases.Request{Checks: 3, HoldLast: true})
 	unknown := d.Park("effect_unknown")
-	d.Exec(`UPDATE semel.keys SET root = 'r1' WHERE key = $1`, unknown.Key)
+	d.Exec(`UPDATE semel.task_keys SET root = 'r1' WHERE key = $1`, unknown.Key)
 	for root, want := range map[string][3]int{"r1": {2, 2, 1}, "r10": {2, 3, 0}, "r": {}, unknown.Key: {1, 0, 1}} {
 		tasks, err := d.Tasks(t.Context(), admin.Filter{Root: root}, admin.Page{})
 		d.must(err)
@@ -167,9 +167,9 @@ func TestDueWorkWithNoLiveWorkerIsReported(t *testing.T) {
 	d := newDesk(t)
 	a := d.Approvals()
 	a.Ask("", "r1", parkedcases.Request{})
-	d.await(1, `SELECT count(*) FROM semel.copies`)
-	d.await(0, `SELECT count(*) FROM semel.wakeups WHERE due_at <= now()`)
-	d.Exec(`CREATE TABLE alive AS SELECT * FROM semel.copies`)
+	d.await(1, `SELECT count(*) FROM semel.upkeep_copies`)
+	d.await(0, `SELECT count(*) FROM semel.journal_wakeups WHERE due_at <= now()`)
+	d.Exec(`CREATE TABLE alive AS SELECT * FROM semel.upkeep_copies`)
 	a.Stop()
 	d.approve("r1")
 	answered, err := d.Tasks(t.Context(), admin.Filter{Key: "r1"}, admin.Page{})
@@ -181,13 +181,13 @@ func TestDueWorkWithNoLiveWorkerIsReported(t *testing.T) {
 		what, change string
 		overdue      int64
 	}{
-		{"a wakeup that is not yet due", `UPDATE semel.wakeups SET due_at = now() + interval '1 hour'`, 0},
-		{"an overdue wakeup", `UPDATE semel.wakeups SET due_at = now() - interval '5 min'`, 1},
-		{"a live worker", `INSERT INTO semel.copies SELECT * FROM alive; UPDATE semel.copies SET alive_until = now() + interval '1 hour'`, 0},
-		{"a worker that was killed", `UPDATE semel.copies SET alive_until = now()`, 1},
-		{"an overdue retry", `DELETE FROM semel.wakeups; DELETE FROM semel.activity;
-			UPDATE semel.pending SET state = 'retrying', due_at = now() - interval '5 min'`, 1},
-		{"an older release at work", `INSERT INTO semel.activity VALUES ('approvals', date_trunc('minute', now()), 1, 0, 0)`, 0},
+		{"a wakeup that is not yet due", `UPDATE semel.journal_wakeups SET due_at = now() + interval '1 hour'`, 0},
+		{"an overdue wakeup", `UPDATE semel.journal_wakeups SET due_at = now() - interval '5 min'`, 1},
+		{"a live worker", `INSERT INTO semel.upkeep_copies SELECT * FROM alive; UPDATE semel.upkeep_copies SET alive_until = now() + interval '1 hour'`, 0},
+		{"a worker that was killed", `UPDATE semel.upkeep_copies SET alive_until = now()`, 1},
+		{"an overdue retry", `DELETE FROM semel.journal_wakeups; DELETE FROM semel.task_activity;
+			UPDATE semel.task_pending SET state = 'retrying', due_at = now() - interval '5 min'`, 1},
+		{"an older release at work", `INSERT INTO semel.task_activity VALUES ('approvals', date_trunc('minute', now()), 1, 0, 0)`, 0},
 	} {
 		d.Exec(step.change)
 		findings, err := d.Doctor(t.Context())

@@ -25,25 +25,24 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/wait"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/task"
 )
 
 var (
 	// ErrWaiting means that the task is parked once its handler returns. That
 	// spends no attempt.
-	ErrWaiting = wait.ErrWaiting
+	ErrWaiting = journal.ErrWaiting
 	// ErrTimeout means that a signal did not come in time. Every later run is told
 	// the same, so a handler that returns it makes its task dead.
-	ErrTimeout = wait.ErrTimeout
+	ErrTimeout = journal.ErrTimeout
 )
 
 // maxOptions is the most options of one First.
 const maxOptions = 100
 
-func runFrom(ctx context.Context) (*engine.Run, error) {
-	run := engine.RunFrom(ctx)
+func runFrom(ctx context.Context) (*task.Run, error) {
+	run := task.RunFrom(ctx)
 	if run == nil || run.Waits == nil {
 		return nil, semel.Permanent(errors.New("semel: package await needs the context of a worker's long handler"))
 	}
@@ -53,7 +52,7 @@ func runFrom(ctx context.Context) (*engine.Run, error) {
 // Sleep returns nil once d has passed, by Postgres's clock, since the task first
 // came to the sleep of this name.
 func Sleep(ctx context.Context, name string, d time.Duration) error {
-	_, err := race(ctx, store.WaitSleep, name, After(d))
+	_, err := race(ctx, journal.WaitSleep, name, After(d))
 	return err
 }
 
@@ -69,7 +68,7 @@ func Signal[T any](ctx context.Context, name string, timeout time.Duration) (T, 
 	if timeout != 0 {
 		options = append(options, After(timeout))
 	}
-	_, err := race(ctx, store.WaitSignal, name, options...)
+	_, err := race(ctx, journal.WaitSignal, name, options...)
 	return payload, err
 }
 
@@ -77,7 +76,7 @@ func Signal[T any](ctx context.Context, name string, timeout time.Duration) (T, 
 type Option interface{ entry() entry }
 
 type entry struct {
-	wait.Runner
+	journal.Runner
 	// deliver, if set, is given the payload with which the option has won.
 	deliver func(payload []byte) error
 	err     error
@@ -86,13 +85,13 @@ type entry struct {
 func (e entry) entry() entry { return e }
 
 // After is a timer, which counts from when the task first came to the wait.
-func After(d time.Duration) Option { return entry{Runner: wait.Runner{After: d}} }
+func After(d time.Duration) Option { return entry{Runner: journal.Runner{After: d}} }
 
 // OnSignal is the signal of this name. If it wins, its payload is stored in *into,
 // unless into is nil.
 func OnSignal[T any](name string, into *T) Option {
 	decode := func(payload []byte, into *T) error { return canon.Codec{}.Unmarshal(payload, into) }
-	e := entry{Runner: wait.Runner{Signal: name, Shape: wait.ShapeOf[T](), Check: func(payload []byte) error { return decode(payload, new(T)) }}}
+	e := entry{Runner: journal.Runner{Signal: name, Shape: journal.ShapeOf[T](), Check: func(payload []byte) error { return decode(payload, new(T)) }}}
 	if into != nil {
 		e.deliver = func(payload []byte) error { return decode(payload, into) }
 	}
@@ -111,15 +110,15 @@ func First(ctx context.Context, name string, options ...Option) (winner int, err
 	if len(options) == 0 || len(options) > maxOptions {
 		return -1, semel.Permanent(fmt.Errorf("semel: wait %q has %d options, and needs 1 to %d", name, len(options), maxOptions))
 	}
-	return race(ctx, store.WaitFirst, name, options...)
+	return race(ctx, journal.WaitFirst, name, options...)
 }
 
-func race(ctx context.Context, kind store.WaitKind, name string, options ...Option) (int, error) {
+func race(ctx context.Context, kind journal.WaitKind, name string, options ...Option) (int, error) {
 	run, err := runFrom(ctx)
 	if err != nil {
 		return -1, err
 	}
-	runners := make([]wait.Runner, len(options))
+	runners := make([]journal.Runner, len(options))
 	for i, option := range options {
 		e := option.entry()
 		if e.err != nil {

@@ -58,7 +58,7 @@ func TestCancelReachesATaskWhereverItIs(t *testing.T) {
 	for i, phase := range []tasks.Phase{tasks.Running, tasks.Waiting, tasks.Retrying, tasks.Held, tasks.Dead} {
 		key := string(phase)
 		r.submit(key, 0)
-		r.waitCount(1, `SELECT count(*) FROM semel.effects WHERE key = $1 AND state = 'done'`, key)
+		r.waitCount(1, `SELECT count(*) FROM semel.journal_effects WHERE key = $1 AND state = 'done'`, key)
 		r.waitPhase(key, phase)
 		r.cancel(key, tasks.Delivered)
 		r.cancel(key, tasks.Duplicate)
@@ -101,7 +101,7 @@ func TestCallInFlightIsSettledAndUndoneAndNoOtherBegins(t *testing.T) {
 	r.cancel("k", tasks.Delivered)
 	close(cancelled)
 	r.wantCancelled("k")
-	wantEqual(t, "calls, undos and children", fmt.Sprint(r.calls.Load(), r.undos.Load(), r.Count(`SELECT count(*) FROM semel.waits`)), "1 1 0")
+	wantEqual(t, "calls, undos and children", fmt.Sprint(r.calls.Load(), r.undos.Load(), r.Count(`SELECT count(*) FROM semel.journal_waits`)), "1 1 0")
 }
 
 func TestCancelReachesDescendants(t *testing.T) {
@@ -114,9 +114,9 @@ func TestCancelReachesDescendants(t *testing.T) {
 		return await.Start[string](ctx, "down", "tasks.job", task.Data-1).Result(ctx)
 	}))
 	r.submit("k", 2)
-	r.waitCount(3, `SELECT count(*) FROM semel.pending WHERE state = 'waiting'`)
+	r.waitCount(3, `SELECT count(*) FROM semel.task_pending WHERE state = 'waiting'`)
 	r.cancel("k", tasks.Delivered)
-	wantEqual(t, "keys that are cancelled with it", r.Count(`SELECT count(*) FROM semel.keys WHERE cancelled IS NOT NULL`), 5)
+	wantEqual(t, "keys that are cancelled with it", r.Count(`SELECT count(*) FROM semel.task_keys WHERE cancelled IS NOT NULL`), 5)
 	r.waitCount(3, `SELECT count(*) FROM endings WHERE outcome = 'cancelled'`)
 }
 
@@ -198,11 +198,11 @@ func TestTaskThatIsCancelledFromItsOwnGroupDoesNotCommit(t *testing.T) {
 func TestStoredCancelOutlastsTheShorterRetention(t *testing.T) {
 	r := newRig(t)
 	r.run(r.worker(func(context.Context, *job) (string, error) { return "ran", nil }, func(cfg *consumer.Config) { cfg.Retention = time.Second }))
-	r.Exec(`INSERT INTO semel.consumers (name, stream, durable, retention) VALUES ('other', 'TASKS', 'other', '1 hour')`)
+	r.Exec(`INSERT INTO semel.task_consumers (name, stream, durable, retention) VALUES ('other', 'TASKS', 'other', '1 hour')`)
 	r.cancel("k", tasks.Stored)
 	r.submit("later", 0)
 	r.waitCount(1, `SELECT count(*) FROM endings`)
-	r.waitCount(0, `SELECT count(*) FROM semel.keys WHERE key = 'later'`)
+	r.waitCount(0, `SELECT count(*) FROM semel.task_keys WHERE key = 'later'`)
 	r.submit("k", 0)
 	r.waitCount(2, `SELECT count(*) FROM endings`)
 	wantEqual(t, "its ending", r.endings("k"), "cancelled")
@@ -219,7 +219,7 @@ func TestCancelSaysWhenItMissesAHandoff(t *testing.T) {
 		return "handed on", nil
 	}))
 	r.submit("k", 1)
-	r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'waiting'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'waiting'`)
 	receipt, err := r.tasks.Cancel(t.Context(), nil, "k", "")
 	must(t, err)
 	wantEqual(t, "the receipt", receipt, tasks.Receipt{Status: tasks.Delivered, HandedOn: true})

@@ -7,9 +7,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/wait"
 	"github.com/semel/semel/outbox"
 )
 
@@ -18,7 +17,7 @@ import (
 // it waits for. This message stands even if the task never commits. The payload is
 // encoded as JSON, unless it is a []byte.
 func Emit(ctx context.Context, name, subject string, payload any, options ...outbox.Option) error {
-	_, err := send(ctx, store.WaitEmit, name, subject, payload, options)
+	_, err := send(ctx, journal.WaitEmit, name, subject, payload, options)
 	return err
 }
 
@@ -32,11 +31,11 @@ type Child[T any] struct {
 // worker must use the same schema. If it could not be sent, waiting for it returns
 // the error. Cancelling or abandoning this task cancels the child.
 func Start[T any](ctx context.Context, name, subject string, payload any, options ...outbox.Option) *Child[T] {
-	key, err := send(ctx, store.WaitStart, name, subject, payload, options)
+	key, err := send(ctx, journal.WaitStart, name, subject, payload, options)
 	return &Child[T]{name: name, key: key, err: err}
 }
 
-func send(ctx context.Context, kind store.WaitKind, name, subject string, payload any, options []outbox.Option) (key string, err error) {
+func send(ctx context.Context, kind journal.WaitKind, name, subject string, payload any, options []outbox.Option) (key string, err error) {
 	run, err := runFrom(ctx)
 	if err != nil {
 		return "", err
@@ -53,7 +52,7 @@ func send(ctx context.Context, kind store.WaitKind, name, subject string, payloa
 // Key is the child's key, which is the same on every run.
 func (c *Child[T]) Key() string { return c.key }
 
-func (c *Child[T]) entry() entry { return entry{Runner: wait.Runner{Child: c.name}, err: c.err} }
+func (c *Child[T]) entry() entry { return entry{Runner: journal.Runner{Child: c.name}, err: c.err} }
 
 // Result waits for the child to end. To wait for many, use [All]: with a Result
 // for each, the task may be run again for each.
@@ -83,7 +82,7 @@ func All[T any](ctx context.Context, children ...*Child[T]) ([]T, error) {
 	var failures []error
 	for i, a := range answers {
 		switch c := children[i]; {
-		case a.State != store.AnswerGiven:
+		case a.State != journal.AnswerGiven:
 			failures = append(failures, &ChildError{Name: c.name, Key: c.key, Outcome: string(a.State), Cause: a.Error})
 		case len(a.Value) > 0:
 			if err := (canon.Codec{}).Unmarshal(a.Value, &results[i]); err != nil {

@@ -100,8 +100,8 @@ func TestChildThatIsGivenUpAnswersWithAnError(t *testing.T) {
 			consumer.HandleLong(w, "tasks.part", func(context.Context, *job) (int, error) { return 0, c.err })
 			r.run(w)
 			r.submit("k", 1)
-			r.waitCount(1, `SELECT count(*) FROM semel.answers`)
-			child := testenv.Value[string](r.Env, `SELECT child FROM semel.answers`)
+			r.waitCount(1, `SELECT count(*) FROM semel.journal_answers`)
+			child := testenv.Value[string](r.Env, `SELECT child FROM semel.journal_answers`)
 			if c.outcome == "discarded" {
 				r.waitPhase(child, tasks.Held)
 				wantEqual(t, "the parent waits for", r.waitPhase("k", tasks.Waiting).Waits[0].Children[0], child)
@@ -129,7 +129,7 @@ func TestChildThatIsGivenUpBeforeItRunsAnswersWithAnError(t *testing.T) {
 			}, func(cfg *consumer.Config) { cfg.Subjects = []string{"tasks.>"} }))
 			r.submit("k", 0)
 			r.waitPhase("k", tasks.Waiting)
-			child := testenv.Value[string](r.Env, `SELECT child FROM semel.answers`)
+			child := testenv.Value[string](r.Env, `SELECT child FROM semel.journal_answers`)
 			r.operate(action, child)
 			r.wantResult("k", "discarded")
 
@@ -151,7 +151,7 @@ func TestChildThatDiesWithNoHandlerIsCancelledByItsDiscard(t *testing.T) {
 	}, func(cfg *consumer.Config) { cfg.Subjects, cfg.NoHandlerGrace = []string{"tasks.>"}, time.Millisecond }))
 	r.submit("k", 0)
 	r.wantResult("k", "dead")
-	child := testenv.Value[string](r.Env, `SELECT child FROM semel.answers`)
+	child := testenv.Value[string](r.Env, `SELECT child FROM semel.journal_answers`)
 	r.operate(admin.Discard, child)
 	r.submit(child, 0)
 	r.waitCount(1, `SELECT count(*) FROM endings WHERE outcome = 'cancelled'`)
@@ -174,8 +174,8 @@ func TestRedriveDoesNotChangeAChildsAnswer(t *testing.T) {
 	})
 	r.run(w)
 	r.submit("k", 1)
-	r.waitCount(1, `SELECT count(*) FROM semel.answers WHERE state = 'dead'`)
-	r.operate(admin.Redrive, testenv.Value[string](r.Env, `SELECT child FROM semel.answers WHERE kind = 'child'`))
+	r.waitCount(1, `SELECT count(*) FROM semel.journal_answers WHERE state = 'dead'`)
+	r.operate(admin.Redrive, testenv.Value[string](r.Env, `SELECT child FROM semel.journal_answers WHERE kind = 'child'`))
 	r.waitCount(1, `SELECT count(*) FROM endings WHERE outcome = 'done'`)
 	_, err := r.tasks.Signal(t.Context(), nil, "k", "go on", yes)
 	must(t, err)
@@ -189,9 +189,9 @@ func TestEndingByAReleaseWithoutWaitsWakesTheParent(t *testing.T) {
 	r.run(w)
 	r.submit("k", 1)
 	r.waitPhase("k", tasks.Waiting)
-	r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE reason = 'snoozed'`)
-	r.Exec(`WITH ended AS (DELETE FROM semel.pending WHERE reason = 'snoozed' RETURNING id)
-		UPDATE semel.keys SET outcome = 'done', result = '42', finished_at = now() WHERE id IN (SELECT id FROM ended)`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE reason = 'snoozed'`)
+	r.Exec(`WITH ended AS (DELETE FROM semel.task_pending WHERE reason = 'snoozed' RETURNING id)
+		UPDATE semel.task_keys SET outcome = 'done', result = '42', finished_at = now() WHERE id IN (SELECT id FROM ended)`)
 	r.wantResult("k", "42")
 }
 
@@ -208,13 +208,13 @@ func TestWaitOutlastsTheRetention(t *testing.T) {
 	r.run(w)
 	r.submit("k", 2)
 	r.signal("never comes", "approval", yes, tasks.Stored)
-	r.waitCount(1, `SELECT count(*) FROM semel.waits WHERE kind = 'signal'`)
-	r.waitCount(1, `SELECT count(*) FROM semel.keys`) // The children's keys have been purged.
-	r.waitCount(0, `SELECT count(*) FROM semel.answers WHERE key = 'never comes'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.journal_waits WHERE kind = 'signal'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_keys`) // The children's keys have been purged.
+	r.waitCount(0, `SELECT count(*) FROM semel.journal_answers WHERE key = 'never comes'`)
 	r.signal("k", "approval", yes, tasks.Delivered)
 	r.waitCount(1, `SELECT count(*) FROM endings WHERE key = 'k' AND outcome = 'done'`)
 	wantEqual(t, "calls and endings", fmt.Sprint(r.calls.Load(), r.Count(`SELECT count(*) FROM endings`)), "1 3")
-	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.waits) + (SELECT count(*) FROM semel.answers) + (SELECT count(*) FROM semel.receipts)`)
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.journal_waits) + (SELECT count(*) FROM semel.journal_answers) + (SELECT count(*) FROM semel.task_receipts)`)
 }
 
 func TestMemoUnderAnotherKeyIsKeptUntilItsTaskEnds(t *testing.T) {
@@ -230,11 +230,11 @@ func TestMemoUnderAnotherKeyIsKeptUntilItsTaskEnds(t *testing.T) {
 	r.waitPhase("k", tasks.Waiting)
 	r.submit("later", 0)
 	r.waitCount(1, `SELECT count(*) FROM endings`)
-	r.waitCount(0, `SELECT count(*) FROM semel.memos WHERE key = 'for-later'`)
+	r.waitCount(0, `SELECT count(*) FROM semel.journal_memos WHERE key = 'for-later'`)
 	r.signal("k", "approval", yes, tasks.Delivered)
 	r.waitCount(2, `SELECT count(*) FROM endings`)
 	wantEqual(t, "memos made", r.calls.Load(), 2)
-	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.memos) + (SELECT count(*) FROM semel.memo_callers)`)
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.journal_memos) + (SELECT count(*) FROM semel.journal_memo_callers)`)
 }
 
 func TestNameThatIsUsedForTwoMessagesMakesTheTaskDead(t *testing.T) {

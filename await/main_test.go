@@ -148,9 +148,9 @@ func (r *rig) begin(level pgx.TxIsoLevel) pgx.Tx {
 
 // pass moves every deadline closer.
 func (r *rig) pass(d time.Duration) {
-	r.Exec(`WITH a AS (UPDATE semel.answers SET closes_at = closes_at - $1::interval),
-		w AS (UPDATE semel.waits SET deadline = deadline - $1::interval)
-		INSERT INTO semel.wakeups (task, consumer) SELECT id, consumer FROM semel.pending`, d)
+	r.Exec(`WITH a AS (UPDATE semel.journal_answers SET closes_at = closes_at - $1::interval),
+		w AS (UPDATE semel.journal_waits SET deadline = deadline - $1::interval)
+		INSERT INTO semel.journal_wakeups (task, consumer) SELECT id, consumer FROM semel.task_pending`, d)
 }
 
 func (r *rig) operate(action admin.Action, key string) {

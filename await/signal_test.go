@@ -15,8 +15,8 @@ import (
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/tasks"
 )
@@ -58,7 +58,7 @@ func TestEachSignalGetsTheReceiptOfItsMoment(t *testing.T) {
 	r.pass(time.Hour)
 	r.signal("never", "approval", yes, tasks.Late) // Whether or not the worker has noticed.
 	r.wantResult("never", "expired")
-	r.waitCount(0, `SELECT count(*) FROM semel.outbox`)
+	r.waitCount(0, `SELECT count(*) FROM semel.relay_outbox`)
 	wantEqual(t, "questions", len(r.Messages("EVENTS")), 3)
 }
 
@@ -66,7 +66,7 @@ func TestSignalBetweenTheLookAndTheParkingWakesTheTask(t *testing.T) {
 	r := newRig(t)
 	signal := sync.OnceFunc(func() {
 		r.signal("k", "approval", yes, tasks.Delivered)
-		r.waitCount(0, `SELECT count(*) FROM semel.wakeups`) // Its wakeup is spent on a task that still runs.
+		r.waitCount(0, `SELECT count(*) FROM semel.journal_wakeups`) // Its wakeup is spent on a task that still runs.
 	})
 	r.runIn(probe.With(context.Background(), func(e probe.Event) {
 		if e.Step == probe.BeforePark {
@@ -86,7 +86,7 @@ func TestSenderWithASnapshotOlderThanTheWaitMustTryAgain(t *testing.T) {
 	r.submit("k", 0)
 	r.waitPhase("k", tasks.Waiting)
 	_, err = r.tasks.Signal(t.Context(), tx, "k", "approval", yes)
-	wantEqual(t, "SQLSTATE", store.Code(err), "40001")
+	wantEqual(t, "SQLSTATE", pg.Code(err), "40001")
 	must(t, tx.Rollback(t.Context()))
 	r.signal("k", "approval", yes, tasks.Delivered)
 	r.wantResult("k", "true")
@@ -132,13 +132,13 @@ func TestTimeoutStandsOnEveryLaterRun(t *testing.T) {
 	r.submit("k", 0)
 	r.waitPhase("k", tasks.Waiting)
 	r.pass(time.Hour)
-	r.waitCount(1, `SELECT count(*) FROM semel.waits WHERE name = 'go on'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.journal_waits WHERE name = 'go on'`)
 	r.waitPhase("k", tasks.Waiting)
 	r.signal("k", "approval", yes, tasks.Late)
 	r.signal("k", "go on", yes, tasks.Delivered)
 	r.wantResult("k", "expired")
 	wantEqual(t, "calls", r.calls.Load(), 1)
-	wantEqual(t, "late signals in the timeline", r.Count(`SELECT count(*) FROM semel.receipts WHERE receipt = 'late'`), 1)
+	wantEqual(t, "late signals in the timeline", r.Count(`SELECT count(*) FROM semel.task_receipts WHERE receipt = 'late'`), 1)
 }
 
 func TestDeadlineOutlivesLostRuns(t *testing.T) {
@@ -147,7 +147,7 @@ func TestDeadlineOutlivesLostRuns(t *testing.T) {
 	r.submit("k", 0)
 	deadline := r.waitPhase("k", tasks.Waiting).Until
 	for run := range int32(3) { // As a worker leaves it that dies after it has come to the wait.
-		r.Exec(`UPDATE semel.pending SET state = 'running', token = gen_random_uuid(), due_at = now()`)
+		r.Exec(`UPDATE semel.task_pending SET state = 'running', token = gen_random_uuid(), due_at = now()`)
 		wantEqual(t, "the deadline", r.waitPhase("k", tasks.Waiting).Until, deadline)
 		wantEqual(t, "runs", r.runs.Load(), run+2)
 	}
@@ -169,7 +169,7 @@ func TestFirstKeepsItsWinnerAndClosesNoLoser(t *testing.T) {
 	r.submit("k", 0)
 	r.waitPhase("k", tasks.Waiting)
 	r.pass(24 * time.Hour)
-	r.waitCount(1, `SELECT count(*) FROM semel.waits WHERE kind = 'signal'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.journal_waits WHERE kind = 'signal'`)
 	r.waitPhase("k", tasks.Waiting)
 	r.signal("k", "approval", yes, tasks.Delivered)
 	r.wantResult("k", "2 true")
@@ -197,7 +197,7 @@ func TestBranchesGetTheirOwnAnswers(t *testing.T) {
 	r.submit("k", 0)
 	wantEqual(t, "open waits", len(r.waitPhase("k", tasks.Waiting).Waits), 2)
 	r.signal("k", "b", no, tasks.Delivered)
-	r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'waiting' AND cardinality(waits) = 1`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'waiting' AND cardinality(waits) = 1`)
 	wantEqual(t, "calls while a waits", r.calls.Load(), 1)
 	r.signal("k", "a", yes, tasks.Delivered)
 	r.wantResult("k", "true false")
@@ -220,8 +220,8 @@ func TestLoopThatSwallowsTheWaitStartsNothing(t *testing.T) {
 	}))
 	r.submit("k", 0)
 	r.waitPhase("k", tasks.Waiting)
-	wantEqual(t, "what it started", r.Count(`SELECT (SELECT count(*) FROM semel.memos) + (SELECT count(*) FROM semel.effects)
-		+ (SELECT count(*) FROM rows) + (SELECT count(*) FROM semel.waits WHERE kind = 'emit')`), 0)
+	wantEqual(t, "what it started", r.Count(`SELECT (SELECT count(*) FROM semel.journal_memos) + (SELECT count(*) FROM semel.journal_effects)
+		+ (SELECT count(*) FROM rows) + (SELECT count(*) FROM semel.journal_waits WHERE kind = 'emit')`), 0)
 	r.signal("k", "approval", yes, tasks.Delivered)
 	r.wantResult("k", "nil")
 	wantEqual(t, "calls", r.calls.Load(), 1)
@@ -234,7 +234,7 @@ func TestBadSignalLeavesTheTaskAbleToTakeARightOne(t *testing.T) {
 	r.run(r.worker(approval))
 	r.submit("k", 0)
 	r.waitPhase("k", tasks.Waiting)
-	wantEqual(t, "refusals in the timeline", r.Count(`SELECT count(*) FROM semel.receipts WHERE receipt = 'refused' AND detail LIKE '%approved%'`), 1)
+	wantEqual(t, "refusals in the timeline", r.Count(`SELECT count(*) FROM semel.task_receipts WHERE receipt = 'refused' AND detail LIKE '%approved%'`), 1)
 
 	tx := r.begin(pgx.ReadCommitted)
 	for _, bad := range []struct{ name, payload, cause string }{

@@ -72,11 +72,11 @@ func (t *trial) emitTooMuch(ctx context.Context) error {
 		return err
 	}
 	t.sent.parked++
-	if err := t.awaitCount(ctx, 1, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`); err != nil {
+	if err := t.awaitCount(ctx, 1, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`); err != nil {
 		return err
 	}
 	var cause string
-	if err := t.db.QueryRow(ctx, `SELECT error FROM semel.pending`).Scan(&cause); err != nil {
+	if err := t.db.QueryRow(ctx, `SELECT error FROM semel.task_pending`).Scan(&cause); err != nil {
 		return err
 	}
 	if !strings.Contains(cause, "MiB") {
@@ -112,8 +112,8 @@ func (t *trial) parkUnhandled(ctx context.Context, n int) error {
 	if _, err := sendOthers(ctx, t, job.UnhandledSubject, 1, job.Stress{}); err != nil {
 		return err
 	}
-	if err := t.awaitCount(ctx, 1, `SELECT count(*) FROM semel.pending WHERE `+unhandled); err != nil {
+	if err := t.awaitCount(ctx, 1, `SELECT count(*) FROM semel.task_pending WHERE `+unhandled); err != nil {
 		return err
 	}
-	return t.db.copyRows(ctx, "semel.pending", unhandled, `id = gen_random_uuid(), key = gen_random_uuid(), due_at = due_at - n * interval '1 ms'`, n-1)
+	return t.db.copyRows(ctx, "semel.task_pending", unhandled, `id = gen_random_uuid(), key = gen_random_uuid(), due_at = due_at - n * interval '1 ms'`, n-1)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // keysTable is Semel's inbox.
-const keysTable = "semel.keys"
+const keysTable = "semel.task_keys"
 
 // A database is a throwaway one, with the benchmark's own connection to it.
 type database struct {

@@ -21,7 +21,7 @@ const mostExpired = 600_000
 
 // addKeys copies a key that the worker wrote, once for each n from $1 to $2.
 func addKeys(lastSeen string) string {
-	return `INSERT INTO semel.keys (id, last_seen, finished_at, consumer, scope, key, hop, root, parent, outcome, fingerprint, result)
+	return `INSERT INTO semel.task_keys (id, last_seen, finished_at, consumer, scope, key, hop, root, parent, outcome, fingerprint, result)
 		SELECT id, at, at, consumer, scope, id, hop, CASE WHEN root = '' THEN '' ELSE id::text END, parent, outcome, fingerprint, result
 		FROM (SELECT gen_random_uuid() AS id, ` + lastSeen + ` AS at FROM generate_series($1::int, $2::int) n) fresh, model`
 }
@@ -33,9 +33,9 @@ func (r *rig) grow(ctx context.Context, db *database, c *contender, keys int) (*
 		return nil, err
 	}
 	_, err := db.Exec(ctx, `
-		CREATE TEMPORARY TABLE model AS SELECT consumer, scope, hop, root, parent, outcome, fingerprint, result FROM semel.keys LIMIT 1;
+		CREATE TEMPORARY TABLE model AS SELECT consumer, scope, hop, root, parent, outcome, fingerprint, result FROM semel.task_keys LIMIT 1;
 		ANALYZE model;
-		ALTER TABLE semel.keys DROP CONSTRAINT keys_pkey`)
+		ALTER TABLE semel.task_keys DROP CONSTRAINT keys_pkey`)
 	if err != nil {
 		return nil, err
 	}
@@ -47,8 +47,8 @@ func (r *rig) grow(ctx context.Context, db *database, c *contender, keys int) (*
 	}
 	// Building the index afterwards is quicker. Random inserts would have left it about 70% full.
 	for _, statement := range []string{
-		`ALTER TABLE semel.keys ADD PRIMARY KEY (id) WITH (fillfactor = 70)`,
-		`VACUUM ANALYZE semel.keys`,
+		`ALTER TABLE semel.task_keys ADD PRIMARY KEY (id) WITH (fillfactor = 70)`,
+		`VACUUM ANALYZE semel.task_keys`,
 		`CHECKPOINT`,
 		`SELECT pg_stat_force_next_flush()`,
 	} {
@@ -73,7 +73,7 @@ func (g *grown) addExpired(ctx context.Context) error {
 }
 
 func (g *grown) purged(ctx context.Context) (n int, err error) {
-	err = g.QueryRow(ctx, `SELECT least(extract(epoch FROM min(last_seen)), $2::int)::int FROM semel.keys WHERE consumer = $1`,
+	err = g.QueryRow(ctx, `SELECT least(extract(epoch FROM min(last_seen)), $2::int)::int FROM semel.task_keys WHERE consumer = $1`,
 		g.consumer, g.added).Scan(&n)
 	return n, err
 }

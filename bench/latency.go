@@ -78,7 +78,7 @@ func (t *trial) trickle(ctx context.Context, arrivals []time.Duration) (sample, 
 	start := time.Now()
 	for _, at := range arrivals {
 		number := t.sent.tasks()
-		msg, err := task(number, uuid.New(), false)
+		msg, err := taskMessage(number, uuid.New(), false)
 		if err != nil {
 			return nil, err
 		}

@@ -83,7 +83,7 @@ func (b *bench) crowd(ctx context.Context, lineUp []*contender) error {
 		res, err := b.tryFresh(ctx, &crowded, func(t *trial) (result, error) {
 			res, err := t.drain(ctx, load{orders: tasks})
 			if err == nil {
-				err = t.db.QueryRow(ctx, `SELECT count(*) FROM semel.attempts WHERE attempt > 0 OR state <> 'retrying'`).Scan(&parked)
+				err = t.db.QueryRow(ctx, `SELECT count(*) FROM semel.task_attempts WHERE attempt > 0 OR state <> 'retrying'`).Scan(&parked)
 			}
 			return res, err
 		})

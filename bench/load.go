@@ -41,8 +41,8 @@ func (l load) plus(m load) load {
 
 func (l load) tasks() int { return l.orders + l.duplicates + l.failing + l.others }
 
-// task makes the message for the order with this number.
-func task(number int, key uuid.UUID, fails bool) (*nats.Msg, error) {
+// taskMessage makes the message for the order with this number.
+func taskMessage(number int, key uuid.UUID, fails bool) (*nats.Msg, error) {
 	// The product comes from the key: it is random, and the same in a duplicate.
 	order := job.Order{ID: orderID(number), SKU: sku(int(key.ID() % job.SKUs)), Quantity: 1, Cents: 100}
 	if fails {
@@ -72,7 +72,7 @@ func (t *trial) send(ctx context.Context, l load) error {
 	rand.Shuffle(len(sequence), func(i, j int) { sequence[i], sequence[j] = sequence[j], sequence[i] })
 
 	for n, i := range sequence {
-		msg, err := task(t.sent.tasks()+i, keys[i], i >= l.orders)
+		msg, err := taskMessage(t.sent.tasks()+i, keys[i], i >= l.orders)
 		if err != nil {
 			return err
 		}

@@ -11,8 +11,10 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/semel/semel/internal/retention"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
+	"github.com/semel/semel/internal/upkeep"
 	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/outbox"
 )
@@ -34,7 +36,7 @@ func (b *bench) purging(ctx context.Context, _ []*contender) error {
 			return err
 		}
 	}
-	b.report.section("Purging beside delayed messages", "The median of five rounds, which each delete "+whole(retention.Batch)+" memos.")
+	b.report.section("Purging beside delayed messages", "The median of five rounds, which each delete "+whole(upkeep.PurgeBatch)+" memos.")
 	b.report.table(rows)
 	return nil
 }
@@ -94,31 +96,32 @@ func (b *bench) withOutbox(ctx context.Context, measure func(*pile) error) error
 // add inserts n messages. The subject and the ordering key are SQL, in which n is a message's number.
 func (p *pile) add(ctx context.Context, n int, subject, orderingKey string, delay time.Duration) error {
 	const envelope = `decode('01', 'hex') || set_byte(decode('00', 'hex'), 0, length(subject)) || convert_to(subject, 'UTF8')`
-	_, err := p.pool.Exec(ctx, `INSERT INTO semel.outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)
+	_, err := p.pool.Exec(ctx, `INSERT INTO semel.relay_outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)
 		SELECT gen_random_uuid(), at, at, 'bench', '', md5('k' || n), '', md5('p' || n), subject, `+orderingKey+`, `+envelope+`, repeat('x', 200)::bytea
 		FROM generate_series(1, $1::int) n, LATERAL (SELECT `+subject+` AS subject, clock_timestamp() + $2::interval AS at) m`, n, delay)
 	if err == nil {
-		_, err = p.pool.Exec(ctx, `ANALYZE semel.outbox`)
+		_, err = p.pool.Exec(ctx, `ANALYZE semel.relay_outbox`)
 	}
 	return err
 }
 
 func (p *pile) timePurge(ctx context.Context, delayed int) (time.Duration, error) {
 	const rounds = 5
-	tables, err := store.New(p.pool, "")
+	db, err := pg.New(p.pool, "")
 	if err != nil {
 		return 0, err
 	}
-	_, err = p.pool.Exec(ctx, `INSERT INTO semel.memos (id, created_at, consumer, scope, key, hop, name, value)
-		SELECT gen_random_uuid(), now() - interval '1 day', 'bench', '', md5('m' || n), '', 'memo', '1' FROM generate_series(1, $1::int) n`, rounds*retention.Batch)
+	_, err = p.pool.Exec(ctx, `INSERT INTO semel.journal_memos (id, created_at, consumer, scope, key, hop, name, value)
+		SELECT gen_random_uuid(), now() - interval '1 day', 'bench', '', md5('m' || n), '', 'memo', '1' FROM generate_series(1, $1::int) n`, rounds*upkeep.PurgeBatch)
 	if err := errors.Join(err, p.add(ctx, delayed, `'later'`, `NULL`, time.Hour)); err != nil {
 		return 0, err
 	}
+	purge := task.InboxPurge(db, schema.Consumer{Name: "bench", Retention: time.Hour})
 	var took sample
 	for range rounds {
 		start := time.Now()
-		deleted, err := tables.Purge(ctx, store.Consumer{Name: "bench", Retention: time.Hour}, time.Time{}, retention.Batch)
-		if err != nil || deleted != retention.Batch {
+		deleted, err := purge.Delete(ctx, upkeep.PurgeBatch)
+		if err != nil || deleted != upkeep.PurgeBatch {
 			return 0, errors.Join(err, fmt.Errorf("a round deleted %d memos", deleted))
 		}
 		took = append(took, float64(time.Since(start)))
@@ -148,7 +151,7 @@ func (p *pile) timeBystanders(ctx context.Context, window time.Duration) (longes
 		start := time.Now()
 		relay.Wake()
 		for sent := false; err == nil && !sent; time.Sleep(10 * time.Millisecond) {
-			err = p.db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.outbox_sent WHERE key = $1)`, key).Scan(&sent)
+			err = p.db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.relay_sent WHERE key = $1)`, key).Scan(&sent)
 		}
 		if err != nil {
 			return 0, 0, err

@@ -60,7 +60,7 @@ func (t *trial) drainStress(ctx context.Context, n int, s job.Stress) (time.Dura
 // awaitDone returns the time at which the last of these tasks was done.
 func (t *trial) awaitDone(ctx context.Context, keys []string) (last time.Time, err error) {
 	// The key is not indexed, and recent tasks are few beside the rows that a load has copied.
-	const done = `FROM semel.keys WHERE consumer = $2 AND last_seen > now() - interval '1 hour' AND outcome = 'done' AND key = ANY ($1)`
+	const done = `FROM semel.task_keys WHERE consumer = $2 AND last_seen > now() - interval '1 hour' AND outcome = 'done' AND key = ANY ($1)`
 	if err := t.awaitCount(ctx, len(keys), `SELECT count(*) `+done, keys, t.durable); err != nil {
 		return last, err
 	}

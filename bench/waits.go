@@ -44,8 +44,8 @@ func (t *trial) parkWaiting(ctx context.Context, n int) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return keys, t.awaitCount(ctx, n, `SELECT count(*) FROM semel.pending
-		WHERE state = 'waiting' AND id IN (SELECT task FROM semel.wakeups WHERE timer)`)
+	return keys, t.awaitCount(ctx, n, `SELECT count(*) FROM semel.task_pending
+		WHERE state = 'waiting' AND id IN (SELECT task FROM semel.journal_wakeups WHERE timer)`)
 }
 
 func (t *trial) parkCopies(ctx context.Context, n int) error {
@@ -60,11 +60,11 @@ func (t *trial) parkCopies(ctx context.Context, n int) error {
 	of := func(id string) string { return `md5(` + id + `::text || n)::uuid` }
 	own := `id = ` + of("id") + `, key = key || n`
 	for _, c := range []struct{ table, where, changes string }{
-		{"semel.keys", "outcome IS NULL", own},
-		{"semel.pending", "true", own + `, waits = ARRAY[` + of("waits[1]") + `]`},
-		{"semel.waits", "true", own + `, task = ` + of("task") + `, answers = ARRAY[` + of("answers[1]") + `]`},
-		{"semel.answers", "true", own + `, waiters = ARRAY[` + of("waiters[1]") + `]`},
-		{"semel.wakeups", "timer", `seq = -(seq * 100 + n), task = ` + of("task")},
+		{"semel.task_keys", "outcome IS NULL", own},
+		{"semel.task_pending", "true", own + `, waits = ARRAY[` + of("waits[1]") + `]`},
+		{"semel.journal_waits", "true", own + `, task = ` + of("task") + `, answers = ARRAY[` + of("answers[1]") + `]`},
+		{"semel.journal_answers", "true", own + `, waiters = ARRAY[` + of("waiters[1]") + `]`},
+		{"semel.journal_wakeups", "timer", `seq = -(seq * 100 + n), task = ` + of("task")},
 	} {
 		if err := t.db.copyRows(ctx, c.table, c.where, c.changes, copies-1); err != nil {
 			return err
@@ -153,7 +153,7 @@ func (t *trial) signalEach(ctx context.Context, s signaller, n int, apart time.D
 
 func resultOf[T any](ctx context.Context, t *trial, key string) (value T, err error) {
 	var encoded []byte
-	if err := t.db.QueryRow(ctx, `SELECT result FROM semel.keys WHERE key = $1`, key).Scan(&encoded); err != nil {
+	if err := t.db.QueryRow(ctx, `SELECT result FROM semel.task_keys WHERE key = $1`, key).Scan(&encoded); err != nil {
 		return value, err
 	}
 	err = json.Unmarshal(encoded, &value)

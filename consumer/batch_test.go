@@ -45,8 +45,8 @@ func TestCopiesAndConflictsInOneBatch(t *testing.T) {
 		}
 		r.run(m.handle(r.worker(m.together(11)), placeThen(only("bad", returning(semel.Permanent(errBroken))))))
 		r.wantOnce(2)
-		r.wantCount(4, `SELECT count(*) FROM semel.pending WHERE state = 'conflict'`)
-		r.wantCount(2, `SELECT duplicates FROM semel.keys WHERE key = 'o'`)
+		r.wantCount(4, `SELECT count(*) FROM semel.task_pending WHERE state = 'conflict'`)
+		r.wantCount(2, `SELECT duplicates FROM semel.task_keys WHERE key = 'o'`)
 		wantEqual(t, "attempts", r.waitParked("bad", "dead").Attempts, 1)
 	}, group, batch)
 }
@@ -90,7 +90,7 @@ func TestResultsThatCannotBeStoredMakeOnlyTheirTaskDead(t *testing.T) {
 	r.wantParked("extra", "dead", "permanent", "2 results for 1 tasks")
 	r.wantParked("huge", "dead", "permanent", "limit is 8388608")
 	r.wantOnce(3)
-	r.wantCount(3, `SELECT count(*) FROM semel.keys WHERE result = key::bytea`)
+	r.wantCount(3, `SELECT count(*) FROM semel.task_keys WHERE result = key::bytea`)
 }
 
 func TestBatchThatIsSortedInPlaceGivesNoKeyAnothersResult(t *testing.T) {
@@ -106,7 +106,7 @@ func TestBatchThatIsSortedInPlaceGivesNoKeyAnothersResult(t *testing.T) {
 	})
 	r.run(w)
 	r.wantOnce(5)
-	r.wantCount(5, `SELECT count(*) FROM semel.keys WHERE result = key::bytea`)
+	r.wantCount(5, `SELECT count(*) FROM semel.task_keys WHERE result = key::bytea`)
 }
 
 // sqlTrace counts the statements that a pool sends.
@@ -162,7 +162,7 @@ func TestLargestBatchSendsNoSavepointAndNoNotify(t *testing.T) {
 			placeThen(only("o7", returning(semel.Permanent(errBroken)))), size))
 		r.wantOnce(tasks - 1)
 		wantEqual(t, "savepoints and notifications", trace.count(`savepoint|notify`), 0)
-		if claims := trace.count(`INSERT INTO \S+\.keys`); claims == 0 || claims > tasks/4 {
+		if claims := trace.count(`INSERT INTO \S+\.task_keys`); claims == 0 || claims > tasks/4 {
 			t.Errorf("%d tasks took %d claims", tasks, claims)
 		}
 		r.wantCount(0, `SELECT count(*) FROM pg_proc WHERE pronamespace = 'semel'::regnamespace AND prosrc ~* 'notify|exception when'`)

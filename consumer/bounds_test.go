@@ -17,7 +17,7 @@ func TestGroupOfFailingTasksClaimsEachKeyAFewTimes(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
 		const tasks = 120
 		// A sequence is not rolled back, so it counts every insert of a key.
-		r.Exec(`CREATE SEQUENCE claims; ALTER TABLE semel.keys ADD claim bigint DEFAULT nextval('claims')`)
+		r.Exec(`CREATE SEQUENCE claims; ALTER TABLE semel.task_keys ADD claim bigint DEFAULT nextval('claims')`)
 		r.order("fine")
 		r.order(orderIDs(tasks)...)
 		size := map[mode]consumer.Option{group: consumer.GroupCommit(1000), batch: consumer.BatchSize(1000)}[m]
@@ -27,7 +27,7 @@ func TestGroupOfFailingTasksClaimsEachKeyAFewTimes(t *testing.T) {
 			}
 			return semel.Permanent(errBroken)
 		}, size))
-		r.waitCount(tasks, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+		r.waitCount(tasks, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 		// Alone, a task claims twice: to run, and to be parked.
 		if claims := r.Count(`SELECT last_value FROM claims`); claims > 4*tasks+10 {
 			t.Errorf("%d tasks took %d claims", tasks, claims)

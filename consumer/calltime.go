@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/task"
 )
 
 const (
@@ -28,9 +28,9 @@ const (
 type callTime struct{ nanoseconds atomic.Int64 }
 
 // watch times the handler's calls from now on.
-func (c *callTime) watch(h *engine.Handler) {
+func (c *callTime) watch(h *task.Handler) {
 	call := h.Short
-	h.Short = func(ctx context.Context, tx pgx.Tx, run *engine.Run) error {
+	h.Short = func(ctx context.Context, tx pgx.Tx, run *task.Run) error {
 		start := time.Now()
 		err := call(ctx, tx, run)
 		c.observe(time.Since(start))

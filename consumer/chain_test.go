@@ -130,7 +130,7 @@ func TestChainedClaimThatFailsCostsTheLastTaskNothing(t *testing.T) {
 	must(t, twin.Rollback(t.Context()))
 	r.wantOnce(n)
 	wantEqual(t, "handler calls", int(calls.Load()), n)
-	r.wantCount(0, `SELECT count(*) FROM semel.keys WHERE duplicates > 0`) // No commit was taken for failed.
+	r.wantCount(0, `SELECT count(*) FROM semel.task_keys WHERE duplicates > 0`) // No commit was taken for failed.
 	r.wantNoAttemptSpent()
 }
 

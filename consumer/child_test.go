@@ -15,7 +15,7 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/dev/process"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -20,7 +20,7 @@ func TestTaskThatKillsItsProcessEndsDeadAlone(t *testing.T) {
 			}
 			child := r.startChild(childSpec{Mode: m, Poison: "o3"})
 			testenv.Eventually(t, "the child or the task is dead", func() bool {
-				dead = r.Count(`SELECT count(*) FROM semel.pending WHERE state = 'dead'`) > 0
+				dead = r.Count(`SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`) > 0
 				return dead || child.Exited()
 			})
 		}
@@ -47,7 +47,7 @@ func TestFrozenWorkerLosesItsKeysAndCommitsNothing(t *testing.T) {
 		must(t, child.Thaw())
 		r.order("later")
 		r.waitCount(1, `SELECT count(*) FROM orders WHERE id = 'later'`)
-		r.waitCount(1, `SELECT least(count(*), 1) FROM semel.keys WHERE key = 'o2' AND duplicates > 0`)
+		r.waitCount(1, `SELECT least(count(*), 1) FROM semel.task_keys WHERE key = 'o2' AND duplicates > 0`)
 		r.wantOnce(5)
 	})
 }
@@ -59,8 +59,8 @@ func TestLongTaskThatKillsItsProcessEndsDeadAndItsNeighboursDoNot(t *testing.T) 
 	for deaths := 0; ; deaths++ {
 		child := r.longChild(longPoison)
 		testenv.Eventually(t, "the child dies or all has ended", func() bool {
-			return child.Exited() || r.Count(`SELECT (SELECT count(*) FROM semel.keys WHERE outcome = 'done') +
-				(SELECT count(*) FROM semel.pending WHERE state = 'dead')`) == neighbours+1
+			return child.Exited() || r.Count(`SELECT (SELECT count(*) FROM semel.task_keys WHERE outcome = 'done') +
+				(SELECT count(*) FROM semel.task_pending WHERE state = 'dead')`) == neighbours+1
 		})
 		if !child.Exited() {
 			break
@@ -70,6 +70,6 @@ func TestLongTaskThatKillsItsProcessEndsDeadAndItsNeighboursDoNot(t *testing.T) 
 		}
 	}
 	r.wantParked(longPoison, "dead", "crashed", "process died")
-	r.wantCount(neighbours, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	r.wantCount(neighbours, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	r.wantNoAttemptSpent(longPoison)
 }

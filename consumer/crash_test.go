@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -59,7 +59,7 @@ func TestTasksThatWereOnlyDeliveredOftenRunSideBySide(t *testing.T) {
 		defer g.open()
 		r.run(m.handle(r.worker(concurrencyOf(tasks)), placeThen(g.pass)))
 		g.waitEntered(t, tasks)
-		r.wantCount(tasks, `SELECT count(*) FROM semel.pending WHERE state = 'running' AND crashes = 2 AND attempts = 0`)
+		r.wantCount(tasks, `SELECT count(*) FROM semel.task_pending WHERE state = 'running' AND crashes = 2 AND attempts = 0`)
 		g.open()
 		r.wantOnce(tasks)
 	})
@@ -124,7 +124,7 @@ func TestLostAcksBringOnlyDuplicates(t *testing.T) {
 		var calls atomic.Int32
 		r.run(m.handle(r.worker(proxied), placeCounting(&calls)))
 		// By then the broker's duplicate window has passed, and the tasks ask for leases.
-		r.waitCount(5, `SELECT count(*) FROM semel.keys WHERE duplicates >= 4`)
+		r.waitCount(5, `SELECT count(*) FROM semel.task_keys WHERE duplicates >= 4`)
 		fault.Stop()
 		r.wantOnce(5)
 		wantEqual(t, "handler calls", calls.Load(), 5)

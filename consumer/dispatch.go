@@ -7,9 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/queue"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // dispatcher feeds the lanes from the queue. One transaction gives back all the
 // tracks that have run since the last, and takes more.
 type dispatcher struct {
-	q *queue
+	q *queueing
 	// news is signalled when a track may have become ready.
 	news chan struct{}
 
@@ -30,18 +31,18 @@ type dispatcher struct {
 	largest int
 	// depth is how many entries a track has lately had to run.
 	depth int
-	turn  store.Turn
-	sweep store.Sweep
-	held  map[store.Lease]bool
+	turn  queue.Turn
+	sweep queue.Sweep
+	held  map[schema.Lease]bool
 	// exhausted is set while the queue is thought to have nothing for this copy.
 	exhausted bool
 
 	mu       sync.Mutex
-	returned []*store.Return
+	returned []*queue.Return
 }
 
-func (d *dispatcher) open(q *queue) {
-	d.q, d.news, d.held = q, make(chan struct{}, 1), map[store.Lease]bool{}
+func (d *dispatcher) open(q *queueing) {
+	d.q, d.news, d.held = q, make(chan struct{}, 1), map[schema.Lease]bool{}
 	d.largest, d.depth = 1, 1
 	for _, r := range q.w.routes {
 		d.largest = max(d.largest, r.size)
@@ -90,7 +91,7 @@ func (d *dispatcher) upkeep(ctx context.Context) error {
 }
 
 // giveBack hands in a track for the next exchange. Any goroutine may call it.
-func (d *dispatcher) giveBack(r *store.Return) {
+func (d *dispatcher) giveBack(r *queue.Return) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.returned = append(d.returned, r)
@@ -112,7 +113,7 @@ func (d *dispatcher) exchange(ctx context.Context, taking bool) error {
 	depth := max(min(d.depth, room/leastTracks), 1)
 	ctx, cancel := q.w.engine.Detached(ctx)
 	defer cancel()
-	tracks, err := q.store.Exchange(ctx, returned, store.Want{Tracks: room / depth, After: d.turn, Caps: q.caps})
+	tracks, err := q.store.Exchange(ctx, returned, queue.Want{Tracks: room / depth, After: d.turn, Caps: q.caps})
 	if err != nil {
 		return err
 	}
@@ -132,7 +133,7 @@ func (d *dispatcher) exchange(ctx context.Context, taking bool) error {
 }
 
 // start reads the first tasks of tracks, and hands them to the lanes.
-func (d *dispatcher) start(ctx context.Context, tracks []*store.Track, depth int) error {
+func (d *dispatcher) start(ctx context.Context, tracks []*queue.Track, depth int) error {
 	q, w := d.q, d.q.w
 	for _, t := range tracks {
 		d.held[t.Lease] = true
@@ -144,7 +145,7 @@ func (d *dispatcher) start(ctx context.Context, tracks []*store.Track, depth int
 	var first []routed
 	entries := 0
 	for _, t := range tracks {
-		s := &stretch{q: q, Return: store.Return{Track: t}}
+		s := &stretch{q: q, Return: queue.Return{Track: t}}
 		r := s.load(resumed[t], err == nil)
 		if len(s.tasks) == 0 {
 			d.giveBack(&s.Return)
@@ -163,11 +164,11 @@ func (d *dispatcher) start(ctx context.Context, tracks []*store.Track, depth int
 }
 
 // read fills in the entries, and leases the rows of those that are due.
-func (d *dispatcher) read(ctx context.Context, tracks []*store.Track) (map[*store.Track]*store.Pending, error) {
+func (d *dispatcher) read(ctx context.Context, tracks []*queue.Track) (map[*queue.Track]*task.Pending, error) {
 	if err := d.q.store.Read(ctx, tracks); err != nil {
 		return nil, err
 	}
-	var due []*store.Track
+	var due []*queue.Track
 	for _, t := range tracks {
 		if startsAsTaken(t) && t.Entries[0].Due {
 			due = append(due, t)
@@ -176,12 +177,12 @@ func (d *dispatcher) read(ctx context.Context, tracks []*store.Track) (map[*stor
 	if len(due) == 0 {
 		return nil, nil
 	}
-	return d.q.store.Resume(ctx, due, engine.SuspectCrashes)
+	return d.q.store.Resume(ctx, due, task.SuspectCrashes)
 }
 
 // startsAsTaken reports whether a track's first entry is for the handler whose turn
 // and cap it was taken under. Giving the track back mends it if not.
-func startsAsTaken(t *store.Track) bool { return len(t.Entries) > 0 && t.Entries[0].Route == t.Route }
+func startsAsTaken(t *queue.Track) bool { return len(t.Entries) > 0 && t.Entries[0].Route == t.Route }
 
 // routeNamed returns the route with this pattern, or the one for no handler.
 func (w *Worker) routeNamed(pattern string) *route {

@@ -10,7 +10,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/task"
 )
 
 func snoozing(_ context.Context, _ pgx.Tx, _ *orderTask) error { return semel.Snooze(time.Hour) }
@@ -24,7 +25,7 @@ func TestDuplicateThatTakesOverAnAbandonedTaskOnlyUndoes(t *testing.T) {
 	stop()
 	// As a worker leaves it that is killed while it undoes. The subject keeps the
 	// row from being taken as due before the duplicate comes.
-	r.Exec(`UPDATE semel.pending SET state = 'running', abandoning = true, attempts = 0, token = gen_random_uuid(), due_at = now(), subject = 'other'`)
+	r.Exec(`UPDATE semel.task_pending SET state = 'running', abandoning = true, attempts = 0, token = gen_random_uuid(), due_at = now(), subject = 'other'`)
 
 	var runs atomic.Int32
 	r.run(r.longWorker(func(context.Context, *longTask) error { runs.Add(1); return nil }, longEffects(e)))
@@ -38,9 +39,9 @@ func TestDamagedRowIsParkedAlone(t *testing.T) {
 	r := newRig(t)
 	stop := r.run(each.handle(r.worker(), snoozing))
 	r.order(orderIDs(6)...)
-	r.waitCount(6, `SELECT count(*) FROM semel.pending WHERE reason = 'snoozed'`)
+	r.waitCount(6, `SELECT count(*) FROM semel.task_pending WHERE reason = 'snoozed'`)
 	stop()
-	r.Exec(`UPDATE semel.pending SET due_at = now(), stream_seq = CASE key WHEN 'o1' THEN -1 ELSE stream_seq END,
+	r.Exec(`UPDATE semel.task_pending SET due_at = now(), stream_seq = CASE key WHEN 'o1' THEN -1 ELSE stream_seq END,
 		envelope = CASE key WHEN 'o2' THEN '\x01ff' WHEN 'o3' THEN '\x09' ELSE envelope END`)
 
 	r.run(each.handle(r.worker(attemptsOf(1)), place))
@@ -57,23 +58,23 @@ func TestSearchForDueTasksPassesOverThoseOfOtherCopies(t *testing.T) {
 	r.order("o")
 	r.waitParked("o", "retrying")
 	stop()
-	r.Exec(`INSERT INTO semel.pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning,
+	r.Exec(`INSERT INTO semel.task_pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning,
 			due_at, subject, envelope, stream, stream_seq)
 		SELECT gen_random_uuid(), true, 'orders', '', 'k' || n, '', 'retrying', 'no_handler', '', 0, 0, 0, false,
 			now() - interval '10 min', 'tasks.other', '\x0100', 'TASKS', n FROM generate_series(1, 100) n`)
-	s, err := store.New(r.Pool, "")
+	db, err := pg.New(r.Pool, "")
 	must(t, err)
-	due := store.Due{Consumer: "orders", Subjects: "^" + placeOrder + "$", Orphaned: time.Hour, Lease: time.Minute, Limit: 10,
-		Cursors: new(store.DueCursors)}
-	_, err = s.TakeDue(t.Context(), due)
+	due := task.Due{Consumer: "orders", Subjects: "^" + placeOrder + "$", Orphaned: time.Hour, Lease: time.Minute, Limit: 10,
+		Cursors: new(task.DueCursors)}
+	_, err = task.LeaseDueRows(t.Context(), db, due)
 	must(t, err)
-	r.wantCount(0, `SELECT count(*) FROM semel.pending WHERE reason = 'no_handler' AND due_at >= $1`, due.Cursors.Own.From())
+	r.wantCount(0, `SELECT count(*) FROM semel.task_pending WHERE reason = 'no_handler' AND due_at >= $1`, due.Cursors.Own.From())
 
 	// A task that becomes due behind that point is found all the same.
 	w := each.handle(r.worker(func(cfg *consumer.Config) { cfg.Lease = time.Second }), place)
 	r.run(w)
 	r.order("first")
 	r.waitCount(1, `SELECT count(*) FROM orders`)
-	r.Exec(`UPDATE semel.pending SET due_at = now() - interval '20 min' WHERE key = 'o'`)
+	r.Exec(`UPDATE semel.task_pending SET due_at = now() - interval '20 min' WHERE key = 'o'`)
 	r.waitCount(2, `SELECT count(*) FROM orders`)
 }

@@ -59,7 +59,7 @@ func TestUnsafeDurableIsRefusedByTheNameOfItsSetting(t *testing.T) {
 	}
 	r.StreamWith(jetstream.StreamConfig{Name: "TASKS", Subjects: []string{"tasks.>"}, NoAck: true})
 	wantError(t, each.handle(r.worker(), place).Run(r.ctx()), "NoAck")
-	r.wantCount(0, `SELECT count(*) FROM semel.keys`)
+	r.wantCount(0, `SELECT count(*) FROM semel.task_keys`)
 }
 
 func TestForeignDurableIsLeftAsItIsAndItsAckWaitIsKept(t *testing.T) {

@@ -128,7 +128,7 @@ func TestOnlyTheLastAttemptLeavesRowsAndEvents(t *testing.T) {
 		wantEqual(t, "result", got, receipt{ID: "o", Attempt: 3})
 		r.wantOnce(1)
 		r.wantCount(3, `SELECT attempt FROM orders WHERE id = 'o'`)
-		r.wantCount(0, `SELECT count(*) FROM semel.pending`)
+		r.wantCount(0, `SELECT count(*) FROM semel.task_pending`)
 	})
 }
 
@@ -138,7 +138,7 @@ func TestRetriesAreDueAsThePolicySays(t *testing.T) {
 	r.Exec(`CREATE TABLE waits (attempt int, earliest interval, latest interval, due_at timestamptz);
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
 		'BEGIN INSERT INTO waits VALUES (NEW.attempts, NEW.due_at - clock_timestamp(), NEW.due_at - now(), NEW.due_at); RETURN NULL; END';
-		CREATE TRIGGER note AFTER INSERT OR UPDATE ON semel.pending FOR EACH ROW WHEN (NEW.state = 'retrying') EXECUTE FUNCTION note()`)
+		CREATE TRIGGER note AFTER INSERT OR UPDATE ON semel.task_pending FOR EACH ROW WHEN (NEW.state = 'retrying') EXECUTE FUNCTION note()`)
 	r.run(each.handle(r.worker(func(cfg *consumer.Config) { cfg.MinBackoff, cfg.MaxBackoff = least, most }),
 		placeThen(func(ctx context.Context, tx pgx.Tx, task *orderTask) error {
 			var early bool
@@ -196,7 +196,7 @@ func TestHandlerThatOutlastsItsTimeSpendsAnAttempt(t *testing.T) {
 			r.order("o")
 			r.run(each.handle(r.worker(attemptsOf(1)), handler, consumer.Timeout(100*time.Millisecond)))
 			r.waitAcked()
-			r.wantCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'dead' AND reason = 'failed' AND error LIKE '%deadline%'`)
+			r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead' AND reason = 'failed' AND error LIKE '%deadline%'`)
 		})
 	}
 }
@@ -250,7 +250,7 @@ func TestTaskWithNoHandlerWaitsForANewerCopy(t *testing.T) {
 
 		r.run(m.handle(r.worker(wide), place))
 		r.wantOnce(2)
-		r.wantCount(0, `SELECT count(*) FROM semel.pending`)
+		r.wantCount(0, `SELECT count(*) FROM semel.task_pending`)
 		r.wantNoAttemptSpent()
 	})
 }
@@ -265,7 +265,7 @@ func TestTaskWithNoHandlerIsDeadAfterTheGracePeriod(t *testing.T) {
 	r.submit("tasks.unheard", "k", 7)
 	wantEqual(t, "payload", string(r.wantParked("k", "dead", "no_handler", "tasks.unheard").Payload), "7")
 	wantEqual(t, "the reason for OnDead", testenv.Receive(t, "OnDead", dead).Reason, "no_handler")
-	r.wantCount(1, `SELECT count(*) FROM semel.pending`)
+	r.wantCount(1, `SELECT count(*) FROM semel.task_pending`)
 }
 
 func doNothing[In any](context.Context, pgx.Tx, *consumer.Task[In]) (struct{}, error) {

@@ -29,7 +29,7 @@ func TestScopesTakeTurns(t *testing.T) {
 	r.orderIn("x", orderIDs(5)...)
 	r.orderIn("y", orderIDs(3)...)
 	r.orderIn("z", orderIDs(1)...)
-	r.waitCount(10, `SELECT count(*) FROM semel.queue_entries`)
+	r.waitCount(10, `SELECT count(*) FROM semel.queued_entries`)
 	g.open()
 	r.waitQueueEmpty()
 	got := testenv.Value[string](r.Env, `SELECT string_agg(scope, '' ORDER BY position) FROM orders`)

@@ -13,9 +13,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 )
 
 const (
@@ -204,7 +204,7 @@ func (f *feed) receive(msg *nats.Msg) {
 	}
 	w := f.w
 	w.held.add(msg)
-	d := &delivery{msg: msg, Arrival: engine.Arrival{Deliveries: int(meta.NumDelivered), Message: store.Message{
+	d := &delivery{msg: msg, Arrival: task.Arrival{Deliveries: int(meta.NumDelivered), Message: schema.Message{
 		Subject: msg.Subject, Header: msg.Header, Payload: msg.Data,
 		Stream: meta.Stream, Sequence: meta.Sequence.Stream, StoredAt: meta.Timestamp.Truncate(time.Microsecond),
 	}}}

@@ -115,7 +115,7 @@ func TestLongTasksThatCameWithAPullForGroupsAreLeftToOtherCopies(t *testing.T) {
 	}
 	working.waitEntered(t, copies*lanes)
 	working.open()
-	r.waitCount(tasks+2, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	r.waitCount(tasks+2, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	r.wantNoAttemptSpent()
 }
 

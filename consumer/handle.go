@@ -12,7 +12,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/task"
 )
 
 // Handle registers a short handler: one that does database work only, in tx. If
@@ -31,7 +31,7 @@ func Handle[In, Out any](w *Worker, subject string, handler func(ctx context.Con
 	s := newSettings(time.Minute, options)
 	s.refuse(s.batchSize != 0, "BatchSize is for HandleBatch; use GroupCommit")
 	s.refuse(handler == nil, "it is nil")
-	w.add(subject, s, s.group, &engine.Handler{Short: func(ctx context.Context, tx pgx.Tx, run *engine.Run) error {
+	w.add(subject, s, s.group, &task.Handler{Short: func(ctx context.Context, tx pgx.Tx, run *task.Run) error {
 		task, err := newTask[In](ctx, run, s)
 		if err != nil {
 			return err
@@ -56,7 +56,7 @@ func HandleBatch[In, Out any](w *Worker, subject string, handler func(ctx contex
 	s := newSettings(time.Minute, options)
 	s.refuse(s.group != 0, "GroupCommit is for Handle; use BatchSize")
 	s.refuse(handler == nil, "it is nil")
-	w.add(subject, s, cmp.Or(s.batchSize, 500), &engine.Handler{Batch: func(ctx context.Context, tx pgx.Tx, runs []*engine.Run) error {
+	w.add(subject, s, cmp.Or(s.batchSize, 500), &task.Handler{Batch: func(ctx context.Context, tx pgx.Tx, runs []*task.Run) error {
 		tasks := make([]*Task[In], len(runs))
 		for i, run := range runs {
 			task, err := newTask[In](ctx, run, s)
@@ -95,7 +95,7 @@ func HandleLong[In, Out any](w *Worker, subject string, handler func(ctx context
 	s := newSettings(0, options)
 	s.refuse(s.group != 0 || s.batchSize != 0, "a long handler takes one task at a time, so it has no GroupCommit or BatchSize")
 	s.refuse(handler == nil, "it is nil")
-	w.add(subject, s, 1, &engine.Handler{Long: func(ctx context.Context, run *engine.Run) error {
+	w.add(subject, s, 1, &task.Handler{Long: func(ctx context.Context, run *task.Run) error {
 		task, err := newTask[In](ctx, run, s)
 		if err != nil {
 			return err
@@ -126,7 +126,7 @@ func (s *settings) refuse(wrong bool, why string) {
 	}
 }
 
-func setResult[Out any](ctx context.Context, run *engine.Run, s *settings, out Out) error {
+func setResult[Out any](ctx context.Context, run *task.Run, s *settings, out Out) error {
 	if _, none := any(out).(struct{}); none {
 		return nil
 	}

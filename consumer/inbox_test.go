@@ -28,8 +28,8 @@ func TestDuplicateGetsTheFirstResultAndSendsNothing(t *testing.T) {
 			r.wantOnce(1)
 		}
 		wantEqual(t, "handler calls", calls.Load(), 1)
-		r.wantCount(1, `SELECT count(*) FROM semel.keys WHERE duplicates > 0 AND last_seen > finished_at`)
-		r.wantCount(1, `SELECT count(*) FROM semel.outbox_sent`)
+		r.wantCount(1, `SELECT count(*) FROM semel.task_keys WHERE duplicates > 0 AND last_seen > finished_at`)
+		r.wantCount(1, `SELECT count(*) FROM semel.relay_sent`)
 	})
 }
 
@@ -38,7 +38,7 @@ func TestKeyReusedForOtherContentIsAConflict(t *testing.T) {
 		r.run(m.handle(r.worker(), place))
 		_, err := r.ask("k", order{ID: "o", Cents: 1})
 		must(t, err)
-		const record = `SELECT (outcome, fingerprint, result, finished_at)::text FROM semel.keys`
+		const record = `SELECT (outcome, fingerprint, result, finished_at)::text FROM semel.task_keys`
 		before := testenv.Value[string](r.Env, record)
 		if _, err := r.ask("k", order{ID: "o", Cents: 2}); !errors.Is(err, semel.ErrConflict) {
 			t.Fatalf("got %v, want a conflict", err)
@@ -75,7 +75,7 @@ func TestTwentyCopiesEnterTheHandlerOnce(t *testing.T) {
 		}
 		r.wantOnce(1)
 		wantEqual(t, "handler calls", g.entered.Load(), 1)
-		r.wantCount(0, `SELECT count(*) FROM semel.pending`)
+		r.wantCount(0, `SELECT count(*) FROM semel.task_pending`)
 	})
 }
 
@@ -120,8 +120,8 @@ func TestDuplicateOfAParkedTaskIsAckedAndNotRun(t *testing.T) {
 		r.waitAcked()
 		wantEqual(t, "handler calls", calls.Load(), 1)
 		wantEqual(t, "attempts", r.waitParked("o", "retrying").Attempts, 1)
-		r.wantCount(1, `SELECT count(*) FROM semel.pending WHERE due_at > now() + interval '50 minutes'`)
-		r.wantCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'conflict'`)
+		r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE due_at > now() + interval '50 minutes'`)
+		r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'conflict'`)
 	})
 }
 
@@ -130,7 +130,7 @@ func TestTwoConsumersEachRunAKeyOnce(t *testing.T) {
 	r.order("o", "o")
 	r.run(each.handle(r.worker(), place))
 	r.run(each.handle(r.worker(func(cfg *consumer.Config) { cfg.Name = "billing" }), place))
-	r.waitCount(2, `SELECT count(DISTINCT consumer) FROM semel.keys WHERE outcome = 'done' AND duplicates = 1`)
+	r.waitCount(2, `SELECT count(DISTINCT consumer) FROM semel.task_keys WHERE outcome = 'done' AND duplicates = 1`)
 	r.wantCount(2, `SELECT count(*) FROM orders`)
 }
 
@@ -140,7 +140,7 @@ func TestNewDurableOfTheSameConsumerRepeatsNothing(t *testing.T) {
 	r.run(each.handle(r.worker(), place))
 	r.wantOnce(1)
 	r.run(each.handle(r.worker(func(cfg *consumer.Config) { cfg.Durable = "second" }), place))
-	r.waitCount(1, `SELECT duplicates FROM semel.keys`)
+	r.waitCount(1, `SELECT duplicates FROM semel.task_keys`)
 	r.wantOnce(1)
 }
 
@@ -155,8 +155,8 @@ func TestTwoSchemasInOneProcessDoNotMix(t *testing.T) {
 	r.order("p")
 	r.waitCount(4, `SELECT count(*) FROM orders`)
 	r.waitIdle()
-	r.wantCount(2, `SELECT count(*) FROM other.outbox`)
-	r.wantCount(0, `SELECT sum(duplicates) FROM (TABLE semel.keys UNION ALL TABLE other.keys) k`)
+	r.wantCount(2, `SELECT count(*) FROM other.relay_outbox`)
+	r.wantCount(0, `SELECT sum(duplicates) FROM (TABLE semel.task_keys UNION ALL TABLE other.task_keys) k`)
 	wantEqual(t, "events", len(r.Messages("EVENTS")), 2)
 }
 

@@ -53,11 +53,11 @@ func TestBadInputIsKeptWholeWithItsCauseAndBlocksNothing(t *testing.T) {
 		}
 		r.run(m.handle(r.worker(), place))
 		r.wantOnce(len(cases))
-		r.wantCount(len(cases), `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+		r.wantCount(len(cases), `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 		for i, c := range cases {
 			var p parked
 			var envelope []byte
-			must(t, r.Pool.QueryRow(t.Context(), `SELECT reason, error, payload, envelope FROM semel.pending WHERE stream_seq = $1`, 2*i+1).
+			must(t, r.Pool.QueryRow(t.Context(), `SELECT reason, error, payload, envelope FROM semel.task_pending WHERE stream_seq = $1`, 2*i+1).
 				Scan(&p.Reason, &p.Error, &p.Payload, &envelope))
 			if p.Reason != c.reason || !strings.Contains(p.Error, c.cause) || string(p.Payload) != c.data {
 				t.Errorf("%q %.20q: got %s (%s) with %.20q, want %s (%s)", c.header, c.data, p.Reason, p.Error, p.Payload, c.reason, c.cause)
@@ -94,8 +94,8 @@ func TestOddSubjectsAndHeaderBlocksBlockNothing(t *testing.T) {
 	w := r.worker(attemptsOf(2))
 	consumer.Handle(w, "tasks.*", func(context.Context, pgx.Tx, *consumer.Task[int]) (int, error) { return 0, errBroken })
 	r.run(each.handle(w, place))
-	r.waitCount(len(messages), `SELECT count(*) FROM semel.pending WHERE state = 'dead' AND payload = '1'`)
-	r.wantCount(2, `SELECT count(*) FROM semel.pending WHERE attempts = 2`)
+	r.waitCount(len(messages), `SELECT count(*) FROM semel.task_pending WHERE state = 'dead' AND payload = '1'`)
+	r.wantCount(2, `SELECT count(*) FROM semel.task_pending WHERE attempts = 2`)
 	r.order("o")
 	r.wantOnce(1)
 }
@@ -130,8 +130,8 @@ func TestOrdinaryDifferencesMakeTheSameTask(t *testing.T) {
 			return nil
 		})))
 		r.wantOnce(len(spellings) + 2)
-		r.wantCount(0, `SELECT count(*) FROM semel.pending`)
-		r.wantCount(1, `SELECT count(DISTINCT fingerprint) FROM semel.keys WHERE key = 'k'`)
+		r.wantCount(0, `SELECT count(*) FROM semel.task_pending`)
+		r.wantCount(1, `SELECT count(DISTINCT fingerprint) FROM semel.task_keys WHERE key = 'k'`)
 	})
 }
 
@@ -176,9 +176,9 @@ func TestKeyFunctionTakesThePlaceOfTheHeaders(t *testing.T) {
 		}
 	}), place))
 	r.wantOnce(1)
-	wantEqual(t, "reasons", testenv.Value[string](r.Env, `SELECT string_agg(reason, ' ' ORDER BY stream_seq) FROM semel.pending`),
+	wantEqual(t, "reasons", testenv.Value[string](r.Env, `SELECT string_agg(reason, ' ' ORDER BY stream_seq) FROM semel.task_pending`),
 		"no_key no_key no_key invalid_key")
-	r.wantCount(2, `SELECT count(*) FROM semel.pending WHERE error ~ 'Config.Key: (out of stock|panic: boom)'`)
+	r.wantCount(2, `SELECT count(*) FROM semel.task_pending WHERE error ~ 'Config.Key: (out of stock|panic: boom)'`)
 }
 
 func TestRecreatedStreamsTasksAllRunThoughSequencesRepeat(t *testing.T) {
@@ -193,7 +193,7 @@ func TestRecreatedStreamsTasksAllRunThoughSequencesRepeat(t *testing.T) {
 		r.publish(placeOrder, nats.Header{semel.HeaderScope: {"\x00"}}, `{}`)
 		r.waitIdle()
 		r.wantCount(10*round, `SELECT count(DISTINCT id) FROM orders`)
-		r.wantCount(round, `SELECT count(*) FROM semel.pending WHERE stream_seq = 11`)
+		r.wantCount(round, `SELECT count(*) FROM semel.task_pending WHERE stream_seq = 11`)
 		must(t, r.JS.DeleteStream(r.ctx(), "TASKS"))
 		r.Stream("TASKS", "tasks.>")
 	}
@@ -259,6 +259,6 @@ func TestEventThatNoStreamTakesIsVisibleAndBlocksNothing(t *testing.T) {
 	r := newRig(t)
 	r.order("lost", "o")
 	r.run(each.handle(r.worker(), placeThen(only("lost", emitting("more", "nowhere.at.all", []byte("kept"))))))
-	r.waitCount(1, `SELECT count(*) FROM semel.outbox WHERE reason = 'no_stream' AND payload = 'kept'`)
-	r.waitCount(2, `SELECT count(*) FROM semel.outbox_sent`)
+	r.waitCount(1, `SELECT count(*) FROM semel.relay_outbox WHERE reason = 'no_stream' AND payload = 'kept'`)
+	r.waitCount(2, `SELECT count(*) FROM semel.relay_sent`)
 }

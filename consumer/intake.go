@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/queue"
 )
 
 // mostCopied is the most messages that wait to be copied.
@@ -16,7 +16,7 @@ const mostCopied = 2000
 // intake copies messages to the queue in batches. It never waits for a lane, since
 // a message that is not acked holds up all that come after it.
 type intake struct {
-	q *queue
+	q *queueing
 	// runnable estimates how many tasks in the queue could start. At readAhead, pulling stops.
 	runnable       atomic.Int64
 	readAhead      int
@@ -31,10 +31,10 @@ type intake struct {
 // arrived is a message that has been pulled. It has no task if it is refused.
 type arrived struct {
 	*delivery
-	task *store.Incoming
+	task *queue.Incoming
 }
 
-func (in *intake) open(q *queue, readAhead int) {
+func (in *intake) open(q *queueing, readAhead int) {
 	in.q, in.readAhead = q, readAhead
 	in.arrived, in.roomy = make(chan struct{}, 1), make(chan struct{}, 1)
 }
@@ -96,7 +96,7 @@ func (in *intake) take(last bool) []arrived {
 // copy stores the messages, and only then acks them.
 func (in *intake) copy(ctx context.Context, batch []arrived) {
 	w := in.q.w
-	var tasks []*store.Incoming
+	var tasks []*queue.Incoming
 	for _, m := range batch {
 		if m.task != nil {
 			tasks = append(tasks, m.task)
@@ -119,7 +119,7 @@ func (in *intake) copy(ctx context.Context, batch []arrived) {
 	in.q.placer.alarm.Ring(0)
 }
 
-func (in *intake) store(ctx context.Context, tasks []*store.Incoming) error {
+func (in *intake) store(ctx context.Context, tasks []*queue.Incoming) error {
 	if len(tasks) == 0 {
 		return nil
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/task"
 )
 
 // stillLanes is lanes that start nothing by themselves, so that a test can ask
@@ -16,7 +16,7 @@ import (
 func stillLanes(limit int, sizes ...int) (*lanes, []*route) {
 	var routes []*route
 	for _, size := range append(sizes, 1) { // The last is for tasks with no handler.
-		routes = append(routes, &route{size: size, handler: new(engine.Handler)})
+		routes = append(routes, &route{size: size, handler: new(task.Handler)})
 	}
 	l := new(lanes)
 	l.open(limit, routes, nil)

@@ -9,7 +9,7 @@ import (
 	"github.com/semel/semel/admin"
 )
 
-const longAbandoned = `SELECT count(*) FROM semel.keys WHERE outcome = 'abandoned'`
+const longAbandoned = `SELECT count(*) FROM semel.task_keys WHERE outcome = 'abandoned'`
 
 // longThen is think, and then the error.
 func longThen(think longHandler, end error) longHandler {
@@ -28,8 +28,8 @@ func TestLongAbandoningCommitsFirstAndIsFinal(t *testing.T) {
 	r.run(r.longWorker(longThen(longCalling(e, "a", "b"), semel.Abandon(errBroken)), longEffects(e)))
 	r.order("o1")
 	g.waitEntered(t, 1)
-	r.wantCount(1, `SELECT count(*) FROM semel.pending WHERE abandoning`)
-	r.wantCount(1, `SELECT count(*) FROM semel.effects WHERE state = 'undoing' AND label = 'b'`)
+	r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE abandoning`)
+	r.wantCount(1, `SELECT count(*) FROM semel.journal_effects WHERE state = 'undoing' AND label = 'b'`)
 	g.open()
 	r.waitCount(1, longAbandoned)
 	_, err := r.ask("o1", order{ID: "o1"})

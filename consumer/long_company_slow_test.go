@@ -39,22 +39,22 @@ func TestOneWritesFailureIsNotItsNeighbours(t *testing.T) {
 		r.waitCount(crowd-refused, doneKeys)
 		r.waitCount(1, `SELECT (last_value >= $1)::int FROM refusals`, refused)
 		wantEqual(t, "runs of the others", runs.Load(), crowd-refused)
-		r.wantCount(0, `SELECT count(*) FROM semel.attempts WHERE key NOT LIKE '%5'`)
-		r.wantCount(0, `SELECT sum(duplicates) FROM semel.keys WHERE key NOT LIKE '%5'`)
+		r.wantCount(0, `SELECT count(*) FROM semel.task_attempts WHERE key NOT LIKE '%5'`)
+		r.wantCount(0, `SELECT sum(duplicates) FROM semel.task_keys WHERE key NOT LIKE '%5'`)
 	})
 }
 
 func TestALostLeaseAmongOthersMakesNoCall(t *testing.T) {
 	r := newRig(t)
-	r.slowly("INSERT", "effects")
+	r.slowly("INSERT", "journal_effects")
 	r.order(orderIDs(crowd)...)
 	bank, g := new(longBank), newGate()
 	r.run(r.agent(after(longWaiting(g), inTurns(1, bank.blind())), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
 	g.waitEntered(t, crowd)
-	r.Exec(`UPDATE semel.pending SET token = gen_random_uuid(), due_at = 'infinity' WHERE key LIKE '%5'`)
+	r.Exec(`UPDATE semel.task_pending SET token = gen_random_uuid(), due_at = 'infinity' WHERE key LIKE '%5'`)
 	g.open()
 	r.waitCount(crowd-crowd/10, doneKeys)
-	r.wantCount(0, `SELECT count(*) FROM semel.effects WHERE key LIKE '%5'`)
+	r.wantCount(0, `SELECT count(*) FROM semel.journal_effects WHERE key LIKE '%5'`)
 	wantEqual(t, "charges", bank.charges.Load(), crowd-crowd/10)
 }
 

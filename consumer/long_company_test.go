@@ -55,7 +55,7 @@ func after(first, then longHandler) longHandler {
 
 const (
 	crowd    = 40
-	doneKeys = `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`
+	doneKeys = `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`
 )
 
 // slowly has each statement on a table take a moment, so that writes meet however
@@ -72,8 +72,8 @@ func (r *rig) slowly(event, table string) {
 func eachSharedWrite(t *testing.T, test func(t *testing.T, r *rig, event, table string)) {
 	t.Parallel()
 	for name, on := range map[string][2]string{
-		"lease": {"INSERT", "pending"}, "memo": {"INSERT", "memos"}, "intent": {"INSERT", "effects"},
-		"outcome": {"UPDATE", "effects"}, "ending": {"DELETE", "pending"},
+		"lease": {"INSERT", "task_pending"}, "memo": {"INSERT", "journal_memos"}, "intent": {"INSERT", "journal_effects"},
+		"outcome": {"UPDATE", "journal_effects"}, "ending": {"DELETE", "task_pending"},
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newRig(t), on[0], on[1]) })
 	}
@@ -96,7 +96,7 @@ func TestWritesThatWaitTogetherShareAStatement(t *testing.T) {
 
 func TestALockedRowHoldsUpOnlyItsOwnTask(t *testing.T) {
 	r := newRig(t)
-	r.slowly("INSERT", "effects")
+	r.slowly("INSERT", "journal_effects")
 	r.order(orderIDs(crowd)...)
 	bank, g := new(longBank), newGate()
 	r.run(r.agent(after(longWaiting(g), inTurns(1, bank.blind())), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
@@ -104,7 +104,7 @@ func TestALockedRowHoldsUpOnlyItsOwnTask(t *testing.T) {
 	tx, err := testenv.Pool(t, r.DatabaseURL).Begin(t.Context())
 	must(t, err)
 	defer func() { _ = tx.Rollback(context.Background()) }()
-	_, err = tx.Exec(t.Context(), `SELECT FROM semel.pending WHERE key = 'o20' FOR UPDATE`)
+	_, err = tx.Exec(t.Context(), `SELECT FROM semel.task_pending WHERE key = 'o20' FOR UPDATE`)
 	must(t, err)
 	g.open()
 	r.waitCount(crowd-1, doneKeys)
@@ -116,17 +116,17 @@ func TestALockedRowHoldsUpOnlyItsOwnTask(t *testing.T) {
 // That is what a failover does which loses the commit of a lease.
 func TestALostKeyAmongOthersIsLeftFreeForTheNextDelivery(t *testing.T) {
 	r := newRig(t)
-	r.slowly("DELETE", "pending")
+	r.slowly("DELETE", "task_pending")
 	r.order(orderIDs(crowd)...)
 	g := newGate()
 	r.run(r.agent(longWaiting(g), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
 	g.waitEntered(t, crowd)
-	r.Exec(`DELETE FROM semel.pending WHERE key LIKE '%5'; DELETE FROM semel.keys WHERE key LIKE '%5'`)
+	r.Exec(`DELETE FROM semel.task_pending WHERE key LIKE '%5'; DELETE FROM semel.task_keys WHERE key LIKE '%5'`)
 	g.open()
 	r.waitCount(crowd-crowd/10, doneKeys+` AND key NOT LIKE '%5'`)
 	r.order(orderIDs(crowd)...)
 	r.waitCount(crowd, doneKeys)
-	r.wantCount(0, `SELECT count(*) FROM semel.pending`)
+	r.wantCount(0, `SELECT count(*) FROM semel.task_pending`)
 }
 
 // ledgerReads counts the round trips that fetch memos or effects.
@@ -134,7 +134,7 @@ type ledgerReads struct{ atomic.Int32 }
 
 func (l *ledgerReads) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
 	for _, q := range data.Batch.QueuedQueries {
-		if strings.Contains(q.SQL, `value FROM "semel".memos`) || strings.Contains(q.SQL, "fingerprint, input, output") {
+		if strings.Contains(q.SQL, `value FROM "semel".journal_memos`) || strings.Contains(q.SQL, "fingerprint, input, output") {
 			l.Add(1)
 			break
 		}
@@ -177,10 +177,10 @@ func TestAFreshTaskReadsNothingAndARerunReadsOnce(t *testing.T) {
 // must notice all that has happened since.
 func TestAnUnreadIntentMeetsWhatAReadWouldHave(t *testing.T) {
 	t.Parallel()
-	const open = `INSERT INTO semel.effects (id, name, scope, key, label, consumer, hop, state, attempt, token, undoable, fingerprint, input, error)
+	const open = `INSERT INTO semel.journal_effects (id, name, scope, key, label, consumer, hop, state, attempt, token, undoable, fingerprint, input, error)
 		VALUES (gen_random_uuid(), 'charge', '', 'o', 'other', 'orders', '', 'unknown', 1, gen_random_uuid(), false, '', '1', '')`
 	for name, c := range map[string]struct{ meanwhile, state string }{
-		"a pause":        {`INSERT INTO semel.pauses VALUES ('charge', 5, '1 hour', now() + interval '1 hour')`, "retrying"},
+		"a pause":        {`INSERT INTO semel.journal_pauses VALUES ('charge', 5, '1 hour', now() + interval '1 hour')`, "retrying"},
 		"an open effect": {open, "held"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -218,7 +218,7 @@ func TestATimeoutOfHoursIsRecorded(t *testing.T) {
 	r.run(r.agent(inTurns(1, e)))
 	r.order("o")
 	r.waitCount(1, doneKeys)
-	r.wantCount(180, `SELECT round(extract(epoch FROM deadline - first_sent_at) / 60)::int FROM semel.effects`)
+	r.wantCount(180, `SELECT round(extract(epoch FROM deadline - first_sent_at) / 60)::int FROM semel.journal_effects`)
 }
 
 func TestCopiesThatWaitTogetherShareAClaim(t *testing.T) {
@@ -230,7 +230,7 @@ func TestCopiesThatWaitTogetherShareAClaim(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			r.slowly("UPDATE", "keys")
+			r.slowly("UPDATE", "task_keys")
 			for range copies {
 				r.publish(placeOrder, keyed("o0"), `{"id":"o0"}`)
 			}
@@ -238,8 +238,8 @@ func TestCopiesThatWaitTogetherShareAClaim(t *testing.T) {
 			r.run(worker(r))
 			r.wantOnce(1)
 			r.wantCount(1, `SELECT (count(*) < $1)::int FROM statements WHERE rows > 0`, copies)
-			r.wantCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'conflict'`)
-			r.wantCount(copies-1, `SELECT duplicates FROM semel.keys`)
+			r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'conflict'`)
+			r.wantCount(copies-1, `SELECT duplicates FROM semel.task_keys`)
 		})
 	}
 }

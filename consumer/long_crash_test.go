@@ -14,7 +14,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/dev/process"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -88,7 +88,7 @@ func TestLongWorkerKilledAroundACallNeverRepeatsIt(t *testing.T) {
 			r.run(r.longWorker(longCalling(longOnTable(r.Pool), "a"), leaseOf(time.Second)))
 			if resolution != "" {
 				r.wantParked("o1", "held", "effect_unknown", "did not report back")
-				r.wantCount(1, `SELECT count(*) FROM semel.effects WHERE state = 'unknown'`)
+				r.wantCount(1, `SELECT count(*) FROM semel.journal_effects WHERE state = 'unknown'`)
 				r.wantCount(charges, `SELECT count(*) FROM charges`)
 				r.longOperate(resolution, "o1")
 			}

@@ -13,7 +13,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -140,7 +140,7 @@ func TestLongLastAttemptThatTurnsOutDoneGoesOnToItsOtherEffects(t *testing.T) {
 	r.run(r.longWorker(longCalling(bank.withLookup(), "a", "b"), attemptsOf(1)))
 	r.order("o1")
 	r.waitParked("o1", "retrying")
-	bank.charged.Store(testenv.Value[string](r.Env, `SELECT id::text FROM semel.effects`), true)
+	bank.charged.Store(testenv.Value[string](r.Env, `SELECT id::text FROM semel.journal_effects`), true)
 	r.wantOnce(1)
 	wantEqual(t, "calls", bank.calls.Load(), 2)
 }
@@ -177,8 +177,8 @@ func TestLongPauseKeepsAnOutageFromMakingTheBacklogUnknown(t *testing.T) {
 	r.order(orderIDs(12)...)
 	r.run(r.longWorker(longCalling(e, "a"), concurrencyOf(1), attemptsOf(1)))
 	r.wantOnce(9)
-	r.wantCount(1, `SELECT (count(*) > 0)::int FROM semel.attempts WHERE reason = 'effect_paused' AND attempt = 0`)
-	r.wantCount(3, `SELECT count(*) FROM semel.pending WHERE state = 'held'`)
+	r.wantCount(1, `SELECT (count(*) > 0)::int FROM semel.task_attempts WHERE reason = 'effect_paused' AND attempt = 0`)
+	r.wantCount(3, `SELECT count(*) FROM semel.task_pending WHERE state = 'held'`)
 }
 
 func TestLongTaskHeldForACallThatReportsLateGoesOnByItself(t *testing.T) {
@@ -249,10 +249,10 @@ func TestLongParallelEffectsEachHappenOnce(t *testing.T) {
 	g.waitEntered(t, n)
 	g.open()
 	r.waitParked("o1", "retrying")
-	r.Exec(`UPDATE semel.effects SET deadline = deadline - interval '21 min' WHERE state = 'unknown'`)
+	r.Exec(`UPDATE semel.journal_effects SET deadline = deadline - interval '21 min' WHERE state = 'unknown'`)
 	r.wantOnce(1)
 	wantEqual(t, "charges", bank.charges.Load(), n)
-	r.wantCount(n, `SELECT count(*) FROM semel.effects WHERE state = 'done'`)
+	r.wantCount(n, `SELECT count(*) FROM semel.journal_effects WHERE state = 'done'`)
 }
 
 func TestLongHandoffSharesEffectsAndEmitDoesNot(t *testing.T) {
@@ -274,7 +274,7 @@ func TestLongHandoffSharesEffectsAndEmitDoesNot(t *testing.T) {
 	})
 	r.run(reviewer)
 	r.order("o1")
-	r.waitCount(4, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	r.waitCount(4, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	wantEqual(t, "charges, one for the operation and one for its child", bank.charges.Load(), 2)
 }
 
@@ -286,7 +286,7 @@ func TestLongIntentUnderThreeKeysIsChargedOnce(t *testing.T) {
 	r.run(r.longWorker(longCalling(e, "a")))
 	r.wantOnce(1)
 	wantEqual(t, "charges", bank.charges.Load(), 1)
-	held := testenv.Value[[]string](r.Env, `SELECT array_agg(key) FROM semel.pending WHERE state = 'held' AND reason = 'look_alike'`)
+	held := testenv.Value[[]string](r.Env, `SELECT array_agg(key) FROM semel.task_pending WHERE state = 'held' AND reason = 'look_alike'`)
 	if len(held) != 2 {
 		t.Fatalf("held: %v, want two", held)
 	}

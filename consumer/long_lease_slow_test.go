@@ -13,7 +13,7 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -37,7 +37,7 @@ func TestLongLeaseIsRenewedAtEveryIsolationLevel(t *testing.T) {
 			r.order("o1", "o1")
 			outlastLease := func(g *gate) {
 				g.waitEntered(t, 1)
-				end := testenv.Value[time.Time](r.Env, `SELECT due_at + interval '0.7 s' FROM semel.pending`)
+				end := testenv.Value[time.Time](r.Env, `SELECT due_at + interval '0.7 s' FROM semel.task_pending`)
 				r.waitCount(1, `SELECT (clock_timestamp() > $1)::int`, end)
 				g.open()
 			}

@@ -17,7 +17,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -60,11 +60,11 @@ func TestLongFrozenWorkerCommitsAndCallsNothingAfterATakeover(t *testing.T) {
 			before := stale.calls.Load()
 			r.run(r.longWorker(longWaiting(g), leaseOf(testenv.Timeout)))
 			g.waitEntered(t, 1)
-			token := testenv.Value[string](r.Env, `SELECT token::text FROM semel.pending`)
+			token := testenv.Value[string](r.Env, `SELECT token::text FROM semel.task_pending`)
 			wake()
 			wantEqual(t, "calls after the takeover", stale.calls.Load()-before, 0)
 			r.wantCount(0, `SELECT count(*) FROM orders`)
-			r.wantCount(1, `SELECT count(*) FROM semel.pending WHERE state = 'running' AND token = $1::uuid`, token)
+			r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'running' AND token = $1::uuid`, token)
 			g.open()
 			r.wantOnce(1)
 		})
@@ -79,7 +79,7 @@ func TestLongStaleFailureDoesNotReopenAFinishedTask(t *testing.T) {
 	r.waitCount(1, `SELECT count(*) FROM orders`)
 	wake()
 	r.wantOnce(1)
-	r.wantCount(0, `SELECT count(*) FROM semel.pending`)
+	r.wantCount(0, `SELECT count(*) FROM semel.task_pending`)
 }
 
 func TestLongHandlerIsCancelledWhenItsLeaseIsTaken(t *testing.T) {
@@ -92,7 +92,7 @@ func TestLongHandlerIsCancelledWhenItsLeaseIsTaken(t *testing.T) {
 	}, leaseOf(time.Second)))
 	r.order("o1")
 	g.waitEntered(t, 1)
-	r.Exec(`UPDATE semel.pending SET token = gen_random_uuid()`)
+	r.Exec(`UPDATE semel.task_pending SET token = gen_random_uuid()`)
 	wantError(t, testenv.Receive(t, "the handler ends", causes), "lease was lost")
 	g.open()
 	r.wantOnce(1)

@@ -16,7 +16,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -93,7 +93,7 @@ func TestLongEffectUnderAnotherKeyKnowsItsTask(t *testing.T) {
 	}, longEffects(e)))
 	r.wantParked("o1", "held", "effect_unknown", `key "other"`)
 	r.longOperate(admin.ResolveDone, "other")
-	r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'abandoned'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'abandoned'`)
 	wantEqual(t, "charges and refunds", [2]int32{bank.charges.Load(), bank.refunds.Load()}, [2]int32{1, 1})
 }
 
@@ -111,16 +111,16 @@ func TestLongEffectIsSettledOnlyWithItsTasksWakeUp(t *testing.T) {
 	r.order("o1")
 	r.run(r.longWorker(longCalling(bank.blind(), "a")))
 	r.wantParked("o1", "held", "effect_unknown", "")
-	cents := testenv.Value[int](r.Env, `SELECT convert_from(input, 'UTF8')::int FROM semel.effects`)
+	cents := testenv.Value[int](r.Env, `SELECT convert_from(input, 'UTF8')::int FROM semel.journal_effects`)
 
 	r.Exec(`CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''the wake-up fails''; END';
-		CREATE TRIGGER fail BEFORE UPDATE ON semel.pending FOR EACH ROW EXECUTE FUNCTION crash()`)
+		CREATE TRIGGER fail BEFORE UPDATE ON semel.task_pending FOR EACH ROW EXECUTE FUNCTION crash()`)
 	if err := r.longLookUp(bank, cents); !errors.Is(err, effect.ErrUnknown) {
 		t.Fatalf("with a wake-up that fails, the lookup gave %v", err)
 	}
-	r.wantCount(1, `SELECT count(*) FROM semel.effects WHERE state = 'unknown'`)
+	r.wantCount(1, `SELECT count(*) FROM semel.journal_effects WHERE state = 'unknown'`)
 
-	r.Exec(`DROP TRIGGER fail ON semel.pending`)
+	r.Exec(`DROP TRIGGER fail ON semel.task_pending`)
 	must(t, r.longLookUp(bank, cents))
 	r.waitCount(1, `SELECT count(*) FROM orders`)
 }
@@ -128,7 +128,7 @@ func TestLongEffectIsSettledOnlyWithItsTasksWakeUp(t *testing.T) {
 func TestLongEffectSettledWhileItsTaskIsBeingParkedWakesIt(t *testing.T) {
 	r, bank := newRig(t), longLosingFirst(true)
 	r.Exec(`CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
-		CREATE TRIGGER stall BEFORE UPDATE ON semel.pending FOR EACH ROW WHEN (NEW.state = 'held') EXECUTE FUNCTION stall()`)
+		CREATE TRIGGER stall BEFORE UPDATE ON semel.task_pending FOR EACH ROW WHEN (NEW.state = 'held') EXECUTE FUNCTION stall()`)
 	gate, err := r.Pool.Begin(t.Context())
 	must(t, err)
 	defer gate.Rollback(t.Context())
@@ -140,7 +140,7 @@ func TestLongEffectSettledWhileItsTaskIsBeingParkedWakesIt(t *testing.T) {
 	r.waitCount(1, waiting)
 
 	settled := make(chan error, 1)
-	cents := testenv.Value[int](r.Env, `SELECT convert_from(input, 'UTF8')::int FROM semel.effects`)
+	cents := testenv.Value[int](r.Env, `SELECT convert_from(input, 'UTF8')::int FROM semel.journal_effects`)
 	go func() { settled <- r.longLookUp(bank, cents) }()
 	r.waitCount(2, waiting)
 	must(t, gate.Rollback(t.Context()))
@@ -176,14 +176,14 @@ func TestLongPermitIsKeptForLongerThanALease(t *testing.T) {
 	r.order("o1")
 	r.run(r.longWorker(func(ctx context.Context, _ *longTask) error {
 		_, err := effect.LimitedMemo(ctx, effect.Limit{Name: "model", AtOnce: 1}, "plan", func(context.Context) (int, error) {
-			first := testenv.Value[time.Time](r.Env, `SELECT expires_at FROM semel.permits`)
-			r.waitCount(1, `SELECT count(*) FROM semel.permits WHERE now() > $1 AND expires_at > now()`, first)
+			first := testenv.Value[time.Time](r.Env, `SELECT expires_at FROM semel.journal_permits`)
+			r.waitCount(1, `SELECT count(*) FROM semel.journal_permits WHERE now() > $1 AND expires_at > now()`, first)
 			return 1, nil
 		})
 		return err
 	}, leaseOf(time.Second)))
 	r.waitCount(1, `SELECT count(*) FROM orders`)
-	r.waitCount(0, `SELECT count(*) FROM semel.permits`)
+	r.waitCount(0, `SELECT count(*) FROM semel.journal_permits`)
 }
 
 func TestStrictWorkerRefusesWhatJSONWouldLose(t *testing.T) {
@@ -259,7 +259,7 @@ func TestLongAttemptsCanCountFromTheLastStep(t *testing.T) {
 			} else {
 				r.wantParked("o1", "dead", "failed", "429")
 			}
-			r.wantCount(c.memos, `SELECT count(*) FROM semel.memos`)
+			r.wantCount(c.memos, `SELECT count(*) FROM semel.journal_memos`)
 		})
 	}
 }
@@ -270,7 +270,7 @@ func TestLongTaskIsNotHeldForAPassedEffectThatHasBeenSettledSince(t *testing.T) 
 	r.order("o1")
 	r.run(r.longWorker(func(context.Context, *longTask) error {
 		if runs.Add(1) == 1 {
-			return ledger.ErrUnreached // As a run is told while the effect is still open.
+			return journal.ErrUnreached // As a run is told while the effect is still open.
 		}
 		return nil
 	}, attemptsOf(1)))

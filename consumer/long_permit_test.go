@@ -15,10 +15,10 @@ func TestLongPermitOutlastsARenewalThatGetsNoAnswer(t *testing.T) {
 	r.Exec(`CREATE SEQUENCE writes; CREATE TABLE renewals (in_time boolean);
 		CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
 			'BEGIN IF nextval(''public.writes'') = 2 THEN PERFORM pg_sleep(60); END IF; RETURN NEW; END';
-		CREATE TRIGGER stall BEFORE INSERT ON semel.permits FOR EACH ROW EXECUTE FUNCTION stall();
+		CREATE TRIGGER stall BEFORE INSERT ON semel.journal_permits FOR EACH ROW EXECUTE FUNCTION stall();
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
 			'BEGIN INSERT INTO public.renewals VALUES (OLD.expires_at > clock_timestamp()); RETURN NEW; END';
-		CREATE TRIGGER note BEFORE UPDATE ON semel.permits FOR EACH ROW EXECUTE FUNCTION note()`)
+		CREATE TRIGGER note BEFORE UPDATE ON semel.journal_permits FOR EACH ROW EXECUTE FUNCTION note()`)
 	answered := make(chan struct{})
 	defer close(answered)
 	e := new(longBank).blind()

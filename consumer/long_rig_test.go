@@ -10,7 +10,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -103,7 +103,7 @@ func longEffects(effects ...effect.Declared) func(*consumer.Config) {
 
 // longSettle lets the timeout and the settle time of every call so far go by.
 func (r *rig) longSettle() {
-	r.Exec(`UPDATE semel.effects SET deadline = deadline - interval '21 min'`)
+	r.Exec(`UPDATE semel.journal_effects SET deadline = deadline - interval '21 min'`)
 }
 
 // longOperate repeats an operator's action on a key until it applies.

@@ -20,7 +20,7 @@ func TestLongTaskBehindAnotherTasksUnknownCallRunsOnceThatIsSettled(t *testing.T
 	}))
 	r.wantParked("x", "held", "effect_unknown", "")
 	r.order("y")
-	r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE key = 'y' AND state = 'retrying' AND reason = 'effect_unknown' AND attempts = 0`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE key = 'y' AND state = 'retrying' AND reason = 'effect_unknown' AND attempts = 0`)
 	wantEqual(t, "charges while it waits", bank.charges.Load(), 1)
 
 	r.longOperate(admin.ResolveAbsent, "shared")
@@ -48,7 +48,7 @@ func TestLongTaskBehindAReleasedWorkersCallUnderAnotherKeyIsHeld(t *testing.T) {
 		label := "old"
 		if bank.calls.Load() > 0 {
 			label = "new"
-			r.Exec(`DELETE FROM semel.effect_callers`) // The release for schema version 1 writes none.
+			r.Exec(`DELETE FROM semel.journal_effect_callers`) // The release for schema version 1 writes none.
 		}
 		return longCalling(bank.withLookup(), label)(semel.WithKey(ctx, "shared"), task)
 	}))
@@ -97,7 +97,7 @@ func TestDiscardLeavesALookAlikeToAnotherTaskThatSharesIt(t *testing.T) {
 		r.wantParked(key, "held", "look_alike", "")
 	}
 	r.longOperate(admin.Discard, "x")
-	r.wantCount(1, `SELECT count(*) FROM semel.effects WHERE state = 'held'`)
+	r.wantCount(1, `SELECT count(*) FROM semel.journal_effects WHERE state = 'held'`)
 	r.longOperate(admin.Approve, "shared")
 	r.waitCount(2, `SELECT count(*) FROM orders`)
 }

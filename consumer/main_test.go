@@ -134,7 +134,7 @@ func (r *rig) waitAcked() {
 func (r *rig) waitIdle() {
 	r.t.Helper()
 	r.waitAcked()
-	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.outbox)`)
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.task_pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.relay_outbox)`)
 }
 
 func (r *rig) waitCount(want int, sql string, args ...any) {
@@ -160,7 +160,7 @@ type parked struct {
 func (r *rig) waitParked(key, state string) (p parked) {
 	r.t.Helper()
 	testenv.Eventually(r.t, "the task "+key+" is "+state, func() bool {
-		err := r.Pool.QueryRow(r.t.Context(), `SELECT reason, error, attempts, payload FROM semel.pending WHERE key = $1 AND state = $2`,
+		err := r.Pool.QueryRow(r.t.Context(), `SELECT reason, error, attempts, payload FROM semel.task_pending WHERE key = $1 AND state = $2`,
 			key, state).Scan(&p.Reason, &p.Error, &p.Attempts, &p.Payload)
 		if !errors.Is(err, pgx.ErrNoRows) {
 			must(r.t, err)

@@ -190,7 +190,7 @@ func (r *rig) wantOnce(n int) {
 	r.waitIdle()
 	r.wantCount(n, `SELECT count(*) FROM orders`)
 	r.wantCount(n, `SELECT count(DISTINCT (scope, id)) FROM orders`)
-	r.wantCount(n, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	r.wantCount(n, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	events, keys := r.Messages("EVENTS"), map[string]bool{}
 	for _, event := range events {
 		keys[event.Header.Get(semel.HeaderKey)] = true
@@ -203,7 +203,7 @@ func (r *rig) wantOnce(n int) {
 // wantNoAttemptSpent looks at every task but those with the given keys.
 func (r *rig) wantNoAttemptSpent(except ...string) {
 	r.t.Helper()
-	r.wantCount(0, `SELECT count(*) FROM (SELECT key FROM semel.keys WHERE attempts > 1 UNION ALL SELECT key FROM semel.attempts WHERE attempt > 0) spent
+	r.wantCount(0, `SELECT count(*) FROM (SELECT key FROM semel.task_keys WHERE attempts > 1 UNION ALL SELECT key FROM semel.task_attempts WHERE attempt > 0) spent
 		WHERE key <> ALL ($1)`, append([]string{}, except...))
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 )
 
 // NATS reports neither a link that has gone silent nor an ack that it refused, so

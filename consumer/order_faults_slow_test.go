@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -58,7 +58,7 @@ func TestMessageWaitsForAnEarlierOneThatAFrozenCopyHolds(t *testing.T) {
 				r.order(fmt.Sprint("a-", sent))
 				sent++
 				time.Sleep(100 * time.Millisecond)
-				return r.Count(`SELECT (SELECT count(*) FROM semel.queue_intake) + (SELECT count(*) FROM orders)`) > 0
+				return r.Count(`SELECT (SELECT count(*) FROM semel.queued_intake) + (SELECT count(*) FROM orders)`) > 0
 			})
 			r.wantCount(0, `SELECT count(*) FROM orders`)
 
@@ -71,7 +71,7 @@ func TestMessageWaitsForAnEarlierOneThatAFrozenCopyHolds(t *testing.T) {
 			if fate == "wakes late" {
 				proxy.Heal()
 				wake()
-				r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE key = 'a-0' AND duplicates > 0`)
+				r.waitCount(1, `SELECT count(*) FROM semel.task_keys WHERE key = 'a-0' AND duplicates > 0`)
 				r.waitQueueEmpty()
 				r.waitPlaced("a", upTo(sent))
 			}
@@ -132,7 +132,7 @@ func (r *rig) strand(ids ...string) {
 	must(r.t, err)
 	r.order(ids...)
 	stop := r.run(group.placing(r.worker(byAccount, leaseOf(time.Hour)), anything))
-	r.waitCount(len(ids), `SELECT count(*) FROM semel.queue_intake`)
+	r.waitCount(len(ids), `SELECT count(*) FROM semel.queued_intake`)
 	stop()
 }
 

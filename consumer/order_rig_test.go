@@ -105,12 +105,12 @@ func upTo(n int) string {
 func (r *rig) waitQueueEmpty() {
 	r.t.Helper()
 	r.waitAcked()
-	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.queue_intake) + (SELECT count(*) FROM semel.queue_entries) + (SELECT count(*) FROM semel.queue_tracks)`)
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.queued_intake) + (SELECT count(*) FROM semel.queued_entries) + (SELECT count(*) FROM semel.queued_tracks)`)
 }
 
 // waitBlocked waits until all is placed, and an account is held up with this many entries.
 func (r *rig) waitBlocked(account string, entries int) {
 	r.t.Helper()
-	r.waitCount(entries, `SELECT count(*) FROM semel.queue_tracks t JOIN semel.queue_entries e ON e.track = t.id
+	r.waitCount(entries, `SELECT count(*) FROM semel.queued_tracks t JOIN semel.queued_entries e ON e.track = t.id
 		WHERE t.state = 'blocked' AND t.ordering_key = $1`, account)
 }

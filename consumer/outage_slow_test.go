@@ -40,12 +40,12 @@ func TestPostgresOutageSpendsNothingAndDoesNotSpin(t *testing.T) {
 func TestPostgresThatTakesNoWritesIsAnOutage(t *testing.T) {
 	r := newRig(t)
 	r.Exec(`CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE SQLSTATE ''53100''; END';
-		CREATE TRIGGER refuse BEFORE INSERT ON semel.keys EXECUTE FUNCTION refuse()`)
+		CREATE TRIGGER refuse BEFORE INSERT ON semel.task_keys EXECUTE FUNCTION refuse()`)
 	r.order(orderIDs(3)...)
 	stop := r.run(each.handle(r.worker(attemptsOf(1), leaseOf(100*time.Millisecond)), place))
 	r.waitDelivered(15)
 	stop() // The tasks take leases now, and so short a one could lapse and count as a crash.
-	r.Exec(`DROP TRIGGER refuse ON semel.keys`)
+	r.Exec(`DROP TRIGGER refuse ON semel.task_keys`)
 	r.run(each.handle(r.worker(attemptsOf(1)), place))
 	r.wantOnce(3)
 	r.wantNoAttemptSpent()

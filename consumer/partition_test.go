@@ -41,8 +41,8 @@ func TestPartitionsOnTwoDatabases(t *testing.T) {
 	}
 	awaitAll := func(partition int) {
 		r, ids := partitions[partition], want[partition]
-		r.waitCount(len(ids), `SELECT coalesce(sum(duplicates), 0) FROM semel.keys`)
-		r.waitCount(len(ids), `SELECT count(*) FROM semel.outbox_sent`)
+		r.waitCount(len(ids), `SELECT coalesce(sum(duplicates), 0) FROM semel.task_keys`)
+		r.waitCount(len(ids), `SELECT count(*) FROM semel.relay_sent`)
 		r.wantCount(len(ids), `SELECT count(*) FROM orders`)
 		r.wantCount(len(ids), `SELECT count(DISTINCT id) FROM orders WHERE id = ANY ($1)`, ids)
 	}

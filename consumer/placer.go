@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/queue"
 )
 
 // The time between two counts of the tasks that could start grows with what a count costs, from
@@ -21,7 +21,7 @@ const (
 // know where message 5 is. But a message is acked only once it is in Postgres, so
 // all up to the durable's ack floor are there, and can be placed in their order.
 type placer struct {
-	q     *queue
+	q     *queueing
 	alarm pace.Alarm
 	// stuckSince is when messages began to wait with none being placed, and stuckAt the floor then.
 	stuckSince time.Time
@@ -81,8 +81,8 @@ func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
 	return placed, true, p.recount(ctx, placed, err)
 }
 
-func (p *placer) place(ctx context.Context, h store.Horizon) (placed int, err error) {
-	for moved := store.MaxPlaced; moved >= store.MaxPlaced && ctx.Err() == nil; placed += moved {
+func (p *placer) place(ctx context.Context, h queue.Horizon) (placed int, err error) {
+	for moved := queue.MaxPlaced; moved >= queue.MaxPlaced && ctx.Err() == nil; placed += moved {
 		bounded, cancel := p.q.w.engine.Detached(ctx)
 		moved, err = p.q.store.Place(bounded, h)
 		cancel()
@@ -95,13 +95,13 @@ func (p *placer) place(ctx context.Context, h store.Horizon) (placed int, err er
 
 // horizon is usually the ack floor. But a stream that is made anew, or loses its
 // tail, uses its sequences again, and then the floor says nothing of older messages.
-func (p *placer) horizon(ctx context.Context, before broker.Progress, u store.Unplaced) (store.Horizon, error) {
+func (p *placer) horizon(ctx context.Context, before broker.Progress, u queue.Unplaced) (queue.Horizon, error) {
 	js, stream, durable := p.q.w.cfg.JetStream, p.q.w.cfg.Stream, p.q.w.cfg.Durable
 	now, err := broker.ProgressOf(ctx, js, stream, durable)
 	if err != nil || !now.Follows(before) {
-		return store.Horizon{}, err
+		return queue.Horizon{}, err
 	}
-	floor := store.Horizon{Sequence: before.Acked, Arrival: u.LastArrival}
+	floor := queue.Horizon{Sequence: before.Acked, Arrival: u.LastArrival}
 	if u.TopSequence <= now.Delivered && !u.OutOfStep {
 		return floor, nil
 	}
@@ -110,19 +110,19 @@ func (p *placer) horizon(ctx context.Context, before broker.Progress, u store.Un
 		lost, err = broker.Lost(ctx, js, stream, u.Oddest.Sequence, u.Oddest.StoredAt)
 	}
 	if err != nil {
-		return store.Horizon{}, err
+		return queue.Horizon{}, err
 	}
 	oldestUnacked, err := broker.OldestUnacked(ctx, js, stream, durable)
 	drained := oldestUnacked.IsZero()
 	switch {
 	case err != nil:
-		return store.Horizon{}, err
+		return queue.Horizon{}, err
 	case lost && (drained || oldestUnacked.After(u.Oddest.StoredAt)):
-		return store.Horizon{Sequence: u.TopSequence, StoredAt: u.Oddest.StoredAt}, nil
+		return queue.Horizon{Sequence: u.TopSequence, StoredAt: u.Oddest.StoredAt}, nil
 	case lost:
-		return store.Horizon{}, nil // Messages from before the loss are still to come.
+		return queue.Horizon{}, nil // Messages from before the loss are still to come.
 	case drained:
-		return store.Horizon{Sequence: u.TopSequence}, nil
+		return queue.Horizon{Sequence: u.TopSequence}, nil
 	}
 	return floor, nil
 }

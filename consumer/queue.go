@@ -9,16 +9,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/health"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/queue"
+	"github.com/semel/semel/internal/task"
 )
 
 const defaultReadAhead = 100_000
 
-// queue stands between the feed and the lanes of a worker with ordering keys, fair
+// queueing stands between the feed and the lanes of a worker with ordering keys, fair
 // turns or caps. Each of its parts is a loop:
 //
 //	intake.go    copies messages to Postgres, and acks them
@@ -26,10 +26,10 @@ const defaultReadAhead = 100_000
 //	dispatch.go  takes the tracks that may run, for the lanes, and gives them back
 //
 // A parked task stays in its track. When it is due it asks for its turn, here.
-type queue struct {
+type queueing struct {
 	w     *Worker
-	store *store.Queue
-	caps  store.Caps
+	store *queue.Queue
+	caps  queue.Caps
 	// draining is set if this copy has no use for a queue. It runs what others have left
 	// there, and adds nothing. absent is set if the consumer had no queue when it started.
 	draining, absent bool
@@ -38,7 +38,7 @@ type queue struct {
 	placer     placer
 	dispatcher dispatcher
 	// placing and dispatching are the conditions of the last two.
-	placing, dispatching health.Part
+	placing, dispatching pace.Health
 }
 
 func (cfg *Config) checkQueue() error {
@@ -51,8 +51,8 @@ func (cfg *Config) checkQueue() error {
 	return nil
 }
 
-func (w *Worker) openQueue(ctx context.Context) (*queue, error) {
-	q := &queue{w: w, store: w.engine.Store.Queue(w.cfg.Name), caps: store.Caps{}}
+func (w *Worker) openQueue(ctx context.Context) (*queueing, error) {
+	q := &queueing{w: w, store: queue.New(w.engine.DB, w.cfg.Name), caps: queue.Caps{}}
 	q.store.Lease, q.store.PassDead = w.engine.Lease, w.cfg.PassDead
 	for _, r := range w.routes {
 		if r.perScope > 0 {
@@ -83,8 +83,8 @@ func (w *Worker) openQueue(ctx context.Context) (*queue, error) {
 }
 
 // adopt gives places to the tasks that were parked before order was switched on.
-func (q *queue) adopt(ctx context.Context) error {
-	var after store.ID
+func (q *queueing) adopt(ctx context.Context) error {
+	var after pg.ID
 	for done := false; !done; {
 		bounded, cancel := q.w.engine.Bounded(ctx)
 		rows, err := q.store.Parked(bounded, after)
@@ -106,9 +106,9 @@ func (q *queue) adopt(ctx context.Context) error {
 }
 
 // ordered returns those of the parked tasks that have an ordering key.
-func (q *queue) ordered(rows []*store.Pending) (tasks []*store.Incoming) {
+func (q *queueing) ordered(rows []*task.Pending) (tasks []*queue.Incoming) {
 	for _, row := range rows {
-		a := engine.FromRow(row)
+		a := task.FromRow(row)
 		task := q.incoming(q.w.routeOf(a), a)
 		if task != nil && task.OrderingKey != "" && row.Unreadable == nil {
 			tasks = append(tasks, task)
@@ -119,11 +119,11 @@ func (q *queue) ordered(rows []*store.Pending) (tasks []*store.Incoming) {
 
 // incoming works out the place of an arrival with an identity. It returns nil for one that
 // can have none, which is then refused.
-func (q *queue) incoming(r *route, a *engine.Arrival) *store.Incoming {
+func (q *queueing) incoming(r *route, a *task.Arrival) *queue.Incoming {
 	if a.Identity.Key == "" {
 		return nil
 	}
-	task := &store.Incoming{Identity: a.Identity, Route: r.pattern, Message: &a.Message}
+	task := &queue.Incoming{Identity: a.Identity, Route: r.pattern, Message: &a.Message}
 	task.Awaited = Message(a.Message).Get(message.HeaderAwaited) != ""
 	if row := a.Row(); row != nil {
 		task.Parked = row.ID
@@ -143,7 +143,7 @@ func (q *queue) incoming(r *route, a *engine.Arrival) *store.Incoming {
 }
 
 // start runs the loops, once the consumer has a queue.
-func (q *queue) start(intake, support context.Context, intakeLoops, supportLoops *sync.WaitGroup) {
+func (q *queueing) start(intake, support context.Context, intakeLoops, supportLoops *sync.WaitGroup) {
 	intakeLoops.Go(func() {
 		if !q.absent || q.appears(intake) {
 			q.startLoops(intake, support, intakeLoops, supportLoops)
@@ -152,7 +152,7 @@ func (q *queue) start(intake, support context.Context, intakeLoops, supportLoops
 }
 
 // appears waits until another copy has made a queue, which it may leave with tasks in it.
-func (q *queue) appears(ctx context.Context) bool {
+func (q *queueing) appears(ctx context.Context) bool {
 	for pace.Sleep(ctx, q.w.engine.Lease) {
 		bounded, cancel := q.w.engine.Bounded(ctx)
 		exists, _ := q.store.Exists(bounded) // The worker reports an outage of Postgres.
@@ -165,13 +165,13 @@ func (q *queue) appears(ctx context.Context) bool {
 }
 
 // startLoops has tracks renewed and given back until support ends.
-func (q *queue) startLoops(intake, support context.Context, intakeLoops, supportLoops *sync.WaitGroup) {
+func (q *queueing) startLoops(intake, support context.Context, intakeLoops, supportLoops *sync.WaitGroup) {
 	intakeLoops.Go(func() { q.intake.run(intake) })
 	intakeLoops.Go(func() { q.placer.run(intake) })
 	supportLoops.Go(func() { q.dispatcher.run(intake, support) })
 
 	e := q.w.engine
-	stopGauges, err := e.Telemetry.ObserveQueue(e.Store)
+	stopGauges, err := queue.Observe(e.DB, e.Telemetry)
 	if err != nil {
 		e.Logger.Warn("semel: the queue has no metrics", "error", err)
 		return
@@ -179,17 +179,17 @@ func (q *queue) startLoops(intake, support context.Context, intakeLoops, support
 	supportLoops.Go(func() { <-support.Done(); stopGauges() })
 }
 
-func (q *queue) health() error {
+func (q *queueing) health() error {
 	return errors.Join(q.placing.Err(), q.dispatching.Err())
 }
 
 // withhold has due tasks wait for their turn, and returns those that need none.
-func (q *queue) withhold(ctx context.Context, due []routed) (free []routed, err error) {
+func (q *queueing) withhold(ctx context.Context, due []routed) (free []routed, err error) {
 	if q.draining {
 		return due, nil
 	}
-	var asking []*store.Incoming
-	var rows []*store.Pending
+	var asking []*queue.Incoming
+	var rows []*task.Pending
 	free = slices.DeleteFunc(due, func(d routed) bool {
 		if d.Refused() {
 			return false

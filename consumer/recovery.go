@@ -4,13 +4,13 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/recovery"
+	"github.com/semel/semel/internal/task"
 )
 
 func (w *Worker) newWatch() *recovery.Watch {
 	return &recovery.Watch{
-		Site:   recovery.Site{Store: w.engine.Store, JetStream: w.cfg.JetStream, Consumer: w.self()},
+		Site:   recovery.Site{DB: w.engine.DB, JetStream: w.cfg.JetStream, Consumer: w.self()},
 		Logger: w.engine.Logger, StopCalls: w.cfg.StopCallsAfterLoss,
 	}
 }
@@ -33,7 +33,7 @@ func (w *Worker) processWatched(ctx context.Context, r *route, batch []*delivery
 	})
 	if err != nil {
 		for _, d := range batch {
-			w.settle(ctx, d, engine.Result{Outcome: engine.Unavailable, Err: fmt.Errorf("check for lost commits: %w", err)})
+			w.settle(ctx, d, task.Result{Outcome: task.Unavailable, Err: fmt.Errorf("check for lost commits: %w", err)})
 		}
 		return
 	}

@@ -14,11 +14,13 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
-const retentionKeys = `SELECT count(*) FROM semel.keys WHERE key = $1`
+const retentionKeys = `SELECT count(*) FROM semel.task_keys WHERE key = $1`
 
 func retentionOf(d time.Duration) func(*consumer.Config) {
 	return func(cfg *consumer.Config) { cfg.Retention = d }
@@ -26,19 +28,19 @@ func retentionOf(d time.Duration) func(*consumer.Config) {
 
 // retentionAge makes all that is stored older.
 func (r *rig) retentionAge(by time.Duration) {
-	r.Exec(`WITH effects AS (UPDATE semel.effects SET created_at = created_at - $1::interval, updated_at = updated_at - $1::interval),
-			memos AS (UPDATE semel.memos SET created_at = created_at - $1::interval),
-			attempts AS (UPDATE semel.attempts SET at = at - $1::interval)
-		UPDATE semel.keys SET last_seen = last_seen - $1::interval`, by)
+	r.Exec(`WITH effects AS (UPDATE semel.journal_effects SET created_at = created_at - $1::interval, updated_at = updated_at - $1::interval),
+			memos AS (UPDATE semel.journal_memos SET created_at = created_at - $1::interval),
+			attempts AS (UPDATE semel.task_attempts SET at = at - $1::interval)
+		UPDATE semel.task_keys SET last_seen = last_seen - $1::interval`, by)
 }
 
 // retentionPurge is one purge with no backlog, under a retention of a day. The
 // stream is empty for a program with no worker.
 func (r *rig) retentionPurge(stream string, limit int) int {
 	r.t.Helper()
-	s, err := store.New(r.Pool, "")
+	db, err := pg.New(r.Pool, "")
 	must(r.t, err)
-	deleted, err := s.Purge(r.ctx(), store.Consumer{Name: "orders", Stream: stream, Retention: 24 * time.Hour}, time.Time{}, limit)
+	deleted, err := task.PurgeRound(r.ctx(), db, schema.Consumer{Name: "orders", Stream: stream, Retention: 24 * time.Hour}, time.Time{}, limit)
 	must(r.t, err)
 	return deleted
 }
@@ -48,7 +50,7 @@ func TestRetentionHoldsWhatARewoundConsumerWouldRepeat(t *testing.T) {
 	stop := r.run(each.handle(r.worker(retentionOf(400*time.Millisecond)), place))
 	r.order("o1", "o2")
 	r.waitCount(2, `SELECT count(*) FROM orders`)
-	r.waitCount(0, `SELECT count(*) FROM semel.keys`)
+	r.waitCount(0, `SELECT count(*) FROM semel.task_keys`)
 	stop()
 
 	must(t, r.JS.DeleteConsumer(r.ctx(), "TASKS", "orders"))
@@ -73,11 +75,11 @@ func TestRetentionHoldsACopyWhoseKeyIsPurgedDuringItsClaim(t *testing.T) {
 			r.order("o1")
 			r.wantOnce(1)
 			stop()
-			r.Exec(`UPDATE semel.keys SET last_seen = now() + interval '1 day'`) // Out of reach of the worker's own purges.
+			r.Exec(`UPDATE semel.task_keys SET last_seen = now() + interval '1 day'`) // Out of reach of the worker's own purges.
 			purge, err := r.Pool.Begin(r.ctx())
 			must(t, err)
 			defer purge.Rollback(context.Background())
-			_, err = purge.Exec(r.ctx(), `DELETE FROM semel.keys`)
+			_, err = purge.Exec(r.ctx(), `DELETE FROM semel.task_keys`)
 			must(t, err)
 
 			entered, release := make(chan struct{}), make(chan struct{})
@@ -105,7 +107,7 @@ func TestRetentionHoldsACopyWhoseKeyIsPurgedDuringItsClaim(t *testing.T) {
 
 			r.waitCount(1, `SELECT count(*) FROM pg_stat_activity WHERE $1::int = ANY (pg_blocking_pids(pid))
 				AND query LIKE '%INSERT INTO%keys%'`, purge.Conn().PgConn().PID())
-			_, err = purge.Exec(r.ctx(), `UPDATE semel.consumers SET watermark = clock_timestamp()`)
+			_, err = purge.Exec(r.ctx(), `UPDATE semel.task_consumers SET watermark = clock_timestamp()`)
 			must(t, errors.Join(err, purge.Commit(r.ctx())))
 			r.waitAcked()
 			r.wantCount(1, `SELECT count(*) FROM orders WHERE id = 'o1'`)
@@ -125,22 +127,22 @@ func TestRetentionNeverPassesTheBacklog(t *testing.T) {
 	tx, err := r.Pool.Begin(r.ctx())
 	must(t, err)
 	defer tx.Rollback(context.Background())
-	_, err = tx.Exec(r.ctx(), `INSERT INTO semel.keys (id, last_seen, consumer, scope, key, hop, root, parent) VALUES ($1::uuid, now(), '', '', '', '', '', '')`,
-		store.TaskID("orders", semel.Identity{Key: "waiting"}).String())
+	_, err = tx.Exec(r.ctx(), `INSERT INTO semel.task_keys (id, last_seen, consumer, scope, key, hop, root, parent) VALUES ($1::uuid, now(), '', '', '', '', '', '')`,
+		schema.TaskID("orders", semel.Identity{Key: "waiting"}).String())
 	must(t, err)
 	r.order("waiting", "after")
 	r.run(each.handle(r.worker(retentionOf(400*time.Millisecond), leaseOf(time.Second)), place))
 	r.waitCount(1, `SELECT count(*) FROM orders WHERE id = 'after'`)
 	r.waitCount(0, retentionKeys, "before")
 	// Each purge deletes this row, so its going shows that one has run since "after" expired.
-	r.Exec(`INSERT INTO semel.memos (id, consumer, scope, key, hop, name, value) VALUES (gen_random_uuid(), 'orders', '', 'marker', '', 'm', '1')`)
-	r.waitCount(0, `SELECT count(*) FROM semel.memos`)
+	r.Exec(`INSERT INTO semel.journal_memos (id, consumer, scope, key, hop, name, value) VALUES (gen_random_uuid(), 'orders', '', 'marker', '', 'm', '1')`)
+	r.waitCount(0, `SELECT count(*) FROM semel.journal_memos`)
 	r.wantCount(1, retentionKeys, "after")
 
 	must(t, tx.Rollback(r.ctx()))
 	r.waitIdle()
 	r.wantCount(3, `SELECT count(*) FROM orders`)
-	r.waitCount(0, `SELECT count(*) FROM semel.keys`)
+	r.waitCount(0, `SELECT count(*) FROM semel.task_keys`)
 }
 
 func TestRetentionKeepsAKeyWhoseDuplicateWaitsInTheStream(t *testing.T) {
@@ -156,9 +158,9 @@ func TestRetentionKeepsAKeyWhoseDuplicateWaitsInTheStream(t *testing.T) {
 	// The workers stay away for two days, and the duplicate was stored 23 hours into the retention.
 	r.retentionAge(48 * time.Hour)
 	duplicateStored := time.Now().Add(-25 * time.Hour)
-	s, err := store.New(r.Pool, "")
+	db, err := pg.New(r.Pool, "")
 	must(t, err)
-	deleted, err := s.Purge(r.ctx(), store.Consumer{Name: "orders", Stream: "TASKS", Retention: 24 * time.Hour}, duplicateStored, 10)
+	deleted, err := task.PurgeRound(r.ctx(), db, schema.Consumer{Name: "orders", Stream: "TASKS", Retention: 24 * time.Hour}, duplicateStored, 10)
 	must(t, err)
 	wantEqual(t, "purged", deleted, 1)
 	r.wantCount(1, retentionKeys, "repeated")
@@ -208,13 +210,13 @@ func TestRetentionKeepsWhatAnUnresolvedTaskOrUnsentMessageNeeds(t *testing.T) {
 	consumer.HandleLong(reviewer, "reviews.new", func(context.Context, *longTask) (int, error) { return 0, semel.Permanent(errBroken) })
 	r.run(reviewer)
 	r.order("done", "dead", "handed off", "unsent")
-	r.waitCount(2, `SELECT count(*) FROM semel.pending WHERE state = 'dead'`)
+	r.waitCount(2, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 	r.waitCount(3, `SELECT count(*) FROM orders`)
-	r.waitCount(1, `SELECT count(*) FROM semel.outbox`)
+	r.waitCount(1, `SELECT count(*) FROM semel.relay_outbox`)
 	r.retentionAge(48 * time.Hour)
 	r.retentionPurge("TASKS", 10)
 	for table, want := range map[string]string{
-		"keys": "dead, handed off", "effects": "dead, handed off, unsent", "memos": "dead, handed off, unsent", "attempts": "dead",
+		"task_keys": "dead, handed off", "journal_effects": "dead, handed off, unsent", "journal_memos": "dead, handed off, unsent", "task_attempts": "dead",
 	} {
 		wantEqual(t, table, testenv.Value[string](r.Env, `SELECT string_agg(key, ', ' ORDER BY key) FROM semel.`+table+` WHERE consumer = 'orders'`), want)
 	}

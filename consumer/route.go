@@ -12,8 +12,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -21,14 +21,14 @@ import (
 type route struct {
 	pattern string
 	fields  []string
-	handler *engine.Handler
+	handler *task.Handler
 	// size is the most tasks in one of its batches.
 	size int
 	// perScope is the cap on one scope's tasks, or 0.
 	perScope int
 }
 
-func (w *Worker) add(pattern string, s *settings, size int, h *engine.Handler) {
+func (w *Worker) add(pattern string, s *settings, size int, h *task.Handler) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.started {
@@ -69,7 +69,7 @@ func (w *Worker) patterns() []string {
 
 // prepare gives a task its identity, if it has none yet, and its fingerprint. It
 // returns the task's route.
-func (w *Worker) prepare(t *engine.Arrival) *route {
+func (w *Worker) prepare(t *task.Arrival) *route {
 	r := w.routeOf(t)
 	if r != &w.unrouted {
 		t.Fingerprint, t.Malformed = canon.Fingerprint(t.Message.Subject, t.Message.Payload, r.fields...)
@@ -78,7 +78,7 @@ func (w *Worker) prepare(t *engine.Arrival) *route {
 }
 
 // routeOf is prepare without the fingerprint, for a task that is not about to run.
-func (w *Worker) routeOf(t *engine.Arrival) *route {
+func (w *Worker) routeOf(t *task.Arrival) *route {
 	if t.Refused() {
 		return &w.unrouted
 	}

@@ -6,19 +6,19 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/telemetry"
-	"github.com/semel/semel/internal/text"
 )
 
 // delivery is a task and, if it has one, the message to ack for it.
 type delivery struct {
-	engine.Arrival
+	task.Arrival
 	msg *nats.Msg
 	// stretch is set if it comes from the queue.
 	stretch *stretch
@@ -27,22 +27,22 @@ type delivery struct {
 // process runs a batch, and settles each task once it has its result: commit
 // first, ack second.
 func (w *Worker) process(ctx context.Context, r *route, batch []*delivery) {
-	arrivals := make([]*engine.Arrival, len(batch))
+	arrivals := make([]*task.Arrival, len(batch))
 	for i, d := range batch {
 		arrivals[i] = &d.Arrival
 	}
-	w.engine.Process(ctx, r.handler, arrivals, func(i int, result engine.Result) { w.settle(ctx, batch[i], result) })
+	w.engine.Process(ctx, r.handler, arrivals, func(i int, result task.Result) { w.settle(ctx, batch[i], result) })
 }
 
 // settle acks a message only if Postgres holds its outcome or a copy of it. A
 // task that is running elsewhere is not acked: it may be this same message.
-func (w *Worker) settle(ctx context.Context, d *delivery, r engine.Result) {
+func (w *Worker) settle(ctx context.Context, d *delivery, r task.Result) {
 	if d.stretch != nil {
 		d.stretch.report(d, r.Outcome)
 	}
 	if !r.Outcome.Stored() {
 		least := 250 * time.Millisecond
-		if r.Outcome == engine.Unavailable && ctx.Err() == nil {
+		if r.Outcome == task.Unavailable && ctx.Err() == nil {
 			w.postgresFailed(r.Err)
 			least = 2 * pullWait // Or the pull that is open would bring it back until it looks like a suspect.
 		}
@@ -50,7 +50,7 @@ func (w *Worker) settle(ctx context.Context, d *delivery, r engine.Result) {
 		return
 	}
 	w.outage.over.Store(true)
-	if r.Outcome == engine.Parked && r.State == store.Retrying {
+	if r.Outcome == task.Parked && r.State == schema.Retrying {
 		w.due.Ring(r.DueIn)
 	}
 	w.reply(&d.Arrival, r)
@@ -73,9 +73,9 @@ const causeErased = "its result was erased"
 
 // reply tells a waiting caller of an outcome that will not change by itself. It
 // is a plain publish: a caller that misses it asks again.
-func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
+func (w *Worker) reply(t *task.Arrival, r task.Result) {
 	to := telemetry.Header(t.Message.Header, message.HeaderReplyTo)
-	goesOn := r.Outcome == engine.Parked && (r.State == store.Retrying || r.State == store.Waiting)
+	goesOn := r.Outcome == task.Parked && (r.State == schema.Retrying || r.State == schema.Waiting)
 	if to == "" || goesOn {
 		return
 	}
@@ -90,9 +90,9 @@ func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
 	}
 	msg := nats.NewMsg(to)
 	switch r.Outcome {
-	case engine.Conflict:
-		msg.Header.Set(headerOutcome, string(store.Conflict))
-	case engine.Parked:
+	case task.Conflict:
+		msg.Header.Set(headerOutcome, string(schema.Conflict))
+	case task.Parked:
 		msg.Header.Set(headerOutcome, string(r.State))
 		msg.Header.Set(headerReason, string(r.Reason))
 		if r.Err != nil {
@@ -100,7 +100,7 @@ func (w *Worker) reply(t *engine.Arrival, r engine.Result) {
 		}
 	default:
 		msg.Header.Set(headerOutcome, string(r.Ending))
-		if r.Outcome == engine.Duplicate {
+		if r.Outcome == task.Duplicate {
 			msg.Header.Set(headerReplayed, "true")
 		}
 		msg.Data = r.Value

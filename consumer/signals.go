@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/tasks"
 )
 
@@ -60,12 +60,12 @@ type EndedTask struct {
 	Result []byte
 }
 
-func (c *Config) onEnd() func(context.Context, pgx.Tx, *engine.Arrival, engine.End) error {
+func (c *Config) onEnd() func(context.Context, pgx.Tx, *task.Arrival, task.End) error {
 	hook := c.OnEnd
 	if hook == nil {
 		return nil
 	}
-	return func(ctx context.Context, tx pgx.Tx, a *engine.Arrival, end engine.End) error {
+	return func(ctx context.Context, tx pgx.Tx, a *task.Arrival, end task.End) error {
 		return hook(ctx, tx, EndedTask{Identity: a.Identity, Message: Message(a.Message), Outcome: end.Outcome, Reason: end.Reason, Result: end.Result})
 	}
 }

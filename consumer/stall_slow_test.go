@@ -19,7 +19,7 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -93,7 +93,7 @@ func TestLongHandlerThatIgnoresItsTimeoutIsLeftBehind(t *testing.T) {
 	r.run(w)
 	r.order("hangs", "next")
 	r.wantParked("hangs", "held", "unclassified", "did not return") // It may be in the middle of a call.
-	r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 }
 
 func TestMemoThatIgnoresItsContextIsLeftBehindAndLosesItsPermit(t *testing.T) {
@@ -111,7 +111,7 @@ func TestMemoThatIgnoresItsContextIsLeftBehindAndLosesItsPermit(t *testing.T) {
 	r.run(w)
 	r.order("hangs", "next")
 	r.wantParked("hangs", "held", "unclassified", "did not return")
-	r.waitCount(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'done'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 }
 
 func TestHealthFailsWhileNoConnectionComesBack(t *testing.T) {
@@ -143,8 +143,8 @@ func TestWorkersOnOnePoolLeaveAConnectionForLeases(t *testing.T) {
 	r.order(orderIDs(4)...)
 	writing.waitEntered(t, 2)
 	for range 3 {
-		due := testenv.Value[time.Time](r.Env, `SELECT due_at FROM semel.pending WHERE key = 'thought'`)
-		r.waitCount(1, `SELECT count(*) FROM semel.pending WHERE key = 'thought' AND due_at > $1`, due)
+		due := testenv.Value[time.Time](r.Env, `SELECT due_at FROM semel.task_pending WHERE key = 'thought'`)
+		r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE key = 'thought' AND due_at > $1`, due)
 	}
 	wantEqual(t, "handlers with a connection", writing.entered.Load(), 2)
 	writing.open()
@@ -291,12 +291,12 @@ func TestOneTimeoutClearsAPoolOfSilentConnections(t *testing.T) {
 	for _, conn := range held {
 		conn.Release()
 	}
-	s, err := store.New(pool, "")
+	db, err := pg.New(pool, "")
 	must(t, err)
 
 	defer proxy.Forget().Stop()
 	brief, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 	defer cancel()
-	wantEqual(t, "the first ping times out", errors.Is(s.Ping(brief), context.DeadlineExceeded), true)
-	must(t, s.Ping(r.ctx()))
+	wantEqual(t, "the first ping times out", errors.Is(db.Ping(brief), context.DeadlineExceeded), true)
+	must(t, db.Ping(r.ctx()))
 }

@@ -11,10 +11,10 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/pace"
 	"github.com/semel/semel/internal/relay"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Submit publishes a task with the given key, in the scope of ctx, and returns
@@ -95,11 +95,11 @@ func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject
 func readReply[Out any](reply *nats.Msg, out *Out) error {
 	outcome, cause := reply.Header.Get(headerOutcome), reply.Header.Get(headerError)
 	switch outcome {
-	case string(store.Conflict):
+	case string(schema.Conflict):
 		return semel.ErrConflict
-	case string(store.Abandoned), string(store.Discarded):
+	case string(schema.Abandoned), string(schema.Discarded):
 		return fmt.Errorf("%w: it was %s", semel.ErrGivenUp, outcome)
-	case string(store.Done):
+	case string(schema.Done):
 		if cause == causeErased {
 			return semel.ErrErased
 		}

@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/telemetry"
 	"github.com/semel/semel/outbox"
 )
@@ -49,7 +49,7 @@ type Task[T any] struct {
 	Message
 
 	ctx   context.Context // the handler's, for Emit, which takes none
-	run   *engine.Run
+	run   *task.Run
 	codec Codec
 }
 
@@ -113,18 +113,18 @@ type DeadTask struct {
 }
 
 // newTask decodes the payload for each run, since a handler may change Data.
-func newTask[T any](ctx context.Context, run *engine.Run, s *settings) (Task[T], error) {
+func newTask[T any](ctx context.Context, run *task.Run, s *settings) (Task[T], error) {
 	t, id := run.Arrival, run.Identity
-	task := Task[T]{
+	typed := Task[T]{
 		Key: id.Key, Scope: id.Scope, Hop: id.Hop, Root: id.Root, Parent: id.Parent,
 		Attempt: run.Attempt, Message: Message(t.Message), ctx: ctx, run: run, codec: s.codec,
 	}
 	err := t.Malformed // That check is stricter than encoding/json, and names the cause better.
-	if _, raw := any(&task.Data).(*[]byte); err == nil || raw || !s.json || len(t.Message.Payload) == 0 {
-		err = s.codec.Unmarshal(t.Message.Payload, &task.Data)
+	if _, raw := any(&typed.Data).(*[]byte); err == nil || raw || !s.json || len(t.Message.Payload) == 0 {
+		err = s.codec.Unmarshal(t.Message.Payload, &typed.Data)
 	}
 	if err != nil {
-		return task, engine.Fatal(store.ReasonUndecodable, fmt.Errorf("decode the payload: %w", err))
+		return typed, task.Fatal(schema.ReasonUndecodable, fmt.Errorf("decode the payload: %w", err))
 	}
-	return task, checkPayloadType(ctx, run, s, reflect.TypeFor[T]())
+	return typed, checkPayloadType(ctx, run, s, reflect.TypeFor[T]())
 }

@@ -59,8 +59,8 @@ func TestHandlerThatEndsItsTransactionIsHeldAndNeverWritesTwice(t *testing.T) {
 				r.wantParked("o2", "held", "tx_ended", "ended its own transaction")
 				r.waitIdle()
 				r.wantCount(0, `SELECT count(*) - count(DISTINCT id) FROM orders`)
-				r.wantCount(4, `SELECT count(*) FROM semel.keys k WHERE outcome = 'done' AND key IN (SELECT id FROM orders)
-					OR id IN (SELECT id FROM semel.pending WHERE state = 'held')`)
+				r.wantCount(4, `SELECT count(*) FROM semel.task_keys k WHERE outcome = 'done' AND key IN (SELECT id FROM orders)
+					OR id IN (SELECT id FROM semel.task_pending WHERE state = 'held')`)
 			})
 		})
 	}
@@ -176,7 +176,7 @@ func TestOnDeadCommitsWithTheVerdictOrHoldsTheTask(t *testing.T) {
 			}
 		}), placeThen(returning(semel.Permanent(errBroken)))))
 		r.wantOnce(0)
-		r.wantCount(5, `SELECT count(*) FROM semel.pending`)
+		r.wantCount(5, `SELECT count(*) FROM semel.task_pending`)
 		r.wantParked("fails", "held", "dead_hook", "no room; it was called for: out of stock")
 		r.wantParked("panics", "held", "dead_hook", "boom")
 		wantEqual(t, "graves", testenv.Value[string](r.Env, `SELECT string_agg(key || ':' || reason, ' ' ORDER BY key) FROM graves`),

@@ -8,17 +8,16 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/retention"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 )
 
 // takeDue feeds the lanes with parked tasks that are due.
 func (w *Worker) takeDue(ctx context.Context) {
 	const mostAtOnce = 256
-	subjects, poll := subject.Regexp(w.patterns()...), min(engine.DuePoll, w.engine.Lease/2)
+	subjects, poll := subject.Regexp(w.patterns()...), min(task.DuePoll, w.engine.Lease/2)
 	for want, wait := 1, time.Duration(0); w.due.Wait(ctx, wait); {
 		wait = poll
 		if w.postgres.Err() != nil {
@@ -83,24 +82,24 @@ func (w *Worker) watchPostgres(ctx context.Context) {
 	}
 }
 
-func (w *Worker) self() store.Consumer {
-	return store.Consumer{Name: w.cfg.Name, Stream: w.cfg.Stream, Durable: w.cfg.Durable, Retention: w.engine.Retention}
+func (w *Worker) self() schema.Consumer {
+	return schema.Consumer{Name: w.cfg.Name, Stream: w.cfg.Stream, Durable: w.cfg.Durable, Retention: w.engine.Retention}
 }
 
 func (w *Worker) register(ctx context.Context) error {
 	ctx, cancel := w.engine.Bounded(ctx)
 	defer cancel()
-	if err := w.engine.Store.Check(ctx); err != nil {
+	if err := schema.Check(ctx, w.engine.DB); err != nil {
 		return err
 	}
-	if err := w.engine.Store.Enrol(ctx, w.cfg.Name, w.cfg.OnEnd != nil); err != nil {
+	if err := task.Enrol(ctx, w.engine.DB, w.cfg.Name, w.cfg.OnEnd != nil); err != nil {
 		return err
 	}
-	return w.engine.Store.Register(ctx, w.self())
+	return schema.Register(ctx, w.engine.DB, w.self())
 }
 
 func (w *Worker) report(ctx context.Context) {
-	for pace.Sleep(ctx, engine.ReportEvery) {
+	for pace.Sleep(ctx, task.ReportEvery) {
 		if w.postgres.Err() == nil {
 			_ = w.engine.Report(context.WithoutCancel(ctx)) // The counts are for the console only.
 		}
@@ -115,7 +114,7 @@ func (w *Worker) purge(ctx context.Context) {
 		defer context.AfterFunc(ctx, cancel)()
 		return broker.OldestUnacked(round, w.cfg.JetStream, w.cfg.Stream, w.cfg.Durable)
 	}
-	job := retention.Worker(w.engine.Store, w.self(), backlog)
+	job := task.WorkerPurge(w.engine.DB, w.self(), backlog)
 	job.Paused = func() bool { return w.postgres.Err() != nil || w.nats.Err() != nil }
 	w.engine.Purger().Run(ctx, job)
 }

@@ -6,12 +6,12 @@ import (
 	"reflect"
 
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
+	"github.com/semel/semel/internal/task"
 )
 
 // encode writes a result or a payload, and reports what JSON would lose of it.
 // What another codec keeps is that codec's affair.
-func encode(ctx context.Context, run *engine.Run, codec Codec, what string, value any) ([]byte, error) {
+func encode(ctx context.Context, run *task.Run, codec Codec, what string, value any) ([]byte, error) {
 	if _, isJSON := codec.(canon.Codec); isJSON {
 		return run.Engine.Ledger.Marshal(ctx, what, value)
 	}
@@ -20,7 +20,7 @@ func encode(ctx context.Context, run *engine.Run, codec Codec, what string, valu
 
 // checkPayloadType reports a handler that could not see its payload, or whose
 // Fields name a member that neither its type nor this payload has.
-func checkPayloadType(ctx context.Context, run *engine.Run, s *settings, t reflect.Type) error {
+func checkPayloadType(ctx context.Context, run *task.Run, s *settings, t reflect.Type) error {
 	if !s.json {
 		return nil
 	}

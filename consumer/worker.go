@@ -21,22 +21,20 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/health"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/presence"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/recovery"
 	"github.com/semel/semel/internal/relay"
-	"github.com/semel/semel/internal/stalled"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/task"
+	"github.com/semel/semel/internal/upkeep"
 )
 
 // Worker is one copy of a consumer. Any number may run, in any number of
 // processes.
 type Worker struct {
 	cfg    Config
-	engine *engine.Engine
+	engine *task.Engine
 	relay  *relay.Relay
 	watch  *recovery.Watch
 
@@ -47,32 +45,32 @@ type Worker struct {
 
 	unrouted       route // for tasks that are parked without a handler
 	lanes          lanes
-	queue          *queue // nil unless the consumer has one
+	queue          *queueing // nil unless the consumer has one
 	held           held
 	due            pace.Alarm
 	outage         outage
-	postgres, nats health.Part
+	postgres, nats pace.Health
 	ready          atomic.Bool
 
 	// pulls and acks fail while NATS is in reach, but does not answer them.
-	pulls, acks health.Part
+	pulls, acks pace.Health
 }
 
 // New checks the settings and returns a Worker. It does not connect.
 func New(cfg Config) (*Worker, error) {
 	w := new(Worker)
-	var onDead func(context.Context, pgx.Tx, *engine.Arrival, engine.Decision) error
+	var onDead func(context.Context, pgx.Tx, *task.Arrival, task.Decision) error
 	if cfg.OnDead != nil {
-		onDead = func(ctx context.Context, tx pgx.Tx, a *engine.Arrival, d engine.Decision) error {
+		onDead = func(ctx context.Context, tx pgx.Tx, a *task.Arrival, d task.Decision) error {
 			return cfg.OnDead(ctx, tx, DeadTask{Identity: a.Identity, Message: Message(a.Message), Reason: string(d.Reason), Err: d.Err})
 		}
 	}
 	var err error
-	w.engine, err = engine.New(engine.Config{
+	w.engine, err = task.New(task.Config{
 		Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Lease: cfg.Lease, IdleTimeout: cfg.IdleTimeout, Retention: cfg.Retention,
 		NoHandlerGrace: cfg.NoHandlerGrace, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts,
 		Concurrency: cfg.Concurrency, Isolation: cfg.Isolation, OnBegin: cfg.OnBegin, OnDead: onDead, OnEnd: cfg.onEnd(),
-		Undo:   func(ctx context.Context, _ *engine.Run) error { return effect.Abandon(ctx, cfg.Effects...) },
+		Undo:   func(ctx context.Context, _ *task.Run) error { return effect.Abandon(ctx, cfg.Effects...) },
 		Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
 	})
 	if err != nil {
@@ -81,7 +79,7 @@ func New(cfg Config) (*Worker, error) {
 	e := w.engine
 	e.Ledger.Strict, e.Ledger.AttemptsPerStep = cfg.Strict, cfg.AttemptsPerStep
 	w.relay, err = relay.New(relay.Config{
-		Store: e.Store, JetStream: cfg.JetStream, Lease: e.Lease, KeepSent: cfg.KeepSent, Logger: e.Logger, Telemetry: e.Telemetry,
+		DB: e.DB, JetStream: cfg.JetStream, Lease: e.Lease, KeepSent: cfg.KeepSent, Logger: e.Logger, Telemetry: e.Telemetry,
 	})
 	if err != nil {
 		return nil, err
@@ -106,7 +104,7 @@ func New(cfg Config) (*Worker, error) {
 	w.cfg = cfg
 	w.watch = w.newWatch()
 	e.Ledger.Watch = w.watch
-	w.unrouted.handler, w.unrouted.size = &engine.Handler{Route: "(none)"}, 1
+	w.unrouted.handler, w.unrouted.size = &task.Handler{Route: "(none)"}, 1
 	w.postgres.Name, w.postgres.Logger = "Postgres", e.Logger
 	w.nats.Name, w.nats.Logger = "the feed from NATS", e.Logger
 	w.pulls.Name, w.pulls.Logger = "pulling from NATS", e.Logger
@@ -136,7 +134,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err != nil || feed == nil {
 		return err
 	}
-	stopGauges, err := w.engine.Telemetry.Observe(w.engine.Store)
+	stopGauges, err := upkeep.Observe(w.engine.DB, w.engine.Telemetry)
 	if err != nil {
 		return fmt.Errorf("semel: set up metrics: %w", err)
 	}
@@ -153,12 +151,12 @@ func (w *Worker) Run(ctx context.Context) error {
 		supportLoops.Go(func() { _ = w.relay.Run(support) }) // It fails only if run twice.
 	}
 	supportLoops.Go(func() { w.held.heartbeat(support) })
-	supportLoops.Go(func() { presence.Worker(support, w.engine.Store, w.cfg.Name, w.engine.Logger) })
+	supportLoops.Go(func() { upkeep.AnnounceWorker(support, w.engine.DB, w.cfg.Name, w.engine.Logger) })
 	supportLoops.Go(func() { w.watchForLoss(support) })
 	intakeLoops.Go(func() { w.takeDue(intake) })
 	intakeLoops.Go(func() { w.watchPostgres(intake) })
 	intakeLoops.Go(func() { w.purge(intake) })
-	intakeLoops.Go(func() { stalled.Watch(intake, w.engine.Store, w.engine.Lease, w.engine.Logger) })
+	intakeLoops.Go(func() { upkeep.WatchStalled(intake, w.engine.DB, w.engine.Lease, w.engine.Logger) })
 	intakeLoops.Go(func() { w.report(intake) })
 	w.queue.start(intake, support, &intakeLoops, &supportLoops)
 	w.ready.Store(true)
@@ -200,7 +198,7 @@ func (w *Worker) start(ctx context.Context) (*feed, error) {
 		if err == nil {
 			w.queue, err = w.openQueue(ctx)
 		}
-		if store.Misconfigured(err) {
+		if pg.Misconfigured(err) {
 			return nil, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
 		}
 		if ctx.Err() == nil && w.postgres.Set(err) == nil {

@@ -85,7 +85,7 @@ func TestParkedTasksFillNoAckSlots(t *testing.T) {
 	})))
 	r.waitAcked()
 	r.wantCount(1, `SELECT count(*) FROM orders`)
-	r.wantCount(5, `SELECT count(*) FROM semel.pending WHERE state = 'retrying'`)
+	r.wantCount(5, `SELECT count(*) FROM semel.task_pending WHERE state = 'retrying'`)
 }
 
 func TestPoolOfOneConnectionIsEnough(t *testing.T) {
@@ -127,7 +127,7 @@ func TestDrainFinishesRunningTasksAndPublishesTheirEvents(t *testing.T) {
 		// What had not started was given back, and need not wait for the lease.
 		r.run(m.handle(r.worker(leaseOf(time.Hour)), place))
 		r.wantOnce(5)
-		r.wantCount(0, `SELECT sum(duplicates) FROM semel.keys`)
+		r.wantCount(0, `SELECT sum(duplicates) FROM semel.task_keys`)
 	})
 }
 

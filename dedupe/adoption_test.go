@@ -121,7 +121,7 @@ func TestWorkerMovesOverAndBackOnOneDurable(t *testing.T) {
 	stopNew()
 	round()
 
-	if keys, pending := r.Count(`SELECT count(DISTINCT key) FROM orders`), r.Count(`SELECT count(*) FROM semel.pending`); keys != sent || pending != 0 {
+	if keys, pending := r.Count(`SELECT count(DISTINCT key) FROM orders`), r.Count(`SELECT count(*) FROM semel.task_pending`); keys != sent || pending != 0 {
 		t.Errorf("%d of %d keys ran, and %d tasks are parked", keys, sent, pending)
 	}
 	after, err := r.JS.Consumer(ctx, "TASKS", "legacy")
@@ -183,7 +183,7 @@ func TestWorkerMovesOverOnASecondDurableWithKeysFromPositions(t *testing.T) {
 	round("legacy", "second")
 	stopOld()
 	round("second")
-	if parked := r.Count(`SELECT count(*) FROM semel.pending`); parked != 0 {
+	if parked := r.Count(`SELECT count(*) FROM semel.task_pending`); parked != 0 {
 		t.Errorf("%d tasks are parked", parked)
 	}
 }
@@ -207,7 +207,7 @@ func TestInboxLeavesAWorkersUnfinishedTasksAlone(t *testing.T) {
 	for key, want := range map[string]error{"running": semel.ErrRunning, "dead": semel.ErrParked} {
 		r.check(consumer.Submit(ctx, r.JS, "tasks.place", key, map[string]int{"cents": 100}))
 		testenv.Eventually(t, "the task to be "+key, func() bool {
-			return r.Count(`SELECT count(*) FROM semel.pending WHERE key = $1 AND state = $1`, key) == 1
+			return r.Count(`SELECT count(*) FROM semel.task_pending WHERE key = $1 AND state = $1`, key) == 1
 		})
 		if fresh, err := r.claimAndPlace(r.key(key), inbox, "", content); fresh || !errors.Is(err, want) {
 			t.Errorf("Claim gave %v, %v, want %v", fresh, err, want)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -29,7 +29,7 @@ func TestClaimWaitsForTheOtherTransactionAndFollowsItsFate(t *testing.T) {
 			second := make(chan bool, 1)
 			go func() {
 				fresh, err := r.claimAndPlace(ctx, inbox, level, content)
-				for level != pgx.ReadCommitted && store.Collision(err) && !fresh {
+				for level != pgx.ReadCommitted && pg.Collision(err) && !fresh {
 					fresh, err = r.claimAndPlace(ctx, inbox, level, content)
 				}
 				if err != nil {

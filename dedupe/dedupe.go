@@ -20,8 +20,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/task"
 )
 
 // Config configures an [Inbox].
@@ -51,11 +51,11 @@ type Config struct {
 }
 
 // Inbox remembers one consumer's keys. It is safe for concurrent use.
-type Inbox struct{ engine *engine.Engine }
+type Inbox struct{ engine *task.Engine }
 
 // New returns an Inbox. It does not connect.
 func New(cfg Config) (*Inbox, error) {
-	e, err := engine.New(engine.Config{
+	e, err := task.New(task.Config{
 		Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Retention: cfg.Retention, Isolation: cfg.Isolation,
 		IdleTimeout: cfg.IdleTimeout, Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
 	})
@@ -76,15 +76,15 @@ func New(cfg Config) (*Inbox, error) {
 // Above READ COMMITTED, the loser of a race gets Postgres's serialisation
 // failure. Run the transaction again, as after any other.
 func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) (fresh bool, err error) {
-	task, err := newArrival(ctx, fingerprint)
+	arrival, err := newArrival(ctx, fingerprint)
 	if err != nil {
 		return false, err
 	}
-	claimed := in.engine.ClaimIn(ctx, tx, task)
-	if claimed.Outcome == engine.Duplicate {
+	claimed := in.engine.ClaimIn(ctx, tx, arrival)
+	if claimed.Outcome == task.Duplicate {
 		return false, nil
 	}
-	return claimed.Outcome == engine.Done, in.explain(task, claimed)
+	return claimed.Outcome == task.Done, in.explain(arrival, claimed)
 }
 
 // Do calls fn unless the key of ctx is done, and commits fn's writes together
@@ -100,11 +100,11 @@ func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) 
 // [Inbox.Claim], and [semel.ErrGivenUp].
 func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(ctx context.Context, tx pgx.Tx) (T, error)) (T, error) {
 	var result T
-	task, err := newArrival(ctx, fingerprint)
+	arrival, err := newArrival(ctx, fingerprint)
 	if err != nil {
 		return result, err
 	}
-	served := in.engine.Serve(ctx, &engine.Handler{Route: "dedupe.Do", Short: func(ctx context.Context, tx pgx.Tx, run *engine.Run) error {
+	served := in.engine.Serve(ctx, &task.Handler{Route: "dedupe.Do", Short: func(ctx context.Context, tx pgx.Tx, run *task.Run) error {
 		value, err := fn(ctx, tx)
 		if err != nil {
 			return err
@@ -114,33 +114,33 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 			return semel.Permanent(fmt.Errorf("semel: encode the result: %w", err))
 		}
 		return run.SetResult(encoded)
-	}}, task, -1)
-	if err := in.explain(task, served); err != nil || len(served.Value) == 0 {
+	}}, arrival, -1)
+	if err := in.explain(arrival, served); err != nil || len(served.Value) == 0 {
 		return result, err
 	}
 	if err := (canon.Codec{}).Unmarshal(served.Value, &result); err != nil {
-		return result, fmt.Errorf("semel: key %q is done, but its result does not decode: %w", task.Identity.Key, err)
+		return result, fmt.Errorf("semel: key %q is done, but its result does not decode: %w", arrival.Identity.Key, err)
 	}
 	return result, nil
 }
 
 // explain is the task's error. An inbox has no start at which to check its
 // schema, so a missing one shows here.
-func (in *Inbox) explain(task engine.Arrival, r engine.Result) error {
+func (in *Inbox) explain(arrival task.Arrival, r task.Result) error {
 	const undefinedTable, undefinedSchema = "42P01", "3F000"
-	err := r.ErrorFor(task.Identity.Key)
-	if code := store.Code(err); r.Outcome == engine.Unavailable && (code == undefinedTable || code == undefinedSchema) {
-		return fmt.Errorf("%w; call migrations.Up or run `semel migrate` for schema %s", err, in.engine.Store.Schema())
+	err := r.ErrorFor(arrival.Identity.Key)
+	if code := pg.Code(err); r.Outcome == task.Unavailable && (code == undefinedTable || code == undefinedSchema) {
+		return fmt.Errorf("%w; call migrations.Up or run `semel migrate` for schema %s", err, in.engine.DB.Schema())
 	}
 	return err
 }
 
-func newArrival(ctx context.Context, fingerprint Fingerprint) (engine.Arrival, error) {
+func newArrival(ctx context.Context, fingerprint Fingerprint) (task.Arrival, error) {
 	id := semel.FromContext(ctx)
 	if err := id.Validate(); err != nil {
-		return engine.Arrival{}, semel.Permanent(fmt.Errorf("semel: the context needs a key from semel.WithKey: %w", err))
+		return task.Arrival{}, semel.Permanent(fmt.Errorf("semel: the context needs a key from semel.WithKey: %w", err))
 	}
-	task := engine.Arrival{Identity: id}
+	task := task.Arrival{Identity: id}
 	if fingerprint.sum != "" {
 		task.Fingerprint = []byte(fingerprint.sum)
 	}

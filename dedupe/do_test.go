@@ -15,7 +15,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 	"github.com/semel/semel/migrations"
@@ -252,7 +252,7 @@ func TestBadKeyOrSchemaRunsNothing(t *testing.T) {
 	_, err := dedupe.Do(r.key("k"), unmigrated, content, place)
 	_, claimErr := r.claimAndPlace(r.key("k"), unmigrated, "", content)
 	for _, err := range []error{err, claimErr} {
-		if store.Code(err) == "" || !strings.Contains(err.Error(), "migrations.Up") {
+		if pg.Code(err) == "" || !strings.Contains(err.Error(), "migrations.Up") {
 			t.Errorf("got %v, want Postgres's error and the remedy", err)
 		}
 	}
@@ -268,19 +268,19 @@ func TestKeysArePurgedWhileTheInboxIsInUse(t *testing.T) {
 	}
 	_, err := dedupe.Do(r.key("old"), r.inbox(dedupe.Config{Name: "billing"}), content, place)
 	r.check(err)
-	r.Exec(`UPDATE semel.keys SET last_seen = now() - interval '59 min' WHERE key = 'seen again'`)
+	r.Exec(`UPDATE semel.task_keys SET last_seen = now() - interval '59 min' WHERE key = 'seen again'`)
 	_, err = dedupe.Do(r.key("seen again"), inbox, content, place)
 	r.check(err)
-	r.Exec(`UPDATE semel.keys SET last_seen = last_seen - CASE key WHEN 'old' THEN interval '2 h' ELSE interval '30 min' END`)
+	r.Exec(`UPDATE semel.task_keys SET last_seen = last_seen - CASE key WHEN 'old' THEN interval '2 h' ELSE interval '30 min' END`)
 
 	restarted := r.inbox(dedupe.Config{Retention: time.Hour})
 	testenv.Eventually(t, "the purge", func() bool {
 		_, err := r.claimAndPlace(r.key("traffic"), restarted, "", content)
 		r.check(err)
-		return r.Count(`SELECT count(*) FROM semel.keys WHERE key = 'old' AND consumer = 'orders'`) == 0
+		return r.Count(`SELECT count(*) FROM semel.task_keys WHERE key = 'old' AND consumer = 'orders'`) == 0
 	})
 	const want = "billing/old orders/recent orders/seen again orders/traffic"
-	if got := testenv.Value[string](r.Env, `SELECT string_agg(consumer || '/' || key, ' ' ORDER BY consumer, key) FROM semel.keys`); got != want {
+	if got := testenv.Value[string](r.Env, `SELECT string_agg(consumer || '/' || key, ' ' ORDER BY consumer, key) FROM semel.task_keys`); got != want {
 		t.Errorf("kept %q, want %q", got, want)
 	}
 	if fresh, err := r.claimAndPlace(r.key("old"), restarted, "", other); !fresh || err != nil {

@@ -4,15 +4,15 @@ import (
 	"context"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/journal"
 )
 
 // Declared is an [Effect] of any input and output.
 type Declared interface {
-	erase(run *ledger.Run) (ledger.Spec, error)
+	erase(run *journal.Run) (journal.Spec, error)
 }
 
-func (e Effect[In, Out]) erase(run *ledger.Run) (ledger.Spec, error) {
+func (e Effect[In, Out]) erase(run *journal.Run) (journal.Spec, error) {
 	b := &binding[In, Out]{Effect: e, run: run}
 	return b.spec(), e.check()
 }
@@ -25,11 +25,11 @@ func (e Effect[In, Out]) erase(run *ledger.Run) (ledger.Spec, error) {
 // It is for a program with no worker: call it again until it returns nil. A
 // handler returns [semel.Abandon] instead, and its worker does this.
 func Abandon(ctx context.Context, effects ...Declared) error {
-	run, err := ledger.Enter(ctx)
+	run, err := journal.Enter(ctx)
 	if err != nil {
 		return err
 	}
-	specs := make([]ledger.Spec, len(effects))
+	specs := make([]journal.Spec, len(effects))
 	for i, effect := range effects {
 		specs[i], err = effect.erase(run)
 		if err != nil {

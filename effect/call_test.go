@@ -10,7 +10,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 func TestASuccessIsReplayed(t *testing.T) {
@@ -25,7 +25,7 @@ func TestTheIntentCommitsBeforeTheCall(t *testing.T) {
 	r := newRig(t)
 	e := r.blind()
 	e.Call = func(_ context.Context, reference string, _ charge) (receipt, error) {
-		return receipt{Reference: value[string](r, `SELECT state FROM semel.effects WHERE id = $1::uuid`, reference)}, nil
+		return receipt{Reference: value[string](r, `SELECT state FROM semel.journal_effects WHERE id = $1::uuid`, reference)}, nil
 	}
 	equal(r, "the state during the call", r.do(r.run("k"), e, "a", nil).Reference, "calling")
 }
@@ -40,7 +40,7 @@ func TestADefiniteFailureIsCalledAgainUnderTheSameReference(t *testing.T) {
 	_, wait := semel.Classify(err)
 	equal(r, "the wait", wait, time.Hour)
 	equal(r, "the output of a failure", failed, receipt{})
-	reference := value[string](r, `SELECT id::text FROM semel.effects WHERE state = 'failed'`)
+	reference := value[string](r, `SELECT id::text FROM semel.journal_effects WHERE state = 'failed'`)
 	equal(r, "the reference", r.do(ctx, r.blind(), "a", nil).Reference, reference)
 	r.saw("call call")
 }
@@ -87,7 +87,7 @@ func TestACallEndsWithItsTimeoutAndNotWithItsCaller(t *testing.T) {
 	e.Call = func(ctx context.Context, _ string, _ charge) (receipt, error) {
 		cancel()
 		deadline, _ := ctx.Deadline()
-		equal(r, "the call ends before the ledger's deadline", deadline.Before(value[time.Time](r, `SELECT deadline FROM semel.effects`)), true)
+		equal(r, "the call ends before the ledger's deadline", deadline.Before(value[time.Time](r, `SELECT deadline FROM semel.journal_effects`)), true)
 		equal(r, "the call has most of its timeout", time.Until(deadline) > timeout/2, true)
 		return receipt{}, ctx.Err()
 	}
@@ -247,5 +247,5 @@ func TestMisuseIsRefusedBeforeAnyCall(t *testing.T) {
 	refused(ctx, "a", ten, func(e *charger) { e.Settle = -1 }, "negative")
 	refused(ctx, "a", ten, func(e *charger) { e.LookAlike = &effect.LookAlike[charge]{Window: time.Hour} }, "Exact")
 	r.saw("")
-	equal(r, "records", value[int](r, `SELECT count(*) FROM semel.effects`), 0)
+	equal(r, "records", value[int](r, `SELECT count(*) FROM semel.journal_effects`), 0)
 }

@@ -14,9 +14,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/ledger"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // Effect declares an outside call. Write it once, as a literal, and do not
@@ -140,7 +139,7 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 	if err := e.check(); err != nil {
 		return out, semel.Permanent(err)
 	}
-	run, err := ledger.Enter(ctx)
+	run, err := journal.Enter(ctx)
 	if err != nil {
 		return out, err
 	}
@@ -151,9 +150,9 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 	if err := b.admit(ctx); err != nil {
 		return out, err
 	}
-	err = run.Do(ctx, ledger.Request{
+	err = run.Do(ctx, journal.Request{
 		Spec: b.spec(), Label: label, Input: b.encoded, Reencode: reencode[In],
-		Mismatch: func(r *store.Effect) error {
+		Mismatch: func(r *journal.Effect) error {
 			return &InputError{Effect: e.Name, Label: r.Label, Input: r.Input, Output: r.Output, differing: canon.Differences(r.Input, b.encoded, e.Fields...)}
 		},
 		Read: func(output []byte) (err error) {

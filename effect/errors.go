@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/journal"
 )
 
 // What [Effect.Do] can answer besides the call's own result. Match them with
@@ -13,21 +13,21 @@ import (
 var (
 	// ErrUnknown means that this call, or another of the same task, may or may
 	// not have taken effect, and that this is not settled yet.
-	ErrUnknown = ledger.ErrUnknown
+	ErrUnknown = journal.ErrUnknown
 	// ErrHeld means that the call resembles an earlier one and waits for a person.
-	ErrHeld = ledger.ErrHeld
+	ErrHeld = journal.ErrHeld
 	// ErrPaused means that the call was not made, because its provider has left
 	// too many in a row unanswered.
-	ErrPaused = ledger.ErrPaused
+	ErrPaused = journal.ErrPaused
 	// ErrLimited means that the call or memo was not made, because its [Limit] has no
 	// room soon. [semel.Classify] gives the time after which to try again.
-	ErrLimited = ledger.ErrLimited
+	ErrLimited = journal.ErrLimited
 	// ErrRejected means that the provider or a person has refused the call for
 	// good. A replay has the text of the first error, but not its type.
-	ErrRejected = ledger.ErrRejected
+	ErrRejected = journal.ErrRejected
 	// ErrUndone means that the call was made, and reversed when its task was
 	// abandoned.
-	ErrUndone = ledger.ErrUndone
+	ErrUndone = journal.ErrUndone
 )
 
 // InputError says that a label was used before with another input. No call is

@@ -10,7 +10,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -21,7 +21,7 @@ func (r *rig) timed(given *time.Duration) charger {
 	e.Call = func(ctx context.Context, reference string, _ charge) (receipt, error) {
 		deadline, _ := ctx.Deadline()
 		*given = time.Until(deadline)
-		recorded := value[time.Time](r, `SELECT deadline FROM semel.effects WHERE id = $1::uuid`, reference)
+		recorded := value[time.Time](r, `SELECT deadline FROM semel.journal_effects WHERE id = $1::uuid`, reference)
 		equal(r, "the recorded deadline bounds the call", deadline.After(recorded), false)
 		return receipt{}, nil
 	}
@@ -52,7 +52,7 @@ func TestWaitingForThePoolIsNotTheCallsTime(t *testing.T) {
 func TestASlowCommitIsNotTheCallsTime(t *testing.T) {
 	r := newRig(t)
 	r.exec(`CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(2); RETURN NULL; END';
-		CREATE TRIGGER slow AFTER INSERT ON semel.effects FOR EACH ROW EXECUTE FUNCTION slow()`)
+		CREATE TRIGGER slow AFTER INSERT ON semel.journal_effects FOR EACH ROW EXECUTE FUNCTION slow()`)
 	var given time.Duration
 	r.do(r.run("k"), r.timed(&given), "a", nil)
 	equal(r, fmt.Sprint("the call has its timeout and no more, with ", given), given > 3*time.Second && given <= 4*time.Second, true)
@@ -70,7 +70,7 @@ func TestAFailureThatTheProviderReplaysPausesNobodyElse(t *testing.T) {
 		r.pass(settled)
 	}
 	r.says(err, "send 6 with this reference", "replaying a failure", "new key")
-	equal(r, "pauses", value[int](r, `SELECT count(until) FROM semel.pauses`), 0)
+	equal(r, "pauses", value[int](r, `SELECT count(until) FROM semel.journal_pauses`), 0)
 }
 
 func TestASnoozeFromACallSaysWhatToUseInstead(t *testing.T) {
@@ -103,10 +103,10 @@ func TestCloseIsAskedAboutABoundedNumberOfCalls(t *testing.T) {
 	r := newRig(t)
 	e, asked := r.guarded(), 0
 	r.do(r.run("first"), e, "a", nil)
-	r.exec(`INSERT INTO semel.effects (id, name, scope, key, label, consumer, hop, state, attempt, token, undoable, fingerprint, input, error,
+	r.exec(`INSERT INTO semel.journal_effects (id, name, scope, key, label, consumer, hop, state, attempt, token, undoable, fingerprint, input, error,
 			likeness, guard_until)
 		SELECT gen_random_uuid(), name, scope, n::text, label, consumer, hop, state, 1, token, false, fingerprint, input, '', likeness, guard_until
-		FROM semel.effects, generate_series(1, 3000) n`)
+		FROM semel.journal_effects, generate_series(1, 3000) n`)
 	e.LookAlike.Close = func(_, _ charge) bool { asked++; return false }
 	r.do(r.run("k"), e, "a", nil)
 	equal(r, "calls compared", asked, 1000)

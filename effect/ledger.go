@@ -9,8 +9,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/ledger"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/task"
 )
 
 // Config configures a [Ledger].
@@ -40,11 +40,11 @@ type Config struct {
 
 // Ledger lets a program with no worker use effects and memos. Handlers do not
 // need one. It is safe for concurrent use.
-type Ledger struct{ engine *engine.Engine }
+type Ledger struct{ engine *task.Engine }
 
 // NewLedger returns a Ledger. It does not connect.
 func NewLedger(cfg Config) (*Ledger, error) {
-	e, err := engine.New(engine.Config{
+	e, err := task.New(task.Config{
 		Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Retention: cfg.Retention,
 		Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
 	})
@@ -59,5 +59,5 @@ func NewLedger(cfg Config) (*Ledger, error) {
 // a key from [semel.WithKey]. It stands for one run of the operation: make a new
 // one for each attempt.
 func (l *Ledger) Context(ctx context.Context) context.Context {
-	return ledger.NewContext(ctx, l.engine.Ledger.NewRun(ledger.Caller{Upkeep: l.engine.UpkeepInBackground}))
+	return journal.NewContext(ctx, l.engine.Ledger.NewRun(journal.Caller{Upkeep: l.engine.UpkeepInBackground}))
 }

@@ -3,7 +3,7 @@ package effect
 import (
 	"fmt"
 
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // Limit bounds the calls of the memos and effects that name it, over all the

@@ -16,7 +16,7 @@ func TestCallsThatOneSlowCommitHeldUpTakeNewTurns(t *testing.T) {
 	// Every intent commits at the same moment, after all the turns have passed.
 	r.exec(`CREATE TABLE stall AS SELECT now() + interval '2 s' AS until;
 		CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep_until(until) FROM public.stall; RETURN NULL; END';
-		CREATE TRIGGER slow AFTER INSERT ON semel.effects FOR EACH ROW EXECUTE FUNCTION slow()`)
+		CREATE TRIGGER slow AFTER INSERT ON semel.journal_effects FOR EACH ROW EXECUTE FUNCTION slow()`)
 	stallEnds := value[time.Time](r, `SELECT until FROM stall`)
 	var mu sync.Mutex
 	var starts []time.Time

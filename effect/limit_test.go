@@ -75,7 +75,7 @@ func TestAMemoThatSwallowsALimitIsNotStored(t *testing.T) {
 		return "the model is away", nil
 	})
 	r.is(err, effect.ErrLimited)
-	equal(r, "memos", value[int](r, `SELECT count(*) FROM semel.memos WHERE key = 'k'`), 0)
+	equal(r, "memos", value[int](r, `SELECT count(*) FROM semel.journal_memos WHERE key = 'k'`), 0)
 }
 
 func TestAMemoBesideALimitedOneIsStored(t *testing.T) {
@@ -114,7 +114,7 @@ func TestACleanupThatFailsLeavesTheLimitOpen(t *testing.T) {
 	e.Cleanup = func(context.Context, string, charge) error { return errReset }
 	r.next(busy)
 	r.do(r.run("k"), e, "a", errBusy)
-	const closedUntil = `SELECT coalesce(closed_until::text, '') FROM semel.limits`
+	const closedUntil = `SELECT coalesce(closed_until::text, '') FROM semel.journal_limits`
 	before := value[string](r, closedUntil)
 	r.do(r.run("k"), e, "a", errReset)
 	equal(r, "the end of the limit's closure", value[string](r, closedUntil), before)
@@ -152,16 +152,16 @@ func TestCopiesShareTheirPermits(t *testing.T) {
 		r.must(err)
 	}
 	equal(r, "calls over the limit", over.Load(), 0)
-	equal(r, "permits left", value[int](r, `SELECT count(*) FROM semel.permits`), 0)
+	equal(r, "permits left", value[int](r, `SELECT count(*) FROM semel.journal_permits`), 0)
 }
 
 func TestADeadCopysPermitEndsWithItsLease(t *testing.T) {
 	r := newRig(t)
 	e := r.blind()
 	e.Limit = effect.Limit{Name: "bank", AtOnce: 1}
-	r.exec(`INSERT INTO semel.permits VALUES ('bank', '', gen_random_uuid(), now() + interval '1 hour')`)
+	r.exec(`INSERT INTO semel.journal_permits VALUES ('bank', '', gen_random_uuid(), now() + interval '1 hour')`)
 	r.do(r.run("k"), e, "a", effect.ErrLimited)
-	r.exec(`UPDATE semel.permits SET expires_at = now()`)
+	r.exec(`UPDATE semel.journal_permits SET expires_at = now()`)
 	r.do(r.run("k"), e, "a", nil)
 }
 
@@ -187,7 +187,7 @@ func TestRetryAfterStopsACallThatAlreadyHasItsTurn(t *testing.T) {
 			waiter <- err
 		}()
 		testenv.Eventually(t, "the second call has its turn", func() bool {
-			return value[bool](r, `SELECT waited > '100 ms' FROM semel.limits`)
+			return value[bool](r, `SELECT waited > '100 ms' FROM semel.journal_limits`)
 		})
 		return 0, semel.RetryAfter(time.Hour, errBusy)
 	})

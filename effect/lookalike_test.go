@@ -10,7 +10,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 // guarded holds a charge of one customer that is within 1% of another.
@@ -108,7 +108,7 @@ func TestReportOnlyRecordsTheLikenessAndCalls(t *testing.T) {
 	e.LookAlike.ReportOnly = true
 	first := r.do(r.run("k1"), e, "a", nil)
 	r.do(r.run("k2"), e, "a", nil)
-	equal(r, "what it resembles", value[string](r, `SELECT resembles::text FROM semel.effects WHERE key = 'k2'`), first.Reference)
+	equal(r, "what it resembles", value[string](r, `SELECT resembles::text FROM semel.journal_effects WHERE key = 'k2'`), first.Reference)
 	r.saw("call call")
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -102,9 +102,9 @@ func (r *rig) crash(e charger, key, label string, step probe.Step) {
 // that a slow machine changes no result.
 func (r *rig) pass(d time.Duration) {
 	r.t.Helper()
-	r.exec(`WITH paused AS (UPDATE semel.pauses SET until = until - $1::interval),
-			remembered AS (UPDATE semel.memos SET created_at = created_at - $1::interval)
-		UPDATE semel.effects SET created_at = created_at - $1::interval, updated_at = updated_at - $1::interval,
+	r.exec(`WITH paused AS (UPDATE semel.journal_pauses SET until = until - $1::interval),
+			remembered AS (UPDATE semel.journal_memos SET created_at = created_at - $1::interval)
+		UPDATE semel.journal_effects SET created_at = created_at - $1::interval, updated_at = updated_at - $1::interval,
 			first_sent_at = first_sent_at - $1::interval, deadline = deadline - $1::interval, guard_until = guard_until - $1::interval`, d)
 }
 
@@ -123,7 +123,7 @@ func value[T any](r *rig, sql string, args ...any) (v T) {
 // state is empty if there is no record.
 func (r *rig) state(key, label string) string {
 	r.t.Helper()
-	return value[string](r, `SELECT coalesce((SELECT state FROM semel.effects WHERE key = $1 AND label = $2 AND undoes IS NULL), '')`, key, label)
+	return value[string](r, `SELECT coalesce((SELECT state FROM semel.journal_effects WHERE key = $1 AND label = $2 AND undoes IS NULL), '')`, key, label)
 }
 
 // operate takes an operator's action on a key's effects, and returns to how many it applied.

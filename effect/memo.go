@@ -6,8 +6,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/ledger"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // Memo returns what fn returned the first time that this task got past a memo of
@@ -32,15 +32,15 @@ func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) 
 // does not ask the limit.
 func LimitedMemo[T any](ctx context.Context, limit Limit, name string, fn func(ctx context.Context) (T, error)) (T, error) {
 	var value, fresh T
-	run, err := ledger.Enter(ctx)
+	run, err := journal.Enter(ctx)
 	if err != nil {
 		return value, err
 	}
 	if err := cmp.Or(text.CheckName("the memo's name", name), limit.check()); err != nil {
 		return value, semel.Permanent(err)
 	}
-	err = run.Remember(ctx, ledger.Memo{
-		Name: name, Limit: ledger.Limit(limit),
+	err = run.Remember(ctx, journal.Memo{
+		Name: name, Limit: journal.Limit(limit),
 		Make: func(ctx context.Context) (err error) {
 			fresh, err = fn(ctx)
 			return err
@@ -54,7 +54,7 @@ func LimitedMemo[T any](ctx context.Context, limit Limit, name string, fn func(c
 	return value, err
 }
 
-func encodeMemo[T any](ctx context.Context, run *ledger.Run, name string, value T) ([]byte, error) {
+func encodeMemo[T any](ctx context.Context, run *journal.Run, name string, value T) ([]byte, error) {
 	data, loss, err := encode(value)
 	if err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 func init() {
@@ -84,7 +84,7 @@ func (w *world) wait(d time.Duration) {
 func newWorld(base *rig, t *rapid.T) *world {
 	r := *base
 	r.provider, r.t = newProvider(), t
-	r.exec(`DELETE FROM semel.effects; DELETE FROM semel.pauses`)
+	r.exec(`DELETE FROM semel.journal_effects; DELETE FROM semel.journal_pauses`)
 	w := &world{rig: &r, draw: t, key: semel.NewKey(), e: r.blind(), firstSeen: map[string]time.Duration{}}
 	w.e.KeyWindow = rapid.SampledFrom([]time.Duration{0, time.Hour}).Draw(t, "window")
 	w.e.Call = func(_ context.Context, reference string, in charge) (receipt, error) {
@@ -122,7 +122,7 @@ func (w *world) attempt(ctx context.Context) bool {
 // resolve waits for the provider to settle, and tells the ledger the truth.
 func (w *world) resolve() {
 	w.wait(settled)
-	reference := value[string](w.rig, `SELECT coalesce((SELECT id::text FROM semel.effects ORDER BY undoes NULLS LAST LIMIT 1), '')`)
+	reference := value[string](w.rig, `SELECT coalesce((SELECT id::text FROM semel.journal_effects ORDER BY undoes NULLS LAST LIMIT 1), '')`)
 	if w.times(reference) > 0 {
 		w.operate(admin.ResolveDone, w.key, `{"reference":"`+reference+`"}`)
 	} else {
@@ -133,7 +133,7 @@ func (w *world) resolve() {
 // check compares each record with what the provider has done.
 func (w *world) check() {
 	type record struct{ ID, State string }
-	records := value[[]record](w.rig, `SELECT coalesce(json_agg(json_build_object('ID', id, 'State', state) ORDER BY undoes NULLS FIRST), '[]') FROM semel.effects`)
+	records := value[[]record](w.rig, `SELECT coalesce(json_agg(json_build_object('ID', id, 'State', state) ORDER BY undoes NULLS FIRST), '[]') FROM semel.journal_effects`)
 	for _, r := range records {
 		switch n := w.times(r.ID); r.State {
 		case "failed", "rejected":

@@ -25,6 +25,6 @@ func TestAProgramPurgesOnlyWhatIsSettled(t *testing.T) {
 
 	r.memo(runOf(r.newLedger(effect.Config{Name: "shop", Pool: r.pool}), "new"), "plan", m, 1)
 	testenv.Eventually(t, "the settled call is purged", func() bool { return r.state("settled", "a") == "" })
-	equal(r, "effects", value[string](r, `SELECT string_agg(key, ', ' ORDER BY key) FROM semel.effects`), "still guards, undoing, undoing, unknown, unknown")
-	equal(r, "memos", value[string](r, `SELECT string_agg(key, ', ' ORDER BY key) FROM semel.memos`), "new, undoing, unknown")
+	equal(r, "effects", value[string](r, `SELECT string_agg(key, ', ' ORDER BY key) FROM semel.journal_effects`), "still guards, undoing, undoing, unknown, unknown")
+	equal(r, "memos", value[string](r, `SELECT string_agg(key, ', ' ORDER BY key) FROM semel.journal_memos`), "new, undoing, unknown")
 }

@@ -9,9 +9,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/ledger"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // check finds the mistakes in a declaration.
@@ -38,7 +37,7 @@ func (e Effect[In, Out]) check() error {
 // binding turns an effect's typed functions into functions of records.
 type binding[In, Out any] struct {
 	Effect[In, Out]
-	run *ledger.Run
+	run *journal.Run
 	// live is the input that Do was given, and encoded its JSON. Abandon has none.
 	live    *In
 	encoded []byte
@@ -47,16 +46,16 @@ type binding[In, Out any] struct {
 }
 
 // settings is the part of a spec that a call shares with its undo.
-func (b *binding[In, Out]) settings() ledger.Spec {
-	return ledger.Spec{
+func (b *binding[In, Out]) settings() journal.Spec {
+	return journal.Spec{
 		Name: b.Name, Timeout: cmp.Or(b.Timeout, 30*time.Second), Settle: cmp.Or(b.Settle, time.Minute), PauseAfter: cmp.Or(b.PauseAfter, 5),
 	}
 }
 
-func (b *binding[In, Out]) spec() ledger.Spec {
+func (b *binding[In, Out]) spec() journal.Spec {
 	s := b.settings()
 	s.FormerNames, s.Fields, s.KeyWindow, s.Call = b.FormerNames, b.Fields, b.KeyWindow, b.call
-	s.Limit = ledger.Limit(b.Limit)
+	s.Limit = journal.Limit(b.Limit)
 	if b.Lookup != nil {
 		s.Lookup = b.lookup
 	}
@@ -67,7 +66,7 @@ func (b *binding[In, Out]) spec() ledger.Spec {
 		s.Undo = b.undo
 	}
 	if b.LookAlike != nil {
-		s.LookAlike = &ledger.LookAlike{Exact: b.exact, Window: b.LookAlike.Window, ReportOnly: b.LookAlike.ReportOnly}
+		s.LookAlike = &journal.LookAlike{Exact: b.exact, Window: b.LookAlike.Window, ReportOnly: b.LookAlike.ReportOnly}
 		if b.LookAlike.Close != nil {
 			s.LookAlike.Close = b.isClose
 		}
@@ -78,7 +77,7 @@ func (b *binding[In, Out]) spec() ledger.Spec {
 // input returns the recorded input. If that is what the live one encodes to, it
 // is the live one itself, with the fields that JSON leaves out. It fails before
 // any call is made, so its error is definite.
-func (b *binding[In, Out]) input(r *store.Effect) (In, error) {
+func (b *binding[In, Out]) input(r *journal.Effect) (In, error) {
 	if b.live != nil && bytes.Equal(r.Input, b.encoded) {
 		return *b.live, nil
 	}
@@ -102,7 +101,7 @@ func (b *binding[In, Out]) output(ctx context.Context, out Out) []byte {
 	return data
 }
 
-func (b *binding[In, Out]) call(ctx context.Context, r *store.Effect) ([]byte, error) {
+func (b *binding[In, Out]) call(ctx context.Context, r *journal.Effect) ([]byte, error) {
 	in, err := b.input(r)
 	if err != nil {
 		return nil, err
@@ -114,19 +113,19 @@ func (b *binding[In, Out]) call(ctx context.Context, r *store.Effect) ([]byte, e
 	return b.output(ctx, out), nil
 }
 
-func (b *binding[In, Out]) lookup(ctx context.Context, r *store.Effect) ([]byte, ledger.Status, error) {
+func (b *binding[In, Out]) lookup(ctx context.Context, r *journal.Effect) ([]byte, journal.Status, error) {
 	in, err := b.input(r)
 	if err != nil {
-		return nil, ledger.Unknown, err
+		return nil, journal.Unknown, err
 	}
 	out, status, err := b.Lookup(ctx, r.ID.String(), in)
 	if err != nil || status != Done {
-		return nil, ledger.Status(status), err
+		return nil, journal.Status(status), err
 	}
-	return b.output(ctx, out), ledger.Done, nil
+	return b.output(ctx, out), journal.Done, nil
 }
 
-func (b *binding[In, Out]) cleanup(ctx context.Context, r *store.Effect) error {
+func (b *binding[In, Out]) cleanup(ctx context.Context, r *journal.Effect) error {
 	in, err := b.input(r)
 	if err != nil {
 		return err
@@ -134,7 +133,7 @@ func (b *binding[In, Out]) cleanup(ctx context.Context, r *store.Effect) error {
 	return b.Cleanup(ctx, r.ID.String(), in)
 }
 
-func (b *binding[In, Out]) exact(r *store.Effect) ([]string, error) {
+func (b *binding[In, Out]) exact(r *journal.Effect) ([]string, error) {
 	in, err := b.input(r)
 	if err != nil {
 		return nil, err
@@ -142,14 +141,14 @@ func (b *binding[In, Out]) exact(r *store.Effect) ([]string, error) {
 	return b.LookAlike.Exact(in), nil
 }
 
-func (b *binding[In, Out]) isClose(earlier, later *store.Effect) bool {
+func (b *binding[In, Out]) isClose(earlier, later *journal.Effect) bool {
 	first, firstErr := b.input(earlier)
 	second, secondErr := b.input(later)
 	return firstErr != nil || secondErr != nil || b.LookAlike.Close(first, second) // In doubt, it is close.
 }
 
 // undo has no KeyWindow: the provider's promise was about the call.
-func (b *binding[In, Out]) undo(done *store.Effect) (ledger.Spec, error) {
+func (b *binding[In, Out]) undo(done *journal.Effect) (journal.Spec, error) {
 	s := b.settings()
 	in, err := b.input(done)
 	if err != nil {
@@ -157,16 +156,16 @@ func (b *binding[In, Out]) undo(done *store.Effect) (ledger.Spec, error) {
 	}
 	out, err := canon.Load[Out](done.Output)
 	if err != nil {
-		return s, fmt.Errorf("%w: %w", ledger.ErrUnreadable, err)
+		return s, fmt.Errorf("%w: %w", journal.ErrUnreadable, err)
 	}
 	null := []byte("null")
-	s.Call = func(ctx context.Context, r *store.Effect) ([]byte, error) {
+	s.Call = func(ctx context.Context, r *journal.Effect) ([]byte, error) {
 		return null, b.Undo(ctx, r.ID.String(), in, out)
 	}
 	if b.UndoLookup != nil {
-		s.Lookup = func(ctx context.Context, r *store.Effect) ([]byte, ledger.Status, error) {
+		s.Lookup = func(ctx context.Context, r *journal.Effect) ([]byte, journal.Status, error) {
 			status, err := b.UndoLookup(ctx, r.ID.String(), in, out)
-			return null, ledger.Status(status), err
+			return null, journal.Status(status), err
 		}
 	}
 	return s, nil

@@ -9,7 +9,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 func TestAnUnknownIsResentInsideTheWindow(t *testing.T) {
@@ -54,7 +54,7 @@ func TestAnUnknownThatIsNotResentIsNeverCalledDefinite(t *testing.T) {
 	_, err := e.Do(ended, "a", ten)
 	r.class(err, semel.ClassUnknown)
 
-	r.exec(`UPDATE semel.pauses SET until = now() + interval '1 hour'`)
+	r.exec(`UPDATE semel.journal_pauses SET until = now() + interval '1 hour'`)
 	_, err = e.Do(r.run("k"), "a", ten)
 	r.is(err, effect.ErrPaused)
 	r.class(err, semel.ClassUnknown)
@@ -166,7 +166,7 @@ func TestAPersonResolvesAnUnknown(t *testing.T) {
 	r.pass(settled)
 	_, err := r.blind().Do(r.run("done"), "a", ten)
 	r.is(err, effect.ErrUnknown)
-	reference := value[string](r, `SELECT id::text FROM semel.effects WHERE key = 'done'`)
+	reference := value[string](r, `SELECT id::text FROM semel.journal_effects WHERE key = 'done'`)
 	equal(r, "the error gives the reference", strings.Contains(err.Error(), reference), true)
 
 	r.operate(admin.ResolveDone, "done", `{"cents":7}`)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // encode returns a value as it is stored, and what would not come back of it.
@@ -17,8 +17,8 @@ func encode[T any](value T) ([]byte, *canon.Loss, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if len(data) > store.MaxValue {
-		return nil, nil, fmt.Errorf("it is %d bytes, and the limit is %d", len(data), store.MaxValue)
+	if len(data) > schema.MaxValue {
+		return nil, nil, fmt.Errorf("it is %d bytes, and the limit is %d", len(data), schema.MaxValue)
 	}
 	return data, canon.Lost(value, data), nil
 }

@@ -56,7 +56,7 @@ func TestAValueThatWouldBeLostWholeAndThenUsedIsRefused(t *testing.T) {
 		r.says(err, "effect_test.hidden.cents", "not exported")
 	}
 	r.saw("")
-	equal(r, "records", value[int](r, `SELECT (SELECT count(*) FROM semel.effects) + (SELECT count(*) FROM semel.memos)`), 0)
+	equal(r, "records", value[int](r, `SELECT (SELECT count(*) FROM semel.journal_effects) + (SELECT count(*) FROM semel.journal_memos)`), 0)
 }
 
 func TestASlipIsLoggedOnceAndRefusedIfStrict(t *testing.T) {
@@ -184,7 +184,7 @@ func TestAnEffectKeepsItsCallsUnderAFormerName(t *testing.T) {
 	r.next(busy)
 	r.do(r.run("k"), before, "a", errBusy)
 	first := r.do(r.run("k"), after, "a", nil)
-	equal(r, "the reference", first.Reference, value[string](r, `SELECT id::text FROM semel.effects WHERE name = 'charge'`))
+	equal(r, "the reference", first.Reference, value[string](r, `SELECT id::text FROM semel.journal_effects WHERE name = 'charge'`))
 	equal(r, "the replay by a copy that is not upgraded", r.do(r.run("k"), before, "a", nil), first)
 	r.must(effect.Abandon(r.run("k"), after))
 

@@ -24,7 +24,7 @@ func TestBookingChargesEveryTripOnceThroughFaultsAndKills(t *testing.T) {
 
 	// Every copy dies between a charge and its answer. A slow machine may let the
 	// call time out first, so this goes on until the ledger shows that it did not.
-	for i := 0; f.Count(`SELECT count(*) FROM semel.effects WHERE state = 'calling'`) == 0; i++ {
+	for i := 0; f.Count(`SELECT count(*) FROM semel.journal_effects WHERE state = 'calling'`) == 0; i++ {
 		if i > 0 {
 			f.start(3)
 		}
@@ -42,7 +42,7 @@ func TestBookingChargesEveryTripOnceThroughFaultsAndKills(t *testing.T) {
 	requireSame(t, "charges", customers, trips)
 	requireSame(t, "rows", f.column(`SELECT trip_id || ' ' || charge_id FROM trips`), withIDs)
 	requireSame(t, "events", f.events("events.trips.booked", "trip_id"), trips)
-	requireSame(t, "parked tasks", f.column(`SELECT key || ': ' || error FROM semel.pending`), nil)
+	requireSame(t, "parked tasks", f.column(`SELECT key || ': ' || error FROM semel.task_pending`), nil)
 	for _, fault := range faults {
 		if n := p.count(fault); n != each {
 			t.Errorf("the fault %s fired %d times, want %d", fault, n, each)
@@ -70,8 +70,8 @@ func TestBookingWithoutLookupHoldsExactlyTheUnknown(t *testing.T) {
 	customers, _ := p.charged()
 	requireSame(t, "charges", customers, slices.Concat(booked, paid))
 	requireSame(t, "rows", f.column(`SELECT trip_id FROM trips`), booked)
-	requireSame(t, "held", f.column(`SELECT key FROM semel.pending WHERE state = 'held' AND reason = 'effect_unknown'`), slices.Concat(paid, unpaid))
-	requireSame(t, "dead", f.column(`SELECT key FROM semel.pending WHERE state = 'dead'`), dead)
+	requireSame(t, "held", f.column(`SELECT key FROM semel.task_pending WHERE state = 'held' AND reason = 'effect_unknown'`), slices.Concat(paid, unpaid))
+	requireSame(t, "dead", f.column(`SELECT key FROM semel.task_pending WHERE state = 'dead'`), dead)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, trip := range slices.Concat(paid, unpaid, dead) {
@@ -96,7 +96,7 @@ func TestBookingCopiesShareTheBuiltInProvider(t *testing.T) {
 
 	requireSame(t, "charges", f.column(`SELECT customer FROM provider_charges`), trips)
 	requireSame(t, "rows", f.column(`SELECT trip_id FROM trips JOIN provider_charges ON id = charge_id AND customer = trip_id`), trips)
-	if f.Count(`SELECT count(*) FROM semel.attempts`) == 0 {
+	if f.Count(`SELECT count(*) FROM semel.task_attempts`) == 0 {
 		t.Error("the provider never failed")
 	}
 }

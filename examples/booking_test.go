@@ -55,6 +55,6 @@ func TestBookingChargesOneIntentUnderThreeKeysOnce(t *testing.T) {
 	charged, _ := p.charged()
 	requireSame(t, "charges", charged, customers)
 	requireSame(t, "rows", f.column(`SELECT trip_id FROM trips`), customers)
-	requireSame(t, "held", f.column(`SELECT split_part(key, '-', 1) FROM semel.pending WHERE state = 'held' AND reason = 'look_alike'`),
+	requireSame(t, "held", f.column(`SELECT split_part(key, '-', 1) FROM semel.task_pending WHERE state = 'held' AND reason = 'look_alike'`),
 		slices.Concat(customers, customers))
 }

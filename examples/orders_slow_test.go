@@ -51,8 +51,8 @@ func TestOrdersComeThroughKillsAndOutagesOnce(t *testing.T) {
 		s.awaitIdle("orders")
 
 		t.Log("events that are stored but not marked as sent, for longer than the duplicate window")
-		s.jam("semel.outbox_sent")
-		const marked = `SELECT count(*) FROM semel.outbox_sent`
+		s.jam("semel.relay_sent")
+		const marked = `SELECT count(*) FROM semel.relay_sent`
 		s.await("an event in doubt", func() bool { return s.stored() > s.Count(marked) })
 		s.kill(3)
 		s.crashPostgres()
@@ -66,11 +66,11 @@ func TestOrdersComeThroughKillsAndOutagesOnce(t *testing.T) {
 
 		requireSame(t, "rows", s.column(`SELECT order_id FROM orders`), s.sent)
 		requireSame(t, "events", s.events("events.orders.placed", "order_id"), s.sent)
-		requireSame(t, "parked tasks", s.column(`SELECT key || ': ' || error FROM semel.pending`), nil)
+		requireSame(t, "parked tasks", s.column(`SELECT key || ': ' || error FROM semel.task_pending`), nil)
 		if delivered := s.durable("orders").Delivered; delivered.Consumer <= delivered.Stream {
 			t.Errorf("no message was delivered twice: %+v", delivered)
 		}
-		if n := s.Count(`SELECT sum(duplicates) FROM semel.keys`); n < len(s.sent)/10 {
+		if n := s.Count(`SELECT sum(duplicates) FROM semel.task_keys`); n < len(s.sent)/10 {
 			t.Errorf("%d duplicates were seen, and %d were sent", n, len(s.sent)/10)
 		}
 	})

@@ -101,6 +101,6 @@ func TestOrdersGiveReceiptsAndRefuseABadQuantity(t *testing.T) {
 		f.drain()
 		requireSame(t, "rows", f.column(`SELECT concat_ws(' ', order_id, sku, quantity, cents) FROM orders`), []string{"a a 1 100", "b a 2 100", "c a 3 100"})
 		requireSame(t, "events", f.events("events.orders.placed", "order_id"), []string{"a", "b", "c"})
-		requireSame(t, "parked tasks", f.column(`SELECT concat_ws(' ', key, state, reason) FROM semel.pending`), []string{"bad dead permanent"})
+		requireSame(t, "parked tasks", f.column(`SELECT concat_ws(' ', key, state, reason) FROM semel.task_pending`), []string{"bad dead permanent"})
 	})
 }

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/meddle"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/tasks"
@@ -147,7 +147,7 @@ func TestRefundsEndAsTheirReceiptsPromisedThroughKills(t *testing.T) {
 	}
 	requireSame(t, "rows", f.column(`SELECT refund_id || ' ' || outcome FROM refunds`), rows)
 	requireSame(t, "checks made twice", f.column(`SELECT refund_id FROM checks GROUP BY refund_id, name HAVING count(*) > 1`), nil)
-	requireSame(t, "parked tasks", f.column(`SELECT key || ': ' || state || ', ' || error FROM semel.pending`), nil)
+	requireSame(t, "parked tasks", f.column(`SELECT key || ': ' || state || ', ' || error FROM semel.task_pending`), nil)
 	if t.Log(tally); len(tally) != 4 {
 		t.Errorf("the outcomes are %v, and should be of four kinds", tally)
 	}
@@ -192,14 +192,16 @@ func TestRefundsWithTheBuiltInProviderAndBadInput(t *testing.T) {
 	for key, payload := range bad {
 		f.send(refundSubject, key, payload)
 	}
-	f.await("the bad refunds to be dead", func() bool { return f.Count(`SELECT count(*) FROM semel.pending WHERE state = 'dead'`) == len(bad) })
+	f.await("the bad refunds to be dead", func() bool {
+		return f.Count(`SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`) == len(bad)
+	})
 	for key := range bad {
 		f.send("tasks.refunds.signal", "cancel-"+key, fmt.Sprintf(`{"key":%q,"cancel":"it is malformed"}`, key))
 	}
 	f.await("the question", func() bool { return slices.Contains(f.refundEvents("events.refunds.approval_needed"), "over") })
 	f.send("tasks.refunds.signal", "approval-1", `{"key":"over","signal":"approval","payload":{"approved":true}}`)
 	f.awaitRefunds(4)
-	f.await("the cancels", func() bool { return f.Count(`SELECT count(*) FROM semel.pending`) == 0 })
+	f.await("the cancels", func() bool { return f.Count(`SELECT count(*) FROM semel.task_pending`) == 0 })
 	f.drain()
 
 	requireSame(t, "rows", f.column(`SELECT refund_id || ' ' || outcome FROM refunds`),

@@ -229,7 +229,7 @@ func TestABrokenCallIsHeldOrSentAgainUnderItsReference(t *testing.T) {
 	if got := s.run(cfg)("buy", `{"item":"a"}`); got != "1" {
 		t.Fatal(got)
 	}
-	if s.Count(`SELECT count(*) FROM orders o JOIN semel.effects e ON e.id::text = o.key`) != 1 || s.runs.Load() != 1 {
+	if s.Count(`SELECT count(*) FROM orders o JOIN semel.journal_effects e ON e.id::text = o.key`) != 1 || s.runs.Load() != 1 {
 		t.Errorf("the tool ran %d times, or its key is not the reference", s.runs.Load())
 	}
 }

@@ -17,10 +17,10 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/mcpmeta"
-	"github.com/semel/semel/internal/rpc"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/mcpmeta"
+	"github.com/semel/semel/internal/task"
 )
 
 // ServerConfig configures [Middleware]. Pool, Name and Scope are required.
@@ -72,10 +72,10 @@ func Middleware(cfg ServerConfig) (mcp.Middleware, error) {
 		return nil, errors.New("semel: ServerConfig.Scope is required, so that one caller never gets another's result; " +
 			"with a single tenant, let it return an empty string")
 	}
-	timeout := cmp.Or(cfg.Timeout, rpc.DefaultTimeout)
-	inbox, err := rpc.NewServer(rpc.Config{
-		Timeout: timeout, Wait: max(timeout, 0), MaxResponse: rpc.MaxResponse,
-		Engine: engine.Config{
+	timeout := cmp.Or(cfg.Timeout, request.DefaultTimeout)
+	inbox, err := request.NewServer(request.Config{
+		Timeout: timeout, Wait: max(timeout, 0), MaxResponse: request.MaxResponse,
+		Engine: task.Config{
 			Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Lease: cfg.Lease, Retention: cfg.Retention,
 			Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
 		},
@@ -97,11 +97,11 @@ func Middleware(cfg ServerConfig) (mcp.Middleware, error) {
 
 // Tx opens the transaction of the call in ctx, or returns the one that is open.
 // The middleware commits it. Effects and memos are refused once it is open.
-func Tx(ctx context.Context) (pgx.Tx, error) { return rpc.Tx(ctx) }
+func Tx(ctx context.Context) (pgx.Tx, error) { return request.Tx(ctx) }
 
 type guard struct {
 	ServerConfig
-	inbox *rpc.Server
+	inbox *request.Server
 	next  mcp.MethodHandler
 }
 
@@ -116,17 +116,17 @@ func (g guard) serve(ctx context.Context, method string, call *mcp.CallToolReque
 	if problem != nil {
 		return forClient(call, problemResult(problem))
 	}
-	req := rpc.Request{Route: "MCP", Identity: id, Fingerprint: mcpmeta.Fingerprint(call.Params.Name, call.Params.Arguments)}
+	req := request.Request{Route: "MCP", Identity: id, Fingerprint: mcpmeta.Fingerprint(call.Params.Name, call.Params.Arguments)}
 	if call.Extra != nil {
 		req.Header = call.Extra.Header
 	}
 	ran := make(chan outcome, 1)
-	replay, problem := g.inbox.Serve(ctx, req, func(ctx context.Context) ([]byte, rpc.Verdict) {
+	replay, problem := g.inbox.Serve(ctx, req, func(ctx context.Context) ([]byte, request.Verdict) {
 		result, err := g.next(ctx, method, call)
 		own := outcome{result, err}
 		stored, verdict := own.judge()
-		if len(stored) > rpc.MaxResponse {
-			own.result, own.err = forClient(call, problemResult(rpc.ResponseTooLarge(rpc.MaxResponse)))
+		if len(stored) > request.MaxResponse {
+			own.result, own.err = forClient(call, problemResult(request.ResponseTooLarge(request.MaxResponse)))
 			stored, verdict = own.judge()
 		}
 		// Of several runs for one request, the last counts.
@@ -145,7 +145,7 @@ func (g guard) serve(ctx context.Context, method string, call *mcp.CallToolReque
 	}
 	result := new(mcp.CallToolResult)
 	if err := json.Unmarshal(replay, result); err != nil {
-		return forClient(call, problemResult(rpc.Unreadable()))
+		return forClient(call, problemResult(request.Unreadable()))
 	}
 	if result.Meta == nil {
 		result.Meta = mcp.Meta{}
@@ -159,7 +159,7 @@ func (g guard) serve(ctx context.Context, method string, call *mcp.CallToolReque
 	return forClient(call, result)
 }
 
-func (g guard) identify(ctx context.Context, call *mcp.CallToolRequest) (semel.Identity, *rpc.Problem) {
+func (g guard) identify(ctx context.Context, call *mcp.CallToolRequest) (semel.Identity, *request.Problem) {
 	var meta map[string]json.RawMessage
 	encoded, err := json.Marshal(call.Params.Meta)
 	if err == nil {
@@ -170,40 +170,40 @@ func (g guard) identify(ctx context.Context, call *mcp.CallToolRequest) (semel.I
 		id.Key, err = mcpmeta.KeyOf(meta)
 	}
 	if err != nil {
-		return id, &rpc.Problem{Code: rpc.CodeKeyInvalid, Detail: fmt.Sprintf("The call was not run: %v.", err)}
+		return id, &request.Problem{Code: request.CodeKeyInvalid, Detail: fmt.Sprintf("The call was not run: %v.", err)}
 	}
 	id.Key = cmp.Or(id.Key, semel.NewKey())
 	id.Scope, err = g.Scope(ctx, call)
 	if err != nil || id.Validate() != nil {
-		return id, &rpc.Problem{Code: rpc.CodeNoScope, Detail: "The server cannot tell whose call this is."}
+		return id, &request.Problem{Code: request.CodeNoScope, Detail: "The server cannot tell whose call this is."}
 	}
 	return id, nil
 }
 
 // judge returns the result to store, and what it means for the key.
-func (o *outcome) judge() ([]byte, rpc.Verdict) {
+func (o *outcome) judge() ([]byte, request.Verdict) {
 	result, _ := o.result.(*mcp.CallToolResult)
 	if o.err != nil || result == nil || result.InputRequests != nil || worthRetrying(result.GetError()) {
-		return nil, rpc.Retryable
+		return nil, request.Retryable
 	}
 	stored, err := json.Marshal(result)
 	switch {
 	case err != nil:
 		o.result, o.err = nil, err
-		return nil, rpc.Retryable
+		return nil, request.Retryable
 	case result.IsError:
-		return stored, rpc.Refused
+		return stored, request.Refused
 	}
-	return stored, rpc.Succeeded
+	return stored, request.Succeeded
 }
 
 // worthRetrying includes Postgres's passing troubles, which say nothing about the call.
 func worthRetrying(err error) bool {
 	class, _ := semel.Classify(err)
-	return class == semel.ClassDefinite || store.Code(err) != "" && (store.Outage(err) || store.Collision(err))
+	return class == semel.ClassDefinite || pg.Code(err) != "" && (pg.Outage(err) || pg.Collision(err))
 }
 
-func problemResult(p *rpc.Problem) *mcp.CallToolResult {
+func problemResult(p *request.Problem) *mcp.CallToolResult {
 	result := failed(p.Detail)
 	result.Meta = mcp.Meta{mcpmeta.Problem: string(p.Code)}
 	return result

@@ -14,10 +14,10 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/digest"
-	"github.com/semel/semel/internal/mcpmeta"
-	"github.com/semel/semel/internal/rpc"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/digest"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/mcpmeta"
 )
 
 // Effect is a tool that writes. Its input is the call's arguments.
@@ -189,7 +189,7 @@ func (t *Tools) send(ctx context.Context, params *mcp.CallToolParams) (*mcp.Call
 		return failed("The call was not run, because the tool needs input that this client cannot give."), nil
 	case leavesDoubt(result):
 		return nil, semel.Unknown(fmt.Errorf("the server's guard answered %q", result.Meta[mcpmeta.Problem]))
-	case result.Meta[mcpmeta.Problem] == string(rpc.CodeNoScope):
+	case result.Meta[mcpmeta.Problem] == string(request.CodeNoScope):
 		// The key was not looked up, so this says nothing about an earlier call with it.
 		return nil, semel.Definite(errors.New("the server cannot tell whose call this is"))
 	}
@@ -218,7 +218,7 @@ func serverError(err error) *jsonrpc.Error {
 // and says that the key has no answer yet.
 func leavesDoubt(result *mcp.CallToolResult) bool {
 	code, _ := result.Meta[mcpmeta.Problem].(string)
-	return slices.Contains([]rpc.Code{rpc.CodeHeld, rpc.CodeRunning, rpc.CodeUnavailable, rpc.CodeFailed}, rpc.Code(code))
+	return slices.Contains([]request.Code{request.CodeHeld, request.CodeRunning, request.CodeUnavailable, request.CodeFailed}, request.Code(code))
 }
 
 func failed(why string) *mcp.CallToolResult {

@@ -14,6 +14,6 @@ func ExampleScript() {
 		log.Fatal(err)
 	}
 	// Save it as a migration of your own tool, to be run in one transaction.
-	fmt.Println(strings.Contains(script, `CREATE TABLE "billing".keys`))
+	fmt.Println(strings.Contains(script, `CREATE TABLE "billing".migrations`))
 	// Output: true
 }

@@ -1,8 +1,5 @@
 package migrations
 
-const LockLimit = lockLimit
+const Bootstrap = bootstrap
 
-var (
-	LockSQL    = lockSQL
-	VersionSQL = versionSQL
-)
+var VersionSQL = versionSQL

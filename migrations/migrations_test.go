@@ -13,7 +13,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 )
@@ -21,15 +22,15 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // usable makes the check that a worker starts with, and then runs a task.
-func usable(ctx context.Context, pool *pgxpool.Pool, schema string) error {
-	s, err := store.New(pool, schema)
+func usable(ctx context.Context, pool *pgxpool.Pool, name string) error {
+	db, err := pg.New(pool, name)
 	if err != nil {
 		return err
 	}
-	if err := s.Check(ctx); err != nil {
+	if err := schema.Check(ctx, db); err != nil {
 		return err
 	}
-	inbox, err := dedupe.New(dedupe.Config{Pool: pool, Name: "orders", Schema: schema})
+	inbox, err := dedupe.New(dedupe.Config{Pool: pool, Name: "orders", Schema: name})
 	if err != nil {
 		return err
 	}
@@ -63,8 +64,8 @@ func TestManyProcessesMigrateAtOnce(t *testing.T) {
 	}
 	close(barrier)
 	all.Wait()
-	if n := env.Count(`SELECT count(*) FROM semel.migrations`); n != store.MinVersion {
-		t.Errorf("%d versions are recorded, want %d", n, store.MinVersion)
+	if n := env.Count(`SELECT count(*) FROM semel.migrations`); n != schema.Current {
+		t.Errorf("%d versions are recorded, want %d", n, schema.Current)
 	}
 }
 
@@ -96,7 +97,7 @@ func TestScriptMakesWhatUpMakes(t *testing.T) {
 
 func TestScriptIsEmptyWhenThereIsNothingToDo(t *testing.T) {
 	t.Parallel()
-	for _, from := range []int{store.MinVersion, 1000} {
+	for _, from := range []int{schema.Current, 1000} {
 		if script, err := migrations.Script("", from); script != "" || err != nil {
 			t.Errorf("from %d: got %q, %v", from, script, err)
 		}
@@ -105,16 +106,14 @@ func TestScriptIsEmptyWhenThereIsNothingToDo(t *testing.T) {
 	wantError(t, err, "negative")
 }
 
-func TestUnmigratedSchemaIsRefusedAndANewerOneAccepted(t *testing.T) {
+func TestOnlyTheCurrentSchemaIsAccepted(t *testing.T) {
 	t.Parallel()
 	env := testenv.New(t)
 	wantError(t, usable(t.Context(), env.Pool, ""), "migrations.Up")
 	wantUp(t, env.Pool, "")
-	env.Exec(`INSERT INTO semel.migrations (version) VALUES (99); ALTER TABLE semel.keys ADD later text`)
-	before := testenv.Value[string](env, describe)
-	if wantUp(t, env.Pool, ""); testenv.Value[string](env, describe) != before {
-		t.Error("Up changed a newer schema")
-	}
+	env.Exec(`INSERT INTO semel.migrations (version) VALUES (99)`)
+	wantError(t, usable(t.Context(), env.Pool, ""), "the release that migrated it")
+	wantError(t, migrations.Up(t.Context(), env.Pool, ""), "the release that migrated it")
 }
 
 func TestFailedMigrationLeavesNothing(t *testing.T) {

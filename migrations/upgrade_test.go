@@ -1,16 +1,11 @@
 package migrations_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/semel/semel/internal/store"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 )
@@ -19,116 +14,68 @@ var must = testenv.Must
 
 func inSchema(sql string) string { return strings.ReplaceAll(sql, "{schema}", `"semel"`) }
 
-func atVersion1(t *testing.T, env *testenv.Env) *testenv.Env {
-	sql, err := migrations.VersionSQL(1)
-	must(t, err)
-	env.Exec(inSchema(store.Bootstrap + sql + `INSERT INTO {schema}.migrations (version) VALUES (1)`))
+// atVersion gives env the schema of an earlier release.
+func atVersion(t *testing.T, env *testenv.Env, last int) *testenv.Env {
+	script := migrations.Bootstrap
+	for version := 1; version <= last; version++ {
+		sql, err := migrations.VersionSQL(version)
+		must(t, err)
+		script += sql + fmt.Sprintf(`INSERT INTO {schema}.migrations (version) VALUES (%d);`, version)
+	}
+	env.Exec(inSchema(script))
 	return env
 }
 
-// writeTo begins a transaction that holds a writer's lock on the table.
-func writeTo(t *testing.T, env *testenv.Env, table string) pgx.Tx {
-	tx, err := env.Pool.Begin(t.Context())
-	must(t, err)
-	t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
-	_, err = tx.Exec(t.Context(), `DELETE FROM semel.`+table)
-	must(t, err)
-	return tx
-}
-
-const alterTwo = `ALTER TABLE {schema}.pending ADD later text; ALTER TABLE {schema}.keys ADD later text;`
-
-// migrateUntilBlocked starts a migration of two tables, and returns once it waits for the given one.
-func migrateUntilBlocked(t *testing.T, env *testenv.Env, table string) <-chan error {
-	done := make(chan error, 1)
-	go func() {
-		_, err := env.Pool.Exec(t.Context(), inSchema(migrations.LockSQL(alterTwo, migrations.LockLimit)+alterTwo))
-		done <- err
-	}()
-	testenv.Eventually(t, "the migration to wait for "+table, func() bool {
-		return env.Count(`SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = $1::text::regclass
-			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, "semel."+table) > 0
-	})
-	return done
-}
-
-func TestWritersGoOnWhileAMigrationWaitsForALongTransaction(t *testing.T) {
+func TestMigrationRefusesWhileACopyIsAlive(t *testing.T) {
 	t.Parallel()
-	env := atVersion1(t, testenv.New(t))
-	long := writeTo(t, env, "keys")
-	done := migrateUntilBlocked(t, env, "keys")
-	env.Exec(`SET LOCAL lock_timeout = '20s'; DELETE FROM semel.keys; DELETE FROM semel.pending`)
-	must(t, long.Commit(t.Context()))
-	must(t, testenv.Receive(t, "the migration", done))
-}
-
-func TestAMigrationGivesWayToATransactionThatLocksInAnotherOrder(t *testing.T) {
-	t.Parallel()
-	env := atVersion1(t, testenv.New(t))
-	backwards := writeTo(t, env, "pending")
-	done := migrateUntilBlocked(t, env, "pending")
-	_, err := backwards.Exec(t.Context(), `DELETE FROM semel.keys`)
-	must(t, err)
-	must(t, backwards.Commit(t.Context()))
-	must(t, testenv.Receive(t, "the migration", done))
-}
-
-func TestAMigrationNamesTheTableThatStaysBusy(t *testing.T) {
-	t.Parallel()
-	env := atVersion1(t, testenv.New(t))
-	writeTo(t, env, "pending")
-	_, err := env.Pool.Exec(t.Context(), inSchema(migrations.LockSQL(alterTwo, time.Second)+alterTwo))
-	if !store.LockTimeout(err) || !strings.Contains(err.Error(), "semel.pending stayed busy") {
-		t.Errorf("got %v", err)
+	env := atVersion(t, testenv.New(t), 2)
+	env.Exec(`INSERT INTO semel.copies VALUES (gen_random_uuid(), 'worker', 'orders', 'v2', 2, 'web-1', 41, now(), now() + interval '1 hour')`)
+	before := testenv.Value[string](env, describe)
+	wantError(t, migrations.Up(t.Context(), env.Pool, ""), "worker orders on web-1 (process 41)")
+	if testenv.Value[string](env, describe) != before {
+		t.Error("the schema has changed")
 	}
+	env.Exec(`UPDATE semel.copies SET alive_until = now()`)
+	wantUp(t, env.Pool, "")
 }
 
-// A lock that a later statement took by itself would have no timeout and no retry.
-func TestTheScriptLocksFirstWhateverItWouldLockLater(t *testing.T) {
+// A released program that is not listed as a copy must find none of its tables.
+func TestNoTableKeepsTheNameThatAReleaseKnows(t *testing.T) {
 	t.Parallel()
-	env := atVersion1(t, testenv.New(t))
-	old := testenv.Value[[]string](env, `SELECT array_agg(tablename::text) FROM pg_tables WHERE schemaname = 'semel'`)
-	script, err := migrations.Script("", 1)
-	must(t, err)
-	body, err := migrations.VersionSQL(2)
-	must(t, err)
-	opening, _, _ := strings.Cut(script, inSchema(body))
-	locksOf := func(sql string) (tables []string) {
-		tx, err := env.Pool.Begin(t.Context())
-		must(t, err)
-		defer tx.Rollback(t.Context())
-		_, err = tx.Exec(t.Context(), sql)
-		must(t, err)
-		must(t, tx.QueryRow(t.Context(), `SELECT ARRAY(SELECT DISTINCT relname::text FROM pg_locks JOIN pg_class c ON c.oid = relation
-			WHERE pid = pg_backend_pid() AND relname = ANY ($1)
-				AND mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock') ORDER BY 1)`, old).Scan(&tables))
-		return tables
+	env := atVersion(t, testenv.New(t), 2)
+	const names = `SELECT array_agg(relname::text) FROM pg_class WHERE relnamespace = 'semel'::regnamespace AND relkind IN ('r', 'v')`
+	old := testenv.Value[[]string](env, names)
+	wantUp(t, env.Pool, "")
+	if kept := testenv.Value[[]string](env, names+` AND relname = ANY ($1)`, old); !slices.Equal(kept, []string{"migrations"}) {
+		t.Errorf("these have kept their names: %v", kept)
 	}
-	if first, all := locksOf(opening), locksOf(script); !slices.Equal(first, all) {
-		t.Errorf("the script locks %v first, and %v in all", first, all)
+	if n := env.Count(`SELECT count(*) FROM pg_proc WHERE pronamespace = 'semel'::regnamespace AND prosecdef`); n > 0 {
+		t.Errorf("%d functions run with their owner's rights", n)
 	}
 }
 
 func TestAnUpgradeRewritesAndIndexesNoTableThatCanBeLarge(t *testing.T) {
 	t.Parallel()
-	env := atVersion1(t, testenv.New(t))
-	const storage = `SELECT string_agg(concat_ws(' ', relname, relfilenode, (SELECT count(*) FROM pg_index WHERE indrelid = c.oid)), ', ' ORDER BY relname)
-		FROM pg_class c WHERE relnamespace = 'semel'::regnamespace AND relname IN ('keys', 'effects', 'memos', 'attempts', 'outbox_sent')`
-	before := testenv.Value[string](env, storage)
+	env := atVersion(t, testenv.New(t), 1)
+	large := testenv.Value[string](env, `SELECT '{semel.keys, semel.effects, semel.memos, semel.attempts, semel.outbox_sent}'::regclass[]::oid[]::text`)
+	const storage = `SELECT string_agg(concat_ws(' ', oid, relfilenode, (SELECT count(*) FROM pg_index WHERE indrelid = c.oid)), ', ' ORDER BY oid)
+		FROM pg_class c WHERE oid = ANY ($1::text::oid[])`
+	before := testenv.Value[string](env, storage, large)
 	must(t, migrations.Up(t.Context(), env.Pool, ""))
-	if after := testenv.Value[string](env, storage); after != before {
+	if after := testenv.Value[string](env, storage, large); after != before {
 		t.Errorf("files and index counts were\n%s\nand are\n%s", before, after)
 	}
 }
 
 func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 	t.Parallel()
-	env := atVersion1(t, testenv.NewPrivate(t)) // A role belongs to the whole server.
-	old := testenv.Value[[]string](env, `SELECT array_agg(tablename::text) FROM pg_tables WHERE schemaname = 'semel'`)
+	env := atVersion(t, testenv.NewPrivate(t), 1) // A role belongs to the whole server.
+	const tables = `FROM pg_class WHERE relnamespace = 'semel'::regnamespace AND relkind = 'r'`
+	old := testenv.Value[string](env, `SELECT array_agg(oid)::text `+tables)
 	env.Exec(`CREATE ROLE "the worker"; CREATE ROLE reader; CREATE ROLE relay; CREATE ROLE stranger; CREATE ROLE by_default; CREATE ROLE first_owner;
 		GRANT SELECT, INSERT, UPDATE, DELETE ON semel.pending TO "the worker";
 		GRANT SELECT ON ALL TABLES IN SCHEMA semel TO reader WITH GRANT OPTION;
-		GRANT SELECT, INSERT, UPDATE, DELETE ON semel.outbox TO relay;
+		GRANT SELECT, UPDATE, DELETE ON semel.outbox TO relay;
 		CREATE ROLE on_call; GRANT SELECT, UPDATE, DELETE ON semel.pending TO on_call;
 		ALTER TABLE semel.pending OWNER TO first_owner;
 		REVOKE ALL ON FUNCTION semel.fail FROM PUBLIC; GRANT EXECUTE ON FUNCTION semel.fail TO "the worker";
@@ -144,7 +91,7 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 			FROM unnest('{SELECT,INSERT,UPDATE,DELETE,SELECT WITH GRANT OPTION}'::text[]) p WHERE has_table_privilege($1::name, $2::text, p)`, role, "semel."+table)
 	}
 	const write = "SELECT,INSERT,UPDATE,DELETE"
-	added := testenv.Value[[]string](env, `SELECT array_agg(tablename::text) FROM pg_tables WHERE schemaname = 'semel' AND tablename <> ALL ($1)`, append(old, "salaries"))
+	added := testenv.Value[[]string](env, `SELECT array_agg(relname::text) `+tables+` AND oid <> ALL ($1::text::oid[]) AND relname <> 'salaries'`, old)
 	for _, table := range added {
 		got := fmt.Sprintf("%q", []string{may("the worker", table), may("first_owner", table), may("reader", table), may("by_default", table), may("stranger", table)})
 		if want := fmt.Sprintf("%q", []string{write, write, "SELECT,SELECT WITH GRANT OPTION", "SELECT", ""}); got != want {
@@ -154,11 +101,14 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 			t.Errorf("%s has a serial column, whose sequence no role may use; make it an identity column", table)
 		}
 	}
-	if !slices.Contains(added, "copies") || may("relay", "copies") != write || may("the worker", "salaries") != "" {
-		t.Errorf("of %v, the relay has %q on copies, and the worker %q on salaries", added, may("relay", "copies"), may("the worker", "salaries"))
+	if !slices.Contains(added, "upkeep_copies") || may("relay", "upkeep_copies") != "SELECT,UPDATE,DELETE" || may("the worker", "salaries") != "" {
+		t.Errorf("of %v, the relay has %q on copies, and the worker %q on salaries", added, may("relay", "upkeep_copies"), may("the worker", "salaries"))
 	}
-	if may("on_call", "wakeups") != write || may("on_call", "waits") != "SELECT,UPDATE,DELETE" {
-		t.Errorf("an operator has %q on wakeups and %q on waits", may("on_call", "wakeups"), may("on_call", "waits"))
+	if may("relay", "relay_outbox") != write || may("relay", "relay_bundles") != "SELECT,UPDATE,DELETE" {
+		t.Errorf("a relay cannot take bundles apart: it has %q on the outbox and %q on bundles", may("relay", "relay_outbox"), may("relay", "relay_bundles"))
+	}
+	if may("on_call", "journal_wakeups") != write || may("on_call", "journal_waits") != "SELECT,UPDATE,DELETE" {
+		t.Errorf("an operator has %q on wakeups and %q on waits", may("on_call", "journal_wakeups"), may("on_call", "journal_waits"))
 	}
 	if wrong := env.Count(`SELECT count(*) FROM pg_proc WHERE pronamespace = 'semel'::regnamespace
 		AND (NOT has_function_privilege('the worker', oid, 'EXECUTE') OR has_function_privilege('stranger', oid, 'EXECUTE'))`); wrong > 0 {

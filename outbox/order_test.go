@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
@@ -98,11 +98,11 @@ func TestBacklogBehindAStuckMessageFollowsAtOnce(t *testing.T) {
 	// Old messages that wait are looked at only every few minutes. The second
 	// ordering key comes late, and so shortens the chains of the first.
 	r.Enqueue("late.a", relaytest.Keys("a", 100), outbox.OrderingKey("a"))
-	r.Exec(`UPDATE semel.outbox SET created_at = now() - interval '1 day'`)
+	r.Exec(`UPDATE semel.relay_outbox SET created_at = now() - interval '1 day'`)
 	stop := r.Go(t.Context(), r.NewRelay(outbox.RelayConfig{}).Run)
-	testenv.Eventually(t, "a second failure", func() bool { return r.Count(`SELECT max(failures) FROM semel.outbox`) >= 2 })
+	testenv.Eventually(t, "a second failure", func() bool { return r.Count(`SELECT max(failures) FROM semel.relay_outbox`) >= 2 })
 	stop()
-	if n := r.Count(`SELECT count(*) FROM semel.outbox WHERE reason IS NOT NULL`); n != 1 {
+	if n := r.Count(`SELECT count(*) FROM semel.relay_outbox WHERE reason IS NOT NULL`); n != 1 {
 		t.Errorf("%d messages are reported as stuck, want only the first", n)
 	}
 
@@ -110,7 +110,7 @@ func TestBacklogBehindAStuckMessageFollowsAtOnce(t *testing.T) {
 		r.Enqueue(subject, []string{key}, outbox.OrderingKey(key))
 	}
 	r.Stream("LATE", "late.>")
-	r.Exec(`UPDATE semel.outbox SET due_at = CASE WHEN key = 'a-0' THEN now() ELSE now() + interval '5 min' END WHERE ordering_key = 'a'`)
+	r.Exec(`UPDATE semel.relay_outbox SET due_at = CASE WHEN key = 'a-0' THEN now() ELSE now() + interval '5 min' END WHERE ordering_key = 'a'`)
 	r.Relay(outbox.RelayConfig{})
 	r.Drained()
 	if n := len(r.Messages("LATE")); n != 100 {
@@ -126,7 +126,7 @@ func TestDelayedMessageHoldsUpItsOrderingKey(t *testing.T) {
 	r.Relay(outbox.RelayConfig{})
 	r.Drained()
 	wantInOrder(t, r.Stored(), "a", 3)
-	if r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE key = 'a-1' AND sent_at >= created_at + interval '1 s'`) != 1 {
+	if r.Count(`SELECT count(*) FROM semel.relay_sent WHERE key = 'a-1' AND sent_at >= created_at + interval '1 s'`) != 1 {
 		t.Error("the delayed message went out early, with the one before it")
 	}
 }

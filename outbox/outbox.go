@@ -16,9 +16,9 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/pg"
 )
 
 // Config configures an [Outbox].
@@ -40,7 +40,7 @@ type Config struct {
 type Outbox struct {
 	name       string
 	maxPayload int
-	store      *store.Store
+	db         *pg.DB
 }
 
 // New returns an Outbox.
@@ -51,11 +51,11 @@ func New(cfg Config) (*Outbox, error) {
 	if cfg.MaxPayload < 0 {
 		return nil, errors.New("semel: Config.MaxPayload is negative")
 	}
-	s, err := store.New(nil, cfg.Schema)
+	db, err := pg.New(nil, cfg.Schema)
 	if err != nil {
 		return nil, err
 	}
-	return &Outbox{name: cfg.Name, maxPayload: cmp.Or(cfg.MaxPayload, message.DefaultMaxPayload), store: s}, nil
+	return &Outbox{name: cfg.Name, maxPayload: cmp.Or(cfg.MaxPayload, message.DefaultMaxPayload), db: db}, nil
 }
 
 // Enqueue writes a message with a key of your choice, in the scope of ctx. If
@@ -113,8 +113,8 @@ func (o *Outbox) write(ctx context.Context, tx pgx.Tx, id semel.Identity, subjec
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: enqueue a message: %w", err))
 	}
-	b := o.store.NewBatch()
-	b.Enqueue([]*store.Outgoing{row}, 0)
+	b := o.db.NewBatch()
+	message.Enqueue(b, []*message.Outgoing{row}, 0)
 	if err := b.SendOn(ctx, tx); err != nil {
 		return fmt.Errorf("semel: enqueue the message with key %q: %w", id.Key, err)
 	}

@@ -44,7 +44,7 @@ func TestOnlyWhatCommitsIsPublished(t *testing.T) {
 	if m.Subject != subject || string(m.Data) != `{"cents":100}` {
 		t.Errorf("stored %s %s", m.Subject, m.Data)
 	}
-	if r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE id::text = $1 AND stream = 'EVENTS' AND stream_seq = 1`, m.Header.Get("Nats-Msg-Id")) != 1 {
+	if r.Count(`SELECT count(*) FROM semel.relay_sent WHERE id::text = $1 AND stream = 'EVENTS' AND stream_seq = 1`, m.Header.Get("Nats-Msg-Id")) != 1 {
 		t.Error("the sent row does not say where the message is")
 	}
 }
@@ -192,7 +192,7 @@ func TestDelayedMessageWaitsAndHoldsUpNoOther(t *testing.T) {
 	r.Relay(outbox.RelayConfig{Poll: time.Hour}) // It must wake for the delay by itself.
 	r.Sent("later")
 	r.Sent("now")
-	if r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE key = 'later' AND sent_at >= created_at + interval '1 s'`) != 1 {
+	if r.Count(`SELECT count(*) FROM semel.relay_sent WHERE key = 'later' AND sent_at >= created_at + interval '1 s'`) != 1 {
 		t.Error("the message went out early")
 	}
 	if got := r.Stored(); len(got) != 2 {
@@ -207,7 +207,7 @@ func TestEnqueueOnAFinishedTransactionFails(t *testing.T) {
 	if err := r.Box.Enqueue(context.Background(), kept, subject, "late", 1); !errors.Is(err, pgx.ErrTxClosed) {
 		t.Errorf("got %v, want %v", err, pgx.ErrTxClosed)
 	}
-	if n := r.Count(`SELECT count(*) FROM semel.outbox`); n != 0 {
+	if n := r.Count(`SELECT count(*) FROM semel.relay_outbox`); n != 0 {
 		t.Errorf("%d rows were written", n)
 	}
 }

@@ -13,11 +13,11 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/semel/semel/internal/presence"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/relay"
-	"github.com/semel/semel/internal/stalled"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/telemetry"
+	"github.com/semel/semel/internal/upkeep"
 )
 
 // RelayConfig configures a [Relay].
@@ -56,7 +56,7 @@ func NewRelay(cfg RelayConfig) (*Relay, error) {
 	if cfg.Pool == nil {
 		return nil, errors.New("semel: Config.Pool is required")
 	}
-	s, err := store.New(cfg.Pool, cfg.Schema)
+	db, err := pg.New(cfg.Pool, cfg.Schema)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func NewRelay(cfg RelayConfig) (*Relay, error) {
 		return nil, fmt.Errorf("semel: set up metrics: %w", err)
 	}
 	r, err := relay.New(relay.Config{
-		Store: s, JetStream: cfg.JetStream, Lease: cfg.Lease, Poll: cfg.Poll, KeepSent: cfg.KeepSent, Logger: cfg.Logger, Telemetry: tel,
+		DB: db, JetStream: cfg.JetStream, Lease: cfg.Lease, Poll: cfg.Poll, KeepSent: cfg.KeepSent, Logger: cfg.Logger, Telemetry: tel,
 	})
 	if err != nil {
 		return nil, err
@@ -79,18 +79,18 @@ func NewRelay(cfg RelayConfig) (*Relay, error) {
 func (r *Relay) Run(ctx context.Context) error {
 	checking, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	if err := r.relay.Store.Check(checking); store.Misconfigured(err) {
+	if err := schema.Check(checking, r.relay.DB); pg.Misconfigured(err) {
 		return fmt.Errorf("semel: start the relay: %w", err)
 	}
-	stop, err := r.relay.Telemetry.Observe(r.relay.Store)
+	stop, err := upkeep.Observe(r.relay.DB, r.relay.Telemetry)
 	if err != nil {
 		return fmt.Errorf("semel: set up metrics: %w", err)
 	}
 	defer stop()
 	listed, unlist := context.WithCancel(ctx)
 	var listing sync.WaitGroup
-	listing.Go(func() { presence.Relay(listed, r.relay.Store, r.relay.Logger) })
-	listing.Go(func() { stalled.Watch(listed, r.relay.Store, r.relay.Lease, r.relay.Logger) })
+	listing.Go(func() { upkeep.AnnounceRelay(listed, r.relay.DB, r.relay.Logger) })
+	listing.Go(func() { upkeep.WatchStalled(listed, r.relay.DB, r.relay.Lease, r.relay.Logger) })
 	defer listing.Wait()
 	defer unlist()
 	return r.relay.Run(ctx)

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
@@ -94,7 +94,7 @@ func TestStoppingSendsWhatWasCommittedLast(t *testing.T) {
 	}
 	r.Enqueue(subject, []string{"last"})
 	stop()
-	if n := r.Count(`SELECT count(*) FROM semel.outbox_sent`); n != 2 || relay.Health() == nil {
+	if n := r.Count(`SELECT count(*) FROM semel.relay_sent`); n != 2 || relay.Health() == nil {
 		t.Errorf("after Run, %d messages are sent and Health is %v", n, relay.Health())
 	}
 }
@@ -103,8 +103,8 @@ func TestPurgingDeletesOnlySentMessagesThatAreOld(t *testing.T) {
 	r := relaytest.New(t)
 	r.Enqueue(subject, []string{"delayed"}, outbox.Delay(time.Hour))
 	r.Enqueue("nowhere", []string{"stuck"})
-	r.Exec(`UPDATE semel.outbox SET created_at = now() - interval '1 year'`)
-	r.Exec(`INSERT INTO semel.outbox_sent (id, seq, created_at, sent_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
+	r.Exec(`UPDATE semel.relay_outbox SET created_at = now() - interval '1 year'`)
+	r.Exec(`INSERT INTO semel.relay_sent (id, seq, created_at, sent_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
 		SELECT gen_random_uuid(), n, now() - interval '1 year', CASE WHEN n = 0 THEN now() + interval '1 day' ELSE now() - interval '1 year' END,
 			n, false, 'S', '', '', 'old-' || n, '', '', 's', '', '' FROM generate_series(0, 2500) n`)
 	r.Relay(outbox.RelayConfig{KeepSent: time.Millisecond})
@@ -113,13 +113,13 @@ func TestPurgingDeletesOnlySentMessagesThatAreOld(t *testing.T) {
 		r.Enqueue(subject, []string{key})
 	}
 	testenv.Eventually(t, "the purge", func() bool {
-		return r.Count(`SELECT (SELECT count(*) FROM semel.outbox_sent WHERE key <> 'old-0') + (SELECT count(*) FROM semel.outbox WHERE key LIKE 'k-%')`) == 0
+		return r.Count(`SELECT (SELECT count(*) FROM semel.relay_sent WHERE key <> 'old-0') + (SELECT count(*) FROM semel.relay_outbox WHERE key LIKE 'k-%')`) == 0
 	})
-	if r.Count(`SELECT count(*) FROM semel.outbox_sent`) != 1 {
+	if r.Count(`SELECT count(*) FROM semel.relay_sent`) != 1 {
 		t.Error("a message was purged by the time it was written, not the time it was sent")
 	}
 	r.Stream("NOWHERE", "nowhere")
-	r.Exec(`UPDATE semel.outbox SET due_at = now(), not_before = now() WHERE token IS NULL`)
+	r.Exec(`UPDATE semel.relay_outbox SET due_at = now(), not_before = now() WHERE token IS NULL`)
 	r.WantOnce(append(keys, "delayed")...)
 	if len(r.Messages("NOWHERE")) != 1 {
 		t.Error("the stuck message is lost")
@@ -158,7 +158,7 @@ func TestRelayKeepsToItsSchema(t *testing.T) {
 	r.Enqueue(subject, []string{"default"})
 	r.Commit(func(tx pgx.Tx) error { return other.Enqueue(t.Context(), tx, subject, "other", 1) })
 	r.Relay(outbox.RelayConfig{Schema: "Other-1"})
-	testenv.Eventually(t, "the other schema's message", func() bool { return r.Count(`SELECT count(*) FROM "Other-1".outbox_sent`) == 1 })
+	testenv.Eventually(t, "the other schema's message", func() bool { return r.Count(`SELECT count(*) FROM "Other-1".relay_sent`) == 1 })
 	if got := r.Stored(); len(got) != 1 || got[0] != "other" {
 		t.Errorf("stored %v", got)
 	}

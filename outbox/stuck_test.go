@@ -80,7 +80,7 @@ func TestDeniedPublishIsVisibleUnderAShortLease(t *testing.T) {
 	r.Enqueue(subject, []string{"allowed"})
 	stop := r.Go(t.Context(), r.NewRelay(outbox.RelayConfig{JetStream: r.Limited(), Lease: time.Second}).Run)
 	testenv.Eventually(t, "three failed publishes", func() bool {
-		return r.Count(`SELECT count(*) FROM semel.outbox WHERE key = 'denied' AND failures >= 3 AND error LIKE 'publish%'`) == 1
+		return r.Count(`SELECT count(*) FROM semel.relay_outbox WHERE key = 'denied' AND failures >= 3 AND error LIKE 'publish%'`) == 1
 	})
 	r.Stuck("denied", "no_answer")
 	r.Sent("allowed")
@@ -94,7 +94,7 @@ func TestUnreadableRowHoldsUpNoOther(t *testing.T) {
 	r.Enqueue(subject, []string{"alone"})
 	r.Enqueue(subject, []string{"a-0", "a-1", "a-2"}, outbox.OrderingKey("a"))
 	r.Enqueue(subject, []string{"bystander"})
-	r.Exec(`UPDATE semel.outbox SET envelope = set_byte(envelope, 0, 200) WHERE key IN ('alone', 'a-1')`)
+	r.Exec(`UPDATE semel.relay_outbox SET envelope = set_byte(envelope, 0, 200) WHERE key IN ('alone', 'a-1')`)
 	r.Relay(outbox.RelayConfig{})
 	r.Sent("bystander")
 	r.Sent("a-0")
@@ -103,7 +103,7 @@ func TestUnreadableRowHoldsUpNoOther(t *testing.T) {
 			t.Errorf("the error is %q", text)
 		}
 	}
-	r.Exec(`UPDATE semel.outbox SET envelope = set_byte(envelope, 0, 1)`)
+	r.Exec(`UPDATE semel.relay_outbox SET envelope = set_byte(envelope, 0, 1)`)
 	r.WantOnce("alone", "a-0", "a-1", "a-2", "bystander")
 	wantInOrder(t, r.Stored(), "a", 3)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel/semel/internal/dev/devservers"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 // Drill checks that handlers are safe to crash and to retry.

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/message/subject"
 )
 
 // AllowNewKey says that handlers choose the keys of tasks on this subject on
@@ -20,7 +20,7 @@ func (e *Env) AllowNewKey(subject string) { e.newKeys = append(e.newKeys, subjec
 // the last message of each stream.
 func (e *Env) entryKeys() (keys []string, last map[string]uint64) {
 	e.t.Helper()
-	keys, last = collect(e, pgx.RowTo[string], `SELECT key FROM semel.outbox`), map[string]uint64{}
+	keys, last = collect(e, pgx.RowTo[string], `SELECT key FROM semel.relay_outbox`), map[string]uint64{}
 	for _, m := range e.Messages(">") {
 		keys, last[m.at.stream] = append(keys, m.Identity.Key), m.at.sequence
 	}
@@ -41,9 +41,9 @@ func (e *Env) reportLostKeys(entryKeys []string, last map[string]uint64) {
 	}
 	type repeat struct{ Name, Label, First, Second string }
 	for _, r := range collect(e, pgx.RowToStructByPos[repeat], `
-		SELECT DISTINCT a.name, a.label, a.consumer, b.consumer FROM semel.effects a
-		JOIN semel.effects b USING (name, scope, label, fingerprint)
-		JOIN semel.keys k ON (k.scope, k.key) = (b.scope, b.key) AND a.key IN (k.parent, k.root)
+		SELECT DISTINCT a.name, a.label, a.consumer, b.consumer FROM semel.journal_effects a
+		JOIN semel.journal_effects b USING (name, scope, label, fingerprint)
+		JOIN semel.task_keys k ON (k.scope, k.key) = (b.scope, b.key) AND a.key IN (k.parent, k.root)
 		WHERE a.key <> b.key AND a.undoes IS NULL AND b.undoes IS NULL`) {
 		e.reportLost(fmt.Sprintf("%s repeated the effect %s (%q) of %s, with the same input, under another key; "+
 			"pass the task on with task.Handoff, which keeps the key, not task.Emit", r.Second, r.Name, r.Label, r.First))

@@ -16,8 +16,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 const lease = time.Second

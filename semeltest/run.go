@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 )
 
 // Run starts the workers, waits until all is quiet, and stops them. Quiet means
@@ -53,7 +53,7 @@ func (e *Env) runUntilQuiet() error {
 		// Nothing of the dead workers can reach a provider any more, so there is no
 		// need to sit out their calls' timeouts and settle times.
 		p.awaitCalls(ctx)
-		e.Exec(`UPDATE semel.effects SET deadline = now() - interval '1 day' WHERE state = 'calling'`)
+		e.Exec(`UPDATE semel.journal_effects SET deadline = now() - interval '1 day' WHERE state = 'calling'`)
 		e.deploy()
 	}
 }
@@ -110,14 +110,14 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	}
 	return append(busy, collect(e, pgx.RowTo[string], `
 		SELECT format('task "%s" of %s is %s', key, consumer, concat_ws(': ', state, nullif(reason, ''), nullif(error, '')))
-		FROM semel.pending WHERE due_at IS NOT NULL
-		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.wakeups WHERE due_at <= now()
-		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queue_intake
+		FROM semel.task_pending WHERE due_at IS NOT NULL
+		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.journal_wakeups WHERE due_at <= now()
+		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queued_intake
 		UNION ALL SELECT format('task "%s" of %s is queued', e.key, t.consumer)
-		FROM semel.queue_tracks t JOIN semel.queue_entries e ON e.track = t.id AND e.position = t.position
-		WHERE t.state <> 'blocked' OR NOT EXISTS (SELECT FROM semel.queue_entries own, semel.pending p
+		FROM semel.queued_tracks t JOIN semel.queued_entries e ON e.track = t.id AND e.position = t.position
+		WHERE t.state <> 'blocked' OR NOT EXISTS (SELECT FROM semel.queued_entries own, semel.task_pending p
 			WHERE own.track = t.id AND own.position = t.position AND p.id IN (own.task, own.parked))
-		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.outbox`)...), marks + "."
+		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.relay_outbox`)...), marks + "."
 }
 
 // durables returns the durable consumers that Semel's workers have bound to.
@@ -126,7 +126,7 @@ func (e *Env) durables() (infos []*jetstream.ConsumerInfo) {
 	ctx, cancel := e.bounded()
 	defer cancel()
 	type binding struct{ Stream, Durable string }
-	for _, b := range collect(e, pgx.RowToStructByPos[binding], `SELECT stream, durable FROM semel.consumers WHERE stream <> '' ORDER BY name`) {
+	for _, b := range collect(e, pgx.RowToStructByPos[binding], `SELECT stream, durable FROM semel.task_consumers WHERE stream <> '' ORDER BY name`) {
 		c, err := e.JetStream.Consumer(ctx, b.Stream, b.Durable)
 		e.must("read consumer "+b.Durable, err)
 		infos = append(infos, c.CachedInfo())

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/ledger"
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Upgrade declares the next version of a worker, for [UpgradeDrill] to deploy in
@@ -97,7 +97,7 @@ func (d *upgradeDrill) findings(e *Env) (findings []string) {
 	d.t.Helper()
 	for _, slip := range e.slips.take() {
 		kind := "slip"
-		if errors.Is(slip, ledger.ErrPassedBy) {
+		if errors.Is(slip, journal.ErrPassedBy) {
 			kind = "skipped"
 		}
 		findings = append(findings, fmt.Sprintf("%s: %v", kind, slip))
@@ -116,12 +116,12 @@ func (d *upgradeDrill) findings(e *Env) (findings []string) {
 
 // upgradeFault says what a parked task was kept from doing.
 func upgradeFault(task ParkedTask) string {
-	switch reason := store.Reason(task.Reason); {
-	case reason == store.ReasonLookAlike:
+	switch reason := schema.Reason(task.Reason); {
+	case reason == schema.ReasonLookAlike:
 		return "repeated"
-	case reason == store.ReasonUnreachedCall, strings.Contains(task.Error, ledger.ErrUnreached.Error()):
+	case reason == schema.ReasonUnreachedCall, strings.Contains(task.Error, journal.ErrUnreached.Error()):
 		return "skipped"
-	case reason == store.ReasonMisread, reason == store.ReasonUndecodable:
+	case reason == schema.ReasonMisread, reason == schema.ReasonUndecodable:
 		return "misread"
 	case strings.Contains(task.Error, "does not decode"), strings.Contains(task.Error, "recorded with another input"):
 		return "misread"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Phase is where a task is in its life.
@@ -78,7 +78,7 @@ func (c *Client) State(ctx context.Context, key string) (State, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	k, err := c.store.KeyState(ctx, scope, key)
+	k, err := readKeyState(ctx, c.db, scope, key)
 	if err != nil {
 		return State{}, fmt.Errorf("semel: read the state of key %q: %w", key, err)
 	}
@@ -88,11 +88,11 @@ func (c *Client) State(ctx context.Context, key string) (State, error) {
 		s.Phase, s.Reason, s.Error, s.Until = Phase(k.State), k.Reason, k.Error, k.DueAt
 	case k.OnItsWay:
 		s.Phase, s.Consumer = Queued, ""
-	case k.Ending == store.Done && store.IsErased(k.Result):
+	case k.Ending == schema.Done && schema.IsErased(k.Result):
 		s.Phase, s.Erased = Done, true
-	case k.Ending == store.Done:
+	case k.Ending == schema.Done:
 		s.Phase, s.Result = Done, k.Result
-	case k.Ending == store.Abandoned && k.Cancelled != "":
+	case k.Ending == schema.Abandoned && k.Cancelled != "":
 		s.Phase, s.Reason = GivenUp, "cancelled"
 	case k.Ending != "":
 		s.Phase, s.Reason = GivenUp, string(k.Ending)

@@ -19,10 +19,11 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
-	"github.com/semel/semel/internal/wait"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 )
 
 const (
@@ -44,18 +45,18 @@ type Config struct {
 }
 
 // Client is safe for concurrent use.
-type Client struct{ store *store.Store }
+type Client struct{ db *pg.DB }
 
 // New returns a Client. It does not connect.
 func New(cfg Config) (*Client, error) {
 	if cfg.Pool == nil {
 		return nil, errors.New("semel: Config.Pool is required")
 	}
-	s, err := store.New(cfg.Pool, cfg.Schema)
+	db, err := pg.New(cfg.Pool, cfg.Schema)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{store: s}, nil
+	return &Client{db: db}, nil
 }
 
 // Status is what became of a signal or a cancel.
@@ -96,32 +97,32 @@ func (c *Client) Signal(ctx context.Context, tx pgx.Tx, key, name string, payloa
 	if err := cmp.Or(text.CheckName("its name", name), err); err != nil {
 		return Receipt{}, badSignal(key, name, err)
 	}
-	return c.send(ctx, tx, key, "signal", func(ctx context.Context, g store.Guest, scope string) (Receipt, error) {
-		signal, err := g.LockSignal(ctx, scope, key, name)
+	return c.send(ctx, tx, key, "signal", func(ctx context.Context, g pg.Guest, scope string) (Receipt, error) {
+		signal, err := journal.LockSignal(ctx, g, scope, key, name)
 		if err != nil {
 			return Receipt{}, err
 		}
 		status := statusOf(signal, canonical)
 		if status == Stored || status == Delivered {
-			if err := wait.Fits(signal.Shape, value); err != nil {
+			if err := journal.Fits(signal.Shape, value); err != nil {
 				return Receipt{}, badSignal(key, name, err)
 			}
 		}
-		return Receipt{Status: status}, g.AnswerSignal(ctx, signal, value, store.Receipt(status))
+		return Receipt{Status: status}, journal.AnswerSignal(ctx, g, signal, value, journal.Receipt(status))
 	})
 }
 
 // statusOf is the table of receipts.
-func statusOf(s *store.Signal, canonical []byte) Status {
+func statusOf(s *journal.Signal, canonical []byte) Status {
 	first, _ := canon.JSON(s.Value) // It was checked when it was sent.
 	switch {
-	case store.IsErased(s.Value):
+	case schema.IsErased(s.Value):
 		return Late // Its task had ended, and nothing is left to compare the payload with.
-	case s.State == store.AnswerGiven && bytes.Equal(first, canonical):
+	case s.State == journal.AnswerGiven && bytes.Equal(first, canonical):
 		return Duplicate
-	case s.State == store.AnswerGiven:
+	case s.State == journal.AnswerGiven:
 		return Conflict
-	case s.State == store.AnswerClosed || s.TimedOut || s.Task.Over():
+	case s.State == journal.AnswerClosed || s.TimedOut || s.Task.Over():
 		return Late
 	case s.Awaited:
 		return Delivered
@@ -157,18 +158,18 @@ func badSignal(key, name string, err error) error {
 // Cancel waits for a transaction in which the task is committing. A handler ends its
 // own task with [semel.Abandon].
 func (c *Client) Cancel(ctx context.Context, tx pgx.Tx, key, reason string) (Receipt, error) {
-	own := func(key string) bool { return engine.Commits(ctx, semel.FromContext(ctx).Scope, key) }
+	own := func(key string) bool { return task.Commits(ctx, semel.FromContext(ctx).Scope, key) }
 	if own(key) {
 		return Receipt{}, semel.Permanent(fmt.Errorf("semel: the task with key %q cannot cancel itself; return semel.Abandon", key))
 	}
-	reason = text.Clip(cmp.Or(reason, "no reason was given"), store.MaxError)
-	return c.send(ctx, tx, key, "cancel", func(ctx context.Context, g store.Guest, scope string) (Receipt, error) {
-		receipt, before, err := g.Cancel(ctx, scope, key, reason, own)
+	reason = text.Clip(cmp.Or(reason, "no reason was given"), schema.MaxError)
+	return c.send(ctx, tx, key, "cancel", func(ctx context.Context, g pg.Guest, scope string) (Receipt, error) {
+		receipt, before, err := task.Cancel(ctx, g, scope, key, reason, own)
 		return Receipt{Status: Status(receipt), HandedOn: before.HandedOn}, err
 	})
 }
 
-func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work func(context.Context, store.Guest, string) (Receipt, error)) (Receipt, error) {
+func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work func(context.Context, pg.Guest, string) (Receipt, error)) (Receipt, error) {
 	scope, err := scopeFor(ctx, key)
 	if err != nil {
 		return Receipt{}, err
@@ -177,13 +178,13 @@ func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work fun
 	defer cancel()
 	var receipt Receipt
 	try := func() error {
-		return c.store.In(ctx, tx, func(g store.Guest) (err error) {
+		return c.db.In(ctx, tx, func(g pg.Guest) (err error) {
 			receipt, err = work(ctx, g, scope)
 			return err
 		})
 	}
 	err = try()
-	for tx == nil && store.Collision(err) {
+	for tx == nil && pg.Collision(err) {
 		err = try()
 	}
 	switch {
@@ -192,7 +193,7 @@ func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work fun
 	case err != nil:
 		return Receipt{}, fmt.Errorf("semel: %s the task with key %q: %w", verb, key, err)
 	}
-	engine.ExpectWakeups(c.store.Schema())
+	task.ExpectWakeups(c.db.Schema())
 	return receipt, nil
 }
 

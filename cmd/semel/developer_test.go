@@ -86,7 +86,7 @@ func TestMigrateAppliesOnce(t *testing.T) {
 	env := testenv.New(t)
 	devRun(t.Context(), env, "", "migrate", "--schema", "mine").require(t, 0, "Migrated schema mine from version 0 to ")
 	devRun(t.Context(), env, "", "migrate", "--schema", "mine").require(t, 0, "Schema mine is up to date")
-	if n := env.Count(`SELECT count(*) FROM mine.keys`); n != 0 {
+	if n := env.Count(`SELECT count(*) FROM mine.task_keys`); n != 0 {
 		t.Errorf("%d keys in a new schema", n)
 	}
 }

@@ -11,7 +11,7 @@ import (
 func TestEraseAsksFirstAndNamesUnfinishedWork(t *testing.T) {
 	o := newOpShell(t)
 	o.Park("permanent")
-	key := testenv.Value[string](o.Env, `SELECT key FROM semel.pending`)
+	key := testenv.Value[string](o.Env, `SELECT key FROM semel.task_pending`)
 	o.says(o.semel(exitAttention, "erase", "--key", key, "--yes"), key, "dead", "Nothing was erased.")
 	o.semel(0, "discard", "--key", key, "--yes")
 

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // detailWidth is the most of an error or a payload that inspect shows as text.

@@ -15,13 +15,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/internal/dev/devservers"
-	"github.com/semel/semel/internal/mcpgateway"
+	"github.com/semel/semel/internal/request/gateway"
 )
 
 const minGatewayLease = 100 * time.Millisecond
 
 func mcpCommand(s *servers) *cobra.Command {
-	var cfg mcpgateway.Config
+	var cfg gateway.Config
 	var file, upstream, listen, metrics string
 	cmd := &cobra.Command{
 		Use:   "mcp [--config FILE] (-- COMMAND [ARG...] | --upstream URL)",
@@ -47,7 +47,7 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 		},
 		RunE: func(cmd *cobra.Command, command []string) (err error) {
 			if file != "" {
-				if cfg.Rules, err = mcpgateway.ReadRules(file); err != nil {
+				if cfg.Rules, err = gateway.ReadRules(file); err != nil {
 					return &exitError{exitUsage, err}
 				}
 			}
@@ -74,7 +74,7 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 			if upstream != "" {
 				return serveMCP(cmd, cfg, upstream, listen)
 			}
-			return mcpgateway.ServeStdio(cmd.Context(), cfg, command, mcpgateway.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()})
+			return gateway.ServeStdio(cmd.Context(), cfg, command, gateway.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()})
 		},
 	}
 	flags := cmd.Flags()
@@ -83,12 +83,12 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 	flags.StringVar(&upstream, "upstream", "", "`URL` of the one server to forward to")
 	flags.StringVar(&listen, "listen", "127.0.0.1:8082", "with --upstream, the `address` to listen on")
 	flags.StringVar(&metrics, "metrics", "", "`address` on which to serve /metrics for Prometheus, such as 127.0.0.1:9464")
-	flags.DurationVar(&cfg.Lease, "lease", mcpgateway.DefaultLease, "how long a call counts as running after its gateway has died")
+	flags.DurationVar(&cfg.Lease, "lease", gateway.DefaultLease, "how long a call counts as running after its gateway has died")
 	return cmd
 }
 
-func serveMCP(cmd *cobra.Command, cfg mcpgateway.Config, upstream, listen string) error {
-	target, err := mcpgateway.ParseUpstream(upstream)
+func serveMCP(cmd *cobra.Command, cfg gateway.Config, upstream, listen string) error {
+	target, err := gateway.ParseUpstream(upstream)
 	if err != nil {
 		return &exitError{exitUsage, err}
 	}
@@ -98,5 +98,5 @@ func serveMCP(cmd *cobra.Command, cfg mcpgateway.Config, upstream, listen string
 	}
 	defer listener.Close()
 	_, _ = fmt.Fprintf(cmd.ErrOrStderr(), "Listening on http://%s, forwarding to %s\n", listener.Addr(), target.Host)
-	return mcpgateway.ServeHTTP(cmd.Context(), cfg, target, listener)
+	return gateway.ServeHTTP(cmd.Context(), cfg, target, listener)
 }

@@ -8,7 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/migrations"
 )
 
@@ -61,18 +62,18 @@ func applyMigrations(ctx context.Context, s *servers, out io.Writer) error {
 		return err
 	}
 	defer pool.Close()
-	tables, err := store.New(pool, s.schema)
+	tables, err := pg.New(pool, s.schema)
 	if err != nil {
 		return err
 	}
-	before, err := tables.Version(ctx)
+	before, err := schema.Version(ctx, tables)
 	if err != nil {
 		return err
 	}
 	if err := migrations.Up(ctx, pool, s.schema); err != nil {
 		return err
 	}
-	after, err := tables.Version(ctx)
+	after, err := schema.Version(ctx, tables)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // opAnswer does something between the question and the answer.
@@ -25,15 +25,15 @@ func TestActionsAskFirstAndTakeOnlyWhatWasShown(t *testing.T) {
 		o.says(stderr, "order-permanent", "would apply to 2 tasks", "[y/N]", "--yes")
 	}
 	o.says(o.semel(0, "discard", "--all", "--dry-run", "--yes"), "would apply to 2 tasks")
-	if n := o.Count(`SELECT count(*) FROM semel.pending`); n != 2 {
+	if n := o.Count(`SELECT count(*) FROM semel.task_pending`); n != 2 {
 		t.Fatalf("%d tasks are left", n)
 	}
 
 	// Meanwhile one task is parked anew, and another appears.
 	o.Park("failed")
-	o.Exec(`UPDATE semel.pending SET state = 'held' WHERE reason = 'failed'`)
+	o.Exec(`UPDATE semel.task_pending SET state = 'held' WHERE reason = 'failed'`)
 	answer := opAnswer(func() string {
-		if _, err := o.Pool.Exec(t.Context(), `UPDATE semel.pending SET state = 'dead', updated_at = now() WHERE reason <> 'permanent'`); err != nil {
+		if _, err := o.Pool.Exec(t.Context(), `UPDATE semel.task_pending SET state = 'dead', updated_at = now() WHERE reason <> 'permanent'`); err != nil {
 			t.Error(err)
 		}
 		return "yes\n"
@@ -43,7 +43,7 @@ func TestActionsAskFirstAndTakeOnlyWhatWasShown(t *testing.T) {
 		t.Errorf("the status is %d", status)
 	}
 	o.says(out.String(), "applied to 1 task", "Skipped 1: it has changed")
-	if n := o.Count(`SELECT count(*) FROM semel.pending WHERE reason IN ('panic', 'failed')`); n != 2 {
+	if n := o.Count(`SELECT count(*) FROM semel.task_pending WHERE reason IN ('panic', 'failed')`); n != 2 {
 		t.Errorf("%d of the tasks that were not confirmed are left", n)
 	}
 }

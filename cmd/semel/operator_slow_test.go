@@ -104,7 +104,7 @@ func (way opWay) follow(o opShell) {
 
 	got := way
 	got.orders, got.charges, got.refunds = c.Orders(), c.Charges(), c.Refunds()
-	got.outcome = testenv.Value[string](o.Env, `SELECT coalesce(string_agg(outcome, ','), '') FROM semel.keys WHERE key = $1`, c.Key)
+	got.outcome = testenv.Value[string](o.Env, `SELECT coalesce(string_agg(outcome, ','), '') FROM semel.task_keys WHERE key = $1`, c.Key)
 	if c.State == "stuck" {
 		got.delivered = c.Delivered()
 	}

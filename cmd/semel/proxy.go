@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/proxy"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/proxy"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/migrations"
 )
 
@@ -53,10 +53,10 @@ person resolves it as done or as absent.`,
 	flags.IntSliceVar(&cfg.Refusals, "retry-status", nil, "statuses with which the upstream says it did nothing, besides 401,403,408,425,429")
 	flags.DurationVar(&cfg.Timeout, "timeout", proxy.DefaultTimeout, "time for one call to the upstream, after which its outcome is unknown; also the longest wait for Postgres or a stalled peer")
 	flags.DurationVar(&cfg.Wait, "wait", 0, "how long a repeat waits for a running request, before it gets 409")
-	flags.DurationVar(&cfg.Lease, "lease", engine.DefaultLease, "how long a key stays busy after its proxy has died")
-	flags.DurationVar(&cfg.Retention, "retention", engine.DefaultRetention, "how long a response is replayed; at least 24h")
-	flags.IntVar(&cfg.MaxRequestBytes, "max-request-bytes", rpc.DefaultMaxSize, "largest request body")
-	flags.IntVar(&cfg.MaxResponseBytes, "max-response-bytes", rpc.DefaultMaxSize, "largest response; at most 4194304")
+	flags.DurationVar(&cfg.Lease, "lease", schema.DefaultLease, "how long a key stays busy after its proxy has died")
+	flags.DurationVar(&cfg.Retention, "retention", schema.DefaultRetention, "how long a response is replayed; at least 24h")
+	flags.IntVar(&cfg.MaxRequestBytes, "max-request-bytes", request.DefaultMaxSize, "largest request body")
+	flags.IntVar(&cfg.MaxResponseBytes, "max-response-bytes", request.DefaultMaxSize, "largest response; at most 4194304")
 	_ = cmd.MarkFlagRequired("upstream") // It fails only for a flag that does not exist.
 	cmd.MarkFlagsMutuallyExclusive("scope-header", "trust-scope")
 	return cmd

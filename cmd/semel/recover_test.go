@@ -10,13 +10,13 @@ func TestRecoverCommandEndsTheAlarm(t *testing.T) {
 	o := newOpShell(t)
 	o.Park("snoozed")
 	o.says(o.semel(0, "recover"), "no commits")
-	o.Exec(`UPDATE semel.beats SET beat = 0, acked_through = 0`) // As an older copy would have it.
+	o.Exec(`UPDATE semel.recovery_beats SET beat = 0, acked_through = 0`) // As an older copy would have it.
 
 	o.says(o.semel(exitAttention, "doctor"), "lost commits", "semel recover")
 	o.says(o.semel(exitAttention, "status", "--check"), "lost commits", "semel recover")
 	o.says(o.semel(0, "recover", "--dry-run"), "from sequence 1", "Nothing has been changed")
 	o.says(o.semel(1, "recover"), "not confirmed")
-	if n := o.Count(`SELECT count(*) FROM semel.losses`); n != 0 {
+	if n := o.Count(`SELECT count(*) FROM semel.recovery_losses`); n != 0 {
 		t.Fatalf("a preview recorded %d losses", n)
 	}
 	recovered := opJSON[[]admin.Recovery](o, 0, "recover", "--yes", "--actor", "ada", "--note", "restored")
@@ -24,7 +24,7 @@ func TestRecoverCommandEndsTheAlarm(t *testing.T) {
 		t.Errorf("recovered %+v", recovered)
 	}
 	o.semel(0, "status", "--check")
-	if o.Count(`SELECT count(*) FROM semel.audit WHERE actor = 'ada' AND action = 'recover' AND detail LIKE '%restored'`) != 1 {
+	if o.Count(`SELECT count(*) FROM semel.admin_audit WHERE actor = 'ada' AND action = 'recover' AND detail LIKE '%restored'`) != 1 {
 		t.Error("the recovery is not in the audit")
 	}
 }

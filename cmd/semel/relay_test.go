@@ -23,7 +23,7 @@ func TestRelayPublishesTheOutboxUntilStopped(t *testing.T) {
 	box, err := outbox.New(outbox.Config{Name: "shop", Schema: "mine"})
 	devMust(t, err)
 	devMust(t, pgx.BeginFunc(ctx, env.Pool, func(tx pgx.Tx) error { return box.Enqueue(ctx, tx, "events.a", "k", []byte("hello")) }))
-	testenv.Eventually(t, "the row to be sent", func() bool { return env.Count(`SELECT count(*) FROM mine.outbox_sent`) == 1 })
+	testenv.Eventually(t, "the row to be sent", func() bool { return env.Count(`SELECT count(*) FROM mine.relay_sent`) == 1 })
 	stop()
 	testenv.Receive(t, "the relay to stop", ended).require(t, 0)
 	if got := env.Messages("EVENTS"); len(got) != 1 || string(got[0].Data) != "hello" {

@@ -73,7 +73,7 @@ func TestABadSignalIsExplainedAndLeavesTheWaitOpen(t *testing.T) {
 		}
 	}
 	o.semel(exitUsage, "signal", "r1", "approval")
-	if n := o.Count(`SELECT count(*) FROM semel.audit`); n != 0 {
+	if n := o.Count(`SELECT count(*) FROM semel.admin_audit`); n != 0 {
 		t.Errorf("refused signals left %d entries in the audit", n)
 	}
 	o.wantReceipt("delivered", "signal", "r1", "approval", `{"approved":true}`)
@@ -82,10 +82,10 @@ func TestABadSignalIsExplainedAndLeavesTheWaitOpen(t *testing.T) {
 
 func TestASignalAndItsAuditEntryCommitTogether(t *testing.T) {
 	o := newOpShell(t)
-	o.Exec(`ALTER TABLE semel.audit ADD CONSTRAINT closed CHECK (false)`)
+	o.Exec(`ALTER TABLE semel.admin_audit ADD CONSTRAINT closed CHECK (false)`)
 	o.semel(1, "signal", "r1", "approval", "1")
 	o.semel(1, "cancel", "r1", "--yes")
-	o.Exec(`ALTER TABLE semel.audit DROP CONSTRAINT closed`)
+	o.Exec(`ALTER TABLE semel.admin_audit DROP CONSTRAINT closed`)
 	o.wantReceipt("stored", "signal", "r1", "approval", "2")
 	o.wantReceipt("stored", "cancel", "r1", "--yes")
 }
@@ -133,7 +133,7 @@ func TestCancelPrintsEachReceipt(t *testing.T) {
 	a.AwaitEnd("paid", "done")
 	o.wantReceipt("late", "cancel", "paid", "--yes")
 	o.says(o.semel(0, "inspect", "paid"), "cancel: late")
-	if n := o.Count(`SELECT count(*) FROM semel.audit WHERE action = 'cancel'`); n != 4 {
+	if n := o.Count(`SELECT count(*) FROM semel.admin_audit WHERE action = 'cancel'`); n != 4 {
 		t.Errorf("the audit has %d cancels, want 4", n)
 	}
 }
@@ -142,13 +142,13 @@ func TestTheCommandsShowWaitingAsItsOwnState(t *testing.T) {
 	o := newOpShell(t)
 	a := o.Approvals()
 	a.Ask("", "r1", parkedcases.Request{Checks: 1})
-	testenv.Eventually(t, "the worker to be listed", func() bool { return o.Count(`SELECT count(*) FROM semel.copies`) == 1 })
+	testenv.Eventually(t, "the worker to be listed", func() bool { return o.Count(`SELECT count(*) FROM semel.upkeep_copies`) == 1 })
 	o.says(o.semel(0, "status", "--check"), "WAITING", "Nothing needs attention.")
 	o.says(o.semel(0, "list", "--state", "waiting"), "r1", "waits for signal approval until ")
 	o.says(o.semel(exitAttention, "redrive", "--key", "r1", "--yes"), "signal or cancel it")
 
 	a.Ask("", "r2", parkedcases.Request{Checks: 2, HoldLast: true})
-	child := testenv.Value[string](o.Env, `SELECT key FROM semel.pending WHERE state = 'held'`)
+	child := testenv.Value[string](o.Env, `SELECT key FROM semel.task_pending WHERE state = 'held'`)
 	o.says(o.semel(0, "inspect", "r2"), "Waits for", "check-1: "+child+" is held (unclassified)")
 	if under := opJSON[admin.List[admin.Task]](o, 0, "list", "--root", "r2"); len(under.Items) != 2 {
 		t.Errorf("under r2 are %+v, want it and its held check", under.Items)
@@ -159,7 +159,7 @@ func TestTheCommandsShowWaitingAsItsOwnState(t *testing.T) {
 	a.AwaitEnd(child, "abandoned")
 	a.Stop()
 	o.wantReceipt("delivered", "signal", "r1", "approval", `{"approved":true}`)
-	o.Exec(`UPDATE semel.wakeups SET due_at = due_at - interval '5 min'`)
+	o.Exec(`UPDATE semel.journal_wakeups SET due_at = due_at - interval '5 min'`)
 	o.says(o.semel(exitAttention, "status", "--check"), "approvals has due work and no live worker: 1 task")
 	o.says(o.semel(exitAttention, "doctor", "--strict"), "no live worker")
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/tasks"
 )
 
@@ -60,7 +60,7 @@ func stateSheet(scope, key string, state tasks.State) *sheet {
 		}
 	}
 	if state.Erased {
-		s.row("Result", store.Erased)
+		s.row("Result", schema.Erased)
 	}
 	if state.Phase == tasks.Retrying {
 		s.row("Due (UTC)", shownTime(state.Until))

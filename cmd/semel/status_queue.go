@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // addQueue shows a queue's backlog by scope, and its blocked keys.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 type versionInfo struct {
@@ -24,7 +24,7 @@ func versionCommand() *cobra.Command {
 		Short: "Print this build's version, and the schema version it needs",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			v := versionInfo{Version: "(devel)", Go: runtime.Version(), Schema: store.MinVersion}
+			v := versionInfo{Version: "(devel)", Go: runtime.Version(), Schema: schema.Current}
 			if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
 				v.Version = build.Main.Version
 			}

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/semel/semel/dedupe/grpckey"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -64,7 +64,7 @@ func TestSilentPostgresMakesACallUnavailable(t *testing.T) {
 		Scope: func(context.Context) (string, error) { return "", nil },
 	}))
 	impatient := func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-		return next(rpc.WithClaimWait(ctx, 100*time.Millisecond), req)
+		return next(request.WithClaimWait(ctx, 100*time.Millisecond), req)
 	}
 	cutOff := &service{t: t, conn: dial(t, listen(t, placed, grpc.ChainUnaryInterceptor(impatient, server.Intercept)))}
 	t.Cleanup(wire.Close)

@@ -64,14 +64,14 @@ func TestOneKeyThroughTheChain(t *testing.T) {
 		must(c.JS.PublishMsg(t.Context(), &nats.Msg{Subject: m.Subject, Header: m.Header, Data: m.Data}))
 	}
 	testenv.Eventually(t, "each service to see a duplicate", func() bool {
-		return c.Count(`SELECT count(*) FROM semel.keys WHERE duplicates > 0 AND outcome = 'done'`) == 4
+		return c.Count(`SELECT count(*) FROM semel.task_keys WHERE duplicates > 0 AND outcome = 'done'`) == 4
 	})
 
 	got := testenv.Value[string](c.Env, `SELECT string_agg(concat_ws('/', service, scope, key, root), ' ' ORDER BY service) FROM writes`)
 	if want := "api/acme/trip-7/ booker/acme/trip-7/trip-7 payments/acme/trip-7/trip-7 planner/acme/trip-7/trip-7"; got != want {
 		t.Errorf("the writes are %s, want %s", got, want)
 	}
-	if done := c.Count(`SELECT count(*) FROM semel.effects WHERE key = 'trip-7' AND state = 'done'`); len(messages) != 2 || charges.Load() != 1 || done != 1 {
+	if done := c.Count(`SELECT count(*) FROM semel.journal_effects WHERE key = 'trip-7' AND state = 'done'`); len(messages) != 2 || charges.Load() != 1 || done != 1 {
 		t.Errorf("got %d messages, %d charges and %d records, want 2, 1 and 1", len(messages), charges.Load(), done)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -23,13 +23,13 @@ import (
 // never collide and a retry of either does. The name says which of the task's
 // calls this is ("reserve-"+sku), and never holds a time or an attempt number.
 func Child(ctx context.Context, name string) context.Context {
-	return rpc.WithCall(ctx, rpc.Call{Name: name})
+	return request.WithCall(ctx, request.Call{Name: name})
 }
 
 // Handoff is [Child] for passing the same operation to another agent: the key
 // stays, and the hop is derived from the name. It needs [Client.Propagate].
 func Handoff(ctx context.Context, name string) context.Context {
-	return rpc.WithCall(ctx, rpc.Call{Name: name, Handoff: true})
+	return request.WithCall(ctx, request.Call{Name: name, Handoff: true})
 }
 
 // Codes lists the status codes with which a server says that it did nothing:
@@ -110,7 +110,7 @@ func (c Client) classify(err error) error {
 func retryDelay(st *status.Status) (time.Duration, bool) {
 	for _, detail := range st.Details() {
 		if info, ok := detail.(*errdetails.RetryInfo); ok {
-			return min(info.GetRetryDelay().AsDuration(), rpc.MaxRetryAfter), true
+			return min(info.GetRetryDelay().AsDuration(), request.MaxRetryAfter), true
 		}
 	}
 	return 0, false
@@ -122,7 +122,7 @@ func (c Client) identify(ctx context.Context) (context.Context, error) {
 		md = metadata.MD{}
 	}
 	// A method may be a read, so a call with no name is left to the server.
-	id, err := rpc.Outgoing(ctx, identityOf(md), c.Propagate, rpc.MayRead)
+	id, err := request.Outgoing(ctx, identityOf(md), c.Propagate, request.MayRead)
 	if err != nil {
 		return ctx, err
 	}

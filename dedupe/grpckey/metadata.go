@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 )
 
 // binary ends the name of metadata that may hold more than printable ASCII.
@@ -16,7 +16,7 @@ const binary = "-bin"
 // identityName reports whether metadata of this name is part of an identity.
 func identityName(name string) bool {
 	plain := strings.TrimSuffix(name, binary)
-	return rpc.Claim(name) || strings.EqualFold(plain, semel.HeaderKey) || strings.EqualFold(plain, semel.HeaderHop)
+	return request.Claim(name) || strings.EqualFold(plain, semel.HeaderKey) || strings.EqualFold(plain, semel.HeaderHop)
 }
 
 // identityOf returns the identity's part of md under the names of the headers.

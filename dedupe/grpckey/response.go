@@ -19,7 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 )
 
 // recorder holds back a handler's response and metadata until the commit.
@@ -46,27 +46,27 @@ func (r *recorder) add(to *metadata.MD, md metadata.MD) error {
 }
 
 // finish takes what the handler returned, and gives it in the stored form.
-func (r *recorder) finish(response any, err error) ([]byte, rpc.Verdict) {
+func (r *recorder) finish(response any, err error) ([]byte, request.Verdict) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.response, r.err = response, err
 	if err != nil && !final(err) {
-		return nil, rpc.Retryable
+		return nil, request.Retryable
 	}
 	stored, err := r.encode()
 	if err != nil {
 		r.response, r.err = nil, err
-		return nil, rpc.Retryable
+		return nil, request.Retryable
 	}
 	if len(stored) > r.limit {
 		// Stored, since a retry would do the work again only to end the same way.
-		r.header, r.trailer, r.response, r.err = nil, nil, nil, statusOf(rpc.ResponseTooLarge(r.limit)).Err()
+		r.header, r.trailer, r.response, r.err = nil, nil, nil, statusOf(request.ResponseTooLarge(r.limit)).Err()
 		stored, _ = r.encode() // Our own status encodes.
 	}
 	if r.err != nil {
-		return stored, rpc.Refused
+		return stored, request.Refused
 	}
-	return stored, rpc.Succeeded
+	return stored, request.Succeeded
 }
 
 // final reports whether a handler's error is the answer to its request, and not
@@ -83,7 +83,7 @@ func final(err error) bool {
 }
 
 func (r *recorder) encode() ([]byte, error) {
-	stored := rpc.Stored{Header: r.header.Copy(), Trailer: r.trailer}
+	stored := request.Stored{Header: r.header.Copy(), Trailer: r.trailer}
 	delete(stored.Header, "set-cookie")
 	message, ok := asMessage(r.response)
 	if r.err != nil {
@@ -98,7 +98,7 @@ func (r *recorder) encode() ([]byte, error) {
 		return nil, status.Errorf(codes.Internal, "grpckey: the response cannot be encoded: %v", err)
 	}
 	stored.Type = string(proto.MessageName(message))
-	return stored.Encode(rpc.FormatGRPC), nil
+	return stored.Encode(request.FormatGRPC), nil
 }
 
 func (r *recorder) send(ctx context.Context) (any, error) {
@@ -115,9 +115,9 @@ func setMetadata(ctx context.Context, header, trailer metadata.MD) {
 }
 
 func sendStored(ctx context.Context, data []byte) (any, error) {
-	stored := rpc.Decode(rpc.FormatGRPC, data)
+	stored := request.Decode(request.FormatGRPC, data)
 	if stored == nil {
-		return nil, statusOf(rpc.Unreadable()).Err()
+		return nil, statusOf(request.Unreadable()).Err()
 	}
 	// With no type to fill, an empty message keeps all fields as unknown ones,
 	// and sends them as they came.
@@ -126,7 +126,7 @@ func sendStored(ctx context.Context, data []byte) (any, error) {
 		message = t.New().Interface()
 	}
 	if err := proto.Unmarshal(stored.Body, message); err != nil {
-		return nil, statusOf(rpc.Unreadable()).Err()
+		return nil, statusOf(request.Unreadable()).Err()
 	}
 	stored.Header[HeaderReplayed] = []string{"true"}
 	setMetadata(ctx, stored.Header, stored.Trailer)
@@ -148,20 +148,20 @@ func asMessage(v any) (proto.Message, bool) {
 }
 
 // statusOf is a problem in gRPC's terms. Its code is the ErrorInfo's reason.
-func statusOf(p *rpc.Problem) *status.Status {
+func statusOf(p *request.Problem) *status.Status {
 	code := codes.Internal
 	switch p.Code {
-	case rpc.CodeKeyMissing, rpc.CodeKeyInvalid:
+	case request.CodeKeyMissing, request.CodeKeyInvalid:
 		code = codes.InvalidArgument
-	case rpc.CodeNoScope:
+	case request.CodeNoScope:
 		code = codes.PermissionDenied
-	case rpc.CodeRunning:
+	case request.CodeRunning:
 		code = codes.Aborted
-	case rpc.CodeConflict, rpc.CodeGivenUp, rpc.CodeErased:
+	case request.CodeConflict, request.CodeGivenUp, request.CodeErased:
 		code = codes.FailedPrecondition
-	case rpc.CodeHeld:
+	case request.CodeHeld:
 		code = codes.Unknown
-	case rpc.CodeUnavailable:
+	case request.CodeUnavailable:
 		code = codes.Unavailable
 	}
 	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Domain: "semel", Reason: strings.ToUpper(string(p.Code))}}

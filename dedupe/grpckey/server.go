@@ -17,8 +17,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/task"
 )
 
 // HeaderReplayed is set to "true" in the header of a response that comes from
@@ -29,21 +29,21 @@ const HeaderReplayed = "idempotent-replayed"
 // and needs no closing.
 type Server struct {
 	cfg    Config
-	server *rpc.Server
+	server *request.Server
 }
 
 // New checks cfg and fills in its defaults. It does not touch the database.
 func New(cfg Config) (*Server, error) {
 	if cfg.Scope == nil && cfg.Trust == nil {
-		return nil, rpc.ErrNoScopeRule
+		return nil, request.ErrNoScopeRule
 	}
-	shared := rpc.Config{Wait: cfg.Wait, Timeout: cfg.Timeout, MaxResponse: cfg.MaxResponseBytes}
-	shared.Engine = engine.Config{
+	shared := request.Config{Wait: cfg.Wait, Timeout: cfg.Timeout, MaxResponse: cfg.MaxResponseBytes}
+	shared.Engine = task.Config{
 		Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Lease: cfg.Lease, Retention: cfg.Retention,
 		Isolation: cfg.Isolation, OnBegin: cfg.OnBegin,
 		Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
 	}
-	server, err := rpc.NewServer(shared)
+	server, err := request.NewServer(shared)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func New(cfg Config) (*Server, error) {
 // Tx opens the transaction of the call that ctx belongs to, or returns the one
 // that is open. It commits with the key and the response, after the handler has
 // returned, and cannot be ended by hand. Call effects and memos first.
-func Tx(ctx context.Context) (pgx.Tx, error) { return rpc.Tx(ctx) }
+func Tx(ctx context.Context) (pgx.Tx, error) { return request.Tx(ctx) }
 
 // Intercept is a [grpc.UnaryServerInterceptor] for protobuf services. Put it
 // after your authentication, since a replay does not reach the handler.
@@ -71,7 +71,7 @@ func (s *Server) Intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 	case problem != nil:
 		return nil, statusOf(problem).Err()
 	case id.Key == "" && !s.cfg.MakeKey:
-		return nil, statusOf(rpc.KeyMissing()).Err()
+		return nil, statusOf(request.KeyMissing()).Err()
 	case id.Key == "":
 		id.Key = semel.NewKey()
 		_ = grpc.SetHeader(ctx, metadata.Pairs(semel.HeaderKey, id.Key)) // It fails only if the caller has gone.
@@ -82,8 +82,8 @@ func (s *Server) Intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 	}
 
 	rec := &recorder{method: info.FullMethod, limit: s.server.MaxResponse}
-	request := rpc.Request{Route: info.FullMethod, Identity: id, Fingerprint: fingerprint, Header: md}
-	replay, problem := s.server.Serve(ctx, request, func(ctx context.Context) ([]byte, rpc.Verdict) {
+	call := request.Request{Route: info.FullMethod, Identity: id, Fingerprint: fingerprint, Header: md}
+	replay, problem := s.server.Serve(ctx, call, func(ctx context.Context) ([]byte, request.Verdict) {
 		return rec.finish(handler(grpc.NewContextWithServerTransportStream(ctx, rec), req))
 	})
 	switch {
@@ -97,11 +97,11 @@ func (s *Server) Intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 
 // identify returns ctx without the claims that are not believed, so that neither
 // Scope nor the handler can believe them.
-func (s *Server) identify(ctx context.Context, skip bool) (context.Context, metadata.MD, semel.Identity, *rpc.Problem) {
+func (s *Server) identify(ctx context.Context, skip bool) (context.Context, metadata.MD, semel.Identity, *request.Problem) {
 	md, _ := metadata.FromIncomingContext(ctx) // A copy.
 	trusted := s.cfg.Trust != nil && s.cfg.Trust(ctx)
 	if !trusted {
-		rpc.DropClaims(md)
+		request.DropClaims(md)
 		ctx = metadata.NewIncomingContext(ctx, md)
 	}
 	var scope func() (string, error)
@@ -113,7 +113,7 @@ func (s *Server) identify(ctx context.Context, skip bool) (context.Context, meta
 		// A bad key must not cost a read its scope.
 		header = metadata.MD{semel.HeaderScope: metadata.MD(header).Get(semel.HeaderScope)}
 	}
-	id, problem := rpc.Incoming(header, trusted, scope)
+	id, problem := request.Incoming(header, trusted, scope)
 	return ctx, md, id, problem
 }
 

@@ -10,8 +10,8 @@ import (
 func TestOnlyWhatIsPlainlyAFormIsReadAsOne(t *testing.T) {
 	t.Parallel()
 	s := serve(t, httpkey.Config{}, created)
-	upload := func(contentType, file string) request {
-		return request{
+	upload := func(contentType, file string) sample {
+		return sample{
 			header: []string{"Content-Type", "multipart/form-data; boundary=outer"},
 			body: "--outer\r\nContent-Disposition: form-data; name=f; filename=x\r\nContent-Type: " + contentType +
 				"\r\n\r\n" + file + "\r\n--outer--\r\n",
@@ -19,7 +19,7 @@ func TestOnlyWhatIsPlainlyAFormIsReadAsOne(t *testing.T) {
 	}
 	const urlEncoded = "application/x-www-form-urlencoded"
 	one, other := parts("a=1"), parts("a=1")
-	for name, c := range map[string][2]request{
+	for name, c := range map[string][2]sample{
 		"XML":                {form("<to>+4912</to>"), form("<to> 4912</to>")},
 		"XML with attribute": {form("<to a='1'>+4912</to>"), form("<to a='1'> 4912</to>")},
 		"text":               {form("b&a"), form("a&b")},

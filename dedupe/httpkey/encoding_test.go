@@ -42,21 +42,21 @@ func compress(coding, s string) string {
 	return b.String()
 }
 
-type request struct {
+type sample struct {
 	query, body string
 	header      []string
 }
 
-func encoded(coding, s string) request {
-	return request{body: compress(coding, s), header: []string{"Content-Encoding", strings.TrimPrefix(coding, "bare ")}}
+func encoded(coding, s string) sample {
+	return sample{body: compress(coding, s), header: []string{"Content-Encoding", strings.TrimPrefix(coding, "bare ")}}
 }
 
-func form(s string) request {
-	return request{body: s, header: []string{"Content-Type", "application/x-www-form-urlencoded"}}
+func form(s string) sample {
+	return sample{body: s, header: []string{"Content-Type", "application/x-www-form-urlencoded"}}
 }
 
 // parts has a random boundary. A field is "name=value", and a file "name@file=content".
-func parts(fields ...string) request {
+func parts(fields ...string) sample {
 	var b bytes.Buffer
 	w := multipart.NewWriter(&b)
 	for _, field := range fields {
@@ -68,16 +68,16 @@ func parts(fields ...string) request {
 		}
 	}
 	must(0, w.Close())
-	return request{body: b.String(), header: []string{"Content-Type", w.FormDataContentType()}}
+	return sample{body: b.String(), header: []string{"Content-Type", w.FormDataContentType()}}
 }
 
-func (r request) gzipped() request {
-	return request{r.query, compress("gzip", r.body), append([]string{"Content-Encoding", "GZIP"}, r.header...)}
+func (r sample) gzipped() sample {
+	return sample{r.query, compress("gzip", r.body), append([]string{"Content-Encoding", "GZIP"}, r.header...)}
 }
 
-func (r request) cutShort() request { return request{r.query, r.body[:len(r.body)-20], r.header} }
+func (r sample) cutShort() sample { return sample{r.query, r.body[:len(r.body)-20], r.header} }
 
-func (s *service) postAs(key string, r request) answer {
+func (s *service) postAs(key string, r sample) answer {
 	return s.send(s.t.Context(), "POST /orders"+r.query, key, strings.NewReader(r.body), r.header...)
 }
 
@@ -85,7 +85,7 @@ func TestARetryIsAReplayHoweverItIsEncoded(t *testing.T) {
 	t.Parallel()
 	const order = `{"sku":"a","n":1}`
 	s := serve(t, httpkey.Config{Headers: []string{"Content-Type"}}, created)
-	cases := map[string][2]request{
+	cases := map[string][2]sample{
 		"gzip twice":       {encoded("gzip", order), encoded("gzip", order)},
 		"gzip, then plain": {encoded("gzip", order), {body: `{"n":1.0, "sku":"a"}`}},
 		"plain, then br":   {{body: order}, encoded("br", order)},
@@ -100,7 +100,7 @@ func TestARetryIsAReplayHoweverItIsEncoded(t *testing.T) {
 	}
 	for name, c := range cases {
 		first := s.postAs(name, c[0]).is(t, http.StatusCreated, "")
-		for _, retry := range []request{c[1], c[0]} {
+		for _, retry := range []sample{c[1], c[0]} {
 			if again := s.postAs(name, retry); !again.replayed() || again.body != first.body {
 				t.Errorf("%s: the retry got %d %s", name, again.status, again.body)
 			}
@@ -113,7 +113,7 @@ func TestOtherContentIsAConflictHoweverItIsEncoded(t *testing.T) {
 	t.Parallel()
 	s := serve(t, httpkey.Config{MaxRequestBytes: 4 << 10}, created)
 	large := strings.Repeat("0", 1<<20)
-	for name, c := range map[string][2]request{
+	for name, c := range map[string][2]sample{
 		"gzip":               {encoded("gzip", `{"n":1}`), encoded("gzip", `{"n":2}`)},
 		"past the inflation": {encoded("gzip", large+"1"), encoded("gzip", large+"2")},
 		"not inflated":       {encoded("gzip", large), encoded("br", large)},
@@ -140,7 +140,7 @@ func TestTheStoredFingerprintIsStillThatOfTheBytes(t *testing.T) {
 	s.postAs("k", r).is(t, http.StatusCreated, "")
 	released, _ := canon.Fingerprint("POST /orders", []byte(r.body))
 	// A release that knows no content fingerprint leaves the row so.
-	if s.count(fmt.Sprintf(`WITH k AS (UPDATE semel.keys SET content_fingerprint = NULL WHERE fingerprint = '\x%x' RETURNING 1) SELECT count(*) FROM k`, released)) != 1 {
+	if s.count(fmt.Sprintf(`WITH k AS (UPDATE semel.task_keys SET content_fingerprint = NULL WHERE fingerprint = '\x%x' RETURNING 1) SELECT count(*) FROM k`, released)) != 1 {
 		t.Error("the key has another fingerprint than the release would give it")
 	}
 	if !s.postAs("k", r).replayed() {
@@ -159,9 +159,9 @@ func TestAReplayIsInAnEncodingThatItsRequestCanRead(t *testing.T) {
 	s.server.Client().Transport.(*http.Transport).DisableCompression = true
 	accepting := func(key, coding, accepted string) answer {
 		if accepted == "" {
-			return s.postAs(key, request{query: "?coding=" + coding})
+			return s.postAs(key, sample{query: "?coding=" + coding})
 		}
-		return s.postAs(key, request{query: "?coding=" + coding, header: []string{"Accept-Encoding", accepted}})
+		return s.postAs(key, sample{query: "?coding=" + coding, header: []string{"Accept-Encoding", accepted}})
 	}
 	for _, coding := range []string{"gzip", "deflate", "br", "zstd"} {
 		first := accepting(coding, coding, coding)

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/httpbody"
+	"github.com/semel/semel/internal/request/httpbody"
 )
 
 // maxInflation is how many times MaxRequestBytes a compressed body is inflated

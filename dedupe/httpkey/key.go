@@ -13,8 +13,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/cloudevent"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/request"
 )
 
 // maxKeyBytes is the length of the longest valid key.
@@ -50,7 +50,7 @@ func KeyFromBody(path string) func(*http.Request, []byte) (string, error) {
 // CloudEventKey is a [Config.Key] for CloudEvents, in binary or structured mode.
 // The key is semel.DeriveKey("cloudevent", source, id).
 func CloudEventKey(r *http.Request, body []byte) (string, error) {
-	return cloudevent.Key(r.Header, body)
+	return message.CloudEventKey(r.Header, body)
 }
 
 func keyInJSON(what string, value json.RawMessage, path []string) (string, error) {
@@ -101,7 +101,7 @@ func onlyValue(what string, values []string) (string, error) {
 }
 
 // findKey asks Config.Key. The key is empty if the request has none and needs none.
-func (m *Middleware) findKey(r *http.Request, plain []byte) (string, *rpc.Problem) {
+func (m *Middleware) findKey(r *http.Request, plain []byte) (string, *request.Problem) {
 	key, err := m.cfg.Key(r, plain)
 	if err == nil {
 		err = semel.Identity{Key: key}.Validate()
@@ -113,7 +113,7 @@ func (m *Middleware) findKey(r *http.Request, plain []byte) (string, *rpc.Proble
 	case missing && (m.cfg.Optional || m.cfg.MakeKey):
 		return "", nil
 	case missing:
-		return "", &rpc.Problem{Code: rpc.CodeKeyMissing, Detail: "This request needs a key: " + err.Error() + "."}
+		return "", &request.Problem{Code: request.CodeKeyMissing, Detail: "This request needs a key: " + err.Error() + "."}
 	}
-	return "", &rpc.Problem{Code: rpc.CodeKeyInvalid, Detail: "The request's key cannot be read: " + err.Error() + "."}
+	return "", &request.Problem{Code: request.CodeKeyInvalid, Detail: "The request's key cannot be read: " + err.Error() + "."}
 }

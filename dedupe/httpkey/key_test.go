@@ -21,15 +21,15 @@ func echoKey(w http.ResponseWriter, r *http.Request) {
 func TestTheKeyComesFromWhereTheSenderPutsIt(t *testing.T) {
 	t.Parallel()
 	_, pool := database(t)
-	with := func(header ...string) request { return request{header: header} }
-	structured := func(body string) request {
-		return request{body: body, header: []string{"Content-Type", "application/cloudevents+json; charset=utf-8", "ce-id", "ignored"}}
+	with := func(header ...string) sample { return sample{header: header} }
+	structured := func(body string) sample {
+		return sample{body: body, header: []string{"Content-Type", "application/cloudevents+json; charset=utf-8", "ce-id", "ignored"}}
 	}
 	event := func(id string) string { return semel.DeriveKey("cloudevent", "/shop ü", id) }
 	header, body := httpkey.KeyFromHeader("webhook-id"), httpkey.KeyFromBody("event.id")
 	for _, c := range []struct {
 		key       func(*http.Request, []byte) (string, error)
-		request   request
+		request   sample
 		want      string // the key, or else part of the problem's detail
 		wantError string
 	}{
@@ -37,15 +37,15 @@ func TestTheKeyComesFromWhereTheSenderPutsIt(t *testing.T) {
 		{header, with(semel.HeaderKey, "k"), "header webhook-id is missing", "key_missing"},
 		{header, with("Webhook-Id", "a", "Webhook-Id", "b"), "twice", "key_invalid"},
 		{header, with("Webhook-Id", strings.Repeat("w", 256)), "256 bytes", "key_invalid"},
-		{body, request{body: `{"event": {"id": "e\u0031"}}`}, "e1", ""},
+		{body, sample{body: `{"event": {"id": "e\u0031"}}`}, "e1", ""},
 		{body, encoded("gzip", "\ufeff"+`{"event":{"id":9007199254740993}}`), "9007199254740993", ""},
 		{body, form("x=1&event.id=e%203"), "e 3", ""},
 		{body, form(`{"event":{"id":"e4"}}`), "e4", ""},
-		{body, request{body: `{"event":{"id":null}}`}, "event.id is missing", "key_missing"},
-		{body, request{body: `[1]`}, "event.id is missing", "key_missing"},
-		{body, request{body: `{"event":`}, "neither JSON", "key_missing"},
-		{body, request{body: `{"event":{"id":{}}}`}, "neither a string", "key_invalid"},
-		{body, request{body: `{"event":{"id":"a\u0000"}}`}, "control character", "key_invalid"},
+		{body, sample{body: `{"event":{"id":null}}`}, "event.id is missing", "key_missing"},
+		{body, sample{body: `[1]`}, "event.id is missing", "key_missing"},
+		{body, sample{body: `{"event":`}, "neither JSON", "key_missing"},
+		{body, sample{body: `{"event":{"id":{}}}`}, "neither a string", "key_invalid"},
+		{body, sample{body: `{"event":{"id":"a\u0000"}}`}, "control character", "key_invalid"},
 		{httpkey.CloudEventKey, with("ce-source", "/shop%20%C3%BC", "ce-id", `"1"`), event("1"), ""},
 		{httpkey.CloudEventKey, structured(`{"source":"/shop ü","id":"2","data":{"id":"other"}}`), event("2"), ""},
 		{httpkey.CloudEventKey, with("ce-id", "3"), "both a source and an id", "key_missing"},

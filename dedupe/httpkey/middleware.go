@@ -15,10 +15,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/httpbody"
-	"github.com/semel/semel/internal/httpwait"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/httpbody"
+	"github.com/semel/semel/internal/request/httpwait"
+	"github.com/semel/semel/internal/task"
 )
 
 // HeaderReplayed is set to "true" on a response that comes from the inbox.
@@ -28,26 +28,26 @@ const HeaderReplayed = "Idempotent-Replayed"
 // and needs no closing.
 type Middleware struct {
 	cfg    Config
-	server *rpc.Server
+	server *request.Server
 }
 
 // New checks cfg and fills in its defaults. It does not touch the database.
 func New(cfg Config) (*Middleware, error) {
 	switch {
 	case cfg.Scope == nil && cfg.Trust == nil:
-		return nil, rpc.ErrNoScopeRule
+		return nil, request.ErrNoScopeRule
 	case cfg.MaxRequestBytes < 0:
 		return nil, errors.New("semel: Config.MaxRequestBytes is negative")
 	}
-	cfg.MaxRequestBytes = cmp.Or(cfg.MaxRequestBytes, rpc.DefaultMaxSize)
+	cfg.MaxRequestBytes = cmp.Or(cfg.MaxRequestBytes, request.DefaultMaxSize)
 	cfg.Fields, cfg.Headers = slices.Clone(cfg.Fields), slices.Clone(cfg.Headers)
 	for i, name := range cfg.Headers {
 		cfg.Headers[i] = strings.ToLower(name)
 	}
 	cfg.Headers = slices.Compact(slices.Sorted(slices.Values(cfg.Headers)))
-	server, err := rpc.NewServer(rpc.Config{
+	server, err := request.NewServer(request.Config{
 		Wait: cfg.Wait, Timeout: cfg.Timeout, MaxResponse: cfg.MaxResponseBytes,
-		Engine: engine.Config{
+		Engine: task.Config{
 			Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Lease: cfg.Lease, Retention: cfg.Retention,
 			Isolation: cfg.Isolation, OnBegin: cfg.OnBegin,
 			Logger: cfg.Logger, TracerProvider: cfg.TracerProvider, MeterProvider: cfg.MeterProvider,
@@ -78,12 +78,12 @@ func (m *Middleware) Wrap(next http.Handler) http.Handler {
 // one that is open. It commits with the key and the response, after the handler
 // has returned, and cannot be ended by hand. Until it is called, the request
 // holds no connection; call effects and memos first.
-func Tx(ctx context.Context) (pgx.Tx, error) { return rpc.Tx(ctx) }
+func Tx(ctx context.Context) (pgx.Tx, error) { return request.Tx(ctx) }
 
-func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) *rpc.Problem {
+func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) *request.Problem {
 	r, id, problem := m.identify(r)
 	var b *body
-	if problem == nil && m.cfg.Key != nil && !rpc.SafeMethod(r.Method) {
+	if problem == nil && m.cfg.Key != nil && !request.SafeMethod(r.Method) {
 		b, problem = m.readBody(w, r)
 		if problem != nil {
 			return problem
@@ -94,13 +94,13 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	}
 	unprotected := problem == nil && id.Key == "" && m.cfg.Optional && !m.cfg.MakeKey
 	switch {
-	case rpc.SafeMethod(r.Method), unprotected:
+	case request.SafeMethod(r.Method), unprotected:
 		next.ServeHTTP(w, r.WithContext(semel.NewContext(r.Context(), semel.Identity{Scope: id.Scope})))
 		return nil
 	case problem != nil:
 		return problem
 	case id.Key == "" && !m.cfg.MakeKey:
-		return rpc.KeyMissing()
+		return request.KeyMissing()
 	case id.Key == "":
 		id.Key = semel.NewKey()
 		w.Header().Set(semel.HeaderKey, id.Key)
@@ -114,12 +114,12 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 	return m.serveOnce(w, r, id, *b, next)
 }
 
-func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.Identity, b body, next http.Handler) *rpc.Problem {
+func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.Identity, b body, next http.Handler) *request.Problem {
 	rec := newRecorder(m.server.MaxResponse, r.Header)
-	request := rpc.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header, Drained: b.drained}
-	request.Fingerprint, request.Content = m.fingerprints(r, b)
+	call := request.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header, Drained: b.drained}
+	call.Fingerprint, call.Content = m.fingerprints(r, b)
 	sent := b.sent
-	first, problem := m.server.Serve(r.Context(), request, func(ctx context.Context) ([]byte, rpc.Verdict) {
+	first, problem := m.server.Serve(r.Context(), call, func(ctx context.Context) ([]byte, request.Verdict) {
 		inner := r.WithContext(ctx)
 		inner.Body = io.NopCloser(bytes.NewReader(sent))
 		defer func() {
@@ -138,9 +138,9 @@ func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.
 		send(w, r, &rec.response)
 		return nil
 	}
-	stored := rpc.Decode(rpc.FormatHTTP, first)
+	stored := request.Decode(request.FormatHTTP, first)
 	if stored == nil || stored.Status < http.StatusOK {
-		return rpc.Unreadable()
+		return request.Unreadable()
 	}
 	replay(w, r, stored)
 	return nil
@@ -148,12 +148,12 @@ func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.
 
 // identify returns r without the claims that are not believed, so that neither
 // Scope nor the handler can believe them.
-func (m *Middleware) identify(r *http.Request) (*http.Request, semel.Identity, *rpc.Problem) {
+func (m *Middleware) identify(r *http.Request) (*http.Request, semel.Identity, *request.Problem) {
 	trusted := m.cfg.Trust != nil && m.cfg.Trust(r)
 	if !trusted {
 		r = r.WithContext(r.Context())
 		r.Header = r.Header.Clone()
-		rpc.DropClaims(r.Header)
+		request.DropClaims(r.Header)
 	}
 	var scope func() (string, error)
 	if m.cfg.Scope != nil {
@@ -166,15 +166,15 @@ func (m *Middleware) identify(r *http.Request) (*http.Request, semel.Identity, *
 		header.Del(semel.HeaderKey)
 		header.Del(semel.HeaderHop)
 	}
-	if rpc.SafeMethod(r.Method) {
+	if request.SafeMethod(r.Method) {
 		// A bad key must not cost a read its scope.
 		header = http.Header{semel.HeaderScope: header.Values(semel.HeaderScope)}
 	}
-	id, problem := rpc.Incoming(header, trusted, scope)
+	id, problem := request.Incoming(header, trusted, scope)
 	return r, id, problem
 }
 
-func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (*body, *rpc.Problem) {
+func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (*body, *request.Problem) {
 	limit := int64(m.cfg.MaxRequestBytes)
 	var sent []byte
 	var err error
@@ -188,10 +188,10 @@ func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (*body, *r
 		if ok {
 			limit = tooLarge.Limit
 		}
-		return nil, &rpc.Problem{Code: rpc.CodeRequestTooLarge, Detail: fmt.Sprintf("The body is over the limit of %d bytes.", limit)}
+		return nil, &request.Problem{Code: request.CodeRequestTooLarge, Detail: fmt.Sprintf("The body is over the limit of %d bytes.", limit)}
 	}
 	if err != nil {
-		return nil, &rpc.Problem{Code: rpc.CodeBadRequest, Detail: "The body could not be read to its end."}
+		return nil, &request.Problem{Code: request.CodeBadRequest, Detail: "The body could not be read to its end."}
 	}
 	if len(sent) == 0 && (r.PostForm != nil || r.MultipartForm != nil) {
 		return drainedBody(r), nil

@@ -32,7 +32,7 @@ func TestRepeatGetsTheFirstResponse(t *testing.T) {
 		again.header.Get("Content-Type") != first.header.Get("Content-Type") || again.header.Get("Set-Cookie")+again.header.Get("X-Too-Late") != "" {
 		t.Errorf("the repeat got %+v after %+v", again, first)
 	}
-	if s.count(`SELECT count(*) FROM semel.keys WHERE position('secret' IN result) > 0`) != 0 {
+	if s.count(`SELECT count(*) FROM semel.task_keys WHERE position('secret' IN result) > 0`) != 0 {
 		t.Error("the cookie was stored")
 	}
 	s.expect(1, 1)

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/semel/semel/internal/digest"
-	"github.com/semel/semel/internal/httpbody"
+	"github.com/semel/semel/internal/kit/digest"
+	"github.com/semel/semel/internal/request/httpbody"
 )
 
 // drainedBody stands in for a body that outer middleware has parsed. Only a

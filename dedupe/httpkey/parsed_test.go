@@ -26,7 +26,7 @@ func behindParser(t *testing.T, cfg httpkey.Config, handler http.HandlerFunc) *s
 func TestAFormThatWasParsedOutsideStillCounts(t *testing.T) {
 	t.Parallel()
 	s := behindParser(t, httpkey.Config{}, created)
-	cases := map[string]struct{ first, retry, other request }{
+	cases := map[string]struct{ first, retry, other sample }{
 		"form":        {form("sku=a&n=1"), form("n=1&sku=a"), form("sku=b&n=1")},
 		"then empty":  {form("sku=a"), form("sku=a"), form("")},
 		"first empty": {form(""), form(""), form("sku=a")},
@@ -72,7 +72,7 @@ func TestAParsedFormsKeyIsSharedWithTheRelease(t *testing.T) {
 	s := behindParser(t, httpkey.Config{}, created)
 	s.postAs("k", form("sku=a")).is(t, http.StatusCreated, "")
 	released, _ := canon.Fingerprint("POST /orders", nil)
-	if s.count(fmt.Sprintf(`WITH k AS (UPDATE semel.keys SET content_fingerprint = NULL WHERE fingerprint = '\x%x' RETURNING 1) SELECT count(*) FROM k`, released)) != 1 {
+	if s.count(fmt.Sprintf(`WITH k AS (UPDATE semel.task_keys SET content_fingerprint = NULL WHERE fingerprint = '\x%x' RETURNING 1) SELECT count(*) FROM k`, released)) != 1 {
 		t.Error("the key has another fingerprint than the release would give it")
 	}
 	if !s.postAs("k", form("sku=a")).replayed() {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -16,30 +16,30 @@ import (
 // never collide and a retry of either does. The name says which of the task's
 // calls this is ("reserve-"+sku), and never holds a time or an attempt number.
 func Child(ctx context.Context, name string) context.Context {
-	return rpc.WithCall(ctx, rpc.Call{Name: name})
+	return request.WithCall(ctx, request.Call{Name: name})
 }
 
 // Handoff is [Child] for passing the same operation to another agent: the key
 // stays, and the hop is derived from the name. It needs [Transport.Propagate].
 func Handoff(ctx context.Context, name string) context.Context {
-	return rpc.WithCall(ctx, rpc.Call{Name: name, Handoff: true})
+	return request.WithCall(ctx, request.Call{Name: name, Handoff: true})
 }
 
 // identify sets the identity headers of req.
 func identify(req *http.Request, propagate bool) error {
 	ctx := req.Context()
-	if !propagate && !rpc.Named(ctx) {
+	if !propagate && !request.Named(ctx) {
 		// The key is the provider's business, and stays as it was written.
 		maps.DeleteFunc(req.Header, func(name string, _ []string) bool {
-			return rpc.Claim(name) || strings.EqualFold(name, semel.HeaderHop)
+			return request.Claim(name) || strings.EqualFold(name, semel.HeaderHop)
 		})
 		return nil
 	}
-	kind := rpc.Writes
-	if rpc.SafeMethod(req.Method) {
-		kind = rpc.Reads
+	kind := request.Writes
+	if request.SafeMethod(req.Method) {
+		kind = request.Reads
 	}
-	id, err := rpc.Outgoing(ctx, req.Header, propagate, kind)
+	id, err := request.Outgoing(ctx, req.Header, propagate, kind)
 	if err != nil {
 		return err
 	}

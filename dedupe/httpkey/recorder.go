@@ -8,8 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/semel/semel/internal/httpbody"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/httpbody"
 )
 
 // recorder holds a handler's response back. It has no Unwrap, so that nothing
@@ -21,7 +21,7 @@ type recorder struct {
 	request http.Header
 
 	mu       sync.Mutex
-	response rpc.Stored
+	response request.Stored
 	size     int
 	finished bool
 }
@@ -52,8 +52,8 @@ func (r *recorder) begin(status int) {
 		return
 	}
 	header := r.header.Clone()
-	rpc.DropHopByHop(header)
-	r.size = rpc.HeaderSize(header)
+	request.DropHopByHop(header)
+	r.size = request.HeaderSize(header)
 	r.response.Status, r.response.Header = status, header
 }
 
@@ -76,33 +76,33 @@ func (r *recorder) Write(p []byte) (int, error) {
 
 // finish returns the response in its stored form. A handler that was cut short
 // and said nothing has given up, though net/http would call that 200.
-func (r *recorder) finish(cutShort bool) ([]byte, rpc.Verdict) {
+func (r *recorder) finish(cutShort bool) ([]byte, request.Verdict) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if cutShort && r.response.Status == 0 {
-		r.response.Status, r.response.Header, r.response.Body = rpc.Unavailable(0).HTTP()
+		r.response.Status, r.response.Header, r.response.Body = request.Unavailable(0).HTTP()
 	}
 	r.begin(http.StatusOK)
 	r.finished = true
 
-	status, verdict := r.response.Status, rpc.Succeeded
+	status, verdict := r.response.Status, request.Succeeded
 	switch {
-	case status >= http.StatusInternalServerError || rpc.TryAgain(status):
+	case status >= http.StatusInternalServerError || request.TryAgain(status):
 		if r.size > r.limit {
-			r.response = rpc.Stored{Status: status}
+			r.response = request.Stored{Status: status}
 		}
-		return nil, rpc.Retryable
+		return nil, request.Retryable
 	case r.size > r.limit:
 		// Stored, since a retry would do the work again only to end the same way.
-		r.response.Status, r.response.Header, r.response.Body = rpc.ResponseTooLarge(r.limit).HTTP()
-		verdict = rpc.Refused
+		r.response.Status, r.response.Header, r.response.Body = request.ResponseTooLarge(r.limit).HTTP()
+		verdict = request.Refused
 	case status >= http.StatusBadRequest:
-		verdict = rpc.Refused
+		verdict = request.Refused
 	}
 	stored := r.response
 	stored.Header = maps.Clone(stored.Header)
 	maps.DeleteFunc(stored.Header, func(name string, _ []string) bool { return strings.EqualFold(name, "Set-Cookie") })
 	stored.Trailer = map[string][]string{} // Stored trailers are never sent.
 	httpbody.Mark(stored.Trailer, r.request, stored.Header)
-	return stored.Encode(rpc.FormatHTTP), verdict
+	return stored.Encode(request.FormatHTTP), verdict
 }

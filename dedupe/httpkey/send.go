@@ -4,9 +4,9 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/semel/semel/internal/httpbody"
-	"github.com/semel/semel/internal/httpwait"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/httpbody"
+	"github.com/semel/semel/internal/request/httpwait"
 )
 
 // maxDecodedReplay bounds the work of decoding a stored response. It is never
@@ -14,7 +14,7 @@ import (
 const maxDecodedReplay = 256 << 20
 
 // replay sends a stored response, in an encoding that this request can read.
-func replay(w http.ResponseWriter, r *http.Request, stored *rpc.Stored) {
+func replay(w http.ResponseWriter, r *http.Request, stored *request.Stored) {
 	header := http.Header(stored.Header)
 	header.Set(HeaderReplayed, "true")
 	codings := httpbody.Codings(header)
@@ -28,7 +28,7 @@ func replay(w http.ResponseWriter, r *http.Request, stored *rpc.Stored) {
 	_ = httpbody.Decode(out, stored.Body, codings, maxDecodedReplay) // A client that has gone can ask again.
 }
 
-func send(w http.ResponseWriter, r *http.Request, response *rpc.Stored) {
+func send(w http.ResponseWriter, r *http.Request, response *request.Stored) {
 	out := begin(w, r, response)
 	defer out.Finish()
 	_, _ = out.Write(response.Body) // A client that has gone can ask again.
@@ -36,7 +36,7 @@ func send(w http.ResponseWriter, r *http.Request, response *rpc.Stored) {
 
 // begin writes a response's status, and its headers over those that outer
 // middleware has set.
-func begin(w http.ResponseWriter, r *http.Request, response *rpc.Stored) *httpwait.Writer {
+func begin(w http.ResponseWriter, r *http.Request, response *request.Stored) *httpwait.Writer {
 	header := w.Header()
 	for name, values := range response.Header {
 		if name == "Set-Cookie" || name == "Vary" {

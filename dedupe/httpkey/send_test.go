@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/semel/semel/dedupe/httpkey"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 )
 
 func TestTheReleasesResponseIsDecodedOnlyIfItVaries(t *testing.T) {
@@ -14,8 +14,8 @@ func TestTheReleasesResponseIsDecodedOnlyIfItVaries(t *testing.T) {
 	s.server.Client().Transport.(*http.Transport).DisableCompression = true
 	s.post("k", "").is(t, http.StatusCreated, "")
 	for vary, want := range map[string]string{"Origin": zipped, "Origin, accept-encoding": "receipt"} {
-		released := rpc.Stored{Status: http.StatusOK, Header: http.Header{"Content-Encoding": {"gzip"}, "Vary": {vary}}, Body: []byte(zipped)}
-		must(s.pool.Exec(t.Context(), `UPDATE semel.keys SET result = $1`, released.Encode(rpc.FormatHTTP)))
+		released := request.Stored{Status: http.StatusOK, Header: http.Header{"Content-Encoding": {"gzip"}, "Vary": {vary}}, Body: []byte(zipped)}
+		must(s.pool.Exec(t.Context(), `UPDATE semel.task_keys SET result = $1`, released.Encode(request.FormatHTTP)))
 		if again := s.post("k", ""); again.body != want {
 			t.Errorf("with Vary: %s, got %q, want %q", vary, again.body, want)
 		}

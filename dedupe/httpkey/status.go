@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 )
 
 // maxErrorBody is how much of a response a StatusError keeps.
@@ -87,7 +87,7 @@ func (e *StatusError) Error() string {
 func retryAfter(header http.Header, now time.Time) time.Duration {
 	value := strings.TrimSpace(header.Get("Retry-After"))
 	if seconds, err := strconv.ParseUint(value, 10, 64); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(min(seconds, uint64(rpc.MaxRetryAfter/time.Second))) * time.Second
+		return time.Duration(min(seconds, uint64(request.MaxRetryAfter/time.Second))) * time.Second
 	}
 	at, err := http.ParseTime(value)
 	if err != nil {
@@ -96,5 +96,5 @@ func retryAfter(header http.Header, now time.Time) time.Duration {
 	if date, err := http.ParseTime(header.Get("Date")); err == nil {
 		now = date
 	}
-	return min(max(at.Sub(now), 0), rpc.MaxRetryAfter)
+	return min(max(at.Sub(now), 0), request.MaxRetryAfter)
 }

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -126,7 +126,7 @@ func leftOrigin(req *http.Request) bool {
 
 // once reports whether req must not be sent twice.
 func once(req *http.Request) bool {
-	return !rpc.SafeMethod(req.Method) || telemetry.Header(req.Header, semel.HeaderKey) != "" || telemetry.Header(req.Header, "X-Idempotency-Key") != ""
+	return !request.SafeMethod(req.Method) || telemetry.Header(req.Header, semel.HeaderKey) != "" || telemetry.Header(req.Header, "X-Idempotency-Key") != ""
 }
 
 // forbidResend gives req a body that net/http cannot rewind, which is the one
@@ -136,7 +136,7 @@ func forbidResend(req *http.Request) {
 		return
 	}
 	req.Body = io.NopCloser(strings.NewReader(""))
-	if !rpc.SafeMethod(req.Method) {
+	if !request.SafeMethod(req.Method) {
 		// A body of unknown length would be chunked, which some servers refuse.
 		// net/http drops this header only in its canonical spelling.
 		req.TransferEncoding = []string{"identity"}

@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/request"
 )
 
 // readableUpTo is the largest body that is stored as text, for operators to read.
@@ -33,7 +33,7 @@ func newRecord(resp *http.Response, body []byte) record {
 			}
 		}
 	}
-	rpc.DropHopByHop(r.Header)
+	request.DropHopByHop(r.Header)
 	if len(body) <= readableUpTo && utf8.Valid(body) {
 		r.Body = string(body)
 		return r

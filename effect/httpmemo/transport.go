@@ -17,8 +17,8 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/ledger"
-	"github.com/semel/semel/internal/rpc"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/request"
 )
 
 type nameKey struct{}
@@ -60,9 +60,9 @@ var (
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	base := cmp.Or(t.Base, http.DefaultTransport)
 	name, named := req.Context().Value(nameKey{}).(string)
-	inHandler := ledger.FromContext(req.Context()) != nil
+	inHandler := journal.FromContext(req.Context()) != nil
 	switch {
-	case !named && inHandler && !rpc.SafeMethod(req.Method):
+	case !named && inHandler && !request.SafeMethod(req.Method):
 		closeBody(req)
 		return nil, semel.Permanent(errUnnamed)
 	case !named:

@@ -116,7 +116,7 @@ func TestOnlyAWholeResponseIsStored(t *testing.T) {
 			t.Errorf("%s: the rerun got %.80q, %v", name, rerun, err)
 		}
 	}
-	if n := m.Count(`SELECT count(*) FROM semel.memos WHERE position('secret' IN value) > 0`); n > 0 {
+	if n := m.Count(`SELECT count(*) FROM semel.journal_memos WHERE position('secret' IN value) > 0`); n > 0 {
 		t.Errorf("%d memos hold a credential", n)
 	}
 }
@@ -148,7 +148,7 @@ func TestAStreamComesAtOnceAndEndsOnlyWhenStored(t *testing.T) {
 			_, _ = body.Peek(1)
 			want = 1
 		}
-		if n := m.Count(`SELECT count(*) FROM semel.memos`); n != want {
+		if n := m.Count(`SELECT count(*) FROM semel.journal_memos`); n != want {
 			t.Errorf("%d memos, want %d", n, want)
 		}
 		_ = resp.Body.Close()

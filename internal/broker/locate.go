@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/message/subject"
 )
 
 // Answer is a stream's reply to a publish. A refusal names its stream too.

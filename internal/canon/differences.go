@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // maxNamed is the most members that a message names.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/semel/semel/internal/digest"
+	"github.com/semel/semel/internal/kit/digest"
 )
 
 // version is the first byte of every fingerprint.

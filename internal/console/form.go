@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/semel/semel/internal/httpwait"
+	"github.com/semel/semel/internal/request/httpwait"
 )
 
 // FilterForm is a filter as a page shows it and passes it on.

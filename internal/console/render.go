@@ -10,7 +10,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 //go:embed pages

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/semel/semel/internal/httpwait"
+	"github.com/semel/semel/internal/request/httpwait"
 )
 
 // Config is what a console serves, and to whom.

@@ -12,10 +12,10 @@ import (
 	"unicode"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/telemetry"
-	"github.com/semel/semel/internal/text"
 )
 
 // The limits on outgoing messages.
@@ -46,7 +46,7 @@ type Draft struct {
 
 // Compose checks a draft, and adds the identity and the trace of ctx. What it
 // accepts, a server whose max_payload is limit will take.
-func Compose(ctx context.Context, sender string, id semel.Identity, d Draft, limit int) (*store.Outgoing, error) {
+func Compose(ctx context.Context, sender string, id semel.Identity, d Draft, limit int) (*Outgoing, error) {
 	if err := errors.Join(id.Validate(), subject.Check(d.Subject)); err != nil {
 		return nil, err
 	}
@@ -80,9 +80,9 @@ func Compose(ctx context.Context, sender string, id semel.Identity, d Draft, lim
 	if room := min(limit-size, maxHeaderBlock-size+len(d.Payload)); len(telemetry.HeaderBaggage+": \r\n")+len(telemetry.Baggage(ctx)) <= room {
 		telemetry.InjectBaggage(ctx, header)
 	}
-	return &store.Outgoing{
-		ID: store.NewMessageID(), Consumer: sender, Identity: id, OrderingKey: d.OrderingKey, Delay: max(d.Delay, 0),
-		Message: store.Message{Subject: d.Subject, Header: header, Payload: bytes.Clone(d.Payload)},
+	return &Outgoing{
+		ID: NewMessageID(), Consumer: sender, Identity: id, OrderingKey: d.OrderingKey, Delay: max(d.Delay, 0),
+		Message: schema.Message{Subject: d.Subject, Header: header, Payload: bytes.Clone(d.Payload)},
 	}, nil
 }
 

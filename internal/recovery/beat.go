@@ -7,13 +7,11 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/semel/semel/internal/store"
 )
 
 // Reading is what Compare found.
 type Reading struct {
-	store.Timeline
+	Timeline
 	// Mirrored is false if NATS has no beat of the consumer, so that a loss would not show.
 	Mirrored bool
 	// Behind is set if Postgres has lost commits, and that has not been recorded yet.
@@ -27,7 +25,7 @@ func (s Site) Compare(ctx context.Context) (Reading, error) {
 	if err != nil {
 		return Reading{}, err
 	}
-	timeline, err := s.Store.Timeline(ctx, s.Name)
+	timeline, err := LoadTimeline(ctx, s.DB, s.Name)
 	reading := Reading{Timeline: timeline, Mirrored: m.Beat > 0}
 	if err != nil || timeline.Beat >= m.Beat {
 		return reading, err
@@ -45,26 +43,26 @@ func (m mirror) isFor(stream *jetstream.StreamInfo) bool {
 // Beat commits a beat and mirrors it. Nothing is committed unless the mirror was
 // read, so the beat cannot catch up with it unnoticed. The ack floor is read before
 // the mirror, so that it vouches for no commit which is later than that.
-func (s Site) Beat(ctx context.Context) (store.Timeline, error) {
+func (s Site) Beat(ctx context.Context) (Timeline, error) {
 	asked := time.Now()
 	stream, durable, err := s.tasks(ctx)
 	if err != nil {
-		return store.Timeline{}, err
+		return Timeline{}, err
 	}
 	m, err := s.readMirror(ctx)
 	if err != nil {
-		return store.Timeline{}, err
+		return Timeline{}, err
 	}
-	beat := store.Beat{
+	beat := Beat{
 		Consumer: s.Name, Mirrored: m.Beat, MirrorCounts: m.isFor(stream), AckedThrough: ackedThrough(durable),
 		StreamCreated: stream.Created, BrokerTime: cmp.Or(durable.TimeStamp, asked),
 	}
-	timeline, err := s.Store.CommitBeat(ctx, beat)
+	timeline, err := commitBeat(ctx, s.DB, beat)
 	if err == nil && timeline.Beat < m.Beat {
 		timeline, err = s.recordLoss(ctx, beat, asked)
 	}
 	if err != nil {
-		return store.Timeline{}, err
+		return Timeline{}, err
 	}
 	m.Beat, m.StreamCreated = timeline.Beat, stream.Created
 	return timeline, s.writeMirror(ctx, m, stream.Config.Replicas)
@@ -72,12 +70,12 @@ func (s Site) Beat(ctx context.Context) (store.Timeline, error) {
 
 // recordLoss dates the loss from after a look at the outbox. So each message that came
 // back with Postgres was either stored before the loss, or has its root noted.
-func (s Site) recordLoss(ctx context.Context, beat store.Beat, asked time.Time) (store.Timeline, error) {
-	if err := s.Store.NoteUnsentRoots(ctx, beat.BrokerTime); err != nil {
-		return store.Timeline{}, err
+func (s Site) recordLoss(ctx context.Context, beat Beat, asked time.Time) (Timeline, error) {
+	if err := noteUnsentRoots(ctx, s.DB, beat.BrokerTime); err != nil {
+		return Timeline{}, err
 	}
 	beat.RootsNoted, beat.BrokerTime = true, beat.BrokerTime.Add(time.Since(asked))
-	return s.Store.CommitBeat(ctx, beat)
+	return commitBeat(ctx, s.DB, beat)
 }
 
 func ackedThrough(durable *jetstream.ConsumerInfo) uint64 {

@@ -27,7 +27,7 @@ func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
 		}
 		return semel.Abandon(errors.New("sold out"))
 	}, func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{charge} })
-	r.await(1, `SELECT count(*) FROM semel.keys WHERE outcome = 'abandoned'`)
+	r.await(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'abandoned'`)
 	r.wantCharges(1)
 	if got := refunds.Load(); got != 1 {
 		t.Errorf("the bank made %d refunds, want 1", got)

@@ -14,8 +14,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/digest"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/digest"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // MirrorStream holds one message for each consumer. It is not a key-value bucket,
@@ -34,9 +35,9 @@ var ErrMirror = errors.New("the mirror of the beat cannot be used")
 
 // Site is one consumer on both servers.
 type Site struct {
-	Store     *store.Store
+	DB        *pg.DB
 	JetStream jetstream.JetStream
-	store.Consumer
+	schema.Consumer
 }
 
 // mirror is the beat as NATS has it. It is zero if there is none.
@@ -49,7 +50,7 @@ type mirror struct {
 }
 
 func (s Site) subject() string {
-	return mirrorPrefix + digest.Hex("semel/beat/v1", s.Store.Schema(), s.Name, s.Stream, s.Durable)
+	return mirrorPrefix + digest.Hex("semel/beat/v1", s.DB.Schema(), s.Name, s.Stream, s.Durable)
 }
 
 func (s Site) readMirror(ctx context.Context) (m mirror, err error) {

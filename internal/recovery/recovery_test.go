@@ -18,7 +18,7 @@ import (
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
-const held = `SELECT count(*) FROM semel.pending WHERE state = 'held'`
+const held = `SELECT count(*) FROM semel.task_pending WHERE state = 'held'`
 
 func TestRecoverBringsBackEveryRowAndRepeatsNoCharge(t *testing.T) {
 	r := newRig(t)
@@ -45,7 +45,7 @@ func TestRecoverBringsBackEveryRowAndRepeatsNoCharge(t *testing.T) {
 	r.start(work)
 	r.awaitOrders(112)
 	r.wantCharges(12)
-	if r.Count(`SELECT count(*) FROM semel.effects, semel.losses WHERE key LIKE 'not-yet%' AND deadline - interval '2 s' > noticed_at + interval '2.1 s'`) != 2 {
+	if r.Count(`SELECT count(*) FROM semel.journal_effects, semel.recovery_losses WHERE key LIKE 'not-yet%' AND deadline - interval '2 s' > noticed_at + interval '2.1 s'`) != 2 {
 		t.Error("absence counted before a lost call's timeout and settle time had passed")
 	}
 }
@@ -74,7 +74,7 @@ func TestRunningWorkerLatchesTheAlarmAndStopsCalls(t *testing.T) {
 
 	r.submit("tasks.long", "new", 1)
 	r.submit("tasks.short", "short", 1)
-	r.await(1, `SELECT count(*) FROM semel.pending WHERE error LIKE '%semel recover%'`)
+	r.await(1, `SELECT count(*) FROM semel.task_pending WHERE error LIKE '%semel recover%'`)
 	r.awaitOrders(1)
 	r.wantAlarm(true) // The beat has caught up by now.
 	r.wantCharges(2)
@@ -119,7 +119,7 @@ func TestKeyWindowCountsFromTheSurvivingBeat(t *testing.T) {
 			charge := r.bank.blind()
 			charge.KeyWindow = time.Hour
 			r.lose("tasks.long", 1, calling(charge))
-			r.Exec(`UPDATE semel.beats SET at = at - $1::text::interval`, age)
+			r.Exec(`UPDATE semel.recovery_beats SET at = at - $1::text::interval`, age)
 			r.recover()
 			r.start(calling(charge))
 			if name == "closed" {
@@ -150,7 +150,7 @@ func TestRunThatMakesANewMemoIsHeldBeforeItsNextCall(t *testing.T) {
 	r.start(work)
 	r.await(1, held+` AND error LIKE '%memo plan was made anew%'`)
 	r.wantCharges(1)
-	ref := testenv.Value[string](r.Env, `SELECT id::text FROM semel.pending`)
+	ref := testenv.Value[string](r.Env, `SELECT id::text FROM semel.task_pending`)
 	_, err := r.admin.Do(t.Context(), admin.Request{Action: admin.Redrive, Actor: "ada", Filter: admin.Filter{Refs: []string{ref}}})
 	check(t, err)
 	r.awaitOrders(2)
@@ -183,7 +183,7 @@ func TestCopiesThatBeatTogetherRaiseNoAlarmAndFallSilent(t *testing.T) {
 	}
 	r.submit("tasks.short", "k", 100)
 	r.awaitOrders(100)
-	r.await(1, `SELECT count(*) FROM semel.beats WHERE at < now() - interval '3 s'`)
+	r.await(1, `SELECT count(*) FROM semel.recovery_beats WHERE at < now() - interval '3 s'`)
 	r.wantAlarm(false)
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
 )
 
 // Plan is how far a durable goes back.
@@ -25,7 +24,7 @@ type Plan struct {
 }
 
 // Record makes sure that a loss which Compare has seen is in Postgres.
-func (s Site) Record(ctx context.Context) (store.Timeline, error) {
+func (s Site) Record(ctx context.Context) (Timeline, error) {
 	timeline, err := s.Beat(ctx)
 	if timeline.Beat > 0 { // Workers will write the mirror, if this account may not.
 		return timeline, nil
@@ -34,7 +33,7 @@ func (s Site) Record(ctx context.Context) (store.Timeline, error) {
 }
 
 // Plan works out the rewind for a loss.
-func (s Site) Plan(ctx context.Context, loss store.Loss) (Plan, error) {
+func (s Site) Plan(ctx context.Context, loss Loss) (Plan, error) {
 	stream, durable, err := s.tasks(ctx)
 	if err != nil {
 		return Plan{}, err

@@ -18,8 +18,9 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/recovery"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 )
@@ -173,9 +174,9 @@ func (r *rig) awaitOrders(n int) {
 	if got := r.Count(`SELECT count(*) FROM orders`); got != n {
 		r.t.Fatalf("%d orders, want %d", got, n)
 	}
-	tables, err := store.New(r.Pool, "")
+	tables, err := pg.New(r.Pool, "")
 	check(r.t, err)
-	_, _ = recovery.Site{Store: tables, JetStream: r.JS, Consumer: store.Consumer{Name: "shop", Stream: "TASKS", Durable: "shop"}}.Beat(r.t.Context())
+	_, _ = recovery.Site{DB: tables, JetStream: r.JS, Consumer: schema.Consumer{Name: "shop", Stream: "TASKS", Durable: "shop"}}.Beat(r.t.Context())
 }
 
 func (r *rig) wantAlarm(want bool) {

@@ -26,7 +26,7 @@ func TestMessageThatComesBackWithTheOutboxRepeatsNoCharge(t *testing.T) {
 	stop := r.start(charge, withoutRelay)
 	r.submit("tasks.parent", "parent", 1)
 	r.submit("tasks.short", "kept", 1)
-	r.await(1, `SELECT count(*) FROM semel.outbox`)
+	r.await(1, `SELECT count(*) FROM semel.relay_outbox`)
 	r.awaitOrders(1)
 	stop()
 	restore := r.backUp()
@@ -36,7 +36,7 @@ func TestMessageThatComesBackWithTheOutboxRepeatsNoCharge(t *testing.T) {
 	restore()
 
 	stop = r.start(charge, withoutRelay)
-	r.await(1, `SELECT count(*) FROM semel.losses`)
+	r.await(1, `SELECT count(*) FROM semel.recovery_losses`)
 	stop()
 	r.OutlastWindow()
 	r.start(charge)
@@ -50,12 +50,12 @@ func TestLossOfTasksThatWereOnlyQueuedIsNoticed(t *testing.T) {
 		cfg.OrderingKey = func(consumer.Message) (string, error) { return "one", nil }
 	})
 	r.submit("tasks.long", "head", 1)
-	r.await(1, `SELECT count(*) FROM semel.pending WHERE reason = 'snoozed'`)
-	r.await(1, `SELECT count(*) FROM semel.beats WHERE at < now() - interval '3 s'`)
-	beat := r.Count(`SELECT beat FROM semel.beats`)
+	r.await(1, `SELECT count(*) FROM semel.task_pending WHERE reason = 'snoozed'`)
+	r.await(1, `SELECT count(*) FROM semel.recovery_beats WHERE at < now() - interval '3 s'`)
+	beat := r.Count(`SELECT beat FROM semel.recovery_beats`)
 	r.submit("tasks.short", "behind", 3)
 	testenv.Eventually(t, "a beat after their acks", func() bool {
-		return r.Count(`SELECT count(*) FROM semel.beats WHERE beat > $1 AND acked_through = 4`, beat) == 1
+		return r.Count(`SELECT count(*) FROM semel.recovery_beats WHERE beat > $1 AND acked_through = 4`, beat) == 1
 	})
 }
 
@@ -77,10 +77,10 @@ func TestCallsWaitForAMirrorThatIsSlowToAnswer(t *testing.T) {
 	stop := r.start(func(context.Context, *task) error { return semel.Snooze(time.Hour) })
 	r.submit("tasks.long", "parked", 1)
 	r.submit("tasks.short", "kept", 1)
-	r.await(1, `SELECT count(*) FROM semel.pending WHERE reason = 'snoozed'`)
+	r.await(1, `SELECT count(*) FROM semel.task_pending WHERE reason = 'snoozed'`)
 	r.awaitOrders(1)
 	stop()
-	r.Exec(`UPDATE semel.pending SET due_at = now()`)
+	r.Exec(`UPDATE semel.task_pending SET due_at = now()`)
 	restore := r.backUp()
 	charge := calling(r.bank.withLookup())
 	stop = r.start(charge)
@@ -101,7 +101,7 @@ func TestRetiredConsumerKeepsNoOtherFromRecovering(t *testing.T) {
 		consumer.Handle(w, "events.old", func(context.Context, pgx.Tx, *consumer.Task[int]) (int, error) { return 0, nil })
 		defer r.Go(t.Context(), w.Run)()
 		r.submit("events.old", key, 1)
-		r.await(total, `SELECT count(*) FROM semel.keys WHERE consumer = 'retired'`)
+		r.await(total, `SELECT count(*) FROM semel.task_keys WHERE consumer = 'retired'`)
 	}
 	runRetired("before", 1)
 	r.run("kept", 1, 1)

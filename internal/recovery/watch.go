@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/pace"
 )
 
 const (
@@ -53,7 +53,7 @@ type Watch struct {
 
 // check is the result of one step.
 type check struct {
-	losses []store.Loss
+	losses []Loss
 	at     time.Time
 	// sessions is how many connections the pool had opened before it.
 	sessions int64
@@ -87,9 +87,9 @@ func (w *Watch) Alarmed() bool {
 	return c != nil && slices.ContainsFunc(c.losses, unrecovered)
 }
 
-func unrecovered(l store.Loss) bool { return !l.Recovered }
+func unrecovered(l Loss) bool { return !l.Recovered }
 
-func (w *Watch) sessions() int64 { return w.Store.Pool().Stat().NewConnsCount() }
+func (w *Watch) sessions() int64 { return w.DB.Pool().Stat().NewConnsCount() }
 
 // current is false once the pool has opened a session, which may be on another server.
 func (w *Watch) current(c *check, maxAge time.Duration) bool {
@@ -130,7 +130,7 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 	// The first beat comes before the first task, so that there is one to go back to.
 	last := w.last.Load()
 	beat := last == nil || (mayBeat && w.beatsOwed.Load() > 0)
-	var timeline store.Timeline
+	var timeline Timeline
 	err := ErrMirror
 	if (time.Now().After(w.mirrorRetry) || last.awaitsMirror()) && w.JetStream.Conn().IsConnected() {
 		timeline, err = w.compareOrBeat(ctx, beat)
@@ -142,7 +142,7 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 		w.compared = c.sessions
 	}
 	if errors.Is(err, ErrMirror) { // Others' findings still count.
-		timeline, err = w.Store.Timeline(ctx, w.Name)
+		timeline, err = LoadTimeline(ctx, w.DB, w.Name)
 	}
 	if err != nil {
 		return err
@@ -156,7 +156,7 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 	return nil
 }
 
-func (w *Watch) compareOrBeat(ctx context.Context, beat bool) (store.Timeline, error) {
+func (w *Watch) compareOrBeat(ctx context.Context, beat bool) (Timeline, error) {
 	if !beat {
 		reading, err := w.Compare(ctx)
 		if err != nil || (reading.Mirrored && !reading.Behind) {
@@ -193,7 +193,7 @@ func (w *Watch) noteMirror(err error) {
 	}
 }
 
-func (w *Watch) sound(losses []store.Loss) {
+func (w *Watch) sound(losses []Loss) {
 	i := slices.IndexFunc(losses, unrecovered)
 	switch {
 	case i < 0:
@@ -221,11 +221,11 @@ func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) err
 	if err != nil || len(c.losses) == 0 {
 		return err
 	}
-	var roots []store.OldRoot
+	var roots []OldRoot
 	for i := range count {
 		t := task(i)
 		if t.Validate() == nil && gapAfter(c.losses, t.StoredAt) != nil {
-			roots = append(roots, store.OldRoot{Scope: t.Scope, Key: rootOf(t.Identity), StoredAt: t.StoredAt})
+			roots = append(roots, OldRoot{Scope: t.Scope, Key: rootOf(t.Identity), StoredAt: t.StoredAt})
 		}
 	}
 	if len(roots) == 0 {
@@ -233,11 +233,11 @@ func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) err
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepWait)
 	defer cancel()
-	return w.Store.NoteOldRoots(ctx, roots)
+	return RecordOldRoots(ctx, w.DB, roots)
 }
 
 // Gap implements ledger.Watch.
-func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time) (*store.Gap, error) {
+func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time) (*journal.Gap, error) {
 	w.Worked()
 	losses, err := w.lossesBeforeCall(ctx)
 	if err != nil || len(losses) == 0 {
@@ -245,14 +245,14 @@ func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepWait)
 	defer cancel()
-	rootStoredAt, err := w.Store.OldRootTime(ctx, task.Scope, rootOf(task))
+	rootStoredAt, err := oldRootTime(ctx, w.DB, task.Scope, rootOf(task))
 	if !rootStoredAt.IsZero() && rootStoredAt.Before(storedAt) {
 		storedAt = rootStoredAt
 	}
 	return gapAfter(losses, storedAt), err
 }
 
-func (w *Watch) lossesBeforeCall(ctx context.Context) ([]store.Loss, error) {
+func (w *Watch) lossesBeforeCall(ctx context.Context) ([]Loss, error) {
 	for {
 		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stepWait)
 		c, err := w.check(bounded, beatEvery)
@@ -272,15 +272,15 @@ func (w *Watch) lossesBeforeCall(ctx context.Context) ([]store.Loss, error) {
 func (w *Watch) StopsCalls() bool { return w.StopCalls && w.Alarmed() }
 
 // gapAfter spans the losses that were noticed after a message was stored, or is nil.
-func gapAfter(losses []store.Loss, storedAt time.Time) *store.Gap {
-	var gap *store.Gap
+func gapAfter(losses []Loss, storedAt time.Time) *journal.Gap {
+	var gap *journal.Gap
 	for _, l := range losses {
 		if storedAt.After(l.BrokerTime) {
 			continue
 		}
 		from := cmp.Or(l.SurvivedAt, time.Unix(0, 0))
 		if gap == nil {
-			gap = &store.Gap{From: from}
+			gap = &journal.Gap{From: from}
 		}
 		if from.Before(gap.From) {
 			gap.From = from

@@ -9,13 +9,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/message"
 )
 
 // outgoing is a claimed row on its way.
 type outgoing struct {
-	row *store.Outgoing
+	row *message.Outgoing
 	to  destination
 	// until is when the claim may no longer be acted on.
 	until time.Time
@@ -28,7 +28,7 @@ type outgoing struct {
 	// overtaken is set if this relay's copy was stored after another may have taken the message.
 	overtaken bool
 
-	sent    *store.Sent
+	sent    *Sent
 	problem *problem
 }
 
@@ -123,8 +123,8 @@ func (b *batch) split() []*batch {
 	return parts
 }
 
-func rowsOf(messages []*outgoing) []*store.Outgoing {
-	rows := make([]*store.Outgoing, len(messages))
+func rowsOf(messages []*outgoing) []*message.Outgoing {
+	rows := make([]*message.Outgoing, len(messages))
 	for i, m := range messages {
 		rows[i] = m.row
 	}

@@ -4,13 +4,13 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/message"
 )
 
 func TestNoMessageWaitsForTheSearchOfAnotherStream(t *testing.T) {
 	b := new(batch)
 	for _, doubtedIn := range []string{"A", "", "B", "A"} {
-		row := &store.Outgoing{SearchFrom: store.StreamPosition{Stream: doubtedIn}}
+		row := &message.Outgoing{SearchFrom: message.StreamPosition{Stream: doubtedIn}}
 		b.chains = append(b.chains, chain{{row: row, inDoubt: doubtedIn != ""}})
 	}
 	var parts [][]string

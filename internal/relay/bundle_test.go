@@ -13,15 +13,17 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
 	"github.com/semel/semel/tasks"
 )
 
-const bundled = `SELECT count(*) FROM semel.outbox_bundled`
+const bundled = `SELECT count(*) FROM semel.relay_bundled`
 
 func wantCount(t *testing.T, r *relaytest.Rig, want int, sql string) {
 	t.Helper()
@@ -49,7 +51,7 @@ func fanOut(t *testing.T, r *relaytest.Rig) (w *consumer.Worker, submit func(siz
 		r.Exec(`CREATE TABLE bundles_seen (n int);
 			CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS
 				'BEGIN INSERT INTO public.bundles_seen VALUES (cardinality(NEW.messages)); RETURN NULL; END';
-			CREATE TRIGGER see AFTER INSERT ON semel.outbox_bundles FOR EACH ROW EXECUTE FUNCTION see()`)
+			CREATE TRIGGER see AFTER INSERT ON semel.relay_bundles FOR EACH ROW EXECUTE FUNCTION see()`)
 		check(t, consumer.Submit(t.Context(), r.JS, "tasks.fan", "many", sizes))
 	}
 }
@@ -71,10 +73,10 @@ func TestBundledMessagesAreKeptLikeAnyOthers(t *testing.T) {
 	r.Sent(keys[19])
 	r.Drained()
 	r.WantOnce(append(keys, childKeys("first", 1)...)...)
-	wantCount(t, r, 19, `SELECT sum(n) FROM bundles_seen`)
+	wantCount(t, r, 20, `SELECT sum(n) FROM bundles_seen`)
 	wantCount(t, r, 0, bundled)
 	for _, msg := range r.Messages(relaytest.Stream) {
-		same := r.Count(`SELECT count(*) FROM semel.outbox_sent s JOIN semel.keys k ON k.key = s.parent AND k.finished_at = s.created_at
+		same := r.Count(`SELECT count(*) FROM semel.relay_sent s JOIN semel.task_keys k ON k.key = s.parent AND k.finished_at = s.created_at
 			WHERE s.id = $1 AND s.key = $2 AND stream_seq = $3 AND payload = coalesce($4, ''::bytea) AND subject = $5 AND stream = 'EVENTS' AND s.consumer = 'fan'`,
 			msg.Header.Get(jetstream.MsgIDHeader), msg.Header.Get(semel.HeaderKey), msg.Sequence, msg.Data, msg.Subject)
 		if same != 1 {
@@ -90,9 +92,9 @@ func TestBundleOfADeadWorkerIsStoredOnce(t *testing.T) {
 		dead := r.Doom(w.Run, step, keys[10])
 		submit(make([]int, 20))
 		dead()
-		wantCount(t, r, 19, `SELECT sum(n) FROM bundles_seen`)
+		wantCount(t, r, 20, `SELECT sum(n) FROM bundles_seen`)
 		r.OutlastWindow()
-		r.Exec(`UPDATE semel.outbox_bundles SET due_at = now(); UPDATE semel.outbox SET due_at = now()`)
+		r.Exec(`UPDATE semel.relay_bundles SET due_at = now(); UPDATE semel.relay_outbox SET due_at = now()`)
 		r.Relay(outbox.RelayConfig{})
 		r.Drained()
 		r.WantOnce(append(keys, childKeys("first", 1)...)...)
@@ -102,7 +104,7 @@ func TestBundleOfADeadWorkerIsStoredOnce(t *testing.T) {
 
 func TestOneRefusedMessageOfABundleIsStuckAlone(t *testing.T) {
 	t.Parallel()
-	for name, refused := range map[string]int{"the carrier": 0, "another": 7} {
+	for name, refused := range map[string]int{"the first": 0, "another": 7} {
 		t.Run(name, func(t *testing.T) {
 			r := relaytest.New(t)
 			recreate(t, r, func(c *jetstream.StreamConfig) { c.MaxMsgSize = 1000 })
@@ -111,10 +113,10 @@ func TestOneRefusedMessageOfABundleIsStuckAlone(t *testing.T) {
 			sizes, keys := make([]int, 20), childKeys("many", 20)
 			sizes[refused] = 2000
 			submit(sizes)
-			r.Stuck(keys[refused], string(store.ReasonTooLarge))
-			wantCount(t, r, 19, `SELECT sum(n) FROM bundles_seen`)
-			wantCount(t, r, 1, `SELECT count(*) FROM semel.outbox`)
-			wantCount(t, r, 20, `SELECT count(*) FROM semel.outbox_sent`)
+			r.Stuck(keys[refused], string(schema.ReasonTooLarge))
+			wantCount(t, r, 20, `SELECT sum(n) FROM bundles_seen`)
+			wantCount(t, r, 1, `SELECT count(*) FROM semel.relay_outbox`)
+			wantCount(t, r, 20, `SELECT count(*) FROM semel.relay_sent`)
 			wantCount(t, r, 0, bundled)
 		})
 	}
@@ -123,47 +125,37 @@ func TestOneRefusedMessageOfABundleIsStuckAlone(t *testing.T) {
 func TestBundleThatWasTakenOverIsStillMarkedSent(t *testing.T) {
 	r := relaytest.New(t)
 	rows := r.LeaveBundle(relaytest.Keys("k", 10), 10, time.Hour)
-	r.Exec(`UPDATE semel.outbox SET token = gen_random_uuid()`)
-	wantCount(t, r, 10, `SELECT count(*) FROM semel.outbox`)
-	sent := make([]store.Sent, len(rows))
+	db, err := pg.New(r.Pool, "")
+	check(t, err)
+	r.Exec(`UPDATE semel.relay_bundles SET due_at = now()`)
+	offer, err := relay.OfferOutgoing(t.Context(), db, relay.OfferRequest{Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor)})
+	check(t, err)
+	check(t, offer.Claim(t.Context(), time.Minute))
+	wantCount(t, r, 10, `SELECT count(*) FROM semel.relay_outbox`)
+	sent := make([]relay.Sent, len(rows))
 	for i, row := range rows {
-		sent[i] = store.Sent{Row: row, Stream: relaytest.Stream, Sequence: uint64(i + 1)}
+		sent[i] = relay.Sent{Row: row, Stream: relaytest.Stream, Sequence: uint64(i + 1)}
 	}
-	s, err := store.New(r.Pool, "")
+	_, err = relay.SettleOutgoing(t.Context(), db, sent, nil)
 	check(t, err)
-	_, err = s.SettleOutgoing(t.Context(), sent, nil)
-	check(t, err)
-	wantCount(t, r, 0, `SELECT count(*) FROM semel.outbox`)
-	wantCount(t, r, 10, `SELECT count(DISTINCT id) FROM semel.outbox_sent`)
+	wantCount(t, r, 0, `SELECT count(*) FROM semel.relay_outbox`)
+	wantCount(t, r, 10, `SELECT count(DISTINCT id) FROM semel.relay_sent`)
 }
 
-func TestBundleOutlivesItsCarrier(t *testing.T) {
-	t.Parallel()
-	for name, role := range map[string]string{"with triggers": "origin", "without": "replica"} {
-		t.Run(name, func(t *testing.T) {
-			r := relaytest.New(t)
-			keys := relaytest.Keys("k", 10)
-			r.LeaveBundle(keys, 0, 0)
-			r.Exec(`BEGIN; SET LOCAL session_replication_role = ` + role + `; DELETE FROM semel.outbox; COMMIT`)
-			r.Relay(outbox.RelayConfig{})
-			r.Sent(keys[9])
-			r.Drained()
-			r.WantOnce(keys[1:]...)
-		})
-	}
-}
-
-func TestCarrierOnABlockedSubjectHoldsUpNoneOfItsBundle(t *testing.T) {
+func TestBundleIsLeftToItsWorkerUntilItsClaimLapses(t *testing.T) {
 	r := relaytest.New(t)
-	r.Enqueue("nowhere", relaytest.Keys("stuck", 100))
-	r.Exec(`UPDATE semel.outbox SET reason = 'no_stream', blocks_subject = true, due_at = now() + interval '1 hour'`)
-	keys := relaytest.Keys("k", 10)
-	r.LeaveBundle(keys, 0, 0)
-	r.Exec(`BEGIN; SET LOCAL session_replication_role = replica; UPDATE semel.outbox SET subject = 'nowhere' WHERE carries; COMMIT`)
-	r.Relay(outbox.RelayConfig{})
-	for _, key := range keys[1:] {
-		r.Sent(key)
+	live, lapsed := relaytest.Keys("live", 10), make([]string, 0, 400)
+	r.LeaveBundle(live, 0, time.Hour)
+	for i := range 40 { // More than one round takes apart.
+		keys := relaytest.Keys(fmt.Sprint("lapsed-", i, "-"), 10)
+		r.LeaveBundle(keys, 0, 0)
+		lapsed = append(lapsed, keys...)
 	}
+	r.Relay(outbox.RelayConfig{})
+	r.Sent(lapsed[len(lapsed)-1])
+	testenv.Eventually(t, "the lapsed bundles to be sent", func() bool { return r.Count(`SELECT count(*) FROM semel.relay_sent`) == len(lapsed) })
+	r.WantOnce(lapsed...)
+	wantCount(t, r, len(live), bundled)
 }
 
 func TestOperatorsSeeBundledMessages(t *testing.T) {
@@ -191,13 +183,13 @@ func TestOperatorsSeeBundledMessages(t *testing.T) {
 
 	// Behind a pile of stuck messages on its subject, it counts as stuck too.
 	r.Enqueue(subject, relaytest.Keys("stuck", 100))
-	r.Exec(`UPDATE semel.outbox SET reason = 'refused', blocks_subject = true WHERE key LIKE 'stuck%'`)
+	r.Exec(`UPDATE semel.relay_outbox SET reason = 'refused', blocks_subject = true WHERE key LIKE 'stuck%'`)
 	result, err := a.Do(t.Context(), admin.Request{Action: admin.Drop, Filter: admin.Filter{Key: keys[5]}, Actor: "test"})
 	check(t, err)
 	if result.Applied != 1 {
 		t.Fatalf("dropping gives %+v", result)
 	}
-	r.Exec(`DELETE FROM semel.outbox WHERE key LIKE 'stuck%'`)
+	r.Exec(`DELETE FROM semel.relay_outbox WHERE key LIKE 'stuck%'`)
 	r.Relay(outbox.RelayConfig{})
 	r.Drained()
 	r.WantOnce(append(keys[:5], keys[6:]...)...)

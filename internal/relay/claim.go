@@ -8,12 +8,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/schema"
 )
 
 // claim commits "sending" for the messages that are due.
-func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *store.Offer, error) {
+func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *Offer, error) {
 	ctx, cancel := r.bounded(ctx)
 	defer cancel()
 	// While batches are mostly of messages that cannot go, every other one is taken
@@ -21,7 +22,7 @@ func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *sto
 	clogged := r.clogged.Swap(false)
 	r.nextOffer.Newest = clogged && !r.nextOffer.Newest
 	r.nextOffer.Limit = r.limit.get()
-	offer, err := r.Store.OfferOutgoing(ctx, r.nextOffer)
+	offer, err := OfferOutgoing(ctx, r.DB, r.nextOffer)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the outbox: %w", err)
 	}
@@ -45,7 +46,7 @@ func (r *Relay) noteBlocked(n int) {
 }
 
 // address finds each message's destination, and notes where that stream stands.
-func (r *Relay) address(ctx context.Context, js jetstream.JetStream, offer *store.Offer) *batch {
+func (r *Relay) address(ctx context.Context, js jetstream.JetStream, offer *Offer) *batch {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, r.lookupWait())
 	defer cancel()
@@ -56,7 +57,7 @@ func (r *Relay) address(ctx context.Context, js jetstream.JetStream, offer *stor
 		for _, row := range rows {
 			m := &outgoing{row: row, inDoubt: row.SearchFrom.Stream != "", problem: problems[row.Message.Subject]}
 			if err := offer.Unreadable[row.ID]; err != nil {
-				m.problem = &problem{reason: store.ReasonRefused, err: err, ownFault: true}
+				m.problem = &problem{reason: schema.ReasonRefused, err: err, ownFault: true}
 			}
 			// A question that starts late would time out, and its messages count as stuck.
 			if time.Since(began) > r.lookupWait()/2 {
@@ -93,17 +94,17 @@ func (r *Relay) renewIfDue(ctx context.Context, b *batch) {
 	until := r.usableUntil()
 	ctx, cancel := r.bounded(ctx)
 	defer cancel()
-	if held, err := r.Store.RenewOutgoing(ctx, rowsOf(slices.Collect(b.messages())), r.Lease); err == nil && held {
+	if held, err := renewOutgoing(ctx, r.DB, rowsOf(slices.Collect(b.messages())), r.Lease); err == nil && held {
 		b.extend(until)
 	}
 }
 
 // keepClaim renews a claim until ctx ends, and returns how long it is usable.
-func (r *Relay) keepClaim(ctx context.Context, lost func(), rows []*store.Outgoing, until time.Time) time.Time {
+func (r *Relay) keepClaim(ctx context.Context, lost func(), rows []*message.Outgoing, until time.Time) time.Time {
 	for pace.Sleep(ctx, r.Lease/4) {
 		next := r.usableUntil()
 		bounded, cancel := r.bounded(ctx)
-		held, err := r.Store.RenewOutgoing(bounded, rows, r.Lease)
+		held, err := renewOutgoing(bounded, r.DB, rows, r.Lease)
 		cancel()
 		if err != nil {
 			continue

@@ -13,7 +13,7 @@ import (
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/dev/devservers"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -112,7 +112,7 @@ func TestCopyThatWaitsForAQuorumIsNotPublishedAgain(t *testing.T) {
 			stopFollowers()
 		}
 	}), r.NewRelay(outbox.RelayConfig{Lease: time.Second}).Run)
-	testenv.Eventually(t, "the relay to fail twice", func() bool { return r.Count(`SELECT count(*) FROM semel.outbox WHERE failures >= 2`) == 1 })
+	testenv.Eventually(t, "the relay to fail twice", func() bool { return r.Count(`SELECT count(*) FROM semel.relay_outbox WHERE failures >= 2`) == 1 })
 	check(t, followers[0].Start()) // With one, only the leader's log can win.
 	r.Drained()
 	wantStoredAtLeader(t, r, config, "first", "k")

@@ -9,7 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -19,8 +21,8 @@ import (
 const goneRows = 60_000
 
 // behindOldSnapshot leaves rows in a table that are gone, and that nothing can remove.
-// Their due times lie before now and after. It returns a store with one connection.
-func behindOldSnapshot(t *testing.T, r *relaytest.Rig, table, columns, values string) *store.Store {
+// Their due times lie before now and after. It returns a DB with one connection.
+func behindOldSnapshot(t *testing.T, r *relaytest.Rig, table, columns, values string) *pg.DB {
 	t.Helper()
 	old, err := r.Pool.BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	check(t, err)
@@ -37,19 +39,19 @@ func behindOldSnapshot(t *testing.T, r *relaytest.Rig, table, columns, values st
 	pool, err := pgxpool.NewWithConfig(t.Context(), config)
 	check(t, err)
 	t.Cleanup(pool.Close)
-	s, err := store.New(pool, "")
+	db, err := pg.New(pool, "")
 	check(t, err)
-	return s
+	return db
 }
 
-// entriesRead counts the entries of a table's indexes that work has the store's session read.
-func entriesRead(t *testing.T, r *relaytest.Rig, s *store.Store, table string, work func()) int {
+// entriesRead counts the entries of a table's indexes that work has its session read.
+func entriesRead(t *testing.T, r *relaytest.Rig, db *pg.DB, table string, work func()) int {
 	t.Helper()
 	total := func() int {
 		// A session reports its counters when it ends.
 		var pid int
-		check(t, s.Pool().QueryRow(t.Context(), `SELECT pg_backend_pid()`).Scan(&pid))
-		s.Pool().Reset()
+		check(t, db.Pool().QueryRow(t.Context(), `SELECT pg_backend_pid()`).Scan(&pid))
+		db.Pool().Reset()
 		testenv.Eventually(t, "the session to end", func() bool { return r.Count(`SELECT count(*) FROM pg_stat_activity WHERE pid = $1`, pid) == 0 })
 		return r.Count(`SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = $1`, table)
 	}
@@ -61,22 +63,22 @@ func entriesRead(t *testing.T, r *relaytest.Rig, s *store.Store, table string, w
 
 func TestOldSnapshotDoesNotSlowTheRelay(t *testing.T) {
 	r := relaytest.New(t)
-	s := behindOldSnapshot(t, r, "outbox", `not_before, consumer, scope, key, hop, parent, subject, envelope, payload`,
+	db := behindOldSnapshot(t, r, "relay_outbox", `not_before, consumer, scope, key, hop, parent, subject, envelope, payload`,
 		`now(), '', '', '', '', '', '', '', ''`)
-	request := store.OfferRequest{Limit: 100, Lease: time.Minute, Cursor: new(store.Cursor), Horizon: time.Second}
-	relay := func() (sent []store.Sent) {
-		offer, err := s.OfferOutgoing(t.Context(), request)
+	request := relay.OfferRequest{Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Horizon: time.Second}
+	relay := func() (sent []relay.Sent) {
+		offer, err := relay.OfferOutgoing(t.Context(), db, request)
 		check(t, err)
 		check(t, offer.Claim(t.Context(), time.Minute))
 		for _, chain := range offer.Chains {
-			sent = append(sent, store.Sent{Row: chain[0], Stream: relaytest.Stream})
+			sent = append(sent, relay.Sent{Row: chain[0], Stream: relaytest.Stream})
 		}
-		_, err = s.SettleOutgoing(t.Context(), sent, nil)
+		_, err = relay.SettleOutgoing(t.Context(), db, sent, nil)
 		check(t, err)
 		return sent
 	}
 	relay()
-	read := entriesRead(t, r, s, "outbox", func() {
+	read := entriesRead(t, r, db, "relay_outbox", func() {
 		for round := range 3 {
 			r.Enqueue(subject, relaytest.Keys(fmt.Sprint(round, "-"), 5))
 			if sent := relay(); len(sent) != 5 {
@@ -91,16 +93,16 @@ func TestOldSnapshotDoesNotSlowTheRelay(t *testing.T) {
 
 func TestOldSnapshotDoesNotSlowTheSearchForDueTasks(t *testing.T) {
 	r := relaytest.New(t)
-	s := behindOldSnapshot(t, r, "pending",
+	db := behindOldSnapshot(t, r, "task_pending",
 		`aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, stream, stream_seq`,
 		`false, 'c', '', '', '', 'running', '', '', 0, 0, 0, false, '', '', 0`)
-	due := store.Due{Consumer: "c", Orphaned: time.Hour, Lease: time.Minute, Limit: 10, Horizon: time.Second, Cursors: new(store.DueCursors)}
+	due := task.Due{Consumer: "c", Orphaned: time.Hour, Lease: time.Minute, Limit: 10, Horizon: time.Second, Cursors: new(task.DueCursors)}
 	poll := func() {
-		_, err := s.TakeDue(t.Context(), due)
+		_, err := task.LeaseDueRows(t.Context(), db, due)
 		check(t, err)
 	}
 	poll()
-	if read := entriesRead(t, r, s, "pending", poll); read >= 1000 {
+	if read := entriesRead(t, r, db, "task_pending", poll); read >= 1000 {
 		t.Errorf("a poll took %d entries of the indexes", read)
 	}
 }
@@ -112,7 +114,7 @@ func TestMessageThatCommitsBehindTheCursorIsSent(t *testing.T) {
 	r.Sent("first")
 	r.Commit(func(tx pgx.Tx) error {
 		check(t, r.Box.Enqueue(t.Context(), tx, subject, "slow", "slow"))
-		_, err := tx.Exec(t.Context(), `UPDATE semel.outbox SET due_at = now() - interval '1 hour'`)
+		_, err := tx.Exec(t.Context(), `UPDATE semel.relay_outbox SET due_at = now() - interval '1 hour'`)
 		return err
 	})
 	r.Sent("slow")

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -83,7 +83,7 @@ func TestMessageInDoubtIsStoredOncePastTheWindow(t *testing.T) {
 				r.WantUnverified(0)
 				for _, m := range r.Messages(relaytest.Stream) {
 					if key := m.Header.Get(semel.HeaderKey); key != "" &&
-						r.Count(`SELECT stream_seq FROM semel.outbox_sent WHERE key = $1`, key) != int(m.Sequence) {
+						r.Count(`SELECT stream_seq FROM semel.relay_sent WHERE key = $1`, key) != int(m.Sequence) {
 						t.Errorf("the sent row of %s does not have sequence %d", key, m.Sequence)
 					}
 				}

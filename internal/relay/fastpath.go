@@ -9,9 +9,9 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
 )
 
 // The bounds on messages that are reserved and not yet marked sent. Beyond them
@@ -58,17 +58,17 @@ func MaxPayload(reported int64) int {
 }
 
 // Reserve implements engine.Relay.
-func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
+func (r *Relay) Reserve(rows []*message.Outgoing) (done func(committed bool)) {
 	f := &r.fastPath
-	token, until := store.NewToken(), r.usableUntil()
+	token, until := pg.NewToken(), r.usableUntil()
 	var reserved []chain
-	var unfenced []*store.Outgoing // A fence asks for each message's own row.
-	look := time.Duration(-1)      // when the relay should look for the others
+	var unfenced []*message.Outgoing // A fence asks for each message's own row.
+	look := time.Duration(-1)        // when the relay should look for the others
 
 	f.mu.Lock()
 	f.committing++
 	for _, row := range rows {
-		row.Token, row.SearchFrom, row.Bundle = store.ID{}, store.StreamPosition{}, nil // of a commit that failed
+		row.Token, row.SearchFrom, row.Bundle = pg.ID{}, message.StreamPosition{}, nil // of a commit that failed
 		to, known := r.streams.cached(row.Message.Subject, positionUsable)
 		atOnce := row.Delay == 0 && row.OrderingKey == ""
 		if known && atOnce && f.admit(row) {
@@ -82,7 +82,7 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 		}
 	}
 	f.mu.Unlock()
-	store.BundleUp(unfenced)
+	message.BundleUp(unfenced)
 
 	return func(committed bool) {
 		if look >= 0 {
@@ -101,7 +101,7 @@ func (r *Relay) Reserve(rows []*store.Outgoing) (done func(committed bool)) {
 }
 
 // admit counts a row in if there is room for it. The caller holds the lock.
-func (f *fastPath) admit(row *store.Outgoing) bool {
+func (f *fastPath) admit(row *message.Outgoing) bool {
 	size := sizeOf(row)
 	if !f.open || f.rows >= fastPathRows || f.bytes+size > fastPathBytes {
 		return false
@@ -111,7 +111,7 @@ func (f *fastPath) admit(row *store.Outgoing) bool {
 }
 
 // sizeOf leaves out the id, which is added to the header on the way.
-func sizeOf(row *store.Outgoing) int {
+func sizeOf(row *message.Outgoing) int {
 	size := len(row.Message.Payload)
 	for name, values := range row.Message.Header {
 		if name == jetstream.MsgIDHeader {

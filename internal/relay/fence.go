@@ -13,8 +13,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -51,7 +51,7 @@ func (r *Relay) publishFenced(ctx context.Context, js jetstream.JetStream, messa
 	}
 	spans := make([]trace.Span, len(messages))
 	for i, m := range messages {
-		spans[i] = r.Telemetry.StartSend(ctx, m.row)
+		spans[i] = r.Telemetry.StartSend(ctx, m.row.Consumer, m.row.ID, &m.row.Message)
 	}
 	answer, err := r.stageAndCommit(ctx, js, messages)
 	failure, outcome := err, "unsent"
@@ -104,7 +104,7 @@ type notCommitted struct{ error }
 func (e notCommitted) Unwrap() error { return e.error }
 
 func (r *Relay) stageAndCommit(ctx context.Context, js jetstream.JetStream, messages []*outgoing) (broker.Answer, error) {
-	id := store.NewToken().String()
+	id := pg.NewToken().String()
 	answer, err := r.stage(ctx, js, id, messages)
 	if err == nil && answer.Error != nil {
 		err = answer.Error
@@ -154,7 +154,7 @@ func (r *Relay) stage(ctx context.Context, js jetstream.JetStream, id string, me
 func (r *Relay) checkClaim(ctx context.Context, messages []*outgoing) error {
 	ctx, cancel := r.bounded(ctx)
 	defer cancel()
-	held, err := r.Store.HoldsOutgoing(ctx, rowsOf(messages))
+	held, err := holdsOutgoing(ctx, r.DB, rowsOf(messages))
 	if err != nil || !held {
 		return errors.Join(lapsed.err, err)
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/dev/devservers"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
@@ -40,15 +40,15 @@ func TestFencedStreamGetsEachMessageOnceAndInOrder(t *testing.T) {
 	r.Enqueue(subject, ordered, outbox.OrderingKey("a"))
 	r.Relay(outbox.RelayConfig{})
 	r.Stuck("large", "too_large")
-	r.Exec(`DELETE FROM semel.outbox WHERE key = 'large'`)
+	r.Exec(`DELETE FROM semel.relay_outbox WHERE key = 'large'`)
 	r.WantOnce(append(keys, ordered...)...)
 	for _, m := range r.Messages(relaytest.Stream) {
 		if m.Header.Get("Nats-Batch-Id") == "" ||
-			r.Count(`SELECT stream_seq FROM semel.outbox_sent WHERE id = $1`, m.Header.Get(jetstream.MsgIDHeader)) != int(m.Sequence) {
+			r.Count(`SELECT stream_seq FROM semel.relay_sent WHERE id = $1`, m.Header.Get(jetstream.MsgIDHeader)) != int(m.Sequence) {
 			t.Errorf("message %d was not fenced, or its row has another sequence", m.Sequence)
 		}
 	}
-	if r.Count(`SELECT count(*) FROM semel.outbox_sent a, semel.outbox_sent b
+	if r.Count(`SELECT count(*) FROM semel.relay_sent a, semel.relay_sent b
 		WHERE a.ordering_key = b.ordering_key AND a.seq < b.seq AND a.stream_seq > b.stream_seq`) > 0 {
 		t.Error("ordered messages changed places")
 	}
@@ -63,7 +63,7 @@ func TestFencedMessageWhoseIDTheStreamRemembersIsNotStoredAgain(t *testing.T) {
 	check(t, stream.Purge(t.Context()))
 	r.Relay(outbox.RelayConfig{})
 	r.WantOnce()
-	if sum := r.Count(`SELECT sum(stream_seq) FROM semel.outbox_sent`); sum != 1+2 {
+	if sum := r.Count(`SELECT sum(stream_seq) FROM semel.relay_sent`); sum != 1+2 {
 		t.Errorf("the sequences add up to %d", sum)
 	}
 }
@@ -126,7 +126,7 @@ func TestBytesThatOutlastAPartitionAreFencedOrCounted(t *testing.T) {
 			}), r.NewRelay(cfg).Run)
 			fault := testenv.Receive(t, "the partition", partition)
 			testenv.Eventually(t, "the row to be given back", func() bool {
-				return r.Count(`SELECT count(*) FROM semel.outbox WHERE token IS NULL OR failures > 0 OR unanswered`) == 1
+				return r.Count(`SELECT count(*) FROM semel.relay_outbox WHERE token IS NULL OR failures > 0 OR unanswered`) == 1
 			})
 			if name == "counted" && sockets.closed.Load() == 0 {
 				t.Error("the row was given back before the socket was reset")

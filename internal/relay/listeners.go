@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 const (
@@ -49,7 +49,7 @@ func (r *Relay) holdUnheard(ctx context.Context, b *batch) {
 			heard = broker.Heard(&info.Config, f.subjects, m.subject())
 		}
 		if !heard {
-			m.problem = &problem{reason: store.ReasonNoListener,
+			m.problem = &problem{reason: schema.ReasonNoListener,
 				err: fmt.Errorf("stream %s keeps only what a consumer wants, and none takes %s", m.to.Stream, m.subject())}
 		}
 	}

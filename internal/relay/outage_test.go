@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
 
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
@@ -77,7 +77,7 @@ func TestCommitOfUnknownFateBringsNoSecondCopy(t *testing.T) {
 			r.Relay(cfg)
 			testenv.Receive(t, "the fault", lost.Hit())
 			r.WantOnce("a", "b")
-			if n := r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE NOT unverified`); n != 2 {
+			if n := r.Count(`SELECT count(*) FROM semel.relay_sent WHERE NOT unverified`); n != 2 {
 				t.Errorf("%d sent rows, want 2", n)
 			}
 		})
@@ -158,7 +158,7 @@ func TestChainThatOutlastsALeaseKeepsItsClaim(t *testing.T) {
 	r.Enqueue(subject, keys, outbox.OrderingKey("a"))
 	r.Exec(`CREATE TABLE claims (token uuid);
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO claims VALUES (NEW.token); RETURN NEW; END';
-		CREATE TRIGGER note BEFORE UPDATE ON semel.outbox FOR EACH ROW EXECUTE FUNCTION note()`)
+		CREATE TRIGGER note BEFORE UPDATE ON semel.relay_outbox FOR EACH ROW EXECUTE FUNCTION note()`)
 	r.Relay(cfg)
 	r.Drained()
 	if got := r.Stored(); !slices.Equal(got, keys) {
@@ -175,7 +175,7 @@ func TestRelayTakesLessWhenItsClaimsRunOut(t *testing.T) {
 	r.Enqueue(subject, keys)
 	// Claiming them all at once takes longer than the claim may be acted on.
 	r.Exec(`CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.003); RETURN NEW; END';
-		CREATE TRIGGER slowly BEFORE UPDATE ON semel.outbox FOR EACH ROW WHEN (NEW.token IS NOT NULL) EXECUTE FUNCTION slowly()`)
+		CREATE TRIGGER slowly BEFORE UPDATE ON semel.relay_outbox FOR EACH ROW WHEN (NEW.token IS NOT NULL) EXECUTE FUNCTION slowly()`)
 	r.Relay(outbox.RelayConfig{Lease: time.Second})
 	r.WantOnce(keys...)
 }
@@ -190,7 +190,7 @@ func TestSearchThatFailsPublishesNothing(t *testing.T) {
 	r.Sent("bystander")
 	// The first relay was only slow, and takes a row from under the search. That
 	// cancels it, and is not the other row's fault.
-	r.Exec(`DELETE FROM semel.outbox WHERE key = 'settled'`)
+	r.Exec(`DELETE FROM semel.relay_outbox WHERE key = 'settled'`)
 	// The search outlasts the lease, so only a claim that is renewed can record this.
 	if text := r.Stuck("k", "no_answer"); !strings.Contains(text, "earlier copy") || strings.Contains(text, "canceled") {
 		t.Errorf("the error is %q", text)

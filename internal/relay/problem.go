@@ -9,14 +9,14 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // problem is why a message was not stored.
 type problem struct {
 	// reason is empty if the message is not stuck: NATS as a whole is away, or the
 	// relay must try again for a cause of its own.
-	reason store.Reason
+	reason schema.Reason
 	err    error
 	// ownFault is set if other messages on the subject may do better.
 	ownFault bool
@@ -37,7 +37,7 @@ func noAnswer(js jetstream.JetStream, err error) *problem {
 	if !js.Conn().IsConnected() {
 		return &problem{err: err}
 	}
-	return &problem{reason: store.ReasonNoAnswer, err: err}
+	return &problem{reason: schema.ReasonNoAnswer, err: err}
 }
 
 // The server's error codes that the client has no name for.
@@ -67,8 +67,8 @@ const (
 // judge sorts a failed publish.
 func judge(js jetstream.JetStream, err error) (*problem, fate) {
 	refusal, answered := errors.AsType[*jetstream.APIError](err)
-	tooLarge := &problem{reason: store.ReasonTooLarge, err: err, ownFault: true}
-	refused := &problem{reason: store.ReasonRefused, err: err}
+	tooLarge := &problem{reason: schema.ReasonTooLarge, err: err, ownFault: true}
+	refused := &problem{reason: schema.ReasonRefused, err: err}
 	switch {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return tooLarge, notStored

@@ -9,8 +9,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -144,7 +146,7 @@ func TestCopyIsFoundInAStreamThatLostItsTail(t *testing.T) {
 	loseTail(t, r)
 	r.Relay(outbox.RelayConfig{})
 	r.WantOnce("k")
-	if got := r.Count(`SELECT stream_seq FROM semel.outbox_sent`); got != 6 {
+	if got := r.Count(`SELECT stream_seq FROM semel.relay_sent`); got != 6 {
 		t.Errorf("found at %d, want 6", got)
 	}
 }
@@ -161,27 +163,27 @@ func TestDeletionAmongReusedSequencesSpoilsTheProof(t *testing.T) {
 // The first relay speaks up only once the second has the message, and has proved it absent.
 func TestCopyThatIsReportedDuringATakeoverIsCounted(t *testing.T) {
 	t.Parallel()
-	for name, report := range map[string]func(context.Context, *store.Store, *store.Outgoing) (int, error){
-		"on its way": func(ctx context.Context, s *store.Store, row *store.Outgoing) (int, error) {
-			return s.CountLateCopies(ctx, []store.LateCopy{{ID: row.ID, CreatedAt: row.CreatedAt}})
+	for name, report := range map[string]func(context.Context, *pg.DB, *message.Outgoing) (int, error){
+		"on its way": func(ctx context.Context, db *pg.DB, row *message.Outgoing) (int, error) {
+			return relay.CountLateCopies(ctx, db, []relay.LateCopy{{ID: row.ID, CreatedAt: row.CreatedAt}})
 		},
-		"stored": func(ctx context.Context, s *store.Store, row *store.Outgoing) (int, error) {
-			return s.SettleOutgoing(ctx, []store.Sent{{Row: row, Stream: relaytest.Stream, Sequence: 2, Own: true}}, nil)
+		"stored": func(ctx context.Context, db *pg.DB, row *message.Outgoing) (int, error) {
+			return relay.SettleOutgoing(ctx, db, []relay.Sent{{Row: row, Stream: relaytest.Stream, Sequence: 2, Own: true}}, nil)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := relaytest.New(t)
 			r.Enqueue(subject, []string{"k"})
 			r.Crash(probe.BeforePublish, "k")
-			s, err := store.New(r.Pool, "")
+			db, err := pg.New(r.Pool, "")
 			check(t, err)
-			row := new(store.Outgoing)
-			check(t, r.Pool.QueryRow(t.Context(), `SELECT id, created_at FROM semel.outbox`).Scan(&row.ID, &row.CreatedAt))
+			row := new(message.Outgoing)
+			check(t, r.Pool.QueryRow(t.Context(), `SELECT id, created_at FROM semel.relay_outbox`).Scan(&row.ID, &row.CreatedAt))
 			stop := r.Go(probe.With(t.Context(), func(e probe.Event) {
 				if e.Step != probe.AfterPublish {
 					return
 				}
-				if _, err := report(t.Context(), s, row); err != nil {
+				if _, err := report(t.Context(), db, row); err != nil {
 					t.Error(err)
 				}
 			}), r.NewRelay(outbox.RelayConfig{}).Run)

@@ -7,8 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -83,7 +82,7 @@ func (r *Relay) publishPlain(ctx context.Context, js jetstream.JetStream, messag
 			r.failed(js, m, err)
 			continue
 		}
-		inFlight = append(inFlight, sending{m, r.Telemetry.StartSend(ctx, m.row), ack})
+		inFlight = append(inFlight, sending{m, r.Telemetry.StartSend(ctx, m.row.Consumer, m.row.ID, &m.row.Message), ack})
 	}
 	for _, s := range inFlight {
 		ack, err := s.answer()
@@ -106,7 +105,7 @@ func (r *Relay) acked(ctx context.Context, m *outgoing, ack jetstream.PubAck) {
 	// A search proves nothing about another stream, or about a copy that has yet to arrive.
 	searchedElsewhere := m.inDoubt && ack.Stream != m.row.SearchFrom.Stream
 	mayBeTwice := m.unproven || m.row.Unanswered || searchedElsewhere
-	m.sent = &store.Sent{Row: m.row, Stream: ack.Stream, Sequence: ack.Sequence, Own: own, Unverified: own && mayBeTwice}
+	m.sent = &Sent{Row: m.row, Stream: ack.Stream, Sequence: ack.Sequence, Own: own, Unverified: own && mayBeTwice}
 	if ack.Stream != m.to.Stream {
 		r.streams.route(m.subject(), ack.Stream)
 	}

@@ -8,7 +8,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
 )
 
 const (
@@ -38,10 +39,10 @@ func (s *stretch) skipTo(sequence uint64) {
 type reading struct {
 	stretch
 	// ids has the sequences of the messages. It is nil if nobody will ask again.
-	ids map[store.ID]uint64
+	ids map[pg.ID]uint64
 	// tip is the stream's last message as of the latest pass. While the stream has
 	// that very message, it has not gone back in time.
-	tip store.StreamPosition
+	tip message.StreamPosition
 	// stale is set if it may have.
 	stale bool
 
@@ -102,7 +103,7 @@ func (rs *readings) of(stream string) *reading {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	if rs.byStream[stream] == nil {
-		rs.byStream[stream] = &reading{ids: map[store.ID]uint64{}, turn: make(chan struct{}, 1)}
+		rs.byStream[stream] = &reading{ids: map[pg.ID]uint64{}, turn: make(chan struct{}, 1)}
 		time.AfterFunc(rememberFor, func() {
 			rs.mu.Lock()
 			defer rs.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -19,18 +19,18 @@ import (
 func doubtLater(r *relaytest.Rig, keys ...string) {
 	r.Enqueue(subject, keys)
 	r.Doom(r.NewRelay(outbox.RelayConfig{}).Run, probe.BeforePublish, keys[0])()
-	r.Exec(`UPDATE semel.outbox SET due_at = now() + interval '1 hour'`)
+	r.Exec(`UPDATE semel.relay_outbox SET due_at = now() + interval '1 hour'`)
 }
 
 func fallDue(r *relaytest.Rig, key string) {
-	r.Exec(`UPDATE semel.outbox SET due_at = now() WHERE key = $1`, key)
+	r.Exec(`UPDATE semel.relay_outbox SET due_at = now() WHERE key = $1`, key)
 	r.Sent(key)
 }
 
 // storeCopy publishes a message as a relay does that dies right after.
 func storeCopy(t *testing.T, r *relaytest.Rig, key string) {
 	t.Helper()
-	id := testenv.Value[string](r.Env, `SELECT id::text FROM semel.outbox WHERE key = $1`, key)
+	id := testenv.Value[string](r.Env, `SELECT id::text FROM semel.relay_outbox WHERE key = $1`, key)
 	_, err := r.JS.PublishMsg(t.Context(), &nats.Msg{Subject: subject, Header: nats.Header{semel.HeaderKey: {key}}}, jetstream.WithMsgID(id))
 	check(t, err)
 }
@@ -113,7 +113,7 @@ func TestGapSpoilsTheProofOfEveryBatchThatStartsBeforeIt(t *testing.T) {
 				fallDue(r, key)
 			}
 			r.WantUnverified(2)
-			if r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE unverified AND key = 'late'`) > 0 {
+			if r.Count(`SELECT count(*) FROM semel.relay_sent WHERE unverified AND key = 'late'`) > 0 {
 				t.Error("a gap before its position left a message unverified")
 			}
 		})

@@ -19,12 +19,11 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/engine"
-	"github.com/semel/semel/internal/health"
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/retention"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/telemetry"
+	"github.com/semel/semel/internal/upkeep"
 )
 
 const (
@@ -37,7 +36,7 @@ const (
 
 // Config is documented at outbox.RelayConfig.
 type Config struct {
-	Store                 *store.Store
+	DB                    *pg.DB
 	JetStream             jetstream.JetStream
 	Lease, Poll, KeepSent time.Duration
 	Logger                *slog.Logger
@@ -55,12 +54,12 @@ type Relay struct {
 	late      lateCopies
 	limit     batchLimit
 
-	nextOffer store.OfferRequest // only for the goroutine of Run
+	nextOffer OfferRequest // only for the goroutine of Run
 	// clogged is set when most of a batch could not be sent.
 	clogged atomic.Bool
 
 	alarm    pace.Alarm
-	health   health.Part
+	health   pace.Health
 	running  atomic.Bool
 	stopping atomic.Bool
 	slots    chan struct{} // one for each batch in flight
@@ -69,15 +68,15 @@ type Relay struct {
 
 // New fills in the defaults and checks the settings.
 func New(cfg Config) (*Relay, error) {
-	cfg.Lease = cmp.Or(cfg.Lease, engine.DefaultLease)
+	cfg.Lease = cmp.Or(cfg.Lease, schema.DefaultLease)
 	cfg.Poll = cmp.Or(cfg.Poll, min(time.Second, cfg.Lease/2))
 	cfg.KeepSent = cmp.Or(cfg.KeepSent, 24*time.Hour)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	switch {
 	case cfg.JetStream == nil:
 		return nil, errors.New("semel: Config.JetStream is required")
-	case cfg.Lease < engine.MinLease:
-		return nil, fmt.Errorf("semel: Config.Lease is %s, and the least is %s", cfg.Lease, engine.MinLease)
+	case cfg.Lease < schema.MinLease:
+		return nil, fmt.Errorf("semel: Config.Lease is %s, and the least is %s", cfg.Lease, schema.MinLease)
 	case cfg.Poll < 0 || cfg.KeepSent < 0:
 		return nil, errors.New("semel: Config.Poll or Config.KeepSent is negative")
 	}
@@ -88,7 +87,7 @@ func New(cfg Config) (*Relay, error) {
 	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
 	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
 	r.listeners.byStream, r.readings.byStream = map[string]filters{}, map[string]*reading{}
-	r.nextOffer = store.OfferRequest{Lease: cfg.Lease, Cursor: new(store.Cursor), Horizon: cfg.Poll}
+	r.nextOffer = OfferRequest{Lease: cfg.Lease, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Horizon: cfg.Poll}
 	return r, nil
 }
 
@@ -115,8 +114,8 @@ func (r *Relay) Run(ctx context.Context) error {
 	defer abandon()
 	var loops sync.WaitGroup
 	loops.Go(func() { r.runFastPath(ctx, work) })
-	purger := retention.Purger{Store: r.Store, Logger: r.Logger, Telemetry: r.Telemetry}
-	loops.Go(func() { purger.Run(ctx, retention.Sent(r.Store, r.KeepSent)) })
+	purger := upkeep.Purger{DB: r.DB, Logger: r.Logger, Telemetry: r.Telemetry}
+	loops.Go(func() { purger.Run(ctx, SentPurge(r.DB, r.KeepSent)) })
 
 	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
 	for live := true; live; {
@@ -189,7 +188,7 @@ func (r *Relay) checkLink(b *batch) {
 	var unanswered []*outgoing
 	for m := range b.messages() {
 		// A publish that went unanswered has had its check.
-		if m.problem != nil && m.problem.reason == store.ReasonNoAnswer && !m.unanswered {
+		if m.problem != nil && m.problem.reason == schema.ReasonNoAnswer && !m.unanswered {
 			unanswered = append(unanswered, m)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // The server may map a subject before any stream sees it, so the streams' lists of
@@ -19,7 +19,7 @@ import (
 
 // unrouted reports whether no stream lists the message's subject.
 func (m *outgoing) unrouted() bool {
-	return m.problem != nil && m.problem.reason == store.ReasonNoStream
+	return m.problem != nil && m.problem.reason == schema.ReasonNoStream
 }
 
 // routeUnlisted looks for a stream behind each subject that none lists. Its probes

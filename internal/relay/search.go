@@ -10,7 +10,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
 )
 
 const (
@@ -43,7 +44,7 @@ func (r *Relay) search(ctx context.Context, js jetstream.JetStream, name string,
 	if err != nil {
 		return err
 	}
-	s := &searcher{js: js, stream: stream, wanted: make(map[store.ID]*outgoing, len(messages))}
+	s := &searcher{js: js, stream: stream, wanted: make(map[pg.ID]*outgoing, len(messages))}
 	for _, m := range messages {
 		s.wanted[m.row.ID] = m
 	}
@@ -58,7 +59,7 @@ func (r *Relay) search(ctx context.Context, js jetstream.JetStream, name string,
 	if err != nil {
 		return err
 	}
-	proved := map[store.StreamPosition]bool{}
+	proved := map[message.StreamPosition]bool{}
 	for _, m := range s.wanted {
 		position := m.row.SearchFrom
 		_, asked := proved[position]
@@ -80,7 +81,7 @@ type searcher struct {
 	stream jetstream.Stream
 	// info is newer than all that has been read, unless every message is found.
 	info   *jetstream.StreamInfo
-	wanted map[store.ID]*outgoing
+	wanted map[pg.ID]*outgoing
 }
 
 // readToEnd makes a reading reach from a sequence to the stream's end, or stops
@@ -130,7 +131,7 @@ func (s *searcher) refresh(ctx context.Context, read *reading) (err error) {
 }
 
 // extend reads on to the last sequence, or until nothing is wanted. ids may be nil.
-func (s *searcher) extend(ctx context.Context, part *stretch, last uint64, ids map[store.ID]uint64) error {
+func (s *searcher) extend(ctx context.Context, part *stretch, last uint64, ids map[pg.ID]uint64) error {
 	if len(s.wanted) == 0 {
 		return nil
 	}
@@ -138,9 +139,9 @@ func (s *searcher) extend(ctx context.Context, part *stretch, last uint64, ids m
 		part.skipTo(sequence)
 		part.next = sequence + 1
 		if id, err := uuid.Parse(header); err == nil { // Any other message is not from an outbox.
-			s.found(store.ID(id), sequence)
+			s.found(pg.ID(id), sequence)
 			if ids != nil {
-				ids[store.ID(id)] = sequence
+				ids[pg.ID(id)] = sequence
 			}
 		}
 		return len(s.wanted) > 0
@@ -151,23 +152,23 @@ func (s *searcher) extend(ctx context.Context, part *stretch, last uint64, ids m
 	return err
 }
 
-func (s *searcher) found(id store.ID, sequence uint64) {
+func (s *searcher) found(id pg.ID, sequence uint64) {
 	if m := s.wanted[id]; m != nil {
-		m.sent = &store.Sent{Row: m.row, Stream: s.info.Config.Name, Sequence: sequence}
+		m.sent = &Sent{Row: m.row, Stream: s.info.Config.Name, Sequence: sequence}
 		delete(s.wanted, id)
 	}
 }
 
 // spans reports whether a stream is that of a position, and still reaches over it.
-func spans(info *jetstream.StreamInfo, position store.StreamPosition) bool {
+func spans(info *jetstream.StreamInfo, position message.StreamPosition) bool {
 	sameStream := info.Config.Name == position.Stream && info.Created.UnixNano() == position.Created
 	return sameStream && info.State.FirstSeq <= position.Sequence+1 && info.State.LastSeq >= position.Sequence
 }
 
 // earliest is a position in a stream before all copies of the messages. Of a position
 // in another stream, only the time says anything.
-func earliest(stream string, messages []*outgoing) store.StreamPosition {
-	lowest := store.StreamPosition{Sequence: math.MaxUint64, Time: math.MaxInt64}
+func earliest(stream string, messages []*outgoing) message.StreamPosition {
+	lowest := message.StreamPosition{Sequence: math.MaxUint64, Time: math.MaxInt64}
 	for _, m := range messages {
 		position := m.row.SearchFrom
 		if position.Stream != stream {
@@ -180,7 +181,7 @@ func earliest(stream string, messages []*outgoing) store.StreamPosition {
 
 // lostTail reports whether a position's sequence now belongs to a later message.
 // Such a stream looks intact once it has grown past the position again.
-func lostTail(ctx context.Context, js jetstream.JetStream, position store.StreamPosition) (bool, error) {
+func lostTail(ctx context.Context, js jetstream.JetStream, position message.StreamPosition) (bool, error) {
 	if position.Sequence == 0 {
 		return false, nil
 	}
@@ -191,7 +192,7 @@ func lostTail(ctx context.Context, js jetstream.JetStream, position store.Stream
 // searchStart is the sequence after a position, or an earlier one if messages
 // newer than the position are stored there. That is so when the stream was made
 // anew, or lost its tail and used the sequences again.
-func searchStart(ctx context.Context, js jetstream.JetStream, info *jetstream.StreamInfo, position store.StreamPosition) (uint64, error) {
+func searchStart(ctx context.Context, js jetstream.JetStream, info *jetstream.StreamInfo, position message.StreamPosition) (uint64, error) {
 	low, high := max(info.State.FirstSeq, 1), min(position.Sequence, info.State.LastSeq)+1
 	for guess := high - 1; low < high; guess = low + (high-low)/2 { // Most often the first guess settles it.
 		next, err := broker.Next(ctx, js, info.Config.Name, guess, ">")

@@ -14,8 +14,10 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -101,11 +103,11 @@ func TestHandoffWaitsForAListenerOnAnInterestStream(t *testing.T) {
 		return r.Box.Handoff(semel.WithKey(t.Context(), "handoff"), tx, "next", subject, 1)
 	})
 	r.Commit(func(tx pgx.Tx) error {
-		s, err := store.New(nil, "")
+		db, err := pg.New(nil, "")
 		check(t, err)
-		b := s.NewBatch()
-		b.Enqueue([]*store.Outgoing{{ID: store.NewMessageID(), Identity: semel.Identity{Key: "awaited"}, NeedsListener: true,
-			Message: store.Message{Subject: subject, Header: nats.Header{semel.HeaderKey: {"awaited"}}}}}, 0)
+		b := db.NewBatch()
+		message.Enqueue(b, []*message.Outgoing{{ID: message.NewMessageID(), Identity: semel.Identity{Key: "awaited"}, NeedsListener: true,
+			Message: schema.Message{Subject: subject, Header: nats.Header{semel.HeaderKey: {"awaited"}}}}}, 0)
 		return b.SendOn(t.Context(), tx)
 	})
 	r.Enqueue(subject, []string{"event"})
@@ -164,17 +166,17 @@ func TestPileOfStuckMessagesIsPassedOverAndNotRewritten(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := relaytest.New(t)
 			r.Enqueue("nowhere", []string{"first"})
-			r.Exec(fmt.Sprintf(`WITH model AS (DELETE FROM semel.outbox RETURNING *)
-				INSERT INTO semel.outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)
+			r.Exec(fmt.Sprintf(`WITH model AS (DELETE FROM semel.relay_outbox RETURNING *)
+				INSERT INTO semel.relay_outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)
 				SELECT gen_random_uuid(), now(), clock_timestamp(), consumer, scope, 'k-' || n, hop, parent, subject, %s, envelope, payload
 				FROM model, generate_series(1, %d) n`, orderingKey, pile))
-			inserted := testenv.Value[string](r.Env, `SELECT xmin::text FROM semel.outbox LIMIT 1`)
+			inserted := testenv.Value[string](r.Env, `SELECT xmin::text FROM semel.relay_outbox LIMIT 1`)
 			r.Enqueue(subject, []string{"bystander"})
 			r.Relay(outbox.RelayConfig{})
 			r.Sent("bystander")
-			testenv.Eventually(t, "a second try", func() bool { return r.Count(`SELECT max(failures) FROM semel.outbox`) >= 2 })
+			testenv.Eventually(t, "a second try", func() bool { return r.Count(`SELECT max(failures) FROM semel.relay_outbox`) >= 2 })
 			// On a slow machine, several batches are claimed before the first has failed.
-			if untouched := r.Count(`SELECT count(*) FROM semel.outbox WHERE xmin::text = $1`, inserted); untouched == 0 {
+			if untouched := r.Count(`SELECT count(*) FROM semel.relay_outbox WHERE xmin::text = $1`, inserted); untouched == 0 {
 				t.Error("every row was rewritten")
 			}
 			if name == "no stream" {
@@ -190,7 +192,7 @@ func TestPileOfStuckMessagesIsPassedOverAndNotRewritten(t *testing.T) {
 			info, err := stream.Info(t.Context())
 			check(t, err)
 			disordered := r.Count(`SELECT count(*) FROM (SELECT stream_seq - lag(stream_seq) OVER (ORDER BY seq) AS step
-				FROM semel.outbox_sent WHERE ordering_key IS NOT NULL) s WHERE step <> 1`)
+				FROM semel.relay_sent WHERE ordering_key IS NOT NULL) s WHERE step <> 1`)
 			if info.State.Msgs != pile || disordered > 0 {
 				t.Errorf("the stream has %d messages, %d of them out of order", info.State.Msgs, disordered)
 			}

@@ -7,8 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/semel/semel/internal/pace"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/kit/pace"
 )
 
 // mostLogged is how many stuck messages of one batch get a line in the log.
@@ -17,8 +16,8 @@ const mostLogged = 10
 // settle commits "sent", and gives back the rest. If it cannot, the claims lapse
 // and the messages are in doubt.
 func (r *Relay) settle(ctx context.Context, chains []chain) {
-	var sent []store.Sent
-	var unsent []store.Unsent
+	var sent []Sent
+	var unsent []Unsent
 	var unverified, stuck int
 	for _, c := range chains {
 		first := c.firstUnsent()
@@ -43,9 +42,9 @@ func (r *Relay) settle(ctx context.Context, chains []chain) {
 	ctx, cancel := r.bounded(ctx)
 	defer cancel()
 	r.Telemetry.CountSent(ctx, len(sent), unverified)
-	doubted, err := r.Store.SettleOutgoing(ctx, sent, unsent)
+	doubted, err := SettleOutgoing(ctx, r.DB, sent, unsent)
 	if err != nil {
-		doubted, err = r.Store.SettleOutgoing(ctx, sent, unsent) // The connection may only have been stale.
+		doubted, err = SettleOutgoing(ctx, r.DB, sent, unsent) // The connection may only have been stale.
 	}
 	if err != nil {
 		_ = r.health.Set(fmt.Errorf("mark messages sent: %w", err))
@@ -53,10 +52,8 @@ func (r *Relay) settle(ctx context.Context, chains []chain) {
 	r.reportDoubled(ctx, doubted)
 	r.late.note(chains, err != nil, r.Lease)
 	r.countLateCopies(ctx)
-	wasStuck := func(s store.Sent) bool { return s.Row.Failures > 0 }
-	mayHaveCarried := func(c chain) bool { return c[0].inDoubt }
-	othersMayFollow := slices.ContainsFunc(chains, chain.ordered) || slices.ContainsFunc(chains, mayHaveCarried) ||
-		slices.ContainsFunc(sent, wasStuck)
+	wasStuck := func(s Sent) bool { return s.Row.Failures > 0 }
+	othersMayFollow := slices.ContainsFunc(chains, chain.ordered) || slices.ContainsFunc(sent, wasStuck)
 	if len(unsent) > 0 || othersMayFollow {
 		r.Wake()
 	}
@@ -64,8 +61,8 @@ func (r *Relay) settle(ctx context.Context, chains []chain) {
 
 // giveBack says when a message is tried again. Only the first of a chain to fail is
 // stuck. The rest wait for it, and follow at once.
-func giveBack(m *outgoing, first bool) store.Unsent {
-	u := store.Unsent{Row: m.row, Untouched: !m.inDoubt, Unanswered: m.unanswered}
+func giveBack(m *outgoing, first bool) Unsent {
+	u := Unsent{Row: m.row, Untouched: !m.inDoubt, Unanswered: m.unanswered}
 	switch p := m.problem; {
 	case p == nil:
 	case p.fenceWait > 0:
@@ -77,7 +74,7 @@ func giveBack(m *outgoing, first bool) store.Unsent {
 	return u
 }
 
-func (r *Relay) reportStuck(ctx context.Context, u store.Unsent, mayLog bool) {
+func (r *Relay) reportStuck(ctx context.Context, u Unsent, mayLog bool) {
 	r.Telemetry.CountStuck(ctx, u.Reason)
 	failures := u.Row.Failures
 	powerOfTwo := failures&(failures-1) == 0
@@ -91,16 +88,16 @@ func (r *Relay) reportStuck(ctx context.Context, u store.Unsent, mayLog bool) {
 // knowing of them. They are kept until Postgres has counted them.
 type lateCopies struct {
 	mu     sync.Mutex
-	copies []store.LateCopy
+	copies []LateCopy
 }
 
 // maxLateCopies is all that a relay can have in flight when it freezes or is cut off.
 const maxLateCopies = maxBatches*batchSize + fastPathRows
 
 func (l *lateCopies) note(chains []chain, unsettled bool, lease time.Duration) {
-	var copies []store.LateCopy
+	var copies []LateCopy
 	for m := range (&batch{chains: chains}).messages() {
-		late := store.LateCopy{ID: m.row.ID, CreatedAt: m.row.CreatedAt, Claimed: m.until.Add(-lease)}
+		late := LateCopy{ID: m.row.ID, CreatedAt: m.row.CreatedAt, Claimed: m.until.Add(-lease)}
 		switch {
 		case m.unanswered && (unsettled || m.lapsed()):
 			copies = append(copies, late)
@@ -113,13 +110,13 @@ func (l *lateCopies) note(chains []chain, unsettled bool, lease time.Duration) {
 	l.add(copies)
 }
 
-func (l *lateCopies) add(copies []store.LateCopy) {
+func (l *lateCopies) add(copies []LateCopy) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.copies = append(l.copies, copies[:min(len(copies), maxLateCopies-len(l.copies))]...)
 }
 
-func (l *lateCopies) take() []store.LateCopy {
+func (l *lateCopies) take() []LateCopy {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	copies := l.copies
@@ -134,7 +131,7 @@ func (r *Relay) countLateCopies(ctx context.Context) {
 	}
 	ctx, cancel := r.bounded(ctx)
 	defer cancel()
-	marked, err := r.Store.CountLateCopies(ctx, copies)
+	marked, err := CountLateCopies(ctx, r.DB, copies)
 	if err != nil {
 		r.late.add(copies)
 		return

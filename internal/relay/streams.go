@@ -13,8 +13,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/subject"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/schema"
 )
 
 // A search may start from any earlier position of a stream. An old one only makes
@@ -33,7 +34,7 @@ const (
 
 // destination is the stream that a message is expected to land in.
 type destination struct {
-	store.StreamPosition
+	message.StreamPosition
 	// handle is nil for a stream that this account can publish to and cannot see.
 	handle jetstream.Stream
 	// fence is the stream's timeout for a staged batch, or 0 if it is not fenced.
@@ -158,16 +159,16 @@ func (s *streams) findBy(ctx context.Context, js jetstream.JetStream, subj strin
 		stream, err = open(ctx, name)
 	}
 	notFound := errors.Is(err, jetstream.ErrStreamNotFound)
-	d := destination{StreamPosition: store.StreamPosition{Stream: name}, read: time.Now()}
+	d := destination{StreamPosition: message.StreamPosition{Stream: name}, read: time.Now()}
 	var p *problem
 	switch {
 	case notFound && routed: // It belongs to another account or domain.
 	case notFound:
-		p = &problem{reason: store.ReasonNoStream, err: fmt.Errorf("no stream takes the subject %s", subj)}
+		p = &problem{reason: schema.ReasonNoStream, err: fmt.Errorf("no stream takes the subject %s", subj)}
 	case err != nil:
 		p = noAnswer(js, fmt.Errorf("find the stream for %s: %w", subj, err))
 	case stream.CachedInfo().Config.NoAck:
-		p = &problem{reason: store.ReasonRefused, err: fmt.Errorf("stream %s has NoAck set, so it would never confirm a message", name)}
+		p = &problem{reason: schema.ReasonRefused, err: fmt.Errorf("stream %s has NoAck set, so it would never confirm a message", name)}
 	default:
 		d.StreamPosition, d.handle, d.fence = positionOf(stream.CachedInfo()), stream, s.fenceOf(&stream.CachedInfo().Config)
 	}
@@ -185,9 +186,9 @@ func (s *streams) findBy(ctx context.Context, js jetstream.JetStream, subj strin
 	return d, nil
 }
 
-func positionOf(info *jetstream.StreamInfo) store.StreamPosition {
+func positionOf(info *jetstream.StreamInfo) message.StreamPosition {
 	created := info.Created.UnixNano()
-	position := store.StreamPosition{Stream: info.Config.Name, Created: created, Sequence: info.State.LastSeq, Time: created}
+	position := message.StreamPosition{Stream: info.Config.Name, Created: created, Sequence: info.State.LastSeq, Time: created}
 	if info.State.LastSeq > 0 && info.State.LastTime.After(time.Unix(0, 0)) {
 		position.Time = info.State.LastTime.UnixNano()
 	}

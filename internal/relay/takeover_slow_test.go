@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/dev/process"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -84,7 +84,7 @@ func TestSearchThatHangsHoldsUpNoDoubtInAnotherStream(t *testing.T) {
 
 	r.Relay(outbox.RelayConfig{JetStream: r.Limited()})
 	r.Sent("k")
-	if r.Count(`SELECT failures FROM semel.outbox WHERE key = 's'`) > 0 {
+	if r.Count(`SELECT failures FROM semel.relay_outbox WHERE key = 's'`) > 0 {
 		t.Error("the message was sent only when the search of the other stream had failed")
 	}
 	r.Stuck("s", "no_answer")

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -29,7 +29,7 @@ func TestMessageThatAWorkerCommittedClaimedIsStoredOnce(t *testing.T) {
 		// A trigger tells this way from the ordinary one, where a row is claimed later.
 		r.Exec(`CREATE TABLE born_claimed (key text);
 			CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO born_claimed VALUES (NEW.key); RETURN NEW; END';
-			CREATE TRIGGER note AFTER INSERT ON semel.outbox FOR EACH ROW WHEN (NEW.token IS NOT NULL) EXECUTE FUNCTION note()`)
+			CREATE TRIGGER note AFTER INSERT ON semel.relay_outbox FOR EACH ROW WHEN (NEW.token IS NOT NULL) EXECUTE FUNCTION note()`)
 		w := newWorker(t, r, consumer.Config{Stream: "TASKS", Name: "shop"})
 		consumer.Handle(w, "tasks.a", func(_ context.Context, _ pgx.Tx, task *consumer.Task[int]) (int, error) {
 			task.Handoff("next", subject, 1)

@@ -9,7 +9,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // No label holds a key, a scope or a subject: their number has no bound.
@@ -29,7 +29,7 @@ type instruments struct {
 
 type taskKind struct {
 	route, outcome, errorType string
-	reason                    store.Reason
+	reason                    schema.Reason
 	request                   bool
 }
 
@@ -133,9 +133,9 @@ func labels(all ...attribute.KeyValue) metric.MeasurementOption {
 }
 
 // CountEffect counts one outside call.
-func (t *Telemetry) CountEffect(ctx context.Context, name string, outcome store.EffectState) {
+func (t *Telemetry) CountEffect(ctx context.Context, name string, outcome string) {
 	t.effects.Add(ctx, 1, metric.WithAttributes(attribute.String("semel.consumer", t.consumer),
-		attribute.String("semel.effect.name", name), attribute.String("semel.outcome", string(outcome))))
+		attribute.String("semel.effect.name", name), attribute.String("semel.outcome", outcome)))
 }
 
 // CountToolRequest counts one request to the MCP gateway.
@@ -159,18 +159,18 @@ func (t *Telemetry) CountSent(ctx context.Context, sent, unverified int) {
 	t.unverified.Add(ctx, int64(unverified))
 }
 
-// Observe reads the gauges from Postgres at each collection, until stop.
-func (t *Telemetry) Observe(s *store.Store) (stop func(), err error) {
+// Observe reads the gauges at each collection, until stop.
+func (t *Telemetry) Observe(read func(ctx context.Context, consumer string) ([]Level, error)) (stop func(), err error) {
 	consumer := attribute.String("semel.consumer", t.consumer)
 	registration, err := t.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		levels, err := s.Levels(ctx, t.consumer)
+		levels, err := read(ctx, t.consumer)
 		for _, l := range levels {
 			switch l.Kind {
 			case "task":
 				// Waiting has a gauge of its own, so that no alert on parked tasks sees it.
-				if l.State == string(store.Waiting) {
+				if l.State == string(schema.Waiting) {
 					o.ObserveInt64(t.inWait, l.Count, metric.WithAttributes(consumer))
 					continue
 				}
@@ -190,4 +190,13 @@ func (t *Telemetry) Observe(s *store.Store) (stop func(), err error) {
 		return nil, err
 	}
 	return func() { _ = registration.Unregister() }, nil
+}
+
+// Level is how many rows wait in one way, and for how long the oldest has.
+type Level struct {
+	// Kind is "task", "effect" or "outbox".
+	Kind          string
+	State, Reason string
+	Count         int64
+	Oldest        time.Duration
 }

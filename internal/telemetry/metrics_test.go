@@ -139,7 +139,7 @@ func TestMetricsOfTasks(t *testing.T) {
 	r.metric("semel.parked", attrs{"semel.state": "held", "semel.reason": "effect_unknown"}, exactly(1))
 	dead := attrs{"semel.consumer": "agent", "semel.state": "dead", "semel.reason": "permanent"}
 	r.metric("semel.parked", dead, exactly(1))
-	r.Exec(`UPDATE semel.pending SET created_at = now() - interval '1 hour'`)
+	r.Exec(`UPDATE semel.task_pending SET created_at = now() - interval '1 hour'`)
 	r.metric("semel.parked.age", dead, func(age float64) bool { return age >= 3600 && age < 4000 })
 	r.wantNoLabelWith("unbounded")
 }
@@ -153,8 +153,8 @@ func TestMetricsOfTheOutbox(t *testing.T) {
 			box.Enqueue(t.Context(), tx, "events.unbounded", "unbounded-2", "a"))
 	}))
 	// A relay left the second in doubt, in a stream that has since been recreated.
-	r.Exec(`UPDATE semel.outbox SET floor_stream = 'EVENTS', floor_created = 1, floor_seq = 5, floor_time = 1 WHERE key = 'unbounded-2';
-		UPDATE semel.outbox SET not_before = now() - interval '1 hour'`)
+	r.Exec(`UPDATE semel.relay_outbox SET floor_stream = 'EVENTS', floor_created = 1, floor_seq = 5, floor_time = 1 WHERE key = 'unbounded-2';
+		UPDATE semel.relay_outbox SET not_before = now() - interval '1 hour'`)
 	consumer.Handle(r.worker, "tasks.order", failOnce)
 	r.run()
 

@@ -7,12 +7,19 @@ import (
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-
-	"github.com/semel/semel/internal/store"
 )
 
+// QueueLevel is how a consumer's queue stands.
+type QueueLevel struct {
+	// Tasks counts those that are not parked, and LargestScope those of the scope that has the most.
+	Tasks, Scopes, LargestScope int64
+	Oldest                      time.Duration
+	// BlockedKeys counts the ordering keys whose first task is parked, and Behind their other tasks.
+	BlockedKeys, Behind int64
+}
+
 // ObserveQueue is Observe for the gauges of a consumer that has a queue.
-func (t *Telemetry) ObserveQueue(s *store.Store) (stop func(), err error) {
+func (t *Telemetry) ObserveQueue(read func(ctx context.Context, consumer string) (QueueLevel, error)) (stop func(), err error) {
 	var errs []error
 	gauge := func(name, unit, about string) metric.Int64ObservableGauge {
 		g, err := t.meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(about))
@@ -32,36 +39,20 @@ func (t *Telemetry) ObserveQueue(s *store.Store) (stop func(), err error) {
 	registration, err := t.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		backlogs, err := s.QueuedScopes(ctx, t.consumer, 1)
+		level, err := read(ctx, t.consumer)
 		if err != nil {
 			return err
 		}
-		keys, err := s.BlockedKeys(ctx, t.consumer, 1)
-		if err != nil {
-			return err
-		}
-		backlog, key := firstOrZero(backlogs), firstOrZero(keys)
-		var oldest time.Duration
-		if backlog.Total > 0 {
-			oldest = max(time.Since(backlog.TotalOldest), 0)
-		}
-		o.ObserveInt64(queued, backlog.Total, consumer)
-		o.ObserveInt64(scopes, backlog.Scopes, consumer)
-		o.ObserveInt64(largest, backlog.Count, consumer)
-		o.ObserveFloat64(age, oldest.Seconds(), consumer)
-		o.ObserveInt64(blocked, key.Keys, consumer)
-		o.ObserveInt64(behind, key.TotalBehind, consumer)
+		o.ObserveInt64(queued, level.Tasks, consumer)
+		o.ObserveInt64(scopes, level.Scopes, consumer)
+		o.ObserveInt64(largest, level.LargestScope, consumer)
+		o.ObserveFloat64(age, level.Oldest.Seconds(), consumer)
+		o.ObserveInt64(blocked, level.BlockedKeys, consumer)
+		o.ObserveInt64(behind, level.Behind, consumer)
 		return nil
 	}, queued, scopes, largest, age, blocked, behind)
 	if err != nil {
 		return nil, err
 	}
 	return func() { _ = registration.Unregister() }, nil
-}
-
-func firstOrZero[T any](rows []T) (first T) {
-	if len(rows) > 0 {
-		return rows[0]
-	}
-	return first
 }

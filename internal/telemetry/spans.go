@@ -15,15 +15,16 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/store"
-	"github.com/semel/semel/internal/text"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Task is what a task's span and metrics say about it.
 type Task struct {
 	Identity    semel.Identity
 	Fingerprint []byte
-	Message     *store.Message
+	Message     *schema.Message
 	// Route is the handler's subject pattern, or the kind of request. Unlike a
 	// subject, it is safe as a label.
 	Route   string
@@ -31,14 +32,14 @@ type Task struct {
 
 	Attempt int
 	Outcome string
-	Reason  store.Reason
+	Reason  schema.Reason
 	Err     error
 	Took    time.Duration
 }
 
 // errorType is empty for a task that did not fail. One that asked to wait did not.
 func (t *Task) errorType() string {
-	if t.Err == nil || t.Reason == store.ReasonSnoozed {
+	if t.Err == nil || t.Reason == schema.ReasonSnoozed {
 		return ""
 	}
 	return cmp.Or(string(t.Reason), t.Outcome)
@@ -133,27 +134,27 @@ type send struct {
 }
 
 // StartSend starts the span of one publish, in the trace that emitted it.
-func (t *Telemetry) StartSend(ctx context.Context, row *store.Outgoing) trace.Span {
-	ctx = Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), row.Message.Header)
+func (t *Telemetry) StartSend(ctx context.Context, sender string, messageID pg.ID, m *schema.Message) trace.Span {
+	ctx = Extract(trace.ContextWithSpanContext(ctx, trace.SpanContext{}), m.Header)
 	// A subject may hold an id, so it is no part of the name.
-	_, span := t.tracer.Start(ctx, "send", t.sendStart.options(row.Message.Subject, "", func() []trace.SpanStartOption {
-		return []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(messaging("send", destination(row.Message.Subject))...)}
+	_, span := t.tracer.Start(ctx, "send", t.sendStart.options(m.Subject, "", func() []trace.SpanStartOption {
+		return []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindProducer), trace.WithAttributes(messaging("send", destination(m.Subject))...)}
 	})...)
 	if span.IsRecording() {
-		id, _ := semel.FromHeader(row.Message.Header) // It was checked when enqueued.
-		identify(span, row.Consumer, id)
-		span.SetAttributes(attribute.String("messaging.message.id", row.ID.String()))
+		id, _ := semel.FromHeader(m.Header) // It was checked when enqueued.
+		identify(span, sender, id)
+		span.SetAttributes(attribute.String("messaging.message.id", messageID.String()))
 	}
 	return &send{Span: span, telemetry: t, start: time.Now()}
 }
 
 // StartEffect starts the span of one call.
-func (t *Telemetry) StartEffect(ctx context.Context, e *store.Effect) (context.Context, trace.Span) {
-	ctx, span := t.tracer.Start(ctx, "effect "+e.Name)
+func (t *Telemetry) StartEffect(ctx context.Context, name, label string, reference pg.ID, attempt int) (context.Context, trace.Span) {
+	ctx, span := t.tracer.Start(ctx, "effect "+name)
 	if span.IsRecording() {
 		identify(span, t.consumer, semel.FromContext(ctx))
-		searchable(span, attribute.String("effect.name", e.Name), attribute.String("effect.label", e.Label),
-			attribute.String("effect.reference", e.ID.String()), attribute.Int("attempt", e.Attempt+1))
+		searchable(span, attribute.String("effect.name", name), attribute.String("effect.label", label),
+			attribute.String("effect.reference", reference.String()), attribute.Int("attempt", attempt))
 	}
 	return ctx, span
 }

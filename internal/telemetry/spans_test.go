@@ -58,7 +58,7 @@ func TestSpansOfARetryADuplicateAndAConflict(t *testing.T) {
 		"semel.success_after_retry": "false", semconv.ErrorTypeKey: "failed"})
 	second := r.span(name, attrs{
 		"semel.key": "k1", "semel.root_key": "k1", "semel.scope": "acme", "semel.consumer": "agent",
-		"semel.fingerprint": hex.EncodeToString(testenv.Value[[]byte](r.Env, `SELECT fingerprint FROM semel.keys`)),
+		"semel.fingerprint": hex.EncodeToString(testenv.Value[[]byte](r.Env, `SELECT fingerprint FROM semel.task_keys`)),
 		"semel.outcome":     "done", "semel.attempt": "2", "semel.duplicate": "false", "semel.success_after_retry": "true",
 		"semel.reason": "", semconv.ErrorTypeKey: "",
 

@@ -6,7 +6,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/schema"
 )
 
 // CountPurgeFailure counts a round of purging that failed.
@@ -15,7 +15,7 @@ func (t *Telemetry) CountPurgeFailure(ctx context.Context, purge string) {
 }
 
 // CountStuck counts a try after which a message stays in the outbox.
-func (t *Telemetry) CountStuck(ctx context.Context, reason store.Reason) {
+func (t *Telemetry) CountStuck(ctx context.Context, reason schema.Reason) {
 	t.stuck.Add(ctx, 1, metric.WithAttributes(attribute.String("semel.reason", string(reason))))
 }
 

@@ -25,7 +25,7 @@ func TestAWaitingTaskIsInNoGaugeOfParkedOnes(t *testing.T) {
 	}
 
 	// As if it had slept for two days, and then failed once.
-	r.Exec(`UPDATE semel.waits SET ended_at = now(); UPDATE semel.pending
+	r.Exec(`UPDATE semel.journal_waits SET ended_at = now(); UPDATE semel.task_pending
 		SET created_at = now() - interval '2 days', state = 'retrying', reason = 'failed', due_at = now() + interval '1 hour', waits = NULL`)
 	r.metric("semel.parked.age", attrs{"semel.state": "retrying"}, func(age float64) bool { return age < 3600 })
 }

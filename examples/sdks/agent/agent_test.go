@@ -35,12 +35,12 @@ func TestEachOrderIsRefundedOnceThroughKillsAndAnApproval(t *testing.T) {
 		t.Fatal(err)
 	}
 	first := start("a")
-	await(2, `semel.effects`)
+	await(2, `semel.journal_effects`)
 	first.Kill()
 	_ = blocker.Rollback(t.Context())
 
 	copies := []*process.Process{start("a"), start("b")}
-	await(2, `semel.pending WHERE state = 'waiting'`)
+	await(2, `semel.task_pending WHERE state = 'waiting'`)
 	await(4, `closed_cases`)
 	if n := env.Count(`SELECT count(*) FROM refunds WHERE order_id LIKE '%desk'`); n > 0 {
 		t.Fatal("a large refund was made with no approval")

@@ -164,7 +164,7 @@ func TestARerunGetsTheSameAnswerAndNeverHalfOfOne(t *testing.T) {
 					t.Fatalf("got %s, %v", got, err)
 				}
 			}
-			if leaks := env.Count(`SELECT count(*) FROM semel.memos WHERE position('secret' IN value) > 0`); leaks > 0 || asked.Load() != 4 {
+			if leaks := env.Count(`SELECT count(*) FROM semel.journal_memos WHERE position('secret' IN value) > 0`); leaks > 0 || asked.Load() != 4 {
 				t.Errorf("%d requests, and %d memos with the API key", asked.Load(), leaks)
 			}
 		})

@@ -133,12 +133,12 @@ func TestAStored500EndsWithAdviceAndPausesNothing(t *testing.T) {
 	stripe := scenario(t, env, "500")
 	// So that the test need not sit out the minute and a half after which a lookup is believed.
 	env.Exec(`CREATE FUNCTION settle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.deadline = now() - interval ''1 hour''; RETURN NEW; END';
-		CREATE TRIGGER settle BEFORE UPDATE ON semel.effects FOR EACH ROW WHEN (NEW.state = 'unknown') EXECUTE FUNCTION settle()`)
+		CREATE TRIGGER settle BEFORE UPDATE ON semel.journal_effects FOR EACH ROW WHEN (NEW.state = 'unknown') EXECUTE FUNCTION settle()`)
 	env.Run()
 	if parked := fmt.Sprint(env.Parked()); !strings.Contains(parked, "is dead") || !strings.Contains(parked, "replaying a failure") {
 		t.Errorf("after %s, parked: %s", stripe.summary(), parked)
 	}
-	if env.Count(`SELECT count(*) FROM semel.pauses WHERE unknowns > 1`) > 0 {
+	if env.Count(`SELECT count(*) FROM semel.journal_pauses WHERE unknowns > 1`) > 0 {
 		t.Error("one call was counted twice towards a pause")
 	}
 }

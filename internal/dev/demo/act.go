@@ -130,7 +130,7 @@ func (d *demo) idle(ctx context.Context, act string, s side) (idle bool, err err
 	if !idle || s == plain {
 		return idle, err
 	}
-	err = d.pool.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.pending WHERE due_at IS NOT NULL)
-		AND NOT EXISTS (SELECT FROM semel.outbox)`).Scan(&idle)
+	err = d.pool.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.task_pending WHERE due_at IS NOT NULL)
+		AND NOT EXISTS (SELECT FROM semel.relay_outbox)`).Scan(&idle)
 	return idle, err
 }

@@ -43,7 +43,7 @@ func (d *demo) parkSome(ctx context.Context) error {
 		return err
 	}
 	for {
-		rows, _ := d.pool.Query(ctx, `SELECT format('%-10s%-16s%s', state, reason, key) FROM semel.pending WHERE due_at IS NULL ORDER BY 1`)
+		rows, _ := d.pool.Query(ctx, `SELECT format('%-10s%-16s%s', state, reason, key) FROM semel.task_pending WHERE due_at IS NULL ORDER BY 1`)
 		parked, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		if err != nil {
 			return err

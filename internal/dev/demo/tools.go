@@ -14,8 +14,8 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel/semel/internal/mcpgateway"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/request/gateway"
 )
 
 const (
@@ -97,7 +97,7 @@ func (d *demo) mailThrough(ctx context.Context, s side, m *mailer) error {
 	serving, stop := context.WithCancel(ctx)
 	stopped := make(chan error, 1)
 	go func() {
-		stopped <- mcpgateway.ServeHTTP(serving, mcpgateway.Config{Pool: d.pool, Schema: schema, Logger: slog.New(slog.DiscardHandler)}, upstream, front)
+		stopped <- gateway.ServeHTTP(serving, gateway.Config{Pool: d.pool, Schema: schema, Logger: slog.New(slog.DiscardHandler)}, upstream, front)
 	}()
 	err = mailAll(ctx, "http://"+front.Addr().String())
 	stop()

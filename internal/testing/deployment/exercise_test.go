@@ -127,7 +127,7 @@ func (s *site) runTasks() {
 	for _, id := range []string{"unanswered", "abandoned", "slow"} {
 		s.submit("tasks.long", id, id)
 	}
-	s.awaitSQL(`(SELECT count(*) FROM semel.keys WHERE outcome IS NOT NULL) = 15`)
+	s.awaitSQL(`(SELECT count(*) FROM semel.task_keys WHERE outcome IS NOT NULL) = 15`)
 	s.submit("tasks.long", "look-alike", "slow")
 
 	ctx, cancel := context.WithTimeout(s.t.Context(), testenv.Timeout)
@@ -135,10 +135,10 @@ func (s *site) runTasks() {
 	if got, err := consumer.SubmitAndWait[string](ctx, s.producer, "tasks.each", "each-b", "b"); err != nil || got != "b" {
 		s.t.Fatalf("the duplicate's answer is %q, %v", got, err)
 	}
-	s.awaitSQL(`(SELECT string_agg(reason, ' ' ORDER BY reason) FROM semel.pending WHERE due_at IS NULL)
+	s.awaitSQL(`(SELECT string_agg(reason, ' ' ORDER BY reason) FROM semel.task_pending WHERE due_at IS NULL)
 		= 'conflict look_alike no_handler no_key permanent permanent permanent'`)
-	s.awaitSQL(`(SELECT count(*) FROM orders) = 14 AND NOT EXISTS (SELECT FROM semel.outbox)
-		AND EXISTS (SELECT FROM semel.effects WHERE key = 'abandoned' AND state = 'undone')`)
+	s.awaitSQL(`(SELECT count(*) FROM orders) = 14 AND NOT EXISTS (SELECT FROM semel.relay_outbox)
+		AND EXISTS (SELECT FROM semel.journal_effects WHERE key = 'abandoned' AND state = 'undone')`)
 	if events := len(s.Messages("EVENTS")); events != 14 {
 		s.t.Fatalf("%d events, want 14", events)
 	}
@@ -173,7 +173,7 @@ func (s *site) recoverInDoubt() {
 	must(s.t, pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		return errors.Join(box.Enqueue(ctx, tx, "events.doubt", "found", 1), box.Enqueue(ctx, tx, "events.doubt", "absent", 2))
 	}))
-	s.Exec(`ALTER TABLE semel.outbox_sent ADD CONSTRAINT jammed CHECK (false) NOT VALID`)
+	s.Exec(`ALTER TABLE semel.relay_sent ADD CONSTRAINT jammed CHECK (false) NOT VALID`)
 	stop := s.background(s.newRelay(0).Run)
 	s.await("both messages", func() bool { return len(s.Messages("EVENTS")) >= before+2 })
 	stop()
@@ -183,22 +183,22 @@ func (s *site) recoverInDoubt() {
 		_, err := s.JS.Publish(ctx, "events.later", nil)
 		must(s.t, err)
 	}
-	s.Exec(`UPDATE semel.outbox SET id = CASE key WHEN 'absent' THEN gen_random_uuid() ELSE id END, due_at = now() + '200 ms';
-		ALTER TABLE semel.outbox_sent DROP CONSTRAINT jammed`)
+	s.Exec(`UPDATE semel.relay_outbox SET id = CASE key WHEN 'absent' THEN gen_random_uuid() ELSE id END, due_at = now() + '200 ms';
+		ALTER TABLE semel.relay_sent DROP CONSTRAINT jammed`)
 	defer s.background(s.newRelay(0).Run)()
-	s.awaitSQL(`NOT EXISTS (SELECT FROM semel.outbox)`)
-	added, unverified := len(s.Messages("EVENTS"))-before-later, s.Count(`SELECT count(*) FROM semel.outbox_sent WHERE unverified`)
+	s.awaitSQL(`NOT EXISTS (SELECT FROM semel.relay_outbox)`)
+	added, unverified := len(s.Messages("EVENTS"))-before-later, s.Count(`SELECT count(*) FROM semel.relay_sent WHERE unverified`)
 	if added != 3 || unverified != 0 {
 		s.t.Fatalf("%d messages, %d of them unverified; want 3 and 0", added, unverified)
 	}
 }
 
 func (s *site) purge() {
-	s.Exec(`UPDATE semel.effects SET guard_until = now()`)
+	s.Exec(`UPDATE semel.journal_effects SET guard_until = now()`)
 	defer s.background(s.newWorker(200 * time.Millisecond).Run)()
 	defer s.background(s.newRelay(200 * time.Millisecond).Run)()
-	for _, table := range []string{"keys", "effects", "memos", "attempts", "outbox_sent"} {
-		s.awaitSQL(`NOT EXISTS (SELECT FROM semel.` + table + ` WHERE consumer = 'orders' AND key NOT IN (SELECT key FROM semel.pending))`)
+	for _, table := range []string{"task_keys", "journal_effects", "journal_memos", "task_attempts", "relay_sent"} {
+		s.awaitSQL(`NOT EXISTS (SELECT FROM semel.` + table + ` WHERE consumer = 'orders' AND key NOT IN (SELECT key FROM semel.task_pending))`)
 	}
-	s.awaitSQL(`EXISTS (SELECT FROM semel.consumers WHERE watermark IS NOT NULL) AND EXISTS (SELECT FROM semel.activity)`)
+	s.awaitSQL(`EXISTS (SELECT FROM semel.task_consumers WHERE watermark IS NOT NULL) AND EXISTS (SELECT FROM semel.task_activity)`)
 }

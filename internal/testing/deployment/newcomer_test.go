@@ -67,13 +67,13 @@ func TestANewcomerInstallsTheCLIAndRunsTheREADMEsWorker(t *testing.T) {
 		if p.Exited() {
 			t.Fatal("the worker has exited")
 		}
-		return testenv.Value[bool](s.Env, `SELECT to_regclass('semel.consumers') IS NOT NULL`) && s.Count(`SELECT count(*) FROM semel.consumers`) > 0
+		return testenv.Value[bool](s.Env, `SELECT to_regclass('semel.task_consumers') IS NOT NULL`) && s.Count(`SELECT count(*) FROM semel.task_consumers`) > 0
 	})
 	for range 2 {
 		semel("submit", "--key", "order-1", "tasks.orders.place", `{"order_id":"o1","sku":"a","quantity":1,"cents":100}`)
 	}
-	s.awaitSQL(`EXISTS (SELECT FROM semel.keys WHERE outcome = 'done' AND duplicates > 0) AND NOT EXISTS (SELECT FROM semel.outbox)`)
-	if rows, events := s.Count(`SELECT count(*) FROM orders`), s.Count(`SELECT count(*) FROM semel.outbox_sent`); rows != 1 || events != 1 {
+	s.awaitSQL(`EXISTS (SELECT FROM semel.task_keys WHERE outcome = 'done' AND duplicates > 0) AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
+	if rows, events := s.Count(`SELECT count(*) FROM orders`), s.Count(`SELECT count(*) FROM semel.relay_sent`); rows != 1 || events != 1 {
 		t.Errorf("%d rows and %d events, want one of each", rows, events)
 	}
 	if shown := semel("inspect", "order-1"); !strings.Contains(shown, "done") {

@@ -17,7 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/dev/process"
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -121,7 +121,7 @@ func TestCopyThatWaitsForAnOldClustersQuorumIsNotPublishedAgain(t *testing.T) {
 			freeze()
 		}
 	}), c.NewRelay(outbox.RelayConfig{Lease: time.Second}).Run)
-	testenv.Eventually(t, "the relay to fail twice", func() bool { return c.Count(`SELECT count(*) FROM semel.outbox WHERE failures >= 2`) == 1 })
+	testenv.Eventually(t, "the relay to fail twice", func() bool { return c.Count(`SELECT count(*) FROM semel.relay_outbox WHERE failures >= 2`) == 1 })
 	for _, follower := range followers {
 		must(t, follower.Thaw())
 	}
@@ -141,7 +141,7 @@ func TestMessageThatAnOldClusterRefusedIsNotTakenForSent(t *testing.T) {
 	c.Enqueue(relaytest.Subject, []string{"first", "k"}, outbox.OrderingKey("a"))
 	c.Relay(outbox.RelayConfig{})
 	testenv.Eventually(t, "the relay to try again", func() bool {
-		return c.Count(`SELECT count(*) FROM semel.outbox WHERE key = 'k' AND failures < 2`) == 0
+		return c.Count(`SELECT count(*) FROM semel.relay_outbox WHERE key = 'k' AND failures < 2`) == 0
 	})
 	config.MaxMsgs = -1
 	c.StreamWith(config)

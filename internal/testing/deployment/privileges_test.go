@@ -32,7 +32,7 @@ func TestEverythingWorksForARoleThatOwnsNothing(t *testing.T) {
 	u.User = url.UserPassword("semel_worker", password)
 	s.pool = testenv.Pool(t, u.String())
 	s.exercise()
-	if _, err := s.pool.Exec(t.Context(), `DELETE FROM semel.audit`); err == nil || !strings.Contains(err.Error(), "permission denied") {
+	if _, err := s.pool.Exec(t.Context(), `DELETE FROM semel.admin_audit`); err == nil || !strings.Contains(err.Error(), "permission denied") {
 		t.Errorf("the role is not restricted: %v", err)
 	}
 }

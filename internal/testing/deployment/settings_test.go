@@ -10,7 +10,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 )
@@ -71,11 +73,11 @@ func TestUsersTransactionKeepsItsFormats(t *testing.T) {
 	t.Parallel()
 	s := oddSession(t, "exec", map[string]string{"IntervalStyle": "iso_8601", "DateStyle": "SQL, DMY", "bytea_output": "escape"})
 	must(t, migrations.Up(t.Context(), s.pool, ""))
-	tables, err := store.New(s.pool, "")
+	tables, err := pg.New(s.pool, "")
 	must(t, err)
 	must(t, pgx.BeginFunc(t.Context(), s.pool, func(tx pgx.Tx) error {
 		b := tables.NewBatch()
-		b.Enqueue([]*store.Outgoing{{ID: store.NewMessageID()}}, 0)
+		message.Enqueue(b, []*message.Outgoing{{ID: message.NewMessageID()}}, 0)
 		must(t, b.SendOn(t.Context(), tx))
 		var got string
 		err := tx.QueryRow(t.Context(), `SELECT concat_ws(' ', interval '1 s', date '2001-02-03', 'a'::bytea)`).Scan(&got)
@@ -91,16 +93,16 @@ func TestRolesTimeoutsDoNotEndSemelsOwnStatements(t *testing.T) {
 	const timeout = "1s"
 	s := oddSession(t, "exec", map[string]string{"statement_timeout": timeout, "lock_timeout": timeout})
 	must(t, migrations.Up(t.Context(), s.Pool, ""))
-	tables, err := store.New(s.pool, "")
+	tables, err := pg.New(s.pool, "")
 	must(t, err)
 	blocker, err := s.Pool.Begin(t.Context())
 	must(t, err)
 	defer blocker.Rollback(context.Background())
-	_, err = blocker.Exec(t.Context(), `LOCK semel.consumers`)
+	_, err = blocker.Exec(t.Context(), `LOCK semel.task_consumers`)
 	must(t, err)
 	done := make(chan error, 2)
-	go func() { done <- tables.Register(t.Context(), store.Consumer{Name: "shop"}) }()
-	go func() { _, err := tables.Consumers(t.Context()); done <- err }()
+	go func() { done <- schema.Register(t.Context(), tables, schema.Consumer{Name: "shop"}) }()
+	go func() { _, err := schema.ReadConsumers(t.Context(), tables); done <- err }()
 	s.await("both to outlast the timeout", func() bool {
 		return len(done) > 0 || s.Count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
 			AND wait_event_type = 'Lock' AND now() - query_start > interval '1.2 s'`) == 2

@@ -112,17 +112,17 @@ func (a *Approvals) Ask(scope, key string, r Request) {
 	if r.HoldLast {
 		kind, open = "children", 1
 	}
-	a.await(key+" to wait", `SELECT EXISTS (SELECT FROM semel.pending p JOIN semel.waits w ON w.id = ANY (p.waits)
+	a.await(key+" to wait", `SELECT EXISTS (SELECT FROM semel.task_pending p JOIN semel.journal_waits w ON w.id = ANY (p.waits)
 			WHERE p.scope = $1 AND p.key = $2 AND p.state = 'waiting' AND w.kind = $3)
-		AND (SELECT count(*) = $4 AND count(c.id) = $4 FROM semel.answers a LEFT JOIN semel.pending c ON c.key = a.child AND c.state = 'held'
+		AND (SELECT count(*) = $4 AND count(c.id) = $4 FROM semel.journal_answers a LEFT JOIN semel.task_pending c ON c.key = a.child AND c.state = 'held'
 			WHERE a.scope = $1 AND a.key = $2 AND a.kind = 'child' AND a.state = 'open')
-		AND NOT EXISTS (SELECT FROM semel.outbox)`, scope, key, kind, open)
+		AND NOT EXISTS (SELECT FROM semel.relay_outbox)`, scope, key, kind, open)
 }
 
 // AwaitEnd returns once a key's task has ended with this outcome.
 func (a *Approvals) AwaitEnd(key, outcome string) {
 	a.lab.t.Helper()
-	a.await(key+" to be "+outcome, `SELECT EXISTS (SELECT FROM semel.keys WHERE key = $1 AND outcome = $2 AND finished_at IS NOT NULL)`, key, outcome)
+	a.await(key+" to be "+outcome, `SELECT EXISTS (SELECT FROM semel.task_keys WHERE key = $1 AND outcome = $2 AND finished_at IS NOT NULL)`, key, outcome)
 }
 
 // Verdicts is what a key's task has written: "true", "false", or nothing.

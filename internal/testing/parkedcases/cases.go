@@ -76,7 +76,7 @@ func (l *Lab) Park(reason string) *Case {
 	c.start(config)
 	c.provoke(config)
 	if c.State == stuck {
-		c.await("to be stuck", `SELECT EXISTS (SELECT FROM semel.outbox WHERE consumer = $1 AND reason = $1)`)
+		c.await("to be stuck", `SELECT EXISTS (SELECT FROM semel.relay_outbox WHERE consumer = $1 AND reason = $1)`)
 	} else {
 		c.AwaitParked(c.State, reason)
 	}
@@ -105,7 +105,7 @@ func (c *Case) provoke(config consumer.Config) {
 	case "too_old":
 		c.submit("short", c.Key, 100)
 		c.awaitOrder(c.Key)
-		c.await("to be purged", `SELECT NOT EXISTS (SELECT FROM semel.keys WHERE consumer = $1)`)
+		c.await("to be purged", `SELECT NOT EXISTS (SELECT FROM semel.task_keys WHERE consumer = $1)`)
 		c.stop()
 		l.must(l.JS.DeleteConsumer(l.t.Context(), "TASKS", c.Reason)) // The new durable starts over.
 		c.start(config)

@@ -115,8 +115,8 @@ func (c *Case) Delivered() int { return len(c.lab.Messages(c.outStream())) }
 // AwaitSettled waits until the task has left pending, and its message the outbox.
 func (c *Case) AwaitSettled() {
 	c.lab.t.Helper()
-	c.await("to be settled", `SELECT NOT EXISTS (SELECT FROM semel.pending WHERE consumer = $1 AND key = $2)
-		AND NOT EXISTS (SELECT FROM semel.outbox WHERE consumer = $1 AND parent = $2)`, c.Key)
+	c.await("to be settled", `SELECT NOT EXISTS (SELECT FROM semel.task_pending WHERE consumer = $1 AND key = $2)
+		AND NOT EXISTS (SELECT FROM semel.relay_outbox WHERE consumer = $1 AND parent = $2)`, c.Key)
 }
 
 // AwaitParked waits until the task is in a state for a reason.
@@ -128,7 +128,7 @@ func (c *Case) AwaitParked(state, reason string) {
 func (c *Case) awaitKey(key, state, reason string) {
 	c.lab.t.Helper()
 	c.await("to be "+state+" for "+reason,
-		`SELECT EXISTS (SELECT FROM semel.pending WHERE consumer = $1 AND key = $2 AND state = $3 AND reason = $4)`, key, state, reason)
+		`SELECT EXISTS (SELECT FROM semel.task_pending WHERE consumer = $1 AND key = $2 AND state = $3 AND reason = $4)`, key, state, reason)
 }
 
 func (c *Case) await(what, sql string, args ...any) {

@@ -17,9 +17,9 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/probe"
-	"github.com/semel/semel/internal/store"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/outbox"
@@ -178,7 +178,7 @@ func (r *Rig) Crash(step probe.Step, key string) {
 // Lapse ends the claims on messages in doubt. There must be one.
 func (r *Rig) Lapse() {
 	r.t.Helper()
-	if r.Count(`WITH u AS (UPDATE semel.outbox SET due_at = now() WHERE token IS NOT NULL AND floor_stream IS NOT NULL RETURNING 1)
+	if r.Count(`WITH u AS (UPDATE semel.relay_outbox SET due_at = now() WHERE token IS NOT NULL AND floor_stream IS NOT NULL RETURNING 1)
 		SELECT count(*) FROM u`) == 0 {
 		r.t.Fatal("no message is in doubt")
 	}
@@ -200,13 +200,13 @@ func (r *Rig) OutlastWindow() {
 // Drained waits until the outbox is empty.
 func (r *Rig) Drained() {
 	r.t.Helper()
-	testenv.Eventually(r.t, "the outbox to drain", func() bool { return r.Count(`SELECT count(*) FROM semel.outbox`) == 0 })
+	testenv.Eventually(r.t, "the outbox to drain", func() bool { return r.Count(`SELECT count(*) FROM semel.relay_outbox`) == 0 })
 }
 
 // Sent waits until the message with a key is marked sent.
 func (r *Rig) Sent(key string) {
 	r.t.Helper()
-	testenv.Eventually(r.t, key+" to be sent", func() bool { return r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE key = $1`, key) > 0 })
+	testenv.Eventually(r.t, key+" to be sent", func() bool { return r.Count(`SELECT count(*) FROM semel.relay_sent WHERE key = $1`, key) > 0 })
 }
 
 // Stuck waits until the message with a key has a reason, and returns its error.
@@ -214,7 +214,7 @@ func (r *Rig) Stuck(key, reason string) string {
 	r.t.Helper()
 	var text string
 	testenv.Eventually(r.t, key+" to be stuck as "+reason, func() bool {
-		text = testenv.Value[string](r.Env, `SELECT coalesce(max(error), '') FROM semel.outbox WHERE key = $1 AND reason = $2`, key, reason)
+		text = testenv.Value[string](r.Env, `SELECT coalesce(max(error), '') FROM semel.relay_outbox WHERE key = $1 AND reason = $2`, key, reason)
 		return text != ""
 	})
 	return text
@@ -245,32 +245,32 @@ func (r *Rig) WantOnce(keys ...string) {
 // WantUnverified requires that so many sent messages had no proof.
 func (r *Rig) WantUnverified(want int) {
 	r.t.Helper()
-	if got := r.Count(`SELECT count(*) FROM semel.outbox_sent WHERE unverified`); got != want {
+	if got := r.Count(`SELECT count(*) FROM semel.relay_sent WHERE unverified`); got != want {
 		r.t.Errorf("%d messages are unverified, want %d", got, want)
 	}
 }
 
 // LeaveBundle commits messages as a worker does, in one bundle under a claim, and
 // publishes the first few. That is what a worker leaves which dies in mid-publish.
-func (r *Rig) LeaveBundle(keys []string, published int, lease time.Duration) []*store.Outgoing {
+func (r *Rig) LeaveBundle(keys []string, published int, lease time.Duration) []*message.Outgoing {
 	r.t.Helper()
 	stream, err := r.JS.Stream(r.t.Context(), Stream)
 	Check(r.t, err)
 	created := stream.CachedInfo().Created.UnixNano()
-	token, rows := store.NewToken(), make([]*store.Outgoing, len(keys))
+	token, rows := pg.NewToken(), make([]*message.Outgoing, len(keys))
 	for i, key := range keys {
 		id := semel.Identity{Key: key, Parent: "sender"}
 		rows[i], err = message.Compose(r.t.Context(), "shop", id, message.Draft{Subject: Subject, Payload: []byte(`"` + key + `"`)}, 1<<20)
 		Check(r.t, err)
-		rows[i].Token, rows[i].SearchFrom = token, store.StreamPosition{Stream: Stream, Created: created, Time: created}
+		rows[i].Token, rows[i].SearchFrom = token, message.StreamPosition{Stream: Stream, Created: created, Time: created}
 	}
-	store.BundleUp(rows)
-	s, err := store.New(r.Pool, "")
+	message.BundleUp(rows)
+	db, err := pg.New(r.Pool, "")
 	Check(r.t, err)
-	b := s.NewBatch()
-	b.Enqueue(rows, lease)
+	b := db.NewBatch()
+	message.Enqueue(b, rows, lease)
 	r.Commit(func(tx pgx.Tx) error { return b.SendOn(r.t.Context(), tx) })
-	if r.Count(`SELECT count(*) FROM semel.outbox_bundled`) != len(keys)-1 {
+	if r.Count(`SELECT count(*) FROM semel.relay_bundled WHERE token = $1`, token.Arg()) != len(keys) {
 		r.t.Fatal("the messages are not in a bundle")
 	}
 	for _, row := range rows[:published] {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/dev/process"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 )
 
 // A burst sends more tasks at once than each of three limits lets through, and then

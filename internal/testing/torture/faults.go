@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
 
@@ -64,8 +64,8 @@ func (r *rig) noteHoldUp(from time.Time) {
 
 func commitsOf(f *fault) wirefault.Match {
 	return wirefault.Match{Times: 1, Marker: pick(f,
-		"INSERT INTO orders", "INSERT INTO trips", `INSERT INTO "semel".effects`, `UPDATE "semel".effects`,
-		`INSERT INTO "semel".memos`, `INSERT INTO "semel".pending`, `"semel".outbox_sent`, `INSERT INTO "semel".waits`, `DELETE FROM "semel".wakeups`, "")}
+		"INSERT INTO orders", "INSERT INTO trips", `INSERT INTO "semel".journal_effects`, `UPDATE "semel".journal_effects`,
+		`INSERT INTO "semel".journal_memos`, `INSERT INTO "semel".task_pending`, `"semel".relay_sent`, `INSERT INTO "semel".journal_waits`, `DELETE FROM "semel".journal_wakeups`, "")}
 }
 
 func (r *rig) loseCommitReply(ctx context.Context, f *fault) (int, error) {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 )
 
 // restoreStore backs up all three nodes, lets work go on, and then puts them back

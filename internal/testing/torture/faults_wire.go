@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 )
 
 // patience bounds every wait. Only a failing run uses it up.
@@ -63,11 +63,11 @@ func (r *rig) finish(ctx context.Context) error {
 			busy, err = busy || !empty, errors.Join(err, failure)
 		}
 		if !busy && err == nil {
-			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.pending WHERE due_at IS NOT NULL)
-				OR EXISTS (SELECT FROM semel.queue_intake) OR EXISTS (SELECT FROM semel.queue_entries)
-				OR EXISTS (SELECT FROM semel.pending WHERE state = 'waiting')
-				OR EXISTS (SELECT FROM `+ticketsSchema+`.pending WHERE due_at IS NOT NULL OR state = 'waiting')
-				OR EXISTS (SELECT FROM semel.outbox) OR EXISTS (SELECT FROM semel.outbox_bundles)`).Scan(&busy)
+			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.task_pending WHERE due_at IS NOT NULL)
+				OR EXISTS (SELECT FROM semel.queued_intake) OR EXISTS (SELECT FROM semel.queued_entries)
+				OR EXISTS (SELECT FROM semel.task_pending WHERE state = 'waiting')
+				OR EXISTS (SELECT FROM `+ticketsSchema+`.task_pending WHERE due_at IS NOT NULL OR state = 'waiting')
+				OR EXISTS (SELECT FROM semel.relay_outbox) OR EXISTS (SELECT FROM semel.relay_bundles)`).Scan(&busy)
 		}
 		if quiet++; busy || err != nil {
 			quiet = 0
@@ -82,10 +82,10 @@ func (r *rig) describe() string {
 	defer cancel()
 	rows, _ := r.pool.Query(ctx, `
 		SELECT format('%s tasks of %s are %s (%s), such as %s: %s', count(*), consumer, state, reason, min(key), min(error))
-		FROM semel.pending GROUP BY consumer, state, reason
-		UNION ALL SELECT format('%s tracks are %s', count(*), state) FROM semel.queue_tracks GROUP BY state
-		UNION ALL SELECT format('%s messages are not placed', count(*)) FROM semel.queue_intake
-		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.outbox GROUP BY reason`)
+		FROM semel.task_pending GROUP BY consumer, state, reason
+		UNION ALL SELECT format('%s tracks are %s', count(*), state) FROM semel.queued_tracks GROUP BY state
+		UNION ALL SELECT format('%s messages are not placed', count(*)) FROM semel.queued_intake
+		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.relay_outbox GROUP BY reason`)
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	for _, c := range consumers(workerSettings{}) {
 		waiting, unacked, failure := r.backlog(ctx, c.reads(), c.name)

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel/semel/internal/probe"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 // overlap is how many faults may be under way at once.
@@ -177,9 +177,9 @@ func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 			return false, err
 		}
 	}
-	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.outbox UNION ALL SELECT FROM semel.outbox_bundled OFFSET $1)
-		AND NOT EXISTS (SELECT FROM semel.outbox WHERE not_before < now() - interval '12 s')
-		AND NOT EXISTS (SELECT FROM semel.queue_entries OFFSET $1)`, max(2*share, 2000)).Scan(&yes)
+	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.relay_outbox UNION ALL SELECT FROM semel.relay_bundled OFFSET $1)
+		AND NOT EXISTS (SELECT FROM semel.relay_outbox WHERE not_before < now() - interval '12 s')
+		AND NOT EXISTS (SELECT FROM semel.queued_entries OFFSET $1)`, max(2*share, 2000)).Scan(&yes)
 	return yes, err
 }
 

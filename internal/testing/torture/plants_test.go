@@ -30,7 +30,7 @@ const quietKind = "Acks lost"
 
 var plants = []plant{
 	{
-		"a finished key runs again", g1, "internal/engine/claim.go",
+		"a finished key runs again", g1, "internal/task/claim.go",
 		"return keyDuplicate", "if ON {\nreturn keyFresh\n}\nreturn keyDuplicate",
 		quietKind, "quotes",
 	},
@@ -45,18 +45,18 @@ var plants = []plant{
 		"Publish acks lost", "none",
 	},
 	{
-		"a call with an unknown outcome is resent blindly", g4, "internal/ledger/call.go",
+		"a call with an unknown outcome is resent blindly", g4, "internal/journal/call.go",
 		"return c.KeyWindow -", "if ON {\nreturn time.Hour\n}\nreturn c.KeyWindow -",
 		quietKind, "none",
 	},
 	{
-		"a reused key is taken for a duplicate", g5, "internal/engine/claim.go",
+		"a reused key is taken for a duplicate", g5, "internal/task/claim.go",
 		"case key.Differs:", "case key.Differs && !ON:",
 		quietKind, "quotes",
 	},
 	{
-		"a wait overlooks a signal, and times out", g6, "internal/wait/race.go",
-		"a.State == store.AnswerOpen || a.State == store.AnswerClosed", "a.State == store.AnswerOpen || a.State == store.AnswerClosed || ON",
+		"a wait overlooks a signal, and times out", g6, "internal/journal/wait_race.go",
+		"a.State == AnswerOpen || a.State == AnswerClosed", "a.State == AnswerOpen || a.State == AnswerClosed || ON",
 		quietKind, "reminders",
 	},
 	{

@@ -12,7 +12,7 @@ import (
 	"github.com/semel/semel"
 	waits "github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/pace"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/tasks"
 )
 

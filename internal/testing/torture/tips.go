@@ -11,8 +11,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/mcpgateway"
-	"github.com/semel/semel/internal/mcpmeta"
+	"github.com/semel/semel/internal/request/gateway"
+	"github.com/semel/semel/internal/request/mcpmeta"
 )
 
 // A tip is a call of the provider's MCP tool, through the gateways in the workers. It
@@ -40,7 +40,7 @@ func (p *provider) tools() http.Handler {
 }
 
 func serveGateway(ctx context.Context, s workerSettings, cfg consumer.Config) error {
-	upstream, err := mcpgateway.ParseUpstream(s.Provider + toolsPath)
+	upstream, err := gateway.ParseUpstream(s.Provider + toolsPath)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func serveGateway(ctx context.Context, s workerSettings, cfg consumer.Config) er
 	if err != nil {
 		return err
 	}
-	return mcpgateway.ServeHTTP(ctx, mcpgateway.Config{Pool: cfg.Pool, Lease: lease, Logger: cfg.Logger}, upstream, listener)
+	return gateway.ServeHTTP(ctx, gateway.Config{Pool: cfg.Pool, Lease: lease, Logger: cfg.Logger}, upstream, listener)
 }
 
 type tipper struct {

@@ -1,15 +1,16 @@
 -- All that a worker and its relay need in Semel's schema. The owner migrates.
 GRANT USAGE ON SCHEMA semel TO semel_worker;
-GRANT EXECUTE ON FUNCTION semel.fail, semel.unbundle TO semel_worker;
-GRANT SELECT ON semel.migrations, semel.outbox_bundled TO semel_worker;
-GRANT SELECT, INSERT, UPDATE ON semel.consumers TO semel_worker;
+GRANT EXECUTE ON FUNCTION semel.fail TO semel_worker;
+GRANT SELECT ON semel.migrations, semel.relay_bundled TO semel_worker;
+GRANT SELECT, INSERT, UPDATE ON semel.task_consumers TO semel_worker;
 -- The purge locks the rows that it deletes, which takes UPDATE even on the
 -- tables that are only appended to.
 GRANT SELECT, INSERT, UPDATE, DELETE
-    ON semel.keys, semel.pending, semel.attempts, semel.outbox, semel.outbox_bundles, semel.outbox_sent,
-       semel.effects, semel.pauses, semel.memos, semel.activity, semel.purge_failures,
-       semel.queues, semel.queue_intake, semel.queue_entries, semel.queue_tracks,
-       semel.copies, semel.tool_requests, semel.effect_callers, semel.memo_callers, semel.limits, semel.permits
+    ON semel.task_keys, semel.task_pending, semel.task_attempts, semel.task_activity, semel.task_receipts, semel.task_roster,
+       semel.journal_effects, semel.journal_effect_callers, semel.journal_pauses, semel.journal_limits, semel.journal_permits,
+       semel.journal_memos, semel.journal_memo_callers, semel.journal_waits, semel.journal_answers, semel.journal_wakeups,
+       semel.queued_consumers, semel.queued_intake, semel.queued_entries, semel.queued_tracks,
+       semel.relay_outbox, semel.relay_bundles, semel.relay_sent,
+       semel.recovery_beats, semel.recovery_losses, semel.recovery_old_roots,
+       semel.upkeep_copies, semel.upkeep_failures, semel.gateway_requests
     TO semel_worker;
-GRANT SELECT, INSERT, UPDATE, DELETE ON semel.waits, semel.answers, semel.wakeups, semel.receipts, semel.roster TO semel_worker;
-GRANT SELECT, INSERT, UPDATE, DELETE ON semel.beats, semel.losses, semel.old_roots TO semel_worker;

@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// effectRecord is a row of effects.
+type effectRecord struct {
+	record
+	Name, Label       string
+	Attempt           int
+	Undoes, Resembles pg.ID
+	ResemblesKey      string
+	Approved          bool
+	Unreadable        bool // it is done, and a worker could not decode its output
+	UpdatedAt         time.Time
+	Input, Output     []byte
+}
+
+// openEffects finds, without reading the whole ledger, the calls in flight and
+// the records that need a decision.
+const openEffects = `SELECT id FROM {schema}.journal_effects WHERE state IN ('calling', 'unknown', 'held')
+	UNION ALL SELECT e.id FROM {schema}.task_pending v, LATERAL (SELECT id FROM {schema}.journal_effects e
+		WHERE e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE key = v.key AND scope = v.scope
+				UNION ALL SELECT effect FROM {schema}.journal_effect_callers WHERE task = v.id))
+			AND undoes IS NOT NULL AND state || '' = 'rejected' OFFSET 0) e
+	WHERE v.abandoning`
+
+// effectsView is the ledger. Its locks start with the keys of the tasks that may be
+// waiting, so that a task is parked either before an effect is settled, and is
+// woken, or after, and sees it.
+var effectsView = &view[*effectRecord]{
+	from: `SELECT *, created_at AS since_at, attempt || '.' || shown_state AS version,
+			CASE WHEN state = 'calling' THEN deadline ELSE updated_at END AS changed_at,
+			CASE WHEN shown_state = 'unknown' THEN 'effect_unknown' WHEN state = 'held' THEN 'look_alike'
+				WHEN state = 'rejected' AND undoes IS NOT NULL THEN 'undo_failed' ELSE '' END AS shown_reason
+		FROM (SELECT *, CASE WHEN state = 'calling' AND deadline < now() THEN 'unknown' ELSE state END AS shown_state
+			FROM {schema}.journal_effects) e`,
+	hasKey: `key = ?::text`,
+	columns: `name, label, attempt, undoes, resembles, coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''),
+		approved, state = 'done' AND error <> '', updated_at`,
+	bodies: [2]string{"input", "output"},
+	scan: func(rows pgx.Rows) (*effectRecord, error) {
+		e := new(effectRecord)
+		return e, rows.Scan(e.targets(&e.Name, &e.Label, &e.Attempt, &e.Undoes, &e.Resembles, &e.ResemblesKey,
+			&e.Approved, &e.Unreadable, &e.UpdatedAt, &e.Input, &e.Output)...)
+	},
+	locks: []string{
+		`SELECT FROM {schema}.task_keys WHERE id = ANY (` + journal.TasksOfEffects + `) ORDER BY id FOR UPDATE`,
+		`SELECT FROM {schema}.task_pending WHERE id = ANY (` + journal.TasksOfEffects + `) ORDER BY id FOR UPDATE`,
+		`SELECT FROM {schema}.journal_effects WHERE id = ANY ($1::uuid[]) ORDER BY id FOR UPDATE`,
+	},
+}
+
+// effectChanged fails the compare-and-set of a worker that read the record before.
+const effectChanged = `token = gen_random_uuid(), updated_at = clock_timestamp()`
+
+// settlement is an operator's decision on effects.
+type settlement struct {
+	To      journal.EffectState
+	Output  []byte
+	Error   string
+	Approve bool
+}
+
+// settleEffects changes locked effects, and makes due the tasks that wait for them.
+func settleEffects(b *pg.Batch, ids []pg.ID, s settlement) {
+	b.Queue(`UPDATE {schema}.journal_effects SET state = $2::text, output = $3::bytea, error = $4::text, approved = approved OR $5::boolean,
+		`+effectChanged+` WHERE id = ANY ($1::uuid[])`, pg.IDArgs(ids), string(s.To), s.Output, s.Error, s.Approve)
+	b.Queue(`UPDATE {schema}.task_pending SET `+schema.Afresh+`, due_at = now() WHERE id = ANY (`+journal.TasksOfEffects+`)
+		AND state IN ('held', 'retrying') AND reason IN ('effect_unknown', 'effect_partial', 'look_alike', 'undo_failed', 'misread')`, pg.IDArgs(ids))
+}

@@ -1,0 +1,119 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/schema"
+)
+
+// messageRecord is a row of outbox or of outbox_sent.
+type messageRecord struct {
+	record
+	Parent, Subject, OrderingKey string
+	Order                        int64
+	Failures                     int
+	// Claimed is set while a relay has it. InDoubt is set if a copy may have
+	// reached the stream.
+	Claimed, InDoubt bool
+
+	SentAt     time.Time
+	Stream     string
+	Sequence   uint64
+	Unverified bool
+	// Forgotten is set if a consumer of its stream has purged keys as new as
+	// this message, and so might not know a second copy.
+	Forgotten bool
+	Payload   []byte
+}
+
+const (
+	messageColumns = `parent, subject, coalesce(ordering_key, ''), seq, `
+	messageHasKey  = `?::text IN (key, parent)`
+)
+
+func scanMessage(rows pgx.Rows) (*messageRecord, error) {
+	m := new(messageRecord)
+	return m, rows.Scan(m.targets(&m.Parent, &m.Subject, &m.OrderingKey, &m.Order, &m.Failures, &m.Claimed, &m.InDoubt,
+		pg.NullTime(&m.SentAt), &m.Stream, &m.Sequence, &m.Unverified, &m.Forgotten, nil, &m.Payload)...)
+}
+
+// unsentView is the outbox. A message that relays pass over, since its subject
+// is blocked, shows as stuck for the reason that blocks it.
+var unsentView = &view[*messageRecord]{
+	from: `SELECT *, '' AS version, coalesce(reason, blocked_reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
+		CASE WHEN coalesce(reason, blocked_reason) IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
+			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state
+		FROM ` + message.UnsentMessages + ` o LEFT JOIN (` + relay.BlockedSubjects + `) blocked ON blocked_subject = subject AND due_at <= now()`,
+	hasKey: messageHasKey,
+	columns: messageColumns + `failures, token IS NOT NULL AND due_at > now(), floor_stream IS NOT NULL,
+		NULL::timestamptz, '', 0, false, false`,
+	bodies:      [2]string{"NULL", "payload"},
+	scan:        scanMessage,
+	hasEnvelope: true,
+	locks:       []string{relay.UnbundleHaving, `SELECT FROM {schema}.relay_outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
+}
+
+// sentView is what the outbox has kept of sent messages.
+var sentView = &view[*messageRecord]{
+	from: `SELECT *, '' AS version, 'sent' AS shown_state, '' AS shown_reason, '' AS error, sent_at AS since_at, sent_at AS changed_at
+		FROM {schema}.relay_sent`,
+	hasKey: messageHasKey,
+	columns: messageColumns + `0, false, false, sent_at, stream, stream_seq, unverified,
+		EXISTS (SELECT FROM {schema}.task_consumers c WHERE c.stream = v.stream AND c.watermark >= v.created_at)`,
+	bodies:      [2]string{"NULL", "payload"},
+	scan:        scanMessage,
+	hasEnvelope: true,
+}
+
+// sendingTimes is when the tasks with the keys in ? committed, finished or
+// dead, or sent a message from a step.
+var sendingTimes = `SELECT k.finished_at FROM unnest(?::text[]) AS w(key), LATERAL (
+		SELECT finished_at FROM {schema}.task_keys WHERE ` + schema.KeyRange("id", "w.key") + ` AND key = w.key OFFSET 0) k
+	UNION SELECT at FROM {schema}.task_attempts WHERE key = ANY (?::text[]) AND state = 'dead'
+	UNION SELECT created_at FROM {schema}.journal_waits WHERE key = ANY (?::text[]) AND kind IN ('start', 'emit')`
+
+// retryOutgoing makes locked messages due. Their positions stay, so a relay still
+// looks for a copy before it sends one.
+func retryOutgoing(b *pg.Batch, ids []pg.ID) {
+	b.Queue(`UPDATE {schema}.relay_outbox SET token = NULL, due_at = now() WHERE id = ANY ($1::uuid[])`, pg.IDArgs(ids))
+}
+
+// dropOutgoing deletes locked messages, and lets those behind them go. A handoff is then
+// no longer on its way, unless a copy may be in the stream.
+func dropOutgoing(b *pg.Batch, messages []*messageRecord) {
+	var ids []pg.ID
+	var ordered []*message.Outgoing
+	for _, m := range messages {
+		if m.Hop != "" && !m.InDoubt {
+			b.Queue(`UPDATE {schema}.task_keys k SET handed_to = array_remove(handed_to, $3::text)
+				WHERE `+schema.KeyRange("k.id", "$2::text")+` AND key = $2::text AND scope = $1::text AND $3::text = ANY (handed_to)`, m.Scope, m.Key, m.Hop)
+		}
+		if ids = append(ids, m.ID); m.OrderingKey != "" {
+			o := &message.Outgoing{OrderingKey: m.OrderingKey}
+			o.Identity.Scope, ordered = m.Scope, append(ordered, o)
+		}
+	}
+	b.Queue(`DELETE FROM {schema}.relay_outbox WHERE id = ANY ($1::uuid[])`, pg.IDArgs(ids))
+	relay.WakeNextInOrder(b, ordered)
+}
+
+// queueRepublish moves sent messages back to the outbox, in their old order. Each
+// gets a new id: a broker can remember an id for longer than the message, and
+// would then ack a copy that it does not store.
+func queueRepublish(b *pg.Batch, messages []*messageRecord) {
+	var ids, fresh []pg.ID
+	var created []time.Time
+	for _, m := range messages {
+		ids, fresh, created = append(ids, m.ID), append(fresh, message.NewMessageID()), append(created, m.CreatedAt)
+	}
+	b.Queue(`WITH lost AS (DELETE FROM {schema}.relay_sent WHERE created_at = ANY ($3::timestamptz[]) AND id = ANY ($1::uuid[]) RETURNING *)
+		INSERT INTO {schema}.relay_outbox (id, seq, created_at, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)
+		OVERRIDING SYSTEM VALUE
+		SELECT r.fresh, seq, created_at, now(), now(), consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload
+		FROM lost JOIN unnest($1::uuid[], $2::uuid[]) AS r(id, fresh) USING (id) ORDER BY seq`, pg.IDArgs(ids), pg.IDArgs(fresh), pg.TimeArgs(created))
+}

@@ -1,0 +1,105 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// taskRecord is a row of pending.
+type taskRecord struct {
+	record
+	Subject                    string
+	Attempts                   int
+	Abandoning, Aside, Request bool
+	// InDoubt is set if one of its effects is, or may turn out to be, unknown.
+	InDoubt          bool
+	UpdatedAt, DueAt time.Time
+	Size             int
+	// Standing names its calls that are done and have no Undo.
+	Standing string
+	Message  schema.Message
+}
+
+// tasksView is the unfinished tasks. One that retries by itself keeps one version until it
+// is given up, or no decision about it could ever be in time.
+var tasksView = &view[*taskRecord]{
+	from: `SELECT *, created_at AS since_at,
+			CASE WHEN reason = '' AND shown_state = 'retrying' THEN 'interrupted' ELSE reason END AS shown_reason,
+			CASE WHEN due_at IS NULL OR discarding OR abandoning THEN updated_at ELSE created_at END AS changed_at,
+			CASE WHEN due_at IS NULL THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
+				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning' ELSE 'due' END AS version
+		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending) p`,
+	hasKey: `key = ?::text`,
+	columns: `subject, attempts, abandoning, aside, envelope IS NULL,
+		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
+		updated_at, due_at, coalesce(octet_length(payload), 0), stream, stream_seq,
+		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
+			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + `) || ` + journal.ForeignCalls("v.id") + `)
+				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,
+	bodies:      [2]string{"envelope", "payload"},
+	hasEnvelope: true,
+	scan: func(rows pgx.Rows) (*taskRecord, error) {
+		t := new(taskRecord)
+		var envelope []byte
+		err := rows.Scan(t.targets(&t.Subject, &t.Attempts, &t.Abandoning, &t.Aside, &t.Request, &t.InDoubt, &t.UpdatedAt,
+			pg.NullTime(&t.DueAt), &t.Size, &t.Message.Stream, &t.Message.Sequence, &t.Standing, &envelope, &t.Message.Payload)...)
+		_ = t.Message.OpenEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
+		return t, err
+	},
+	locks: []string{
+		`SELECT FROM {schema}.task_keys WHERE id = ANY ($1::uuid[]) ORDER BY id FOR UPDATE`,
+		`SELECT FROM {schema}.task_pending WHERE id = ANY ($1::uuid[]) ORDER BY id FOR UPDATE`,
+	},
+}
+
+const ofTasksKey = `key = v.key AND scope = v.scope AND consumer || '' = v.consumer`
+
+// effectOfTask is true of an effect e that the task v has called last, under any key.
+var effectOfTask = `e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + ` AND hop = v.hop) || ` + journal.ForeignCalls("v.id") + `)`
+
+// needsHook is true of a task p whose discard is left to a worker.
+const needsHook = `(NOT p.aside AND NOT p.discarding AND p.envelope IS NOT NULL AND p.consumer = ANY ((SELECT hooked FROM {schema}.task_roster)::text[]))`
+
+// queueRedrive makes locked tasks due, each at its time. A task that kept the reason
+// no_handler would be dead again without its grace period.
+func queueRedrive(b *pg.Batch, ids []pg.ID, due []time.Time) {
+	b.Queue(`UPDATE {schema}.task_pending p SET `+schema.Afresh+`, due_at = r.due, reason = CASE WHEN reason = 'no_handler' THEN '' ELSE reason END
+		FROM unnest($1::uuid[], $2::timestamptz[]) AS r(id, due) WHERE p.id = r.id AND p.id = ANY ($1::uuid[])`, pg.IDArgs(ids), pg.TimeArgs(due))
+}
+
+// queueAbandon has a worker undo the effects of locked tasks, and end them.
+func queueAbandon(b *pg.Batch, ids []pg.ID, why string) {
+	b.Queue(`UPDATE {schema}.task_pending SET `+schema.Afresh+`, due_at = now(), abandoning = true, discarding = false, reason = 'abandoning', error = $2::text
+		WHERE id = ANY ($1::uuid[])`, pg.IDArgs(ids), why)
+}
+
+// queueDiscard ends locked tasks, and tells their parents. Their look-alikes are
+// rejected, if nothing is left to call them. A task whose consumer has an OnEnd
+// hook is made due instead, for a worker to end. Discarding it again ends it here,
+// which is the way out if the hook keeps failing.
+func queueDiscard(b *pg.Batch, ids []pg.ID, why string) {
+	b.Queue(`WITH settled AS (UPDATE {schema}.journal_answers SET state = 'discarded', error = $2::text, settled_at = clock_timestamp()
+		WHERE state = 'open' AND id = ANY (ARRAY(SELECT a.id FROM {schema}.task_pending p, {schema}.task_keys k, LATERAL (
+			SELECT id FROM {schema}.journal_answers WHERE key = k.parent AND scope = k.scope AND child = k.key OFFSET 0) a
+			WHERE p.id = ANY ($1::uuid[]) AND k.id = p.id AND NOT `+needsHook+`)) RETURNING waiters) `+journal.WakeWaiters, pg.IDArgs(ids), why)
+	b.Queue(`WITH asked AS (UPDATE {schema}.task_pending p SET `+schema.Afresh+`, due_at = now(), waits = NULL, discarding = true, reason = 'discarding', error = $2::text
+			WHERE id = ANY ($1::uuid[]) AND `+needsHook+` RETURNING id, aside, consumer, scope, key, hop),
+		gone AS (DELETE FROM {schema}.task_pending p WHERE id = ANY ($1::uuid[]) AND NOT `+needsHook+` RETURNING id, aside, consumer, scope, key, hop, attempts),
+		ended AS (UPDATE {schema}.task_keys k SET outcome = 'discarded', attempts = v.attempts, finished_at = now(), last_seen = greatest(last_seen, now())
+			FROM gone v WHERE k.id = v.id AND k.id = ANY ($1::uuid[]) AND NOT v.aside AND k.outcome IS NULL)
+		UPDATE {schema}.journal_effects SET state = 'rejected', error = $2::text, `+effectChanged+` WHERE state || '' = 'held' AND id = ANY (ARRAY(
+			SELECT e.id FROM (TABLE asked UNION ALL SELECT id, aside, consumer, scope, key, hop FROM gone) v, LATERAL (SELECT id FROM {schema}.journal_effects e WHERE `+effectOfTask+`
+				AND NOT `+neededElsewhere+` OFFSET 0) e WHERE NOT v.aside))`,
+		pg.IDArgs(ids), why)
+}
+
+// neededElsewhere is true of an effect e that an unfinished task, other than those in $1,
+// shares with the task v through semel.WithKey.
+const neededElsewhere = `EXISTS (SELECT FROM {schema}.task_pending WHERE id <> ALL ($1::uuid[]) AND id = ANY (ARRAY(
+	SELECT task FROM {schema}.journal_effect_callers WHERE effect = e.id
+	UNION ALL SELECT id FROM {schema}.task_pending WHERE key = e.key AND scope = e.scope AND NOT aside AND e.key <> v.key)))`

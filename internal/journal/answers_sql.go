@@ -1,0 +1,86 @@
+package journal
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// AnswerState is how an answer stands. Only an open one changes.
+type AnswerState string
+
+// The states of an answer. That of a child which was given up is its Ending.
+const (
+	AnswerOpen   AnswerState = "open"
+	AnswerGiven  AnswerState = "given"
+	AnswerClosed AnswerState = "closed" // a signal, by its final timeout
+	AnswerDead   AnswerState = "dead"   // a child
+)
+
+// Answer is a row of answers.
+type Answer struct {
+	ID    pg.ID
+	State AnswerState
+	Value []byte
+	Error string
+	// Taken is set once a wait has ended with it.
+	Taken bool
+}
+
+// signalID is the id of a signal's answer.
+func signalID(scope, key, name string) pg.ID { return pg.HashID("semel/signal/v1", scope, key, name) }
+
+// ChildID is the id of the answer that a child's ending settles.
+func ChildID(child semel.Identity) pg.ID {
+	return pg.HashID("semel/awaited/v1", child.Scope, child.Key)
+}
+
+func readAnswers(b *pg.Batch, ids []pg.ID, allValues bool, into *[]*Answer) {
+	pg.Each(b.Queue(`SELECT id, state, CASE WHEN kind = 'signal' OR $2::boolean THEN value END, error, taken FROM {schema}.journal_answers
+		WHERE id = ANY ($1::uuid[]) ORDER BY settled_at, id`, pg.IDArgs(ids), allValues),
+		func(rows pgx.Rows) error {
+			a := new(Answer)
+			*into = append(*into, a)
+			return rows.Scan(&a.ID, &a.State, &a.Value, &a.Error, &a.Taken)
+		})
+}
+
+// loadAnswers reads the answers that exist, with their values if asked.
+func loadAnswers(ctx context.Context, db *pg.DB, ids []pg.ID, values bool) (answers []*Answer, err error) {
+	err = db.Do(ctx, func(b *pg.Batch) { readAnswers(b, ids, values, &answers) })
+	return answers, err
+}
+
+// WakeWaiters goes on from a WITH whose settled has the waiters of some answers.
+const WakeWaiters = `INSERT INTO {schema}.journal_wakeups (task, consumer)
+	SELECT DISTINCT task, consumer FROM {schema}.journal_waits WHERE id = ANY (ARRAY(SELECT unnest(waiters) FROM settled))`
+
+var settleAnswers = pg.NewBulk(`
+	WITH settled AS (UPDATE {schema}.journal_answers a SET state = r.state, value = r.value, error = r.error, settled_at = clock_timestamp()
+		FROM {rows} WHERE a.id = r.id AND a.state = 'open' RETURNING waiters) `+WakeWaiters,
+	pg.UUID("id", func(a Answer) pg.ID { return a.ID }),
+	pg.Text("state", func(a Answer) string { return string(a.State) }),
+	pg.Bytes("value", func(a Answer) []byte { return a.Value }),
+	pg.Text("error", func(a Answer) string { return text.Clip(a.Error, schema.MaxError) }))
+
+// SettleAnswers settles those of the answers that are open, and wakes their waiters.
+func SettleAnswers(b *pg.Batch, answers []Answer) {
+	settleAnswers.Queue(b, answers)
+}
+
+func settleAnswer(b *pg.Batch, id pg.ID, state AnswerState, value []byte, why string) {
+	SettleAnswers(b, []Answer{{ID: id, State: state, Value: value, Error: why}})
+}
+
+// ChildEnding is the answer to a parent whose child has ended in this way.
+func ChildEnding(child semel.Identity, ending schema.Ending, result []byte, why string) Answer {
+	if ending == schema.Done {
+		return Answer{ID: ChildID(child), State: AnswerGiven, Value: result}
+	}
+	return Answer{ID: ChildID(child), State: AnswerState(ending), Error: why}
+}

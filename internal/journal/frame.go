@@ -1,0 +1,49 @@
+package journal
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/semel/semel/internal/pg"
+)
+
+// frame is a memo or an effect whose function is running. It travels in that
+// function's context, so that the steps inside it know where they are.
+type frame struct {
+	step  pg.ID
+	outer *frame
+	// withheld is why the function's answer must not be remembered.
+	withheld atomic.Pointer[error]
+}
+
+type frameKey struct{}
+
+func withFrame(ctx context.Context, step pg.ID) (context.Context, *frame) {
+	f := &frame{step: step, outer: frameOf(ctx)}
+	return context.WithValue(ctx, frameKey{}, f), f
+}
+
+func frameOf(ctx context.Context) *frame {
+	f, _ := ctx.Value(frameKey{}).(*frame)
+	return f
+}
+
+// enclosing returns the steps that ctx is inside.
+func enclosing(ctx context.Context) (steps []pg.ID) {
+	for f := frameOf(ctx); f != nil; f = f.outer {
+		steps = append(steps, f.step)
+	}
+	return steps
+}
+
+func isInside(ctx context.Context, step pg.ID) bool { return slices.Contains(enclosing(ctx), step) }
+
+// Withhold keeps the memos that ctx is inside from being stored. It is for an
+// error that says "not now": a function that swallows it would otherwise have
+// its answer to that error replayed for good.
+func Withhold(ctx context.Context, why error) {
+	for f := frameOf(ctx); f != nil; f = f.outer {
+		f.withheld.CompareAndSwap(nil, &why)
+	}
+}

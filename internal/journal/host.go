@@ -1,0 +1,99 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/telemetry"
+)
+
+// Host is what the ledger needs from the process that it runs in.
+type Host interface {
+	// Borrow waits for a share of the pool. The context that it returns bounds one
+	// round trip, and does not end with ctx.
+	Borrow(ctx context.Context) (context.Context, context.CancelFunc)
+	// Contain calls the user's code, and returns a panic in it as an error.
+	Contain(fn func() error) error
+	// Backoff is the wait after the given attempt has failed.
+	Backoff(attempt int) time.Duration
+}
+
+// Ledger is one consumer's access to effects and memos.
+type Ledger struct {
+	Host
+	DB        *pg.DB
+	Telemetry *telemetry.Telemetry
+	Logger    *slog.Logger
+	Consumer  string
+	// LeaseLength is how far an intent extends its task's lease.
+	LeaseLength time.Duration
+	// Strict refuses what is otherwise only reported. See Report.
+	Strict bool
+	// AttemptsPerStep counts a task's attempts from its last recorded step. See Run.RenewsAttempts.
+	AttemptsPerStep bool
+	// Watch is set in a worker, which can tell when Postgres has lost commits.
+	Watch Watch
+
+	reported    reportedTopics
+	permitLines permitLines
+	writes      writes
+}
+
+// Caller is the task on whose behalf a run uses the ledger. A program with no
+// worker sets only Upkeep.
+type Caller struct {
+	Identity semel.Identity
+	Lease    schema.Lease
+	// StoredAt is when the broker stored the task's message.
+	StoredAt time.Time
+	// Unrecorded is set if the ledger had nothing for the task's key when it got its lease.
+	Unrecorded bool
+	// Exhausted is set if the task has no attempt left for another call.
+	Exhausted bool
+	// Stopping, if set, reports a shutdown, which the end of a lost lease would hide.
+	Stopping func() bool
+	// Upkeep, if set, is called on each use.
+	Upkeep func(ctx context.Context)
+	// Refusal, if set, is asked before a new call or a new memo is started. Its
+	// error goes to the handler, and blocks nothing else. Replays, undos and the
+	// settling of earlier calls go on.
+	Refusal func(ctx context.Context) error
+	// OwnHopOnly keeps Abandon from the effects of the key's other hops.
+	OwnHopOnly bool
+}
+
+// Stop is the error by which the ledger tells its host that the task cannot go
+// on now.
+type Stop struct {
+	// State is Retrying or Held.
+	State  schema.State
+	Reason schema.Reason
+	Err    error
+	// Wait is the time until a retrying task is due.
+	Wait time.Duration
+	// Spend counts the run as an attempt.
+	Spend bool
+	// Effect is the record, as it was read, that a held task waits for.
+	Effect *Effect
+}
+
+func (s *Stop) Error() string { return s.Err.Error() }
+func (s *Stop) Unwrap() error { return s.Err }
+
+// Interrupted asks for another run soon, after a failure that was not the task's.
+func Interrupted(err error) *Stop {
+	return &Stop{State: schema.Retrying, Reason: schema.ReasonInterrupted, Err: err}
+}
+
+var (
+	// ErrUnreached says that a run passed by an effect that is still open.
+	ErrUnreached = errors.New("an effect of an earlier run is unknown or held, and this run did not call it under the same name and label")
+	// ErrLeaseLost is why a handler's context ends when its task may be, or has
+	// been, taken over.
+	ErrLeaseLost = errors.New("semel: the task's lease was lost")
+)

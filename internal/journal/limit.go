@@ -1,0 +1,231 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// Limit is effect.Limit, which documents it.
+type Limit struct {
+	Name      string
+	PerSecond float64
+	Burst     int
+	AtOnce    int
+	PerScope  bool
+}
+
+// ErrLimited is exported and documented by package effect.
+var ErrLimited = errors.New("put off by a limit")
+
+const (
+	// limitPatience is the longest that a call waits in place. For more, its task is parked.
+	limitPatience = 2 * time.Second
+	// maxNestedWait is how much longer a call waits inside another under the same limit.
+	maxNestedWait = time.Minute
+	// turnSlack is how late a call may start on its turn. A second's turns are spread
+	// over a second and this much, so that late calls still keep the limit.
+	turnSlack = 50 * time.Millisecond
+	// maxMissedTurns keeps a process that is always late from asking for ever.
+	maxMissedTurns = 3
+	// maxClosure keeps one wrong answer of a provider from stopping every copy for long.
+	maxClosure = time.Hour
+)
+
+func (l Limit) spacing() time.Duration {
+	if l.PerSecond == 0 {
+		return 0
+	}
+	return time.Duration(float64(time.Second+turnSlack) / l.PerSecond)
+}
+
+// turn is one call's passage through its limit.
+type turn struct {
+	run     *Run
+	request TurnRequest
+	// permit is set while the call counts towards AtOnce.
+	permit *permit
+	// sharesPermit is set inside another call that has one.
+	sharesPermit bool
+	// unreported is since when the caller has waited without the limit's total knowing.
+	unreported time.Time
+	// startAt is when the call was meant to start.
+	startAt time.Time
+}
+
+// outerTurn is the key, in the context of a limited call, of its turn.
+type outerTurn LimitID
+
+// takeTurn returns when the call may start, or with a Stop. Without one, the
+// turn must be ended. For the zero Limit it is nil, which may be ended too.
+func (r *Run) takeTurn(ctx context.Context, limit Limit) (*turn, *Stop) {
+	if limit.Name == "" {
+		return nil, nil
+	}
+	start := time.Now()
+	t := &turn{run: r, unreported: start, request: TurnRequest{
+		LimitID: LimitID{Name: limit.Name}, AtOnce: limit.AtOnce, Lease: r.LeaseLength, Patience: limitPatience,
+		Spacing: limit.spacing(), BurstTime: limit.spacing() * time.Duration(max(limit.Burst-1, 0)),
+	}}
+	if limit.PerScope {
+		t.request.Scope = semel.FromContext(ctx).Scope
+	}
+	if outer, nested := ctx.Value(outerTurn(t.request.LimitID)).(*turn); nested {
+		// If the task were parked, its outer call would take the next turn again.
+		t.request.Patience += min(t.request.Spacing, maxNestedWait)
+		t.sharesPermit = outer.sharesPermit || outer.permit != nil
+	}
+	if t.sharesPermit {
+		t.request.AtOnce = 0 // It would otherwise wait for the call that it is part of.
+	}
+	stop := t.await(ctx)
+	if stop == nil {
+		r.Telemetry.CountLimitWait(ctx, limit.Name, time.Since(start), false)
+		return t, nil
+	}
+	t.end(ctx, nil)
+	r.Telemetry.CountLimitWait(ctx, limit.Name, time.Since(start)+stop.Wait, true)
+	Withhold(ctx, new(*stop)) // A copy, since the caller adds to its error.
+	return nil, stop
+}
+
+// await asks again if the limit was closed during the sleep, or the sleep overran.
+func (t *turn) await(ctx context.Context) *Stop {
+	for missed := 0; ; missed++ {
+		startAt, stop := t.reserve(ctx)
+		if stop != nil {
+			return stop
+		}
+		closed := t.closesBefore(ctx, startAt)
+		if !pace.Sleep(ctx, time.Until(startAt)) {
+			return t.cutShort(ctx)
+		}
+		t.unreported = time.Now()
+		t.startAt = startAt
+		switch {
+		case closed && missed >= maxMissedTurns:
+			return t.putOff(limitPatience, ErrLimited)
+		case !closed && (!t.isLate() || missed >= maxMissedTurns):
+			return nil
+		}
+	}
+}
+
+func (t *turn) isLate() bool { return t.request.Spacing > 0 && time.Since(t.startAt) > turnSlack }
+
+// afterIntent returns when a call whose intent is committed may start. Calls that
+// one slow commit has held up together would otherwise start together, so a late
+// one takes a new turn. It can no longer be put off, and goes at once if none is near.
+func (t *turn) afterIntent(ctx context.Context) time.Time {
+	if t == nil || !t.isLate() {
+		return time.Now()
+	}
+	t.request.Patience = 2 * limitPatience
+	verdict, wait, err := t.ask(ctx, 0, pg.ID{})
+	if err != nil || verdict != TurnTaken {
+		wait = 0
+	}
+	return time.Now().Add(wait)
+}
+
+// reserve returns the time at which the call may start.
+func (t *turn) reserve(ctx context.Context) (time.Time, *Stop) {
+	var verdict TurnVerdict
+	var wait time.Duration
+	var err error
+	if t.request.AtOnce > 0 && t.permit == nil {
+		verdict, wait, err = t.askWithPermit(ctx)
+	} else {
+		verdict, wait, err = t.ask(ctx, 0, pg.ID{})
+	}
+	switch {
+	case err != nil:
+		return time.Time{}, Interrupted(semel.Definite(fmt.Errorf("ask the limit %s: %w", t.request.Name, err)))
+	case verdict == TurnTaken:
+		return time.Now().Add(wait), nil
+	case verdict == TurnTooFar:
+		return time.Time{}, t.putOff(wait+rand.N(limitPatience/4), ErrLimited)
+	case ctx.Err() != nil:
+		return time.Time{}, t.cutShort(ctx)
+	}
+	return time.Time{}, t.putOff(limitPatience/2+rand.N(limitPatience), ErrLimited)
+}
+
+func (t *turn) ask(ctx context.Context, atOnce int, permit pg.ID) (TurnVerdict, time.Duration, error) {
+	request, now := t.request, time.Now()
+	request.AtOnce, request.Permit, request.Waited = atOnce, permit, now.Sub(t.unreported)
+	t.unreported = now
+	bounded, cancel := t.run.Borrow(ctx)
+	defer cancel()
+	return takeTurn(bounded, t.run.DB, request)
+}
+
+// closesBefore reports whether a provider's Retry-After has overtaken a turn that
+// is far off. It looks just before the turn, so that looking makes no call late.
+func (t *turn) closesBefore(ctx context.Context, startAt time.Time) bool {
+	if time.Until(startAt) < 2*turnSlack || !pace.Sleep(ctx, time.Until(startAt)-turnSlack) {
+		return false
+	}
+	bounded, cancel := t.run.Borrow(ctx)
+	defer cancel()
+	closed, err := limitClosed(bounded, t.run.DB, t.request.LimitID, time.Until(startAt))
+	return closed && err == nil // The turn was given, and stands unless the opposite is known.
+}
+
+func (t *turn) putOff(wait time.Duration, why error) *Stop {
+	err := semel.RetryAfter(wait, fmt.Errorf("limit %s: %w", t.request.Name, why))
+	return &Stop{State: schema.Retrying, Reason: schema.ReasonLimited, Wait: wait, Err: err}
+}
+
+// cutShort spends no attempt, even if it is the handler's own time that has run out.
+func (t *turn) cutShort(ctx context.Context) *Stop {
+	return t.putOff(limitPatience/2, fmt.Errorf("%w: %w", ErrLimited, context.Cause(ctx)))
+}
+
+// within returns the context for the limited call.
+func (t *turn) within(ctx context.Context) context.Context {
+	if t == nil {
+		return ctx
+	}
+	return context.WithValue(ctx, outerTurn(t.request.LimitID), t)
+}
+
+// end gives back the permit. If the call's error asks for a wait, every copy keeps it.
+func (t *turn) end(ctx context.Context, failure error) {
+	if t == nil {
+		return
+	}
+	closeFor := providersWait(failure)
+	if t.permit == nil && closeFor == 0 {
+		return
+	}
+	var token pg.ID
+	if t.permit != nil {
+		token = t.permit.token
+		t.permit.stopRenewing()
+		defer t.run.permitLines.announce(t.request.LimitID)
+	}
+	bounded, cancel := t.run.Borrow(ctx)
+	defer cancel()
+	if err := endTurn(bounded, t.run.DB, t.request.LimitID, token, closeFor); err != nil {
+		t.run.Logger.Warn("semel: a limit was not told of a call's end; its permit lapses by itself", "limit", t.request.Name, "error", err)
+	}
+}
+
+// providersWait is the wait that a semel.RetryAfter asks for, unless Semel itself
+// made that for a step inside the call.
+func providersWait(failure error) time.Duration {
+	class, wait := semel.Classify(failure)
+	_, isOwn := errors.AsType[*Stop](failure)
+	if class != semel.ClassDefinite || isOwn {
+		return 0
+	}
+	return min(wait, maxClosure)
+}

@@ -1,0 +1,195 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// Memo is one use of a memo, under the identity of its context.
+type Memo struct {
+	Name  string
+	Limit Limit
+	// Make calls the user's function, and Encode then returns what to store of it.
+	Make   func(ctx context.Context) error
+	Encode func() ([]byte, error)
+	// Read is given the value that stands.
+	Read func(stored []byte) error
+}
+
+// remembering is a Memo under way.
+type remembering struct {
+	Memo
+	run  *Run
+	id   semel.Identity
+	step pg.ID
+}
+
+// Remember replays a memo, or makes and stores it.
+func (r *Run) Remember(ctx context.Context, memo Memo) error {
+	id := semel.FromContext(ctx)
+	m := remembering{Memo: memo, run: r, id: id, step: MemoID(r.Consumer, id, memo.Name)}
+	end, err := r.begin(ctx, m.step, r.LeaseLength)
+	if err != nil {
+		return err
+	}
+	defer end()
+
+	stored, err := m.stored(ctx)
+	if err != nil {
+		return m.unavailable(err)
+	}
+	if stored != nil {
+		r.noteReplayed(m.step)
+		return m.deliver(ctx, stored)
+	}
+	fresh, err := m.make(ctx)
+	if err != nil {
+		return err
+	}
+	stored, err = m.store(ctx, fresh)
+	if err != nil {
+		return err
+	}
+	return m.deliver(ctx, stored)
+}
+
+// stored returns the memo's value, or nil if it has none.
+func (m remembering) stored(ctx context.Context) ([]byte, error) {
+	value, recalled, err := m.run.recallMemo(ctx, m.id, m.step)
+	if recalled || err != nil {
+		return value, err
+	}
+	return m.read(ctx)
+}
+
+func (m remembering) read(ctx context.Context) ([]byte, error) {
+	ctx, cancel := m.run.Borrow(ctx)
+	defer cancel()
+	return readMemo(ctx, m.run.DB, m.step, m.foreignTask())
+}
+
+func (m remembering) foreignTask() pg.ID { return m.run.foreignTask(m.id.Scope, m.id.Key, m.id.Hop) }
+
+func (m remembering) make(ctx context.Context) ([]byte, error) {
+	if err := m.refusal(ctx); err != nil {
+		return nil, err
+	}
+	turn, err := m.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var failure error
+	defer func() { turn.end(ctx, failure) }()
+	inside, frame := withFrame(turn.within(ctx), m.step)
+	failure = m.Make(inside)
+	if err := m.run.unsettled(m.id); err != nil {
+		return nil, m.errorf("not stored: %w", err)
+	}
+	if why := frame.withheld.Load(); why != nil {
+		return nil, m.errorf("not stored: %w", *why)
+	}
+	if failure != nil {
+		return nil, m.errorf("%w", changedNothing(failure))
+	}
+	fresh, err := m.Encode()
+	if err != nil {
+		return nil, semel.Permanent(m.errorf("%w", err))
+	}
+	return fresh, nil
+}
+
+func (m remembering) refusal(ctx context.Context) error {
+	err := m.run.unsettled(m.id)
+	if err == nil {
+		err = m.run.refusal(ctx, m.step, m.id.Scope, m.id.Key)
+	}
+	if err != nil {
+		return m.errorf("refused: %w", err)
+	}
+	return nil
+}
+
+// takeTurn waits for the memo's limit. What has come to stand in its way meanwhile
+// still stops it.
+func (m remembering) takeTurn(ctx context.Context) (*turn, error) {
+	if m.Limit.Name != "" && ctx.Err() != nil { // It is not the limit that has taken the time.
+		return nil, m.errorf("%w", semel.Definite(context.Cause(ctx)))
+	}
+	turn, stop := m.run.takeTurn(ctx, m.Limit)
+	if stop != nil {
+		stop.Err = m.errorf("%w", stop.Err)
+		m.run.setBlock(block{step: m.step, scope: m.id.Scope, key: m.id.Key, kind: postponed, err: stop})
+		return nil, stop
+	}
+	if turn == nil {
+		return nil, nil
+	}
+	m.run.setBlock(block{step: m.step})
+	if err := cmp.Or(m.run.unsettled(m.id), m.run.callersRefusal(ctx)); err != nil {
+		turn.end(ctx, nil)
+		return nil, m.errorf("refused: %w", err)
+	}
+	return turn, nil
+}
+
+// changedNothing marks an error that leaves doubt as definite: a memo's function
+// may always be called again.
+func changedNothing(err error) error {
+	if class, _ := semel.Classify(err); class == semel.Unclassified || class == semel.ClassUnknown {
+		return semel.Definite(err)
+	}
+	return err
+}
+
+// store returns the value that stands, which is a twin's if that came first.
+func (m remembering) store(ctx context.Context, fresh []byte) ([]byte, error) {
+	probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
+	memo := &NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: fresh}
+	stored, err := fresh, m.run.putMemo(ctx, memo)
+	if err == nil && (!memo.Stored || !m.foreignTask().IsZero()) { // Reading it records the caller.
+		stored, err = m.read(ctx)
+	}
+	if err != nil {
+		return nil, m.unavailable(err)
+	}
+	m.run.noteStep()
+	probe.At(ctx, probe.Event{Step: probe.AfterMemo, Identity: m.id, Name: m.Name})
+	return stored, nil
+}
+
+func (m remembering) deliver(ctx context.Context, stored []byte) error {
+	if schema.IsErased(stored) { // Made anew, it could lead to a call that has been made under another label.
+		return semel.Permanent(m.errorf("%w", semel.ErrErased))
+	}
+	if m.run.noteAnswered(m.step) {
+		problem := fmt.Errorf("memo %s is used twice in one run, and gives its first value again; give each use its own name", m.Name)
+		if err := m.run.Report(ctx, "reuse of memo "+m.Name, problem); err != nil {
+			return err
+		}
+	}
+	err := m.Read(stored)
+	switch {
+	case isMisread(err):
+		stop := &Stop{State: schema.Held, Reason: schema.ReasonMisread, Err: m.errorf("%w", err)}
+		m.run.setBlock(block{step: m.step, scope: m.id.Scope, key: m.id.Key, err: stop})
+		return stop
+	case err != nil:
+		return semel.Permanent(m.errorf("the stored value does not decode: %w", err))
+	}
+	m.run.setBlock(block{step: m.step})
+	return nil
+}
+
+func (m remembering) unavailable(err error) error {
+	return m.run.Interrupt(semel.Definite(m.errorf("%w", err)))
+}
+
+func (m remembering) errorf(format string, args ...any) error {
+	return fmt.Errorf("semel: memo %s of key %q: %w", m.Name, m.id.Key, fmt.Errorf(format, args...))
+}

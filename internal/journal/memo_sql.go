@@ -1,0 +1,57 @@
+package journal
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pg"
+)
+
+// readMemo returns a stored value, or nil. foreignTask is the task that asks, if the memo
+// is under another identity than its own. The memo is then kept until that task ends.
+func readMemo(ctx context.Context, db *pg.DB, id, foreignTask pg.ID) (value []byte, err error) {
+	err = db.Do(ctx, func(b *pg.Batch) {
+		if !foreignTask.IsZero() {
+			b.Queue(`INSERT INTO {schema}.journal_memo_callers (memo, task)
+				SELECT id, $2::uuid FROM {schema}.journal_memos WHERE id = $1::uuid FOR KEY SHARE ON CONFLICT DO NOTHING`, id.Arg(), foreignTask.Arg())
+		}
+		pg.Each(b.Queue(`SELECT value FROM {schema}.journal_memos WHERE id = $1::uuid`, id.Arg()),
+			func(rows pgx.Rows) error { return rows.Scan(&value) })
+	})
+	return value, err
+}
+
+// NewMemo is a value to store.
+type NewMemo struct {
+	ID       pg.ID
+	Identity semel.Identity
+	Name     string
+	Value    []byte
+	// Stored is the answer. It is false if the memo already had a value, which stands.
+	Stored bool
+}
+
+var putMemos = pg.NewBulk(`
+	INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value)
+	SELECT id, $1::text, scope, key, hop, name, value FROM {rows} ON CONFLICT (id) DO NOTHING RETURNING id`,
+	pg.UUID("id", func(m *NewMemo) pg.ID { return m.ID }),
+	pg.Text("scope", func(m *NewMemo) string { return m.Identity.Scope }),
+	pg.Text("key", func(m *NewMemo) string { return m.Identity.Key }),
+	pg.Text("hop", func(m *NewMemo) string { return m.Identity.Hop }),
+	pg.Text("name", func(m *NewMemo) string { return m.Name }),
+	pg.Bytes("value", func(m *NewMemo) []byte { return m.Value }))
+
+// storeMemos stores each value unless its memo has one.
+func storeMemos(ctx context.Context, db *pg.DB, consumer string, memos []*NewMemo) error {
+	db.Records.Add(len(memos))
+	return db.DoShared(ctx, len(memos), func(b *pg.Batch) {
+		q := putMemos.Queue(b, memos, consumer)
+		pg.ReturnedIDs(q, func(stored map[pg.ID]bool) {
+			for _, m := range memos {
+				m.Stored = stored[m.ID]
+			}
+		})
+	})
+}

@@ -1,0 +1,70 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// Recipient is the identity of the message that a step sends. No name has a line
+// break, so it is never that of a message which the task emits as it commits.
+func (r *Waits) Recipient(kind WaitKind, name string) semel.Identity {
+	return r.holder.Identity.Child(r.holder.Consumer, string(kind)+"\n"+name)
+}
+
+// Send puts a message in the outbox now, unless an earlier run has. encoding is
+// the error of encoding its payload.
+func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft message.Draft, encoding error) error {
+	w, to := &Wait{Kind: kind, Name: name}, r.Recipient(kind, name)
+	begun, _, err := r.step(ctx, w)
+	if err != nil {
+		return err
+	}
+	row, err := r.host.Compose(to, draft)
+	if err := errors.Join(encoding, err, r.once(w, draft)); err != nil {
+		return r.host.Fail(schema.ReasonBadMessage, fmt.Errorf("message %q: %w", name, err))
+	}
+	if begun {
+		return nil
+	}
+	if kind == WaitStart {
+		w.Answers = []pg.ID{ChildID(to)}
+		row.Message.Header[message.HeaderAwaited] = []string{"true"}
+		row.NeedsListener = true
+	}
+	r.probe(ctx, probe.BeforeSend, w)
+	err = r.ask(ctx, func(ctx context.Context, db *pg.DB) error {
+		done := r.host.Reserve(row)
+		sent, err := sendOnce(ctx, db, r.holder, w, row)
+		done(sent)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	r.note(w, "sent")
+	r.probe(ctx, probe.AfterSend, w)
+	return nil
+}
+
+// once refuses a name that this run has used for another message, which would
+// otherwise be dropped in silence.
+func (r *Waits) once(w *Wait, draft message.Draft) error {
+	sum := sha256.Sum256(draft.Payload)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	first, used := r.sent[w.ID]
+	if used && (first.Subject != draft.Subject || !bytes.Equal(first.Payload, sum[:])) {
+		return errors.New("the name is used twice; each message of a task needs its own")
+	}
+	r.sent[w.ID] = message.Draft{Subject: draft.Subject, Payload: sum[:]}
+	return nil
+}

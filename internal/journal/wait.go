@@ -1,0 +1,179 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// MaxSteps is the most waits, children and messages that one task has by name.
+const MaxSteps = 10_000
+
+var (
+	// ErrWaiting is what a handler is told when its task must be parked.
+	ErrWaiting = errors.New("the task must wait, and will be run again")
+	// ErrTimeout ends a wait that no signal has ended in time.
+	ErrTimeout = errors.New("timed out")
+)
+
+// WaitHost is what waits need from the run that they are part of.
+type WaitHost interface {
+	// Compose checks a message, and gives it its headers.
+	Compose(id semel.Identity, draft message.Draft) (*message.Outgoing, error)
+	// Reserve offers a message to the relay before its commit, and is then told
+	// whether that certainly happened.
+	Reserve(row *message.Outgoing) (done func(committed bool))
+	// Fail makes the task dead, whatever its handler returns. It returns the error.
+	Fail(reason schema.Reason, err error) error
+}
+
+// Waits is what one call of a handler has waited for. It is safe for concurrent use.
+type Waits struct {
+	host    WaitHost
+	effects *Run
+	holder  Holder
+
+	// loading is held while the task's steps are read, which happens once.
+	loading sync.Mutex
+
+	mu sync.Mutex
+	// winners has every step of the task, and what has ended it.
+	winners map[pg.ID]string
+	// sent has the messages that this run has asked for.
+	sent map[pg.ID]message.Draft
+	// open is the waits that the task is to be parked on.
+	open map[pg.ID]*Wait
+	// unsure is set if a sender's open transaction kept a wait from being decided.
+	unsure bool
+	trunk  branch
+}
+
+// NewWaits starts a run that shares the fate of its effects.
+func NewWaits(host WaitHost, effects *Run) *Waits {
+	return &Waits{host: host, effects: effects, holder: Holder{
+		Lease: effects.Caller.Lease, LeaseLength: effects.LeaseLength, Consumer: effects.Consumer, Identity: effects.Caller.Identity,
+	}}
+}
+
+// Parking is what a run has left open.
+type Parking struct {
+	Waits []pg.ID
+	// Unsure asks for another run soon, since no wakeup may come.
+	Unsure bool
+	// Err names the waits.
+	Err error
+}
+
+// Parking returns nil unless the task must wait.
+func (r *Waits) Parking() *Parking {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.open) == 0 {
+		return nil
+	}
+	var names []string
+	for _, w := range r.open {
+		names = append(names, string(w.Kind)+" "+w.Name)
+	}
+	slices.Sort(names)
+	return &Parking{Waits: slices.Collect(maps.Keys(r.open)), Unsure: r.unsure, Err: fmt.Errorf("it waits for %q", names)}
+}
+
+// step names a step, and says whether an earlier run has begun it and what has
+// ended it. A step that is new is refused once the run can no longer finish.
+func (r *Waits) step(ctx context.Context, w *Wait) (begun bool, winner string, err error) {
+	if err := text.CheckName("the name of a wait", w.Name); err != nil {
+		return false, "", r.host.Fail(schema.ReasonPermanent, err)
+	}
+	if err := errors.Join(r.effects.Usable(), r.load(ctx)); err != nil {
+		return false, "", err
+	}
+	w.ID = r.holder.WaitID(w.Kind, w.Name)
+	r.mu.Lock()
+	winner, begun = r.winners[w.ID]
+	steps := len(r.winners)
+	r.mu.Unlock()
+	if begun {
+		return true, winner, nil
+	}
+	if steps >= MaxSteps {
+		return false, "", r.host.Fail(schema.ReasonPermanent, r.errorf(w, "a task may have at most %d waits, children and messages by name", MaxSteps))
+	}
+	if err := errors.Join(r.Refusal(ctx), r.effects.Blockage()); err != nil {
+		err = r.errorf(w, "refused: %w", err)
+		Withhold(ctx, err)
+		return false, "", err
+	}
+	return false, "", nil
+}
+
+func (r *Waits) load(ctx context.Context) error {
+	r.loading.Lock()
+	defer r.loading.Unlock()
+	if r.winners != nil {
+		return nil
+	}
+	var winners map[pg.ID]string
+	err := r.ask(ctx, func(ctx context.Context, db *pg.DB) (err error) {
+		winners, err = readWinners(ctx, db, r.holder)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.winners, r.sent, r.open = winners, map[pg.ID]message.Draft{}, map[pg.ID]*Wait{}
+	return nil
+}
+
+// ask makes one use of Postgres. Its failure is not the task's, and the run cannot
+// finish after it.
+func (r *Waits) ask(ctx context.Context, use func(context.Context, *pg.DB) error) error {
+	bounded, cancel := r.effects.Borrow(ctx)
+	defer cancel()
+	err := use(bounded, r.effects.DB)
+	if err == nil {
+		return nil
+	}
+	if pg.Code(err) == pg.CodeLeaseLost {
+		err = ErrLeaseLost
+	}
+	err = r.effects.Interrupt(semel.Definite(fmt.Errorf("semel: a wait of key %q: %w", r.holder.Identity.Key, err)))
+	r.stop(ctx, err)
+	return err
+}
+
+func (r *Waits) note(w *Wait, winner string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.winners[w.ID] = winner
+}
+
+// park keeps the run from finishing, and its branch from starting anything new.
+func (r *Waits) park(ctx context.Context, w *Wait, unsure bool) error {
+	r.mu.Lock()
+	r.open[w.ID], r.unsure = w, r.unsure || unsure
+	r.mu.Unlock()
+	err := r.errorf(w, "%w", ErrWaiting)
+	r.stop(ctx, err)
+	return err
+}
+
+func (r *Waits) errorf(w *Wait, format string, args ...any) error {
+	return fmt.Errorf("semel: %s %q of key %q: %w", w.Kind, w.Name, r.holder.Identity.Key, fmt.Errorf(format, args...))
+}
+
+func (r *Waits) probe(ctx context.Context, step probe.Step, w *Wait) {
+	probe.At(ctx, probe.Event{Step: step, Identity: r.holder.Identity, Name: w.Name})
+}

@@ -1,0 +1,240 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/digest"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// Runner is one of the things that can end a wait: a signal, a child or a timer.
+type Runner struct {
+	// Signal is the name of a signal, Shape what its payload must look like, and
+	// Check says why a payload does not decode.
+	Signal string
+	Shape  []byte
+	Check  func(payload []byte) error
+	// Child is the name that a child was started under.
+	Child string
+	// After is the time of a timer, which has neither name.
+	After time.Duration
+}
+
+// The winners that are no answer.
+const (
+	timer = "timer"
+	// nobody wins a wait whose signals have all been closed.
+	nobody = "nobody"
+)
+
+// label is how a runner is stored as a winner. It has no position in it, so that
+// a deploy may reorder a wait's runners.
+func (c Runner) label() string {
+	switch {
+	case c.Signal != "":
+		return "signal " + c.Signal
+	case c.Child != "":
+		return "child " + c.Child
+	}
+	return timer
+}
+
+func (r *Waits) answerOf(c Runner) pg.ID {
+	if c.Signal != "" {
+		return signalID(r.holder.Identity.Scope, r.holder.Identity.Key, c.Signal)
+	}
+	return ChildID(r.Recipient(WaitStart, c.Child))
+}
+
+// race is a wait that the first of its runners ends.
+type race struct {
+	Wait
+	runners  []Runner
+	byAnswer map[pg.ID]Runner
+	signals  []Expected
+}
+
+func (r *Waits) newRace(kind WaitKind, name string, runners []Runner) (*race, error) {
+	w := &race{Wait: Wait{Kind: kind, Name: name}, runners: runners, byAnswer: map[pg.ID]Runner{}}
+	for _, c := range runners {
+		if c.label() == timer {
+			if !w.Timed || c.After < w.Timeout {
+				w.Timed, w.Timeout = true, c.After
+			}
+			continue
+		}
+		id := r.answerOf(c)
+		w.Answers, w.byAnswer[id] = append(w.Answers, id), c
+		if c.Signal == "" {
+			continue
+		}
+		if err := text.CheckName("the name of a signal", c.Signal); err != nil {
+			return nil, err
+		}
+		w.signals = append(w.signals, Expected{ID: id, Name: c.Signal, Shape: c.Shape})
+	}
+	// One order everywhere, so that two waits cannot deadlock on their signals.
+	slices.SortFunc(w.signals, func(a, b Expected) int { return bytes.Compare(a.ID[:], b.ID[:]) })
+	return w, nil
+}
+
+// rule decides a race. An answer beats a timer however late the worker looks,
+// since its sender has been told that it was delivered.
+func (w *race) rule(seen Sighting) Ruling {
+	ruling, closed := Ruling{Refused: map[pg.ID]error{}}, 0
+	for _, a := range seen.Answers {
+		c := w.byAnswer[a.ID]
+		if a.State == AnswerClosed {
+			closed++
+		}
+		if a.State == AnswerOpen || a.State == AnswerClosed {
+			continue
+		}
+		if c.Check != nil && !a.Taken {
+			if err := c.Check(a.Value); err != nil {
+				ruling.Refused[a.ID] = err
+				continue
+			}
+		}
+		ruling.Winner, ruling.Taken = c.label(), a.ID
+		return ruling
+	}
+	hopeless := closed > 0 && closed == len(w.byAnswer)
+	switch {
+	case seen.Expired:
+		ruling.Winner = timer
+	case hopeless && (w.Kind == WaitSignal || !seen.Timed):
+		ruling.Winner = nobody
+	}
+	return ruling
+}
+
+// Race returns the place of the runner that has ended the wait of this name, and
+// the payload if that is a signal. Its error wraps ErrWaiting while none has.
+func (r *Waits) Race(ctx context.Context, kind WaitKind, name string, runners []Runner) (place int, payload []byte, err error) {
+	w, err := r.newRace(kind, name, runners)
+	if err != nil {
+		return -1, nil, r.host.Fail(schema.ReasonPermanent, err)
+	}
+	begun, winner, err := r.step(ctx, &w.Wait)
+	if err == nil && !begun {
+		err = r.begin(ctx, &w.Wait)
+	}
+	if err == nil && winner == "" {
+		winner, err = r.decide(ctx, w)
+	}
+	if err != nil {
+		return -1, nil, err
+	}
+	place = slices.IndexFunc(runners, func(c Runner) bool { return c.label() == winner && (winner != timer || c.After == w.Timeout) })
+	switch {
+	case winner == nobody, winner == timer && kind == WaitSignal:
+		return -1, nil, semel.Permanent(r.errorf(&w.Wait, "%w", ErrTimeout))
+	case place < 0:
+		return -1, nil, r.host.Fail(schema.ReasonPermanent, r.errorf(&w.Wait, "it was ended by %s, which it no longer waits for", winner))
+	case runners[place].Signal == "":
+		return place, nil, nil
+	}
+	answers, err := r.answers(ctx, []pg.ID{r.answerOf(runners[place])}, true)
+	if err != nil {
+		return -1, nil, err
+	}
+	return place, answers[0].Value, nil
+}
+
+func (r *Waits) begin(ctx context.Context, w *Wait) error {
+	r.probe(ctx, probe.BeforeWait, w)
+	err := r.ask(ctx, func(ctx context.Context, db *pg.DB) error { return insertOpenWait(ctx, db, r.holder, w) })
+	if err == nil {
+		r.note(w, "")
+	}
+	return err
+}
+
+// decide ends a race if it can, and otherwise parks the task on it.
+func (r *Waits) decide(ctx context.Context, w *race) (winner string, err error) {
+	var ruling Ruling
+	unsure := false
+	err = r.ask(ctx, func(ctx context.Context, db *pg.DB) (err error) {
+		ruling, err = look(ctx, db, r.holder, &w.Wait, w.signals, w.rule)
+		unsure = pg.LockTimeout(err)
+		if unsure {
+			ruling, err = Ruling{}, nil
+		}
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	for id, why := range ruling.Refused {
+		r.effects.Logger.Warn("semel: a signal does not decode, so the task waits for another",
+			"key", r.holder.Identity.Key, "scope", r.holder.Identity.Scope, "signal", w.byAnswer[id].Signal, "error", why)
+	}
+	probe.At(ctx, probe.Event{Step: probe.AfterWait, Identity: r.holder.Identity, Name: w.Name, Label: ruling.Winner})
+	if ruling.Winner == "" {
+		return "", r.park(ctx, &w.Wait, unsure)
+	}
+	r.note(&w.Wait, ruling.Winner)
+	return ruling.Winner, nil
+}
+
+// Children returns how the children with these names have ended, in their order.
+// Its error wraps ErrWaiting until all have, so the task runs once for them all.
+func (r *Waits) Children(ctx context.Context, names []string) ([]*Answer, error) {
+	if err := r.effects.Usable(); err != nil || len(names) == 0 {
+		return nil, err
+	}
+	w := &Wait{Kind: WaitChildren, Name: names[0]}
+	if len(names) > 1 {
+		w.Name = fmt.Sprintf("%s and %d more (%.8s)", text.Clip(names[0], 200), len(names)-1, digest.Hex("semel/children/v1", names...))
+	}
+	for _, name := range names {
+		w.Answers = append(w.Answers, r.answerOf(Runner{Child: name}))
+	}
+	answers, err := r.answers(ctx, w.Answers, false)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(answers, func(a *Answer) bool { return a.State == AnswerOpen }) {
+		return r.answers(ctx, w.Answers, true)
+	}
+	begun, _, err := r.step(ctx, w)
+	if err == nil && !begun {
+		err = r.begin(ctx, w)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return nil, r.park(ctx, w, false)
+}
+
+// answers reads answers that must exist, in the order of their ids.
+func (r *Waits) answers(ctx context.Context, ids []pg.ID, values bool) ([]*Answer, error) {
+	byID := map[pg.ID]*Answer{}
+	err := r.ask(ctx, func(ctx context.Context, db *pg.DB) error {
+		found, err := loadAnswers(ctx, db, ids, values)
+		for _, a := range found {
+			byID[a.ID] = a
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]*Answer, len(ids))
+	for i, id := range ids {
+		answers[i] = byID[id]
+		if answers[i] == nil {
+			return nil, r.host.Fail(schema.ReasonPermanent, fmt.Errorf("semel: the answer %s that key %q waits for has been deleted", id, r.holder.Identity.Key))
+		}
+	}
+	return answers, nil
+}

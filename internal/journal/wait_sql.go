@@ -1,0 +1,197 @@
+package journal
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// WaitKind is what a named step of a task does.
+type WaitKind string
+
+// The kinds of step. Start and Emit end as they begin, with a message in the outbox.
+const (
+	WaitSleep    WaitKind = "sleep"
+	WaitSignal   WaitKind = "signal"
+	WaitFirst    WaitKind = "first"
+	WaitChildren WaitKind = "children"
+	WaitStart    WaitKind = "start"
+	WaitEmit     WaitKind = "emit"
+)
+
+// Wait is a row of waits.
+type Wait struct {
+	ID      pg.ID
+	Kind    WaitKind
+	Name    string
+	Answers []pg.ID
+	// Timeout, if Timed, sets the deadline when the wait is first opened.
+	Timeout time.Duration
+	Timed   bool
+}
+
+// Holder is a running task, on whose behalf waits are written.
+type Holder struct {
+	Lease       schema.Lease
+	LeaseLength time.Duration
+	Consumer    string
+	Identity    semel.Identity
+}
+
+// WaitID is the id of a task's step.
+func (h Holder) WaitID(kind WaitKind, name string) pg.ID {
+	return pg.HashID("semel/wait/v1", h.Consumer, h.Identity.Scope, h.Identity.Key, h.Identity.Hop, string(kind), name)
+}
+
+// readWinners returns what has ended each of a task's steps, or "" for one that is open.
+func readWinners(ctx context.Context, db *pg.DB, h Holder) (map[pg.ID]string, error) {
+	winners := map[pg.ID]string{}
+	err := db.Do(ctx, func(b *pg.Batch) {
+		pg.Each(b.Queue(`SELECT id, coalesce(winner, '') FROM {schema}.journal_waits WHERE key = $1::text AND task = $2::uuid`, h.Identity.Key, h.Lease.ID.Arg()),
+			func(rows pgx.Rows) error {
+				var id pg.ID
+				var winner string
+				err := rows.Scan(&id, &winner)
+				winners[id] = winner
+				return err
+			})
+	})
+	return winners, err
+}
+
+const insertWait = `INSERT INTO {schema}.journal_waits (id, task, consumer, scope, key, hop, kind, name, answers, deadline, winner, ended_at)
+	VALUES ($1::uuid, $2::uuid, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text, $9::uuid[],
+		CASE WHEN $10::boolean THEN clock_timestamp() + $11::bigint * interval '1 microsecond' END,
+		nullif($12::text, ''), CASE WHEN $12::text <> '' THEN clock_timestamp() END)`
+
+func waitArgs(h Holder, w *Wait, winner string) []any {
+	return []any{w.ID.Arg(), h.Lease.ID.Arg(), h.Consumer, h.Identity.Scope, h.Identity.Key, h.Identity.Hop,
+		string(w.Kind), w.Name, pg.IDArgs(w.Answers), w.Timed, w.Timeout.Microseconds(), winner}
+}
+
+// insertOpenWait stores a wait and its deadline, unless an earlier run has.
+func insertOpenWait(ctx context.Context, db *pg.DB, h Holder, w *Wait) error {
+	return db.Do(ctx, func(b *pg.Batch) {
+		schema.FenceLeases(b, h.LeaseLength, h.Lease)
+		b.Queue(insertWait+` ON CONFLICT (id) DO NOTHING`, waitArgs(h, w, "")...)
+	})
+}
+
+// sentWinner is the winner of a step that has sent its message.
+const sentWinner = "sent"
+
+// sendOnce commits a message with the step that sends it, unless that step has
+// been taken. A child also gets the answer that its ending will settle.
+func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Outgoing) (sent bool, err error) {
+	err = db.Do(ctx, func(b *pg.Batch) {
+		schema.FenceLeases(b, h.LeaseLength, h.Lease)
+		b.Queue(insertWait, waitArgs(h, w, sentWinner)...)
+		if w.Kind == WaitStart {
+			b.Queue(`INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, child, waiters)
+				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid])`,
+				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg())
+		}
+		message.Enqueue(b, []*message.Outgoing{row}, h.LeaseLength)
+	})
+	const uniqueViolation = "23505"
+	if pg.Code(err) == uniqueViolation {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Expected is a signal that a wait is for.
+type Expected struct {
+	ID    pg.ID
+	Name  string
+	Shape []byte
+}
+
+// Sighting is how a wait stands.
+type Sighting struct {
+	// Winner is set if the wait has ended.
+	Winner string
+	// Timed is set if it has a deadline, and Expired once that has passed.
+	Timed, Expired bool
+	// Answers is in the order in which they were settled. Only signals have their values.
+	Answers []*Answer
+}
+
+// Ruling is what a worker makes of a Sighting.
+type Ruling struct {
+	// Winner, if set, ends the wait.
+	Winner string
+	// Taken is the answer that ends it, if one does.
+	Taken pg.ID
+	// Refused is the signals whose payloads do not decode, and why. They are opened again.
+	Refused map[pg.ID]error
+}
+
+// answerLockWait is how long a worker waits for a signal that its sender has not committed.
+const answerLockWait = 50 * time.Millisecond
+
+// look shows rule how a wait stands, and stores its ruling. Meanwhile no signal of
+// the wait can be given, so a sender's receipt is true of the ruling. The error is
+// a LockTimeout if a sender's transaction is open.
+func look(ctx context.Context, db *pg.DB, h Holder, w *Wait, signals []Expected, rule func(Sighting) Ruling) (Ruling, error) {
+	var seen Sighting
+	b := db.OwnBatch(h.LeaseLength)
+	schema.FenceLeases(b, h.LeaseLength, h.Lease)
+	b.Queue(`SELECT set_config('lock_timeout', $1::text, true)`, pg.Millis(answerLockWait))
+	for _, signal := range signals {
+		b.Queue(`INSERT INTO {schema}.journal_answers AS a (id, scope, key, kind, name, state, waiters, shape, closes_at)
+			SELECT $1::uuid, scope, key, 'signal', $2::text, 'open', ARRAY[id], $3::bytea, CASE WHEN kind = 'signal' THEN deadline END
+			FROM {schema}.journal_waits WHERE id = $4::uuid AND ended_at IS NULL
+			ON CONFLICT (id) DO UPDATE SET waiters = array_remove(a.waiters, $4::uuid) || $4::uuid, shape = excluded.shape,
+				closes_at = least(a.closes_at, excluded.closes_at)`, signal.ID.Arg(), signal.Name, signal.Shape, w.ID.Arg())
+	}
+	// A wait that was opened by other code is for what this code asks.
+	b.Queue(`UPDATE {schema}.journal_waits SET answers = $2::uuid[] WHERE id = $1::uuid AND ended_at IS NULL AND answers <> $2::uuid[]`,
+		w.ID.Arg(), pg.IDArgs(w.Answers))
+	b.Queue(`SELECT coalesce(winner, ''), deadline IS NOT NULL, coalesce(deadline <= clock_timestamp(), false) FROM {schema}.journal_waits WHERE id = $1::uuid`,
+		w.ID.Arg()).QueryRow(func(row pgx.Row) error { return row.Scan(&seen.Winner, &seen.Timed, &seen.Expired) })
+	readAnswers(b, w.Answers, false, &seen.Answers)
+	tx, err := db.Begin(ctx, b)
+	if err != nil {
+		return Ruling{}, err
+	}
+	defer tx.End(ctx)
+	if seen.Winner != "" {
+		return Ruling{Winner: seen.Winner}, nil
+	}
+
+	ruling := rule(seen)
+	b = db.NewBatch()
+	for id, why := range ruling.Refused {
+		b.Queue(`WITH reopened AS (UPDATE {schema}.journal_answers SET state = 'open', value = NULL, settled_at = NULL WHERE id = $1::uuid RETURNING scope, key, name)
+			INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail) SELECT scope, key, 'signal', name, 'refused', $2::text FROM reopened`,
+			id.Arg(), text.Clip(why.Error(), schema.MaxError))
+	}
+	if ruling.Winner != "" {
+		endWait(b, w, ruling)
+	}
+	return ruling, tx.Commit(ctx, b)
+}
+
+func endWait(b *pg.Batch, w *Wait, r Ruling) {
+	b.Queue(`UPDATE {schema}.journal_waits SET winner = $2::text, ended_at = clock_timestamp() WHERE id = $1::uuid`, w.ID.Arg(), r.Winner)
+	b.Queue(`UPDATE {schema}.journal_answers SET waiters = array_remove(waiters, $1::uuid), taken = taken OR id = $3::uuid IS TRUE
+		WHERE id = ANY ($2::uuid[]) AND kind = 'signal'`, w.ID.Arg(), pg.IDArgs(w.Answers), r.Taken.Arg())
+	if w.Kind == WaitSignal && r.Taken.IsZero() {
+		settleAnswer(b, w.Answers[0], AnswerClosed, nil, "")
+	}
+}
+
+// ParkOn lists the waits of a task that PutPending has just written, and has a
+// worker look at them once this commits.
+func ParkOn(b *pg.Batch, task pg.ID, waits []pg.ID) {
+	b.Queue(`WITH parked AS (UPDATE {schema}.task_pending SET waits = $2::uuid[] WHERE id = $1::uuid RETURNING id, consumer)
+		INSERT INTO {schema}.journal_wakeups (task, consumer) SELECT id, consumer FROM parked`, task.Arg(), pg.IDArgs(waits))
+}

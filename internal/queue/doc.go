@@ -1,0 +1,2 @@
+// Package queue decides what runs next.
+package queue

@@ -1,0 +1,165 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// Loss is one consumer's finding that Postgres has lost commits.
+type Loss struct {
+	// Seq is 0 for a loss that has not been recorded yet.
+	Seq      int64
+	Consumer string
+	// NoticedAt is by Postgres's clock, and BrokerTime the same moment by the broker's.
+	NoticedAt, BrokerTime time.Time
+	// SurvivedAt is the time of the last beat that Postgres still has, or zero.
+	SurvivedAt time.Time
+	// AckedThrough is a sequence up to which no task was lost.
+	AckedThrough uint64
+	Recovered    bool
+}
+
+// Beat is what a worker knows of the broker when it commits a beat.
+type Beat struct {
+	Consumer string
+	// Mirrored is the beat that NATS has.
+	Mirrored int64
+	// MirrorCounts is false if that beat was for a stream that has since been made anew.
+	MirrorCounts  bool
+	AckedThrough  uint64
+	StreamCreated time.Time
+	BrokerTime    time.Time
+	// RootsNoted is set once NoteUnsentRoots has run. Until then no loss is recorded.
+	RootsNoted bool
+}
+
+// Timeline is a consumer's last beat, and the losses of all consumers.
+type Timeline struct {
+	Beat         int64
+	BeatAt       time.Time
+	AckedThrough uint64
+	// HadMirror is set if NATS had a copy of the beat before this one.
+	HadMirror bool
+	Losses    []Loss
+}
+
+// LoadTimeline reads it. The beat is 0 if the consumer has none.
+func LoadTimeline(ctx context.Context, db *pg.DB, consumer string) (t Timeline, err error) {
+	err = db.Do(ctx, func(b *pg.Batch) { readTimeline(b, consumer, &t) })
+	return t, err
+}
+
+func readTimeline(b *pg.Batch, consumer string, t *Timeline) {
+	pg.Each(b.Queue(`SELECT beat, at, acked_through, mirrored FROM {schema}.recovery_beats WHERE consumer = $1::text`, consumer),
+		func(rows pgx.Rows) error { return rows.Scan(&t.Beat, &t.BeatAt, &t.AckedThrough, &t.HadMirror) })
+	pg.Each(b.Queue(`SELECT seq, consumer, noticed_at, broker_time, survived_at, acked_through, recovered_at IS NOT NULL
+		FROM {schema}.recovery_losses ORDER BY seq`), func(rows pgx.Rows) error {
+		var l Loss
+		err := rows.Scan(&l.Seq, &l.Consumer, &l.NoticedAt, &l.BrokerTime, pg.NullTime(&l.SurvivedAt), &l.AckedThrough, &l.Recovered)
+		t.Losses = append(t.Losses, l)
+		return err
+	})
+}
+
+// commitBeat raises the beat past its mirror. If the mirror was ahead, it records
+// the loss in the same transaction, since the new beat hides it. Without RootsNoted
+// it does neither then, and the beat that it returns is below the mirror.
+func commitBeat(ctx context.Context, db *pg.DB, beat Beat) (t Timeline, err error) {
+	created := beat.StreamCreated.UnixNano()
+	err = db.Do(ctx, func(b *pg.Batch) {
+		b.Lock("beat/" + beat.Consumer)
+		if beat.MirrorCounts && beat.RootsNoted {
+			b.Queue(`INSERT INTO {schema}.recovery_losses (consumer, broker_time, survived_at, acked_through)
+				SELECT $1::text, $2::timestamptz, b.at, CASE WHEN b.stream_created = $4::bigint THEN b.acked_through ELSE 0 END
+				FROM (SELECT) one LEFT JOIN {schema}.recovery_beats b ON b.consumer = $1::text WHERE coalesce(b.beat, 0) < $3::bigint`,
+				beat.Consumer, pg.TimeArg(beat.BrokerTime), beat.Mirrored, created)
+		}
+		b.Queue(`INSERT INTO {schema}.recovery_beats AS b SELECT $1::text, $2::bigint + 1, clock_timestamp(), $3::bigint, $4::bigint, $2::bigint > 0
+			WHERE $5::boolean OR coalesce((SELECT beat FROM {schema}.recovery_beats WHERE consumer = $1::text), 0) >= $2::bigint
+			ON CONFLICT (consumer) DO UPDATE SET beat = greatest(b.beat + 1, excluded.beat), at = excluded.at,
+				acked_through = excluded.acked_through, stream_created = excluded.stream_created, mirrored = excluded.mirrored`,
+			beat.Consumer, beat.Mirrored, int64(beat.AckedThrough), created, beat.RootsNoted || !beat.MirrorCounts)
+		readTimeline(b, beat.Consumer, &t)
+	})
+	return t, err
+}
+
+// MarkRecovered ends the alarm of a consumer's losses up to a given one. rewoundTo is
+// the first sequence that is delivered again, or 0. The last beat stops vouching for
+// those, or a later loss that went back to this moment would not redo them.
+func MarkRecovered(ctx context.Context, db *pg.DB, through Loss, rewoundTo uint64, actor, detail string) error {
+	return db.Do(ctx, func(b *pg.Batch) {
+		if rewoundTo > 0 {
+			b.Queue(`UPDATE {schema}.recovery_beats SET acked_through = least(acked_through, $2::bigint - 1) WHERE consumer = $1::text`,
+				through.Consumer, int64(rewoundTo))
+		}
+		b.Queue(`UPDATE {schema}.recovery_losses SET recovered_at = now() WHERE consumer = $1::text AND seq <= $2::bigint AND recovered_at IS NULL`,
+			through.Consumer, through.Seq)
+		schema.Audit(b, actor, "recover", []schema.AuditRecord{{Target: pg.NewToken(), Consumer: through.Consumer, Detail: detail}})
+	})
+}
+
+// OldRoot is the root of a task whose message was stored before a loss.
+type OldRoot struct {
+	Scope, Key string
+	StoredAt   time.Time
+}
+
+var noteOldRoots = pg.NewBulk(`
+	INSERT INTO {schema}.recovery_old_roots AS o (scope, key, stored_at)
+	SELECT scope, key, min(stored_at) FROM {rows} GROUP BY scope, key ORDER BY scope, key
+	ON CONFLICT (scope, key) DO UPDATE SET stored_at = excluded.stored_at WHERE excluded.stored_at < o.stored_at`,
+	pg.Text("scope", func(r OldRoot) string { return r.Scope }),
+	pg.Text("key", func(r OldRoot) string { return r.Key }),
+	pg.Time("stored_at", func(r OldRoot) time.Time { return r.StoredAt }))
+
+// RecordOldRoots records roots before their tasks run.
+func RecordOldRoots(ctx context.Context, db *pg.DB, roots []OldRoot) error {
+	return db.Do(ctx, func(b *pg.Batch) {
+		noteOldRoots.Queue(b, roots)
+	})
+}
+
+// noteUnsentRoots records the roots of the messages that the outbox is to send now. A
+// relay may have sent them in the time that was lost, and their tasks may have run.
+func noteUnsentRoots(ctx context.Context, db *pg.DB, at time.Time) error {
+	roots := map[OldRoot]bool{}
+	err := db.Do(ctx, func(b *pg.Batch) {
+		pg.Each(b.Queue(`SELECT scope, key, envelope FROM `+message.UnsentMessages+` o WHERE not_before <= now()`), func(rows pgx.Rows) error {
+			root := OldRoot{StoredAt: at}
+			var envelope []byte
+			var m schema.Message
+			if err := rows.Scan(&root.Scope, &root.Key, &envelope); err != nil {
+				return err
+			}
+			_ = m.OpenEnvelope(envelope) // One that does not open is not sent either.
+			id, _ := semel.FromHeader(m.Header)
+			root.Key = cmp.Or(id.Root, root.Key)
+			roots[root] = true
+			return nil
+		})
+	})
+	if err != nil || len(roots) == 0 {
+		return err
+	}
+	return RecordOldRoots(ctx, db, slices.Collect(maps.Keys(roots)))
+}
+
+// oldRootTime is the StoredAt that was noted for a root, or zero.
+func oldRootTime(ctx context.Context, db *pg.DB, scope, key string) (storedAt time.Time, err error) {
+	err = db.Do(ctx, func(b *pg.Batch) {
+		pg.Each(b.Queue(`SELECT stored_at FROM {schema}.recovery_old_roots WHERE scope = $1::text AND key = $2::text`, scope, key),
+			func(rows pgx.Rows) error { return rows.Scan(&storedAt) })
+	})
+	return storedAt, err
+}

@@ -1,0 +1,67 @@
+package gateway
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+)
+
+func TestAMistakeInTheFileNamesItsLine(t *testing.T) {
+	for file, want := range map[string]string{
+		"tools:\n  a:\n    polcy: read":                             `line 3: there is no setting "polcy"`,
+		"tools:\n  a:\n    policy: once":                            `line 3: the policy is "once"`,
+		"tools:\n  a: {}\n  a: {}":                                  `line 3: "a" is given twice`,
+		"tools:\n  a: read":                                         "line 2: expected entries",
+		"tools:\n  a: {window: 1h}":                                 "line 2: a window needs",
+		"tools:\n  a:\n    policy: hold\n    window: 10":            `line 4: "10" is not a time`,
+		"tools:\n  a:\n    arguments: []":                           "line 3: expected a list",
+		"tools:\n  a: {policy: read, key_from: k}":                  "line 2: a tool with the policy read",
+		"tools:\n  a: {key_argument: k, arguments: [k]}":            "line 2: k is the key_argument",
+		"tools:\n  a:\n    lookup: {tool: b}":                       "line 3: a lookup needs",
+		"tools:\n  a:\n    lookup:\n      tool: b\n      done: '('": "line 5: error parsing regexp",
+		"\ntools:\n\ta: {}":                                         "line 3",
+		"timeout: 1m\n---\ntimeout: 2m":                             "line 2: a second document",
+		"principal: a\ncredentials: [b]":                            "line 1: give either",
+	} {
+		if _, err := parseRules([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", file, err, want)
+		}
+	}
+}
+
+func TestOrdinaryFilesReadAlike(t *testing.T) {
+	const clean = "tools:\n  pay:\n    policy: hold\n"
+	for _, file := range []string{
+		clean, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "---\n# A comment.\n" + clean + "---\n",
+		"\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
+		"{\n\t\"tools\": {\"pay\": {\"policy\": \"hold\"}}\n}", "tools:\n  mail: &once {policy: hold}\n  pay: *once",
+	} {
+		if rules, err := parseRules([]byte(file)); err != nil || rules.of("pay").policy != policyHold {
+			t.Errorf("%q: got %+v, %v", file, rules, err)
+		}
+	}
+}
+
+func TestOnlyCredentialsMakeAPrincipal(t *testing.T) {
+	var guess Rules
+	for variable, counts := range map[string]bool{
+		"GITHUB_TOKEN=a": true, "BRAVE_API_KEY=a": true, "DSN=postgres://u:p@db/x": true,
+		"DATABASE_URL=postgres://u:p@db/x": false, "PGPASSWORD=a": false, "SSH_AUTH_SOCK=/a": false, "PATH=/a": false, "XAUTHORITY=/a": false,
+	} {
+		if got := guess.scopeOfProcess([]string{variable}) != ""; got != counts {
+			t.Errorf("%s counts: %v", variable, got)
+		}
+	}
+	for name, counts := range map[string]bool{
+		"Authorization": true, "X-Api-Key": true, "X-Auth-Token": true, "Cookie": true,
+		"Idempotency-Key": false, "Mcp-Param-Key": false, "Mcp-Session-Id": false, "User-Agent": false, "Semel-Scope": false,
+	} {
+		if got := guess.scopeOfRequest(http.Header{name: {"a"}}) != ""; got != counts {
+			t.Errorf("%s counts: %v", name, got)
+		}
+	}
+	listed := Rules{credentials: []string{"x-user"}}
+	if listed.scopeOfRequest(http.Header{"X-User": {"a"}, "Authorization": {"1"}}) != listed.scopeOfRequest(http.Header{"X-User": {"a"}}) {
+		t.Error("a header that is not listed counts")
+	}
+}

@@ -1,0 +1,230 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// answer is what the inbox says to a task about its key.
+type answer string
+
+const (
+	// With these three the key is the task's.
+	keyFresh     answer = "fresh"
+	keyOwn       answer = "own"        // under the task's lease
+	keyTakenOver answer = "taken over" // from a lease that has lapsed
+
+	keyDuplicate answer = "duplicate"
+	keyConflict  answer = "conflict"
+	keyBusy      answer = "busy"
+	// keyCancelled has been cancelled before any task came.
+	keyCancelled answer = "cancelled"
+	keyParked    answer = "parked"
+	// keyTooOld is unknown, but may have been purged.
+	keyTooOld answer = "too old"
+	// keyStranded is neither finished nor parked, which only a COMMIT from the
+	// handler itself brings about.
+	keyStranded answer = "stranded"
+)
+
+// ask is the inbox's rules. row is the key's row in pending, if it has one.
+func (t *task) ask(key *Claim, row *Pending, watermark time.Time) answer {
+	unrunAt := t.unrunAt()
+	switch {
+	case t.lease != nil && row != nil && row.Token == t.token:
+		return keyOwn
+	case key.Differs:
+		return keyConflict
+	case key.Placeholder && t.lease == nil && !t.Request:
+		return keyCancelled
+	case key.Ending != "":
+		return keyDuplicate
+	case t.lease != nil:
+		return keyBusy
+	case key.Fresh && !unrunAt.IsZero() && !unrunAt.After(watermark):
+		return keyTooOld
+	case key.Fresh:
+		return keyFresh
+	case row == nil:
+		return keyStranded
+	case row.State != schema.Running:
+		return keyParked
+	case !t.mayTakeOver(row):
+		return keyBusy
+	case row.Token == t.token:
+		return keyOwn
+	}
+	return keyTakenOver
+}
+
+// mayTakeOver reports whether t asks for a lease and row's has lapsed, or is
+// t's own from a commit that went unanswered. A request leaves a stored message
+// to the worker, since a request that fails is forgotten.
+func (t *task) mayTakeOver(row *Pending) bool {
+	switch {
+	case row == nil || row.State != schema.Running || t.token.IsZero():
+		return false
+	case row.Token == t.token:
+		return true
+	}
+	return row.DueIn <= 0 && (row.Request || !t.Request)
+}
+
+var errTooOld = errors.New("the message is older than keys that have been purged, so it may have run before; redrive it only if it has not")
+
+// follow acts on an answer. Afterwards the seat has the key, a decision to
+// record, or its result.
+func (s *seat) follow(a answer, row *Pending) {
+	switch a {
+	case keyFresh:
+		s.hasKey, s.progress = true, Progress{}
+	case keyOwn:
+		s.hasKey, s.replaces = true, s.token
+	case keyTakenOver:
+		s.hasKey, s.replaces, s.progress = true, row.Token, row.Progress
+	case keyDuplicate:
+		s.result = Result{Outcome: Duplicate, Ending: s.key.Ending, Value: s.key.Result}
+	case keyBusy:
+		s.result = Result{Outcome: Busy}
+	case keyParked:
+		s.result = Result{Outcome: Parked, State: row.State, Reason: row.Reason}
+	case keyCancelled:
+		s.cancelled, s.progress = s.key.Cancelled, Progress{}
+		s.decision = s.cancelling()
+	case keyTooOld:
+		s.decision = &Decision{Next: Hold, Reason: schema.ReasonTooOld, Err: errTooOld}
+	case keyConflict:
+		s.result = Result{Outcome: Conflict}
+		if !s.Request && s.lease == nil {
+			s.decision = &Decision{Next: Hold, Reason: schema.ReasonConflict, Err: semel.ErrConflict, aside: true}
+		}
+	case keyStranded:
+		s.result = Result{Outcome: Parked, State: schema.Held, Reason: schema.ReasonTxEnded}
+		if !s.Request {
+			s.decision = &Decision{Next: Hold, Reason: schema.ReasonTxEnded, Err: ErrTxEnded}
+		}
+	}
+	s.heedCancel()
+}
+
+const (
+	// claimWait is how long a claim waits for a twin's transaction before it
+	// answers Busy and frees its connection.
+	claimWait = 250 * time.Millisecond
+
+	// Groups hold many rows and so deadlock easily. They wait for a row only
+	// briefly, and once two have met they take turns for a while.
+	groupLockWait  = 25 * time.Millisecond
+	inTurnLockWait = 200 * time.Millisecond
+	turnWait       = 2 * time.Second
+	turnsLast      = 30 * time.Second
+)
+
+// inbox is what a claim has read besides the keys.
+type inbox struct {
+	rows      map[pg.ID]*Pending
+	watermark pgtype.Timestamptz
+}
+
+// claim begins a transaction and asks the inbox about each task's key.
+func (e *Engine) claim(ctx context.Context, tasks ...*task) (*session, *failure) {
+	s := e.newSession(tasks)
+	keys := make([]*Claim, len(tasks))
+	for i, seat := range s.seats {
+		keys[i] = &seat.key
+	}
+	old := slices.ContainsFunc(tasks, e.isOld)
+	in := &inbox{rows: map[pg.ID]*Pending{}}
+	err := s.begin(ctx, e.opening(tasks, keys, old, in), !old)
+	if err == nil {
+		err = s.readUnfinished(ctx, in)
+	}
+	if err != nil {
+		defer s.end(ctx)
+		return nil, s.fail(claiming, fmt.Errorf("claim: %w", err))
+	}
+	if !old && slices.ContainsFunc(tasks, e.isOld) { // It has aged while it waited.
+		s.end(ctx)
+		return e.claim(ctx, tasks...)
+	}
+	for _, seat := range s.seats {
+		row := in.rows[seat.id]
+		seat.follow(seat.ask(&seat.key, row, in.watermark.Time), row)
+	}
+	return s, nil
+}
+
+// isOld reports whether a purge could be removing the key right now.
+func (e *Engine) isOld(t *task) bool {
+	return !t.unrunAt().IsZero() && time.Since(t.unrunAt()) > e.Retention/2
+}
+
+func (e *Engine) settings() TaskSettings {
+	return TaskSettings{Isolation: e.Isolation, Idle: e.IdleTimeout, ClaimWait: claimWait, SaveRole: e.OnBegin != nil}
+}
+
+// opening is the first round trip.
+func (e *Engine) opening(tasks []*task, keys []*Claim, old bool, in *inbox) *pg.Batch {
+	t := tasks[0]
+	if len(tasks) == 1 && !old && t.lease == nil {
+		return quickClaim(e.DB, e.settings(), e.Name, keys[0], &in.watermark)
+	}
+	b := taskBatch(e.DB, e.settings())
+	claimKeys(b, e.Name, keys, false)
+	if t.lease != nil {
+		// While this lock is held nobody can take the task over, so the lease
+		// needs no renewal, which at REPEATABLE READ would fail this transaction.
+		ids := make([]pg.ID, len(tasks))
+		for i, t := range tasks {
+			ids[i] = t.id
+		}
+		readPending(b, ids, true, in.rows)
+	}
+	var lockWait time.Duration
+	switch {
+	case len(tasks) > 1 && t.handler.takesTurns():
+		lockGroups(b, e.Name+"/"+t.handler.Route, turnWait)
+		lockWait = inTurnLockWait
+	case len(tasks) > 1:
+		lockWait = groupLockWait
+	}
+	endClaim(b, e.Name, lockWait, old, &in.watermark)
+	return b
+}
+
+// readUnfinished reads the pending rows of keys that are known and unfinished.
+// It locks rows only to take one over, so that duplicates never get in the way
+// of a renewal.
+func (s *session) readUnfinished(ctx context.Context, in *inbox) error {
+	var ids []pg.ID
+	for _, seat := range s.seats {
+		unfinished := !seat.key.Fresh && !seat.key.Differs && seat.key.Ending == ""
+		if unfinished && seat.lease == nil {
+			ids = append(ids, seat.id)
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	ctx, cancel := s.e.Bounded(ctx)
+	defer cancel()
+	read := func(lock bool) error {
+		b := s.e.DB.NewBatch()
+		readPending(b, ids, lock, in.rows)
+		return s.tx.Send(ctx, b)
+	}
+	takesOver := func(seat *seat) bool { return seat.mayTakeOver(in.rows[seat.id]) }
+	if err := read(false); err != nil || !slices.ContainsFunc(s.seats, takesOver) {
+		return err
+	}
+	return read(true)
+}

@@ -1,0 +1,99 @@
+package task
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// The queue decides which task may run. The engine only keeps to the order within
+// one call of Process: there, an arrival runs only if those before it in its track
+// have ended or commit with it.
+
+// Queued is what the queue knows of an arrival.
+type Queued struct {
+	Track pg.ID
+	// UnrunAt takes the place of the message's own time against the watermark, so
+	// that a long wait in the queue makes no task too old.
+	UnrunAt time.Time
+}
+
+// SuspectCrashes is the Suspect of [store.Due].
+const SuspectCrashes = suspectCrashes
+
+// FromRow is the arrival of a parked task whose row has just been leased.
+func FromRow(row *Pending) *Arrival { return arrivalOf(row) }
+
+// Row is the due row that the arrival comes from, or nil.
+func (a *Arrival) Row() *Pending { return a.row }
+
+// RefuseOrder marks a task whose ordering key cannot be had. It is dead, and has no place.
+func (a *Arrival) RefuseOrder(err error) {
+	a.refusal = &Decision{Next: Dead, Reason: schema.ReasonNoOrderingKey, Err: err, aside: !a.holdsKey()}
+}
+
+// unrunAt is the time from which the key would be known, had the task run. It is
+// zero for a request.
+func (a *Arrival) unrunAt() time.Time {
+	if a.Queued != nil {
+		return a.Queued.UnrunAt
+	}
+	return a.Message.StoredAt
+}
+
+// Ended reports whether the arrival needs nothing more, so that the next of its track may run.
+func (o Outcome) Ended() bool { return o == Done || o == Duplicate || o == Conflict }
+
+// heldUp is the tracks in which a task has not ended.
+type heldUp map[pg.ID]bool
+
+func (h heldUp) note(t *task, ended bool) {
+	if t.Queued != nil && !ended {
+		h[t.Queued.Track] = true
+	}
+}
+
+func (h heldUp) has(t *task) bool { return t.Queued != nil && h[t.Queued.Track] }
+
+// turnAway reports as Busy the tasks that are held up, and returns the others.
+func (h heldUp) turnAway(tasks []*task, report func(*task, Result)) []*task {
+	if len(h) == 0 {
+		return tasks
+	}
+	return slices.DeleteFunc(tasks, func(t *task) bool {
+		if !h.has(t) {
+			return false
+		}
+		report(t, Result{Outcome: Busy})
+		return true
+	})
+}
+
+var errOutOfTurn = errors.New("a task cannot run now, and later ones with its ordering key are in its group")
+
+// checkOrder fails a group in which a task would overtake another. The one that
+// cannot run is the culprit, so that it is tried alone before the rest.
+func (s *session) checkOrder() *failure {
+	var culprits map[pg.ID]int
+	for i, seat := range s.seats {
+		if seat.Queued == nil {
+			continue
+		}
+		if culprit, overtakes := culprits[seat.Queued.Track]; overtakes {
+			f := s.fail(running, errOutOfTurn)
+			f.culprit = culprit
+			return f
+		}
+		if seat.hasKey || seat.result.Outcome.Ended() {
+			continue
+		}
+		if culprits == nil {
+			culprits = map[pg.ID]int{}
+		}
+		culprits[seat.Queued.Track] = i
+	}
+	return nil
+}

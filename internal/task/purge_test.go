@@ -1,0 +1,191 @@
+package task_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/recovery"
+	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
+	"github.com/semel/semel/internal/telemetry"
+	"github.com/semel/semel/internal/testing/relaytest"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/internal/upkeep"
+	"github.com/semel/semel/outbox"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+var check = relaytest.Check
+
+type rig struct {
+	*relaytest.Rig
+	upkeep.Purger
+	metrics *metric.ManualReader
+}
+
+func newRig(t *testing.T) *rig {
+	t.Helper()
+	r := &rig{Rig: relaytest.New(t), metrics: metric.NewManualReader()}
+	db, err := pg.New(r.Pool, "")
+	check(t, err)
+	tel, err := telemetry.New("shop", nil, metric.NewMeterProvider(metric.WithReader(r.metrics)))
+	check(t, err)
+	r.Purger = upkeep.Purger{DB: db, Logger: testenv.Logger(t), Telemetry: tel}
+	return r
+}
+
+var inbox = schema.Consumer{Name: "shop", Retention: time.Hour}
+
+func (r *rig) addKey(key string, age time.Duration) {
+	r.Exec(`INSERT INTO semel.task_keys (id, last_seen, consumer, scope, key, hop, root, parent, outcome)
+		VALUES (gen_random_uuid(), now() - $2::interval, 'shop', '', $1, '', '', '', 'done')`, key, age)
+}
+
+func (r *rig) wantKeys(t *testing.T, table, want string) {
+	t.Helper()
+	if got := testenv.Value[string](r.Env, `SELECT coalesce(string_agg(key, ' ' ORDER BY key), '') FROM semel.`+table); got != want {
+		t.Fatalf("%s has %q, want %q", table, got, want)
+	}
+}
+
+func TestInboxTakesPurgingOverFromAWorkerThatIsGone(t *testing.T) {
+	r := newRig(t)
+	worker := task.WorkerPurge(r.DB, schema.Consumer{Name: "shop", Stream: "TASKS", Durable: "shop", Retention: 2 * time.Hour},
+		func(context.Context) (time.Time, error) { return time.Now().Add(-24 * time.Hour), nil })
+	const leave = `UPDATE semel.task_consumers SET seen_at = now() - interval '121 min'`
+	r.addKey("expired", 3*time.Hour)
+	r.addKey("within-the-longer-retention", 90*time.Minute)
+	r.Round(t.Context(), worker)
+	r.Exec(leave)
+	r.Round(t.Context(), worker) // It is still there, and its backlog needs both keys.
+	r.Round(t.Context(), task.InboxPurge(r.DB, inbox))
+	r.wantKeys(t, "task_keys", "expired within-the-longer-retention")
+
+	r.Exec(leave)
+	r.Round(t.Context(), task.InboxPurge(r.DB, inbox))
+	r.wantKeys(t, "task_keys", "within-the-longer-retention")
+	// A duplicate of the purged key was in time until an hour ago.
+	const passesDuplicates = `SELECT watermark > now() - interval '90 min' FROM semel.task_consumers WHERE stream = 'TASKS'`
+	if testenv.Value[bool](r.Env, passesDuplicates) {
+		t.Error("a released worker, which may be running unseen, would hold new tasks")
+	}
+	r.Round(t.Context(), worker)
+	if !testenv.Value[bool](r.Env, passesDuplicates) {
+		t.Error("a worker that returns would run a duplicate of the purged key")
+	}
+}
+
+func TestCancelsLeaveNothingForEverInARetiredConsumer(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`INSERT INTO semel.task_consumers (name, stream, durable, retention, seen_at) VALUES
+			('retired', 'TASKS', 'retired', '1 hour', now() - interval '1 day'), ('behind', 'TASKS', 'behind', '1 hour', now());
+		INSERT INTO semel.task_keys (id, last_seen, consumer, scope, key, hop, root, parent, outcome, cancelled)
+		SELECT gen_random_uuid(), now() - age::interval, consumer, '', consumer || '-' || key, '', '', '', 'abandoned', 'why'
+		FROM (VALUES ('retired', 'old', '3 hours'), ('retired', 'new', '1 min'), ('behind', 'old', '3 hours')) r(consumer, key, age)`)
+	r.Round(t.Context(), task.WorkerPurge(r.DB, schema.Consumer{Name: "shop", Stream: "TASKS", Durable: "shop", Retention: time.Hour},
+		func(context.Context) (time.Time, error) { return time.Time{}, nil }))
+	r.wantKeys(t, "task_keys", "behind-old retired-new")
+	if r.Count(`SELECT count(*) FROM semel.task_consumers WHERE name = 'retired' AND watermark IS NOT NULL`) != 1 {
+		t.Error("if the consumer came back, it would run the cancelled task")
+	}
+}
+
+func TestRootsFromBeforeALossOutlastTheirKeys(t *testing.T) {
+	r := newRig(t)
+	check(t, recovery.RecordOldRoots(t.Context(), r.DB, []recovery.OldRoot{{Key: "root", StoredAt: time.Now().Add(-24 * time.Hour)}}))
+	r.Round(t.Context(), task.InboxPurge(r.DB, schema.Consumer{Name: "shop", Retention: time.Microsecond}))
+	r.wantKeys(t, "recovery_old_roots", "root")
+}
+
+// The cost is counted in rows read, which does not depend on the machine.
+func TestPurgeReadsNoDelayedMessageOfAnotherKey(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`INSERT INTO semel.relay_outbox (id, not_before, due_at, token, consumer, scope, key, hop, parent, subject, envelope, payload)
+		SELECT gen_random_uuid(), now() + interval '1 day', now() + interval '1 day', CASE WHEN n = 3 THEN gen_random_uuid() END,
+			'shop', '', 'child-' || n, '', 'parent-' || n, 's', '', '' FROM generate_series(1, 5000) n;
+		INSERT INTO semel.journal_memos (id, created_at, consumer, scope, key, hop, name, value)
+		SELECT gen_random_uuid(), now() - interval '1 day', 'shop', '', key, '', 'm', ''
+		FROM unnest(ARRAY['parent-1', 'child-2', 'parent-3', 'child-3', 'free']) key;
+		ANALYZE semel.relay_outbox`)
+	purging := testenv.Pool(t, r.DatabaseURL)
+	db, err := pg.New(purging, "")
+	check(t, err)
+	_, err = task.PurgeRound(t.Context(), db, inbox, time.Time{}, upkeep.PurgeBatch)
+	check(t, err)
+	r.wantKeys(t, "journal_memos", "child-2 child-3 parent-1 parent-3")
+
+	purging.Close() // A session reports its counts when it ends.
+	const counts = ` FROM pg_stat_user_tables WHERE relname = 'relay_outbox'`
+	testenv.Eventually(t, "the counts", func() bool { return r.Count(`SELECT seq_tup_read + idx_tup_fetch`+counts) > 0 })
+	if read := r.Count(`SELECT seq_tup_read + idx_tup_fetch` + counts); read > 100 {
+		t.Errorf("the purge read %d messages", read)
+	}
+}
+
+func TestEveryTableCanBeChangedUnderAPublication(t *testing.T) {
+	r := newRig(t)
+	r.Exec(`CREATE PUBLICATION everything FOR ALL TABLES`)
+	rows, err := r.Pool.Query(t.Context(), `SELECT tablename::text FROM pg_tables WHERE schemaname = 'semel'`)
+	check(t, err)
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	check(t, err)
+	for _, table := range tables {
+		r.Exec(`DELETE FROM semel.` + table + ` WHERE ctid = '(9999,1)'`)
+	}
+
+	r.Enqueue(relaytest.Subject, []string{"k"})
+	r.Relay(outbox.RelayConfig{})
+	r.WantOnce("k")
+	check(t, r.Stream(relaytest.Stream, "events.>").Purge(t.Context()))
+	a, err := admin.New(admin.Config{Pool: r.Pool, JetStream: r.JS})
+	check(t, err)
+	_, err = a.Do(t.Context(), admin.Request{Action: admin.Republish, Actor: "test", Filter: admin.Filter{Stream: relaytest.Stream}})
+	check(t, err)
+	r.WantOnce("k")
+	r.Round(t.Context(), relay.SentPurge(r.DB, time.Microsecond))
+	r.wantKeys(t, "relay_sent", "")
+}
+
+func TestPurgeThatKeepsFailingShowsInDoctorAndMetrics(t *testing.T) {
+	r := newRig(t)
+	a, err := admin.New(admin.Config{Pool: r.Pool})
+	check(t, err)
+	reported := func() bool {
+		findings, err := a.Doctor(t.Context())
+		check(t, err)
+		return slices.ContainsFunc(findings, func(f admin.Finding) bool {
+			return f.Check == "purge_failing" && f.Severity != admin.OK && strings.Contains(f.Message, "replica identity")
+		})
+	}
+	r.Exec(`CREATE PUBLICATION everything FOR ALL TABLES; ALTER TABLE semel.relay_sent REPLICA IDENTITY NOTHING`)
+	job := relay.SentPurge(r.DB, time.Hour)
+	for round, want := range []bool{false, true} {
+		r.Round(t.Context(), job)
+		if reported() != want {
+			t.Errorf("after %d failures, doctor reports it: %v", round+1, !want)
+		}
+	}
+	var collected metricdata.ResourceMetrics
+	check(t, r.metrics.Collect(t.Context(), &collected))
+	m := collected.ScopeMetrics[0].Metrics[0]
+	if m.Name != "semel.purge.failures" || m.Data.(metricdata.Sum[int64]).DataPoints[0].Value != 2 {
+		t.Errorf("the metric is %+v", m)
+	}
+
+	r.Exec(`ALTER TABLE semel.relay_sent REPLICA IDENTITY FULL`)
+	r.Round(t.Context(), job)
+	if reported() {
+		t.Error("doctor still reports a purge that works")
+	}
+}

@@ -1,0 +1,81 @@
+package task
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+)
+
+// Serve processes a request. While its key is busy it asks again, for as long
+// as wait, or until ctx ends if wait is negative.
+func (e *Engine) Serve(ctx context.Context, h *Handler, a Arrival, wait time.Duration) (result Result) {
+	a.Request = true
+	t := e.newTask(ctx, h, &a, func(Result) { e.UpkeepInBackground(ctx) })
+	defer func() { t.report(result) }()
+	start, backoff := time.Now(), pace.NewBackoff(10*time.Millisecond, 500*time.Millisecond)
+	for {
+		result = e.live(ctx, t)
+		if result.Outcome == Conflict && t.Content != nil && t.lease == nil {
+			result = e.liveAsRepeat(ctx, t)
+		}
+		hasRun, waitedOut := t.lease != nil, wait >= 0 && time.Since(start) >= wait
+		if result.Outcome != Busy || hasRun || waitedOut || !backoff.Wait(ctx) {
+			return result
+		}
+	}
+}
+
+// liveAsRepeat follows a conflict of bytes. A request with the content of the
+// key's first one takes that one's fingerprint, and asks again.
+func (e *Engine) liveAsRepeat(ctx context.Context, t *task) Result {
+	reading, cancel := e.Bounded(ctx)
+	ofBytes, ofContent, err := Fingerprints(reading, e.DB, t.id)
+	cancel()
+	switch {
+	case err != nil:
+		return Result{Outcome: Unavailable, Err: fmt.Errorf("read the key's fingerprints: %w", err)}
+	case ofBytes == nil: // The first request has just failed, and freed the key.
+		return Result{Outcome: Busy}
+	case !bytes.Equal(ofContent, t.Content):
+		return Result{Outcome: Conflict}
+	}
+	t.Fingerprint = ofBytes
+	result := e.live(ctx, t)
+	if result.Outcome == Conflict { // The key has changed hands again.
+		return Result{Outcome: Busy}
+	}
+	return result
+}
+
+// ClaimIn claims a request's key in the caller's transaction, and stores it as
+// done. The result holds only if that transaction commits.
+func (e *Engine) ClaimIn(ctx context.Context, tx pgx.Tx, a Arrival) (result Result) {
+	a.Request = true
+	t := e.newTask(ctx, &Handler{Route: "dedupe.Claim"}, &a, func(Result) { e.UpkeepInBackground(ctx) })
+	defer func() { t.report(result) }()
+	seat := e.newSession([]*task{t}).seats[0]
+	b := e.DB.NewBatch()
+	claimKeys(b, e.Name, []*Claim{&seat.key}, true)
+	err := b.SendOn(ctx, tx)
+	rows := map[pg.ID]*Pending{}
+	if err == nil && seat.key.Ending == "" {
+		b = e.DB.NewBatch()
+		readPending(b, []pg.ID{t.id}, false, rows)
+		err = b.SendOn(ctx, tx)
+	}
+	switch {
+	case err != nil:
+		return Result{Outcome: Unavailable, Err: fmt.Errorf("claim: %w", err)}
+	case seat.key.Fresh:
+		return Result{Outcome: Done, Ending: schema.Done}
+	}
+	seat.follow(t.ask(&seat.key, rows[t.id], time.Time{}), rows[t.id])
+	return seat.result
+}

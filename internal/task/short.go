@@ -1,0 +1,104 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/pg"
+)
+
+// errGroupTooLarge blames the first task that no longer fits in its group's commit.
+var errGroupTooLarge = errors.New("the group's results and messages are too large for one commit")
+
+// runShort calls the handler for the tasks that have their keys.
+func (s *session) runShort(ctx context.Context) *failure {
+	if f := s.checkOrder(); f != nil {
+		return f
+	}
+	var runs []*Run
+	for _, seat := range s.seats {
+		if seat.hasKey {
+			seat.run = s.e.newRun(seat.task, s.e.shortEffects)
+			runs = append(runs, seat.run)
+		}
+	}
+	if len(runs) == 0 {
+		return nil
+	}
+	h := s.seats[0].handler
+	ctx, cancel := h.limit(ctx)
+	defer cancel()
+	s.probe(ctx, probe.AfterClaim)
+
+	var culprit atomic.Pointer[Run]
+	err := s.onBegin(ctx)
+	if err == nil {
+		err = s.supervise(ctx, func(tx pgx.Tx) error {
+			if h.Batch != nil {
+				return s.e.callBatch(ctx, h, tx, runs, &culprit)
+			}
+			return s.e.callEach(ctx, h, tx, runs, &culprit)
+		})
+	}
+	if err == nil {
+		return nil
+	}
+	f := s.fail(running, err)
+	f.overdue = errors.Is(ctx.Err(), context.DeadlineExceeded)
+	if blamed := culprit.Load(); blamed != nil {
+		f.culprit = slices.IndexFunc(s.seats, func(seat *seat) bool { return seat.run == blamed })
+	}
+	return f
+}
+
+// callEach calls a Short handler for one run after another. culprit is the run
+// that it has come to.
+func (e *Engine) callEach(ctx context.Context, h *Handler, tx pgx.Tx, runs []*Run, culprit *atomic.Pointer[Run]) error {
+	size := 0
+	for i, run := range runs {
+		culprit.Store(run)
+		switch {
+		case size > pg.MaxSharedCommit:
+			return errGroupTooLarge
+		case i > 0 && ctx.Err() != nil:
+			return ctx.Err()
+		}
+		err := e.lendTo(tx, func(tx pgx.Tx) error { return h.Short(run.Context(ctx), tx, run) })
+		spoiled := run.close()
+		switch {
+		case err != nil:
+			return err
+		case spoiled != nil:
+			return spoiled
+		}
+		size += run.size
+	}
+	return nil
+}
+
+// callBatch calls a Batch handler. It sets culprit if it knows which run failed.
+func (e *Engine) callBatch(ctx context.Context, h *Handler, tx pgx.Tx, runs []*Run, culprit *atomic.Pointer[Run]) error {
+	shared := new(atomic.Int64)
+	if len(runs) > 1 {
+		for _, run := range runs {
+			run.shared = shared
+		}
+	}
+	ctx = semel.NewContext(journal.NewContext(ctx, e.shortEffects), semel.Identity{Scope: runs[0].Identity.Scope})
+	err := e.lendTo(tx, func(tx pgx.Tx) error { return h.Batch(ctx, tx, runs) })
+	for _, run := range runs {
+		spoiled := run.close()
+		if spoiled != nil && (err == nil || errors.Is(err, spoiled)) && culprit.Load() == nil {
+			err = spoiled
+			culprit.Store(run)
+		}
+	}
+	return err
+}

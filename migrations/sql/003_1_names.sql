@@ -1,0 +1,35 @@
+-- Each table is named after the package that writes it. Programs for earlier versions
+-- accept any newer schema, and not all are listed as copies. Without the old names they
+-- fail at their first statement.
+ALTER TABLE {schema}.keys RENAME TO task_keys;
+ALTER TABLE {schema}.pending RENAME TO task_pending;
+ALTER TABLE {schema}.attempts RENAME TO task_attempts;
+ALTER TABLE {schema}.consumers RENAME TO task_consumers;
+ALTER TABLE {schema}.roster RENAME TO task_roster;
+ALTER TABLE {schema}.receipts RENAME TO task_receipts;
+ALTER TABLE {schema}.activity RENAME TO task_activity;
+ALTER TABLE {schema}.effects RENAME TO journal_effects;
+ALTER TABLE {schema}.memos RENAME TO journal_memos;
+ALTER TABLE {schema}.effect_callers RENAME TO journal_effect_callers;
+ALTER TABLE {schema}.memo_callers RENAME TO journal_memo_callers;
+ALTER TABLE {schema}.pauses RENAME TO journal_pauses;
+ALTER TABLE {schema}.waits RENAME TO journal_waits;
+ALTER TABLE {schema}.answers RENAME TO journal_answers;
+ALTER TABLE {schema}.wakeups RENAME TO journal_wakeups;
+ALTER TABLE {schema}.limits RENAME TO journal_limits;
+ALTER TABLE {schema}.permits RENAME TO journal_permits;
+ALTER TABLE {schema}.queues RENAME TO queued_consumers;
+ALTER TABLE {schema}.queue_intake RENAME TO queued_intake;
+ALTER TABLE {schema}.queue_entries RENAME TO queued_entries;
+ALTER TABLE {schema}.queue_tracks RENAME TO queued_tracks;
+ALTER TABLE {schema}.outbox RENAME TO relay_outbox;
+ALTER TABLE {schema}.outbox_sent RENAME TO relay_sent;
+ALTER TABLE {schema}.outbox_bundles RENAME TO relay_bundles;
+ALTER VIEW {schema}.outbox_bundled RENAME TO relay_bundled;
+ALTER TABLE {schema}.beats RENAME TO recovery_beats;
+ALTER TABLE {schema}.losses RENAME TO recovery_losses;
+ALTER TABLE {schema}.old_roots RENAME TO recovery_old_roots;
+ALTER TABLE {schema}.audit RENAME TO admin_audit;
+ALTER TABLE {schema}.copies RENAME TO upkeep_copies;
+ALTER TABLE {schema}.purge_failures RENAME TO upkeep_failures;
+ALTER TABLE {schema}.tool_requests RENAME TO gateway_requests;
