@@ -6,7 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/semel/semel/internal/dev/process"
 )
+
+// account is who runs the server. The zero value is the current user.
+type account struct{ user *process.User }
 
 // errBadDir marks a data directory that no other source of Postgres could use either.
 var errBadDir = errors.New("the data directory cannot be used")

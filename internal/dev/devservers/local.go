@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/semel/semel/internal/dev/process"
 )
 
 // local is a server run from binaries on this machine, as a child process.
@@ -25,7 +27,7 @@ type local struct {
 	port     int
 	release  func() // dismisses the reaper
 
-	server *child // nil before the first start
+	server *process.Process // nil before the first start
 }
 
 func startLocal(ctx context.Context, bin string, opts PostgresOptions) (backend, error) {
@@ -94,31 +96,32 @@ func (l *local) initialise(ctx context.Context) error {
 		// Temporary data need not outlive the machine. The server still syncs.
 		initdb.Args = append(initdb.Args, "--no-sync")
 	}
-	if err := run(ctx, initdb); err != nil {
+	if _, err := process.Run(ctx, initdb); err != nil {
 		return err
 	}
 	// Before the server starts, so that a data directory never lacks it.
 	create := l.command("postgres", "--single", "-D", l.data(), "-c", "exit_on_error=on", "postgres")
 	if l.opts.Dir == "" {
-		create.Args = slices.Insert(create.Args, 2, "-F")
+		create.Args = slices.Insert(create.Args, 1, "-F")
 	}
 	create.Stdin = strings.NewReader("CREATE DATABASE " + database + "\n")
-	return run(ctx, create)
+	_, err := process.Run(ctx, create)
+	return err
 }
 
-func (l *local) command(name string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(l.bin, name), args...)
-	cmd.Dir = l.dir
-	// The user's PGDATA, PGPORT and the like are meant for another server. With
-	// LC_ALL the log is in English, and the server starts on macOS.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PG") })
-	cmd.Env = append(cmd.Env, "LC_ALL=C")
-	cmd.SysProcAttr = l.account.processAttributes()
-	return cmd
+func (l *local) command(name string, args ...string) process.Options {
+	return process.Options{
+		Path: filepath.Join(l.bin, name), Args: args, Dir: l.dir, User: l.account.user, Orphaned: syscall.SIGQUIT,
+		// The user's PGDATA, PGPORT and the like are meant for another server. With
+		// LC_ALL the log is in English, and the server starts on macOS.
+		Hide: "PG", Env: []string{"LC_ALL=C"},
+	}
 }
+
+func (l *local) running() bool { return l.server != nil && !l.server.Exited() }
 
 func (l *local) start(ctx context.Context) error {
-	if !l.server.running() {
+	if !l.running() {
 		log, err := os.Create(l.log())
 		if err != nil {
 			return err
@@ -127,13 +130,13 @@ func (l *local) start(ctx context.Context) error {
 		cmd := l.command("postgres", append([]string{"-D", l.data()}, l.opts.arguments(map[string]string{
 			"listen_addresses": loopback, "port": strconv.Itoa(l.port), "unix_socket_directories": "",
 		})...)...)
-		cmd.Stdout, cmd.Stderr = log, log
-		if l.server, err = startChild(cmd); err != nil {
+		cmd.Log = log
+		if l.server, err = process.Start(cmd); err != nil {
 			return err
 		}
 	}
 	return waitFor(ctx, "Postgres to accept connections", func(ctx context.Context) (bool, error) {
-		if !l.server.running() {
+		if !l.running() {
 			return true, l.exitReason()
 		}
 		if !l.ready() {
@@ -148,7 +151,7 @@ func (l *local) start(ctx context.Context) error {
 func (l *local) ready() bool {
 	status, _ := os.ReadFile(filepath.Join(l.data(), "postmaster.pid"))
 	lines := strings.Split(string(status), "\n")
-	return len(lines) > 7 && strings.TrimSpace(lines[0]) == strconv.Itoa(l.server.pid) &&
+	return len(lines) > 7 && strings.TrimSpace(lines[0]) == strconv.Itoa(l.server.PID()) &&
 		strings.TrimSpace(lines[7]) == "ready"
 }
 
@@ -160,19 +163,24 @@ func (l *local) exitReason() error {
 	return fmt.Errorf("postgres exited: %s", lastLines(log))
 }
 
+func lastLines(output []byte) string {
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	return strings.Join(lines[max(0, len(lines)-5):], "\n")
+}
+
 func (l *local) crash() error { return l.stop("immediate") }
 
 // stop takes one of pg_ctl's shutdown modes.
 func (l *local) stop(mode string) error {
-	if !l.server.running() {
+	if !l.running() {
 		return nil
 	}
 	l.requestStop(mode)
 	select {
-	case <-l.server.done:
+	case <-l.server.Done():
 		return nil
 	case <-time.After(cleanupTimeout):
-		l.server.kill()
+		l.server.Kill()
 		return fmt.Errorf("postgres ignored a request for %s shutdown and was killed", mode)
 	}
 }

@@ -3,6 +3,7 @@
 package devservers
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,12 +11,9 @@ import (
 	"os/user"
 	"strconv"
 	"syscall"
-)
 
-// account is who runs the server. The zero value is the current user.
-type account struct {
-	credential *syscall.Credential
-}
+	"github.com/semel/semel/internal/dev/process"
+)
 
 // serverAccount picks another user for root, whom Postgres refuses.
 func serverAccount() (account, error) {
@@ -30,38 +28,29 @@ func serverAccount() (account, error) {
 		uid, badUID := strconv.ParseInt(u.Uid, 10, 64) // nobody is -2 on macOS
 		gid, badGID := strconv.ParseInt(u.Gid, 10, 64)
 		if badUID == nil && badGID == nil {
-			return account{&syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}, nil
+			return account{&process.User{Uid: uint32(uid), Gid: uint32(gid)}}, nil
 		}
 	}
 	return account{}, errors.New("postgres does not run as root, and there is no user postgres or nobody")
 }
 
 func (a account) own(path string) error {
-	if a.credential == nil {
+	if a.user == nil {
 		return nil
 	}
-	return os.Chown(path, int(a.credential.Uid), int(a.credential.Gid))
+	return os.Chown(path, int(a.user.Uid), int(a.user.Gid))
 }
 
 // checkAccess fails if a parent of dir shuts the account out, as /root does.
 func (a account) checkAccess(dir string) error {
-	if a.credential == nil {
+	if a.user == nil {
 		return nil
 	}
-	cmd := exec.Command("/bin/sh", "-c", `cd "$0"`, dir)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: a.credential}
-	if cmd.Run() != nil {
-		return fmt.Errorf("postgres does not run as root, and user %d cannot enter %s", a.credential.Uid, dir)
+	enter := process.Options{Path: "/bin/sh", Args: []string{"-c", `cd "$0"`, dir}, User: a.user}
+	if _, err := process.Run(context.Background(), enter); err != nil {
+		return fmt.Errorf("postgres does not run as root, and user %d cannot enter %s", a.user.Uid, dir)
 	}
 	return nil
-}
-
-// processAttributes gives the child its own process group, so that Ctrl-C
-// reaches only us and we choose the order of the shutdown.
-func (a account) processAttributes() *syscall.SysProcAttr {
-	attributes := &syscall.SysProcAttr{Setpgid: true, Credential: a.credential}
-	quitWithParent(attributes)
-	return attributes
 }
 
 func (l *local) requestStop(mode string) {
@@ -69,15 +58,7 @@ func (l *local) requestStop(mode string) {
 	if mode == "fast" {
 		signal = syscall.SIGINT
 	}
-	_ = l.server.process.Signal(signal) // It fails only if the server has exited.
-}
-
-// interrupt lets the child and its children free their shared memory.
-func (c *child) interrupt() { _ = syscall.Kill(-c.pid, syscall.SIGTERM) }
-
-func (c *child) kill() {
-	_ = syscall.Kill(-c.pid, syscall.SIGKILL)
-	<-c.done
+	_ = l.server.Signal(signal) // It fails only if the server has exited.
 }
 
 // reaperScript waits for the end of its input. Without a line before it, this
@@ -89,6 +70,7 @@ for _ in 1 2 3 4 5 6 7 8 9 10; do [ -e "$0/data/postmaster.pid" ] && sleep 1; do
 
 // startReaper arranges for the server in dir to be cleared away if this process
 // is killed or panics. It is a safety net, so a failure to set it is no error.
+// Package process cannot start it, since it has to outlive us.
 func startReaper(dir string, temporary bool) (release func()) {
 	cmd := exec.Command("/bin/sh", "-c", reaperScript, dir, strconv.FormatBool(temporary))
 	cmd.Dir = "/"

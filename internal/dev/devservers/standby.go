@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+
+	"github.com/semel/semel/internal/dev/process"
 )
 
 // StartStandby starts a copy of the server and makes it the synchronous
@@ -23,8 +25,9 @@ func (p *Postgres) StartStandby(ctx context.Context) (*Postgres, error) {
 	var name string
 	err = l.open(ctx, func(ctx context.Context) error {
 		name = "standby_" + strconv.Itoa(l.port)
-		return run(ctx, l.command("pg_basebackup", "-D", l.data(), "-d", p.url+"&application_name="+name,
+		_, err := process.Run(ctx, l.command("pg_basebackup", "-D", l.data(), "-d", p.url+"&application_name="+name,
 			"--write-recovery-conf", "--checkpoint=fast", "--no-sync"))
+		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("start a standby: %w", err)

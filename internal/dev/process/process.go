@@ -1,16 +1,21 @@
-// Package process runs child processes that are meant to be killed, frozen and
-// inspected, for the demo and the tests.
+// Package process starts the child processes of the throwaway servers, the demo,
+// the benchmark and the tests, so that they can be killed, frozen and inspected.
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -23,12 +28,26 @@ type Options struct {
 	Args []string
 	// Env holds NAME=value pairs that add to, and win over, our own environment.
 	Env []string
+	// Hide, if set, withholds those of our variables whose names start with it.
+	Hide string
 	// Dir is the working directory. Default: ours.
 	Dir string
 	// Stdin is the standard input. Default: empty.
 	Stdin io.Reader
 	// Tee, if set, also gets both output streams as they are written.
 	Tee io.Writer
+	// Log, if set, gets both output streams in place of Output and Tee. The
+	// process writes to it directly, and so does not wait for us when we are frozen.
+	Log *os.File
+	// User runs the process. Default: ours.
+	User *User
+	// Orphaned is the signal that Linux sends it when we die. Default: SIGKILL.
+	Orphaned syscall.Signal
+}
+
+func (o Options) environment() []string {
+	hidden := func(variable string) bool { return o.Hide != "" && strings.HasPrefix(variable, o.Hide) }
+	return append(slices.DeleteFunc(os.Environ(), hidden), o.Env...)
 }
 
 // Process is a started process. It has its own process group, so Ctrl-C does
@@ -45,10 +64,12 @@ type Process struct {
 // Start starts a process.
 func Start(opts Options) (*Process, error) {
 	p := &Process{cmd: exec.Command(opts.Path, opts.Args...), done: make(chan struct{}), tee: opts.Tee}
-	p.cmd.Env = append(os.Environ(), opts.Env...)
-	p.cmd.Dir, p.cmd.Stdin = opts.Dir, opts.Stdin
+	p.cmd.Env, p.cmd.Dir, p.cmd.Stdin = opts.environment(), opts.Dir, opts.Stdin
 	p.cmd.Stdout, p.cmd.Stderr = capture{p, &p.stdout}, capture{p, &p.stderr}
-	p.cmd.SysProcAttr = attributes()
+	if opts.Log != nil {
+		p.cmd.Stdout, p.cmd.Stderr = opts.Log, opts.Log
+	}
+	p.cmd.SysProcAttr = attributes(opts.User, cmp.Or(opts.Orphaned, syscall.SIGKILL))
 	p.cmd.WaitDelay = 10 * time.Second // A grandchild may hold the output open.
 
 	started := make(chan error)
@@ -57,6 +78,31 @@ func Start(opts Options) (*Process, error) {
 		return nil, fmt.Errorf("start %s: %w", opts.Path, err)
 	}
 	return p, nil
+}
+
+// Run runs a program to its end, and returns its standard output. If ctx ends
+// first, so do the program and its children.
+func Run(ctx context.Context, opts Options) (string, error) {
+	p, err := Start(opts)
+	if err != nil {
+		return "", err
+	}
+	code, err := p.Wait(ctx)
+	if err != nil {
+		// Asked first, so that they can free what would outlive them, such as shared memory.
+		p.signalGroup(terminate)
+		select {
+		case <-p.done:
+		case <-time.After(5 * time.Second):
+			p.signalGroup(syscall.SIGKILL)
+			<-p.done
+		}
+		return "", err
+	}
+	if code != 0 {
+		return p.Stdout(), fmt.Errorf("%s: %s: %s", filepath.Base(opts.Path), p.cmd.ProcessState, strings.TrimSpace(p.Stderr()))
+	}
+	return p.Stdout(), nil
 }
 
 // supervise stays on one thread, since Linux takes the end of the thread that
@@ -91,6 +137,27 @@ func (p *Process) Stop(ctx context.Context) (int, error) {
 	return p.Wait(ctx)
 }
 
+// Drain is Stop for a process that has to exit with status 0.
+func (p *Process) Drain(ctx context.Context) error {
+	code, err := p.Stop(ctx)
+	if err == nil && code != 0 {
+		return p.ended("did not drain")
+	}
+	return err
+}
+
+// Alive fails if the process has exited, and quotes its output.
+func (p *Process) Alive() error {
+	if p.Exited() {
+		return p.ended("ended by itself")
+	}
+	return nil
+}
+
+func (p *Process) ended(how string) error {
+	return fmt.Errorf("%s (pid %d) %s, with %s:\n%s", filepath.Base(p.cmd.Path), p.PID(), how, p.cmd.ProcessState, p.Tail(100))
+}
+
 // Wait returns the exit code, which is -1 if a signal ended the process. It
 // fails only if ctx ends first.
 func (p *Process) Wait(ctx context.Context) (int, error) {
@@ -120,6 +187,12 @@ func (p *Process) Exited() bool {
 // Output is what the process has written so far, on both streams. Of a longer
 // output at least the last 4 MiB are kept.
 func (p *Process) Output() string { return p.read(&p.both) }
+
+// Tail is the last lines of Output.
+func (p *Process) Tail(lines int) string {
+	all := strings.Split(strings.TrimSpace(p.Output()), "\n")
+	return strings.Join(all[max(0, len(all)-lines):], "\n")
+}
 
 // Stdout is the part of Output that went to standard output.
 func (p *Process) Stdout() string { return p.read(&p.stdout) }

@@ -5,6 +5,7 @@ package process_test
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"syscall"
@@ -77,6 +78,50 @@ func TestStopAsksFirstAndKillsWhenTimeIsUp(t *testing.T) {
 	}
 	if code := testenv.Wait(t, frozen); code != -1 {
 		t.Errorf("a killed process has exit code %d", code)
+	}
+}
+
+func TestRunGivesTheOutputOrTheComplaint(t *testing.T) {
+	t.Setenv("HIDDEN_ONE", "ours")
+	opts := process.Options{Path: "sh", Args: []string{"-c", `printf %s "$HIDDEN_ONE$HIDDEN_TWO"`}, Hide: "HIDDEN", Env: []string{"HIDDEN_TWO=given"}}
+	if output, err := process.Run(t.Context(), opts); output != "given" || err != nil {
+		t.Errorf("got %q, %v", output, err)
+	}
+	opts.Args[1] = `echo broken >&2; exit 3`
+	if _, err := process.Run(t.Context(), opts); err == nil || err.Error() != "sh: exit status 3: broken" {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestACancelledRunEndsTheProgramsChildren(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	output, tee := io.Pipe()
+	said := make(chan []byte)
+	go func() {
+		_, _ = output.Read(make([]byte, 1))
+		cancel()
+		rest, _ := io.ReadAll(output)
+		said <- rest
+	}()
+	const script = `(trap 'echo asked; exit' TERM; echo; while :; do sleep 0.05; done) & wait`
+	_, err := process.Run(ctx, process.Options{Path: "sh", Args: []string{"-c", script}, Tee: tee})
+	_ = tee.Close()
+	if rest := string(<-said); !errors.Is(err, context.Canceled) || !strings.Contains(rest, "asked") {
+		t.Errorf("got %v, and the child said %q", err, rest)
+	}
+}
+
+func TestAnUncleanEndIsAnErrorThatQuotesTheOutput(t *testing.T) {
+	t.Parallel()
+	p := shell(t, `trap 'exit 7' TERM; echo ready; while :; do sleep 0.05; done`, process.Options{})
+	awaitOutput(t, p, "ready")
+	testenv.Must(t, p.Alive())
+	for _, err := range []error{p.Drain(t.Context()), p.Alive()} {
+		if err == nil || !strings.Contains(err.Error(), "exit status 7:\nready") {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 

@@ -6,6 +6,12 @@ import "syscall"
 
 const terminate = syscall.SIGTERM
 
+// User is an account of the system.
+type User = syscall.Credential
+
+// signalGroup also reaches the process's children. It can fail only if all have exited.
+func (p *Process) signalGroup(signal syscall.Signal) { _ = syscall.Kill(-p.PID(), signal) }
+
 // Freeze suspends the process with SIGSTOP. Its connections stay open.
 func (p *Process) Freeze() error { return p.Signal(syscall.SIGSTOP) }
 

@@ -7,7 +7,12 @@ import (
 
 const terminate = syscall.SIGKILL
 
-func attributes() *syscall.SysProcAttr {
+// User has no effect on Windows.
+type User struct{}
+
+func (p *Process) signalGroup(syscall.Signal) { _ = p.cmd.Process.Kill() }
+
+func attributes(*User, syscall.Signal) *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
 }
 
