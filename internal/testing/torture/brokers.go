@@ -2,19 +2,16 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -24,10 +21,8 @@ import (
 )
 
 const (
-	// nodeVariable holds a nodeSettings, and makes this program a NATS server.
-	nodeVariable = "SEMEL_TORTURE_NODE"
-	nodeCount    = 3
-	loopback     = "127.0.0.1"
+	nodeCount = 3
+	loopback  = "127.0.0.1"
 )
 
 type nodeSettings struct {
@@ -40,24 +35,7 @@ type nodeSettings struct {
 	Advertise string
 }
 
-// serveIfNode does not return in the process of a NATS server.
-func serveIfNode() {
-	if value := os.Getenv(nodeVariable); value != "" {
-		if err := serveNode(value); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		os.Exit(0)
-	}
-}
-
-func serveNode(encoded string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	defer stop()
-	var s nodeSettings
-	if err := json.Unmarshal([]byte(encoded), &s); err != nil {
-		return err
-	}
+func serveNode(ctx context.Context, s nodeSettings) error {
 	running, err := devservers.StartNATS(devservers.NATSOptions{Port: s.ClientPort, Dir: s.Store, Configure: func(opts *server.Options) {
 		opts.ServerName, opts.HTTPHost, opts.HTTPPort = s.Name, loopback, s.MonitorPort
 		opts.JetStreamLimits.MaxBatchTimeout = batchTimeout
@@ -161,17 +139,9 @@ func (c *cluster) url(except ...*node) string {
 	return strings.Join(urls, ",")
 }
 
-func (n *node) start() error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	encoded, err := json.Marshal(n.nodeSettings)
-	if err != nil {
-		return err
-	}
+func (n *node) start() (err error) {
 	// A data race in the broker is not Semel's to answer for.
-	n.process, err = process.Start(process.Options{Path: self, Env: []string{nodeVariable + "=" + string(encoded), "GORACE=exitcode=0 atexit_sleep_ms=0", "GOGC=400"}})
+	n.process, err = startChild(nodeVariable, n.nodeSettings, nil, "exitcode=0")
 	return err
 }
 
@@ -193,8 +163,8 @@ func (c *cluster) awaitHealth(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if n.process.Exited() {
-			return fmt.Errorf("%s exited by itself:\n%s", n.Name, n.process.Stderr())
+		if err := n.process.Alive(); err != nil {
+			return fmt.Errorf("%s: %w", n.Name, err)
 		}
 	}
 	return nil

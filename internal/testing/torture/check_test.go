@@ -71,6 +71,7 @@ func TestTheCheckerSeesEachKindOfDamageToATask(t *testing.T) {
 		"copy at no thaw":      {again(briefSubject, time.Minute, false), g3},
 		"copy in the window":   {again(usualSubject, time.Millisecond, false), g3},
 		"copy through a fence": {again(fencedSubject, time.Millisecond, true), g3},
+		"copy round a fence":   {again(fencedSubject, time.Millisecond, false), g3},
 		"lost row":             {func(e *evidence) { e.tallies[0] = tally{} }, g2},
 		"second row":           {func(e *evidence) { e.addRow(0, 8, 1) }, g1},
 		"unsent task":          {func(e *evidence) { e.addRow(1, 8, 1) }, g1},

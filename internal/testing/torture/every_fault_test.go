@@ -7,10 +7,10 @@ import (
 	"testing"
 )
 
-func TestEveryKindOfFaultWithTheLastReleaseBesideThisOne(t *testing.T) {
+func TestEveryKindOfFault(t *testing.T) {
 	const faults = 40
 	var out strings.Builder
-	err := torture(t.Context(), settings{tasks: 100 * faults, faults: faults, seed: 1, released: true, logs: t.TempDir(), progress: t.Output()}, &out)
+	err := torture(t.Context(), settings{tasks: 100 * faults, faults: faults, seed: 1, logs: t.TempDir(), progress: t.Output()}, &out)
 	if t.Log(out.String()); err != nil {
 		t.Fatal(err)
 	}

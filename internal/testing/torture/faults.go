@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/semel/semel/internal/kit/pace"
@@ -15,7 +14,7 @@ import (
 // its tasks stands at the fault's step. Its other tasks are wherever they are.
 func (r *rig) atStep(ctx context.Context, f *fault, signal func(*worker) error) (int, error) {
 	step := pick(f, steps...)
-	w, err := r.takeWorker(ctx, f, func(w *worker) bool { return w.isCurrent() || !slices.Contains(waitSteps, step) })
+	w, err := r.takeWorker(ctx, f)
 	if err != nil {
 		return 0, err
 	}
@@ -52,6 +51,31 @@ func (r *rig) freeze(ctx context.Context, f *fault) (int, error) {
 		r.noteHoldUp(time.Now())
 		return errors.Join(err, w.process.Thaw())
 	})
+}
+
+// deploy restarts the workers one after another, and each must drain.
+func (r *rig) deploy(ctx context.Context, f *fault) (int, error) {
+	r.deployLock.Lock()
+	defer r.deployLock.Unlock()
+	for i := range r.workers {
+		if err := r.restart(ctx, f, &r.workers[i]); err != nil {
+			return i, err
+		}
+	}
+	return len(r.workers), nil
+}
+
+func (r *rig) restart(ctx context.Context, f *fault, w *worker) error {
+	w.Lock()
+	defer w.Unlock()
+	r.feed.topUp()
+	if err := r.whenActive(ctx, f, "application_name = '"+w.name+"' AND xact_start IS NOT NULL"); err != nil {
+		return err
+	}
+	if err := r.drain(ctx, w); err != nil {
+		return err
+	}
+	return w.start()
 }
 
 // noteHoldUp is called as publishes that were held up go on. They are stored within
@@ -205,8 +229,7 @@ func (r *rig) refuseWrites(ctx context.Context, f *fault) (refusals int, err err
 	target, apply := "SYSTEM", `pg_reload_conf()`
 	undo := apply
 	if pick(f, false, true) {
-		// The last release never gives up such a session, so any that it has opened meanwhile is ended for it.
-		target, apply, undo = "ROLE CURRENT_USER", endSessionsOf(currentBuild), endSessionsOf(releasedBuild)
+		target, apply, undo = "ROLE CURRENT_USER", endWorkerSessions, "true"
 	}
 	if err := r.whenActive(ctx, f, "backend_xid IS NOT NULL"); err != nil {
 		return 0, err
@@ -229,9 +252,7 @@ func (r *rig) refuseWrites(ctx context.Context, f *fault) (refusals int, err err
 	return refusals, errors.Join(err, r.holds(ctx, `ALTER `+target+` RESET default_transaction_read_only`, undo))
 }
 
-func endSessionsOf(build string) string {
-	return `count(pg_terminate_backend(pid)) >= 0 FROM pg_stat_activity WHERE application_name LIKE '` + build + `-%'`
-}
+const endWorkerSessions = `count(pg_terminate_backend(pid)) >= 0 FROM pg_stat_activity WHERE application_name LIKE '` + workerPrefix + `%'`
 
 // holds runs statements and then requires a condition, past any connections
 // that a fault has left dead in the pool.

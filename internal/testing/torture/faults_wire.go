@@ -8,8 +8,7 @@ import (
 	"github.com/semel/semel/internal/testing/wirefault"
 )
 
-// These faults take one worker's way to one server. They spare a released
-// worker, which needs minutes to notice a silent connection.
+// These faults take one worker's way to one server.
 
 // way is the proxies between a worker and a server.
 type way func(*worker) []*wirefault.Proxy
@@ -53,9 +52,9 @@ func (a armed) stop() {
 	}
 }
 
-// takeBusyWorker locks a current worker, and returns while it is in a transaction.
+// takeBusyWorker locks a worker, and returns while it is in a transaction.
 func (r *rig) takeBusyWorker(ctx context.Context, f *fault) (*worker, error) {
-	w, err := r.takeWorker(ctx, f, (*worker).isCurrent)
+	w, err := r.takeWorker(ctx, f)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +81,7 @@ func silence(server way) strike {
 			return 0, err
 		}
 		// The worker stays locked, since a restart by another fault would do its recovery for it.
-		err = r.awaitRowsBy(ctx, f, w.name, healed, watchedTables)
+		err = r.awaitRowsBy(ctx, f, w.name, healed)
 		return forgotten.fired(), err
 	}
 }
@@ -102,7 +101,7 @@ func cutOneWay(server way) strike {
 		if err != nil {
 			return 0, err
 		}
-		return cut.fired(), r.awaitRowsBy(ctx, f, w.name, r.noteHealing(f, w), watchedTables)
+		return cut.fired(), r.awaitRowsBy(ctx, f, w.name, r.noteHealing(f, w))
 	}
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,15 +16,10 @@ import (
 	"github.com/semel/semel/internal/testing/wirefault"
 )
 
-// currentWorkers is how many run this build. A released one comes on top.
-const currentWorkers = 3
+const workerCount = 3
 
-// build is a program that a worker can run.
-type build struct {
-	name, path string
-}
-
-const currentBuild, releasedBuild = "current", "released"
+// workerPrefix starts the name of every worker process.
+const workerPrefix = "worker-"
 
 // worker is the place of one worker process, which is started again when killed.
 // It reaches the servers through proxies of its own.
@@ -37,31 +31,18 @@ type worker struct {
 	postgres *wirefault.Postgres
 	nats     []*wirefault.NATS
 
-	build  build
 	starts int
-	// name is the process's application_name in Postgres. It starts with the build's.
+	// name is the process's application_name in Postgres.
 	name    string
 	process *process.Process
 	orders  *os.File // its standard input
 }
 
 func (r *rig) startWorkers(providerURL string) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	r.current = build{currentBuild, self}
-	count := currentWorkers
-	if r.released {
-		count++
-	}
-	r.workers = make([]worker, count)
+	r.workers = make([]worker, workerCount)
 	for i := range r.workers {
 		w := &r.workers[i]
-		w.number, w.build = i, r.current
-		if r.released && i == 0 {
-			w.build = r.lastRelease
-		}
+		w.number = i
 		natsURL, err := r.startProxies(w)
 		if err != nil {
 			return err
@@ -92,21 +73,16 @@ func (r *rig) startProxies(w *worker) (natsURL string, err error) {
 
 func (w *worker) start() error {
 	w.starts++
-	w.name = fmt.Sprintf("%s-%d-%d", w.build.name, w.number, w.starts)
+	w.name = fmt.Sprintf("%s%d-%d", workerPrefix, w.number, w.starts)
 	settings := w.settings
 	settings.Postgres = w.postgres.URL() + "&application_name=" + w.name
-	encoded, err := json.Marshal(settings)
-	if err != nil {
-		return err
-	}
 	input, orders, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer input.Close()
 	// A race in a worker must not go unseen just because the worker is killed.
-	env := []string{workerVariable + "=" + string(encoded), "GORACE=halt_on_error=1 atexit_sleep_ms=0", "GOGC=400"}
-	p, err := process.Start(process.Options{Path: w.build.path, Stdin: input, Env: env})
+	p, err := startChild(workerVariable, settings, input, "halt_on_error=1")
 	if err != nil {
 		return errors.Join(err, orders.Close())
 	}
@@ -121,26 +97,20 @@ func (w *worker) kill() {
 
 // alive fails for a worker that ended by itself: no fault is a reason to.
 func (w *worker) alive() error {
-	if w.process.Exited() {
-		return fmt.Errorf("worker %s exited by itself:\n%s", w.name, w.process.Stderr())
+	if err := w.process.Alive(); err != nil {
+		return fmt.Errorf("%s: %w", w.name, err)
 	}
 	return nil
 }
 
-func (w *worker) isCurrent() bool { return w.build.name == currentBuild }
-
-// takeWorker locks a worker that suits a fault, and that no other fault has.
-func (r *rig) takeWorker(ctx context.Context, f *fault, suits func(*worker) bool) (w *worker, err error) {
+// takeWorker locks a worker that no other fault has.
+func (r *rig) takeWorker(ctx context.Context, f *fault) (w *worker, err error) {
 	err = await(ctx, "a free worker", func(context.Context) (bool, error) {
 		for i := range len(r.workers) {
 			w = &r.workers[(f.choice+i)%len(r.workers)]
-			if !w.TryLock() {
-				continue
-			}
-			if suits(w) {
+			if w.TryLock() {
 				return true, nil
 			}
-			w.Unlock()
 		}
 		return false, nil
 	})
@@ -160,8 +130,8 @@ func (r *rig) drain(ctx context.Context, w *worker) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if code, err := w.process.Stop(ctx); err != nil || code != 0 {
-		return errors.Join(fmt.Errorf("worker %s did not drain: status %d\n%s", w.name, code, w.process.Stderr()), err)
+	if err := w.process.Drain(ctx); err != nil {
+		return fmt.Errorf("%s: %w", w.name, err)
 	}
 	return nil
 }

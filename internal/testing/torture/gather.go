@@ -89,12 +89,10 @@ func (e *evidence) addEvent(m message) {
 }
 
 // isLateCopy reports whether m is a true copy that was held up for longer than its stream's
-// duplicate window, which is where G3 ends unless both relays kept to a fence.
+// duplicate window, which is where G3 ends for a stream with no fence.
 func (e *evidence) isLateCopy(first *tally, m message) bool {
-	hasBriefWindow := m.subject == briefSubject || m.subject == fencedSubject
-	bothFenced := first.fenced && m.fenced
 	heldUp := slices.ContainsFunc(e.holdUps, func(s span) bool { return s.has(m.stored) })
-	return m.Nonce == first.eventNonce && hasBriefWindow && !bothFenced && heldUp
+	return m.Nonce == first.eventNonce && m.subject == briefSubject && heldUp
 }
 
 func (r *rig) gather(ctx context.Context, log ledger) (*evidence, error) {

@@ -32,8 +32,6 @@ type settings struct {
 	seed          uint64
 	// kinds are the kinds of fault in the plan. Default: all.
 	kinds []*kind
-	// released has a worker of the last release run beside the others.
-	released bool
 	// scenarios is those to play, or nil for all.
 	scenarios []*scenario
 	// logs is the directory for the workers' logs.
@@ -42,13 +40,11 @@ type settings struct {
 }
 
 func main() {
-	serveIfWorker()
-	serveIfNode()
+	serveIfChild()
 	s := settings{progress: os.Stderr}
 	flag.IntVar(&s.tasks, "tasks", 20_000, "the least number of tasks")
 	flag.IntVar(&s.faults, "faults", 40, "the number of faults")
 	flag.Uint64Var(&s.seed, "seed", 1, "the seed of the plan")
-	flag.BoolVar(&s.released, "released", true, "also run a worker of the last release, built from git history")
 	flag.StringVar(&s.logs, "logs", "", "a `directory` in which to keep the logs, even of a run that passes")
 	flag.Func("kinds", "only the kinds of fault whose names contain one of these comma-separated `texts`", func(texts string) error {
 		if s.kinds = kindsNamed(strings.Split(texts, ",")...); s.kinds == nil {

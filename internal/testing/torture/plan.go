@@ -82,14 +82,11 @@ func (s settings) planned() []*kind {
 	return s.kinds
 }
 
-var (
-	// waitSteps are unknown to the last release.
-	waitSteps = []probe.Step{probe.BeforeSend, probe.AfterSend, probe.BeforeWait, probe.AfterWait, probe.BeforePark, probe.AfterPark}
-	steps     = append([]probe.Step{
-		probe.AfterClaim, probe.BeforeMemo, probe.AfterMemo, probe.BeforeIntent, probe.BeforeCall, probe.AfterCall,
-		probe.AfterOutcome, probe.BeforeCommit, probe.AfterCommit, probe.BeforeAck, probe.BeforePublish, probe.AfterPublish,
-	}, waitSteps...)
-)
+var steps = []probe.Step{
+	probe.AfterClaim, probe.BeforeMemo, probe.AfterMemo, probe.BeforeIntent, probe.BeforeCall, probe.AfterCall,
+	probe.AfterOutcome, probe.BeforeCommit, probe.AfterCommit, probe.BeforeAck, probe.BeforePublish, probe.AfterPublish,
+	probe.BeforeSend, probe.AfterSend, probe.BeforeWait, probe.AfterWait, probe.BeforePark, probe.AfterPark,
+}
 
 // fault is one entry of the plan.
 type fault struct {
@@ -166,9 +163,6 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 
 // caughtUp reports whether there is room for another share of tasks. It only sets
 // the pace, so it may look at Semel's own tables.
-//
-// A message that has waited long means no room either. With the cores full a round trip
-// takes 100 ms, and a relay of the last release then needs minutes for one search.
 func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 	share := r.feed.work.share
 	for _, c := range consumers(workerSettings{}) {
@@ -178,7 +172,6 @@ func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 		}
 	}
 	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.relay_outbox UNION ALL SELECT FROM semel.relay_bundled OFFSET $1)
-		AND NOT EXISTS (SELECT FROM semel.relay_outbox WHERE not_before < now() - interval '12 s')
 		AND NOT EXISTS (SELECT FROM semel.queued_entries OFFSET $1)`, max(2*share, 2000)).Scan(&yes)
 	return yes, err
 }

@@ -22,11 +22,7 @@ const (
 	catchUpBound = 90 * time.Second
 )
 
-var (
-	// classicTables are written by released workers too.
-	classicTables = []string{"orders", "trips", "notices"}
-	watchedTables = append([]string{"postings"}, classicTables...)
-)
+var watchedTables = []string{"postings", "orders", "trips", "notices"}
 
 // stampTables makes each row say who wrote it, and when.
 func stampTables() string {
@@ -130,10 +126,10 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// firstRows is when the last of the tables got its first row from a writer after
+// firstRows is when the last of the watched tables got its first row from a writer after
 // a time. It is zero if one has got none.
-func (r *rig) firstRows(ctx context.Context, writer string, after time.Time, tables []string) (all time.Time, err error) {
-	for _, table := range tables {
+func (r *rig) firstRows(ctx context.Context, writer string, after time.Time) (all time.Time, err error) {
+	for _, table := range watchedTables {
 		var first *time.Time
 		query := `SELECT min(written_at) FROM ` + table + ` WHERE written_at > $1 AND written_by LIKE $2`
 		if err := r.control.QueryRow(ctx, query, after, writer).Scan(&first); err != nil || first == nil {
@@ -144,9 +140,9 @@ func (r *rig) firstRows(ctx context.Context, writer string, after time.Time, tab
 	return all, nil
 }
 
-func (r *rig) awaitRowsBy(ctx context.Context, f *fault, writer string, after time.Time, tables []string) error {
-	return r.underLoad(ctx, f, fmt.Sprintf("%s to write to each of %v", writer, tables), func(ctx context.Context) (bool, error) {
-		at, err := r.firstRows(ctx, writer, after, tables)
+func (r *rig) awaitRowsBy(ctx context.Context, f *fault, writer string, after time.Time) error {
+	return r.underLoad(ctx, f, fmt.Sprintf("%s to write to each of %v", writer, watchedTables), func(ctx context.Context) (bool, error) {
+		at, err := r.firstRows(ctx, writer, after)
 		return !at.IsZero(), err
 	})
 }
@@ -155,12 +151,10 @@ func (r *rig) awaitRowsBy(ctx context.Context, f *fault, writer string, after ti
 type recoveries struct {
 	healings []healing
 	outages  []span
-	// releasedRows counts the rows of released workers, by table.
-	releasedRows map[string]int
 }
 
 func (r *rig) gatherRecoveries(ctx context.Context, seen *evidence) (recoveries, error) {
-	found := recoveries{healings: r.history.healings, outages: r.history.outages, releasedRows: map[string]int{}}
+	found := recoveries{healings: r.history.healings, outages: r.history.outages}
 	last, err := r.lastTraces(ctx, seen)
 	if err != nil {
 		return found, err
@@ -168,7 +162,7 @@ func (r *rig) gatherRecoveries(ctx context.Context, seen *evidence) (recoveries,
 	for i := range found.healings {
 		h := &found.healings[i]
 		h.caughtUp = laterTrace(last[max(h.tasks-1, 0)], last[h.topUps-1])
-		if h.resumed, err = r.firstRows(ctx, h.writer, h.at, watchedTables); err != nil {
+		if h.resumed, err = r.firstRows(ctx, h.writer, h.at); err != nil {
 			return found, err
 		}
 		for _, events := range [][]arrival{seen.arrivals[usualSubject], seen.arrivals[briefSubject]} {
@@ -179,16 +173,6 @@ func (r *rig) gatherRecoveries(ctx context.Context, seen *evidence) (recoveries,
 			}
 			h.resumed = later(h.resumed, events[next].stored)
 		}
-	}
-	if !r.released {
-		return found, nil
-	}
-	for _, table := range classicTables {
-		var count int
-		if err := r.control.QueryRow(ctx, `SELECT count(*) FROM `+table+` WHERE written_by LIKE $1`, releasedBuild+"-%").Scan(&count); err != nil {
-			return found, err
-		}
-		found.releasedRows[table] = count
 	}
 	return found, nil
 }
@@ -238,11 +222,6 @@ func (rs recoveries) violations() (found []string) {
 			found = append(found, after+fmt.Sprintf("the tasks sent so far were finished only in %.1f s, with %s", toCatchUp.Seconds(), h.caughtUp))
 		}
 	}
-	for table, count := range rs.releasedRows {
-		if count == 0 {
-			found = append(found, "no released worker wrote to "+table)
-		}
-	}
 	return found
 }
 
@@ -262,8 +241,5 @@ func (rs recoveries) print(out io.Writer) {
 		if toResume > 0 {
 			line("| %s | %.1f s | %.1f s |", k.name, toResume.Seconds(), toCatchUp.Seconds())
 		}
-	}
-	if rows := rs.releasedRows; len(rows) > 0 {
-		line("\nReleased workers wrote %d orders, %d trips and %d notices.", rows["orders"], rows["trips"], rows["notices"])
 	}
 }

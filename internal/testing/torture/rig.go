@@ -23,11 +23,10 @@ type rig struct {
 	// A fault holds the lock of what it takes down.
 	postgresLock, clusterLock, deployLock sync.Mutex
 
-	postgres             *devservers.Postgres
-	cluster              cluster
-	workers              []worker
-	current, lastRelease build
-	promotions, deploys  int
+	postgres   *devservers.Postgres
+	cluster    cluster
+	workers    []worker
+	promotions int
 
 	// postgresProxies are the workers' and the driver's. All follow a promotion.
 	postgresProxies []*wirefault.Postgres
@@ -47,8 +46,6 @@ type rig struct {
 	holdUps     []span
 	// losses last from a backup of the broker, to which it was put back, until the repair.
 	losses []span
-	// upgraded is set once the last released worker has been replaced for good.
-	upgraded bool
 
 	closers []func()
 }
@@ -68,11 +65,6 @@ func newRig(ctx context.Context, s settings) (*rig, error) {
 }
 
 func (r *rig) startServers(ctx context.Context) (err error) {
-	if r.released {
-		if err := r.buildReleased(ctx); err != nil {
-			return err
-		}
-	}
 	// The cluster forms while Postgres starts.
 	if err := r.cluster.start(r.logs); err != nil {
 		return err

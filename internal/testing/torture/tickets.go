@@ -111,7 +111,7 @@ func (b ticketBuyer) play(ctx context.Context, n int) error {
 			return err
 		}
 	case repeatInJam:
-		for i := range 2 * (currentWorkers + 1) {
+		for i := range 2 * (workerCount + 1) {
 			ahead = append(ahead, letter{subject: jamming, key: fmt.Sprintf("jam-%d-%d", n, i)})
 		}
 	}

@@ -7,8 +7,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	serveIfWorker()
-	serveIfNode()
+	serveIfChild()
 	os.Exit(m.Run())
 }
 

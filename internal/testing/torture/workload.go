@@ -51,12 +51,6 @@ func createTables(ctx context.Context, pool *pgxpool.Pool) error {
 	return errors.Join(migrations.Up(ctx, pool, ""), migrations.Up(ctx, pool, ticketsSchema))
 }
 
-// newerConsumers use what the release with schema version 1 lacks.
-func newerConsumers(s workerSettings) []consumerSpec {
-	provider := newProviderClient(s.Provider)
-	return []consumerSpec{orderedConsumer(), claimsConsumer(provider), ticketsConsumer(provider), deskConsumer(s, provider), tenantsConsumer(provider)}
-}
-
 // topUp is the tasks that are added when a fault still waits for its moment.
 const topUp = 24
 

@@ -18,9 +18,23 @@ import (
 // silent. The default of a minute is longer than the checker allows for recovery.
 var promptly = consumer.Timeout(10 * time.Second)
 
-func classicConsumers(s workerSettings) []consumerSpec {
-	a := newAgents(s.Provider)
-	a.released = len(newerConsumers(s)) == 0
+// agents are the handlers that use the provider. The long one that books hands its
+// task to the one that notifies.
+type agents struct {
+	provider     providerClient
+	charge, mail effect.Effect[request, int64]
+}
+
+func newAgents(c providerClient) *agents {
+	return &agents{
+		provider: c,
+		charge:   c.payment("charge", charges, refunds),
+		mail:     effect.Effect[request, int64]{Name: "mail", Call: c.post(mails), KeyWindow: time.Hour, Timeout: callTimeout, Settle: settle},
+	}
+}
+
+// consumers take the numbered tasks that have no ordering key.
+func (a *agents) consumers() []consumerSpec {
 	return []consumerSpec{
 		{name: "orders", subjects: "tasks.orders.*", relays: true, register: func(w *consumer.Worker) {
 			consumer.Handle(w, string(each), a.placeOne, promptly)
@@ -33,25 +47,6 @@ func classicConsumers(s workerSettings) []consumerSpec {
 			configure: func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{a.charge} },
 		},
 		{name: "notices", subjects: notifySubject, register: func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, a.notify) }},
-	}
-}
-
-// agents are the handlers that use the provider. The long one that books hands its
-// task to the one that notifies.
-type agents struct {
-	provider     providerClient
-	charge, mail effect.Effect[request, int64]
-	// released is set in a worker of the last release. If a duplicate takes over a task
-	// that is being undone, that release runs the handler again, which must then insist.
-	released bool
-}
-
-func newAgents(providerURL string) *agents {
-	c := newProviderClient(providerURL)
-	return &agents{
-		provider: c,
-		charge:   c.payment("charge", charges, refunds),
-		mail:     effect.Effect[request, int64]{Name: "mail", Call: c.post(mails), KeyWindow: time.Hour, Timeout: callTimeout, Settle: settle},
 	}
 }
 
@@ -115,7 +110,7 @@ func (a *agents) book(ctx context.Context, t *consumer.LongTask[task]) (int64, e
 	if err == nil && t.Data.Twist == abandons {
 		_, err = a.charge.Do(ctx, "balance", deposit)
 	}
-	if err == nil && t.Data.Twist == abandons || a.released && errors.Is(err, effect.ErrUndone) {
+	if err == nil && t.Data.Twist == abandons {
 		return 0, semel.Abandon(errors.New("abandoned by the plan"))
 	}
 	if err != nil {

@@ -4,13 +4,10 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"os"
-	"os/signal"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -21,10 +18,6 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/kit/probe"
 )
-
-// The files named classic_*.go are a whole worker, for the features that the release
-// with schema version 1 has. They are compiled against that release too, so they
-// use nothing newer, and nothing of this package's other files but newerConsumers.
 
 const (
 	// lease is how soon a dead worker's tasks and messages are taken over.
@@ -52,32 +45,14 @@ type consumerSpec struct {
 func (c consumerSpec) reads() string { return cmp.Or(c.stream, tasksStream) }
 
 func consumers(s workerSettings) []consumerSpec {
-	return append(classicConsumers(s), newerConsumers(s)...)
+	provider := newProviderClient(s.Provider)
+	return append(newAgents(provider).consumers(),
+		orderedConsumer(), claimsConsumer(provider), ticketsConsumer(provider), deskConsumer(s, provider), tenantsConsumer(provider))
 }
-
-// workerVariable holds a workerSettings, and makes this program a worker.
-const workerVariable = "SEMEL_TORTURE_WORKER"
 
 type workerSettings struct{ Postgres, NATS, Provider, Log string }
 
-// serveIfWorker does not return in a worker process.
-func serveIfWorker() {
-	if value := os.Getenv(workerVariable); value != "" {
-		if err := serve(value); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		os.Exit(0)
-	}
-}
-
-func serve(encoded string) error {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	defer stop()
-	var s workerSettings
-	if err := json.Unmarshal([]byte(encoded), &s); err != nil {
-		return err
-	}
+func serveWorker(ctx context.Context, s workerSettings) error {
 	log, err := os.OpenFile(s.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
