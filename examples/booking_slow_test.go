@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -14,7 +15,7 @@ func TestBookingChargesEveryTripOnceThroughFaultsAndKills(t *testing.T) {
 	t.Parallel()
 	f, p := newBooking(t)
 	const each = 4
-	faults := []fault{refused, throttled, dropBefore, failBefore, dropAfter, failAfter, garbled, late}
+	faults := []provider.Mishap{provider.Refused, provider.Throttled, provider.DropBefore, provider.FailBefore, provider.DropAfter, provider.FailAfter, provider.Garbled, provider.Late}
 	trips := f.book(each, append(faults, healthy)...)
 	for range 3 {
 		f.kill(1)
@@ -28,23 +29,23 @@ func TestBookingChargesEveryTripOnceThroughFaultsAndKills(t *testing.T) {
 		if i > 0 {
 			f.start(3)
 		}
-		trip := fmt.Sprintf("%s/%d", hanging, i)
+		trip := fmt.Sprintf("%s/%d", provider.Hanging, i)
 		trips = append(trips, trip)
 		f.send(bookSubject, trip, tripJSON(trip, trip))
-		f.await("a call in flight", func() bool { return p.count(hanging) > i })
+		f.await("a call in flight", func() bool { return p.Stats().Calls[provider.Hanging] > i })
 		f.kill(3)
 	}
 	f.start(3)
 	f.awaitIdle("booking")
 	f.drain()
 
-	customers, withIDs := p.charged()
+	customers, withIDs := paidAt(p, "charges")
 	requireSame(t, "charges", customers, trips)
 	requireSame(t, "rows", f.column(`SELECT trip_id || ' ' || charge_id FROM trips`), withIDs)
 	requireSame(t, "events", f.events("events.trips.booked", "trip_id"), trips)
 	requireSame(t, "parked tasks", f.column(`SELECT key || ': ' || error FROM semel.task_pending`), nil)
 	for _, fault := range faults {
-		if n := p.count(fault); n != each {
+		if n := p.Stats().Calls[fault]; n != each {
 			t.Errorf("the fault %s fired %d times, want %d", fault, n, each)
 		}
 	}
@@ -53,34 +54,32 @@ func TestBookingChargesEveryTripOnceThroughFaultsAndKills(t *testing.T) {
 func TestBookingWithoutLookupHoldsExactlyTheUnknown(t *testing.T) {
 	t.Parallel()
 	f, p := newBooking(t, "-no-lookup", "-lease", "30s", "-call-timeout", "5s", "-settle", "100ms")
-	booked := f.book(2, healthy, refused, throttled)
-	paid := f.book(2, dropAfter, failAfter, garbled, late)
-	unpaid := f.book(2, dropBefore, failBefore)
-	dead := f.book(2, declined)
+	booked := f.book(2, healthy, provider.Refused, provider.Throttled)
+	paid := f.book(2, provider.DropAfter, provider.FailAfter, provider.Garbled, provider.Late)
+	unpaid := f.book(2, provider.DropBefore, provider.FailBefore)
+	dead := f.book(2, provider.Declined)
 	f.awaitIdle("booking")
 
 	// Neither new copies nor more duplicates may repeat a held call.
 	f.kill(3)
 	f.start(2)
-	f.book(2, dropAfter, dropBefore, declined)
+	f.book(2, provider.DropAfter, provider.DropBefore, provider.Declined)
 	f.awaitIdle("booking")
-	f.await("the late charges", func() bool { customers, _ := p.charged(); return len(customers) >= len(booked)+len(paid) })
+	f.await("the late charges", func() bool { customers, _ := paidAt(p, "charges"); return len(customers) >= len(booked)+len(paid) })
 	f.drain()
 
-	customers, _ := p.charged()
+	customers, _ := paidAt(p, "charges")
 	requireSame(t, "charges", customers, slices.Concat(booked, paid))
 	requireSame(t, "rows", f.column(`SELECT trip_id FROM trips`), booked)
 	requireSame(t, "held", f.column(`SELECT key FROM semel.task_pending WHERE state = 'held' AND reason = 'effect_unknown'`), slices.Concat(paid, unpaid))
 	requireSame(t, "dead", f.column(`SELECT key FROM semel.task_pending WHERE state = 'dead'`), dead)
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	for _, trip := range slices.Concat(paid, unpaid, dead) {
-		if p.calls[trip] != 1 {
-			t.Errorf("%s was sent to the provider %d times", trip, p.calls[trip])
+		if calls := p.Calls("charges", trip); calls != 1 {
+			t.Errorf("%s was sent to the provider %d times", trip, calls)
 		}
 	}
-	if len(p.lookups) > 0 {
-		t.Errorf("%d charges were looked up", len(p.lookups))
+	if lookups := p.Stats().Lookups; lookups > 0 {
+		t.Errorf("there were %d lookups", lookups)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -12,10 +13,10 @@ const bookSubject = "tasks.trips.book"
 
 // newBooking starts three copies. The settle time is far longer than the late
 // charge needs, so that a busy machine does not make the lookup lie.
-func newBooking(t *testing.T, args ...string) (*fleet, *provider) {
+func newBooking(t *testing.T, args ...string) (*fleet, *provider.Server) {
 	p := newProvider(t)
 	f := newFleet(t, testenv.New(t), "booking", append([]string{"-lease", "1s", "-call-timeout", "2s", "-settle", "5s"}, args...)...)
-	f.options.Env = append(f.options.Env, "PROVIDER_URL="+p.url)
+	f.options.Env = append(f.options.Env, "PROVIDER_URL="+p.URL())
 	f.start(3)
 	f.awaitReady("booking")
 	return f, p
@@ -26,7 +27,7 @@ func tripJSON(trip, customer string) string {
 }
 
 // book sends n trips for each fault, each twice. A trip is named as its customer.
-func (f *fleet) book(n int, faults ...fault) (trips []string) {
+func (f *fleet) book(n int, faults ...provider.Mishap) (trips []string) {
 	for i := range n {
 		for _, fault := range faults {
 			trip := fmt.Sprintf("%s/%d", fault, i)
@@ -52,7 +53,7 @@ func TestBookingChargesOneIntentUnderThreeKeysOnce(t *testing.T) {
 	f.awaitIdle("booking")
 	f.drain()
 
-	charged, _ := p.charged()
+	charged, _ := paidAt(p, "charges")
 	requireSame(t, "charges", charged, customers)
 	requireSame(t, "rows", f.column(`SELECT trip_id FROM trips`), customers)
 	requireSame(t, "held", f.column(`SELECT split_part(key, '-', 1) FROM semel.task_pending WHERE state = 'held' AND reason = 'look_alike'`),

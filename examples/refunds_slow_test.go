@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/meddle"
 	"github.com/semel/semel/internal/testing/testenv"
@@ -93,13 +94,13 @@ func promisedRefund(plan meddle.Plan, told meddle.Told, large bool) (outcome str
 func TestRefundsEndAsTheirReceiptsPromisedThroughKills(t *testing.T) {
 	t.Parallel()
 	p := newProvider(t)
-	f := newRefunds(t, p.url, "-approval-timeout", "3s")
+	f := newRefunds(t, p.URL(), "-approval-timeout", "3s")
 	f.Exec(meddle.Table)
 
 	// Every pair of moments is tried on a large refund and on a small one.
 	plans := map[string]meddle.Plan{}
 	for n := range 2 * meddle.Pairs {
-		fault := []fault{healthy, refused, healthy, dropAfter, healthy}[n%5]
+		fault := []provider.Mishap{healthy, provider.Refused, healthy, provider.DropAfter, healthy}[n%5]
 		plans[fmt.Sprintf("%s/%d/%s", fault, n, []string{"large", "small"}[n/meddle.Pairs])] = meddle.NthPlan(n)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
@@ -127,7 +128,7 @@ func TestRefundsEndAsTheirReceiptsPromisedThroughKills(t *testing.T) {
 
 	receipts, err := meddle.Receipts(ctx, f.Pool)
 	must(t, err)
-	payments, _ := p.charged()
+	payments, _ := paidAt(p, "refunds")
 	checks := f.column(`SELECT refund_id FROM checks`)
 	asked, closed := f.refundEvents("events.refunds.approval_needed"), f.refundEvents("events.refunds.closed")
 	var rows []string
@@ -156,10 +157,10 @@ func TestRefundsEndAsTheirReceiptsPromisedThroughKills(t *testing.T) {
 func TestARefundThatIsCancelledInMidPaymentSaysThatItStands(t *testing.T) {
 	t.Parallel()
 	p := newProvider(t)
-	f := newRefunds(t, p.url)
-	const refund = string(hanging) + "/1"
+	f := newRefunds(t, p.URL())
+	const refund = string(provider.Hanging) + "/1"
 	f.send(refundSubject, refund, refundJSON(refund))
-	f.await("a call in flight", func() bool { return p.count(hanging) > 0 })
+	f.await("a call in flight", func() bool { return p.Stats().Calls[provider.Hanging] > 0 })
 	client, err := tasks.New(tasks.Config{Pool: f.Pool})
 	must(t, err)
 	_, err = client.Cancel(t.Context(), nil, refund, "the customer withdrew")
@@ -168,7 +169,7 @@ func TestARefundThatIsCancelledInMidPaymentSaysThatItStands(t *testing.T) {
 	copies := f.copies
 	f.drain()
 
-	payments, _ := p.charged()
+	payments, _ := paidAt(p, "refunds")
 	requireSame(t, "payments", payments, []string{refund})
 	requireSame(t, "rows", f.column(`SELECT outcome FROM refunds`), []string{"cancelled"})
 	requireSame(t, "events", f.refundEvents("events.refunds.closed"), nil)

@@ -89,7 +89,7 @@ func (d *demo) watch(ctx context.Context, a act, workers *crew) error {
 				return err
 			}
 			if bars[s].kills < a.kills && bars[s].done >= nextKill[s] {
-				if err := workers.replace(d, s); err != nil {
+				if err := workers.replace(d, a.name, s); err != nil {
 					return err
 				}
 				bars[s].kills++

@@ -1,16 +1,14 @@
 package demo
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/dev/demo/provider"
 )
 
 const (
@@ -28,7 +26,9 @@ type charge struct {
 	Cents   int `json:"cents"`
 }
 
-func invoiceID(i int) string { return fmt.Sprintf("invoice-%d", i+1) }
+const invoiceFormat = "invoice-%d"
+
+func invoiceID(i int) string { return fmt.Sprintf(invoiceFormat, i+1) }
 
 func (d *demo) chargesAct() act {
 	return act{
@@ -47,11 +47,11 @@ func (d *demo) chargesAct() act {
 			}
 			return nil
 		},
-		done: func(_ context.Context, s side) (int, error) { return len(d.provider.charged(s)), nil },
+		done: func(_ context.Context, s side) (int, error) { return len(d.served(s, charges)), nil },
 		count: func(context.Context) ([]result, error) {
 			r := result{what: "charges at the provider"}
 			for s := range r.tallies {
-				r.tallies[s] = newTally(d.provider.charged(side(s)), d.Charges, invoiceID)
+				r.tallies[s] = newTally(d.served(side(s), charges), d.Charges, invoiceID)
 			}
 			return []result{r}, nil
 		},
@@ -92,39 +92,11 @@ func (s *shift) chargeWithSemel(ctx context.Context) error {
 }
 
 func (s *shift) post(ctx context.Context, reference string, c charge) (none struct{}, err error) {
-	body, err := json.Marshal(c)
-	if err != nil {
-		return none, err
-	}
-	resp, err := s.ask(ctx, http.MethodPost, reference, body)
-	if err != nil {
-		return none, err
-	}
-	defer resp.Body.Close()
-	return none, httpkey.Check(resp)
+	_, err = s.Provider.Pay(ctx, charges, reference, provider.Order{Customer: invoiceID(c.Invoice - 1), Cents: int64(c.Cents)})
+	return none, err
 }
 
-func (s *shift) lookUp(ctx context.Context, reference string, _ charge) (none struct{}, _ effect.Status, _ error) {
-	resp, err := s.ask(ctx, http.MethodGet, reference, nil)
-	if err != nil {
-		return none, effect.Unknown, err
-	}
-	defer resp.Body.Close()
-	var found bool
-	if err := json.NewDecoder(resp.Body).Decode(&found); err != nil {
-		return none, effect.Unknown, err
-	}
-	if found {
-		return none, effect.Done, nil
-	}
-	return none, effect.Absent, nil
-}
-
-// ask uses Semel's transport on both sides, so that no double is net/http's doing.
-func (s *shift) ask(ctx context.Context, method, reference string, body []byte) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, method, s.ProviderURL+"/"+s.Side.String()+"?reference="+reference, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	return (&http.Client{Transport: &httpkey.Transport{}}).Do(req)
+func (s *shift) lookUp(ctx context.Context, reference string, _ charge) (none struct{}, status effect.Status, err error) {
+	_, status, err = s.Provider.LookUp(ctx, charges, reference)
+	return none, status, err
 }

@@ -8,23 +8,19 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/dev/process"
 )
 
 // copies is how many worker processes each side has.
 const copies = 3
 
-// crew is the running worker processes.
-type crew struct{ workers []worker }
-
-type worker struct {
-	*process.Process
-	job job
-}
+// crew is the running worker processes of each side, oldest first.
+type crew [2]process.Fleet
 
 func (c *crew) hire(d *demo, act string, s side) error {
 	j := d.job
-	j.Act, j.Side = act, s
+	j.Act, j.Side, j.Provider = act, s, provider.Client(d.providers[s].URL())
 	// On standard input, a password shows in no list of processes.
 	input, err := json.Marshal(j)
 	if err != nil {
@@ -34,31 +30,24 @@ func (c *crew) hire(d *demo, act string, s side) error {
 	if err != nil {
 		return fmt.Errorf("start a worker: %w", err)
 	}
-	c.workers = append(c.workers, worker{p, j})
+	c[s] = append(c[s], p)
 	return nil
 }
 
 // replace kills one of a side's workers with SIGKILL, and starts another. It
 // spares the newest, which may have no task yet.
-func (c *crew) replace(d *demo, s side) error {
-	var candidates []int
-	for i, w := range c.workers {
-		if w.job.Side == s {
-			candidates = append(candidates, i)
-		}
-	}
-	i := candidates[rand.IntN(len(candidates)-1)]
-	victim := c.workers[i]
-	victim.Kill()
-	c.workers = slices.Delete(c.workers, i, i+1)
-	return c.hire(d, victim.job.Act, s)
+func (c *crew) replace(d *demo, act string, s side) error {
+	i := rand.IntN(len(c[s]) - 1)
+	c[s][i].Kill()
+	c[s] = slices.Delete(c[s], i, i+1)
+	return c.hire(d, act, s)
 }
 
 // check fails if a worker has ended that nobody killed.
 func (c *crew) check() error {
-	for _, w := range c.workers {
-		if w.Exited() {
-			return fmt.Errorf("a %s worker ended by itself:\n%s", w.job.Side, w.lastWords())
+	for s, workers := range c {
+		if err := workers.Alive(); err != nil {
+			return fmt.Errorf("a %s worker: %w", side(s), err)
 		}
 	}
 	return nil
@@ -66,19 +55,10 @@ func (c *crew) check() error {
 
 func (c *crew) lastWords() string {
 	var all []string
-	for _, w := range c.workers {
-		all = append(all, w.lastWords())
+	for _, w := range slices.Concat(c[:]...) {
+		all = append(all, w.Tail(10))
 	}
 	return strings.Join(all, "\n")
 }
 
-func (w worker) lastWords() string {
-	lines := strings.Split(strings.TrimSpace(w.Output()), "\n")
-	return strings.Join(lines[max(0, len(lines)-10):], "\n")
-}
-
-func (c *crew) dismiss() {
-	for _, w := range c.workers {
-		w.Kill()
-	}
-}
+func (c *crew) dismiss() { slices.Concat(c[:]...).Kill() }

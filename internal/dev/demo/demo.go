@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/migrations"
 )
@@ -45,11 +46,11 @@ type Config struct {
 // demo is one run.
 type demo struct {
 	Config
-	screen   *screen
-	job      job // all but a worker's side and act
-	pool     *pgxpool.Pool
-	js       jetstream.JetStream
-	provider *provider
+	screen    *screen
+	job       job // all but a worker's side, act and provider
+	pool      *pgxpool.Pool
+	js        jetstream.JetStream
+	providers [2]*provider.Server // by side
 }
 
 // Run plays the acts on throwaway servers, which it removes however it ends.
@@ -67,11 +68,13 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer func() { err = errors.Join(err, servers.Close()) }()
 
-	if d.provider, err = startProvider(); err != nil {
-		return err
+	for s := range d.providers {
+		if d.providers[s], err = provider.Start(provider.Config{Plan: fateOf, Tools: []string{mailTool}}); err != nil {
+			return err
+		}
+		defer d.providers[s].Close()
 	}
-	defer d.provider.close()
-	d.job = job{DatabaseURL: servers.Postgres.URL(), NATSURL: servers.NATS.URL(), ProviderURL: d.provider.url}
+	d.job = job{DatabaseURL: servers.Postgres.URL(), NATSURL: servers.NATS.URL()}
 	if d.pool, d.js, err = d.job.connect(ctx); err != nil {
 		return interrupted(ctx, err)
 	}

@@ -7,18 +7,17 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
-	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/request/gateway"
 )
 
 const (
+	mailTool  = "mail_invoice"
 	mails     = 40
 	slowEvery = 5
 	// The client gives up on a slow call well before the tool answers it.
@@ -26,27 +25,6 @@ const (
 	slowCall      = 1500 * time.Millisecond
 	clientTries   = 10
 )
-
-type mail struct {
-	Invoice int `json:"invoice"` // from 0
-}
-
-// mailer is an MCP server that knows nothing of keys.
-type mailer struct {
-	mu   sync.Mutex
-	sent map[string]int
-}
-
-func (m *mailer) send(ctx context.Context, _ *mcp.CallToolRequest, in mail) (*mcp.CallToolResult, mail, error) {
-	m.mu.Lock()
-	m.sent[invoiceID(in.Invoice)]++
-	first := m.sent[invoiceID(in.Invoice)] == 1
-	m.mu.Unlock()
-	if first && in.Invoice%slowEvery == 0 {
-		pace.Sleep(ctx, slowCall)
-	}
-	return nil, in, nil
-}
 
 // toolsAct has no workers: one client calls one tool, directly and through the gateway.
 func (d *demo) toolsAct(ctx context.Context) ([]result, error) {
@@ -56,11 +34,8 @@ func (d *demo) toolsAct(ctx context.Context) ([]result, error) {
 	sides, ctx := errgroup.WithContext(ctx)
 	for s := range side(len(r.tallies)) {
 		sides.Go(func() error {
-			m := &mailer{sent: map[string]int{}}
-			err := d.mailThrough(ctx, s, m)
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			r.tallies[s] = newTally(m.sent, mails, invoiceID)
+			err := d.mailThrough(ctx, s)
+			r.tallies[s] = newTally(d.served(s, mailTool), mails, invoiceID)
 			return err
 		})
 	}
@@ -71,24 +46,16 @@ func (d *demo) toolsAct(ctx context.Context) ([]result, error) {
 	return []result{r}, nil
 }
 
-func (d *demo) mailThrough(ctx context.Context, s side, m *mailer) error {
-	tools := mcp.NewServer(&mcp.Implementation{Name: "mailer"}, nil)
-	mcp.AddTool(tools, &mcp.Tool{Name: "mail_invoice"}, m.send)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+func (d *demo) mailThrough(ctx context.Context, s side) error {
+	endpoint := d.providers[s].URL() + provider.ToolsPath
+	if s == plain {
+		return mailAll(ctx, endpoint)
+	}
+
+	upstream, err := gateway.ParseUpstream(endpoint)
 	if err != nil {
 		return err
 	}
-	server := &http.Server{
-		Handler:           mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return tools }, &mcp.StreamableHTTPOptions{Stateless: true}),
-		ReadHeaderTimeout: patience,
-	}
-	defer server.Close()
-	go func() { _ = server.Serve(listener) }() // It ends with Close.
-	upstream := &url.URL{Scheme: "http", Host: listener.Addr().String()}
-	if s == plain {
-		return mailAll(ctx, upstream.String())
-	}
-
 	front, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -128,7 +95,7 @@ func mailAll(ctx context.Context, endpoint string) error {
 func mailOne(ctx context.Context, session *mcp.ClientSession, invoice int) (err error) {
 	for range clientTries {
 		try, cancel := context.WithTimeout(ctx, clientTimeout)
-		_, err = session.CallTool(try, &mcp.CallToolParams{Name: "mail_invoice", Arguments: mail{invoice}})
+		_, err = session.CallTool(try, &mcp.CallToolParams{Name: mailTool, Arguments: provider.Order{Customer: invoiceID(invoice)}})
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/dev/demo/provider"
 )
 
 // The settings that both sides share.
@@ -26,9 +27,10 @@ const (
 
 // job tells a worker process what to be.
 type job struct {
-	Act                               string
-	Side                              side
-	DatabaseURL, NATSURL, ProviderURL string
+	Act                  string
+	Side                 side
+	DatabaseURL, NATSURL string
+	Provider             provider.Client
 }
 
 // shift is a job with its connections.

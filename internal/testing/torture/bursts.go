@@ -35,9 +35,9 @@ type quota struct {
 }
 
 var (
-	perScope  = quota{"PerScope", "tasks.tenants.capped", "/visits/capped", 2, visitTime, 0, 10}
-	atOnce    = quota{"Limit.AtOnce", "tasks.desk.render", "/visits/render", 2, visitTime, 0, 10}
-	perSecond = quota{"Limit.PerSecond", "tasks.desk.model", "/visits/model", 10, time.Second, 200 * time.Millisecond, 16}
+	perScope  = quota{"PerScope", "tasks.tenants.capped", "visits/capped", 2, visitTime, 0, 10}
+	atOnce    = quota{"Limit.AtOnce", "tasks.desk.render", "visits/render", 2, visitTime, 0, 10}
+	perSecond = quota{"Limit.PerSecond", "tasks.desk.model", "visits/model", 10, time.Second, 200 * time.Millisecond, 16}
 	quotas    = []quota{perScope, atOnce, perSecond}
 )
 
@@ -115,7 +115,7 @@ func (s burstSender) play(ctx context.Context, n int) error { return s.send(ctx,
 
 type exportRow struct{ N, Position int }
 
-func (s burstSender) judge(ctx context.Context, plays int, log ledger, v *verdict) error {
+func (s burstSender) judge(ctx context.Context, plays int, log providerLog, v *verdict) error {
 	rows, err := rowsByNumber(ctx, s.rig, `SELECT n, position FROM exports`, func(r exportRow) int { return r.N })
 	if err != nil {
 		return err

@@ -4,22 +4,28 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/semel/semel/internal/dev/demo/provider"
 )
 
 // judge is the checker. It reads the business tables, the streams, the answers and
 // receipts that callers got, and the provider's log.
 func (r *rig) judge(ctx context.Context, performances []*performance) (v verdict, err error) {
 	_, _ = fmt.Fprintln(r.progress, "All work has finished. Checking.")
-	log, asked := r.provider.books()
+	log, err := r.gatherProviderLog()
+	if err != nil {
+		return v, err
+	}
 	seen, err := r.gather(ctx, log)
 	if err != nil {
 		return v, err
 	}
 	v.judgeTasks(r.feed.work, seen)
 	v.saw("Tasks that the producer sent twice", int(r.feed.copies.Load()-r.feed.sent.Load()))
-	v.saw("Calls that the provider refused", asked.refused)
-	v.saw("Calls that it left unanswered", asked.unanswered)
-	v.saw("Lookups that missed a call which it had carried out", asked.missed)
+	asked := r.provider.Stats()
+	v.saw("Calls that the provider refused", asked.Calls[provider.Refused])
+	v.saw("Calls that it left unanswered", asked.Calls[provider.DropBefore]+asked.Calls[provider.DropAfter])
+	v.saw("Lookups that missed a call which it had carried out", asked.Missed)
 	v.recoveries, err = r.gatherRecoveries(ctx, seen)
 	if err != nil {
 		return v, err
@@ -97,7 +103,7 @@ func (v *verdict) judgeCommit(j job, got tally) bool {
 	return true
 }
 
-func (v *verdict) judgeTwist(j job, got tally, log ledger) {
+func (v *verdict) judgeTwist(j job, got tally, log providerLog) {
 	switch j.Twist {
 	case stumbles:
 		if got.attempt < 2 {

@@ -42,7 +42,7 @@ func TestTheCheckerSeesEachKindOfDamageToATask(t *testing.T) {
 			tallies: make([]tally, 1), arrivals: map[string][]arrival{}, holdUps: []span{{now, now.Add(time.Second)}},
 			trips: map[int][]booking{0: {{Charge: 1, Cents: 5}}}, notices: map[int][]booking{0: {{Charge: 1, Mail: 2}}},
 			handoffs: map[int][]message{0: {{key: "task-0"}}},
-			log:      ledger{charges: {0: {paid(5, 1)}}, mails: {0: {paid(5, 2)}}, refunds: {}},
+			log:      providerLog{charges: {0: {paid(5, 1)}}, mails: {0: {paid(5, 2)}}, refunds: {}},
 		}
 		e.addRow(0, 9, 1)
 		e.addEvent(message{event: event{Nonce: 9}, fenced: true})
@@ -112,7 +112,7 @@ func TestTheCheckerSeesATwistGoWrong(t *testing.T) {
 		for i := range snoozeCount + 1 {
 			visits = append(visits, entry{at: time.Time{}.Add(time.Duration(i) * (visitTime + got.gap))})
 		}
-		v.judgeTwist(job{task: task{Twist: got.twist}, mode: each}, got.tally, ledger{snoozeVisits: {0: visits}})
+		v.judgeTwist(job{task: task{Twist: got.twist}, mode: each}, got.tally, providerLog{snoozeVisits: {0: visits}})
 	}
 	tryDamage(t, func() trace { return trace{snoozes, tally{attempt: 1}, snoozeTime} }, judge, map[string]damage[trace]{
 		"no snooze":             {func(c *trace) { c.gap = time.Millisecond }, "Snooze"},

@@ -34,7 +34,7 @@ const (
 	askedSubject                = "events.asked"
 	approvalTimeout             = 3 * time.Second
 
-	advances, advanceRefunds service = "/advances", "/advances/refunds"
+	advances, advanceRefunds service = "advances", "advances/refunds"
 )
 
 // reviewers are the names of a claim's children, in alphabetical order.

@@ -25,7 +25,7 @@ type claimTrace struct {
 	told              meddle.Told
 }
 
-func (c claimant) judge(ctx context.Context, plays int, log ledger, v *verdict) error {
+func (c claimant) judge(ctx context.Context, plays int, log providerLog, v *verdict) error {
 	rows, _ := c.pool.Query(ctx, `SELECT outcomes, endings, seen, names, nonces FROM generate_series(0, $1::int - 1) n
 		LEFT JOIN (SELECT n, array_agg(outcome) AS outcomes, max(reviews) AS seen FROM claims GROUP BY n) c USING (n)
 		LEFT JOIN (SELECT n, array_agg(outcome) AS endings FROM endings GROUP BY n) e USING (n)

@@ -76,7 +76,7 @@ type nonceRow struct {
 
 func (r nonceRow) number() int { return r.N }
 
-func (e *eraser) judge(ctx context.Context, plays int, _ ledger, v *verdict) error {
+func (e *eraser) judge(ctx context.Context, plays int, _ providerLog, v *verdict) error {
 	rows, err := rowsByNumber(ctx, e.rig, `SELECT n, nonce FROM profiles`, nonceRow.number)
 	if err != nil {
 		return err

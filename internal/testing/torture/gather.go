@@ -54,7 +54,7 @@ type evidence struct {
 	// arrivals has the events of each subject, in the order of their stream.
 	arrivals map[string][]arrival
 	order    sequences
-	log      ledger
+	log      providerLog
 	// holdUps is the times that a publish may bear if a fault held it up.
 	holdUps []span
 	// losses is when the broker stored what it then lost, and was sent again.
@@ -95,7 +95,7 @@ func (e *evidence) isLateCopy(first *tally, m message) bool {
 	return m.Nonce == first.eventNonce && m.subject == briefSubject && heldUp
 }
 
-func (r *rig) gather(ctx context.Context, log ledger) (*evidence, error) {
+func (r *rig) gather(ctx context.Context, log providerLog) (*evidence, error) {
 	_, extra := r.feed.progress()
 	seen := &evidence{
 		tallies: make([]tally, r.feed.work.planned+extra), handoffs: map[int][]message{}, arrivals: map[string][]arrival{},

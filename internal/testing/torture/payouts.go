@@ -22,7 +22,7 @@ var payouts = &scenario{
 
 const (
 	payoutSubject         = "tasks.desk.payout"
-	transfers     service = "/transfers"
+	transfers     service = "transfers"
 )
 
 func payOut(provider providerClient) func(context.Context, *consumer.LongTask[task]) (int64, error) {
@@ -75,7 +75,7 @@ func (o *payoutOperator) play(ctx context.Context, n int) error {
 	})
 }
 
-func (o *payoutOperator) judge(ctx context.Context, plays int, log ledger, v *verdict) error {
+func (o *payoutOperator) judge(ctx context.Context, plays int, log providerLog, v *verdict) error {
 	rows, err := rowsByNumber(ctx, o.rig, `SELECT n, payment FROM payouts`, nonceRow.number)
 	if err != nil {
 		return err

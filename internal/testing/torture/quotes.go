@@ -96,7 +96,7 @@ type quoteRow struct {
 	Serial string
 }
 
-func (c *quoteCaller) judge(ctx context.Context, plays int, _ ledger, v *verdict) error {
+func (c *quoteCaller) judge(ctx context.Context, plays int, _ providerLog, v *verdict) error {
 	rows, err := rowsByNumber(ctx, c.rig, `SELECT n, nonce, serial FROM quotes`, func(r quoteRow) int { return r.N })
 	if err != nil {
 		return err

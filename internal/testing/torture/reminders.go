@@ -79,7 +79,7 @@ type reminderTrace struct {
 	announced []int64
 }
 
-func (s reminderSender) judge(ctx context.Context, plays int, _ ledger, v *verdict) error {
+func (s reminderSender) judge(ctx context.Context, plays int, _ providerLog, v *verdict) error {
 	rows, err := rowsByNumber(ctx, s.rig, `SELECT n, winner, took FROM reminders`, func(r reminderRow) int { return r.N })
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"net/http/httptest"
 	"sync"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -37,7 +37,7 @@ type rig struct {
 	js       jetstream.JetStream
 	journal  journal
 	operator *admin.Admin
-	provider *provider
+	provider *provider.Server
 	feed     *feed
 
 	history history
@@ -52,14 +52,17 @@ type rig struct {
 
 // newRig returns a rig to close even with an error.
 func newRig(ctx context.Context, s settings) (*rig, error) {
-	r := &rig{settings: s, provider: newProvider()}
+	r := &rig{settings: s}
 	if err := r.startServers(ctx); err != nil {
 		return r, err
 	}
-	server := httptest.NewServer(r.provider)
-	r.closers = append(r.closers, server.Close)
+	var err error
+	if r.provider, err = startProvider(); err != nil {
+		return r, err
+	}
+	r.closers = append(r.closers, r.provider.Close)
 	r.feed = &feed{js: r.js, work: workload{seed: s.seed, planned: s.tasks, share: (s.tasks + s.faults - 1) / s.faults}}
-	err := r.startWorkers(server.URL)
+	err = r.startWorkers(r.provider.URL())
 	r.began = time.Now()
 	return r, err
 }

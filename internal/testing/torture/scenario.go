@@ -39,7 +39,7 @@ type player interface {
 	// play returns an error only if the n-th play could not be carried out.
 	play(ctx context.Context, n int) error
 	// judge is called once all work has finished.
-	judge(ctx context.Context, plays int, log ledger, v *verdict) error
+	judge(ctx context.Context, plays int, log providerLog, v *verdict) error
 }
 
 var scenarios = []*scenario{claims, reminders, tickets, quotes, erasures, payouts, bursts, signups, tips}

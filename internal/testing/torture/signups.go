@@ -150,7 +150,7 @@ func (c *signupClient) post(ctx context.Context, t task) (got answer, err error)
 	return got, err
 }
 
-func (c *signupClient) judge(ctx context.Context, plays int, _ ledger, v *verdict) error {
+func (c *signupClient) judge(ctx context.Context, plays int, _ providerLog, v *verdict) error {
 	rows, err := rowsByNumber(ctx, c.rig, `SELECT n, nonce FROM signups`, nonceRow.number)
 	if err != nil {
 		return err

@@ -34,7 +34,7 @@ const (
 	ticketSubject, sleeperSubject, jamming = "tickets.issue", "tickets.sleep", "tickets.jam"
 	ticketRetention                        = time.Second
 
-	fares service = "/fares"
+	fares service = "fares"
 )
 
 // repeat is when a ticket's duplicate is sent.
@@ -135,7 +135,7 @@ type ticketRow struct {
 	StoredAt, RanAt time.Time
 }
 
-func (b ticketBuyer) judge(ctx context.Context, plays int, log ledger, v *verdict) error {
+func (b ticketBuyer) judge(ctx context.Context, plays int, log providerLog, v *verdict) error {
 	rows, err := rowsByNumber(ctx, b.rig, `SELECT n, stored_at, ran_at FROM tickets ORDER BY ran_at`, func(r ticketRow) int { return r.N })
 	if err != nil {
 		return err

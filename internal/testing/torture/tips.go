@@ -11,6 +11,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/dev/demo/provider"
 	"github.com/semel/semel/internal/request/gateway"
 	"github.com/semel/semel/internal/request/mcpmeta"
 )
@@ -22,25 +23,12 @@ var tips = &scenario{
 	newPlayer: func(r *rig) player { return &tipper{client: r.clientOf(gatewayDoor)} },
 }
 
-const (
-	toolsPath, tipTool         = "/mcp", "tip"
-	tipsGiven          service = "/tips"
-)
+const tipTool service = "tip"
 
 var errTipHeld = errors.New("the call is held")
 
-// tools is the provider's MCP server, which deduplicates nothing.
-func (p *provider) tools() http.Handler {
-	server := mcp.NewServer(&mcp.Implementation{Name: "provider"}, nil)
-	mcp.AddTool(server, &mcp.Tool{Name: tipTool}, func(_ context.Context, _ *mcp.CallToolRequest, t task) (*mcp.CallToolResult, any, error) {
-		id := p.note(tipsGiven, request{N: t.N}).id
-		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: strconv.FormatInt(id, 10)}}}, nil, nil
-	})
-	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true})
-}
-
 func serveGateway(ctx context.Context, s workerSettings, cfg consumer.Config) error {
-	upstream, err := gateway.ParseUpstream(s.Provider + toolsPath)
+	upstream, err := gateway.ParseUpstream(s.Provider + provider.ToolsPath)
 	if err != nil {
 		return err
 	}
@@ -69,7 +57,11 @@ func (c *tipper) call(ctx context.Context, t task) (got answer, err error) {
 		return got, err
 	}
 	defer session.Close()
-	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: tipTool, Arguments: t, Meta: mcp.Meta{mcpmeta.Key: "tip-" + strconv.Itoa(t.N)}})
+	tip := request{N: t.N}
+	if t.Twist != "" { // The key is being reused for another request.
+		tip.Cents++
+	}
+	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: string(tipTool), Arguments: tip.order(), Meta: mcp.Meta{mcpmeta.Key: "tip-" + strconv.Itoa(t.N)}})
 	if err != nil {
 		return got, err
 	}
@@ -93,10 +85,10 @@ func (c *tipper) call(ctx context.Context, t task) (got answer, err error) {
 	return answer{err: errors.New("the result has no id")}, nil
 }
 
-func (c *tipper) judge(_ context.Context, plays int, log ledger, v *verdict) error {
+func (c *tipper) judge(_ context.Context, plays int, log providerLog, v *verdict) error {
 	held := 0
 	for n := range plays {
-		given, told := log[tipsGiven][n], c.told.pages[n]
+		given, told := log[tipTool][n], c.told.pages[n]
 		switch {
 		case len(given) > 1:
 			v.violated(g4, "tip", n, "its tool was called %d times", len(given))
