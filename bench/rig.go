@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -129,9 +128,9 @@ func (r *rig) example(ctx context.Context, c *contender) (path string, args []st
 		if r.dir, err = os.MkdirTemp("", "semel-bench-"); err != nil {
 			return "", nil, err
 		}
-		build := exec.CommandContext(ctx, "go", "build", "-o", r.dir, "github.com/semel/semel/examples/orders")
-		if output, err := build.CombinedOutput(); err != nil {
-			return "", nil, fmt.Errorf("build examples/orders (the benchmark must run in bench/): %w\n%s", err, output)
+		build := process.Options{Path: "go", Args: []string{"build", "-o", r.dir, "github.com/semel/semel/examples/orders"}}
+		if _, err := process.Run(ctx, build); err != nil {
+			return "", nil, fmt.Errorf("build examples/orders (the benchmark must run in bench/): %w", err)
 		}
 	}
 	return filepath.Join(r.dir, "orders"), []string{"-mode", c.mode}, nil

@@ -69,8 +69,7 @@ func (r *rig) try(ctx context.Context, c *contender, db *database, measure func(
 	defer func() {
 		t.process.Kill()
 		if err != nil {
-			output := t.process.Output()
-			err = fmt.Errorf("%s: %w\n%s", c.name, err, output[max(0, len(output)-2000):])
+			err = fmt.Errorf("%s: %w\n%s", c.name, err, t.process.Tail(20))
 		}
 	}()
 	if err := t.warmUp(ctx); err != nil {
@@ -228,9 +227,5 @@ func (t *trial) sleep(ctx context.Context, d time.Duration) error {
 func (t *trial) stop(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	code, err := t.process.Stop(ctx)
-	if err == nil && code != 0 {
-		return fmt.Errorf("the worker stopped with status %d", code)
-	}
-	return err
+	return t.process.Drain(ctx)
 }

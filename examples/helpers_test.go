@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"syscall"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -24,7 +23,7 @@ type fleet struct {
 	*testenv.Env
 	t       *testing.T
 	options process.Options
-	copies  []*process.Process
+	copies  process.Fleet
 }
 
 func newFleet(t *testing.T, env *testenv.Env, example string, args ...string) *fleet {
@@ -41,25 +40,14 @@ func (f *fleet) start(n int) {
 // kill ends the n oldest copies with SIGKILL.
 func (f *fleet) kill(n int) {
 	f.t.Helper()
-	f.requireAlive()
-	for _, p := range f.copies[:n] {
-		p.Kill()
-	}
+	must(f.t, f.copies.Alive())
+	f.copies[:n].Kill()
 	f.copies = f.copies[n:]
-}
-
-func (f *fleet) requireAlive() {
-	f.t.Helper()
-	for _, p := range f.copies {
-		if p.Exited() {
-			f.t.Fatalf("copy %d ended by itself", p.PID())
-		}
-	}
 }
 
 func (f *fleet) await(what string, cond func() bool) {
 	f.t.Helper()
-	testenv.Eventually(f.t, what, func() bool { f.requireAlive(); return cond() })
+	testenv.Eventually(f.t, what, func() bool { must(f.t, f.copies.Alive()); return cond() })
 }
 
 // durable is nil until a copy has created it, and while NATS is away.
@@ -93,14 +81,7 @@ func (f *fleet) drain() {
 		// A program cannot catch a signal before it has started.
 		f.await("a copy to start", func() bool { return p.Output() != "" })
 	}
-	for _, p := range f.copies {
-		must(f.t, p.Signal(syscall.SIGTERM))
-	}
-	for _, p := range f.copies {
-		if status := testenv.Wait(f.t, p); status != 0 {
-			f.t.Errorf("copy %d ended with status %d after SIGTERM", p.PID(), status)
-		}
-	}
+	testenv.Drain(f.t, f.copies...)
 	f.copies = nil
 }
 

@@ -87,9 +87,7 @@ func TestServesMetricsHealthAndTraces(t *testing.T) {
 	}
 	answers("/readyz", http.StatusOK)
 
-	if status, err := worker.Stop(t.Context()); status != 0 || err != nil {
-		t.Errorf("exit status %d, %v", status, err)
-	}
+	testenv.Drain(t, worker)
 	if !traced.Load() {
 		t.Error("the collector got no span with the key")
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"syscall"
 	"testing"
 
 	"github.com/semel/semel/internal/dev/process"
@@ -55,12 +54,7 @@ func TestEachOrderIsRefundedOnceThroughKillsAndAnApproval(t *testing.T) {
 		}
 	}
 	await(6, `closed_cases`)
-	for _, p := range copies {
-		_ = p.Signal(syscall.SIGTERM)
-		if status := testenv.Wait(t, p); status != 0 {
-			t.Errorf("exit status %d", status)
-		}
-	}
+	testenv.Drain(t, copies...)
 
 	const all = "a-desk a-lamp a-rug b-desk b-lamp b-rug"
 	for table, want := range map[string]string{"refunds": "a-desk a-lamp a-rug b-lamp b-rug", "emails": all, "closed_cases": all} {

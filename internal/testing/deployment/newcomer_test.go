@@ -64,9 +64,7 @@ func TestANewcomerInstallsTheCLIAndRunsTheREADMEsWorker(t *testing.T) {
 	}
 	p := testenv.Start(t, process.Options{Path: filepath.Join(home, "worker"), Env: s.Environ()})
 	s.await("the worker to start", func() bool {
-		if p.Exited() {
-			t.Fatal("the worker has exited")
-		}
+		must(t, p.Alive())
 		return testenv.Value[bool](s.Env, `SELECT to_regclass('semel.task_consumers') IS NOT NULL`) && s.Count(`SELECT count(*) FROM semel.task_consumers`) > 0
 	})
 	for range 2 {

@@ -4,8 +4,6 @@ package deployment_test
 
 import (
 	"context"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -19,13 +17,7 @@ import (
 // command runs a program to its end, and returns its output.
 func command(t *testing.T, dir string, env []string, name string, args ...string) string {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), name, args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
-	output, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, output)
-	}
-	return string(output)
+	return testenv.Run(t, process.Options{Path: name, Args: args, Dir: dir, Env: env})
 }
 
 // buildNATS returns the program of a release of the server.

@@ -26,9 +26,7 @@ func listening(t *testing.T, options func(port int) process.Options) (address st
 	port := freePort(t)
 	p, address := testenv.Start(t, options(port)), fmt.Sprintf("127.0.0.1:%d", port)
 	testenv.Eventually(t, "a server on "+address, func() bool {
-		if p.Exited() {
-			t.Fatal("the server has exited")
-		}
+		must(t, p.Alive())
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})

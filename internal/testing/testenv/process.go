@@ -3,7 +3,6 @@ package testenv
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -32,11 +31,19 @@ func Build(t testing.TB, pkg string) string {
 	if runtime.GOOS == "windows" {
 		path += ".exe"
 	}
-	if output, err := exec.Command("go", "build", "-race="+strconv.FormatBool(buildWithRace), "-ldflags=-w", "-o", path, pkg).CombinedOutput(); err != nil {
-		t.Fatalf("build %s: %v\n%s", pkg, err, output)
-	}
+	Run(t, process.Options{Path: "go", Args: []string{"build", "-race=" + strconv.FormatBool(buildWithRace), "-ldflags=-w", "-o", path, pkg}})
 	shared.programs[pkg] = path
 	return path
+}
+
+// Run runs a program that has to succeed, and returns its standard output.
+func Run(t testing.TB, opts process.Options) string {
+	t.Helper()
+	output, err := process.Run(t.Context(), opts)
+	if err != nil {
+		t.Fatalf("%s %q: %v\n%s", opts.Path, opts.Args, err, output)
+	}
+	return output
 }
 
 // RaceOptions is for the environment of a program from Build. It ends the program at
@@ -55,6 +62,14 @@ func Start(t testing.TB, opts process.Options) *process.Process {
 		showOnFailure(t, fmt.Sprintf("output of %s (pid %d)", filepath.Base(opts.Path), p.PID()), p.Output())
 	})
 	return p
+}
+
+// Drain stops processes with SIGTERM, and requires status 0 of each within Timeout.
+func Drain(t testing.TB, processes ...*process.Process) {
+	t.Helper()
+	ctx, cancel := bounded()
+	defer cancel()
+	check(t, "drain", process.Fleet(processes).Drain(ctx))
 }
 
 // Wait returns a process's exit code, and fails the test after Timeout.
