@@ -2,8 +2,9 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
+
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 // bystanderTarget is the share of its rate that work keeps beside many parked tasks.
@@ -89,22 +90,22 @@ func (b *bench) tryOn(ctx context.Context, c *contender, s *side, measure func(*
 	return err
 }
 
-// watchSide measures an idle worker. It comes last, since it leaves the side behind a tap.
-func (b *bench) watchSide(ctx context.Context, c *contender, s *side) (err error) {
-	wire, err := newTap(ctx, s.db.workerURL)
+// watchSide measures an idle worker. It comes last, since it leaves the side behind a proxy.
+func (b *bench) watchSide(ctx context.Context, c *contender, s *side) error {
+	wire, err := wirefault.StartPostgres(s.db.workerURL)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, wire.close()) }()
-	s.db.workerURL = wire.url
+	defer wire.Close()
+	s.db.workerURL = wire.URL()
 	window := 2 * b.duration
 	return b.tryOn(ctx, c, s, func(t *trial) (err error) {
 		if err := t.sleep(ctx, b.duration); err != nil {
 			return err
 		}
-		wire.take()
+		wire.TakeTraffic()
 		s.idleShare, err = t.idleShare(ctx, window)
-		s.idleStatements = float64(wire.take().statements) / window.Seconds()
+		s.idleStatements = float64(wire.TakeTraffic().Statements) / window.Seconds()
 		return err
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/semel/semel/internal/testing/wirefault"
 )
 
 func (b *bench) idle(ctx context.Context, lineUp []*contender) error {
@@ -16,7 +18,7 @@ func (b *bench) idle(ctx context.Context, lineUp []*contender) error {
 			return err
 		}
 		perSecond := func(n int64) string { return fmt.Sprintf("%.1f", float64(n)/window.Seconds()) }
-		rows = append(rows, []string{c.label, perSecond(seen.statements), perSecond(seen.transactions)})
+		rows = append(rows, []string{c.label, perSecond(seen.Statements), perSecond(seen.Transactions)})
 	}
 	b.report.section("Idle worker", fmt.Sprintf("What a worker with no tasks asks of Postgres, counted on the wire for %s, from %s after its last task. "+
 		"BEGIN, COMMIT and the pool's pings count as statements.", window, settle))
@@ -24,28 +26,28 @@ func (b *bench) idle(ctx context.Context, lineUp []*contender) error {
 	return nil
 }
 
-func (b *bench) watchIdle(ctx context.Context, c *contender, settle, window time.Duration) (seen traffic, err error) {
+func (b *bench) watchIdle(ctx context.Context, c *contender, settle, window time.Duration) (seen wirefault.Traffic, err error) {
 	db, err := b.newDatabase(ctx)
 	if err != nil {
 		return seen, err
 	}
 	defer db.drop()
-	wire, err := newTap(ctx, db.workerURL)
+	wire, err := wirefault.StartPostgres(db.workerURL)
 	if err != nil {
 		return seen, err
 	}
-	defer func() { err = errors.Join(err, wire.close()) }()
-	db.workerURL = wire.url
+	defer wire.Close()
+	db.workerURL = wire.URL()
 
 	_, err = b.try(ctx, c, db, func(t *trial) (result, error) {
 		if err := t.sleep(ctx, settle); err != nil {
 			return result{}, err
 		}
-		if wire.take().statements == 0 {
-			return result{}, errors.New("the tap saw nothing of the warm-up")
+		if wire.TakeTraffic().Statements == 0 {
+			return result{}, errors.New("the proxy saw nothing of the warm-up")
 		}
 		err := t.sleep(ctx, window)
-		seen = wire.take()
+		seen = wire.TakeTraffic()
 		return result{}, err
 	})
 	return seen, err

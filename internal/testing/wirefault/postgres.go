@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // maxTransaction is how much of a transaction is searched for a marker.
@@ -24,6 +25,8 @@ type Postgres struct {
 	// held has the ids of backends whose COMMIT was held. A client that loses
 	// its connection sends a cancel request, which would race with the release.
 	held sync.Map
+
+	statements, transactions atomic.Int64
 }
 
 // StartPostgres starts a proxy for the server of a postgres:// URL.
@@ -86,6 +89,7 @@ type session struct {
 	struck      *Fault // once set, the client hears nothing more
 	complete    bool   // the struck COMMIT has been read up to its Sync
 	committed   bool
+	executed    bool // the server has answered a statement since it was last outside a transaction
 }
 
 // readMessage returns a whole message: type, length and body.
@@ -230,6 +234,7 @@ func (s *session) fromServer(f flow) {
 func (s *session) answer(kind byte, body []byte) (forward, last bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.countTraffic(kind, body)
 	switch {
 	case kind == 'K' && len(body) >= 4: // BackendKeyData
 		s.backend = binary.BigEndian.Uint32(body)

@@ -140,3 +140,19 @@ func TestAMarkerCountsInItsOwnTransactionOnly(t *testing.T) {
 		t.Fatal("the marker was missed in a prepared statement")
 	}
 }
+
+func TestTrafficCountsStatementsAndTransactions(t *testing.T) {
+	t.Parallel()
+	_, proxy := postgresProxy(t)
+	conn, err := pgx.Connect(t.Context(), proxy.URL())
+	must(t, err)
+	defer conn.Close(t.Context())
+	must(t, commitStyles["simple query"](t.Context(), conn, "a"))
+	must(t, conn.Ping(t.Context()))
+	if got, want := proxy.TakeTraffic(), (wirefault.Traffic{Statements: 4, Transactions: 2}); got != want {
+		t.Errorf("BEGIN, INSERT, COMMIT and a ping count as %+v, want %+v", got, want)
+	}
+	if got := proxy.TakeTraffic(); got != (wirefault.Traffic{}) {
+		t.Errorf("a second count has %+v", got)
+	}
+}
