@@ -1,4 +1,3 @@
-// Package release gets the last release from git history, and holds the tests
-// that compare this checkout with it. They need the tag deployment, and apidiff
-// on PATH.
+// Package release holds the tests that compare this checkout with the releases, which
+// they build from git history. They need the tag deployment, and apidiff on PATH.
 package release

@@ -3,12 +3,13 @@
 package release_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
-	"github.com/semel/semel/internal/testing/release"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -17,47 +18,74 @@ const (
 	checkout = "../../.."
 )
 
+// A release is a commit that users run, with the version of the schema that it writes.
+type release struct {
+	commit string
+	format int
+	// grants is the file in which it lists what a worker's role needs.
+	grants string
+}
+
+// releases has the oldest first.
+var releases = []release{
+	{"a8ac3ec", 1, "internal/surroundings/testdata/grants.sql"},
+	{"089d56d", 2, "internal/testing/deployment/testdata/grants.sql"},
+}
+
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 var must = testenv.Must
 
-// run runs a program to its end, and returns its output.
-func run(t *testing.T, dir string, env []string, name string, args ...string) string {
+// One test has all that need a release, so that each is built once.
+func TestAgainstTheReleases(t *testing.T) {
+	current := programs{source: checkout, semel: testenv.Build(t, module+"/cmd/semel"), app: testenv.Build(t, "./testdata/app")}
+	for i, r := range releases {
+		t.Run(r.commit, func(t *testing.T) {
+			t.Parallel()
+			old := r.build(t)
+			t.Run("Migrations", func(t *testing.T) { compareMigrations(t, old.source) })
+			t.Run("Upgrade", func(t *testing.T) { upgrade(t, r, old, current) })
+			if i == len(releases)-1 {
+				t.Run("Changelog", func(t *testing.T) { checkChangelog(t, old, current) })
+			}
+		})
+	}
+}
+
+// programs has the paths of a tree of source, and of what was built from it.
+type programs struct{ source, semel, app string }
+
+// build compiles the release's command, and testdata/app against its library. Paths
+// are trimmed, since the build cache would otherwise not know the new directory's packages.
+func (r release) build(t testing.TB) programs {
+	source, bin := t.TempDir(), t.TempDir()
+	archive := filepath.Join(bin, "source.tar")
+	if output, err := exec.Command("git", "-C", checkout, "archive", "--output", archive, r.commit).CombinedOutput(); err != nil {
+		t.Fatalf("read the release %s from git history; a shallow clone needs git fetch --unshallow: %v\n%s", r.commit, err, output)
+	}
+	run(t, source, "tar", "-x", "-f", archive)
+	must(t, os.CopyFS(filepath.Join(source, "testdata", "app"), os.DirFS("testdata/app")))
+	run(t, source, "go", "build", "-trimpath", "-buildvcs=false", "-ldflags=-w", "-tags", fmt.Sprint("format", r.format),
+		"-o", bin, "./cmd/semel", "./testdata/app")
+	return programs{source: source, semel: filepath.Join(bin, "semel"), app: filepath.Join(bin, "app")}
+}
+
+// run runs a program to its end, and returns its standard output.
+func run(t testing.TB, dir, name string, args ...string) string {
 	t.Helper()
+	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), name, args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
-	output, err := cmd.CombinedOutput()
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	output, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, output)
+		t.Fatalf("%s: %v\n%s%s", cmd, err, output, &stderr)
 	}
 	return string(output)
 }
 
-// releasedSource returns a directory with the files of the release.
-func releasedSource(t *testing.T) string {
-	dir := t.TempDir()
-	must(t, release.Extract(t.Context(), dir))
-	return dir
-}
-
-// programs is a directory with semel, orders and booking.
-type programs string
-
-func (p programs) path(name string) string { return filepath.Join(string(p), name) }
-
-func build(t *testing.T, source string) programs {
-	dir := t.TempDir()
-	run(t, source, nil, "go", "build", "-buildvcs=false", "-o", dir, "./cmd/semel", "./examples/orders", "./examples/booking")
-	return programs(dir)
-}
-
-func TestAgainstTheRelease(t *testing.T) {
-	source := releasedSource(t)
-	old, current := build(t, source), build(t, checkout)
-	t.Run("GoAPI", func(t *testing.T) { compareAPI(t, source) })
-	t.Run("CommandsAndFlags", func(t *testing.T) { compareCommands(t, old, current) })
-	t.Run("Migrations", func(t *testing.T) { compareMigrations(t, source) })
-	t.Run("Upgrade", func(t *testing.T) { upgrade(t, old, current) })
-	t.Run("Bundles", func(t *testing.T) { relayBundle(t, old) })
-	t.Run("Requests", func(t *testing.T) { shareRequests(t, old, current) })
+func readFile(t testing.TB, path ...string) string {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join(path...))
+	must(t, err)
+	return string(content)
 }

@@ -3,9 +3,10 @@
 package release_test
 
 import (
-	"bytes"
+	"fmt"
+	"io/fs"
+	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -13,83 +14,156 @@ import (
 	"testing"
 )
 
-// aboutAProgram is a line of apidiff's on a main package, which nobody can import.
-var aboutAProgram = regexp.MustCompile(`(?m)^- (\.|package ` + regexp.QuoteMeta(module) + `)/(cmd|examples)/.*$`)
+// breaks has the incompatible changes between two versions. Each is under the name that
+// the changelog must give in backticks, such as consumer.Config.Lease, consumer.Worker.Run,
+// semel list tasks, or semel proxy --listen.
+type breaks map[string]string
 
-func compareAPI(t *testing.T, source string) {
-	before, after := filepath.Join(t.TempDir(), "before"), filepath.Join(t.TempDir(), "after")
-	run(t, source, nil, "apidiff", "-m", "-w", before, module)
-	run(t, checkout, nil, "apidiff", "-m", "-w", after, module)
-	// apidiff exits with 0 whatever it finds, and lists the internal packages on standard error.
-	report, err := exec.Command("apidiff", "-m", "-incompatible", before, after).Output()
-	must(t, err)
-	report = aboutAProgram.ReplaceAll(report, nil)
-	if len(bytes.TrimSpace(report)) > 0 {
-		t.Errorf("programs written against the release would not compile:\n%s", report)
+// unnamed lists the breaks that the changelog's first section, the next release's, does not name.
+func (b breaks) unnamed(changelog string) (complaints []string) {
+	_, next, _ := strings.Cut(changelog, "\n## ")
+	next, _, _ = strings.Cut(next, "\n## ")
+	for _, name := range slices.Sorted(maps.Keys(b)) {
+		if !strings.Contains(next, "`"+name+"`") {
+			complaints = append(complaints, fmt.Sprintf("`%s`: %s", name, b[name]))
+		}
+	}
+	return complaints
+}
+
+func checkChangelog(t *testing.T, old, current programs) {
+	helpOf := func(p programs) help {
+		return func(args ...string) string { return run(t, "", p.semel, append(args, "--help")...) }
+	}
+	was := usesOf(helpOf(old))
+	if len(was) < 200 {
+		t.Errorf("only %d commands and flags were found in the release's help", len(was))
+	}
+	found := commandBreaks(was, usesOf(helpOf(current)))
+	maps.Copy(found, apiBreaks(t, old.source, current.source))
+	for _, complaint := range found.unnamed(readFile(t, checkout, "CHANGELOG.md")) {
+		t.Errorf("an incompatible change is not in CHANGELOG.md; take it back, or name it there with what users must do: %s", complaint)
 	}
 }
 
 var (
-	helpCommands = regexp.MustCompile(`(?s)Available Commands:\n(.*?)\n\n`)
-	// A flag with its short form, and the first letter of its value's name if it takes one.
-	helpFlag = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--?[a-z][\w-]*)( \S)?`)
+	// apiChange is a line of apidiff's. It names a package by its path from the module's root.
+	apiChange = regexp.MustCompile(`^- (?:package ` + regexp.QuoteMeta(module) + `/(\S+)|(\./)?(.+?)): (.*)`)
+	// Nobody can import a main package.
+	inAProgram = regexp.MustCompile(`^(cmd|examples)/`)
+	receiver   = strings.NewReplacer("(*", "", ")", "")
+	typeParams = regexp.MustCompile(`\[.*?\]`)
 )
 
-// flagsIn lists the ways in which a help text lets flags be written.
-func flagsIn(help string) (flags []string) {
-	_, help, _ = strings.Cut(help, "Usage")
-	for _, match := range helpFlag.FindAllStringSubmatch(help, -1) {
-		for _, name := range match[1:3] {
-			switch {
-			case name == "":
-			case match[3] == "":
-				flags = append(flags, name)
-			default:
-				flags = append(flags, name+" VALUE")
-			}
+func apiBreaks(t *testing.T, oldSource, newSource string) breaks {
+	before, after := filepath.Join(t.TempDir(), "before"), filepath.Join(t.TempDir(), "after")
+	run(t, oldSource, "apidiff", "-m", "-w", before, module)
+	run(t, newSource, "apidiff", "-m", "-w", after, module)
+	found := breaks{}
+	// apidiff exits with 0 whatever it finds.
+	for line := range strings.Lines(run(t, "", "apidiff", "-m", "-incompatible", before, after)) {
+		match := apiChange.FindStringSubmatch(line)
+		if match == nil {
+			t.Fatalf("apidiff printed a line that is not understood: %s", line)
+		}
+		name := match[1] + match[3]
+		if inRoot := match[1]+match[2] == ""; inRoot {
+			name = "semel." + name
+		}
+		if !inAProgram.MatchString(name) {
+			name, _, _ = strings.Cut(typeParams.ReplaceAllString(receiver.Replace(name), ""), ",")
+			found[name] = match[4]
 		}
 	}
-	return flags
+	return found
 }
 
-func compareCommands(t *testing.T, old, current programs) {
-	commands, flags := [][]string{{"semel"}, {"orders"}, {"booking"}}, 0
-	for i := 0; i < len(commands); i++ {
-		command := commands[i]
-		name, args := strings.Join(command, " "), slices.Concat(command[1:], []string{"--help"})
-		was, is := run(t, "", nil, old.path(command[0]), args...), run(t, "", nil, current.path(command[0]), args...)
-		// Cobra answers for an unknown subcommand with its parent's help.
-		if len(command) > 1 && !strings.Contains(is, "Usage:\n  "+name) {
-			t.Errorf("the command %s is gone", name)
-		}
-		for _, flag := range flagsIn(was) {
-			flags++
-			if !slices.Contains(flagsIn(is), flag) {
-				t.Errorf("%s no longer takes %s", name, flag)
-			}
-		}
-		if listed := helpCommands.FindStringSubmatch(was); listed != nil {
-			for line := range strings.Lines(listed[1]) {
-				commands = append(commands, slices.Concat(command, strings.Fields(line)[:1]))
-			}
-		}
-	}
-	if len(commands) < 20 || flags < 200 {
-		t.Errorf("only %d commands and %d flags were found in the release's help", len(commands), flags)
-	}
+// help returns the help of a subcommand of semel.
+type help func(args ...string) string
+
+// A use is a command, or one of its flags in either form.
+type use struct {
+	command, flag string
+	takesValue    bool
 }
 
-func compareMigrations(t *testing.T, source string) {
-	const dir = "migrations/sql"
-	files, err := os.ReadDir(filepath.Join(source, dir))
+var (
+	// A flag with its short form, and the first letter of its value's name if it takes one.
+	helpFlag = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[a-z][\w-]*)( \S)?`)
+	listed   = regexp.MustCompile(`(?s)Available Commands:\n(.*?)\n\n`)
+)
+
+func usesOf(help help, args ...string) map[use]bool {
+	command := strings.Join(append([]string{"semel"}, args...), " ")
+	uses := map[use]bool{{command: command}: true}
+	_, usage, _ := strings.Cut(help(args...), "Usage:")
+	for _, match := range helpFlag.FindAllStringSubmatch(usage, -1) {
+		for _, flag := range match[1:3] {
+			if flag != "" {
+				uses[use{command, flag, match[3] != ""}] = true
+			}
+		}
+	}
+	if commands := listed.FindStringSubmatch(usage); commands != nil {
+		for line := range strings.Lines(commands[1]) {
+			maps.Copy(uses, usesOf(help, slices.Concat(args, strings.Fields(line)[:1])...))
+		}
+	}
+	return uses
+}
+
+// commandBreaks leaves out what goes with a command, and a flag that goes with its parent's.
+func commandBreaks(was, is map[use]bool) breaks {
+	lost := func(u use) bool { return was[u] && !is[u] }
+	found := breaks{}
+	for u := range was {
+		inParent := u
+		inParent.command = u.command[:max(strings.LastIndex(u.command, " "), 0)]
+		switch {
+		case !lost(u), lost(inParent):
+		case u.flag == "":
+			found[u.command] = "the command is gone"
+		case !lost(use{command: u.command}):
+			found[u.command+" "+u.flag] = "the flag is gone, or has changed in whether it takes a value"
+		}
+	}
+	return found
+}
+
+// editedMigrations lists the released migrations that are changed or gone, and the files
+// that were added to a released version. No changelog excuses those.
+func editedMigrations(t *testing.T, released, current fs.FS) (edited []string) {
+	was, is := migrationsIn(t, released), migrationsIn(t, current)
+	newest, _, _ := strings.Cut(slices.Max(slices.Collect(maps.Keys(was))), "_")
+	for name, sql := range was {
+		if is[name] != sql {
+			edited = append(edited, name)
+		}
+	}
+	for name := range is {
+		version, _, _ := strings.Cut(name, "_")
+		if _, known := was[name]; !known && version <= newest {
+			edited = append(edited, name)
+		}
+	}
+	slices.Sort(edited)
+	return edited
+}
+
+func migrationsIn(t *testing.T, source fs.FS) map[string]string {
+	paths, err := fs.Glob(source, "migrations/sql/*.sql")
 	must(t, err)
-	for _, file := range files {
-		was, err := os.ReadFile(filepath.Join(source, dir, file.Name()))
+	files := map[string]string{}
+	for _, path := range paths {
+		sql, err := fs.ReadFile(source, path)
 		must(t, err)
-		is, err := os.ReadFile(filepath.Join(checkout, dir, file.Name()))
-		must(t, err)
-		if !bytes.Equal(was, is) {
-			t.Errorf("the released migration %s was edited", file.Name())
-		}
+		files[filepath.Base(path)] = string(sql)
+	}
+	return files
+}
+
+func compareMigrations(t *testing.T, released string) {
+	for _, name := range editedMigrations(t, os.DirFS(released), os.DirFS(checkout)) {
+		t.Errorf("%s changes a released version of the schema; put the change in a new version", name)
 	}
 }

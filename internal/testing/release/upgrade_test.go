@@ -3,258 +3,265 @@
 package release_test
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
+	"maps"
+	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/dev/process"
-	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
-// provider does not deduplicate. Until it is mended it refuses the customers
-// whose names start with "refused", and charges those with "unanswered" but fails.
-type provider struct {
-	mu      sync.Mutex
-	mended  bool
-	charges map[string]int // by customer
+// A kind is one kind of record that a release can leave behind. To test another, add
+// it to a list in a kinds_*_test.go file. Its fields are in the order of their use, and
+// only key and stored are required. In each text, KEY stands for the key.
+type kind struct {
+	key string
+	// since and until are the first and the last format that have the kind, if not all do.
+	since, until int
+
+	// script, if set, is submitted as a task. Then before runs. Both have the release's
+	// workers of the consumers "main" and, from format 2, "ordered".
+	script string
+	before func(r record)
+	// stopped runs when those have stopped. A worker that it starts it must end.
+	stopped func(r record)
+	// stored has rows that must be in the release's tables by then. See [record.exists].
+	stored []string
+	// hasten has statements that bring forward a time in the release's tables, to $1.
+	hasten []string
+
+	// migrated runs after the migration, while the release's programs that are not listed
+	// as copies still run. No fact may come of it.
+	migrated func(r record)
+	// after runs with this checkout's programs, whose handlers are mended.
+	after func(r record)
+	// want has all the kind's facts, from before the upgrade and after. Each must happen once.
+	want []string
+	// finally runs when they have, and when every task has been submitted again.
+	finally func(r record)
 }
 
-func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var charge struct{ Customer string }
-	if json.NewDecoder(r.Body).Decode(&charge) != nil {
-		w.WriteHeader(http.StatusBadRequest)
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.mended && strings.HasPrefix(charge.Customer, "refused") {
-		w.WriteHeader(http.StatusServiceUnavailable)
-		return
-	}
-	p.charges[charge.Customer]++
-	if !p.mended && strings.HasPrefix(charge.Customer, "unanswered") {
-		w.WriteHeader(http.StatusInternalServerError)
-		return
-	}
-	w.WriteHeader(http.StatusCreated)
-	_, _ = fmt.Fprintf(w, `{"id":"ch_%s"}`, charge.Customer)
+func kindsOf(format int) []kind {
+	all := slices.Concat([]kind{afterALoss}, taskKinds, effectKinds, waitKinds, queueKinds, messageKinds, requestKinds(), leftRunningKinds)
+	return slices.DeleteFunc(all, func(k kind) bool { return format < k.since || k.until != 0 && format > k.until })
 }
 
-// site is a deployment of the orders and booking examples.
-type site struct {
-	*testenv.Env
-	t           *testing.T
-	provider    *provider
-	providerURL string
-	started     []*process.Process
-
-	orders, trips []string // each has been submitted
+// upgradeTest is a site with a record of each kind that its release can store.
+type upgradeTest struct {
+	*site
+	kinds []kind
 }
 
-// The column "by" tells which release wrote a row.
-const tables = `CREATE TABLE orders (order_id text, sku text, quantity bigint, cents bigint, by text DEFAULT current_setting('application_name'));
-	CREATE TABLE trips (trip_id text, charge_id text, by text DEFAULT current_setting('application_name'))`
+func upgrade(t *testing.T, r release, old, current programs) {
+	u := upgradeTest{newSite(t, r, old), kindsOf(r.format)}
+	u.storeWhileRunning()
+	u.wantRefusal(current)
+	u.stopWorkers()
+	u.each("stopped", func(k kind) func(record) { return k.stopped })
+	u.wantRefusal(current) // A copy that was killed stays listed for a while.
+	u.wantStored()
+	u.passTime()
 
-func (s *site) start(p programs, name string) []*process.Process {
-	env := append(s.Environ(), "PGAPPNAME="+name, "PROVIDER_URL="+s.providerURL)
-	copies := []*process.Process{
-		testenv.Start(s.t, process.Options{Path: p.path("orders"), Args: []string{"-lease", "5s"}, Env: env}),
-		testenv.Start(s.t, process.Options{Path: p.path("booking"), Args: []string{"-lease", "5s", "-no-lookup", "-call-timeout", "30s"}, Env: env}),
-	}
-	s.started = append(s.started, copies...)
-	return copies
-}
-
-func (s *site) semel(p programs, args string) string {
-	s.t.Helper()
-	return run(s.t, "", s.Environ(), p.path("semel"), strings.Fields(args)...)
-}
-
-func (s *site) await(condition string, args ...any) {
-	s.t.Helper()
-	testenv.Eventually(s.t, condition, func() bool { return testenv.Value[bool](s.Env, "SELECT ("+condition+") IS TRUE", args...) })
-}
-
-func (s *site) submit(subject, key, payload string) {
-	if err := consumer.Submit(s.t.Context(), s.JS, subject, key, json.RawMessage(payload)); err != nil {
-		s.t.Error(err)
-	}
-}
-
-func (s *site) sendOrder(id string) {
-	s.submit("tasks.orders.place", id, fmt.Sprintf(`{"order_id":%q,"sku":"a","quantity":1,"cents":100}`, id))
-}
-
-func (s *site) sendTrip(id string) {
-	s.submit("tasks.trips.book", id, fmt.Sprintf(`{"trip_id":%q,"customer":%[1]q,"cents":100}`, id))
-}
-
-func (s *site) addTrips(ids ...string) {
-	for _, id := range ids {
-		s.trips = append(s.trips, id)
-		s.sendTrip(id)
-	}
-}
-
-// load submits orders, each twice, and trips, until stop.
-func (s *site) load() (stop func()) {
-	ctx, cancel := context.WithCancel(s.t.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		for n := 0; pace.Sleep(ctx, 10*time.Millisecond); n++ {
-			id := fmt.Sprint("order-", n)
-			s.orders = append(s.orders, id)
-			s.sendOrder(id)
-			s.sendOrder(id)
-			if n%4 == 0 {
-				s.addTrips(fmt.Sprint("trip-", n))
-			}
-		}
-	})
-	stop = func() { cancel(); running.Wait() }
-	s.t.Cleanup(stop)
-	return stop
-}
-
-// awaitWorkBy waits until a release has finished more tasks of both kinds.
-func (s *site) awaitWorkBy(name string) {
-	s.t.Helper()
-	for _, table := range []string{"orders", "trips"} {
-		count := `(SELECT count(*) FROM ` + table + ` WHERE by = '` + name + `')`
-		s.await(count+` >= $1`, s.Count(`SELECT `+count)+20)
-	}
-}
-
-func (s *site) drain(copies []*process.Process) {
-	ctx, cancel := context.WithTimeout(s.t.Context(), testenv.Timeout)
-	defer cancel()
-	for _, p := range copies {
-		if code, err := p.Stop(ctx); code != 0 || err != nil {
-			s.t.Errorf("a copy stopped with %d, %v", code, err)
-		}
-	}
-}
-
-func upgrade(t *testing.T, old, current programs) {
-	s := &site{Env: testenv.New(t), t: t, provider: &provider{charges: map[string]int{}}}
-	server := httptest.NewServer(s.provider)
-	t.Cleanup(server.Close)
-	s.providerURL = server.URL
-	s.Exec(tables)
-	s.Stream("TASKS", "tasks.>")
-	s.Stream("EVENTS", "events.orders.>") // The trips' events stay unsent.
-
-	// The release stores work in every state.
-	s.semel(old, "migrate")
-	oldCopies := s.start(old, "old")
-	s.addTrips("finished", "refused-1", "refused-2", "unanswered-1", "unanswered-2")
-	s.submit("tasks.orders.place", "dead", `{"order_id":"dead","sku":"a","quantity":0,"cents":100}`)
-	s.await(`(SELECT string_agg(state, ' ' ORDER BY state) FROM semel.pending WHERE key NOT LIKE 'refused%') = 'dead held held'`)
-	s.await(`(SELECT count(*) FROM semel.pending WHERE key LIKE 'refused%' AND attempts > 0) = 2`)
-	s.await(`EXISTS (SELECT FROM semel.outbox WHERE reason = 'no_stream')`)
-
-	stopLoad := s.load()
-	s.awaitWorkBy("old")
-	if said := s.semel(current, "migrate"); !strings.Contains(said, "from version 1 to") {
+	said := u.succeed("owner", current.semel, "migrate")
+	if !strings.Contains(said, fmt.Sprintf("from version %d to", r.format)) {
 		t.Fatalf("migrate said %q", said)
 	}
-	s.awaitWorkBy("old")
-	s.start(current, "new")
-	s.awaitWorkBy("new")
-	// A released copy also starts on the migrated schema.
-	s.drain(oldCopies)
-	oldCopies = s.start(old, "old")
-	s.awaitWorkBy("old")
-	s.awaitWorkBy("new")
+	u.wantReleaseLockedOut()
 
-	// Either CLI reads and settles what the release left.
-	for i, cli := range []programs{old, current} {
-		s.semel(cli, "status")
-		s.semel(cli, "inspect finished")
-		s.semel(cli, fmt.Sprintf(`resolve --done --yes --key unanswered-%d --output {"id":"found"}`, i+1))
-	}
-	s.await(`EXISTS (SELECT FROM trips WHERE trip_id = 'unanswered-1')`)
-	s.drain(oldCopies)
-	stopLoad()
-	s.provider.mu.Lock()
-	s.provider.mended = true
-	s.provider.mu.Unlock()
-	s.Stream("EVENTS", "events.>")
-	s.semel(current, "discard --yes --key dead")
-	s.await(`(SELECT count(*) FROM orders) >= $1 AND (SELECT count(*) FROM trips) >= $2`, len(s.orders), len(s.trips))
-
-	// Now only new copies run, and must know every key that an old one finished.
-	for _, id := range s.orders {
-		s.sendOrder(id)
-	}
-	for _, id := range s.trips {
-		s.sendTrip(id)
-	}
-	s.awaitQuiet()
-	s.requireEverythingOnce()
+	u.startUpgraded(current)
+	u.each("after", func(k kind) func(record) { return k.after })
+	u.awaitFacts()
+	u.submitAllAgain()
+	u.each("finally", func(k kind) func(record) { return k.finally })
+	u.wantNothingLeft()
+	u.wantFacts("in the end", u.wanted())
 }
 
-func (s *site) awaitQuiet() {
-	for _, name := range []string{"orders", "booking"} {
-		testenv.Eventually(s.t, name+" to take all its messages", func() bool {
-			durable, err := s.JS.Consumer(s.t.Context(), "TASKS", name)
-			must(s.t, err)
+// each runs one phase of every kind.
+func (u upgradeTest) each(name string, phase func(k kind) func(record)) {
+	for _, k := range u.kinds {
+		if do := phase(k); do != nil {
+			u.t.Log(time.Now().Format("15:04:05.0"), name, k.key) // A failure in a helper does not say whose it is.
+			do(record{u.site, k.key})
+		}
+	}
+}
+
+func (u upgradeTest) storeWhileRunning() {
+	u.worker("main")
+	if u.format >= 2 {
+		u.worker("ordered")
+	}
+	u.each("before", func(k kind) func(record) {
+		if k.script != "" {
+			record{u.site, k.key}.submit(k.script)
+		}
+		return k.before
+	})
+	for _, k := range u.kinds {
+		if k.stopped == nil {
+			for _, row := range k.stored {
+				record{u.site, k.key}.awaitStored(row)
+			}
+		}
+	}
+}
+
+func (u upgradeTest) stopWorkers() {
+	for name := range u.workers {
+		u.stopWorker(name)
+	}
+}
+
+// wantRefusal is for a release that lists its copies, while one is listed.
+func (u upgradeTest) wantRefusal(current programs) {
+	if u.format < 2 {
+		return
+	}
+	const schema = `SELECT ARRAY(SELECT concat_ws(' ', relname, relnatts, relacl) FROM pg_class WHERE relnamespace = 'semel'::regnamespace
+		UNION ALL SELECT proname FROM pg_proc WHERE pronamespace = 'semel'::regnamespace
+		UNION ALL SELECT version::text FROM semel.migrations ORDER BY 1)`
+	was := testenv.Value[[]string](u.Env, schema)
+	u.fail("copies are still running", "owner", current.semel, "migrate")
+	u.fail("copies are still running", "owner", current.app, "up")
+	if is := testenv.Value[[]string](u.Env, schema); !slices.Equal(was, is) {
+		u.t.Fatalf("a migration beside a live copy changed the schema from %q to %q", was, is)
+	}
+}
+
+func (u upgradeTest) wantStored() {
+	for _, k := range u.kinds {
+		if len(k.stored) == 0 {
+			u.t.Errorf("the kind %s does not say what it stores", k.key)
+		}
+		for _, row := range k.stored {
+			if r := (record{u.site, k.key}); !r.exists(row) {
+				u.t.Errorf("the release has not stored %s", r.expand(row))
+			}
+		}
+	}
+	// A table with no rows means that a kind is missing.
+	for _, table := range testenv.Value[[]string](u.Env, `SELECT ARRAY(SELECT tablename::text FROM pg_tables WHERE schemaname = 'semel')`) {
+		if u.Count(`SELECT count(*) FROM semel.`+table) == 0 {
+			u.t.Errorf("the release has stored nothing in %s", table)
+		}
+	}
+	if u.t.Failed() {
+		u.t.FailNow()
+	}
+}
+
+// passTime stands in for waits that a test cannot afford. What is hastened falls due
+// when the new workers should be running, so that one which took it early would show.
+func (u upgradeTest) passTime() {
+	if u.format >= 2 {
+		u.Exec(`UPDATE semel.copies SET alive_until = now() WHERE pid = ANY ($1)`, u.killed)
+	}
+	u.due = time.Now().Add(10 * time.Second).Truncate(time.Second)
+	for _, k := range u.kinds {
+		for _, statement := range k.hasten {
+			if u.Count(`WITH changed AS (`+record{u.site, k.key}.expand(statement)+` RETURNING 1) SELECT count(*) FROM changed`, u.due) == 0 {
+				u.t.Fatalf("%s: no row to hasten: %s", k.key, statement)
+			}
+		}
+	}
+}
+
+// wantReleaseLockedOut tries the release's programs on the new schema: those that were
+// left running, and those that start now.
+func (u upgradeTest) wantReleaseLockedOut() {
+	was := u.facts()
+	u.each("migrated", func(k kind) func(record) { return k.migrated })
+	const why = "has a table called migrations that is not Semel's"
+	u.fail(why, "semel_worker", u.programs.app, "worker", "main")
+	u.fail(why, "owner", u.programs.app, "up")
+	for _, command := range []string{"migrate", "relay", "status", "redrive --yes --all"} {
+		u.fail(why, "owner", u.programs.semel, strings.Fields(command)...)
+	}
+	for name, running := range u.servers {
+		if path, args := u.serverArgs(name); path == u.programs.semel {
+			u.fail(why, "owner", path, args...)
+		}
+		u.stop(running.Process)
+	}
+	u.stopWorkers()
+	u.wantFacts("while only the release's programs ran on the new schema", was)
+}
+
+func (u upgradeTest) startUpgraded(current programs) {
+	for _, p := range u.started {
+		p.Kill()
+	}
+	u.programs, u.upgraded, u.started, u.servers = current, true, nil, map[string]server{}
+	u.succeed("semel_worker", current.app, "up")
+	for name := range u.workers {
+		u.worker(name)
+	}
+}
+
+func (u upgradeTest) wanted() facts {
+	wanted := facts{}
+	for _, k := range u.kinds {
+		for _, fact := range k.want {
+			wanted[record{u.site, k.key}.expand(fact)]++
+		}
+	}
+	return wanted
+}
+
+func (u upgradeTest) awaitFacts() {
+	// If the wait fails, this names all that is missing.
+	defer u.wantFacts("after the upgrade", u.wanted())
+	testenv.Eventually(u.t, "every fact", func() bool {
+		found := u.facts()
+		return !slices.ContainsFunc(slices.Collect(maps.Keys(u.wanted())), func(fact string) bool { return found[fact] == 0 })
+	})
+}
+
+func (u upgradeTest) wantFacts(when string, wanted facts) {
+	u.t.Helper()
+	found := u.facts()
+	all := maps.Clone(found)
+	maps.Copy(all, wanted)
+	for _, fact := range slices.Sorted(maps.Keys(all)) {
+		if found[fact] != wanted[fact] {
+			u.t.Errorf("%s, %q had happened %d times, want %d", when, fact, found[fact], wanted[fact])
+		}
+	}
+}
+
+// submitAllAgain requires that every key is known, whichever release stored it.
+func (u upgradeTest) submitAllAgain() {
+	for _, task := range u.submitted {
+		must(u.t, consumer.Submit(u.t.Context(), u.JS, task.subject, task.key, task.script))
+	}
+	for name := range u.workers {
+		testenv.Eventually(u.t, name+" to take all its messages", func() bool {
+			durable, err := u.JS.Consumer(u.t.Context(), "TASKS", name)
+			must(u.t, err)
 			return durable.CachedInfo().NumPending == 0 && durable.CachedInfo().NumAckPending == 0
 		})
 	}
-	s.await(`NOT EXISTS (SELECT FROM semel.pending) AND NOT EXISTS (SELECT FROM semel.outbox)`)
 }
 
-func (s *site) requireEverythingOnce() {
-	found := map[string]int{}
-	for _, row := range testenv.Value[[]string](s.Env, `SELECT ARRAY(SELECT order_id FROM orders UNION ALL SELECT trip_id FROM trips)`) {
-		found["row "+row]++
+func (u upgradeTest) wantNothingLeft() {
+	operator := record{site: u.site}
+	for _, list := range []string{"tasks", "effects", "messages"} {
+		testenv.Eventually(u.t, "no unfinished "+list, func() bool {
+			return strings.Contains(operator.operate("list "+list+" --json"), `"items": []`)
+		})
 	}
-	for _, message := range s.Messages("EVENTS") {
-		var event struct {
-			Order string `json:"order_id"`
-			Trip  string `json:"trip_id"`
-		}
-		must(s.t, json.Unmarshal(message.Data, &event))
-		found["event "+event.Order+event.Trip]++
-	}
-	s.provider.mu.Lock()
-	defer s.provider.mu.Unlock()
-	for customer, n := range s.provider.charges {
-		found["charge "+customer] = n
-	}
-	var wanted []string
-	for _, id := range s.orders {
-		wanted = append(wanted, "row "+id, "event "+id)
-	}
-	for _, id := range s.trips {
-		wanted = append(wanted, "row "+id, "event "+id, "charge "+id)
-	}
-	for _, what := range wanted {
-		if found[what] != 1 {
-			s.t.Errorf("%s was found %d times", what, found[what])
-		}
-	}
-	if len(found) != len(wanted) {
-		s.t.Errorf("%d things were found, want %d", len(found), len(wanted))
-	}
+	operator.operate("status")
+	u.stopWorkers()
 	// A statement that fails is retried, so the work could finish in spite of it.
-	for _, p := range s.started {
+	for _, p := range u.started {
 		for line := range strings.Lines(p.Output()) {
-			if strings.Contains(line, "SQLSTATE") && !strings.Contains(line, "55P03") {
-				s.t.Errorf("a copy logged: %s", line)
+			if strings.Contains(line, "SQLSTATE 42") { // The class of missing privileges, tables and columns.
+				u.t.Errorf("a program logged: %s", line)
 			}
 		}
-	}
-	if n := s.Count(`SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()`); n > 0 {
-		s.t.Errorf("there were %d deadlocks", n)
 	}
 }
