@@ -5,7 +5,6 @@ import (
 	"compress/flate"
 	"compress/gzip"
 	"compress/zlib"
-	"fmt"
 	"io"
 	"mime/multipart"
 	"net/http"
@@ -17,7 +16,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/semel/semel/dedupe/httpkey"
-	"github.com/semel/semel/internal/canon"
 )
 
 // compress never gives the same gzip twice, as its header holds a time.
@@ -112,11 +110,12 @@ func TestARetryIsAReplayHoweverItIsEncoded(t *testing.T) {
 func TestOtherContentIsAConflictHoweverItIsEncoded(t *testing.T) {
 	t.Parallel()
 	s := serve(t, httpkey.Config{MaxRequestBytes: 4 << 10}, created)
-	large := strings.Repeat("0", 1<<20)
+	large, zipped := strings.Repeat("0", 1<<20), encoded("gzip", "text")
 	for name, c := range map[string][2]sample{
 		"gzip":               {encoded("gzip", `{"n":1}`), encoded("gzip", `{"n":2}`)},
 		"past the inflation": {encoded("gzip", large+"1"), encoded("gzip", large+"2")},
 		"not inflated":       {encoded("gzip", large), encoded("br", large)},
+		"the same bytes":     {{body: zipped.body}, zipped},
 		"not gzip":           {{body: "a", header: encoded("gzip", "").header}, {body: "b", header: encoded("gzip", "").header}},
 		"field":              {parts("a=1"), parts("a=2")},
 		"field's name":       {parts("a=1"), parts("b=1")},
@@ -131,20 +130,6 @@ func TestOtherContentIsAConflictHoweverItIsEncoded(t *testing.T) {
 		if again := s.postAs(name, c[1]); again.status != http.StatusUnprocessableEntity {
 			t.Errorf("%s: the other request got %d", name, again.status)
 		}
-	}
-}
-
-func TestTheStoredFingerprintIsStillThatOfTheBytes(t *testing.T) {
-	t.Parallel()
-	s, r := serve(t, httpkey.Config{}, created), parts("a=1")
-	s.postAs("k", r).is(t, http.StatusCreated, "")
-	released, _ := canon.Fingerprint("POST /orders", []byte(r.body))
-	// A release that knows no content fingerprint leaves the row so.
-	if s.count(fmt.Sprintf(`WITH k AS (UPDATE semel.task_keys SET content_fingerprint = NULL WHERE fingerprint = '\x%x' RETURNING 1) SELECT count(*) FROM k`, released)) != 1 {
-		t.Error("the key has another fingerprint than the release would give it")
-	}
-	if !s.postAs("k", r).replayed() {
-		t.Error("the same bytes were not replayed")
 	}
 }
 

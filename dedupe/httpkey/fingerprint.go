@@ -6,6 +6,7 @@ import (
 
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/request/httpbody"
+	"github.com/semel/semel/internal/task"
 )
 
 // maxInflation is how many times MaxRequestBytes a compressed body is inflated
@@ -19,30 +20,29 @@ type body struct {
 	drained bool
 }
 
-// fingerprints returns that of the request's bytes, which is a stored format, and
-// that of its content. They are equal for a request that needs no decoding.
-func (m *Middleware) fingerprints(r *http.Request, b body) (ofBytes, ofContent []byte) {
-	subject := m.subject(r, targetOf(r), func(_, value string) string { return value })
-	ofBytes, _ = canon.Fingerprint(subject, b.sent, m.cfg.Fields...) // A body need not be JSON.
-
+// fingerprint is that of the request's content, however it is encoded. It is a stored format.
+func (m *Middleware) fingerprint(r *http.Request, b body) []byte {
 	path, query, _ := strings.Cut(targetOf(r), "?")
 	if query != "" {
 		path += "?" + httpbody.Query(query)
 	}
-	plainSubject := m.subject(r, path, plainHeader)
+	subject := m.subject(r, path, plainHeader)
 	kind, content := httpbody.Content(r.Header.Get("Content-Type"), b.plain)
 	if b.drained && len(b.plain) == 0 {
-		// The kind also sets an empty form apart from a key that has no content stored.
 		kind, content = "parsed form", parsedParts(r.MultipartForm)
 	}
 	if kind != "" {
-		plainSubject += "\n" + kind
+		subject += "\n" + kind
 	}
-	if plainSubject == subject && string(content) == string(b.sent) {
-		return ofBytes, ofBytes
-	}
-	ofContent, _ = canon.Fingerprint(plainSubject, content, m.cfg.Fields...)
-	return ofBytes, ofContent
+	fingerprint, _ := canon.Fingerprint(subject, content, m.cfg.Fields...) // A body need not be JSON.
+	return fingerprint
+}
+
+// asSent is what keys from schema versions 1 and 2 know a request by.
+func (m *Middleware) asSent(r *http.Request, b body) *task.Sent {
+	subject := m.subject(r, targetOf(r), func(_, value string) string { return value })
+	fingerprint, _ := canon.Fingerprint(subject, b.sent, m.cfg.Fields...)
+	return &task.Sent{Fingerprint: fingerprint, Bodiless: len(b.sent) == 0}
 }
 
 // plainHeader is a header's value without what only tells how the body is encoded.

@@ -116,8 +116,8 @@ func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Han
 
 func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.Identity, b body, next http.Handler) *request.Problem {
 	rec := newRecorder(m.server.MaxResponse, r.Header)
-	call := request.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header, Drained: b.drained}
-	call.Fingerprint, call.Content = m.fingerprints(r, b)
+	call := request.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header}
+	call.Fingerprint, call.Sent = m.fingerprint(r, b), m.asSent(r, b)
 	sent := b.sent
 	first, problem := m.server.Serve(r.Context(), call, func(ctx context.Context) ([]byte, request.Verdict) {
 		inner := r.WithContext(ctx)

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/semel/semel/dedupe/httpkey"
-	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -27,12 +26,14 @@ func TestAFormThatWasParsedOutsideStillCounts(t *testing.T) {
 	t.Parallel()
 	s := behindParser(t, httpkey.Config{}, created)
 	cases := map[string]struct{ first, retry, other sample }{
-		"form":        {form("sku=a&n=1"), form("n=1&sku=a"), form("sku=b&n=1")},
-		"then empty":  {form("sku=a"), form("sku=a"), form("")},
-		"first empty": {form(""), form(""), form("sku=a")},
-		"field":       {parts("sku=a", "n=1"), parts("n=1", "sku=a"), parts("sku=b", "n=1")},
-		"file":        {parts("f@x=1"), parts("f@x=1"), parts("f@x=2")},
-		"file's name": {parts("f@x=1"), parts("f@x=1"), parts("f@y=1")},
+		"form":         {form("sku=a&n=1"), form("n=1&sku=a"), form("sku=b&n=1")},
+		"then empty":   {form("sku=a"), form("sku=a"), form("")},
+		"first empty":  {form(""), form(""), form("sku=a")},
+		"no body":      {sample{}, sample{}, form("sku=a")},
+		"then no body": {form("sku=a"), form("sku=a"), sample{}},
+		"field":        {parts("sku=a", "n=1"), parts("n=1", "sku=a"), parts("sku=b", "n=1")},
+		"file":         {parts("f@x=1"), parts("f@x=1"), parts("f@x=2")},
+		"file's name":  {parts("f@x=1"), parts("f@x=1"), parts("f@y=1")},
 	}
 	for name, c := range cases {
 		s.postAs(name, c.first).is(t, http.StatusCreated, "")
@@ -64,19 +65,6 @@ func TestAParsedFormHasItsKey(t *testing.T) {
 		if got, again := s.postAs("", form("id=e1")), s.postAs("", form("id=e1")); got.body != "e1" || !again.replayed() {
 			t.Errorf("optional %t: got %d %s and then %d", optional, got.status, got.body, again.status)
 		}
-	}
-}
-
-func TestAParsedFormsKeyIsSharedWithTheRelease(t *testing.T) {
-	t.Parallel()
-	s := behindParser(t, httpkey.Config{}, created)
-	s.postAs("k", form("sku=a")).is(t, http.StatusCreated, "")
-	released, _ := canon.Fingerprint("POST /orders", nil)
-	if s.count(fmt.Sprintf(`WITH k AS (UPDATE semel.task_keys SET content_fingerprint = NULL WHERE fingerprint = '\x%x' RETURNING 1) SELECT count(*) FROM k`, released)) != 1 {
-		t.Error("the key has another fingerprint than the release would give it")
-	}
-	if !s.postAs("k", form("sku=a")).replayed() {
-		t.Error("the release's key was not replayed")
 	}
 }
 

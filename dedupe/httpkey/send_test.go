@@ -8,7 +8,7 @@ import (
 	"github.com/semel/semel/internal/request"
 )
 
-func TestTheReleasesResponseIsDecodedOnlyIfItVaries(t *testing.T) {
+func TestAnUnmarkedResponseIsDecodedOnlyIfItVaries(t *testing.T) {
 	t.Parallel()
 	s, zipped := serve(t, httpkey.Config{}, created), compress("gzip", "receipt")
 	s.server.Client().Transport.(*http.Transport).DisableCompression = true

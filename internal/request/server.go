@@ -28,7 +28,7 @@ const (
 	claimWait = 30 * time.Second
 	// DefaultMaxSize is the default limit on a request and on a response.
 	DefaultMaxSize = 1 << 20
-	// MaxResponse keeps a response inside store.MaxValue, in base64 too.
+	// MaxResponse keeps a response inside schema.MaxValue, in base64 too.
 	MaxResponse = 4 << 20
 )
 
@@ -73,10 +73,8 @@ type Request struct {
 	Route       string
 	Identity    semel.Identity
 	Fingerprint []byte
-	// Content, if set, is a fingerprint that does not depend on the encoding.
-	Content []byte
-	// Drained says that Fingerprint lacks the body, so that Content must match too.
-	Drained bool
+	// Sent is set for a request over HTTP.
+	Sent *task.Sent
 	// Header is read for the trace.
 	Header map[string][]string
 }
@@ -110,9 +108,6 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 	defer stopWaiting()
 	outliveCaller := context.AfterFunc(waiting, cancel)
 	defer outliveCaller()
-	if problem := s.checkDrained(serving, req); problem != nil {
-		return nil, problem
-	}
 
 	// A handler that was left behind may write these at any time.
 	var own atomic.Pointer[[]byte]
@@ -137,15 +132,8 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 		}
 		return run.SetResult(response)
 	}}
-	a := task.Arrival{Identity: req.Identity, Fingerprint: req.Fingerprint, Content: req.Content, Message: schema.Message{Header: req.Header}}
+	a := task.Arrival{Identity: req.Identity, Fingerprint: req.Fingerprint, Sent: req.Sent, Message: schema.Message{Header: req.Header}}
 	t := s.engine.Serve(serving, handler, a, s.Wait)
-	if t.Outcome == task.Duplicate {
-		// Another request may have taken the key since the first check.
-		if problem := s.checkDrained(serving, req); problem != nil {
-			return nil, problem
-		}
-	}
-
 	switch {
 	case t.Outcome == task.Done, t.Outcome == task.Failed && (x.forgotten.Load() || errors.Is(t.Err, errRetryable)):
 		return nil, nil
@@ -159,25 +147,6 @@ func (s *Server) Serve(ctx context.Context, req Request, handle Handler) (replay
 		return nil, nil // Its own commit, whose answer was lost.
 	}
 	return t.Value, nil
-}
-
-// checkDrained refuses a drained request whose key has other content. The engine
-// compares content only if the fingerprints of the bytes differ. A key that was
-// stored with no content of its own matches any.
-func (s *Server) checkDrained(ctx context.Context, req Request) *Problem {
-	if !req.Drained {
-		return nil
-	}
-	reading, cancel := s.engine.Bounded(ctx)
-	defer cancel()
-	ofBytes, ofContent, err := task.Fingerprints(reading, s.engine.DB, schema.TaskID(s.engine.Name, req.Identity))
-	switch {
-	case err != nil:
-		return s.problem(ctx, req.Identity, task.Result{Outcome: task.Unavailable, Err: fmt.Errorf("read the key's fingerprints: %w", err)})
-	case !bytes.Equal(ofContent, ofBytes) && !bytes.Equal(ofContent, req.Content):
-		return Conflict()
-	}
-	return nil
 }
 
 // exchange is one run of a handler.

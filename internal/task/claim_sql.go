@@ -20,6 +20,7 @@ type Claim struct {
 	ID          pg.ID
 	Identity    semel.Identity
 	Fingerprint []byte // nil matches any
+	Sent        *Sent
 	StoredAt    time.Time
 	// Copies is how many arrivals this claim stands for: 0 when a lease's
 	// holder comes back to its own key.
@@ -40,17 +41,20 @@ type Claim struct {
 // The update is what locks a known key, and it is a write on purpose: its commit
 // waits for a synchronous standby. last_seen is never before the broker's time,
 // so that a skewed clock cannot put a message above the watermark that purging
-// its key sets. xmax is 0 only in a row that was inserted.
+// its key sets. xmax is 0 only in a row that was inserted. [Sent] says why an HTTP
+// request's fingerprint has a column of its own.
 func claimStatement(where, results string) *pg.Bulk[*Claim] {
 	return pg.NewBulk(`
-		INSERT INTO {schema}.task_keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, fingerprint, outcome, finished_at)
-		SELECT id, greatest(now(), stored_at), copies - 1, $1::text, scope, key, hop, root, parent, fingerprint,
+		INSERT INTO {schema}.task_keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, fingerprint, content_fingerprint, outcome, finished_at)
+		SELECT id, greatest(now(), stored_at), copies - 1, $1::text, scope, key, hop, root, parent,
+			CASE WHEN NOT http THEN fingerprint END, CASE WHEN http THEN fingerprint END,
 			CASE WHEN $2::boolean THEN 'done' END, CASE WHEN $2::boolean THEN now() END
 		FROM {rows} WHERE `+where+`
 		ON CONFLICT (id) DO UPDATE SET last_seen = greatest(k.last_seen, excluded.last_seen),
-			duplicates = CASE WHEN k.fingerprint <> excluded.fingerprint THEN k.duplicates
+			duplicates = CASE WHEN coalesce(k.content_fingerprint, k.fingerprint) <> coalesce(excluded.content_fingerprint, excluded.fingerprint) THEN k.duplicates
 				ELSE least(k.duplicates, 2000000000) + excluded.duplicates + 1 END
-		RETURNING id, xmax = 0, coalesce(outcome, ''), coalesce(cancelled, ''), finished_at IS NULL, CASE WHEN xmax <> 0 THEN fingerprint END, `+results,
+		RETURNING id, xmax = 0, coalesce(outcome, ''), coalesce(cancelled, ''), finished_at IS NULL,
+			CASE WHEN xmax <> 0 THEN fingerprint END, CASE WHEN xmax <> 0 THEN content_fingerprint END, `+results,
 		pg.UUID("id", func(c *Claim) pg.ID { return c.ID }),
 		pg.Time("stored_at", func(c *Claim) time.Time { return c.StoredAt }),
 		pg.Int("copies", func(c *Claim) int { return c.Copies }),
@@ -59,6 +63,7 @@ func claimStatement(where, results string) *pg.Bulk[*Claim] {
 		pg.Text("hop", func(c *Claim) string { return c.Identity.Hop }),
 		pg.Text("root", func(c *Claim) string { return c.Identity.Root }),
 		pg.Text("parent", func(c *Claim) string { return c.Identity.Parent }),
+		pg.Bool("http", func(c *Claim) bool { return c.Sent != nil }),
 		pg.Bytes("fingerprint", func(c *Claim) []byte { return c.Fingerprint }))
 }
 
@@ -103,9 +108,10 @@ func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 		fresh, leftOut    bool
 		ending, cancelled string
 		unfinished        bool
-		known, result     []byte
+		known             Stored
+		result            []byte
 	}
-	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.cancelled, &row.unfinished, &row.known, &row.result, &row.leftOut}, extra...)
+	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.cancelled, &row.unfinished, &row.known.Fingerprint, &row.known.Content, &row.result, &row.leftOut}, extra...)
 	pg.Each(q, func(rows pgx.Rows) error {
 		if err := rows.Scan(targets...); err != nil {
 			return err
@@ -117,7 +123,10 @@ func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 		c := claims[i]
 		c.Fresh, c.Ending, c.Result, c.LeftOut = row.fresh, schema.Ending(row.ending), row.result, row.leftOut
 		c.Cancelled, c.Placeholder = row.cancelled, row.unfinished && row.ending != ""
-		c.Differs = row.known != nil && c.Fingerprint != nil && !bytes.Equal(row.known, c.Fingerprint)
+		c.Differs = row.known.Differs(c.Fingerprint)
+		if c.Differs && row.known.HasBytesOf(c.Sent) {
+			c.Differs, c.Copies = false, 0 // The statement has counted no duplicate to take back.
+		}
 		return nil
 	})
 }
@@ -158,20 +167,4 @@ func uncount(b *pg.Batch, c *Claim) {
 // forgetKey removes an unfinished key, so that its caller can try again.
 func forgetKey(b *pg.Batch, id pg.ID) {
 	b.Queue(`DELETE FROM {schema}.task_keys WHERE id = $1::uuid AND outcome IS NULL`, id.Arg())
-}
-
-// recordContent stores the content fingerprint of a key that the transaction has
-// claimed.
-func recordContent(b *pg.Batch, id pg.ID, content []byte) {
-	b.Queue(`UPDATE {schema}.task_keys SET content_fingerprint = $2::bytea WHERE id = $1::uuid`, id.Arg(), content)
-}
-
-// Fingerprints returns those of a key's bytes and of its content, or nil if the
-// key is not known.
-func Fingerprints(ctx context.Context, db *pg.DB, id pg.ID) (ofBytes, ofContent []byte, err error) {
-	err = db.Do(ctx, func(b *pg.Batch) {
-		q := b.Queue(`SELECT fingerprint, coalesce(content_fingerprint, fingerprint) FROM {schema}.task_keys WHERE id = $1::uuid`, id.Arg())
-		pg.Each(q, func(rows pgx.Rows) error { return rows.Scan(&ofBytes, &ofContent) })
-	})
-	return ofBytes, ofContent, err
 }

@@ -1,7 +1,6 @@
 package task
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -66,9 +65,6 @@ func (s *session) putLeases() *pg.Batch {
 			row.Crashes++ // Any other end of the run overwrites this.
 		}
 		keys, writes = append(keys, journal.TaskKey{ID: row.ID, Key: row.Key}), append(writes, &PendingWrite{Pending: row, Over: seat.replaces})
-		if seat.Content != nil && !bytes.Equal(seat.Content, seat.Fingerprint) {
-			recordContent(b, seat.id, seat.Content)
-		}
 	}
 	if len(keys) == 0 {
 		return b

@@ -1,7 +1,6 @@
 package task
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"time"
@@ -22,36 +21,11 @@ func (e *Engine) Serve(ctx context.Context, h *Handler, a Arrival, wait time.Dur
 	start, backoff := time.Now(), pace.NewBackoff(10*time.Millisecond, 500*time.Millisecond)
 	for {
 		result = e.live(ctx, t)
-		if result.Outcome == Conflict && t.Content != nil && t.lease == nil {
-			result = e.liveAsRepeat(ctx, t)
-		}
 		hasRun, waitedOut := t.lease != nil, wait >= 0 && time.Since(start) >= wait
 		if result.Outcome != Busy || hasRun || waitedOut || !backoff.Wait(ctx) {
 			return result
 		}
 	}
-}
-
-// liveAsRepeat follows a conflict of bytes. A request with the content of the
-// key's first one takes that one's fingerprint, and asks again.
-func (e *Engine) liveAsRepeat(ctx context.Context, t *task) Result {
-	reading, cancel := e.Bounded(ctx)
-	ofBytes, ofContent, err := Fingerprints(reading, e.DB, t.id)
-	cancel()
-	switch {
-	case err != nil:
-		return Result{Outcome: Unavailable, Err: fmt.Errorf("read the key's fingerprints: %w", err)}
-	case ofBytes == nil: // The first request has just failed, and freed the key.
-		return Result{Outcome: Busy}
-	case !bytes.Equal(ofContent, t.Content):
-		return Result{Outcome: Conflict}
-	}
-	t.Fingerprint = ofBytes
-	result := e.live(ctx, t)
-	if result.Outcome == Conflict { // The key has changed hands again.
-		return Result{Outcome: Busy}
-	}
-	return result
 }
 
 // ClaimIn claims a request's key in the caller's transaction, and stores it as

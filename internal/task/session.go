@@ -50,7 +50,7 @@ func (e *Engine) newSession(tasks []*task) *session {
 			copies = 0
 		}
 		s.seats[i] = &seat{task: t, key: Claim{
-			ID: t.id, Identity: t.Identity, Fingerprint: t.Fingerprint, StoredAt: t.Message.StoredAt, Copies: copies,
+			ID: t.id, Identity: t.Identity, Fingerprint: t.Fingerprint, Sent: t.Sent, StoredAt: t.Message.StoredAt, Copies: copies,
 		}}
 	}
 	return s

@@ -17,9 +17,8 @@ import (
 type Arrival struct {
 	Identity    semel.Identity
 	Fingerprint []byte
-	// Content, if set, is the fingerprint of a request's content. A repeat that
-	// has the first request's is no conflict, though its bytes differ.
-	Content []byte
+	// Sent is set for an HTTP request, whose Fingerprint is that of its content.
+	Sent    *Sent
 	Message schema.Message
 	// Deliveries is how often the broker has sent the message.
 	Deliveries int

@@ -80,7 +80,7 @@ const (
 )
 
 // Mark notes in marks whether a request had asked for its response's codings. A
-// mark is a name with no values, so a release that does not know it sends nothing.
+// mark is a name with no values, so it is never sent as a header.
 func Mark(marks map[string][]string, request, response http.Header) {
 	switch codings := Codings(response); {
 	case len(codings) == 0:
@@ -129,6 +129,7 @@ func newDecoder(r io.Reader, coding string) (io.ReadCloser, error) {
 		return gzip.NewReader(r)
 	case "deflate":
 		// The standard asks for a zlib wrapper, which some senders leave out.
+		// Stored fingerprints are of the content of either kind.
 		buffered := bufio.NewReader(r)
 		if start, _ := buffered.Peek(2); isZlibHeader(start) {
 			return zlib.NewReader(buffered)

@@ -1,4 +1,4 @@
-// Package mcpmeta is what the MCP gateway and package mcpkey agree on: where a
+// Package mcpmeta is what the MCP gateway and package mcptool agree on: where a
 // key travels, when two calls are equal, and which errors prove that a tool did
 // not run.
 package mcpmeta

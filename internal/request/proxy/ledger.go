@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
@@ -32,12 +31,28 @@ type input struct {
 	Method      string `json:"method"`
 	Path        string `json:"path"`
 	Fingerprint string `json:"fingerprint"`
-	// Content is the fingerprint of the request's content, if that is another.
-	Content string `json:"content,omitempty"`
+	// OfContent says that Fingerprint is that of the request's content. In a call from
+	// schema version 1 or 2 it is that of the bytes, with Content beside it if that is another.
+	OfContent bool   `json:"of_content,omitempty"`
+	Content   string `json:"content,omitempty"`
 }
 
-func (in input) sameContent(other input) bool {
-	return cmp.Or(in.Content, in.Fingerprint) == cmp.Or(other.Content, other.Fingerprint)
+// isEarlierFormOf reports whether in is how schema version 1 or 2 recorded the request of run.
+func (in input) isEarlierFormOf(run *task.Run) bool {
+	if in.OfContent || in.Fingerprint == "" {
+		return false
+	}
+	stored := task.Stored{Fingerprint: fromHex(in.Fingerprint)}
+	if in.Content != "" {
+		stored.Content = fromHex(in.Content)
+	}
+	return !stored.Differs(run.Fingerprint) || stored.HasBytesOf(run.Sent)
+}
+
+// fromHex never returns nil, which would match any fingerprint.
+func fromHex(s string) []byte {
+	decoded, _ := hex.AppendDecode([]byte{}, []byte(s)) // What is damaged matches nothing.
+	return decoded
 }
 
 // output is the upstream's response, in a form that an operator can write too.
@@ -66,18 +81,14 @@ func (p *Proxy) RoundTrip(req *http.Request) (*http.Response, error) {
 		},
 	}
 	// The ledger is shared across hops, but each hop is a request of its own.
-	task := task.RunFrom(req.Context())
+	run := task.RunFrom(req.Context())
 	label := "request"
-	if hop := task.Identity.Hop; hop != "" {
+	if hop := run.Identity.Hop; hop != "" {
 		label = "hop " + semel.DeriveKey(hop)
 	}
-	in := input{Method: req.Method, Path: text.Clip(req.URL.EscapedPath(), 1000), Fingerprint: hex.EncodeToString(task.Fingerprint)}
-	if !bytes.Equal(task.Content, task.Fingerprint) {
-		in.Content = hex.EncodeToString(task.Content)
-	}
+	in := input{Method: req.Method, Path: text.Clip(req.URL.EscapedPath(), 1000), Fingerprint: hex.EncodeToString(run.Fingerprint), OfContent: true}
 	recorded, err := forward.Do(req.Context(), label, in)
-	// The ledger outlasts the key of a request that failed, and has its first encoding.
-	if first, ok := recordedInput(err); ok && first.sameContent(in) {
+	if first, ok := recordedInput(err); ok && first.isEarlierFormOf(run) {
 		recorded, err = forward.Do(req.Context(), label, first)
 	}
 	switch class, _ := semel.Classify(err); {

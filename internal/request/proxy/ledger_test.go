@@ -1,15 +1,14 @@
 package proxy_test
 
 import (
-	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/request/proxy"
-	"github.com/semel/semel/internal/testing/testenv"
 )
 
 func TestTheLedgerGivesAnIdenticalRetryTheFirstResponse(t *testing.T) {
@@ -26,24 +25,29 @@ func TestTheLedgerGivesAnIdenticalRetryTheFirstResponse(t *testing.T) {
 		}
 	}
 
-	// The release refuses any other member, and sends every value of a header.
-	var released struct {
-		Status int         `json:"status"`
-		Header http.Header `json:"header"`
-		Base64 []byte      `json:"body_base64"`
-	}
-	decoder := json.NewDecoder(strings.NewReader(testenv.Value[string](r.Env, `SELECT convert_from(output, 'UTF8') FROM semel.journal_effects WHERE key = '/'`)))
-	decoder.DisallowUnknownFields()
-	check(t, decoder.Decode(&released))
-	for name, values := range released.Header {
-		if len(values) == 0 {
-			delete(released.Header, name)
-		} else if name != "Content-Encoding" && name != "Content-Length" && name != "Content-Type" && name != "Date" {
-			t.Errorf("the release would send %s", name)
-		}
-	}
-	output, err := json.Marshal(released)
-	check(t, err)
-	r.Exec(`UPDATE semel.journal_effects SET output = $1 WHERE key = '/'`, output)
+	// Schema version 1 stored no mark.
+	r.Exec(`UPDATE semel.journal_effects SET output = convert_to((convert_from(output, 'UTF8')::jsonb #- '{header,always-encoded}')::text, 'UTF8')`)
 	r.send("POST /", "/", "", 200, zipped)
+}
+
+func TestCallsOfEverySchemaVersionStillMatch(t *testing.T) {
+	r, zipped := start(t, proxy.Config{}), gzipped("order", "first")
+	ofBytes, _ := canon.Fingerprint("POST /201", []byte(zipped))
+	ofContent, _ := canon.Fingerprint("POST /201", []byte("order"))
+	for key, c := range map[string]struct{ fingerprints, repeat string }{
+		"1": {fmt.Sprintf(`"fingerprint":"%x"`, ofBytes), zipped},
+		"2": {fmt.Sprintf(`"fingerprint":"%x","content":"%x"`, ofBytes, ofContent), gzipped("order", "second")},
+		"3": {"", gzipped("order", "second")},
+	} {
+		first := r.send("POST /201", key, zipped, 201, "call", "Content-Encoding", "gzip").Body.String()
+		if c.fingerprints != "" {
+			input := []byte(`{"method":"POST","path":"/api/201",` + c.fingerprints + `}`)
+			fingerprint, _ := canon.Fingerprint("proxy", input, "fingerprint")
+			r.Exec(`UPDATE semel.journal_effects SET input = $2, fingerprint = $3 WHERE key = $1`, key, input, fingerprint)
+		}
+		r.Exec(`DELETE FROM semel.task_keys`)
+		r.send("POST /201", key, gzipped("other", ""), 422, "key_reused", "Content-Encoding", "gzip")
+		r.send("POST /201", key, c.repeat, 201, first, "Content-Encoding", "gzip")
+	}
+	r.calls(3)
 }
