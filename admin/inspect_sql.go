@@ -62,7 +62,7 @@ func readHistory(ctx context.Context, db *pg.DB, scope, key string, limit int) (
 		return `SELECT consumer, key, hop, root, parent,
 			coalesce(outcome, (SELECT ` + schema.TaskState + ` FROM {schema}.task_pending WHERE id = k.id), 'held'),
 			attempts, duplicates, last_seen, finished_at, ` + result + `, cancelled
-			FROM (SELECT * FROM {schema}.task_keys WHERE scope = $2::text AND ` + condition + ` AND NOT ` + schema.StoredCancel + ` LIMIT $3::int) k
+			FROM (SELECT * FROM {schema}.task_keys WHERE scope = $2::text AND ` + condition + ` AND ` + schema.HasArrived + ` LIMIT $3::int) k
 			ORDER BY coalesce(finished_at, last_seen), id`
 	}
 	ofKey := schema.KeyRange("id", "$1::text") + ` AND key = $1::text`
@@ -85,7 +85,7 @@ func readHistory(ctx context.Context, db *pg.DB, scope, key string, limit int) (
 	}
 	queued := queuedMessages + ` q WHERE ` + schema.KeyRange("q.task", "$1::text") + ` AND q.key = $1::text`
 	h.Queued, err = pg.Collect[queuedRecord](ctx, db, `SELECT stored_at, consumer, ordering_key FROM `+queued+` AND scope = $2::text
-		AND NOT EXISTS (SELECT FROM {schema}.task_keys WHERE id = q.task AND NOT `+schema.StoredCancel+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`, key, scope, limit)
+		AND NOT EXISTS (SELECT FROM {schema}.task_keys WHERE id = q.task AND `+schema.HasArrived+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`, key, scope, limit)
 	if err != nil {
 		return h, err
 	}

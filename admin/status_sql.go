@@ -26,7 +26,7 @@ func readTallies(ctx context.Context, db *pg.DB) ([]tally, error) {
 			FROM (` + from + `) v WHERE ` + condition + ` GROUP BY 2, 3, 4`
 	}
 	const noRetry = `NOT EXISTS (SELECT FROM {schema}.task_pending p WHERE p.key = v.key AND p.scope = v.scope
-		AND p.due_at IS NOT NULL AND p.envelope IS NOT NULL AND NOT p.aside OFFSET 0)`
+		AND ` + schema.GoesOn + ` AND p.envelope IS NOT NULL AND NOT p.aside OFFSET 0)`
 	return pg.Collect[tally](ctx, db, group("task", tasksView.from, schema.ParkedSince, schema.NeedsPerson, "true")+
 		` UNION ALL `+group("effect", effectsView.from, "created_at", `shown_state <> 'unknown' OR `+noRetry,
 		`shown_reason <> '' AND id = ANY (ARRAY(`+openEffects+`))`)+

@@ -30,14 +30,14 @@ type taskRecord struct {
 var tasksView = &view[*taskRecord]{
 	from: `SELECT *, created_at AS since_at,
 			CASE WHEN reason = '' AND shown_state = 'retrying' THEN 'interrupted' ELSE reason END AS shown_reason,
-			CASE WHEN due_at IS NULL OR discarding OR abandoning THEN updated_at ELSE created_at END AS changed_at,
-			CASE WHEN due_at IS NULL THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
+			CASE WHEN NOT ` + schema.GoesOn + ` OR discarding OR abandoning THEN updated_at ELSE created_at END AS changed_at,
+			CASE WHEN NOT ` + schema.GoesOn + ` THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
 				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning' ELSE 'due' END AS version
 		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending) p`,
 	hasKey: `key = ?::text`,
 	columns: `subject, attempts, abandoning, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
-		updated_at, due_at, coalesce(octet_length(payload), 0), stream, stream_seq,
+		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq,
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
 			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + `) || ` + journal.ForeignCalls("v.id") + `)
 				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,

@@ -22,7 +22,7 @@ func nodesOf(condition string) string {
 	return `SELECT k.key, k.parent, k.consumer, k.hop,
 			CASE WHEN k.outcome = 'abandoned' AND k.cancelled IS NOT NULL THEN 'cancelled' ELSE coalesce(k.outcome, p.state, 'held') END AS state,
 			coalesce(p.reason, '') AS reason, coalesce(p.subject, '') AS subject, p.stuck IS TRUE AS stuck, k.outcome IS NULL AS unfinished
-		FROM (SELECT * FROM {schema}.task_keys WHERE scope = $2::text AND ` + condition + ` AND NOT ` + schema.StoredCancel + ` OFFSET 0) k
+		FROM (SELECT * FROM {schema}.task_keys WHERE scope = $2::text AND ` + condition + ` AND ` + schema.HasArrived + ` OFFSET 0) k
 		LEFT JOIN LATERAL (SELECT ` + schema.TaskState + ` AS state, reason, subject, ` + schema.NeedsPerson + ` AS stuck
 			FROM {schema}.task_pending WHERE id = k.id OFFSET 0) p ON true`
 }
@@ -43,7 +43,7 @@ func childNodes(ctx context.Context, db *pg.DB, scope string, parents []string, 
 			UNION ALL SELECT child, key, '', '', 'queued', '', '', false, true FROM {schema}.journal_answers a
 			WHERE key = ANY ($1::text[]) AND scope = $2::text AND kind = 'child' AND state = 'open' AND NOT EXISTS (
 				SELECT FROM {schema}.task_keys k WHERE `+schema.KeyRange("k.id", "a.child")+`
-					AND k.key = a.child AND k.scope = a.scope AND NOT `+schema.StoredCancel+` OFFSET 0)) n
+					AND k.key = a.child AND k.scope = a.scope AND `+schema.HasArrived+` OFFSET 0)) n
 		ORDER BY stuck DESC, unfinished DESC, key, hop, consumer LIMIT $3::int`, parents, scope, limit)
 }
 

@@ -182,17 +182,37 @@ func TestRedriveDoesNotChangeAChildsAnswer(t *testing.T) {
 	r.wantResult("k", "part-0 is dead")
 }
 
-func TestEndingByAReleaseWithoutWaitsWakesTheParent(t *testing.T) {
-	r := newRig(t)
-	w := r.worker(fanOut)
-	consumer.HandleLong(w, "tasks.part", func(context.Context, *job) (int, error) { return 0, semel.Snooze(time.Hour) })
-	r.run(w)
-	r.submit("k", 1)
-	r.waitPhase("k", tasks.Waiting)
-	r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE reason = 'snoozed'`)
-	r.Exec(`WITH ended AS (DELETE FROM semel.task_pending WHERE reason = 'snoozed' RETURNING id)
-		UPDATE semel.task_keys SET outcome = 'done', result = '42', finished_at = now() WHERE id IN (SELECT id FROM ended)`)
-	r.wantResult("k", "42")
+// A child's key is derived from its parent's, so an earlier parent with the same key may have used it.
+func TestChildWhoseKeyIsTakenAnswersItsParent(t *testing.T) {
+	t.Parallel()
+	child := semel.Identity{Key: "k"}.Child("jobs", "start\npart-0")
+	for name, c := range map[string]struct {
+		payload int
+		first   error
+		stands  tasks.Phase
+		want    string
+	}{
+		"done":          {0, nil, tasks.Done, "42"},
+		"dead":          {0, semel.Permanent(errors.New("no")), tasks.Dead, "part-0 is dead"},
+		"other content": {7, nil, tasks.Done, "part-0 is dead"},
+	} {
+		for _, mode := range []string{"short", "long"} {
+			t.Run(name+", "+mode, func(t *testing.T) {
+				r := newRig(t)
+				w := r.worker(fanOut)
+				if mode == "long" {
+					consumer.HandleLong(w, "tasks.part", func(context.Context, *job) (int, error) { return 42, c.first })
+				} else {
+					consumer.Handle(w, "tasks.part", func(context.Context, pgx.Tx, *consumer.Task[int]) (int, error) { return 42, c.first })
+				}
+				r.run(w)
+				must(t, consumer.Submit(semel.WithKey(t.Context(), "k"), r.JS, "tasks.part", child.Key, c.payload))
+				r.waitPhase(child.Key, c.stands)
+				r.submit("k", 1)
+				r.wantResult("k", c.want)
+			})
+		}
+	}
 }
 
 func TestWaitOutlastsTheRetention(t *testing.T) {

@@ -38,14 +38,14 @@ func (b *bench) waiting(ctx context.Context, lineUp []*contender) error {
 	return nil
 }
 
-// parkWaiting returns the keys of n tasks, once all wait and have their timers.
+// parkWaiting returns the keys of n tasks, once all wait and have been looked at.
 func (t *trial) parkWaiting(ctx context.Context, n int) ([]string, error) {
 	keys, err := sendOthers(ctx, t, job.WaitSubject, n, struct{}{})
 	if err != nil {
 		return nil, err
 	}
 	return keys, t.awaitCount(ctx, n, `SELECT count(*) FROM semel.task_pending
-		WHERE state = 'waiting' AND id IN (SELECT task FROM semel.journal_wakeups WHERE timer)`)
+		WHERE state = 'waiting' AND NOT EXISTS (SELECT FROM semel.journal_wakeups)`)
 }
 
 func (t *trial) parkCopies(ctx context.Context, n int) error {
@@ -64,7 +64,6 @@ func (t *trial) parkCopies(ctx context.Context, n int) error {
 		{"semel.task_pending", "true", own + `, waits = ARRAY[` + of("waits[1]") + `]`},
 		{"semel.journal_waits", "true", own + `, task = ` + of("task") + `, answers = ARRAY[` + of("answers[1]") + `]`},
 		{"semel.journal_answers", "true", own + `, waiters = ARRAY[` + of("waiters[1]") + `]`},
-		{"semel.journal_wakeups", "timer", `seq = -(seq * 100 + n), task = ` + of("task")},
 	} {
 		if err := t.db.copyRows(ctx, c.table, c.where, c.changes, copies-1); err != nil {
 			return err

@@ -41,14 +41,14 @@ func TestLongTaskBehindItsOwnUnknownCallUnderAnotherKeyIsHeld(t *testing.T) {
 	wantEqual(t, "calls", bank.calls.Load(), 1)
 }
 
-func TestLongTaskBehindAReleasedWorkersCallUnderAnotherKeyIsHeld(t *testing.T) {
+func TestLongTaskBehindAVersion1CallUnderAnotherKeyIsHeld(t *testing.T) {
 	r, bank := newRig(t), longLosingFirst(false)
 	r.order("x")
 	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
 		label := "old"
 		if bank.calls.Load() > 0 {
 			label = "new"
-			r.Exec(`DELETE FROM semel.journal_effect_callers`) // The release for schema version 1 writes none.
+			r.Exec(`DELETE FROM semel.journal_effect_callers`) // Schema version 1 had none.
 		}
 		return longCalling(bank.withLookup(), label)(semel.WithKey(ctx, "shared"), task)
 	}))

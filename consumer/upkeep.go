@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 func (w *Worker) takeDue(ctx context.Context) {
 	const mostAtOnce = 256
 	subjects, poll := subject.Regexp(w.patterns()...), min(task.DuePoll, w.engine.Lease/2)
+	if slices.ContainsFunc(w.routes, func(r *route) bool { return r.handler.Long != nil }) {
+		poll = min(poll, task.WakeupPoll)
+	}
 	for want, wait := 1, time.Duration(0); w.due.Wait(ctx, wait); {
 		wait = poll
 		if w.postgres.Err() != nil {

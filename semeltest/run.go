@@ -110,8 +110,8 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	}
 	return append(busy, collect(e, pgx.RowTo[string], `
 		SELECT format('task "%s" of %s is %s', key, consumer, concat_ws(': ', state, nullif(reason, ''), nullif(error, '')))
-		FROM semel.task_pending WHERE due_at IS NOT NULL
-		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.journal_wakeups WHERE due_at <= now()
+		FROM semel.task_pending WHERE state IN ('running', 'retrying') OR due_at <= now()
+		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.journal_wakeups
 		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queued_intake
 		UNION ALL SELECT format('task "%s" of %s is queued', e.key, t.consumer)
 		FROM semel.queued_tracks t JOIN semel.queued_entries e ON e.track = t.id AND e.position = t.position

@@ -1,8 +1,10 @@
 package semeltest
 
 import (
+	"strings"
 	"time"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/tasks"
 )
 
@@ -18,9 +20,9 @@ func (e *Env) Advance(d time.Duration) {
 		e.t.Fatalf("semeltest: the clock cannot go back, as Advance(%s) asks", d)
 	}
 	e.Exec(`WITH shift AS (SELECT $1::bigint * interval '1 microsecond' AS by),
-		waits AS (UPDATE semel.journal_waits SET deadline = deadline - by FROM shift WHERE ended_at IS NULL),
-		signals AS (UPDATE semel.journal_answers SET closes_at = closes_at - by FROM shift WHERE state = 'open')
-		UPDATE semel.journal_wakeups SET due_at = due_at - by FROM shift`, d.Microseconds())
+		waits AS (UPDATE semel.journal_waits SET deadline = deadline - by FROM shift WHERE ended_at IS NULL)
+		UPDATE semel.journal_answers SET closes_at = closes_at - by FROM shift WHERE state = 'open'`, d.Microseconds())
+	e.Exec(strings.ReplaceAll(`UPDATE {schema}.task_pending p SET due_at = `+journal.DueWithWaits("p.waits")+` WHERE waits IS NOT NULL`, "{schema}", "semel"))
 }
 
 // Signal sends a signal, as [tasks.Client.Signal] does, for the next [Env.Run] to

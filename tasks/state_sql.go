@@ -76,7 +76,7 @@ func readKeyState(ctx context.Context, db *pg.DB, scope, key string) (k keyState
 	b.Queue(`SELECT ` + pg.ByIndex)
 	pg.Each(b.Queue(lastEnding, scope, key), func(rows pgx.Rows) error { return rows.Scan(&k.Consumer, &k.Ending, &k.Result) })
 	pg.Each(b.Queue(`SELECT consumer, `+schema.TaskState+`, CASE WHEN state <> 'running' THEN reason ELSE '' END,
-			CASE WHEN state <> 'running' THEN error ELSE '' END, CASE WHEN state <> 'running' THEN due_at END FROM `+parkedTask+` p`, scope, key),
+			CASE WHEN state <> 'running' THEN error ELSE '' END, CASE WHEN state = 'retrying' THEN due_at END FROM `+parkedTask+` p`, scope, key),
 		func(rows pgx.Rows) error {
 			return rows.Scan(&k.Consumer, &k.State, &k.Reason, &k.Error, pg.NullTime(&k.DueAt))
 		})
@@ -92,12 +92,9 @@ func readKeyState(ctx context.Context, db *pg.DB, scope, key string) (k keyState
 		})
 	b.Queue(workLeft, scope, key, journal.ChildID(semel.Identity{Scope: scope, Key: key}).Arg()).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&k.OnItsWay, &k.Cancelled, &k.Unfinished) })
-	b.QueueCommit()
-	tx, err := db.Begin(ctx, b)
-	if err != nil {
+	if err := db.ReadOnce(ctx, b); err != nil {
 		return k, err
 	}
-	tx.End(ctx)
 	k.Unfinished = k.Unfinished || k.OnItsWay
 	return k, nil
 }

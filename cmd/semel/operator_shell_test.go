@@ -56,7 +56,7 @@ func TestOperatorExitStatuses(t *testing.T) {
 		line, phrase string
 	}{
 		{0, "status", "effect_unknown"},
-		{0, "version", "needs schema version 2"},
+		{0, "version", "needs schema version 3"},
 		{0, "doctor", "Fix: "},
 		{0, "__complete redrive --reason look", "look_alike"},
 		{1, "status --schema other", "semel migrate"},

@@ -84,3 +84,22 @@ func ChildEnding(child semel.Identity, ending schema.Ending, result []byte, why 
 	}
 	return Answer{ID: ChildID(child), State: AnswerState(ending), Error: why}
 }
+
+// Repeat is a child whose message has found its key taken.
+type Repeat struct {
+	Child semel.Identity
+	Task  pg.ID
+}
+
+var answerRepeats = pg.NewBulk(`WITH known AS (SELECT r.id, e.* FROM {rows}, LATERAL (
+			SELECT CASE outcome WHEN 'done' THEN 'given' ELSE outcome END AS state, result AS value, '' AS error
+				FROM {schema}.task_keys WHERE id = r.task AND finished_at IS NOT NULL
+			UNION ALL SELECT 'dead', NULL, error FROM {schema}.task_pending WHERE id = r.task AND state = 'dead') e),
+		settled AS (UPDATE {schema}.journal_answers a SET state = known.state, value = known.value, error = known.error, settled_at = clock_timestamp()
+			FROM known WHERE a.id = known.id AND a.state = 'open' RETURNING waiters) `+WakeWaiters,
+	pg.UUID("id", func(r Repeat) pg.ID { return ChildID(r.Child) }),
+	pg.UUID("task", func(r Repeat) pg.ID { return r.Task }))
+
+// AnswerRepeats gives parents the endings that their children's keys already have. A key
+// whose task is still going on is left to answer when that ends.
+func AnswerRepeats(b *pg.Batch, repeats []Repeat) { answerRepeats.Queue(b, repeats) }

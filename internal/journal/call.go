@@ -330,7 +330,7 @@ func (c *call) refuseFor(ctx context.Context, open *Effect) error {
 	return c.errorf("refused, because of effect %s (%s): %w: %w", open.Name, open.Label, why, ErrUnreached)
 }
 
-// isOfAnotherTask is false if that is not known, as of a call that a released worker made.
+// isOfAnotherTask is false if that is not known, as of a call that was stored under schema version 1.
 func (c *call) isOfAnotherTask(ctx context.Context, r *Effect) (bool, error) {
 	if c.foreignTask().IsZero() {
 		return false, nil

@@ -51,6 +51,7 @@ type Effect struct {
 const effectColumns = `id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable, fingerprint, input, output,
 	error, resembles, approved, inside, coalesce(clock_timestamp() - first_sent_at, '0'), coalesce(clock_timestamp() - deadline, '0')`
 
+// ReadEffects reads the records that meet a condition.
 func ReadEffects(b *pg.Batch, into *[]*Effect, condition string, args ...any) {
 	pg.Each(b.Queue(`SELECT `+effectColumns+` FROM {schema}.journal_effects WHERE `+condition, args...), func(rows pgx.Rows) error {
 		e := new(Effect)

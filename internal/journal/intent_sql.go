@@ -145,6 +145,7 @@ var putIntents = pg.NewBulk(`
 	pg.UUID("replaces", func(in *Intent) pg.ID { return in.Record.Token }),
 	pg.Bool("unread", func(in *Intent) bool { return in.Unread }))
 
+// QueueIntents writes intents under their leases, and fills in their answers.
 func QueueIntents(b *pg.Batch, lease time.Duration, intents []*Intent) {
 	b.DB.Records.Add(len(intents))
 	fenceIntents(b, lease, intents...)

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/pg"
 )
 
@@ -52,15 +53,11 @@ func (r *Run) keepPermit(ctx context.Context, id LimitID, token pg.ID) *permit {
 	running, stop := context.WithCancel(ctx)
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
-		ticker := time.NewTicker(r.LeaseLength / 4)
-		defer ticker.Stop()
-		for running.Err() == nil && !r.leftBehind.Load() {
-			select {
-			case <-ticker.C:
+		pace.Every(running, r.LeaseLength/4, func() {
+			if !r.leftBehind.Load() {
 				r.renewPermit(ctx, id, token)
-			case <-running.Done():
 			}
-		}
+		})
 	})
 	return &permit{token: token, stopRenewing: func() { stop(); renewing.Wait() }}
 }

@@ -37,7 +37,7 @@ type Standing struct {
 func (s Standing) Over() bool { return s.Cancelled || s.Arrived && !s.GoingOn && !s.HandedOn }
 
 // standings reads how the keys in $2 stand in the scope $1. A request is no task.
-var standings, LockedStandings = standingsWith(""), standingsWith("FOR UPDATE OF k")
+var standings, lockedStandings = standingsWith(""), standingsWith("FOR UPDATE OF k")
 
 func standingsWith(lock string) string {
 	return `SELECT wanted.key, s.* FROM unnest($2::text[]) AS wanted(key), LATERAL (
@@ -52,7 +52,12 @@ func standingsWith(lock string) string {
 			AND (SELECT abandoning OR discarding FROM {schema}.task_pending WHERE id = hops.id) IS NOT TRUE)) s`
 }
 
-func ReadStandings(b *pg.Batch, statement, scope string, keys []string, into map[string]Standing) {
+// LockStandings reads how keys stand, and locks their rows.
+func LockStandings(b *pg.Batch, scope string, keys []string, into map[string]Standing) {
+	readStandings(b, lockedStandings, scope, keys, into)
+}
+
+func readStandings(b *pg.Batch, statement, scope string, keys []string, into map[string]Standing) {
 	pg.Each(b.Queue(statement, scope, keys), func(rows pgx.Rows) error {
 		var key string
 		var s Standing
@@ -83,7 +88,7 @@ func LockSignal(ctx context.Context, g pg.Guest, scope, key, name string) (*Sign
 			RETURNING state, value, shape, waiters <> '{}', coalesce(closes_at <= clock_timestamp(), false)`,
 			signalID(scope, key, name).Arg(), scope, key, name).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&s.State, &s.Value, &s.Shape, &s.Awaited, &s.TimedOut) })
-		ReadStandings(b, standings, scope, []string{key}, tasks)
+		readStandings(b, standings, scope, []string{key}, tasks)
 	})
 	s.Task = tasks[key]
 	return s, err
@@ -103,11 +108,13 @@ func AnswerSignal(ctx context.Context, g pg.Guest, s *Signal, value []byte, rece
 	})
 }
 
+// WriteReceipt records what a sender was told, for the key's timeline.
 func WriteReceipt(b *pg.Batch, scope, key, kind, name string, receipt Receipt, detail string) {
 	b.Queue(`INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail) VALUES ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text)`,
 		scope, key, kind, name, string(receipt), text.Clip(detail, schema.MaxError))
 }
 
+// CancelReceipt is the receipt of a cancel that finds the key standing so.
 func (s Standing) CancelReceipt() Receipt {
 	switch {
 	case s.Cancelled:

@@ -29,35 +29,38 @@ func DueSince(parameter string) string {
 }
 
 // CursorColumns finds a cursor's next place, and counts the entries of the index that
-// were read for it. rows is a FROM and a WHERE, and parameter takes cursorMove.arg.
+// were read for it. rows is a FROM and a WHERE, and parameter takes CursorMove.Arg.
 func CursorColumns(index, rows, parameter string) string {
 	entriesRead := `coalesce(pg_stat_get_xact_tuples_returned(to_regclass('{schema}.` + index + `')), 0)`
 	return entriesRead + `, least(now() - interval '2 s', (SELECT due_at ` + rows + ` AND ` + DueSince(parameter) + ` ORDER BY due_at LIMIT 1)), ` + entriesRead
 }
 
-// cursorMove is one use of cursorColumns.
-type cursorMove struct {
+// CursorMove is one use of CursorColumns.
+type CursorMove struct {
 	*Cursor
 	rewinds               bool
 	to                    time.Time
 	readBefore, readAfter int64
 }
 
-func (c *Cursor) Move() *cursorMove {
-	return &cursorMove{Cursor: c, rewinds: time.Now().After(c.rewindAt)}
+// Move begins one.
+func (c *Cursor) Move() *CursorMove {
+	return &CursorMove{Cursor: c, rewinds: time.Now().After(c.rewindAt)}
 }
 
-func (m *cursorMove) Arg() pgtype.Timestamptz {
+// Arg is where the search starts.
+func (m *CursorMove) Arg() pgtype.Timestamptz {
 	if m.rewinds {
 		return pgtype.Timestamptz{}
 	}
 	return TimeArg(m.from)
 }
 
-func (m *cursorMove) Targets() []any { return []any{&m.readBefore, &m.to, &m.readAfter} }
+// Targets scans the three columns.
+func (m *CursorMove) Targets() []any { return []any{&m.readBefore, &m.to, &m.readAfter} }
 
 // End moves the cursor, and reports whether something is due behind its old place.
-func (m *cursorMove) End(lease time.Duration) (wentBack bool) {
+func (m *CursorMove) End(lease time.Duration) (wentBack bool) {
 	if m.rewinds {
 		m.rewindAt = time.Now().Add(min(time.Duration(m.readAfter-m.readBefore)*restPerEntry, lease))
 	}

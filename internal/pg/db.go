@@ -81,6 +81,7 @@ type Batch struct {
 // NewBatch returns an empty batch.
 func (db *DB) NewBatch() *Batch { return &Batch{DB: db} }
 
+// Queue adds a statement, with the schema's name in place of {schema}.
 func (b *Batch) Queue(statement string, args ...any) *pgx.QueuedQuery {
 	return b.Pgx.Queue(b.DB.SQL(statement), args...)
 }
@@ -104,19 +105,14 @@ func (db *DB) OwnBatch(idle time.Duration) *Batch {
 func (db *DB) Do(ctx context.Context, fill func(*Batch)) error {
 	b := db.OwnBatch(time.Minute)
 	fill(b)
-	b.QueueCommit()
-	tx, err := db.Begin(ctx, b)
-	if err == nil {
-		tx.End(ctx)
-	}
-	return err
+	return db.ReadOnce(ctx, b)
 }
 
 // sharedLockWait is how long a statement that serves several callers waits for a
 // row. After that each caller tries alone, and only one of them waits.
 const sharedLockWait = 25 * time.Millisecond
 
-// DoShared is do for the writes of n callers.
+// DoShared is Do for the writes of n callers.
 func (db *DB) DoShared(ctx context.Context, n int, fill func(*Batch)) error {
 	return db.Do(ctx, func(b *Batch) {
 		if n > 1 {
@@ -135,14 +131,14 @@ func (db *DB) Now(ctx context.Context) (now time.Time, err error) {
 	return now, err
 }
 
-// BeginAction opens a transaction for an operator's action that is not made
-// through a [View].
+// BeginAction opens a transaction for an operator's action.
 func (db *DB) BeginAction(ctx context.Context) (*Tx, error) {
 	return db.Begin(ctx, db.OwnBatch(time.Minute))
 }
 
+// ReadOnce sends a batch that starts with BEGIN, and commits it, in one round trip.
 func (db *DB) ReadOnce(ctx context.Context, b *Batch) error {
-	b.QueueCommit()
+	b.queueCommit()
 	tx, err := db.Begin(ctx, b)
 	if err == nil {
 		tx.End(ctx)
@@ -156,12 +152,7 @@ func (db *DB) Read(ctx context.Context, scan func(pgx.Rows) error, statement str
 	b.Pgx.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 	b.Queue(`SELECT ` + noTimeouts)
 	Each(b.Queue(statement, args...), scan)
-	b.QueueCommit()
-	tx, err := db.Begin(ctx, b)
-	if err == nil {
-		tx.End(ctx)
-	}
-	return err
+	return db.ReadOnce(ctx, b)
 }
 
 // Ping reports whether Postgres answers.

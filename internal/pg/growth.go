@@ -11,6 +11,7 @@ type Growth struct {
 	since atomic.Int64 // Unix nanoseconds
 }
 
+// Add counts rows that have been written.
 func (g *Growth) Add(rows int) { g.rows.Add(int64(rows)) }
 
 // PerSecond is the rate since the last call, or about 0 on the first.

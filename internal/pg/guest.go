@@ -35,6 +35,7 @@ func (db *DB) In(ctx context.Context, tx pgx.Tx, work func(Guest) error) error {
 	return own.Commit(ctx, db.NewBatch())
 }
 
+// Send runs statements in one round trip, planned by index.
 func (g Guest) Send(ctx context.Context, fill func(*Batch)) error {
 	b := g.db.ByIndex()
 	fill(b)

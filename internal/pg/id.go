@@ -18,6 +18,7 @@ func NewToken() (id ID) {
 	return id
 }
 
+// HashID derives an ID. Stored rows have these, so a domain and its parts never change.
 func HashID(domain string, parts ...string) ID {
 	sum := digest.Sum(domain, parts...)
 	return ID(sum[:16])
@@ -43,10 +44,5 @@ func (id *ID) ScanUUID(v pgtype.UUID) error {
 // Arg is id in a type that pgx can send in every query mode.
 func (id ID) Arg() pgtype.UUID { return pgtype.UUID{Bytes: id, Valid: !id.IsZero()} }
 
-func IDArgs(ids []ID) []pgtype.UUID {
-	args := make([]pgtype.UUID, len(ids))
-	for i, id := range ids {
-		args[i] = id.Arg()
-	}
-	return args
-}
+// IDArgs is [ID.Arg] for an array.
+func IDArgs(ids []ID) []pgtype.UUID { return ColumnOf(ids, ID.Arg) }

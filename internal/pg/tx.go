@@ -34,7 +34,7 @@ func (b *Batch) unpin() {
 	}
 }
 
-// PinPlans is byIndex for a transaction whose settings unpinPlans must put back.
+// PinPlans is ByIndex for a transaction whose settings unpinPlans must put back.
 const (
 	PinPlans = `CASE WHEN set_config('semel.plans', concat_ws(' ', current_setting('enable_seqscan'), current_setting('enable_bitmapscan'),
 		current_setting('jit'), current_setting('plan_cache_mode')), true) <> '' THEN concat(` + ByIndex + `) END`
@@ -43,12 +43,15 @@ const (
 		FROM string_to_array(current_setting('semel.plans'), ' ') AS saved`
 )
 
+// LimitLockWait bounds each wait for a lock in the rest of the transaction.
 func (b *Batch) LimitLockWait(wait time.Duration) {
 	b.Queue(`SELECT set_config('lock_timeout', $1::text, true)`, Millis(wait))
 }
 
+// TakeLock is the statement of [Batch.Lock].
 const TakeLock = `SELECT pg_advisory_xact_lock(hashtextextended($1::text, 0))`
 
+// Lock takes the schema's advisory lock of this name, until the transaction ends.
 func (b *Batch) Lock(name string) { b.Queue(TakeLock, b.DB.schema+"/"+name) }
 
 // Begin sends a batch that starts with BEGIN.
@@ -89,7 +92,7 @@ func (t *Tx) Send(ctx context.Context, b *Batch) error {
 
 // Commit sends the batch and COMMIT together.
 func (t *Tx) Commit(ctx context.Context, b *Batch) error {
-	b.QueueCommit()
+	b.queueCommit()
 	return t.Send(ctx, b)
 }
 
@@ -123,7 +126,7 @@ func (t *Tx) CommitAndBegin(ctx context.Context, b, opening *Batch) (next *Tx, e
 // Held is how long the connection has been out of the pool.
 func (t *Tx) Held() time.Duration { return time.Since(t.acquired) }
 
-func (b *Batch) QueueCommit() {
+func (b *Batch) queueCommit() {
 	b.unpin()
 	b.Queue(`COMMIT`).Exec(checkCommit)
 }

@@ -10,13 +10,8 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-func TimeArgs(times []time.Time) []pgtype.Timestamptz {
-	args := make([]pgtype.Timestamptz, len(times))
-	for i, t := range times {
-		args[i] = TimeArg(t)
-	}
-	return args
-}
+// TimeArgs is [TimeArg] for an array.
+func TimeArgs(times []time.Time) []pgtype.Timestamptz { return ColumnOf(times, TimeArg) }
 
 // NullTime is a target that scans NULL as the zero time.
 func NullTime(into *time.Time) pgtype.TimestamptzScanner { return nullTime{into} }
@@ -42,6 +37,7 @@ func Collect[R any](ctx context.Context, db *DB, sql string, args ...any) ([]R, 
 	return all, nil
 }
 
+// Affected notes whether a statement changed any row.
 func Affected(changed *bool) func(pgconn.CommandTag) error {
 	return func(tag pgconn.CommandTag) error {
 		*changed = tag.RowsAffected() > 0
@@ -66,6 +62,7 @@ func ColumnOf[R, T any](rows []R, value func(R) T) []T {
 	return values
 }
 
+// TimeArg is t as a parameter. The zero time is NULL.
 func TimeArg(t time.Time) pgtype.Timestamptz { return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()} }
 
 // NotNull keeps an empty value from being stored as NULL.

@@ -66,11 +66,12 @@ func (c *check) awaitsMirror() bool { return c != nil && time.Since(c.blindSince
 // Run beats until ctx ends, and once more for the last work.
 func (w *Watch) Run(ctx context.Context) {
 	w.Worked()
-	for live := true; live; live = pace.Sleep(ctx, beatEvery) {
+	pace.Repeat(ctx, 0, func() time.Duration {
 		if w.beatsOwed.Load() > 0 || !w.current(w.last.Load(), idleCheck) {
 			_ = w.stepOnce(ctx, true) // The worker reports an outage of Postgres.
 		}
-	}
+		return beatEvery
+	})
 	if w.beatsOwed.Load() > 0 && w.JetStream.Conn().IsConnected() {
 		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), brokerWait)
 		defer cancel()

@@ -99,21 +99,20 @@ func (r *Relay) renewIfDue(ctx context.Context, b *batch) {
 	}
 }
 
-// keepClaim renews a claim until ctx ends, and returns how long it is usable.
+// keepClaim renews a claim until ctx ends, and returns how long it is usable. lost must end ctx.
 func (r *Relay) keepClaim(ctx context.Context, lost func(), rows []*message.Outgoing, until time.Time) time.Time {
-	for pace.Sleep(ctx, r.Lease/4) {
+	pace.Every(ctx, r.Lease/4, func() {
 		next := r.usableUntil()
 		bounded, cancel := r.bounded(ctx)
-		held, err := renewOutgoing(bounded, r.DB, rows, r.Lease)
-		cancel()
-		if err != nil {
-			continue
-		}
-		if !held {
+		defer cancel()
+		switch held, err := renewOutgoing(bounded, r.DB, rows, r.Lease); {
+		case err != nil:
+		case held:
+			until = next
+		default:
+			until = time.Time{}
 			lost()
-			return time.Time{}
 		}
-		until = next
-	}
+	})
 	return until
 }

@@ -183,9 +183,10 @@ func (r *Relay) runFastPath(ctx, work context.Context) {
 	}
 	var pending sync.WaitGroup
 	pending.Go(func() {
-		for f.settle.Wait(ctx, time.Hour) {
+		f.settle.Repeat(ctx, time.Hour, func() time.Duration {
 			settleAll()
-		}
+			return time.Hour
+		})
 	})
 	f.setOpen(true)
 	for live := true; live; {

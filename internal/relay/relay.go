@@ -118,15 +118,15 @@ func (r *Relay) Run(ctx context.Context) error {
 	loops.Go(func() { purger.Run(ctx, SentPurge(r.DB, r.KeepSent)) })
 
 	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
-	for live := true; live; {
+	r.alarm.Repeat(ctx, 0, func() time.Duration {
 		wait, err := r.step(work)
 		if r.health.Set(err) != nil {
-			live = pause.Wait(ctx)
-			continue
+			pause.Wait(ctx) // No wake-up cuts this short.
+			return 0
 		}
 		pause.Reset()
-		live = r.alarm.Wait(ctx, wait)
-	}
+		return wait
+	})
 	r.stopping.Store(true)
 	defer r.stopping.Store(false)
 	defer time.AfterFunc(r.longestWait(), abandon).Stop()

@@ -18,8 +18,7 @@ type Consumer struct {
 func Register(ctx context.Context, db *pg.DB, c Consumer) error {
 	return db.Do(ctx, func(b *pg.Batch) {
 		b.Queue(`INSERT INTO {schema}.task_consumers AS c (name, stream, durable, retention) VALUES ($1::text, $2::text, $3::text, $4::interval)
-			ON CONFLICT (name) DO UPDATE SET stream = excluded.stream, durable = excluded.durable, retention = excluded.retention, seen_at = now(),
-				watermark = greatest(c.watermark, c.return_watermark)
+			ON CONFLICT (name) DO UPDATE SET stream = excluded.stream, durable = excluded.durable, retention = excluded.retention, seen_at = now()
 			WHERE excluded.stream <> '' OR c.stream = ''`, c.Name, c.Stream, c.Durable, c.Retention)
 	})
 }

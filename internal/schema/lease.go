@@ -11,6 +11,7 @@ import (
 // Lease names a task's row and its holder.
 type Lease struct{ ID, Token pg.ID }
 
+// LeaseArgs is the leases as two parameters.
 func LeaseArgs(leases []Lease) (ids, tokens []pgtype.UUID) {
 	for _, l := range leases {
 		ids, tokens = append(ids, l.ID.Arg()), append(tokens, l.Token.Arg())

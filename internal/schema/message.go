@@ -52,6 +52,7 @@ func (m *Message) Envelope() []byte {
 
 var errEnvelope = errors.New("a stored message has a damaged envelope, or one from a later release")
 
+// OpenEnvelope sets the subject and the headers from what [Message.Envelope] wrote.
 func (m *Message) OpenEnvelope(b []byte) error {
 	if len(b) == 0 || b[0] != envelopeVersion {
 		return errEnvelope

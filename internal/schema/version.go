@@ -24,6 +24,7 @@ func Version(ctx context.Context, db *pg.DB) (int, error) {
 	return VersionOn(ctx, db, db.Pool())
 }
 
+// VersionOn is Version in a transaction.
 func VersionOn(ctx context.Context, db *pg.DB, q querier) (version int, err error) {
 	var server int
 	var encoding string

@@ -14,9 +14,8 @@ import (
 
 // A cancel is a write on the key's rows in keys, which is what a claim locks. So a
 // task either commits before the cancel, or learns of it from its next claim. For a
-// task that has not come, each consumer gets a placeholder: a key that is
-// abandoned and not finished. Inserting that waits for a claim which has not
-// committed, and to a release without cancels it is a key that was given up.
+// task that has not come, each consumer gets a placeholder: a row with the
+// outcome early_cancel. Inserting that waits for a claim which has not committed.
 
 // Cancel cancels a key, and the children that its unfinished hops have started,
 // except for those to spare. It says what became of the key itself.
@@ -44,8 +43,10 @@ func cancelChildren(ctx context.Context, g pg.Guest, h journal.Holder, reason st
 	return CancelAll(ctx, g, h.Identity.Scope, children, reason, SpareNone)
 }
 
+// StartsOfTask selects the children of the task with the key $1 and the id $2.
 const StartsOfTask = `key = $1::text AND task = $2::uuid`
 
+// SpareNone cancels every key.
 func SpareNone(string) bool { return false }
 
 // CancelAll goes down a generation at a time.
@@ -60,6 +61,7 @@ func CancelAll(ctx context.Context, g pg.Guest, scope string, keys []string, rea
 	return err
 }
 
+// OpenChildren reads the keys of the children that have not ended, of the steps that starts selects.
 func OpenChildren(b *pg.Batch, into *[]string, starts string, args ...any) {
 	pg.Each(b.Queue(`SELECT child FROM {schema}.journal_answers WHERE state = 'open' AND id = ANY (ARRAY(
 		SELECT answers[1] FROM {schema}.journal_waits WHERE kind = 'start' AND `+starts+`))`, args...), func(rows pgx.Rows) error {
@@ -95,7 +97,7 @@ func CancelKeys(ctx context.Context, g pg.Guest, scope string, keys []string, re
 	err = g.Send(ctx, func(b *pg.Batch) {
 		insertPlaceholders(b, wanted, &placed)
 		b.Queue(`SELECT FROM {schema}.task_keys WHERE id = ANY (`+hopsOf+`) ORDER BY id FOR UPDATE`, scope, keys)
-		journal.ReadStandings(b, journal.LockedStandings, scope, keys, before) // A hop may have arrived since that statement began.
+		journal.LockStandings(b, scope, keys, before) // A hop may have arrived since that statement began.
 	})
 	if err != nil {
 		return nil, nil, err
@@ -140,7 +142,7 @@ func insertPlaceholders(b *pg.Batch, rows []placeholder, inserted *[]pg.ID) {
 		consumers, scopes, keys, reasons = append(consumers, p.consumer), append(scopes, p.scope), append(keys, p.key), append(reasons, p.reason)
 	}
 	pg.Each(b.Queue(`INSERT INTO {schema}.task_keys (id, last_seen, consumer, scope, key, hop, root, parent, outcome, cancelled)
-		SELECT id, now(), consumer, scope, key, '', '', '', 'abandoned', nullif(reason, '')
+		SELECT id, now(), consumer, scope, key, '', '', '', 'early_cancel', nullif(reason, '')
 		FROM unnest($1::uuid[], $2::text[], $3::text[], $4::text[], $5::text[]) AS r(id, consumer, scope, key, reason) ORDER BY id
 		ON CONFLICT (id) DO NOTHING RETURNING id`, pg.IDArgs(ids), consumers, scopes, keys, reasons),
 		func(rows pgx.Rows) error {

@@ -46,7 +46,7 @@ func (t *task) ask(key *Claim, row *Pending, watermark time.Time) answer {
 		return keyConflict
 	case key.Placeholder && t.lease == nil && !t.Request:
 		return keyCancelled
-	case key.Ending != "":
+	case key.Ending != "" || key.Placeholder:
 		return keyDuplicate
 	case t.lease != nil:
 		return keyBusy
@@ -93,6 +93,9 @@ func (s *seat) follow(a answer, row *Pending) {
 		s.hasKey, s.replaces, s.progress = true, row.Token, row.Progress
 	case keyDuplicate:
 		s.result = Result{Outcome: Duplicate, Ending: s.key.Ending, Value: s.key.Result}
+		if s.key.Placeholder { // No task will run under it.
+			s.result.Ending = schema.Abandoned
+		}
 	case keyBusy:
 		s.result = Result{Outcome: Busy}
 	case keyParked:
@@ -207,7 +210,7 @@ func (e *Engine) opening(tasks []*task, keys []*Claim, old bool, in *inbox) *pg.
 func (s *session) readUnfinished(ctx context.Context, in *inbox) error {
 	var ids []pg.ID
 	for _, seat := range s.seats {
-		unfinished := !seat.key.Fresh && !seat.key.Differs && seat.key.Ending == ""
+		unfinished := !seat.key.Fresh && !seat.key.Differs && seat.key.Ending == "" && !seat.key.Placeholder
 		if unfinished && seat.lease == nil {
 			ids = append(ids, seat.id)
 		}

@@ -53,7 +53,7 @@ func claimStatement(where, results string) *pg.Bulk[*Claim] {
 		ON CONFLICT (id) DO UPDATE SET last_seen = greatest(k.last_seen, excluded.last_seen),
 			duplicates = CASE WHEN coalesce(k.content_fingerprint, k.fingerprint) <> coalesce(excluded.content_fingerprint, excluded.fingerprint) THEN k.duplicates
 				ELSE least(k.duplicates, 2000000000) + excluded.duplicates + 1 END
-		RETURNING id, xmax = 0, coalesce(outcome, ''), coalesce(cancelled, ''), finished_at IS NULL,
+		RETURNING id, xmax = 0, CASE WHEN finished_at IS NULL THEN '' ELSE outcome END, coalesce(cancelled, ''), `+schema.HasArrived+`,
 			CASE WHEN xmax <> 0 THEN fingerprint END, CASE WHEN xmax <> 0 THEN content_fingerprint END, `+results,
 		pg.UUID("id", func(c *Claim) pg.ID { return c.ID }),
 		pg.Time("stored_at", func(c *Claim) time.Time { return c.StoredAt }),
@@ -107,11 +107,11 @@ func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 		id                pg.ID
 		fresh, leftOut    bool
 		ending, cancelled string
-		unfinished        bool
+		arrived           bool
 		known             Stored
 		result            []byte
 	}
-	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.cancelled, &row.unfinished, &row.known.Fingerprint, &row.known.Content, &row.result, &row.leftOut}, extra...)
+	targets := append([]any{&row.id, &row.fresh, &row.ending, &row.cancelled, &row.arrived, &row.known.Fingerprint, &row.known.Content, &row.result, &row.leftOut}, extra...)
 	pg.Each(q, func(rows pgx.Rows) error {
 		if err := rows.Scan(targets...); err != nil {
 			return err
@@ -122,7 +122,7 @@ func readClaims(q *pgx.QueuedQuery, claims []*Claim, extra ...any) {
 		}
 		c := claims[i]
 		c.Fresh, c.Ending, c.Result, c.LeftOut = row.fresh, schema.Ending(row.ending), row.result, row.leftOut
-		c.Cancelled, c.Placeholder = row.cancelled, row.unfinished && row.ending != ""
+		c.Cancelled, c.Placeholder = row.cancelled, !row.arrived
 		c.Differs = row.known.Differs(c.Fingerprint)
 		if c.Differs && row.known.HasBytesOf(c.Sent) {
 			c.Differs, c.Copies = false, 0 // The statement has counted no duplicate to take back.

@@ -79,7 +79,7 @@ func (s *session) closing(outgoing []*message.Outgoing) *pg.Batch {
 		seat.result = Result{Outcome: Done, Ending: ending, Value: seat.run.result}
 		keys = append(keys, Finish{ID: seat.id, Ending: ending, Attempts: seat.attempt(), Result: seat.run.result})
 	}
-	if len(keys) == 1 && s.seats[0].lease == nil && len(answers)+len(handoffs) == 0 {
+	if len(keys) == 1 && s.seats[0].lease == nil && len(answers)+len(handoffs) == 0 && !s.hasRepeatedChildren() {
 		return quickClosing(s.e.DB, keys[0], outgoing, s.e.Lease)
 	}
 	b := closing(s.e.DB)
@@ -93,6 +93,7 @@ func (s *session) closing(outgoing []*message.Outgoing) *pg.Batch {
 		handedOn(b, id, hops)
 	}
 	message.Enqueue(b, outgoing, s.e.Lease)
+	s.answerRepeatedChildren(b)
 	s.endLeases(b)
 	return b
 }

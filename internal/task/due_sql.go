@@ -43,9 +43,8 @@ type Taken struct {
 	Rows []*Pending
 	// Next is how soon another task is due, or 0 if none is within the horizon.
 	Next time.Duration
-	// NextWakeup, if HasWakeups, is how soon the consumer's first wakeup is due.
+	// HasWakeups is set if some of the consumer's tasks are to be looked at.
 	HasWakeups bool
-	NextWakeup time.Duration
 }
 
 const (
@@ -62,7 +61,8 @@ const (
 			SELECT id, crashes, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM candidates LIMIT $4::int) c
 			WHERE before < $8::bigint)
 		UPDATE {schema}.task_pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
-			crashes = p.crashes + (p.crashes < $7::int)::int, waits = NULL, updated_at = now()
+			crashes = p.crashes + (p.crashes < $7::int)::int, waits = NULL, updated_at = now(),
+			reason = CASE WHEN ` + schema.GoesOn + ` THEN reason ELSE 'woken' END, error = CASE WHEN ` + schema.GoesOn + ` THEN error ELSE '' END
 		WHERE p.id = ANY (ARRAY(SELECT id FROM due))
 		RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.subject, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
 			coalesce((SELECT cancelled FROM {schema}.task_keys WHERE id = p.id), ''), ` + ProgressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
@@ -81,14 +81,13 @@ var (
 		` + pg.CursorColumns("wakeups_by_due", ownWakeups, "$5") + `,
 		(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.task_pending
 			WHERE consumer = $1::text AND due_at > now() AND due_at <= now() + $6::interval),
-		(SELECT min(due_at) - now() ` + ownWakeups + ` AND due_at >= coalesce($5::timestamptz, '-infinity'))`
+		(SELECT min(due_at) ` + ownWakeups + ` AND ` + pg.DueSince("$5") + `) IS NOT NULL`
 )
 
 // LeaseDueRows leases the tasks that are due, lapsed leases among them.
 func LeaseDueRows(ctx context.Context, db *pg.DB, due Due) (taken Taken, err error) {
 	token := pg.NewToken()
 	own, others, wakeups := due.Cursors.Own.Move(), due.Cursors.Others.Move(), due.Cursors.Wakeups.Move()
-	var wakeup *time.Duration
 	err = db.Do(ctx, func(b *pg.Batch) {
 		pg.Each(b.Queue(takeDue, due.Consumer, due.Subjects, pg.TimeArg(own.From()), due.Limit, token.Arg(), due.Lease, due.Suspect, maxTakenBytes,
 			pg.IDArgs(due.Running), due.Orphaned, pg.TimeArg(others.From())),
@@ -98,14 +97,11 @@ func LeaseDueRows(ctx context.Context, db *pg.DB, due Due) (taken Taken, err err
 				return err
 			})
 		b.Queue(nextDue, due.Consumer, due.Subjects, own.Arg(), others.Arg(), wakeups.Arg(), due.Horizon).QueryRow(func(row pgx.Row) error {
-			return row.Scan(slices.Concat(own.Targets(), others.Targets(), wakeups.Targets(), []any{&taken.Next, &wakeup})...)
+			return row.Scan(slices.Concat(own.Targets(), others.Targets(), wakeups.Targets(), []any{&taken.Next, &taken.HasWakeups})...)
 		})
 	})
 	if err != nil {
 		return Taken{}, err
-	}
-	if wakeup != nil {
-		taken.HasWakeups, taken.NextWakeup = true, *wakeup
 	}
 	others.End(due.Lease)
 	wakeups.End(due.Lease)

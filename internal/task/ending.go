@@ -8,10 +8,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/journal"
-	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
-	"github.com/semel/semel/internal/telemetry"
 )
 
 // End is what the OnEnd hook is told.
@@ -108,11 +106,6 @@ func (s *session) onEnd(ctx context.Context, seat *seat, end End) error {
 	return s.hook(semel.NewContext(ctx, seat.Identity), "OnEnd", func(ctx context.Context, tx pgx.Tx) error {
 		return s.e.OnEnd(ctx, tx, seat.Arrival, end)
 	})
-}
-
-// awaited reports whether a parent waits for the task.
-func (a *Arrival) awaited() bool {
-	return a.Identity.Parent != "" && !a.Request && telemetry.Header(a.Message.Header, message.HeaderAwaited) != ""
 }
 
 // handoffs lists the hops to which a run passes its own key.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -50,6 +51,7 @@ func (s *session) takeLeases(context.Context) *failure {
 // putLeases is the closing batch of takeLeases.
 func (s *session) putLeases() *pg.Batch {
 	b := s.e.DB.ByIndex()
+	s.answerRepeatedChildren(b)
 	var writes []*PendingWrite
 	var keys []journal.TaskKey
 	for _, seat := range s.seats {
@@ -121,7 +123,7 @@ func (e *Engine) keepLease(ctx context.Context, t *task) {
 		var renewing context.Context
 		renewing, l.stop = context.WithCancel(context.Background())
 		l.held = map[schema.Lease]*lease{}
-		go e.keepRenewing(renewing)
+		go pace.Every(renewing, e.Lease/4, e.renew)
 	}
 	l.held[t.lease.Lease] = t.lease
 }
@@ -147,21 +149,6 @@ func (l *leases) all() []schema.Lease {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Collect(maps.Keys(l.held))
-}
-
-// keepRenewing goes by a ticker, so that a renewal which met a silent connection
-// is followed by another before the leases lapse.
-func (e *Engine) keepRenewing(ctx context.Context) {
-	ticker := time.NewTicker(e.Lease / 4)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			e.renew()
-		case <-ctx.Done():
-			return
-		}
-	}
 }
 
 func (e *Engine) renew() {

@@ -41,8 +41,10 @@ type Pending struct {
 	Cancelled string
 }
 
+// ProgressColumns is the Progress of a row p, but for its crashes.
 const ProgressColumns = `p.reason, p.error, p.attempts, p.stalls, p.abandoning, p.discarding`
 
+// Targets scans ProgressColumns, and then the crashes.
 func (p *Progress) Targets() []any {
 	return []any{&p.Reason, &p.Error, &p.Attempts, &p.Stalls, &p.Abandoning, &p.Discarding, &p.Crashes}
 }

@@ -117,17 +117,16 @@ func PurgeRound(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.
 	return deleted, err
 }
 
-// namesake is the worker that shares its name with an inbox, or the zero value.
+// absentWorker is the worker that shares its name with an inbox, or the zero value.
 // Only a worker knows its backlog, so purging is left to it until it has been away
 // for a whole retention. A duplicate of a key that is purged then may be in that backlog,
-// so a worker that returns raises the watermark to the end of the key's retention. Raised
-// at once, it would hold new tasks of a released worker, which is seen only when it starts.
-type namesake struct {
+// so the watermark goes to the end of the key's retention.
+type absentWorker struct {
 	retention time.Duration
 	recent    bool
 }
 
-func workerNamed(ctx context.Context, db *pg.DB, name string) (worker namesake, err error) {
+func workerNamed(ctx context.Context, db *pg.DB, name string) (worker absentWorker, err error) {
 	err = db.Do(ctx, func(b *pg.Batch) {
 		pg.Each(b.Queue(`SELECT retention, seen_at > now() - retention FROM {schema}.task_consumers WHERE name = $1::text AND stream <> ''`, name),
 			func(rows pgx.Rows) error { return rows.Scan(&worker.retention, &worker.recent) })
@@ -149,10 +148,9 @@ func purgeKeys(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.T
 					AND (`+schema.HasArrived+` OR last_seen < `+longestRetention+`) AND `+noneOf(keepsKey)+`
 				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING last_seen),
 			newest AS (SELECT max(last_seen) AS at, count(*) AS n FROM purged),
-			unread AS (SELECT CASE WHEN $5::boolean THEN at + $2::interval END AS until FROM newest),
-			advanced AS (UPDATE {schema}.task_consumers SET return_watermark = greatest(return_watermark, unread.until),
-					watermark = greatest(watermark, newest.at, CASE WHEN stream <> '' AND seen_at > now() - retention THEN unread.until END)
-				FROM newest, unread WHERE name = $1::text AND newest.n > 0)
+			advanced AS (UPDATE {schema}.task_consumers
+				SET watermark = greatest(watermark, newest.at, CASE WHEN $5::boolean THEN newest.at + $2::interval END)
+				FROM newest WHERE name = $1::text AND newest.n > 0)
 			SELECT n FROM newest`, c.Name, c.Retention, limit, pg.TimeArg(backlog), inWorkersPlace).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&deleted) })
 		if c.Stream != "" {

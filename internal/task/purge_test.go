@@ -77,10 +77,6 @@ func TestInboxTakesPurgingOverFromAWorkerThatIsGone(t *testing.T) {
 	r.wantKeys(t, "task_keys", "within-the-longer-retention")
 	// A duplicate of the purged key was in time until an hour ago.
 	const passesDuplicates = `SELECT watermark > now() - interval '90 min' FROM semel.task_consumers WHERE stream = 'TASKS'`
-	if testenv.Value[bool](r.Env, passesDuplicates) {
-		t.Error("a released worker, which may be running unseen, would hold new tasks")
-	}
-	r.Round(t.Context(), worker)
 	if !testenv.Value[bool](r.Env, passesDuplicates) {
 		t.Error("a worker that returns would run a duplicate of the purged key")
 	}

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// wakeupPoll is how often a consumer with waiting tasks looks for wakeups from
+	// WakeupPoll is how often a worker whose tasks can wait looks for wakeups from
 	// other processes.
-	wakeupPoll = 600 * time.Millisecond
+	WakeupPoll = 600 * time.Millisecond
 	// A wakeup from this process is looked for often, and then ever less so, since
 	// only its sender knows when its transaction commits.
 	firstLook   = 5 * time.Millisecond
@@ -64,14 +64,9 @@ func (e *Engine) wake(ctx context.Context, taken Taken) (next time.Duration, err
 	if since := time.Since(time.Unix(0, e.due.expected.Load())); since < expectedFor {
 		sooner(max(firstLook, since/4))
 	}
-	switch {
-	case !taken.HasWakeups:
-	case taken.NextWakeup > 0:
-		sooner(min(taken.NextWakeup, wakeupPoll))
-	default:
+	if taken.HasWakeups {
 		sooner(time.Nanosecond)
-		// A child's key must not be purged before its ending has been seen.
-		err = journal.Wake(ctx, e.DB, e.Name, &e.due.cursors.Wakeups, min(time.Hour, e.Retention/4))
+		err = journal.Wake(ctx, e.DB, e.Name, &e.due.cursors.Wakeups)
 	}
 	if pg.LockTimeout(err) || pg.Collision(err) { // The wakeups are still there.
 		return next, nil

@@ -38,20 +38,21 @@ func announce(ctx context.Context, db *pg.DB, c Copy, every time.Duration, logge
 	// A write is not cancelled with ctx, or a renewal could commit after the removal.
 	detached := context.WithoutCancel(ctx)
 	listed, warned := false, false
-	for wait := time.Duration(0); pace.Sleep(ctx, wait); {
+	pace.Repeat(ctx, 0, func() time.Duration {
 		writing, cancel := context.WithTimeout(detached, writeTimeout)
 		err := renewCopy(writing, db, c, alive)
 		cancel()
-		listed, wait = listed || err == nil, every
-		if err != nil {
-			wait = every / 6
-		}
+		listed = listed || err == nil
 		// An outage is reported by the loops that do the work.
 		if pg.Misconfigured(err) && !warned {
 			warned = true
 			logger.Warn("semel: this copy cannot record itself, so doctor does not list it", "error", err)
 		}
-	}
+		if err != nil {
+			return every / 6
+		}
+		return every
+	})
 	if listed {
 		writing, cancel := context.WithTimeout(detached, writeTimeout)
 		defer cancel()

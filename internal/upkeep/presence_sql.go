@@ -13,8 +13,7 @@ const (
 	CopyRelay  = "relay"
 )
 
-// Copy is one running worker or relay. Releases that need only schema version 1
-// do not record themselves.
+// Copy is one running worker or relay.
 type Copy struct {
 	ID             string // a UUID
 	Kind, Consumer string

@@ -56,10 +56,7 @@ type Purger struct {
 // Run purges until ctx ends. The first round comes soon, so that a process which
 // never lives long still purges.
 func (p Purger) Run(ctx context.Context, job Purge) {
-	wait := min(PurgeEvery(job.Keep), time.Second)
-	for pace.Sleep(ctx, wait) {
-		wait = p.Round(ctx, job)
-	}
+	pace.Repeat(ctx, min(PurgeEvery(job.Keep), time.Second), func() time.Duration { return p.Round(ctx, job) })
 }
 
 // Round deletes one batch, and returns how long to rest before the next.

@@ -24,13 +24,13 @@ func WatchStalled(ctx context.Context, db *pg.DB, lease time.Duration, logger *s
 
 func watch(ctx context.Context, db *pg.DB, patience time.Duration, logger *slog.Logger) {
 	warned := false
-	for pace.Sleep(ctx, patience/2) {
+	pace.Every(ctx, patience/2, func() {
 		// An outage is reported by the loops that do the work.
 		if err := sweep(ctx, db, patience, logger); pg.Misconfigured(err) && !warned {
 			warned = true
 			logger.Warn("semel: a session of Postgres whose client has vanished cannot be ended, and would keep its locks", "error", err)
 		}
-	}
+	})
 }
 
 func sweep(ctx context.Context, db *pg.DB, patience time.Duration, logger *slog.Logger) error {

@@ -1,0 +1,50 @@
+package task
+
+import (
+	"slices"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/telemetry"
+)
+
+// awaited reports whether a parent waits for the task.
+func (a *Arrival) awaited() bool {
+	return a.Identity.Parent != "" && !a.Request && telemetry.Header(a.Message.Header, message.HeaderAwaited) != ""
+}
+
+// repeatsAChild reports whether a parent waits for a message that has found its key taken.
+func (s *seat) repeatsAChild() bool {
+	repeats := s.decision == nil && (s.result.Outcome == Duplicate || s.result.Outcome == Parked)
+	return repeats && s.awaited()
+}
+
+// clashesWithAChild reports whether a parent waits for a message whose key has ended with other content.
+func (s *seat) clashesWithAChild() bool { return s.key.Differs && s.key.Ending != "" && s.awaited() }
+
+func (s *session) hasRepeatedChildren() bool {
+	return slices.ContainsFunc(s.seats, func(t *seat) bool { return t.repeatsAChild() || t.clashesWithAChild() })
+}
+
+// answerRepeatedChildren answers the parents of children that will not run, since their
+// keys were used before: by an earlier parent with the same key, for instance.
+func (s *session) answerRepeatedChildren(b *pg.Batch) {
+	var repeats []journal.Repeat
+	var clashes []journal.Answer
+	for _, t := range s.seats {
+		switch {
+		case t.repeatsAChild():
+			repeats = append(repeats, journal.Repeat{Child: t.Identity, Task: t.id})
+		case t.clashesWithAChild():
+			clashes = append(clashes, journal.Answer{ID: journal.ChildID(t.Identity), State: journal.AnswerDead, Error: semel.ErrConflict.Error()})
+		}
+	}
+	if len(repeats) > 0 {
+		journal.AnswerRepeats(b, repeats)
+	}
+	if len(clashes) > 0 {
+		journal.SettleAnswers(b, clashes)
+	}
+}
