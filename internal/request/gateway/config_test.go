@@ -8,16 +8,21 @@ import (
 
 func TestAMistakeInTheFileNamesItsLine(t *testing.T) {
 	for file, want := range map[string]string{
-		"tools:\n  a:\n    polcy: read":                             `line 3: there is no setting "polcy"`,
+		"tools:\n  a:\n    polcy: read":                             "line 3: field polcy not found",
+		"tool: {}":                                                  "line 1: field tool not found",
+		"tools:\n  a:\n    lookup:\n      don: x":                   "line 4: field don not found",
+		"credentials:":                                              "line 1: expected a list",
+		"credentials: [a, ~]":                                       "line 1: expected some text",
+		"\nprincipal:":                                              "line 2: expected some text",
 		"tools:\n  a:\n    policy: once":                            `line 3: the policy is "once"`,
-		"tools:\n  a: {}\n  a: {}":                                  `line 3: "a" is given twice`,
-		"tools:\n  a: read":                                         "line 2: expected entries",
+		"tools:\n  a: {}\n  a: {}":                                  `line 3: mapping key "a" already defined`,
+		"tools:\n  a: read":                                         "line 2: cannot unmarshal !!str `read`",
 		"tools:\n  a: {window: 1h}":                                 "line 2: a window needs",
 		"tools:\n  a:\n    policy: hold\n    window: 10":            `line 4: "10" is not a time`,
 		"tools:\n  a:\n    arguments: []":                           "line 3: expected a list",
 		"tools:\n  a: {policy: read, key_from: k}":                  "line 2: a tool with the policy read",
 		"tools:\n  a: {key_argument: k, arguments: [k]}":            "line 2: k is the key_argument",
-		"tools:\n  a:\n    lookup: {tool: b}":                       "line 3: a lookup needs",
+		"tools:\n  a:\n    lookup: {tool: b}":                       `the lookup of "a" needs`,
 		"tools:\n  a:\n    lookup:\n      tool: b\n      done: '('": "line 5: error parsing regexp",
 		"\ntools:\n\ta: {}":                                         "line 3",
 		"timeout: 1m\n---\ntimeout: 2m":                             "line 2: a second document",
@@ -35,6 +40,7 @@ func TestOrdinaryFilesReadAlike(t *testing.T) {
 		clean, "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "---\n# A comment.\n" + clean + "---\n",
 		"\xff\xfe" + strings.Join(strings.Split(clean, ""), "\x00") + "\x00",
 		"{\n\t\"tools\": {\"pay\": {\"policy\": \"hold\"}}\n}", "tools:\n  mail: &once {policy: hold}\n  pay: *once",
+		"tools:\n  mail: {policy: &once hold}\n  pay: {policy: *once}",
 	} {
 		if rules, err := parseRules([]byte(file)); err != nil || rules.of("pay").policy != policyHold {
 			t.Errorf("%q: got %+v, %v", file, rules, err)

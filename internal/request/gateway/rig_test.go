@@ -216,7 +216,7 @@ func (r *rig) awaitRows(n int, from string) {
 	testenv.Eventually(r.t, fmt.Sprint(n, " rows in ", from), func() bool { return r.env.Count(`SELECT count(*) FROM semel.`+from) == n })
 }
 
-func semelProgram(t testing.TB) string { return testenv.Build(t, "../../cmd/semel") }
+func semelProgram(t testing.TB) string { return testenv.Build(t, "../../../cmd/semel") }
 
 // operate runs an operator's command, and returns its output.
 func (r *rig) operate(args ...string) string {

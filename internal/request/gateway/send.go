@@ -110,21 +110,14 @@ func (g *gateway) takeOff(ctx context.Context, c *call, effect pg.ID) (land func
 	g.flights[effect] = landed
 	g.mu.Unlock()
 
-	go func() {
-		tick := time.NewTicker(lease / 4)
-		defer tick.Stop()
-		for {
-			select {
-			case <-landed:
-				return
-			case <-tick.C:
-			}
-			ctx, cancel := bounded(ctx)
-			_ = renewToolCall(ctx, g.db, effect, c.request.ID, lease) // If it lapses, repeats are held until the answer comes.
-			cancel()
-		}
-	}()
+	flying, stopRenewing := context.WithCancel(context.WithoutCancel(ctx))
+	go pace.Every(flying, lease/4, func() {
+		ctx, cancel := bounded(ctx)
+		defer cancel()
+		_ = renewToolCall(ctx, g.db, effect, c.request.ID, lease) // If it lapses, repeats are held until the answer comes.
+	})
 	return sync.OnceFunc(func() {
+		stopRenewing()
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if g.flights[effect] == landed {
