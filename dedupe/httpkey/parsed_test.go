@@ -26,14 +26,12 @@ func TestAFormThatWasParsedOutsideStillCounts(t *testing.T) {
 	t.Parallel()
 	s := behindParser(t, httpkey.Config{}, created)
 	cases := map[string]struct{ first, retry, other sample }{
-		"form":         {form("sku=a&n=1"), form("n=1&sku=a"), form("sku=b&n=1")},
-		"then empty":   {form("sku=a"), form("sku=a"), form("")},
-		"first empty":  {form(""), form(""), form("sku=a")},
-		"no body":      {sample{}, sample{}, form("sku=a")},
-		"then no body": {form("sku=a"), form("sku=a"), sample{}},
-		"field":        {parts("sku=a", "n=1"), parts("n=1", "sku=a"), parts("sku=b", "n=1")},
-		"file":         {parts("f@x=1"), parts("f@x=1"), parts("f@x=2")},
-		"file's name":  {parts("f@x=1"), parts("f@x=1"), parts("f@y=1")},
+		"form":        {form("sku=a&n=1"), form("n=1&sku=a"), form("sku=b&n=1")},
+		"then empty":  {form("sku=a"), form("sku=a"), form("")},
+		"first empty": {form(""), form(""), form("sku=a")},
+		"field":       {parts("sku=a", "n=1"), parts("n=1", "sku=a"), parts("sku=b", "n=1")},
+		"file":        {parts("f@x=1"), parts("f@x=1"), parts("f@x=2")},
+		"file's name": {parts("f@x=1"), parts("f@x=1"), parts("f@y=1")},
 	}
 	for name, c := range cases {
 		s.postAs(name, c.first).is(t, http.StatusCreated, "")
@@ -81,4 +79,14 @@ func TestAParsedUploadReachesTheHandlerWhateverItsSize(t *testing.T) {
 	if got := s.send(t.Context(), "POST /orders", "k", chunked, upload.header...); got.body != "1000 0" {
 		t.Errorf("got %d %s", got.status, got.body)
 	}
+}
+
+func TestAParsedFormIsNoRepeatOfAnEmptyBody(t *testing.T) {
+	t.Parallel()
+	direct := serve(t, httpkey.Config{}, created)
+	parsing := behindParser(t, httpkey.Config{Pool: direct.pool}, created)
+	direct.postAs("empty first", sample{}).is(t, http.StatusCreated, "")
+	parsing.postAs("empty first", form("sku=a")).is(t, http.StatusUnprocessableEntity, "key_reused")
+	parsing.postAs("form first", form("sku=a")).is(t, http.StatusCreated, "")
+	direct.postAs("form first", sample{}).is(t, http.StatusUnprocessableEntity, "key_reused")
 }
