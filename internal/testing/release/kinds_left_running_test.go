@@ -62,7 +62,7 @@ var leftRunningKinds = []kind{
 		migrated: func(r record) {
 			r.submitTo("forgotten.long", "call:charge")
 			r.as("KEY-short").submitTo("forgotten.short", "")
-			for _, failure := range []string{"claim: ", "read the outbox: "} {
+			for _, failure := range []string{"Postgres is failing", "the relay is failing"} {
 				logged := regexp.MustCompile(failure + ".*" + noTable)
 				testenv.Eventually(r.t, logged.String(), func() bool { return logged.MatchString(r.worker("forgotten").Output()) })
 			}
