@@ -164,9 +164,10 @@ var waitKinds = []kind{
 		// One child is done, one is retrying, and one is still in the stream.
 		key: "parent", since: 2, script: "children:main=memo,main=fail,idle=call:charge",
 		stored: []string{
-			waiting, `answers WHERE key = 'KEY' AND name = '0' AND state = 'given'`,
+			`answers WHERE key = 'KEY' AND name = '0' AND state = 'given'`,
 			`pending WHERE key = '` + child("parent", "1") + `' AND reason = 'failed'`,
 			`outbox_sent WHERE key = '` + child("parent", "2") + `'`,
+			waiting,
 		},
 		want: slices.Concat(done("KEY memo#1 charge#1"),
 			done(child("parent", "0")+" memo#1", "call memo "+child("parent", "0")),

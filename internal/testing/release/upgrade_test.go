@@ -160,6 +160,7 @@ func (u upgradeTest) passTime() {
 	if u.format >= 2 {
 		u.Exec(`UPDATE semel.copies SET alive_until = now() WHERE pid = ANY ($1)`, u.killed)
 	}
+	u.Exec(`UPDATE semel.pending SET due_at = now() WHERE state = 'retrying' AND reason = 'failed'`)
 	u.due = time.Now().Add(10 * time.Second).Truncate(time.Second)
 	for _, k := range u.kinds {
 		for _, statement := range k.hasten {

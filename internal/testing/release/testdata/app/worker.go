@@ -26,7 +26,7 @@ type task = consumer.Task[string]
 type step func(ctx context.Context, t *task, argument string) (string, error)
 
 var steps = map[string]step{
-	"fail":    untilMended(errors.New("not mended yet")),
+	"fail":    untilMended(semel.RetryAfter(time.Hour, errors.New("not mended yet"))), // So that it holds still.
 	"die":     untilMended(semel.Permanent(errors.New("not mended yet"))),
 	"snooze":  untilMended(semel.Snooze(time.Hour)),
 	"abandon": untilMended(semel.Abandon(errors.New("not wanted"))),
