@@ -2,6 +2,8 @@ package consumer
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/message/subject"
 )
 
 // Config configures a [Worker]. Pool, JetStream, Stream and Name are required.
@@ -99,8 +102,7 @@ type Config struct {
 	// OnEnd runs in the transaction that ends a task, whatever the [EndedTask.Outcome], so
 	// that your own tables can follow. For a dead task it runs after OnDead. An error from
 	// it is treated as one from the handler, or for a dead task as one from OnDead. With
-	// OnEnd set, an operator's discard takes effect only once a worker has run it. Upgrade
-	// all copies before you set it.
+	// OnEnd set, an operator's discard takes effect only once a worker has run it.
 	OnEnd func(ctx context.Context, tx pgx.Tx, task EndedTask) error
 	// Effects lists the effects that the handlers use, so that the worker can
 	// settle and undo them when a task is abandoned.
@@ -150,4 +152,22 @@ type Config struct {
 	TracerProvider trace.TracerProvider
 	// MeterProvider defaults to OpenTelemetry's global one.
 	MeterProvider metric.MeterProvider
+}
+
+// check covers the settings that no part of the worker checks for itself.
+func (c *Config) check() error {
+	switch {
+	case c.ReadAhead < 0:
+		return errors.New("semel: Config.ReadAhead is negative")
+	case c.PassDead && c.OrderingKey == nil:
+		return errors.New("semel: Config.PassDead needs Config.OrderingKey")
+	case c.DrainTimeout < 0:
+		return errors.New("semel: Config.DrainTimeout is negative")
+	}
+	for _, pattern := range c.Subjects {
+		if err := subject.CheckPattern(pattern); err != nil {
+			return fmt.Errorf("semel: Config.Subjects: %w", err)
+		}
+	}
+	return nil
 }

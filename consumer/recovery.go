@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/recovery"
-	"github.com/semel/semel/internal/task"
 )
 
 func (w *Worker) newWatch() *recovery.Watch {
@@ -26,17 +26,13 @@ func (w *Worker) watchForLoss(ctx context.Context) {
 	w.watch.Run(ctx)
 }
 
-// processWatched is process, once the worker knows whether Postgres has lost commits.
-func (w *Worker) processWatched(ctx context.Context, r *route, batch []*delivery) {
+// checkForLoss returns once the worker knows whether Postgres has lost commits that bear on the batch.
+func (w *Worker) checkForLoss(ctx context.Context, batch []*queue.Delivery) error {
 	err := w.watch.Admit(ctx, len(batch), func(i int) recovery.Task {
 		return recovery.Task{Identity: batch[i].Identity, StoredAt: batch[i].Message.StoredAt}
 	})
 	if err != nil {
-		for _, d := range batch {
-			w.settle(ctx, d, task.Result{Outcome: task.Unavailable, Err: fmt.Errorf("check for lost commits: %w", err)})
-		}
-		return
+		return fmt.Errorf("check for lost commits: %w", err)
 	}
-	w.process(ctx, r, batch)
-	w.watch.Worked()
+	return nil
 }

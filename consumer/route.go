@@ -11,22 +11,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/telemetry"
 )
-
-// route is a handler and the subjects that it takes.
-type route struct {
-	pattern string
-	fields  []string
-	handler *task.Handler
-	// size is the most tasks in one of its batches.
-	size int
-	// perScope is the cap on one scope's tasks, or 0.
-	perScope int
-}
 
 func (w *Worker) add(pattern string, s *settings, size int, h *task.Handler) {
 	w.mu.Lock()
@@ -41,7 +30,7 @@ func (w *Worker) add(pattern string, s *settings, size int, h *task.Handler) {
 		return
 	}
 	h.Route, h.Timeout = pattern, s.timeout
-	w.routes = append(w.routes, &route{pattern: pattern, fields: s.fields, handler: h, size: max(size, 1), perScope: s.perScope})
+	w.routes = append(w.routes, &queue.Route{Pattern: pattern, Fields: s.fields, Handler: h, Size: max(size, 1), PerScope: s.perScope})
 }
 
 // seal ends registration.
@@ -55,48 +44,33 @@ func (w *Worker) seal() error {
 		return errors.New("semel: the worker has no handler")
 	}
 	w.started = true
-	slices.SortFunc(w.routes, func(a, b *route) int { return subject.Compare(a.pattern, b.pattern) })
+	slices.SortFunc(w.routes, func(a, b *queue.Route) int { return subject.Compare(a.Pattern, b.Pattern) })
 	return errors.Join(w.invalid...)
 }
 
-func (w *Worker) patterns() []string {
-	patterns := make([]string, len(w.routes))
-	for i, r := range w.routes {
-		patterns[i] = r.pattern
-	}
-	return patterns
-}
+func (w *Worker) patterns() []string { return queue.Patterns(w.routes) }
 
-// prepare gives a task its identity, if it has none yet, and its fingerprint. It
-// returns the task's route.
-func (w *Worker) prepare(t *task.Arrival) *route {
-	r := w.routeOf(t)
-	if r != &w.unrouted {
-		t.Fingerprint, t.Malformed = canon.Fingerprint(t.Message.Subject, t.Message.Payload, r.fields...)
-	}
-	return r
-}
-
-// routeOf is prepare without the fingerprint, for a task that is not about to run.
-func (w *Worker) routeOf(t *task.Arrival) *route {
+// routeOf gives a task its identity, if it has none yet, and finds its handler. If
+// either is missing, it marks the task as refused and returns nil.
+func (w *Worker) routeOf(t *task.Arrival) *queue.Route {
 	if t.Refused() {
-		return &w.unrouted
+		return nil
 	}
 	if t.Identity.Key == "" {
 		var err error
 		t.Identity, err = w.identify(Message(t.Message))
 		if err != nil {
 			t.Refuse(err)
-			return &w.unrouted
+			return nil
 		}
 	}
 	for _, r := range w.routes {
-		if subject.Covers(r.pattern, t.Message.Subject) {
+		if subject.Covers(r.Pattern, t.Message.Subject) {
 			return r
 		}
 	}
 	t.Unhandled()
-	return &w.unrouted
+	return nil
 }
 
 func (w *Worker) identify(m Message) (semel.Identity, error) {

@@ -6,57 +6,53 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/telemetry"
 )
 
-// delivery is a task and, if it has one, the message to ack for it.
-type delivery struct {
-	task.Arrival
-	msg *nats.Msg
-	// stretch is set if it comes from the queue.
-	stretch *stretch
-}
-
 // process runs a batch, and settles each task once it has its result: commit
 // first, ack second.
-func (w *Worker) process(ctx context.Context, r *route, batch []*delivery) {
+func (w *Worker) process(ctx context.Context, batch []*queue.Delivery) {
+	if err := w.checkForLoss(ctx, batch); err != nil {
+		for _, d := range batch {
+			w.settle(ctx, d, task.Result{Outcome: task.Unavailable, Err: err})
+		}
+		return
+	}
 	arrivals := make([]*task.Arrival, len(batch))
 	for i, d := range batch {
 		arrivals[i] = &d.Arrival
 	}
-	w.engine.Process(ctx, r.handler, arrivals, func(i int, result task.Result) { w.settle(ctx, batch[i], result) })
+	w.engine.Process(ctx, batch[0].Route.Handler, arrivals, func(i int, result task.Result) { w.settle(ctx, batch[i], result) })
+	w.watch.Worked()
 }
 
 // settle acks a message only if Postgres holds its outcome or a copy of it. A
 // task that is running elsewhere is not acked: it may be this same message.
-func (w *Worker) settle(ctx context.Context, d *delivery, r task.Result) {
-	if d.stretch != nil {
-		d.stretch.report(d, r.Outcome)
-	}
+func (w *Worker) settle(ctx context.Context, d *queue.Delivery, r task.Result) {
+	w.scheduler.Report(d, r)
 	if !r.Outcome.Stored() {
 		least := 250 * time.Millisecond
 		if r.Outcome == task.Unavailable && ctx.Err() == nil {
 			w.postgresFailed(r.Err)
-			least = 2 * pullWait // Or the pull that is open would bring it back until it looks like a suspect.
+			least = broker.PastOpenPull // Or it would keep coming back until it looks like a suspect.
 		}
-		w.held.giveBack(d.msg, pace.Nth(min(least, w.engine.Lease), w.engine.Lease, d.Deliveries))
+		w.feed.GiveBack(d.Msg, pace.Nth(min(least, w.engine.Lease), w.engine.Lease, d.Deliveries))
 		return
 	}
 	w.outage.over.Store(true)
-	if r.Outcome == task.Parked && r.State == schema.Retrying {
-		w.due.Ring(r.DueIn)
-	}
 	w.reply(&d.Arrival, r)
-	if d.msg != nil {
+	if d.Msg != nil {
 		probe.At(ctx, probe.Event{Step: probe.BeforeAck, Identity: d.Identity, Name: d.Message.Subject})
-		w.held.ack(d.msg)
+		w.feed.Ack(d.Msg)
 	}
 }
 
@@ -79,7 +75,7 @@ func (w *Worker) reply(t *task.Arrival, r task.Result) {
 	if to == "" || goesOn {
 		return
 	}
-	allowed := subject.Check(to) == nil && isInbox(w.cfg.JetStream.Conn(), to)
+	allowed := subject.Check(to) == nil && broker.IsInbox(w.cfg.JetStream.Conn(), to)
 	if w.cfg.AllowReply != nil && subject.Check(to) == nil {
 		allowed = false
 		_ = w.engine.Contain(func() error { allowed = w.cfg.AllowReply(to); return nil }) // A panic is logged, and allows nothing.

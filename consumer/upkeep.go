@@ -4,55 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/pace"
-	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
+	"github.com/semel/semel/internal/upkeep"
 )
-
-// takeDue feeds the lanes with parked tasks that are due.
-func (w *Worker) takeDue(ctx context.Context) {
-	const mostAtOnce = 256
-	subjects, poll := subject.Regexp(w.patterns()...), min(task.DuePoll, w.engine.Lease/2)
-	if slices.ContainsFunc(w.routes, func(r *route) bool { return r.handler.Long != nil }) {
-		poll = min(poll, task.WakeupPoll)
-	}
-	for want, wait := 1, time.Duration(0); w.due.Wait(ctx, wait); {
-		wait = poll
-		if w.postgres.Err() != nil {
-			continue
-		}
-		lanes := w.lanes.reserve(ctx, want)
-		if lanes == 0 {
-			return
-		}
-		tasks, next, err := w.engine.TakeDue(ctx, subjects, lanes)
-		due := make([]routed, len(tasks))
-		for i, t := range tasks {
-			d := &delivery{Arrival: *t}
-			due[i] = routed{w.prepare(&d.Arrival), d}
-		}
-		due, withholdErr := w.queue.withhold(ctx, due)
-		for _, d := range due {
-			w.lanes.startReserved(d.route, d.delivery)
-		}
-		w.lanes.unreserve(lanes - len(due))
-		want, err = 1, errors.Join(err, withholdErr)
-		switch {
-		case err != nil:
-			w.postgresFailed(err)
-		case len(tasks) == lanes:
-			want, wait = min(lanes*4, mostAtOnce), 0
-		case next > 0:
-			wait = min(max(next, 5*time.Millisecond), poll)
-		}
-	}
-}
 
 // outage is the worker's view of a Postgres that fails.
 type outage struct {
@@ -65,14 +24,14 @@ type outage struct {
 // postgresFailed stops the intake, so that messages stay in the stream.
 func (w *Worker) postgresFailed(err error) {
 	_ = w.postgres.Set(cmp.Or(err, errors.New("a task could not be claimed")))
-	w.lanes.pause(true)
+	w.scheduler.Pause()
 	w.outage.began.Ring(0)
 }
 
 // watchPostgres resumes the intake once Postgres takes a write.
 func (w *Worker) watchPostgres(ctx context.Context) {
 	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
-	for w.outage.began.Wait(ctx, time.Hour) {
+	w.outage.began.Repeat(ctx, time.Hour, func() time.Duration {
 		if w.outage.over.Swap(false) {
 			pause.Reset()
 		}
@@ -81,9 +40,9 @@ func (w *Worker) watchPostgres(ctx context.Context) {
 				_ = w.postgres.Set(err)
 			}
 		}
-		w.lanes.pause(false)
-		w.due.Ring(0)
-	}
+		w.scheduler.Resume()
+		return time.Hour
+	})
 }
 
 func (w *Worker) self() schema.Consumer {
@@ -102,11 +61,28 @@ func (w *Worker) register(ctx context.Context) error {
 	return schema.Register(ctx, w.engine.DB, w.self())
 }
 
+// report adds to the console's counts, unless Postgres is away.
 func (w *Worker) report(ctx context.Context) {
-	for pace.Sleep(ctx, task.ReportEvery) {
-		if w.postgres.Err() == nil {
-			_ = w.engine.Report(context.WithoutCancel(ctx)) // The counts are for the console only.
-		}
+	if w.postgres.Err() == nil {
+		_ = w.engine.Report(context.WithoutCancel(ctx)) // Nothing else depends on them.
+	}
+}
+
+func (w *Worker) keepReporting(ctx context.Context) {
+	pace.Every(ctx, task.ReportEvery, func() { w.report(ctx) })
+}
+
+func (w *Worker) announce(ctx context.Context) {
+	upkeep.AnnounceWorker(ctx, w.engine.DB, w.cfg.Name, w.engine.Logger)
+}
+
+func (w *Worker) watchStalled(ctx context.Context) {
+	upkeep.WatchStalled(ctx, w.engine.DB, w.engine.Lease, w.engine.Logger)
+}
+
+func (w *Worker) runRelay(ctx context.Context) {
+	if !w.cfg.DisableRelay {
+		_ = w.relay.Run(ctx) // It fails only if run twice.
 	}
 }
 
@@ -116,9 +92,9 @@ func (w *Worker) purge(ctx context.Context) {
 		round, cancel := context.WithCancel(round)
 		defer cancel()
 		defer context.AfterFunc(ctx, cancel)()
-		return broker.OldestUnacked(round, w.cfg.JetStream, w.cfg.Stream, w.cfg.Durable)
+		return w.feed.OldestUnacked(round)
 	}
 	job := task.WorkerPurge(w.engine.DB, w.self(), backlog)
-	job.Paused = func() bool { return w.postgres.Err() != nil || w.nats.Err() != nil }
+	job.Paused = func() bool { return w.postgres.Err() != nil || w.feed.Unreachable() != nil }
 	w.engine.Purger().Run(ctx, job)
 }

@@ -21,11 +21,13 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/pace"
-	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/recovery"
 	"github.com/semel/semel/internal/relay"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/upkeep"
 )
@@ -33,27 +35,22 @@ import (
 // Worker is one copy of a consumer. Any number may run, in any number of
 // processes.
 type Worker struct {
-	cfg    Config
-	engine *task.Engine
-	relay  *relay.Relay
-	watch  *recovery.Watch
+	cfg Config
+	// A task passes through these in their order, and settle.go then acks it.
+	feed      *broker.Feed
+	scheduler *queue.Scheduler // nil until Run has reached Postgres
+	engine    *task.Engine
+	relay     *relay.Relay
+
+	watch    *recovery.Watch
+	postgres pace.Health
+	outage   outage
+	ready    atomic.Bool
 
 	mu      sync.Mutex
-	routes  []*route
+	routes  []*queue.Route
 	invalid []error // from registering handlers
 	started bool
-
-	unrouted       route // for tasks that are parked without a handler
-	lanes          lanes
-	queue          *queueing // nil unless the consumer has one
-	held           held
-	due            pace.Alarm
-	outage         outage
-	postgres, nats pace.Health
-	ready          atomic.Bool
-
-	// pulls and acks fail while NATS is in reach, but does not answer them.
-	pulls, acks pace.Health
 }
 
 // New checks the settings and returns a Worker. It does not connect.
@@ -87,28 +84,17 @@ func New(cfg Config) (*Worker, error) {
 	e.Relay = w.relay // If it never runs, it reserves nothing.
 
 	cfg.Durable, cfg.DrainTimeout = cmp.Or(cfg.Durable, cfg.Name), cmp.Or(cfg.DrainTimeout, 20*time.Second)
-	if err := errors.Join(checkJetStreamName("Stream", cfg.Stream), checkJetStreamName("Durable", cfg.Durable)); err != nil {
+	w.feed, err = broker.NewFeed(broker.FeedConfig{
+		JetStream: cfg.JetStream, Stream: cfg.Stream, Durable: cfg.Durable, Owner: cfg.Name, Subjects: cfg.Subjects, Handled: w.patterns,
+		Lease: e.Lease, MaxBytes: func() int { return queue.MaxBytes + w.relay.MaxPayload() }, Logger: e.Logger,
+	})
+	if err = cmp.Or(err, cfg.check()); err != nil {
 		return nil, err
-	}
-	if err := cfg.checkQueue(); err != nil {
-		return nil, err
-	}
-	if cfg.DrainTimeout < 0 {
-		return nil, errors.New("semel: Config.DrainTimeout is negative")
-	}
-	for _, pattern := range cfg.Subjects {
-		if err := subject.CheckPattern(pattern); err != nil {
-			return nil, fmt.Errorf("semel: Config.Subjects: %w", err)
-		}
 	}
 	w.cfg = cfg
 	w.watch = w.newWatch()
 	e.Ledger.Watch = w.watch
-	w.unrouted.handler, w.unrouted.size = &task.Handler{Route: "(none)"}, 1
 	w.postgres.Name, w.postgres.Logger = "Postgres", e.Logger
-	w.nats.Name, w.nats.Logger = "the feed from NATS", e.Logger
-	w.pulls.Name, w.pulls.Logger = "pulling from NATS", e.Logger
-	w.acks.Name, w.acks.Logger = "acking to NATS", e.Logger
 	return w, nil
 }
 
@@ -124,14 +110,10 @@ func (w *Worker) Run(ctx context.Context) error {
 	if err := w.seal(); err != nil {
 		return err
 	}
-	var link sync.WaitGroup
-	defer link.Wait()
-	watching, stopWatching := context.WithCancel(ctx)
-	defer stopWatching()
-	link.Go(func() { w.watchLink(watching) })
-
-	feed, err := w.start(ctx)
-	if err != nil || feed == nil {
+	link := pace.NewGroup(ctx)
+	defer link.Stop()
+	link.Go(w.feed.WatchLink)
+	if connected, err := w.connect(ctx); !connected {
 		return err
 	}
 	stopGauges, err := upkeep.Observe(w.engine.DB, w.engine.Telemetry)
@@ -139,95 +121,83 @@ func (w *Worker) Run(ctx context.Context) error {
 		return fmt.Errorf("semel: set up metrics: %w", err)
 	}
 	defer stopGauges()
-	defer w.engine.Listen(w.due.Ring)()
 
-	// Intake stops first, then the handlers, and last what serves them.
-	intake, stopIntake := context.WithCancel(ctx)
-	handlers, stopHandlers := context.WithCancel(context.WithoutCancel(ctx))
-	support, stopSupport := context.WithCancel(context.WithoutCancel(ctx))
-	var intakeLoops, supportLoops sync.WaitGroup
-	w.lanes.open(w.engine.Concurrency, append(w.routes, &w.unrouted), func(r *route, batch []*delivery) { w.processWatched(handlers, r, batch) })
-	if !w.cfg.DisableRelay {
-		supportLoops.Go(func() { _ = w.relay.Run(support) }) // It fails only if run twice.
-	}
-	supportLoops.Go(func() { w.held.heartbeat(support) })
-	supportLoops.Go(func() { upkeep.AnnounceWorker(support, w.engine.DB, w.cfg.Name, w.engine.Logger) })
-	supportLoops.Go(func() { w.watchForLoss(support) })
-	intakeLoops.Go(func() { w.takeDue(intake) })
-	intakeLoops.Go(func() { w.watchPostgres(intake) })
-	intakeLoops.Go(func() { w.purge(intake) })
-	intakeLoops.Go(func() { upkeep.WatchStalled(intake, w.engine.DB, w.engine.Lease, w.engine.Logger) })
-	intakeLoops.Go(func() { w.report(intake) })
-	w.queue.start(intake, support, &intakeLoops, &supportLoops)
+	// The intake stops first, then the handlers, and last what supports them.
+	intake, support := pace.NewGroup(ctx), pace.NewGroup(context.WithoutCancel(ctx))
+	w.scheduler.Start(ctx, intake, support)
+	intake.Go(w.watchPostgres)
+	intake.Go(w.watchStalled)
+	intake.Go(w.purge)
+	intake.Go(w.keepReporting)
+	support.Go(w.runRelay)
+	support.Go(w.feed.Heartbeat)
+	support.Go(w.announce)
+	support.Go(w.watchForLoss)
+
 	w.ready.Store(true)
-
-	err = feed.run(intake)
-
+	err = w.feed.Run(ctx, w.scheduler)
 	w.ready.Store(false)
-	stopIntake()
-	for _, d := range w.lanes.close() {
-		w.giveBack(d)
-	}
-	intakeLoops.Wait()
-	if !w.lanes.wait(w.cfg.DrainTimeout) {
-		stopHandlers()
-		if !w.lanes.wait(cancelGrace) {
-			err = errors.Join(err, errors.New("semel: some handlers did not return after their context ended"))
-		}
-	}
-	stopHandlers()
-	stopSupport()
-	supportLoops.Wait()
-	if w.postgres.Err() == nil {
-		_ = w.engine.Report(context.WithoutCancel(ctx)) // The counts are for the console only.
-	}
+
+	w.scheduler.Close()
+	intake.Stop()
+	err = errors.Join(err, w.scheduler.Drain(w.cfg.DrainTimeout))
+	support.Stop()
+	w.report(ctx)
 	if conn := w.cfg.JetStream.Conn(); conn.IsConnected() {
 		_ = conn.FlushTimeout(2 * time.Second) // An ack that is lost only brings a duplicate.
 	}
 	return err
 }
 
-// cancelGrace is how long Run waits for handlers that it has cancelled.
-const cancelGrace = 10 * time.Second
-
-// start waits for both servers. It returns no feed if ctx ends first.
-func (w *Worker) start(ctx context.Context) (*feed, error) {
-	f := &feed{w: w}
+// connect waits for both servers. It returns false and no error if ctx ends first.
+func (w *Worker) connect(ctx context.Context) (connected bool, err error) {
 	for pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second); ; {
 		err := w.register(ctx)
 		if err == nil {
-			w.queue, err = w.openQueue(ctx)
+			w.scheduler, err = queue.Open(ctx, w.schedulerConfig())
 		}
 		if pg.Misconfigured(err) {
-			return nil, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
+			return false, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
 		}
 		if ctx.Err() == nil && w.postgres.Set(err) == nil {
-			if err = f.bind(ctx); errors.As(err, new(*refusal)) {
-				return nil, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
+			err = w.feed.Bind(ctx)
+			if broker.Refused(err) {
+				return false, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
 			}
-			if ctx.Err() == nil && w.nats.Set(err) == nil {
-				return f, nil
+			if err == nil {
+				return true, nil
 			}
 		}
 		if !pause.Wait(ctx) {
-			return nil, nil
+			return false, nil
 		}
 	}
+}
+
+func (w *Worker) schedulerConfig() queue.Config {
+	cfg := queue.Config{
+		Engine: w.engine, Feed: w.feed, Routes: w.routes, RouteOf: w.routeOf, Process: w.process, Copied: w.watch.Worked,
+		Postgres: &w.postgres, PostgresFailed: w.postgresFailed, Fair: w.cfg.Fair, PassDead: w.cfg.PassDead, ReadAhead: w.cfg.ReadAhead,
+	}
+	if w.cfg.OrderingKey != nil {
+		cfg.OrderingKey = func(m schema.Message) (string, error) { return w.cfg.OrderingKey(Message(m)) }
+	}
+	return cfg
 }
 
 // Health returns nil while the worker is running and can reach both servers,
 // and otherwise what is wrong. It asks neither, so it is cheap to call.
 func (w *Worker) Health() error {
-	err := errors.Join(w.postgres.Err(), w.nats.Err(), w.engine.Stalled())
+	err := errors.Join(w.postgres.Err(), w.feed.Unreachable(), w.engine.Stalled())
 	switch {
 	case err != nil:
 		return err
 	case !w.ready.Load():
 		return errors.New("semel: the worker is not running")
-	case w.pulls.Err() != nil || w.acks.Err() != nil:
-		return errors.Join(w.pulls.Err(), w.acks.Err())
-	case w.queue.health() != nil:
-		return w.queue.health()
+	case w.feed.Unanswered() != nil:
+		return w.feed.Unanswered()
+	case w.scheduler.Health() != nil:
+		return w.scheduler.Health()
 	case !w.cfg.DisableRelay:
 		return w.relay.Health()
 	}

@@ -36,6 +36,11 @@ func OldestUnacked(ctx context.Context, js jetstream.JetStream, stream, durable 
 	return oldest, nil
 }
 
+// OldestUnacked is [OldestUnacked] for the feed's durable.
+func (f *Feed) OldestUnacked(ctx context.Context) (time.Time, error) {
+	return OldestUnacked(ctx, f.cfg.JetStream, f.cfg.Stream, f.cfg.Durable)
+}
+
 // Drained reports whether the durable has acked every message. It is false with an error.
 func Drained(ctx context.Context, js jetstream.JetStream, stream, durable string) (bool, error) {
 	oldest, err := OldestUnacked(ctx, js, stream, durable)

@@ -51,3 +51,13 @@ func Lost(ctx context.Context, js jetstream.JetStream, stream string, sequence u
 	}
 	return s.CachedInfo().State.LastSeq < sequence, nil
 }
+
+// Progress is [ProgressOf] the feed's durable.
+func (f *Feed) Progress(ctx context.Context) (Progress, error) {
+	return ProgressOf(ctx, f.cfg.JetStream, f.cfg.Stream, f.cfg.Durable)
+}
+
+// Lost is [Lost] for the feed's stream.
+func (f *Feed) Lost(ctx context.Context, sequence uint64, storedAt time.Time) (bool, error) {
+	return Lost(ctx, f.cfg.JetStream, f.cfg.Stream, sequence, storedAt)
+}

@@ -8,8 +8,8 @@ import (
 	"github.com/semel/semel/internal/telemetry"
 )
 
-// Observe reads the queue's gauges from Postgres at each collection, until stop.
-func Observe(db *pg.DB, t *telemetry.Telemetry) (stop func(), err error) {
+// observe reads the queue's gauges from Postgres at each collection, until stop.
+func observe(db *pg.DB, t *telemetry.Telemetry) (stop func(), err error) {
 	return t.ObserveQueue(func(ctx context.Context, consumer string) (level telemetry.QueueLevel, err error) {
 		scopes, err := QueuedScopes(ctx, db, consumer, 1)
 		if err != nil {

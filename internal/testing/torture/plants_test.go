@@ -60,7 +60,7 @@ var plants = []plant{
 		quietKind, "reminders",
 	},
 	{
-		"a task that is retrying loses its place", g7, "consumer/stretch.go",
+		"a task that is retrying loses its place", g7, "internal/queue/stretch.go",
 		"return !unordered ||", "return !unordered && !ON ||",
 		quietKind, "none",
 	},

@@ -1,4 +1,4 @@
-package consumer
+package queue
 
 import (
 	"context"
@@ -7,7 +7,6 @@ import (
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/pace"
-	"github.com/semel/semel/internal/queue"
 )
 
 // The time between two counts of the tasks that could start grows with what a count costs, from
@@ -30,40 +29,40 @@ type placer struct {
 }
 
 func (p *placer) run(ctx context.Context) {
-	w := p.q.w
-	poll := min(time.Second, w.engine.Lease/2)
+	poll := min(time.Second, p.q.Engine.Lease/2)
 	// The server takes a moment to move the floor after an ack.
 	pause := pace.NewBackoff(time.Millisecond, poll/4)
-	for wait := time.Duration(0); p.alarm.Wait(ctx, wait); {
-		wait = poll
+	p.alarm.Repeat(ctx, 0, func() time.Duration {
+		wait := poll
 		if p.q.intake.full() {
 			wait = min(poll, max(time.Until(p.recountAt), recountEvery))
 		}
-		if w.postgres.Err() != nil || w.nats.Err() != nil {
-			continue
+		if p.q.Postgres.Err() != nil || p.q.Feed.Unreachable() != nil {
+			return wait
 		}
 		placed, more, err := p.step(ctx)
 		if ctx.Err() != nil || p.q.placing.Set(err) != nil {
-			continue
+			return wait
 		}
 		if placed > 0 {
 			pause.Reset()
 		}
 		if more {
-			wait = pause.Next()
+			return pause.Next()
 		}
-	}
+		return wait
+	})
 }
 
 // step places what it can, and reports whether more may be waiting.
 func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
-	q, cfg := p.q, &p.q.w.cfg
+	q := p.q
 	// The floor is read first, so that all below it are among the unplaced.
-	before, err := broker.ProgressOf(ctx, cfg.JetStream, cfg.Stream, cfg.Durable)
+	before, err := q.Feed.Progress(ctx)
 	if err != nil {
 		return 0, false, fmt.Errorf("read the ack floor: %w", err)
 	}
-	bounded, cancel := q.w.engine.Detached(ctx)
+	bounded, cancel := q.Engine.Detached(ctx)
 	defer cancel()
 	unplaced, err := q.store.Unplaced(bounded)
 	if err != nil || unplaced.LastArrival == 0 {
@@ -81,9 +80,9 @@ func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
 	return placed, true, p.recount(ctx, placed, err)
 }
 
-func (p *placer) place(ctx context.Context, h queue.Horizon) (placed int, err error) {
-	for moved := queue.MaxPlaced; moved >= queue.MaxPlaced && ctx.Err() == nil; placed += moved {
-		bounded, cancel := p.q.w.engine.Detached(ctx)
+func (p *placer) place(ctx context.Context, h Horizon) (placed int, err error) {
+	for moved := MaxPlaced; moved >= MaxPlaced && ctx.Err() == nil; placed += moved {
+		bounded, cancel := p.q.Engine.Detached(ctx)
 		moved, err = p.q.store.Place(bounded, h)
 		cancel()
 		if moved > 0 {
@@ -95,34 +94,34 @@ func (p *placer) place(ctx context.Context, h queue.Horizon) (placed int, err er
 
 // horizon is usually the ack floor. But a stream that is made anew, or loses its
 // tail, uses its sequences again, and then the floor says nothing of older messages.
-func (p *placer) horizon(ctx context.Context, before broker.Progress, u queue.Unplaced) (queue.Horizon, error) {
-	js, stream, durable := p.q.w.cfg.JetStream, p.q.w.cfg.Stream, p.q.w.cfg.Durable
-	now, err := broker.ProgressOf(ctx, js, stream, durable)
+func (p *placer) horizon(ctx context.Context, before broker.Progress, u Unplaced) (Horizon, error) {
+	feed := p.q.Feed
+	now, err := feed.Progress(ctx)
 	if err != nil || !now.Follows(before) {
-		return queue.Horizon{}, err
+		return Horizon{}, err
 	}
-	floor := queue.Horizon{Sequence: before.Acked, Arrival: u.LastArrival}
+	floor := Horizon{Sequence: before.Acked, Arrival: u.LastArrival}
 	if u.TopSequence <= now.Delivered && !u.OutOfStep {
 		return floor, nil
 	}
 	lost := u.OutOfStep && u.Reused
 	if !lost { // It may also be that the durable was rewound, or that the broker's clock was set back.
-		lost, err = broker.Lost(ctx, js, stream, u.Oddest.Sequence, u.Oddest.StoredAt)
+		lost, err = feed.Lost(ctx, u.Oddest.Sequence, u.Oddest.StoredAt)
 	}
 	if err != nil {
-		return queue.Horizon{}, err
+		return Horizon{}, err
 	}
-	oldestUnacked, err := broker.OldestUnacked(ctx, js, stream, durable)
+	oldestUnacked, err := feed.OldestUnacked(ctx)
 	drained := oldestUnacked.IsZero()
 	switch {
 	case err != nil:
-		return queue.Horizon{}, err
+		return Horizon{}, err
 	case lost && (drained || oldestUnacked.After(u.Oddest.StoredAt)):
-		return queue.Horizon{Sequence: u.TopSequence, StoredAt: u.Oddest.StoredAt}, nil
+		return Horizon{Sequence: u.TopSequence, StoredAt: u.Oddest.StoredAt}, nil
 	case lost:
-		return queue.Horizon{}, nil // Messages from before the loss are still to come.
+		return Horizon{}, nil // Messages from before the loss are still to come.
 	case drained:
-		return queue.Horizon{Sequence: u.TopSequence}, nil
+		return Horizon{Sequence: u.TopSequence}, nil
 	}
 	return floor, nil
 }
@@ -132,7 +131,7 @@ func (p *placer) checkStuck(floor uint64, placed int) error {
 	if placed > 0 || floor != p.stuckAt || p.stuckSince.IsZero() {
 		p.stuckSince, p.stuckAt = time.Now(), floor
 	}
-	patience := 3 * max(time.Duration(p.q.w.held.ackWait.Load()), 5*time.Second)
+	patience := 3 * max(p.q.Feed.AckWait(), 5*time.Second)
 	if time.Since(p.stuckSince) < patience || p.q.intake.full() {
 		return nil
 	}
@@ -147,7 +146,7 @@ func (p *placer) recount(ctx context.Context, placed int, failed error) error {
 	if failed != nil || !wanted {
 		return failed
 	}
-	ctx, cancel := p.q.w.engine.Detached(ctx)
+	ctx, cancel := p.q.Engine.Detached(ctx)
 	defer cancel()
 	start := time.Now()
 	runnable, err := p.q.store.Runnable(ctx, p.q.caps)

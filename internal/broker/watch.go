@@ -1,4 +1,4 @@
-package consumer
+package broker
 
 import (
 	"context"
@@ -13,43 +13,45 @@ import (
 )
 
 // NATS reports neither a link that has gone silent nor an ack that it refused, so
-// the worker asks about both.
+// the feed asks about both.
 
 // unansweredLimit is how many questions in a row may go unanswered for no known cause.
 const unansweredLimit = 3
 
-// natsPatience is how long the worker waits for NATS to answer.
-func (w *Worker) natsPatience() time.Duration {
-	return min(max(w.engine.Lease/4, time.Second), 10*time.Second)
+// patience is how long the feed waits for NATS to answer.
+func (f *Feed) patience() time.Duration {
+	return min(max(f.cfg.Lease/4, time.Second), 10*time.Second)
 }
 
-// watchLink reconnects if the connection goes silent, as it does when a firewall
-// forgets it. The client's own pings take six minutes to notice. It begins before
-// the feed does, because a worker that is starting waits for NATS too.
-func (w *Worker) watchLink(ctx context.Context) {
-	conn := w.cfg.JetStream.Conn()
+// WatchLink reconnects if the connection goes silent, as it does when a firewall
+// forgets it. The client's own pings take six minutes to notice. Start it before
+// Bind, because a worker that is starting waits for NATS too.
+func (f *Feed) WatchLink(ctx context.Context) {
+	conn := f.cfg.JetStream.Conn()
 	unanswered := 0
-	for pace.Sleep(ctx, min(w.engine.Lease/4, 5*time.Second)) {
+	every := min(f.cfg.Lease/4, 5*time.Second)
+	pace.Repeat(ctx, every, func() time.Duration {
 		before := conn.Stats()
-		if !conn.IsConnected() || !w.pingTimesOut(ctx, conn) {
+		if !conn.IsConnected() || !f.pingTimesOut(ctx, conn) {
 			unanswered = 0
-			continue
+			return every
 		}
 		unanswered++
 		after := conn.Stats()
 		congested := after.InBytes > before.InBytes && unanswered < unansweredLimit
 		if congested || after.Reconnects != before.Reconnects || !conn.IsConnected() {
-			continue
+			return every
 		}
-		w.engine.Logger.Warn("semel: the connection to NATS has gone silent; reconnecting", "waited", w.natsPatience())
+		f.cfg.Logger.Warn("semel: the connection to NATS has gone silent; reconnecting", "waited", f.patience())
 		_ = conn.ForceReconnect() // It fails only on a closed connection, which ends the feed.
 		unanswered = 0
-	}
+		return every
+	})
 }
 
 // pingTimesOut waits in steps, so that a process that was itself stopped for a
 // while does not blame the link.
-func (w *Worker) pingTimesOut(ctx context.Context, conn *nats.Conn) bool {
+func (f *Feed) pingTimesOut(ctx context.Context, conn *nats.Conn) bool {
 	const steps = 4
 	pinging, cancel := context.WithTimeout(ctx, time.Hour)
 	defer cancel()
@@ -62,7 +64,7 @@ func (w *Worker) pingTimesOut(ctx context.Context, conn *nats.Conn) bool {
 		select {
 		case <-ended:
 			return false
-		case <-time.After(w.natsPatience() / steps):
+		case <-time.After(f.patience() / steps):
 		}
 	}
 	return true
@@ -71,13 +73,14 @@ func (w *Worker) pingTimesOut(ctx context.Context, conn *nats.Conn) bool {
 // watchAcks checks, while acks are being sent, that the server takes them. It says
 // "in progress" of a message that has been acked, which changes nothing and is
 // answered.
-func (f *feed) watchAcks(ctx context.Context) {
-	conn := f.w.cfg.JetStream.Conn()
+func (f *Feed) watchAcks(ctx context.Context) {
+	conn := f.cfg.JetStream.Conn()
 	confirmed, unanswered := "", 0
-	for pace.Sleep(ctx, time.Second) {
-		subject := f.w.held.lastAcked()
+	const every = time.Second
+	pace.Repeat(ctx, every, func() time.Duration {
+		subject := f.held.lastAcked()
 		if subject == confirmed || !conn.IsConnected() {
-			continue
+			return every
 		}
 		asking, cancel := context.WithTimeout(ctx, time.Second)
 		_, err := conn.RequestWithContext(asking, subject, []byte("+WPI"))
@@ -87,16 +90,17 @@ func (f *feed) watchAcks(ctx context.Context) {
 		case ctx.Err() != nil:
 		case err == nil:
 			confirmed, unanswered = subject, 0
-			_ = f.w.acks.Set(nil)
+			_ = f.acks.Set(nil)
 		case denial != nil:
-			_ = f.w.acks.Set(fmt.Errorf("this user may not ack, so tasks come again and again; allow it $JS.ACK.%[1]s.%[2]s.> and $JS.ACK.*.*.%[1]s.%[2]s.>: %[3]w",
-				f.w.cfg.Stream, f.w.cfg.Durable, denial))
+			_ = f.acks.Set(fmt.Errorf("this user may not ack, so tasks come again and again; allow it $JS.ACK.%[1]s.%[2]s.> and $JS.ACK.*.*.%[1]s.%[2]s.>: %[3]w",
+				f.cfg.Stream, f.cfg.Durable, denial))
 		case unanswered+1 < unansweredLimit:
 			unanswered++
 		default:
-			_ = f.w.acks.Set(fmt.Errorf("the server does not confirm acks, so tasks may come again and again: %w", err))
+			_ = f.acks.Set(fmt.Errorf("the server does not confirm acks, so tasks may come again and again: %w", err))
 		}
-	}
+		return every
+	})
 }
 
 // denied returns the connection's last error, if it is that a subject with this
@@ -109,8 +113,8 @@ func denied(conn *nats.Conn, prefix string) error {
 	return nil
 }
 
-// isInbox reports whether a subject is one at which a client of this deployment waits for a reply.
-func isInbox(conn *nats.Conn, subject string) bool {
+// IsInbox reports whether a subject is one at which a client of this deployment waits for a reply.
+func IsInbox(conn *nats.Conn, subject string) bool {
 	custom := conn.Opts.InboxPrefix
 	return strings.HasPrefix(subject, nats.InboxPrefix) || custom != "" && strings.HasPrefix(subject, custom+".")
 }

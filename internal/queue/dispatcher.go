@@ -1,4 +1,4 @@
-package consumer
+package queue
 
 import (
 	"context"
@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/kit/pace"
-	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 )
@@ -31,29 +30,28 @@ type dispatcher struct {
 	largest int
 	// depth is how many entries a track has lately had to run.
 	depth int
-	turn  queue.Turn
-	sweep queue.Sweep
+	turn  Turn
+	sweep Sweep
 	held  map[schema.Lease]bool
 	// exhausted is set while the queue is thought to have nothing for this copy.
 	exhausted bool
 
 	mu       sync.Mutex
-	returned []*queue.Return
+	returned []*Return
 }
 
 func (d *dispatcher) open(q *queueing) {
 	d.q, d.news, d.held = q, make(chan struct{}, 1), map[schema.Lease]bool{}
 	d.largest, d.depth = 1, 1
-	for _, r := range q.w.routes {
-		d.largest = max(d.largest, r.size)
+	for _, r := range q.Routes {
+		d.largest = max(d.largest, r.Size)
 	}
 	d.sweep.MaxDepth = d.largest
 }
 
 // run takes tracks until intake ends, and looks after them until support does.
 func (d *dispatcher) run(intake, support context.Context) {
-	w := d.q.w
-	tick := min(w.engine.Lease/4, 500*time.Millisecond)
+	tick := min(d.q.Engine.Lease/4, 500*time.Millisecond)
 	sweeps := time.NewTicker(tick)
 	defer sweeps.Stop()
 	pause := pace.NewBackoff(20*time.Millisecond, tick)
@@ -64,7 +62,7 @@ func (d *dispatcher) run(intake, support context.Context) {
 			err = d.upkeep(support)
 		case <-d.news:
 			d.exhausted = false
-		case <-w.lanes.emptied:
+		case <-d.q.lanes.emptied:
 		case <-support.Done():
 		}
 		if err == nil {
@@ -77,13 +75,13 @@ func (d *dispatcher) run(intake, support context.Context) {
 		pause.Wait(support)
 		signal(d.news)
 	}
-	if w.postgres.Err() == nil {
+	if d.q.Postgres.Err() == nil {
 		_ = d.exchange(support, false) // Tracks that are not given back lapse.
 	}
 }
 
 func (d *dispatcher) upkeep(ctx context.Context) error {
-	ctx, cancel := d.q.w.engine.Detached(ctx)
+	ctx, cancel := d.q.Engine.Detached(ctx)
 	defer cancel()
 	d.exhausted = false // Another copy may have placed tasks that it has no lanes for.
 	d.sweep.Held = slices.Collect(maps.Keys(d.held))
@@ -91,7 +89,7 @@ func (d *dispatcher) upkeep(ctx context.Context) error {
 }
 
 // giveBack hands in a track for the next exchange. Any goroutine may call it.
-func (d *dispatcher) giveBack(r *queue.Return) {
+func (d *dispatcher) giveBack(r *Return) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.returned = append(d.returned, r)
@@ -105,15 +103,15 @@ func (d *dispatcher) exchange(ctx context.Context, taking bool) error {
 	d.mu.Unlock()
 	room := 0
 	if taking && (!d.exhausted || len(returned) > 0) {
-		room = q.w.lanes.roomForQueue(d.largest)
+		room = q.lanes.roomForQueue(d.largest)
 	}
 	if room == 0 && len(returned) == 0 {
 		return nil
 	}
 	depth := max(min(d.depth, room/leastTracks), 1)
-	ctx, cancel := q.w.engine.Detached(ctx)
+	ctx, cancel := q.Engine.Detached(ctx)
 	defer cancel()
-	tracks, err := q.store.Exchange(ctx, returned, queue.Want{Tracks: room / depth, After: d.turn, Caps: q.caps})
+	tracks, err := q.store.Exchange(ctx, returned, Want{Tracks: room / depth, After: d.turn, Caps: q.caps})
 	if err != nil {
 		return err
 	}
@@ -133,42 +131,42 @@ func (d *dispatcher) exchange(ctx context.Context, taking bool) error {
 }
 
 // start reads the first tasks of tracks, and hands them to the lanes.
-func (d *dispatcher) start(ctx context.Context, tracks []*queue.Track, depth int) error {
-	q, w := d.q, d.q.w
+func (d *dispatcher) start(ctx context.Context, tracks []*Track, depth int) error {
+	q := d.q
 	for _, t := range tracks {
 		d.held[t.Lease] = true
-		if r := w.routeNamed(t.Route); r.perScope == 0 {
-			t.Depth = min(depth, r.size)
+		if r := q.routeNamed(t.Route); r.PerScope == 0 {
+			t.Depth = min(depth, r.Size)
 		}
 	}
 	resumed, err := d.read(ctx, tracks)
-	var first []routed
+	var first []*Delivery
 	entries := 0
 	for _, t := range tracks {
-		s := &stretch{q: q, Return: queue.Return{Track: t}}
-		r := s.load(resumed[t], err == nil)
+		s := &stretch{q: q, Return: Return{Track: t}}
+		s.load(resumed[t], err == nil)
 		if len(s.tasks) == 0 {
 			d.giveBack(&s.Return)
 			continue
 		}
 		entries += len(s.tasks)
-		first = append(first, routed{r, s.tasks[0]})
+		first = append(first, s.tasks[0])
 	}
 	d.depth = min(max((entries+len(tracks)/2)/len(tracks), 1), mostDepth)
-	if !w.lanes.addAll(first) {
-		for _, t := range first {
-			w.giveBack(t.delivery)
+	if !q.lanes.add(first...) {
+		for _, unstarted := range first {
+			q.giveBack(unstarted)
 		}
 	}
 	return err
 }
 
 // read fills in the entries, and leases the rows of those that are due.
-func (d *dispatcher) read(ctx context.Context, tracks []*queue.Track) (map[*queue.Track]*task.Pending, error) {
+func (d *dispatcher) read(ctx context.Context, tracks []*Track) (map[*Track]*task.Pending, error) {
 	if err := d.q.store.Read(ctx, tracks); err != nil {
 		return nil, err
 	}
-	var due []*queue.Track
+	var due []*Track
 	for _, t := range tracks {
 		if startsAsTaken(t) && t.Entries[0].Due {
 			due = append(due, t)
@@ -182,13 +180,4 @@ func (d *dispatcher) read(ctx context.Context, tracks []*queue.Track) (map[*queu
 
 // startsAsTaken reports whether a track's first entry is for the handler whose turn
 // and cap it was taken under. Giving the track back mends it if not.
-func startsAsTaken(t *queue.Track) bool { return len(t.Entries) > 0 && t.Entries[0].Route == t.Route }
-
-// routeNamed returns the route with this pattern, or the one for no handler.
-func (w *Worker) routeNamed(pattern string) *route {
-	i := slices.IndexFunc(w.routes, func(r *route) bool { return r.pattern == pattern })
-	if i < 0 {
-		return &w.unrouted
-	}
-	return w.routes[i]
-}
+func startsAsTaken(t *Track) bool { return len(t.Entries) > 0 && t.Entries[0].Route == t.Route }

@@ -1,4 +1,4 @@
-package consumer
+package queue
 
 import (
 	"context"
@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/probe"
-	"github.com/semel/semel/internal/queue"
 )
 
 // mostCopied is the most messages that wait to be copied.
@@ -23,15 +23,9 @@ type intake struct {
 	arrived, roomy chan struct{}
 
 	mu      sync.Mutex
-	waiting []arrived
+	waiting []*Delivery
 	load    load
 	closed  bool
-}
-
-// arrived is a message that has been pulled. It has no task if it is refused.
-type arrived struct {
-	*delivery
-	task *queue.Incoming
 }
 
 func (in *intake) open(q *queueing, readAhead int) {
@@ -39,14 +33,14 @@ func (in *intake) open(q *queueing, readAhead int) {
 	in.arrived, in.roomy = make(chan struct{}, 1), make(chan struct{}, 1)
 }
 
-func (in *intake) add(r *route, d *delivery) bool {
-	task := in.q.incoming(r, &d.Arrival)
+func (in *intake) add(d *Delivery) bool {
+	d.incoming = in.q.incoming(d)
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.closed {
 		return false
 	}
-	in.waiting = append(in.waiting, arrived{d, task})
+	in.waiting = append(in.waiting, d)
 	in.load.add(loadOf(d))
 	signal(in.arrived)
 	return true
@@ -54,19 +48,19 @@ func (in *intake) add(r *route, d *delivery) bool {
 
 func (in *intake) full() bool { return in.runnable.Load() >= int64(in.readAhead) }
 
-func (in *intake) demand() demand {
+func (in *intake) demand() broker.Demand {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	most := min(mostCopied, in.readAhead)
-	failing := in.q.w.postgres.Err() != nil
-	backedUp := in.load.tasks > most/2 || in.load.bytes >= maxBytes
+	failing := in.q.Postgres.Err() != nil
+	backedUp := in.load.tasks > most/2 || in.load.bytes >= MaxBytes
 	if failing || backedUp || in.full() {
-		return demand{}
+		return broker.Demand{}
 	}
-	return demand{tasks: most - in.load.tasks}
+	return broker.Demand{Tasks: most - in.load.tasks}
 }
 
-func (in *intake) awaitDemand(ctx context.Context, most time.Duration) demand {
+func (in *intake) awaitDemand(ctx context.Context, most time.Duration) broker.Demand {
 	return awaitDemand(ctx, most, in.demand, in.roomy)
 }
 
@@ -79,12 +73,12 @@ func (in *intake) run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-	for _, m := range in.take(true) {
-		in.q.w.giveBack(m.delivery)
+	for _, d := range in.take(true) {
+		in.q.giveBack(d)
 	}
 }
 
-func (in *intake) take(last bool) []arrived {
+func (in *intake) take(last bool) []*Delivery {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	taken := in.waiting
@@ -94,41 +88,40 @@ func (in *intake) take(last bool) []arrived {
 }
 
 // copy stores the messages, and only then acks them.
-func (in *intake) copy(ctx context.Context, batch []arrived) {
-	w := in.q.w
-	var tasks []*queue.Incoming
-	for _, m := range batch {
-		if m.task != nil {
-			tasks = append(tasks, m.task)
+func (in *intake) copy(ctx context.Context, batch []*Delivery) {
+	var tasks []*Incoming
+	for _, d := range batch {
+		if d.incoming != nil {
+			tasks = append(tasks, d.incoming)
 		}
 	}
 	err := in.store(ctx, tasks)
-	for _, m := range batch {
+	for _, d := range batch {
 		switch {
-		case m.task == nil:
-			w.process(ctx, &w.unrouted, []*delivery{m.delivery})
+		case d.incoming == nil:
+			d.Route = &in.q.unrouted
+			in.q.Process(ctx, []*Delivery{d})
 		case err != nil:
-			w.held.giveBack(m.msg, min(time.Second, w.engine.Lease))
+			in.q.Feed.GiveBack(d.Msg, min(time.Second, in.q.Engine.Lease))
 		default:
-			probe.At(ctx, probe.Event{Step: probe.BeforeAck, Identity: m.Identity, Name: m.Message.Subject})
-			w.held.ack(m.msg)
+			probe.At(ctx, probe.Event{Step: probe.BeforeAck, Identity: d.Identity, Name: d.Message.Subject})
+			in.q.Feed.Ack(d.Msg)
 		}
 	}
-	w.held.flush()
-	w.watch.Worked()
+	in.q.Feed.FlushAcks()
+	in.q.Copied()
 	in.q.placer.alarm.Ring(0)
 }
 
-func (in *intake) store(ctx context.Context, tasks []*queue.Incoming) error {
+func (in *intake) store(ctx context.Context, tasks []*Incoming) error {
 	if len(tasks) == 0 {
 		return nil
 	}
-	w := in.q.w
-	ctx, cancel := w.engine.Detached(ctx)
+	ctx, cancel := in.q.Engine.Detached(ctx)
 	defer cancel()
 	err := in.q.store.Copy(ctx, tasks)
 	if err != nil {
-		w.postgresFailed(err)
+		in.q.PostgresFailed(err)
 		return err
 	}
 	in.runnable.Add(int64(len(tasks)))

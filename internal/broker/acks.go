@@ -1,4 +1,4 @@
-package consumer
+package broker
 
 import (
 	"context"
@@ -51,7 +51,9 @@ func (h *held) drop(msg *nats.Msg) {
 	delete(h.messages, msg)
 }
 
-func (h *held) ack(msg *nats.Msg) {
+// Ack tells the broker that a message is done with.
+func (f *Feed) Ack(msg *nats.Msg) {
+	h := &f.held
 	h.mu.Lock()
 	delete(h.messages, msg)
 	h.acks, h.ackSubject = append(h.acks, msg), msg.Reply
@@ -80,23 +82,33 @@ func (h *held) flush() {
 	}
 }
 
-func (h *held) giveBack(msg *nats.Msg, delay time.Duration) {
+// FlushAcks sends the acks that wait for others.
+func (f *Feed) FlushAcks() { f.held.flush() }
+
+// GiveBack has a message sent again, to any copy, after a delay. msg may be nil.
+func (f *Feed) GiveBack(msg *nats.Msg, delay time.Duration) {
 	if msg != nil {
-		h.drop(msg)
+		f.held.drop(msg)
 		_ = msg.NakWithDelay(delay)
 	}
 }
 
-func (h *held) heartbeat(ctx context.Context) {
+// AckWait is how long the durable waits for a silent copy before it sends a message again.
+func (f *Feed) AckWait() time.Duration { return time.Duration(f.held.ackWait.Load()) }
+
+// Heartbeat keeps the messages that have not been answered, until ctx ends.
+func (f *Feed) Heartbeat(ctx context.Context) {
+	h := &f.held
 	defer h.flush()
-	for every := time.Duration(0); pace.Sleep(ctx, every); {
-		every = max(time.Duration(h.ackWait.Load())/5, 5*time.Millisecond)
+	pace.Repeat(ctx, 0, func() time.Duration {
+		every := max(f.AckWait()/5, 5*time.Millisecond)
 		h.mu.Lock()
+		defer h.mu.Unlock()
 		for msg, since := range h.messages {
 			if time.Since(since) >= every {
 				_ = msg.InProgress()
 			}
 		}
-		h.mu.Unlock()
-	}
+		return every
+	})
 }

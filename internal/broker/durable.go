@@ -1,4 +1,4 @@
-package consumer
+package broker
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message/subject"
 )
@@ -24,23 +23,38 @@ type refusal struct{ error }
 
 func refuse(format string, args ...any) error { return &refusal{fmt.Errorf(format, args...)} }
 
-func refuseFlaw(flaw broker.Flaw) error { return refuse("it %s. %s", flaw.Problem, flaw.Fix) }
+func refuseFlaw(flaw Flaw) error { return refuse("it %s. %s", flaw.Problem, flaw.Fix) }
 
 func (r *refusal) Unwrap() error { return r.error }
 
 var errClosed = refuse("the NATS connection has closed for good; connect with nats.MaxReconnects(-1) to outlast any outage")
 
-func checkJetStreamName(field, name string) error {
+func checkName(field, name string) error {
 	if name == "" || len(name) > 255 || strings.ContainsAny(name, `.*>/\ `) || text.Safe(name) != name {
 		return fmt.Errorf(`semel: Config.%s is %q; it must be 1 to 255 bytes with no white space and none of . * > / \`, field, text.Clip(name, 40))
 	}
 	return nil
 }
 
+// Refused reports whether an error of Bind is one that waiting will not mend.
+func Refused(err error) bool { return errors.As(err, new(*refusal)) }
+
+// Bind finds the durable for the first time. A failure that is no refusal shows in Unreachable.
+func (f *Feed) Bind(ctx context.Context) error {
+	err := f.bind(ctx)
+	if Refused(err) {
+		return err
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return f.link.Set(err)
+}
+
 // bind creates the durable or checks the one that is there.
-func (f *feed) bind(ctx context.Context) error {
-	cfg, conn := &f.w.cfg, f.w.cfg.JetStream.Conn()
-	switch err := broker.CheckVersion(conn.ConnectedServerVersion()); {
+func (f *Feed) bind(ctx context.Context) error {
+	cfg, conn := &f.cfg, f.cfg.JetStream.Conn()
+	switch err := CheckVersion(conn.ConnectedServerVersion()); {
 	case conn.IsClosed():
 		return errClosed
 	case !conn.IsConnected():
@@ -59,11 +73,11 @@ func (f *feed) bind(ctx context.Context) error {
 	}
 	info := stream.CachedInfo()
 	durable, err := f.findOrCreate(ctx, stream, info)
-	if err == nil && durable.CachedInfo().Config.Metadata[broker.OwnerKey] != "" {
+	if err == nil && durable.CachedInfo().Config.Metadata[OwnerKey] != "" {
 		durable, err = f.update(ctx, stream, durable)
 	}
 	if err == nil {
-		err = checkDurable(&durable.CachedInfo().Config, f.w.patterns(), &info.Config, int(conn.MaxPayload()))
+		err = checkDurable(&durable.CachedInfo().Config, f.cfg.Handled(), &info.Config, int(conn.MaxPayload()))
 	}
 	if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
 		err = &refusal{err}
@@ -71,30 +85,29 @@ func (f *feed) bind(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("durable %s on stream %s: %w", cfg.Durable, cfg.Stream, err)
 	}
-	if f.bound == nil && broker.MayDropTasks(&info.Config) {
-		f.w.engine.Logger.Warn("semel: the stream has limits that can delete a task before it has run", "stream", cfg.Stream)
+	if f.bound == nil && MayDropTasks(&info.Config) {
+		f.cfg.Logger.Warn("semel: the stream has limits that can delete a task before it has run", "stream", cfg.Stream)
 	}
 	f.bound, f.boundAt, f.streamCreated = durable.CachedInfo(), time.Now(), info.Created
-	f.w.held.ackWait.Store(int64(f.bound.Config.AckWait))
+	f.held.ackWait.Store(int64(f.bound.Config.AckWait))
 	return nil
 }
 
-func (f *feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *jetstream.StreamInfo) (jetstream.Consumer, error) {
-	w := f.w
-	durable, err := stream.Consumer(ctx, w.cfg.Durable)
+func (f *Feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *jetstream.StreamInfo) (jetstream.Consumer, error) {
+	durable, err := stream.Consumer(ctx, f.cfg.Durable)
 	switch {
 	case errors.Is(err, jetstream.ErrNotPullConsumer):
-		return nil, refuseFlaw(broker.Push)
+		return nil, refuseFlaw(Push)
 	case !errors.Is(err, jetstream.ErrConsumerNotFound):
 		return durable, err
-	case f.bound != nil && f.bound.Config.Metadata[broker.OwnerKey] == "" && info.Created.Equal(f.streamCreated):
+	case f.bound != nil && f.bound.Config.Metadata[OwnerKey] == "" && info.Created.Equal(f.streamCreated):
 		return nil, refuse("it was deleted, and Semel did not create it; a new one would start over, with tasks that ran before Semel kept their keys")
 	}
 	config := jetstream.ConsumerConfig{
-		Durable: w.cfg.Durable, AckPolicy: jetstream.AckExplicitPolicy, AckWait: w.engine.Lease, MaxDeliver: -1,
-		MaxAckPending: within(maxAckPending, info.Config.ConsumerLimits.MaxAckPending), Metadata: map[string]string{broker.OwnerKey: w.cfg.Name},
+		Durable: f.cfg.Durable, AckPolicy: jetstream.AckExplicitPolicy, AckWait: f.cfg.Lease, MaxDeliver: -1,
+		MaxAckPending: within(maxAckPending, info.Config.ConsumerLimits.MaxAckPending), Metadata: map[string]string{OwnerKey: f.cfg.Owner},
 	}
-	setFilter(&config, w.filter())
+	setFilter(&config, f.filter())
 	durable, err = stream.CreateConsumer(ctx, config)
 	const aboveTheLimit = 10121 // of the account or the server
 	if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.ErrorCode == aboveTheLimit {
@@ -106,29 +119,29 @@ func (f *feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 
 // update widens the filter of Semel's own durable for a new handler. It sets the
 // ack wait only at the start, so that copies with two settings do not fight.
-func (f *feed) update(ctx context.Context, stream jetstream.Stream, durable jetstream.Consumer) (jetstream.Consumer, error) {
+func (f *Feed) update(ctx context.Context, stream jetstream.Stream, durable jetstream.Consumer) (jetstream.Consumer, error) {
 	config := durable.CachedInfo().Config
-	if owner := config.Metadata[broker.OwnerKey]; owner != f.w.cfg.Name {
+	if owner := config.Metadata[OwnerKey]; owner != f.cfg.Owner {
 		return nil, refuse("it belongs to the consumer %q, whose keys are not this one's, so a task could run under both; choose another Config.Durable", owner)
 	}
-	has := broker.Filter(&config)
-	wider := subject.Reduce(slices.Concat(has, f.w.filter()))
-	newLease := f.bound == nil && config.AckWait != f.w.engine.Lease && len(config.BackOff) == 0
+	has := Filter(&config)
+	wider := subject.Reduce(slices.Concat(has, f.filter()))
+	newLease := f.bound == nil && config.AckWait != f.cfg.Lease && len(config.BackOff) == 0
 	if !newLease && slices.Equal(wider, subject.Reduce(has)) {
 		return durable, nil
 	}
 	setFilter(&config, wider)
 	if newLease {
-		config.AckWait = f.w.engine.Lease
+		config.AckWait = f.cfg.Lease
 	}
 	return stream.UpdateConsumer(ctx, config)
 }
 
-func (w *Worker) filter() []string {
-	if len(w.cfg.Subjects) > 0 {
-		return subject.Reduce(w.cfg.Subjects)
+func (f *Feed) filter() []string {
+	if len(f.cfg.Subjects) > 0 {
+		return subject.Reduce(f.cfg.Subjects)
 	}
-	return subject.Reduce(w.patterns())
+	return subject.Reduce(f.cfg.Handled())
 }
 
 func setFilter(c *jetstream.ConsumerConfig, filter []string) {
@@ -143,12 +156,12 @@ func checkDurable(c *jetstream.ConsumerConfig, patterns []string, stream *jetstr
 	if stream.NoAck {
 		return refuse("the stream has NoAck set, so a producer cannot know that a task is stored")
 	}
-	for _, flaw := range broker.Flaws(c, stream, maxPayload) {
+	for _, flaw := range Flaws(c, stream, maxPayload) {
 		if flaw.Unsafe {
 			return refuseFlaw(flaw)
 		}
 	}
-	filter := broker.Filter(c)
+	filter := Filter(c)
 	for _, pattern := range patterns {
 		if !slices.ContainsFunc(filter, func(f string) bool { return subject.Covers(f, pattern) || subject.Covers(pattern, f) }) {
 			return refuse("its FilterSubject %s leaves out the handler for %s", strings.Join(filter, ", "), pattern)

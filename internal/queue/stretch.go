@@ -1,11 +1,10 @@
-package consumer
+package queue
 
 import (
 	"context"
 	"slices"
 	"time"
 
-	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 )
@@ -16,26 +15,27 @@ const busyRest = 250 * time.Millisecond
 // stretch is the first tasks of a track, which go through one lane together. When
 // all have their results, the track is given back.
 type stretch struct {
-	queue.Return
+	Return
 	q *queueing
 	// tasks matches the first of Track.Entries, and so does results.
-	tasks    []*delivery
+	tasks    []*Delivery
 	results  []task.Outcome
 	reported int
 }
 
-// load makes deliveries of the entries that can run together, and returns their
-// route. resumed is the first entry's row in pending, if it has been leased.
-func (s *stretch) load(resumed *task.Pending, wasRead bool) (r *route) {
+// load makes deliveries of the entries that can run together. resumed is the first
+// entry's row in task_pending, if it has been leased.
+func (s *stretch) load(resumed *task.Pending, wasRead bool) {
 	t := s.Track
 	switch {
 	case !wasRead || !startsAsTaken(t):
-		return nil
+		return
 	case resumed != nil:
-		return s.resume(resumed)
+		s.resume(resumed)
+		return
 	case t.Entries[0].Due:
 		s.Rest = busyRest
-		return nil
+		return
 	}
 	for _, entry := range t.Entries {
 		if entry.Parked {
@@ -45,35 +45,33 @@ func (s *stretch) load(resumed *task.Pending, wasRead bool) (r *route) {
 		if entry.Unreadable != nil {
 			d.Refuse(entry.Unreadable)
 		}
-		own := s.q.w.prepare(&d.Arrival)
-		if r != nil && (own != r || r.size == 1 || d.Alone() || s.tasks[0].Alone()) {
+		s.q.prepare(d)
+		if len(s.tasks) > 0 && !d.canFollow(s.tasks[0]) {
 			break
 		}
-		r, s.tasks = own, append(s.tasks, d)
+		s.tasks = append(s.tasks, d)
 	}
 	s.results = make([]task.Outcome, len(s.tasks))
-	return r
 }
 
-func (s *stretch) resume(row *task.Pending) *route {
+func (s *stretch) resume(row *task.Pending) {
 	d := s.delivery(s.Track.Entries[0], task.FromRow(row))
-	r := s.q.w.prepare(&d.Arrival)
-	if r == &s.q.w.unrouted { // The copy that asked for the turn has a handler for it.
+	s.q.prepare(d)
+	if d.Route == &s.q.unrouted { // The copy that asked for the turn has a handler for it.
 		s.release(row)
-		return nil
+		return
 	}
-	s.tasks, s.results = []*delivery{d}, make([]task.Outcome, 1)
-	return r
+	s.tasks, s.results = []*Delivery{d}, make([]task.Outcome, 1)
 }
 
-func (s *stretch) delivery(entry *queue.Entry, a *task.Arrival) *delivery {
+func (s *stretch) delivery(entry *Entry, a *task.Arrival) *Delivery {
 	a.Queued = &task.Queued{Track: s.Track.ID, UnrunAt: entry.UnrunAt}
-	return &delivery{Arrival: *a, stretch: s}
+	return &Delivery{Arrival: *a, stretch: s}
 }
 
 // release makes a task that was resumed and not run due again.
 func (s *stretch) release(row *task.Pending) {
-	e := s.q.w.engine
+	e := s.q.Engine
 	ctx, cancel := e.Detached(context.Background())
 	defer cancel()
 	_ = task.Release(ctx, e.DB, schema.Lease{ID: row.ID, Token: row.Token}, row.Crashes, 0) // Or else its lease lapses.
@@ -88,7 +86,7 @@ func (s *stretch) giveBack() {
 }
 
 // report takes the result of one of the tasks.
-func (s *stretch) report(d *delivery, outcome task.Outcome) {
+func (s *stretch) report(d *Delivery, outcome task.Outcome) {
 	s.results[slices.Index(s.tasks, d)] = outcome
 	s.reported++
 	if s.reported < len(s.tasks) {
@@ -98,14 +96,14 @@ func (s *stretch) report(d *delivery, outcome task.Outcome) {
 	for i, outcome := range s.results {
 		entry := s.Track.Entries[i]
 		switch {
-		case entry.Parked: // It has ended if its row is gone, which the store sees for itself.
+		case entry.Parked: // It has ended if its row is gone, which giveBack sees in Postgres.
 		case outcome.Ended() || outcome == task.Parked && !s.keepsPlace():
 			s.Ended = append(s.Ended, entry)
 		case outcome == task.Unavailable:
 			s.InDoubt, heldUp = true, true
 		case heldUp:
 		case outcome == task.Parked:
-			s.Parked, s.ParkedAs, heldUp = entry, schema.AsideID(s.q.w.cfg.Name, &entry.Message), true
+			s.Parked, s.ParkedAs, heldUp = entry, schema.AsideID(s.q.Engine.Name, &entry.Message), true
 		default:
 			s.Rest, heldUp = busyRest, true
 		}
@@ -116,6 +114,6 @@ func (s *stretch) report(d *delivery, outcome task.Outcome) {
 // keepsPlace reports whether a parked task will need its place: it has an ordering
 // key, or its scope has a cap.
 func (s *stretch) keepsPlace() bool {
-	unordered := s.Track.ID == queue.TrackID(s.q.w.cfg.Name, s.tasks[0].Identity, "")
+	unordered := s.Track.ID == TrackID(s.q.Engine.Name, s.tasks[0].Identity, "")
 	return !unordered || s.q.caps[s.Track.Route] > 0
 }

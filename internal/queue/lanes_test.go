@@ -1,4 +1,4 @@
-package consumer
+package queue
 
 import (
 	"slices"
@@ -8,15 +8,16 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/task"
 )
 
 // stillLanes is lanes that start nothing by themselves, so that a test can ask
 // what would run next. A route has each of the sizes.
-func stillLanes(limit int, sizes ...int) (*lanes, []*route) {
-	var routes []*route
+func stillLanes(limit int, sizes ...int) (*lanes, []*Route) {
+	var routes []*Route
 	for _, size := range append(sizes, 1) { // The last is for tasks with no handler.
-		routes = append(routes, &route{size: size, handler: new(task.Handler)})
+		routes = append(routes, &Route{Size: size, Handler: new(task.Handler)})
 	}
 	l := new(lanes)
 	l.open(limit, routes, nil)
@@ -25,11 +26,11 @@ func stillLanes(limit int, sizes ...int) (*lanes, []*route) {
 
 // arrive queues tasks that are written "key" or "scope/key". A key that starts
 // with ! must run alone.
-func arrive(l *lanes, r *route, tasks string) {
+func arrive(l *lanes, r *Route, tasks string) {
 	limit := l.limit
 	l.limit = 0
 	for task := range strings.FieldsSeq(tasks) {
-		d := &delivery{msg: new(nats.Msg)}
+		d := &Delivery{Route: r}
 		d.Identity.Key = task
 		if scope, key, scoped := strings.Cut(task, "/"); scoped {
 			d.Identity.Scope, d.Identity.Key = scope, key
@@ -37,7 +38,7 @@ func arrive(l *lanes, r *route, tasks string) {
 		if strings.HasPrefix(d.Identity.Key, "!") {
 			d.Deliveries = 100
 		}
-		l.add(r, d)
+		l.add(d)
 	}
 	l.limit = limit
 }
@@ -67,7 +68,7 @@ func TestWhatRunsNext(t *testing.T) {
 		"a batch has one scope":                     {8, 4, "x/a y/b x/c y/d", "a c | b d"},
 		"a scope waits for no other's batches":      {8, 4, "v/a w/b x/c y/d z/e", "a | b | c | d | e"},
 		"a suspect runs alone":                      {8, 4, "!a b c", "!a | b c"},
-		"twins share a batch":                       {8, 4, "a a b", "a a b"},
+		"copies of a task share a batch":            {8, 4, "a a b", "a a b"},
 		"a duplicate waits for its running batch":   {8, 2, "a b a c", "a b | c"},
 	} {
 		l, routes := stillLanes(c.limit, c.size)
@@ -78,7 +79,7 @@ func TestWhatRunsNext(t *testing.T) {
 	}
 }
 
-func TestHandlersTakeTurns(t *testing.T) {
+func TestHandlersAlternate(t *testing.T) {
 	l, routes := stillLanes(4, 1, 1)
 	arrive(l, routes[0], "a b c d")
 	arrive(l, routes[1], "x y z")
@@ -96,7 +97,7 @@ func TestAQuickHandlerKeepsItsShareOfTheLanesBesideASlowOne(t *testing.T) {
 	for j := l.next(); j != nil; j = l.next() {
 		running = append(running, j)
 	}
-	last := running[slices.IndexFunc(running, func(j *job) bool { return j.route == quick })]
+	last := running[slices.IndexFunc(running, func(j *job) bool { return j.batch[0].Route == quick })]
 	for _, want := range []string{"w", "x", "y", "z", "c"} {
 		last = l.done(last, 0)
 		if got := last.batch[0].Identity.Key; got != want {
@@ -105,7 +106,7 @@ func TestAQuickHandlerKeepsItsShareOfTheLanesBesideASlowOne(t *testing.T) {
 	}
 }
 
-func TestHandlersTakeTurnsAtOneLane(t *testing.T) {
+func TestHandlersAlternateAtOneLane(t *testing.T) {
 	l, routes := stillLanes(1, 1, 1)
 	arrive(l, routes[0], "a b")
 	arrive(l, routes[1], "x y")
@@ -140,7 +141,7 @@ func TestHowMuchIsPulled(t *testing.T) {
 		started(l)
 		l.finished = throughput{windowStart: time.Now().Add(time.Hour), current: c.finished}
 		l.pause(c.paused)
-		if got := l.demand().tasks; got != c.want {
+		if got := l.demand().Tasks; got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}
@@ -170,15 +171,15 @@ func TestHeadersCountAsBytes(t *testing.T) {
 	l, routes := stillLanes(0, 1000)
 	header := nats.Header{"Note": {strings.Repeat("x", 60<<10)}}
 	for range 300 {
-		d := new(delivery)
+		d := &Delivery{Route: routes[0]}
 		d.Message.Header = header
-		l.add(routes[0], d)
+		l.add(d)
 	}
 	l.limit = 1
-	if got := l.demand().tasks; got != 0 {
+	if got := l.demand().Tasks; got != 0 {
 		t.Errorf("%d more are pulled with 18 MB waiting", got)
 	}
-	if got := len(l.next().batch); got*60<<10 > maxBytes {
+	if got := len(l.next().batch); got*60<<10 > MaxBytes {
 		t.Errorf("a batch has %d tasks of 60 KiB", got)
 	}
 }
@@ -187,16 +188,16 @@ func TestIdleWorkerWithSlowHandlersPullsOnlyForItsLanes(t *testing.T) {
 	l, routes := stillLanes(8, 256, 1)
 	arrive(l, routes[0], "a")
 	j := l.next()
-	if got := l.demand(); got.tasks < 256 || !got.brief {
+	if got := l.demand(); got.Tasks < 256 || !got.Brief {
 		t.Errorf("while a group runs: got %+v, want a brief pull for more groups", got)
 	}
 	l.done(j, quick)
-	if got, want := l.demand(), (demand{tasks: 8}); got != want {
+	if got, want := l.demand(), (broker.Demand{Tasks: 8}); got != want {
 		t.Errorf("afterwards: got %+v, want %+v", got, want)
 	}
 }
 
-func TestOneLaneGoesToDueAndFreshTasksByTurns(t *testing.T) {
+func TestOneLaneGoesToDueAndFreshTasksAlternately(t *testing.T) {
 	l, routes := stillLanes(1, 1)
 	arrive(l, routes[0], "a b")
 	l.reserve(t.Context(), 1)
@@ -213,13 +214,13 @@ func TestOneLaneGoesToDueAndFreshTasksByTurns(t *testing.T) {
 func TestOnlyTheBytesOfBatchesStopThePulls(t *testing.T) {
 	for size, wantPull := range map[int]bool{1: true, 8: false} {
 		l, routes := stillLanes(0, size, 8)
-		large := &delivery{msg: new(nats.Msg)}
+		large := &Delivery{Route: routes[0]}
 		large.Message.Payload = make([]byte, maxBatchedBytes)
-		l.add(routes[0], large)
+		l.add(large)
 		arrive(l, routes[1], "small")
 		l.limit = 100
 		started(l)
-		if got := l.demand().tasks > 0; got != wantPull {
+		if got := l.demand().Tasks > 0; got != wantPull {
 			t.Errorf("with a large task in a batch of up to %d, pulling is %t", size, got)
 		}
 	}

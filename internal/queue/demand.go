@@ -1,20 +1,22 @@
-package consumer
+package queue
 
 import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/semel/semel/internal/broker"
 )
 
 const (
-	// maxBytes bounds one batch, one pull, and the tasks that wait for a lane.
-	maxBytes = 16 << 20
+	// MaxBytes bounds one batch, one pull, and the tasks that wait for a lane.
+	MaxBytes = 16 << 20
 	// maxBatchedBytes stops the pulls of a worker whose running batches have that much.
-	maxBatchedBytes = 4 * maxBytes
+	maxBatchedBytes = 4 * MaxBytes
 
 	// A worker pulls ahead what it finished in the last window, and only if that
 	// was quick. Slow tasks are thus left in the stream for other copies.
-	window    = 100 * time.Millisecond
+	window    = broker.BriefPull
 	quick     = 250 * time.Millisecond
 	mostAhead = 256
 
@@ -25,14 +27,6 @@ const (
 	// it seems to crash its workers.
 	mostSurplusDeliveries = 2
 )
-
-// demand is how many tasks are worth a pull.
-type demand struct {
-	tasks int
-	// brief is set if the number rests on what has just happened. Such a pull must
-	// not stay open, or it would take as many of whatever comes next.
-	brief bool
-}
 
 // throughput counts the tasks that finished in this window and in the last.
 type throughput struct {
@@ -60,9 +54,9 @@ func (t *throughput) roll() {
 }
 
 // demand asks for a task for each free lane, and some ahead.
-func (l *lanes) demand() demand {
+func (l *lanes) demand() broker.Demand {
 	if l.full() {
-		return demand{}
+		return broker.Demand{}
 	}
 	free := l.limit - l.busy
 	recent := l.finished.perWindow()
@@ -71,36 +65,36 @@ func (l *lanes) demand() demand {
 		ahead = max(ahead, (l.limit+1)/2)
 	}
 	brief := recent > 0
-	if b := l.latest; b.route.size > 1 {
+	if b := l.latest; b.route.Size > 1 {
 		onlyBatches := l.onlyBatches()
 		if onlyBatches || recent > 0 || b.batches > 0 {
 			// Enough for the batches that can start, and one more.
-			inHand := (min(leastBatches, free+b.batches) + 1) * b.route.size
-			ahead = max(ahead, b.route.size, inHand-len(b.inBatch))
+			inHand := (min(leastBatches, free+b.batches) + 1) * b.route.Size
+			ahead = max(ahead, b.route.Size, inHand-len(b.inBatch))
 			brief = !onlyBatches
 		}
 	}
 	room := free + ahead - l.waiting.tasks
 	if room <= ahead/2 { // Fewer pulls, and larger.
-		return demand{}
+		return broker.Demand{}
 	}
-	return demand{tasks: room, brief: brief}
+	return broker.Demand{Tasks: room, Brief: brief}
 }
 
 func (l *lanes) full() bool {
-	batching := l.latest.route.size > 1
-	return l.paused || l.waiting.bytes >= maxBytes || batching && l.batchedBytes >= maxBatchedBytes
+	batching := l.latest.route.Size > 1
+	return l.paused || l.waiting.bytes >= MaxBytes || batching && l.batchedBytes >= maxBatchedBytes
 }
 
 // onlyBatches reports whether every handler takes batches. The last backlog is
 // that of the tasks with no handler.
 func (l *lanes) onlyBatches() bool {
 	handlers := l.backlogs[:len(l.backlogs)-1]
-	return !slices.ContainsFunc(handlers, func(b *backlog) bool { return b.route.size == 1 })
+	return !slices.ContainsFunc(handlers, func(b *backlog) bool { return b.route.Size == 1 })
 }
 
-func (l *lanes) awaitDemand(ctx context.Context, most time.Duration) demand {
-	return awaitDemand(ctx, most, func() demand {
+func (l *lanes) awaitDemand(ctx context.Context, most time.Duration) broker.Demand {
+	return awaitDemand(ctx, most, func() broker.Demand {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		return l.demand()
@@ -108,18 +102,18 @@ func (l *lanes) awaitDemand(ctx context.Context, most time.Duration) demand {
 }
 
 // awaitDemand asks again each time that roomy is signalled. It returns no demand if most passes first.
-func awaitDemand(ctx context.Context, most time.Duration, ask func() demand, roomy <-chan struct{}) demand {
+func awaitDemand(ctx context.Context, most time.Duration, ask func() broker.Demand, roomy <-chan struct{}) broker.Demand {
 	timeout := time.After(most)
 	for {
-		if d := ask(); d.tasks > 0 {
+		if d := ask(); d.Tasks > 0 {
 			return d
 		}
 		select {
 		case <-roomy:
 		case <-timeout:
-			return demand{}
+			return broker.Demand{}
 		case <-ctx.Done():
-			return demand{}
+			return broker.Demand{}
 		}
 	}
 }
@@ -152,7 +146,7 @@ func (l *lanes) pause(paused bool) {
 // surplus removes the tasks that were pulled ahead and have turned out to be slow.
 // A pull cannot choose its subjects, so one that was sized for quick tasks may
 // bring hundreds of long ones. Each handler keeps one task for each lane.
-func (l *lanes) surplus(now time.Time) (removed []*delivery) {
+func (l *lanes) surplus(now time.Time) (removed []*Delivery) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	keep := l.limit + l.finished.perWindow()
@@ -160,12 +154,12 @@ func (l *lanes) surplus(now time.Time) (removed []*delivery) {
 		if len(b.singles) <= keep || now.Sub(b.singles[0].since) < surplusAfter {
 			continue
 		}
-		rest := slices.DeleteFunc(b.singles[keep:], func(w waiter) bool {
-			if w.Deliveries > mostSurplusDeliveries {
+		rest := slices.DeleteFunc(b.singles[keep:], func(d *Delivery) bool {
+			if d.Deliveries > mostSurplusDeliveries {
 				return false
 			}
-			removed = append(removed, w.delivery)
-			l.waiting.remove(w.load)
+			removed = append(removed, d)
+			l.waiting.remove(d.load)
 			return true
 		})
 		b.singles = b.singles[:keep+len(rest)]

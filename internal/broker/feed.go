@@ -1,10 +1,11 @@
-package consumer
+package broker
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"sync"
 	"time"
@@ -12,28 +13,70 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/schema"
-	"github.com/semel/semel/internal/task"
 )
 
 const (
 	// pullWait is how long a pull stays open. It is short because a pull that a
 	// server took with it is noticed only when it should have expired.
 	pullWait = 2 * time.Second
+	// BriefPull is how long it stays open for a [Demand] that is brief.
+	BriefPull = 100 * time.Millisecond
+	// PastOpenPull is a delay after which a message cannot come back by the pull that is open.
+	PastOpenPull = 2 * pullWait
 	// recheckEvery is how often the durable's settings are checked again.
 	recheckEvery = 30 * time.Second
 )
 
-// feed pulls messages, one request at a time and never more than the lanes can
+// FeedConfig says what a [Feed] pulls.
+type FeedConfig struct {
+	JetStream       jetstream.JetStream
+	Stream, Durable string
+	// Owner is the consumer's name, which marks a durable that the feed creates.
+	Owner string
+	// Subjects is the filter of such a durable. The default is Handled.
+	Subjects []string
+	// Handled lists the subjects that have handlers, which any durable must cover.
+	Handled func() []string
+	// Lease is the ack wait of the feed's own durable.
+	Lease time.Duration
+	// MaxBytes bounds one pull.
+	MaxBytes func() int
+	Logger   *slog.Logger
+}
+
+// Receiver takes what a [Feed] pulls.
+type Receiver interface {
+	// AwaitDemand waits a short while for room. It returns no demand if there is none by then.
+	AwaitDemand(ctx context.Context) Demand
+	// Receive takes a message, for which it owes the feed an Ack or a GiveBack of msg.
+	// It must not wait. If it returns false, the feed gives the message back.
+	Receive(msg *nats.Msg, stored schema.Message, deliveries int) bool
+}
+
+// Demand is how many tasks are worth a pull.
+type Demand struct {
+	Tasks int
+	// Brief is set if the number rests on what has just happened. Such a pull must
+	// not stay open, or it would take as many of whatever comes next.
+	Brief bool
+}
+
+// Feed pulls messages, one request at a time and never more than its receiver can
 // use.
 //
 // It makes the requests itself. The client's own iterators take an empty message
 // with a header named Status for a word from the server, so such a message would
 // never be parked, and could stop them for good.
-type feed struct {
-	w *Worker
+type Feed struct {
+	cfg      FeedConfig
+	receiver Receiver
+	held     held
+	// link fails while the durable cannot be reached. pulls and acks fail while it
+	// can, but NATS does not answer them.
+	link, pulls, acks pace.Health
+
 	// bound is the durable as it was last checked.
 	bound   *jetstream.ConsumerInfo
 	boundAt time.Time
@@ -48,9 +91,29 @@ type feed struct {
 	ended      chan error
 }
 
-// run returns nil when ctx ends, and an error if the connection has closed.
-func (f *feed) run(ctx context.Context) error {
-	conn := f.w.cfg.JetStream.Conn()
+// NewFeed checks the names. It does not connect.
+func NewFeed(cfg FeedConfig) (*Feed, error) {
+	if err := errors.Join(checkName("Stream", cfg.Stream), checkName("Durable", cfg.Durable)); err != nil {
+		return nil, err
+	}
+	f := &Feed{cfg: cfg}
+	f.link.Name, f.link.Logger = "the feed from NATS", cfg.Logger
+	f.pulls.Name, f.pulls.Logger = "pulling from NATS", cfg.Logger
+	f.acks.Name, f.acks.Logger = "acking to NATS", cfg.Logger
+	return f, nil
+}
+
+// Unreachable says why the durable cannot be reached, or is nil.
+func (f *Feed) Unreachable() error { return f.link.Err() }
+
+// Unanswered says why NATS does not answer pulls or acks, or is nil.
+func (f *Feed) Unanswered() error { return errors.Join(f.pulls.Err(), f.acks.Err()) }
+
+// Run pulls for the receiver, once Bind has succeeded. It returns nil when ctx ends,
+// and an error if the connection has closed.
+func (f *Feed) Run(ctx context.Context, receiver Receiver) error {
+	f.receiver = receiver
+	conn := f.cfg.JetStream.Conn()
 	inbox := conn.NewInbox() + "."
 	sub, err := conn.Subscribe(inbox+"*", f.receive)
 	if err == nil {
@@ -61,13 +124,11 @@ func (f *feed) run(ctx context.Context) error {
 	}
 	defer drain(conn, sub)
 
-	var watcher sync.WaitGroup
-	defer watcher.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	watcher.Go(func() { f.watchAcks(ctx) })
+	watcher := pace.NewGroup(ctx)
+	defer watcher.Stop()
+	watcher.Go(f.watchAcks)
 
-	pause := pace.NewBackoff(50*time.Millisecond, min(3*time.Second, f.w.engine.Lease/2))
+	pause := pace.NewBackoff(50*time.Millisecond, min(3*time.Second, f.cfg.Lease/2))
 	for n := 0; ctx.Err() == nil; n++ {
 		if conn.IsClosed() {
 			return fmt.Errorf("semel: %w", errClosed)
@@ -82,31 +143,27 @@ func (f *feed) run(ctx context.Context) error {
 	return nil
 }
 
-// step makes one pull, if the lanes want any tasks, and notes in Health what fails.
-func (f *feed) step(ctx context.Context, conn *nats.Conn, replyTo string) error {
-	w := f.w
+// step makes one pull, if the receiver wants any tasks, and notes what fails.
+func (f *Feed) step(ctx context.Context, conn *nats.Conn, replyTo string) error {
 	if time.Since(f.boundAt) > recheckEvery || !conn.IsConnected() {
 		err := f.bind(ctx)
-		if ctx.Err() != nil || w.nats.Set(err) != nil {
+		if ctx.Err() != nil || f.link.Set(err) != nil {
 			return err
 		}
 	}
-	for _, d := range w.lanes.surplus(time.Now()) {
-		w.giveBack(d)
-	}
-	want := w.awaitDemand(ctx, surplusAfter/2)
-	if want.tasks == 0 {
+	want := f.receiver.AwaitDemand(ctx)
+	if want.Tasks == 0 {
 		return nil
 	}
-	want.brief = want.brief || w.pulls.Err() != nil // Health recovers when a pull ends.
+	want.Brief = want.Brief || f.pulls.Err() != nil // Health recovers when a pull ends.
 	err := f.pull(ctx, conn, replyTo, want)
 	switch {
 	case ctx.Err() != nil:
 		return nil
 	case errors.Is(err, errDisconnected):
-		return w.nats.Set(err)
+		return f.link.Set(err)
 	}
-	return w.pulls.Set(err)
+	return f.pulls.Set(err)
 }
 
 var errDisconnected = errors.New("not connected to NATS")
@@ -126,18 +183,18 @@ func drain(conn *nats.Conn, sub *nats.Subscription) {
 }
 
 // pull asks for messages, and returns when the server has no more to say.
-func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, want demand) error {
+func (f *Feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, want Demand) error {
 	open := pullWait
-	if want.brief {
-		open = window
+	if want.Brief {
+		open = BriefPull
 	}
 	request := struct {
 		Batch    int           `json:"batch"`
 		MaxBytes int           `json:"max_bytes"`
 		Expires  time.Duration `json:"expires"`
 	}{
-		within(want.tasks, f.bound.Config.MaxRequestBatch),
-		within(maxBytes+f.w.relay.MaxPayload(), f.bound.Config.MaxRequestMaxBytes),
+		within(want.Tasks, f.bound.Config.MaxRequestBatch),
+		within(f.cfg.MaxBytes(), f.bound.Config.MaxRequestMaxBytes),
 		within(open, f.bound.Config.MaxRequestExpires),
 	}
 	body, err := json.Marshal(request)
@@ -150,7 +207,7 @@ func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, want d
 	f.mu.Unlock()
 
 	reconnects, start := conn.Stats().Reconnects, time.Now()
-	next := broker.APIPrefix(f.w.cfg.JetStream) + "CONSUMER.MSG.NEXT." + f.bound.Stream + "." + f.bound.Name
+	next := APIPrefix(f.cfg.JetStream) + "CONSUMER.MSG.NEXT." + f.bound.Stream + "." + f.bound.Name
 	if err := conn.PublishRequest(next, replyTo, body); err != nil {
 		return err
 	}
@@ -180,7 +237,7 @@ func (f *feed) pull(ctx context.Context, conn *nats.Conn, replyTo string, want d
 }
 
 // progressed reports whether messages are still arriving, as a large pull's do over a slow link.
-func (f *feed) progressed() bool {
+func (f *Feed) progressed() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	before := f.leftBefore
@@ -196,20 +253,19 @@ func within[T int | time.Duration](value, limit T) T {
 	return value
 }
 
-func (f *feed) receive(msg *nats.Msg) {
+func (f *Feed) receive(msg *nats.Msg) {
 	meta, err := msg.Metadata()
 	if err != nil { // Only a task has a subject to ack on.
 		f.status(msg)
 		return
 	}
-	w := f.w
-	w.held.add(msg)
-	d := &delivery{msg: msg, Arrival: task.Arrival{Deliveries: int(meta.NumDelivered), Message: schema.Message{
+	f.held.add(msg)
+	stored := schema.Message{
 		Subject: msg.Subject, Header: msg.Header, Payload: msg.Data,
 		Stream: meta.Stream, Sequence: meta.Sequence.Stream, StoredAt: meta.Timestamp.Truncate(time.Microsecond),
-	}}}
-	if !w.admit(d) {
-		w.held.giveBack(msg, 0)
+	}
+	if !f.receiver.Receive(msg, stored, int(meta.NumDelivered)) {
+		f.GiveBack(msg, 0)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -219,7 +275,7 @@ func (f *feed) receive(msg *nats.Msg) {
 	}
 }
 
-func (f *feed) status(msg *nats.Msg) {
+func (f *Feed) status(msg *nats.Msg) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	code, description := msg.Header.Get("Status"), msg.Header.Get("Description")
@@ -228,13 +284,13 @@ func (f *feed) status(msg *nats.Msg) {
 	case code == "404", code == "408", description == "Batch Completed", description == "Message Size Exceeds MaxBytes":
 		f.end(nil)
 	case code == "503":
-		f.end(fmt.Errorf("durable %s does not answer", f.w.cfg.Durable))
+		f.end(fmt.Errorf("durable %s does not answer", f.cfg.Durable))
 	default:
 		f.end(fmt.Errorf("the server ended a pull: %s %s", code, description))
 	}
 }
 
-func (f *feed) end(err error) {
+func (f *Feed) end(err error) {
 	select {
 	case f.ended <- err:
 	default:

@@ -1,4 +1,4 @@
-package consumer
+package queue
 
 import (
 	"context"
@@ -8,13 +8,13 @@ import (
 )
 
 // lanes decides what runs next. A lane runs one task or one batch, and there are
-// Config.Concurrency of them. How many tasks the lanes ask for is in demand.go.
+// as many as the concurrency. How many tasks the lanes ask for is in demand.go.
 //
 // Fresh tasks wait here for a lane. Parked tasks that are due wait in Postgres,
 // and are taken only for a lane that has been reserved. While both sorts want
 // more, each gets half.
 type lanes struct {
-	process func(*route, []*delivery)
+	process func([]*Delivery)
 	running sync.WaitGroup
 	// roomy, freed and emptied are signalled when there may be room for a pull, for a
 	// due task and for the queue's tasks.
@@ -22,10 +22,10 @@ type lanes struct {
 
 	mu       sync.Mutex
 	backlogs []*backlog
-	byRoute  map[*route]*backlog
-	// turns has the backlogs in the order in which next tries them, and latest is the one that grew last.
-	turns  []*backlog
-	latest *backlog
+	byRoute  map[*Route]*backlog
+	// rotation has the backlogs in the order in which next tries them, and latest is the one that grew last.
+	rotation []*backlog
+	latest   *backlog
 
 	limit, busy int
 	due         dueShare
@@ -56,29 +56,28 @@ type dueShare struct {
 
 // job is what one lane runs.
 type job struct {
-	route *route
-	batch []*delivery
+	batch []*Delivery
 	// from is nil for a due task.
 	from *backlog
 	load load
 }
 
 func (j *job) batchedBytes() int {
-	if j.route.size == 1 {
+	if j.batch[0].Route.Size == 1 {
 		return 0
 	}
 	return j.load.bytes
 }
 
-func (l *lanes) open(limit int, routes []*route, process func(*route, []*delivery)) {
+func (l *lanes) open(limit int, routes []*Route, process func([]*Delivery)) {
 	l.limit, l.process = limit, process
 	l.roomy, l.freed, l.emptied = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
-	l.byRoute = map[*route]*backlog{}
+	l.byRoute = map[*Route]*backlog{}
 	for _, r := range routes {
 		l.byRoute[r] = newBacklog(r)
 		l.backlogs = append(l.backlogs, l.byRoute[r])
 	}
-	l.turns, l.latest = slices.Clone(l.backlogs), l.backlogs[0]
+	l.rotation, l.latest = slices.Clone(l.backlogs), l.backlogs[0]
 }
 
 func signal(c chan struct{}) {
@@ -88,24 +87,16 @@ func signal(c chan struct{}) {
 	}
 }
 
-// routed is a task and its handler.
-type routed struct {
-	route *route
-	*delivery
-}
-
-func (l *lanes) add(r *route, d *delivery) bool { return l.addAll([]routed{{r, d}}) }
-
-// addAll takes fresh tasks, unless the lanes have closed.
-func (l *lanes) addAll(tasks []routed) bool {
+// add takes fresh tasks, unless the lanes have closed.
+func (l *lanes) add(tasks ...*Delivery) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return false
 	}
-	for _, t := range tasks {
-		l.latest = l.byRoute[t.route]
-		l.waiting.add(l.latest.push(t.delivery))
+	for _, d := range tasks {
+		l.latest = l.byRoute[d.Route]
+		l.waiting.add(l.latest.push(d))
 	}
 	l.fill()
 	return true
@@ -119,20 +110,20 @@ func (l *lanes) fill() {
 }
 
 // next takes a lane and fresh tasks for it, from the handler that has the fewest lanes.
-// Equals take turns. With turns alone, slow jobs would soon hold every lane, and a quick
+// Equals go in rotation. With rotation alone, slow jobs would soon hold every lane, and a quick
 // handler would start one task for each of theirs that ends.
 func (l *lanes) next() *job {
 	free := l.limit - l.busy - l.keptForDue()
 	if l.waiting.tasks == 0 || free <= 0 {
 		return nil
 	}
-	slices.SortStableFunc(l.turns, func(a, b *backlog) int { return a.lanes - b.lanes })
-	for i, b := range l.turns {
+	slices.SortStableFunc(l.rotation, func(a, b *backlog) int { return a.lanes - b.lanes })
+	for i, b := range l.rotation {
 		j := b.take(free)
 		if j == nil {
 			continue
 		}
-		l.turns = append(slices.Delete(l.turns, i, i+1), b)
+		l.rotation = append(slices.Delete(l.rotation, i, i+1), b)
 		b.lanes++
 		l.waiting.remove(j.load)
 		l.started.add(j.load)
@@ -164,7 +155,7 @@ func (l *lanes) keptForDue() int {
 func (l *lanes) run(j *job) {
 	for j != nil {
 		start := time.Now()
-		l.process(j.route, j.batch)
+		l.process(j.batch)
 		j = l.done(j, time.Since(start))
 	}
 }
@@ -191,7 +182,7 @@ func (l *lanes) done(j *job, took time.Duration) *job {
 	if l.due.asking {
 		signal(l.freed)
 	}
-	if l.demand().tasks > 0 {
+	if l.demand().Tasks > 0 {
 		signal(l.roomy)
 	}
 	return next
@@ -220,8 +211,8 @@ func (l *lanes) reserve(ctx context.Context, n int) int {
 }
 
 // startReserved runs a due task in a lane from reserve.
-func (l *lanes) startReserved(r *route, d *delivery) {
-	l.running.Go(func() { l.run(&job{route: r, batch: []*delivery{d}}) })
+func (l *lanes) startReserved(d *Delivery) {
+	l.running.Go(func() { l.run(&job{batch: []*Delivery{d}}) })
 }
 
 // unreserve gives back the lanes from reserve for which no task was due.
@@ -237,7 +228,7 @@ func (l *lanes) unreserve(unused int) {
 }
 
 // close returns the tasks that have not started, and takes no more.
-func (l *lanes) close() (unstarted []*delivery) {
+func (l *lanes) close() (unstarted []*Delivery) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, b := range l.backlogs {
