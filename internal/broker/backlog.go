@@ -10,11 +10,14 @@ import (
 
 // OldestUnacked is when the oldest message that the durable has not acked was
 // stored, or zero if there is none.
-//
-// It asks the stream, because a durable's own counts can be zero while it has
+func (f *Feed) OldestUnacked(ctx context.Context) (time.Time, error) {
+	return oldestUnacked(ctx, f.cfg.JetStream, f.cfg.Stream, f.cfg.Durable)
+}
+
+// oldestUnacked asks the stream, because a durable's own counts can be zero while it has
 // work: the broker counts a message some time after storing it, and counts none
 // for a durable that is being created or has no leader.
-func OldestUnacked(ctx context.Context, js jetstream.JetStream, stream, durable string) (oldest time.Time, err error) {
+func oldestUnacked(ctx context.Context, js jetstream.JetStream, stream, durable string) (oldest time.Time, err error) {
 	c, err := js.Consumer(ctx, stream, durable)
 	if err != nil {
 		return oldest, err
@@ -36,14 +39,9 @@ func OldestUnacked(ctx context.Context, js jetstream.JetStream, stream, durable 
 	return oldest, nil
 }
 
-// OldestUnacked is [OldestUnacked] for the feed's durable.
-func (f *Feed) OldestUnacked(ctx context.Context) (time.Time, error) {
-	return OldestUnacked(ctx, f.cfg.JetStream, f.cfg.Stream, f.cfg.Durable)
-}
-
 // Drained reports whether the durable has acked every message. It is false with an error.
 func Drained(ctx context.Context, js jetstream.JetStream, stream, durable string) (bool, error) {
-	oldest, err := OldestUnacked(ctx, js, stream, durable)
+	oldest, err := oldestUnacked(ctx, js, stream, durable)
 	return err == nil && oldest.IsZero(), err
 }
 

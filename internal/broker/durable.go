@@ -85,7 +85,7 @@ func (f *Feed) bind(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("durable %s on stream %s: %w", cfg.Durable, cfg.Stream, err)
 	}
-	if f.bound == nil && MayDropTasks(&info.Config) {
+	if f.bound == nil && mayDropTasks(&info.Config) {
 		f.cfg.Logger.Warn("semel: the stream has limits that can delete a task before it has run", "stream", cfg.Stream)
 	}
 	f.bound, f.boundAt, f.streamCreated = durable.CachedInfo(), time.Now(), info.Created

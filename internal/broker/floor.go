@@ -3,8 +3,6 @@ package broker
 import (
 	"context"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 )
 
 // Progress is how far a durable has come, in sequences of its stream.
@@ -15,11 +13,11 @@ type Progress struct {
 	created   time.Time
 }
 
-// ProgressOf asks the durable's leader.
-func ProgressOf(ctx context.Context, js jetstream.JetStream, stream, durable string) (Progress, error) {
+// Progress asks the durable's leader.
+func (f *Feed) Progress(ctx context.Context) (Progress, error) {
 	ctx, cancel := context.WithTimeout(ctx, APIWait)
 	defer cancel()
-	c, err := js.Consumer(ctx, stream, durable)
+	c, err := f.cfg.JetStream.Consumer(ctx, f.cfg.Stream, f.cfg.Durable)
 	if err != nil {
 		return Progress{}, err
 	}
@@ -32,10 +30,11 @@ func (p Progress) Follows(earlier Progress) bool {
 	return p.created.Equal(earlier.created) && p.Acked >= earlier.Acked
 }
 
-// Lost reports whether a stream has been made anew, or has lost its tail, since it
+// Lost reports whether the stream has been made anew, or has lost its tail, since it
 // stored a message at this sequence and time. A message that was merely deleted is
 // not lost: its sequence is not used again.
-func Lost(ctx context.Context, js jetstream.JetStream, stream string, sequence uint64, storedAt time.Time) (bool, error) {
+func (f *Feed) Lost(ctx context.Context, sequence uint64, storedAt time.Time) (bool, error) {
+	js, stream := f.cfg.JetStream, f.cfg.Stream
 	next, err := Next(ctx, js, stream, sequence, ">")
 	if err != nil {
 		return false, err
@@ -50,14 +49,4 @@ func Lost(ctx context.Context, js jetstream.JetStream, stream string, sequence u
 		return false, err
 	}
 	return s.CachedInfo().State.LastSeq < sequence, nil
-}
-
-// Progress is [ProgressOf] the feed's durable.
-func (f *Feed) Progress(ctx context.Context) (Progress, error) {
-	return ProgressOf(ctx, f.cfg.JetStream, f.cfg.Stream, f.cfg.Durable)
-}
-
-// Lost is [Lost] for the feed's stream.
-func (f *Feed) Lost(ctx context.Context, sequence uint64, storedAt time.Time) (bool, error) {
-	return Lost(ctx, f.cfg.JetStream, f.cfg.Stream, sequence, storedAt)
 }

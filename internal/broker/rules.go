@@ -68,9 +68,9 @@ func Flaws(c *jetstream.ConsumerConfig, stream *jetstream.StreamConfig, maxPaylo
 	return flaws
 }
 
-// MayDropTasks reports whether a stream has limits that delete a message whether
+// mayDropTasks reports whether a stream has limits that delete a message whether
 // or not it was handled.
-func MayDropTasks(c *jetstream.StreamConfig) bool {
+func mayDropTasks(c *jetstream.StreamConfig) bool {
 	bounded := max(c.MaxMsgs, c.MaxBytes, c.MaxMsgsPerSubject) > 0
 	return c.MaxAge > 0 || bounded && c.Discard == jetstream.DiscardOld
 }

@@ -13,9 +13,9 @@ import (
 // findAncestors fills in, for each awaited task with an ordering key, the consumer's
 // tasks that wait for it, directly or through children in any consumer. Behind one
 // of those in a track, it would never run.
-func (q *Queue) findAncestors(ctx context.Context, tasks []*Incoming) error {
+func (q *store) findAncestors(ctx context.Context, tasks []*incomingTask) error {
 	// next has, by the answer that is read next, the tasks whose ancestry has come to it.
-	next := map[pg.ID][]*Incoming{}
+	next := map[pg.ID][]*incomingTask{}
 	for _, t := range tasks {
 		if t.Awaited && t.OrderingKey != "" {
 			answer := journal.ChildID(t.Identity)
@@ -28,7 +28,7 @@ func (q *Queue) findAncestors(ctx context.Context, tasks []*Incoming) error {
 			answers = append(answers, id)
 		}
 		children := next
-		next = map[pg.ID][]*Incoming{}
+		next = map[pg.ID][]*incomingTask{}
 		err := q.db.Do(ctx, func(b *pg.Batch) {
 			pg.Each(b.Queue(`SELECT a.id, a.scope, a.key, ARRAY(SELECT id FROM {schema}.task_pending p
 					WHERE p.key = a.key AND p.scope = a.scope AND p.consumer || '' = $1::text AND NOT p.aside)

@@ -38,7 +38,7 @@ type Delivery struct {
 	Msg *nats.Msg
 
 	// incoming is its place, while it waits to be copied to the queue. A refused task has none.
-	incoming *Incoming
+	incoming *incomingTask
 	// stretch is set if it comes from the queue.
 	stretch *stretch
 	// load counts it and its followers, which have waited for a lane since then.

@@ -30,14 +30,14 @@ type dispatcher struct {
 	largest int
 	// depth is how many entries a track has lately had to run.
 	depth int
-	turn  Turn
-	sweep Sweep
+	turn  turn
+	sweep sweepRound
 	held  map[schema.Lease]bool
 	// exhausted is set while the queue is thought to have nothing for this copy.
 	exhausted bool
 
 	mu       sync.Mutex
-	returned []*Return
+	returned []*trackResult
 }
 
 func (d *dispatcher) open(q *queueing) {
@@ -89,7 +89,7 @@ func (d *dispatcher) upkeep(ctx context.Context) error {
 }
 
 // giveBack hands in a track for the next exchange. Any goroutine may call it.
-func (d *dispatcher) giveBack(r *Return) {
+func (d *dispatcher) giveBack(r *trackResult) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.returned = append(d.returned, r)
@@ -111,7 +111,7 @@ func (d *dispatcher) exchange(ctx context.Context, taking bool) error {
 	depth := max(min(d.depth, room/leastTracks), 1)
 	ctx, cancel := q.Engine.Detached(ctx)
 	defer cancel()
-	tracks, err := q.store.Exchange(ctx, returned, Want{Tracks: room / depth, After: d.turn, Caps: q.caps})
+	tracks, err := q.store.Exchange(ctx, returned, wantedTracks{Tracks: room / depth, After: d.turn, Caps: q.caps})
 	if err != nil {
 		return err
 	}
@@ -125,13 +125,13 @@ func (d *dispatcher) exchange(ctx context.Context, taking bool) error {
 	if len(tracks) == 0 {
 		return nil
 	}
-	d.turn = tracks[len(tracks)-1].Turn
+	d.turn = tracks[len(tracks)-1].turn
 	signal(d.news)
 	return d.start(ctx, tracks, max(2*depth, room/len(tracks)))
 }
 
 // start reads the first tasks of tracks, and hands them to the lanes.
-func (d *dispatcher) start(ctx context.Context, tracks []*Track, depth int) error {
+func (d *dispatcher) start(ctx context.Context, tracks []*track, depth int) error {
 	q := d.q
 	for _, t := range tracks {
 		d.held[t.Lease] = true
@@ -143,10 +143,10 @@ func (d *dispatcher) start(ctx context.Context, tracks []*Track, depth int) erro
 	var first []*Delivery
 	entries := 0
 	for _, t := range tracks {
-		s := &stretch{q: q, Return: Return{Track: t}}
+		s := &stretch{q: q, trackResult: trackResult{Track: t}}
 		s.load(resumed[t], err == nil)
 		if len(s.tasks) == 0 {
-			d.giveBack(&s.Return)
+			d.giveBack(&s.trackResult)
 			continue
 		}
 		entries += len(s.tasks)
@@ -162,11 +162,11 @@ func (d *dispatcher) start(ctx context.Context, tracks []*Track, depth int) erro
 }
 
 // read fills in the entries, and leases the rows of those that are due.
-func (d *dispatcher) read(ctx context.Context, tracks []*Track) (map[*Track]*task.Pending, error) {
+func (d *dispatcher) read(ctx context.Context, tracks []*track) (map[*track]*task.Pending, error) {
 	if err := d.q.store.Read(ctx, tracks); err != nil {
 		return nil, err
 	}
-	var due []*Track
+	var due []*track
 	for _, t := range tracks {
 		if startsAsTaken(t) && t.Entries[0].Due {
 			due = append(due, t)
@@ -175,9 +175,9 @@ func (d *dispatcher) read(ctx context.Context, tracks []*Track) (map[*Track]*tas
 	if len(due) == 0 {
 		return nil, nil
 	}
-	return d.q.store.Resume(ctx, due, task.SuspectCrashes)
+	return d.q.store.Resume(ctx, due)
 }
 
 // startsAsTaken reports whether a track's first entry is for the handler whose turn
 // and cap it was taken under. Giving the track back mends it if not.
-func startsAsTaken(t *Track) bool { return len(t.Entries) > 0 && t.Entries[0].Route == t.Route }
+func startsAsTaken(t *track) bool { return len(t.Entries) > 0 && t.Entries[0].Route == t.Route }

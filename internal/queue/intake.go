@@ -89,7 +89,7 @@ func (in *intake) take(last bool) []*Delivery {
 
 // copy stores the messages, and only then acks them.
 func (in *intake) copy(ctx context.Context, batch []*Delivery) {
-	var tasks []*Incoming
+	var tasks []*incomingTask
 	for _, d := range batch {
 		if d.incoming != nil {
 			tasks = append(tasks, d.incoming)
@@ -113,7 +113,7 @@ func (in *intake) copy(ctx context.Context, batch []*Delivery) {
 	in.q.placer.alarm.Ring(0)
 }
 
-func (in *intake) store(ctx context.Context, tasks []*Incoming) error {
+func (in *intake) store(ctx context.Context, tasks []*incomingTask) error {
 	if len(tasks) == 0 {
 		return nil
 	}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/text"
@@ -16,14 +15,15 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// Incoming is a task on its way into the queue.
-type Incoming struct {
+// incomingTask is a task on its way into the queue.
+type incomingTask struct {
+	Consumer    string
 	Identity    semel.Identity
 	OrderingKey string
 	// Route is the subject of its handler, or empty.
 	Route   string
 	Message *schema.Message
-	// Parked is its row in pending, if it has one.
+	// Parked is its row in task_pending, if it has one.
 	Parked pg.ID
 	// Awaited is set if a parent waits for it.
 	Awaited bool
@@ -31,37 +31,32 @@ type Incoming struct {
 	ancestors []pg.ID
 }
 
-// incomingRows is the relation r, from the parameters that incomingArgs gives.
-const incomingRows = `unnest($2::bigint[], $3::timestamptz[], $4::uuid[], $5::uuid[], $6::uuid[], $7::text[], $8::text[], $9::text[],
-		$10::text[], $11::text[], $12::bytea[], $13::bytea[], $14::text[])
-	AS r(stream_seq, stored_at, task, track, parked, scope, key, ordering_key, route, stream, envelope, payload, ancestors)`
-
 // maxShownKey is how much of an ordering key is kept for operators.
 const maxShownKey = 256
 
-func (q *Queue) incomingArgs(tasks []*Incoming) []any {
-	// One order everywhere, so that two copies cannot deadlock, and each message once.
-	inStream := func(a, b *Incoming) int {
+var incomingColumns = []pg.Column[*incomingTask]{
+	pg.Bigint("stream_seq", func(t *incomingTask) uint64 { return t.Message.Sequence }),
+	pg.Time("stored_at", func(t *incomingTask) time.Time { return t.Message.StoredAt }),
+	pg.UUID("task", func(t *incomingTask) pg.ID { return schema.TaskID(t.Consumer, t.Identity) }),
+	pg.UUID("track", func(t *incomingTask) pg.ID { return trackID(t.Consumer, t.Identity, t.OrderingKey) }),
+	pg.UUID("parked", func(t *incomingTask) pg.ID { return t.Parked }),
+	pg.Text("scope", func(t *incomingTask) string { return t.Identity.Scope }),
+	pg.Text("key", func(t *incomingTask) string { return t.Identity.Key }),
+	pg.Text("ordering_key", func(t *incomingTask) string { return text.Clip(t.OrderingKey, maxShownKey) }),
+	pg.Text("route", func(t *incomingTask) string { return text.Safe(t.Route) }),
+	pg.Text("stream", func(t *incomingTask) string { return t.Message.Stream }),
+	pg.Bytes("envelope", func(t *incomingTask) []byte { return t.Message.Envelope() }),
+	pg.Bytes("payload", func(t *incomingTask) []byte { return pg.NotNull(t.Message.Payload) }),
+	pg.Text("ancestors", func(t *incomingTask) string { return strings.Join(pg.ColumnOf(t.ancestors, pg.ID.String), ",") }),
+}
+
+// inStreamOrder has each message once. With one order everywhere, two copies cannot deadlock.
+func inStreamOrder(tasks []*incomingTask) []*incomingTask {
+	inStream := func(a, b *incomingTask) int {
 		return cmp.Or(cmp.Compare(a.Message.Sequence, b.Message.Sequence), a.Message.StoredAt.Compare(b.Message.StoredAt))
 	}
 	tasks = slices.SortedFunc(slices.Values(tasks), inStream)
-	tasks = slices.CompactFunc(tasks, func(a, b *Incoming) bool { return inStream(a, b) == 0 })
-	return []any{
-		q.consumer,
-		pg.ColumnOf(tasks, func(t *Incoming) int64 { return int64(t.Message.Sequence) }),
-		pg.ColumnOf(tasks, func(t *Incoming) pgtype.Timestamptz { return pg.TimeArg(t.Message.StoredAt) }),
-		pg.ColumnOf(tasks, func(t *Incoming) pgtype.UUID { return schema.TaskID(q.consumer, t.Identity).Arg() }),
-		pg.ColumnOf(tasks, func(t *Incoming) pgtype.UUID { return TrackID(q.consumer, t.Identity, t.OrderingKey).Arg() }),
-		pg.ColumnOf(tasks, func(t *Incoming) pgtype.UUID { return t.Parked.Arg() }),
-		pg.ColumnOf(tasks, func(t *Incoming) string { return t.Identity.Scope }),
-		pg.ColumnOf(tasks, func(t *Incoming) string { return t.Identity.Key }),
-		pg.ColumnOf(tasks, func(t *Incoming) string { return text.Clip(t.OrderingKey, maxShownKey) }),
-		pg.ColumnOf(tasks, func(t *Incoming) string { return text.Safe(t.Route) }),
-		pg.ColumnOf(tasks, func(t *Incoming) string { return t.Message.Stream }),
-		pg.ColumnOf(tasks, func(t *Incoming) []byte { return t.Message.Envelope() }),
-		pg.ColumnOf(tasks, func(t *Incoming) []byte { return pg.NotNull(t.Message.Payload) }),
-		pg.ColumnOf(tasks, func(t *Incoming) string { return strings.Join(pg.ColumnOf(t.ancestors, pg.ID.String), ",") }),
-	}
+	return slices.CompactFunc(tasks, func(a, b *incomingTask) bool { return inStream(a, b) == 0 })
 }
 
 // copyIn inserts the rows of a relation r. The watermark is read now, since a
@@ -79,16 +74,18 @@ func copyIn(rows, due string) string {
 		ON CONFLICT (consumer, stream_seq, stored_at) DO UPDATE SET parked = coalesce(excluded.parked, i.parked), due = i.due OR excluded.due`
 }
 
+var copyMessages = pg.NewBulk(copyIn("{rows}", "false"), incomingColumns...)
+
 // Copy stores messages, which may then be acked.
-func (q *Queue) Copy(ctx context.Context, tasks []*Incoming) error {
+func (q *store) Copy(ctx context.Context, tasks []*incomingTask) error {
 	if err := q.findAncestors(ctx, tasks); err != nil {
 		return err
 	}
-	return q.db.Do(ctx, func(b *pg.Batch) { b.Queue(copyIn(incomingRows, "false"), q.incomingArgs(tasks)...) })
+	return q.db.Do(ctx, func(b *pg.Batch) { copyMessages.Queue(b, inStreamOrder(tasks), q.consumer) })
 }
 
-// Unplaced describes the messages that have been copied and not placed.
-type Unplaced struct {
+// unplacedMessages describes the messages that have been copied and not placed.
+type unplacedMessages struct {
 	// LastArrival is 0 if there are none.
 	LastArrival int64
 	TopSequence uint64
@@ -101,7 +98,7 @@ type Unplaced struct {
 }
 
 // Unplaced reads them.
-func (q *Queue) Unplaced(ctx context.Context) (u Unplaced, err error) {
+func (q *store) Unplaced(ctx context.Context) (u unplacedMessages, err error) {
 	err = q.db.Do(ctx, func(b *pg.Batch) {
 		pg.Each(b.Queue(`SELECT max(arrival) OVER (), max(stream_seq) OVER (), stream_seq, stored_at, out_of_step, reused FROM (
 				SELECT arrival, stream_seq, stored_at, max(stored_at) OVER (ORDER BY stream_seq) > stored_at AS out_of_step,
@@ -115,22 +112,22 @@ func (q *Queue) Unplaced(ctx context.Context) (u Unplaced, err error) {
 	return u, err
 }
 
-// Horizon selects messages of which every earlier one is known to be in Postgres.
-type Horizon struct {
+// horizon selects messages of which every earlier one is known to be in Postgres.
+type horizon struct {
 	Sequence uint64
 	// Arrival and StoredAt are further upper bounds, if they are set.
 	Arrival  int64
 	StoredAt time.Time
 }
 
-// MaxPlaced is about the most messages that one Place moves. Nothing is taken from
+// maxPlaced is about the most messages that one Place moves. Nothing is taken from
 // the queue meanwhile.
-const MaxPlaced = 1000
+const maxPlaced = 1000
 
 const withinHorizon = `consumer = $1::text AND stream_seq <= $2::bigint
 	AND ($3::bigint = 0 OR arrival <= $3::bigint) AND coalesce(stored_at <= $4::timestamptz, true)`
 
-// place has the consumer in $1, the Horizon in $2 to $4, and the limits in $5 and $6.
+// place has the consumer in $1, the horizon in $2 to $4, and the limits in $5 and $6.
 // It deletes by range and not by ctid, which would miss a row that Copy is writing again.
 // The range ends before a descendant whose ancestor may be in it, and has no place yet.
 //
@@ -188,9 +185,9 @@ const place = `WITH moved AS (
 
 // Place gives the oldest messages within a horizon their positions. It returns
 // how many it moved.
-func (q *Queue) Place(ctx context.Context, h Horizon) (messages int, err error) {
+func (q *store) Place(ctx context.Context, h horizon) (messages int, err error) {
 	err = q.change(ctx, func(b *pg.Batch) {
-		b.Queue(place, q.consumer, int64(h.Sequence), h.Arrival, pg.TimeArg(h.StoredAt), MaxPlaced, maxQueueBytes).
+		b.Queue(place, q.consumer, int64(h.Sequence), h.Arrival, pg.TimeArg(h.StoredAt), maxPlaced, maxQueueBytes).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&messages) })
 	})
 	return messages, err

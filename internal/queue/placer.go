@@ -80,8 +80,8 @@ func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
 	return placed, true, p.recount(ctx, placed, err)
 }
 
-func (p *placer) place(ctx context.Context, h Horizon) (placed int, err error) {
-	for moved := MaxPlaced; moved >= MaxPlaced && ctx.Err() == nil; placed += moved {
+func (p *placer) place(ctx context.Context, h horizon) (placed int, err error) {
+	for moved := maxPlaced; moved >= maxPlaced && ctx.Err() == nil; placed += moved {
 		bounded, cancel := p.q.Engine.Detached(ctx)
 		moved, err = p.q.store.Place(bounded, h)
 		cancel()
@@ -94,13 +94,13 @@ func (p *placer) place(ctx context.Context, h Horizon) (placed int, err error) {
 
 // horizon is usually the ack floor. But a stream that is made anew, or loses its
 // tail, uses its sequences again, and then the floor says nothing of older messages.
-func (p *placer) horizon(ctx context.Context, before broker.Progress, u Unplaced) (Horizon, error) {
+func (p *placer) horizon(ctx context.Context, before broker.Progress, u unplacedMessages) (horizon, error) {
 	feed := p.q.Feed
 	now, err := feed.Progress(ctx)
 	if err != nil || !now.Follows(before) {
-		return Horizon{}, err
+		return horizon{}, err
 	}
-	floor := Horizon{Sequence: before.Acked, Arrival: u.LastArrival}
+	floor := horizon{Sequence: before.Acked, Arrival: u.LastArrival}
 	if u.TopSequence <= now.Delivered && !u.OutOfStep {
 		return floor, nil
 	}
@@ -109,19 +109,19 @@ func (p *placer) horizon(ctx context.Context, before broker.Progress, u Unplaced
 		lost, err = feed.Lost(ctx, u.Oddest.Sequence, u.Oddest.StoredAt)
 	}
 	if err != nil {
-		return Horizon{}, err
+		return horizon{}, err
 	}
 	oldestUnacked, err := feed.OldestUnacked(ctx)
 	drained := oldestUnacked.IsZero()
 	switch {
 	case err != nil:
-		return Horizon{}, err
+		return horizon{}, err
 	case lost && (drained || oldestUnacked.After(u.Oddest.StoredAt)):
-		return Horizon{Sequence: u.TopSequence, StoredAt: u.Oddest.StoredAt}, nil
+		return horizon{Sequence: u.TopSequence, StoredAt: u.Oddest.StoredAt}, nil
 	case lost:
-		return Horizon{}, nil // Messages from before the loss are still to come.
+		return horizon{}, nil // Messages from before the loss are still to come.
 	case drained:
-		return Horizon{Sequence: u.TopSequence}, nil
+		return horizon{Sequence: u.TopSequence}, nil
 	}
 	return floor, nil
 }

@@ -12,14 +12,15 @@ import (
 	"github.com/semel/semel/internal/task"
 )
 
-// Queue is one consumer's messages that have been acked and wait for their turn.
+// store is the queue in Postgres: one consumer's messages that have been acked and
+// wait for their turn.
 //
 // Order rests on two facts. No task is placed ahead of one that is there already,
 // unless that one awaits it. And an entry is deleted only when its task has ended.
 // So whatever was once first in its track may run at any later time, and a copy
 // that acts on an old answer meets the key's claim, as for any duplicate. A track's
 // lease only spares such meetings, and counts towards the cap of its scope.
-type Queue struct {
+type store struct {
 	db       *pg.DB
 	consumer string
 	// Lease is how long a track that was taken stays so without a renewal.
@@ -28,11 +29,11 @@ type Queue struct {
 	PassDead bool
 }
 
-// New returns a consumer's queue.
-func New(db *pg.DB, consumer string) *Queue { return &Queue{db: db, consumer: consumer} }
+// newStore returns a consumer's queue.
+func newStore(db *pg.DB, consumer string) *store { return &store{db: db, consumer: consumer} }
 
-// TrackID is the track of a task. With no ordering key, it has one to itself.
-func TrackID(consumer string, id semel.Identity, orderingKey string) pg.ID {
+// trackID is the track of a task. With no ordering key, it has one to itself.
+func trackID(consumer string, id semel.Identity, orderingKey string) pg.ID {
 	if orderingKey == "" {
 		return schema.TaskID(consumer, id)
 	}
@@ -49,7 +50,7 @@ const maxQueueBytes = 16 << 20
 //
 // The commit does not wait for the disk. All that a crash can lose is worked out
 // again, and a task that relies on it commits later in the same log.
-func (q *Queue) change(ctx context.Context, fill func(*pg.Batch)) error {
+func (q *store) change(ctx context.Context, fill func(*pg.Batch)) error {
 	return q.db.Do(ctx, func(b *pg.Batch) {
 		b.Queue(`SELECT set_config('synchronous_commit', 'off', true), set_config('lock_timeout', '5s', true)`)
 		b.Lock(q.consumer + "/queue")
@@ -59,7 +60,7 @@ func (q *Queue) change(ctx context.Context, fill func(*pg.Batch)) error {
 
 // Open records that the consumer has a queue. It reports whether the tasks that
 // are parked have their places in it.
-func (q *Queue) Open(ctx context.Context) (adopted bool, err error) {
+func (q *store) Open(ctx context.Context) (adopted bool, err error) {
 	err = q.db.Do(ctx, func(b *pg.Batch) {
 		b.Queue(`INSERT INTO {schema}.queued_consumers AS q (consumer) VALUES ($1::text)
 			ON CONFLICT (consumer) DO UPDATE SET adopted = q.adopted RETURNING adopted`, q.consumer).
@@ -69,7 +70,7 @@ func (q *Queue) Open(ctx context.Context) (adopted bool, err error) {
 }
 
 // Exists reports whether a copy has opened the queue.
-func (q *Queue) Exists(ctx context.Context) (exists bool, err error) {
+func (q *store) Exists(ctx context.Context) (exists bool, err error) {
 	err = q.db.Do(ctx, func(b *pg.Batch) {
 		b.Queue(`SELECT FROM {schema}.queued_consumers WHERE consumer = $1::text`, q.consumer).Exec(pg.Affected(&exists))
 	})
@@ -77,7 +78,7 @@ func (q *Queue) Exists(ctx context.Context) (exists bool, err error) {
 }
 
 // SetAdopted changes what Open reports, and says whether the consumer has a queue.
-func (q *Queue) SetAdopted(ctx context.Context, adopted bool) (exists bool, err error) {
+func (q *store) SetAdopted(ctx context.Context, adopted bool) (exists bool, err error) {
 	err = q.db.Do(ctx, func(b *pg.Batch) {
 		b.Queue(`UPDATE {schema}.queued_consumers SET adopted = $2::boolean WHERE consumer = $1::text`, q.consumer, adopted).Exec(pg.Affected(&exists))
 	})
@@ -86,7 +87,7 @@ func (q *Queue) SetAdopted(ctx context.Context, adopted bool) (exists bool, err 
 
 // Parked lists the next of the consumer's unfinished tasks by id, with their
 // messages and nothing of their progress.
-func (q *Queue) Parked(ctx context.Context, after pg.ID) (rows []*task.Pending, err error) {
+func (q *store) Parked(ctx context.Context, after pg.ID) (rows []*task.Pending, err error) {
 	err = q.db.Do(ctx, func(b *pg.Batch) {
 		pg.Each(b.Queue(`SELECT id, aside, scope, key, hop, envelope, payload, stream, stream_seq, stored_at FROM (
 				SELECT *, sum(size) OVER (ORDER BY id) - size AS before FROM (
@@ -110,7 +111,7 @@ func (q *Queue) Parked(ctx context.Context, after pg.ID) (rows []*task.Pending, 
 // firstEntries selects the entries of the track t, in their order.
 const firstEntries = `FROM {schema}.queued_entries e WHERE e.track = t.id AND e.position >= t.position ORDER BY e.position, e.rank, e.serial`
 
-// parkedRow selects the row in pending that keeps the entry e from ending. A row
+// parkedRow selects the row in task_pending that keeps the entry e from ending. A row
 // with another message is not this entry's, which is then only a copy of it.
 const parkedRow = `FROM {schema}.task_pending p WHERE p.id = ANY (ARRAY[e.task, e.parked])
 	AND p.stream_seq = e.stream_seq AND p.stored_at = e.stored_at AND p.state <> 'conflict'`

@@ -25,8 +25,8 @@ const defaultReadAhead = 100_000
 // A parked task stays in its track. When it is due it asks for its turn, here.
 type queueing struct {
 	*Scheduler
-	store *Queue
-	caps  Caps
+	store *store
+	caps  scopeCaps
 	// draining is set if this copy has no use for a queue. It runs what others have left
 	// there, and adds nothing. absent is set if the consumer had no queue when it started.
 	draining, absent bool
@@ -39,7 +39,7 @@ type queueing struct {
 }
 
 func openQueueing(ctx context.Context, s *Scheduler) (*queueing, error) {
-	q := &queueing{Scheduler: s, store: New(s.Engine.DB, s.Engine.Name), caps: Caps{}}
+	q := &queueing{Scheduler: s, store: newStore(s.Engine.DB, s.Engine.Name), caps: scopeCaps{}}
 	q.store.Lease, q.store.PassDead = s.Engine.Lease, s.PassDead
 	for _, r := range s.Routes {
 		if r.PerScope > 0 {
@@ -93,7 +93,7 @@ func (q *queueing) adopt(ctx context.Context) error {
 }
 
 // ordered returns those of the parked tasks that have an ordering key.
-func (q *queueing) ordered(rows []*task.Pending) (tasks []*Incoming) {
+func (q *queueing) ordered(rows []*task.Pending) (tasks []*incomingTask) {
 	for _, row := range rows {
 		d := Delivery{Arrival: *task.FromRow(row)}
 		q.route(&d)
@@ -107,11 +107,11 @@ func (q *queueing) ordered(rows []*task.Pending) (tasks []*Incoming) {
 
 // incoming works out the place of a task with an identity. It returns nil for one that
 // can have none, which is then refused.
-func (q *queueing) incoming(d *Delivery) *Incoming {
+func (q *queueing) incoming(d *Delivery) *incomingTask {
 	if d.Identity.Key == "" {
 		return nil
 	}
-	task := &Incoming{Identity: d.Identity, Route: d.Route.Pattern, Message: &d.Message}
+	task := &incomingTask{Consumer: q.Engine.Name, Identity: d.Identity, Route: d.Route.Pattern, Message: &d.Message}
 	task.Awaited = telemetry.Header(d.Message.Header, message.HeaderAwaited) != ""
 	if row := d.Row(); row != nil {
 		task.Parked = row.ID
@@ -175,7 +175,7 @@ func (q *queueing) withhold(ctx context.Context, due []*Delivery) (free []*Deliv
 	if q.draining {
 		return due, nil
 	}
-	var asking []*Incoming
+	var asking []*incomingTask
 	var rows []*task.Pending
 	free = slices.DeleteFunc(due, func(d *Delivery) bool {
 		if d.Refused() {

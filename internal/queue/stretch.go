@@ -15,7 +15,7 @@ const busyRest = 250 * time.Millisecond
 // stretch is the first tasks of a track, which go through one lane together. When
 // all have their results, the track is given back.
 type stretch struct {
-	Return
+	trackResult
 	q *queueing
 	// tasks matches the first of Track.Entries, and so does results.
 	tasks    []*Delivery
@@ -64,8 +64,8 @@ func (s *stretch) resume(row *task.Pending) {
 	s.tasks, s.results = []*Delivery{d}, make([]task.Outcome, 1)
 }
 
-func (s *stretch) delivery(entry *Entry, a *task.Arrival) *Delivery {
-	a.Queued = &task.Queued{Track: s.Track.ID, UnrunAt: entry.UnrunAt}
+func (s *stretch) delivery(e *entry, a *task.Arrival) *Delivery {
+	a.Queued = &task.Queued{Track: s.Track.ID, UnrunAt: e.UnrunAt}
 	return &Delivery{Arrival: *a, stretch: s}
 }
 
@@ -82,7 +82,7 @@ func (s *stretch) giveBack() {
 	if row := s.tasks[0].Row(); row != nil {
 		s.release(row)
 	}
-	s.q.dispatcher.giveBack(&s.Return)
+	s.q.dispatcher.giveBack(&s.trackResult)
 }
 
 // report takes the result of one of the tasks.
@@ -108,12 +108,12 @@ func (s *stretch) report(d *Delivery, outcome task.Outcome) {
 			s.Rest, heldUp = busyRest, true
 		}
 	}
-	s.q.dispatcher.giveBack(&s.Return)
+	s.q.dispatcher.giveBack(&s.trackResult)
 }
 
 // keepsPlace reports whether a parked task will need its place: it has an ordering
 // key, or its scope has a cap.
 func (s *stretch) keepsPlace() bool {
-	unordered := s.Track.ID == TrackID(s.q.Engine.Name, s.tasks[0].Identity, "")
+	unordered := s.Track.ID == trackID(s.q.Engine.Name, s.tasks[0].Identity, "")
 	return !unordered || s.q.caps[s.Track.Route] > 0
 }

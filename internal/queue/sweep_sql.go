@@ -4,14 +4,13 @@ import (
 	"context"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
-// Sweep is one round of a copy's upkeep.
-type Sweep struct {
+// sweepRound is one round of a copy's upkeep.
+type sweepRound struct {
 	// Held is the tracks that the copy has, whose leases are renewed.
 	Held []schema.Lease
 	// MaxDepth is the most entries of a track that any copy runs at once.
@@ -20,16 +19,17 @@ type Sweep struct {
 	From int64
 }
 
+var renewTracks = pg.NewBulk(`UPDATE {schema}.queued_tracks SET until = clock_timestamp() + $1::interval WHERE ctid = ANY (ARRAY(
+		SELECT t.ctid FROM {rows}, LATERAL (SELECT ctid FROM {schema}.queued_tracks WHERE id = r.id AND token = r.token OFFSET 0) t))`,
+	pg.UUID("id", func(l schema.Lease) pg.ID { return l.ID }),
+	pg.UUID("token", func(l schema.Lease) pg.ID { return l.Token }))
+
 // Sweep makes those tracks ready whose lease or rest is over, and those whose
 // parked task has ended with no worker's help, as by a discard.
-func (q *Queue) Sweep(ctx context.Context, s *Sweep) error {
+func (q *store) Sweep(ctx context.Context, s *sweepRound) error {
 	return q.change(ctx, func(b *pg.Batch) {
 		if len(s.Held) > 0 {
-			b.Queue(`UPDATE {schema}.queued_tracks SET until = clock_timestamp() + $3::interval WHERE ctid = ANY (ARRAY(
-				SELECT t.ctid FROM unnest($1::uuid[], $2::uuid[]) AS r(id, token),
-					LATERAL (SELECT ctid FROM {schema}.queued_tracks WHERE id = r.id AND token = r.token OFFSET 0) t))`,
-				pg.ColumnOf(s.Held, func(l schema.Lease) pgtype.UUID { return l.ID.Arg() }),
-				pg.ColumnOf(s.Held, func(l schema.Lease) pgtype.UUID { return l.Token.Arg() }), q.Lease)
+			renewTracks.Queue(b, s.Held, q.Lease)
 		}
 		b.Queue(`UPDATE {schema}.queued_tracks t SET state = 'ready', token = NULL, until = NULL, lapses = lapses + (state = 'taken')::int,
 				lapsed_at = CASE WHEN state = 'taken' THEN least(lapsed_at, taken_at) ELSE lapsed_at END,
@@ -48,7 +48,7 @@ func (q *Queue) Sweep(ctx context.Context, s *Sweep) error {
 
 // Runnable counts the tasks that could start now, if there were lanes for all: the
 // first of each track that is ready, within the caps.
-func (q *Queue) Runnable(ctx context.Context, c Caps) (n int, err error) {
+func (q *store) Runnable(ctx context.Context, c scopeCaps) (n int, err error) {
 	routes, caps := c.args()
 	err = q.db.Do(ctx, func(b *pg.Batch) {
 		b.Queue(`SELECT coalesce(sum(least(tracks, ($3::int[])[array_position($2::text[], route)])), 0)::bigint FROM (
