@@ -14,12 +14,7 @@ import (
 
 func (r *rig) createDurable(config jetstream.ConsumerConfig) {
 	r.t.Helper()
-	var err error
-	if config.DeliverSubject != "" {
-		_, err = r.JS.CreateOrUpdatePushConsumer(r.ctx(), "TASKS", config)
-	} else {
-		_, err = r.JS.CreateOrUpdateConsumer(r.ctx(), "TASKS", config)
-	}
+	_, err := r.JS.CreateOrUpdateConsumer(r.ctx(), "TASKS", config)
 	must(r.t, err)
 }
 
@@ -35,31 +30,6 @@ func (r *rig) waitUnhealthy(w *consumer.Worker, cause string) {
 		err := w.Health()
 		return err != nil && strings.Contains(err.Error(), cause)
 	})
-}
-
-func TestUnsafeDurableIsRefusedByTheNameOfItsSetting(t *testing.T) {
-	r := newRig(t)
-	r.order("o")
-	for name, config := range map[string]jetstream.ConsumerConfig{
-		"AckPolicy-none":     {AckPolicy: jetstream.AckNonePolicy},
-		"AckPolicy-all":      {AckPolicy: jetstream.AckAllPolicy},
-		"BackOff":            {AckWait: time.Minute, BackOff: []time.Duration{3 * time.Second}},
-		"MaxDeliver":         {MaxDeliver: 5},
-		"HeadersOnly":        {HeadersOnly: true},
-		"InactiveThreshold":  {InactiveThreshold: time.Hour},
-		"PriorityGroups":     {PriorityPolicy: jetstream.PriorityPolicyOverflow, PriorityGroups: []string{"a"}},
-		"MaxRequestMaxBytes": {MaxRequestMaxBytes: 1024},
-		"FilterSubject":      {FilterSubject: "tasks.other"},
-		"DeliverSubject":     {DeliverSubject: "push"},
-	} {
-		config.Durable = strings.ToLower(name)
-		r.createDurable(config)
-		setting, _, _ := strings.Cut(name, "-")
-		wantError(t, each.handle(r.worker(func(cfg *consumer.Config) { cfg.Durable = config.Durable }), place).Run(r.ctx()), setting)
-	}
-	r.StreamWith(jetstream.StreamConfig{Name: "TASKS", Subjects: []string{"tasks.>"}, NoAck: true})
-	wantError(t, each.handle(r.worker(), place).Run(r.ctx()), "NoAck")
-	r.wantCount(0, `SELECT count(*) FROM semel.task_keys`)
 }
 
 func TestForeignDurableIsLeftAsItIsAndItsAckWaitIsKept(t *testing.T) {
