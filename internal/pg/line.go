@@ -100,9 +100,9 @@ func (l *Line) Leave() {
 	l.admit()
 }
 
-// Heir takes the next in line, if it has an opening. The caller must admit it,
+// TakeNext takes the next in line, if it has an opening. The caller must admit it,
 // and then does not call Leave.
-func (l *Line) Heir() *Waiter {
+func (l *Line) TakeNext() *Waiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.waiting) == 0 || l.waiting[0].Opening == nil || l.used > l.size {

@@ -16,24 +16,24 @@ func (a *Arrival) awaited() bool {
 }
 
 // repeatsAChild reports whether a parent waits for a message that has found its key taken.
-func (s *seat) repeatsAChild() bool {
-	repeats := s.decision == nil && (s.result.Outcome == Duplicate || s.result.Outcome == Parked)
-	return repeats && s.awaited()
+func (t *task) repeatsAChild() bool {
+	repeats := t.decision == nil && (t.result.Outcome == Duplicate || t.result.Outcome == Parked)
+	return repeats && t.awaited()
 }
 
 // clashesWithAChild reports whether a parent waits for a message whose key has ended with other content.
-func (s *seat) clashesWithAChild() bool { return s.key.Differs && s.key.Ending != "" && s.awaited() }
+func (t *task) clashesWithAChild() bool { return t.key.Differs && t.key.Ending != "" && t.awaited() }
 
-func (s *session) hasRepeatedChildren() bool {
-	return slices.ContainsFunc(s.seats, func(t *seat) bool { return t.repeatsAChild() || t.clashesWithAChild() })
+func (tr *transaction) hasRepeatedChildren() bool {
+	return slices.ContainsFunc(tr.tasks, func(t *task) bool { return t.repeatsAChild() || t.clashesWithAChild() })
 }
 
 // answerRepeatedChildren answers the parents of children that will not run, since their
 // keys were used before: by an earlier parent with the same key, for instance.
-func (s *session) answerRepeatedChildren(b *pg.Batch) {
+func (tr *transaction) answerRepeatedChildren(b *pg.Batch) {
 	var repeats []journal.Repeat
 	var clashes []journal.Answer
-	for _, t := range s.seats {
+	for _, t := range tr.tasks {
 		switch {
 		case t.repeatsAChild():
 			repeats = append(repeats, journal.Repeat{Child: t.Identity, Task: t.id})

@@ -81,55 +81,55 @@ func (t *task) mayTakeOver(row *Pending) bool {
 
 var errTooOld = errors.New("the message is older than keys that have been purged, so it may have run before; redrive it only if it has not")
 
-// follow acts on an answer. Afterwards the seat has the key, a decision to
+// follow acts on an answer. Afterwards the task has the key, a decision to
 // record, or its result.
-func (s *seat) follow(a answer, row *Pending) {
+func (t *task) follow(a answer, row *Pending) {
 	switch a {
 	case keyFresh:
-		s.hasKey, s.progress = true, Progress{}
+		t.hasKey, t.progress = true, Progress{}
 	case keyOwn:
-		s.hasKey, s.replaces = true, s.token
+		t.hasKey, t.replaces = true, t.token
 	case keyTakenOver:
-		s.hasKey, s.replaces, s.progress = true, row.Token, row.Progress
+		t.hasKey, t.replaces, t.progress = true, row.Token, row.Progress
 	case keyDuplicate:
-		s.result = Result{Outcome: Duplicate, Ending: s.key.Ending, Value: s.key.Result}
-		if s.key.Placeholder { // No task will run under it.
-			s.result.Ending = schema.Abandoned
+		t.result = Result{Outcome: Duplicate, Ending: t.key.Ending, Value: t.key.Result}
+		if t.key.Placeholder { // No task will run under it.
+			t.result.Ending = schema.Abandoned
 		}
 	case keyBusy:
-		s.result = Result{Outcome: Busy}
+		t.result = Result{Outcome: Busy}
 	case keyParked:
-		s.result = Result{Outcome: Parked, State: row.State, Reason: row.Reason}
+		t.result = Result{Outcome: Parked, State: row.State, Reason: row.Reason}
 	case keyCancelled:
-		s.cancelled, s.progress = s.key.Cancelled, Progress{}
-		s.decision = s.cancelling()
+		t.cancelled, t.progress = t.key.Cancelled, Progress{}
+		t.decision = t.cancelling()
 	case keyTooOld:
-		s.decision = &Decision{Next: Hold, Reason: schema.ReasonTooOld, Err: errTooOld}
+		t.decision = &Decision{Next: Hold, Reason: schema.ReasonTooOld, Err: errTooOld}
 	case keyConflict:
-		s.result = Result{Outcome: Conflict}
-		if !s.Request && s.lease == nil {
-			s.decision = &Decision{Next: Hold, Reason: schema.ReasonConflict, Err: semel.ErrConflict, aside: true}
+		t.result = Result{Outcome: Conflict}
+		if !t.Request && t.lease == nil {
+			t.decision = &Decision{Next: Hold, Reason: schema.ReasonConflict, Err: semel.ErrConflict, aside: true}
 		}
 	case keyStranded:
-		s.result = Result{Outcome: Parked, State: schema.Held, Reason: schema.ReasonTxEnded}
-		if !s.Request {
-			s.decision = &Decision{Next: Hold, Reason: schema.ReasonTxEnded, Err: ErrTxEnded}
+		t.result = Result{Outcome: Parked, State: schema.Held, Reason: schema.ReasonTxEnded}
+		if !t.Request {
+			t.decision = &Decision{Next: Hold, Reason: schema.ReasonTxEnded, Err: ErrTxEnded}
 		}
 	}
-	s.heedCancel()
+	t.heedCancel()
 }
 
 const (
-	// claimWait is how long a claim waits for a twin's transaction before it
+	// claimWait is how long a claim waits for a duplicate's transaction before it
 	// answers Busy and frees its connection.
 	claimWait = 250 * time.Millisecond
 
 	// Groups hold many rows and so deadlock easily. They wait for a row only
-	// briefly, and once two have met they take turns for a while.
+	// briefly, and once two have met they run one at a time for a while.
 	groupLockWait  = 25 * time.Millisecond
-	inTurnLockWait = 200 * time.Millisecond
-	turnWait       = 2 * time.Second
-	turnsLast      = 30 * time.Second
+	queuedLockWait = 200 * time.Millisecond
+	groupQueueWait = 2 * time.Second
+	groupsQueueFor = 30 * time.Second
 )
 
 // inbox is what a claim has read besides the keys.
@@ -139,31 +139,31 @@ type inbox struct {
 }
 
 // claim begins a transaction and asks the inbox about each task's key.
-func (e *Engine) claim(ctx context.Context, tasks ...*task) (*session, *failure) {
-	s := e.newSession(tasks)
+func (e *Engine) claim(ctx context.Context, tasks ...*task) (*transaction, *failure) {
+	tr := e.newTransaction(tasks...)
 	keys := make([]*Claim, len(tasks))
-	for i, seat := range s.seats {
-		keys[i] = &seat.key
+	for i, t := range tr.tasks {
+		keys[i] = &t.key
 	}
 	old := slices.ContainsFunc(tasks, e.isOld)
 	in := &inbox{rows: map[pg.ID]*Pending{}}
-	err := s.begin(ctx, e.opening(tasks, keys, old, in), !old)
+	err := tr.begin(ctx, e.opening(tasks, keys, old, in), !old)
 	if err == nil {
-		err = s.readUnfinished(ctx, in)
+		err = tr.readUnfinished(ctx, in)
 	}
 	if err != nil {
-		defer s.end(ctx)
-		return nil, s.fail(claiming, fmt.Errorf("claim: %w", err))
+		defer tr.end(ctx)
+		return nil, tr.fail(claiming, fmt.Errorf("claim: %w", err))
 	}
 	if !old && slices.ContainsFunc(tasks, e.isOld) { // It has aged while it waited.
-		s.end(ctx)
+		tr.end(ctx)
 		return e.claim(ctx, tasks...)
 	}
-	for _, seat := range s.seats {
-		row := in.rows[seat.id]
-		seat.follow(seat.ask(&seat.key, row, in.watermark.Time), row)
+	for _, t := range tr.tasks {
+		row := in.rows[t.id]
+		t.follow(t.ask(&t.key, row, in.watermark.Time), row)
 	}
-	return s, nil
+	return tr, nil
 }
 
 // isOld reports whether a purge could be removing the key right now.
@@ -194,9 +194,9 @@ func (e *Engine) opening(tasks []*task, keys []*Claim, old bool, in *inbox) *pg.
 	}
 	var lockWait time.Duration
 	switch {
-	case len(tasks) > 1 && t.handler.takesTurns():
-		lockGroups(b, e.Name+"/"+t.handler.Route, turnWait)
-		lockWait = inTurnLockWait
+	case len(tasks) > 1 && t.handler.mustQueue():
+		lockGroups(b, e.Name+"/"+t.handler.Route, groupQueueWait)
+		lockWait = queuedLockWait
 	case len(tasks) > 1:
 		lockWait = groupLockWait
 	}
@@ -207,26 +207,26 @@ func (e *Engine) opening(tasks []*task, keys []*Claim, old bool, in *inbox) *pg.
 // readUnfinished reads the pending rows of keys that are known and unfinished.
 // It locks rows only to take one over, so that duplicates never get in the way
 // of a renewal.
-func (s *session) readUnfinished(ctx context.Context, in *inbox) error {
+func (tr *transaction) readUnfinished(ctx context.Context, in *inbox) error {
 	var ids []pg.ID
-	for _, seat := range s.seats {
-		unfinished := !seat.key.Fresh && !seat.key.Differs && seat.key.Ending == "" && !seat.key.Placeholder
-		if unfinished && seat.lease == nil {
-			ids = append(ids, seat.id)
+	for _, t := range tr.tasks {
+		unfinished := !t.key.Fresh && !t.key.Differs && t.key.Ending == "" && !t.key.Placeholder
+		if unfinished && t.lease == nil {
+			ids = append(ids, t.id)
 		}
 	}
 	if len(ids) == 0 {
 		return nil
 	}
-	ctx, cancel := s.e.Bounded(ctx)
+	ctx, cancel := tr.e.Bounded(ctx)
 	defer cancel()
 	read := func(lock bool) error {
-		b := s.e.DB.NewBatch()
+		b := tr.e.DB.NewBatch()
 		readPending(b, ids, lock, in.rows)
-		return s.tx.Send(ctx, b)
+		return tr.tx.Send(ctx, b)
 	}
-	takesOver := func(seat *seat) bool { return seat.mayTakeOver(in.rows[seat.id]) }
-	if err := read(false); err != nil || !slices.ContainsFunc(s.seats, takesOver) {
+	takesOver := func(t *task) bool { return t.mayTakeOver(in.rows[t.id]) }
+	if err := read(false); err != nil || !slices.ContainsFunc(tr.tasks, takesOver) {
 		return err
 	}
 	return read(true)

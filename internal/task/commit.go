@@ -12,26 +12,26 @@ import (
 
 // commit parks the tasks that have a decision, and then sends the finished keys,
 // the outgoing messages and COMMIT in one round trip.
-func (s *session) commit(ctx context.Context) *failure {
-	e := s.e
+func (tr *transaction) commit(ctx context.Context) *failure {
+	e := tr.e
 	ctx, cancel := e.Detached(ctx)
 	defer cancel()
-	if err := s.announceEndings(ctx); err != nil {
-		return s.fail(committing, err)
+	if err := tr.announceEndings(ctx); err != nil {
+		return tr.fail(committing, err)
 	}
-	if s.mustPart.Load() {
-		return s.fail(running, errMustPart)
+	if tr.mustPart.Load() {
+		return tr.fail(running, errMustPart)
 	}
-	if f := s.writeDecisions(ctx); f != nil {
+	if f := tr.writeDecisions(ctx); f != nil {
 		return f
 	}
-	if err := s.restoreRole(ctx); err != nil {
-		return s.fail(committing, err)
+	if err := tr.restoreRole(ctx); err != nil {
+		return tr.fail(committing, err)
 	}
 	var outgoing []*message.Outgoing
-	for _, seat := range s.seats {
-		if seat.run != nil {
-			outgoing = append(outgoing, seat.run.outgoing...)
+	for _, t := range tr.tasks {
+		if t.run != nil {
+			outgoing = append(outgoing, t.run.outgoing...)
 		}
 	}
 	committed := false
@@ -39,17 +39,17 @@ func (s *session) commit(ctx context.Context) *failure {
 		handOver := e.Relay.Reserve(outgoing)
 		defer func() { handOver(committed) }()
 	}
-	b := s.closing(outgoing)
+	b := tr.closing(outgoing)
 
-	s.probe(ctx, probe.BeforeCommit)
-	if err := s.sendCommit(ctx, b); err != nil {
-		return s.fail(committing, fmt.Errorf("commit: %w", err))
+	tr.probe(ctx, probe.BeforeCommit)
+	if err := tr.sendCommit(ctx, b); err != nil {
+		return tr.fail(committing, fmt.Errorf("commit: %w", err))
 	}
-	s.probe(ctx, probe.AfterCommit)
+	tr.probe(ctx, probe.AfterCommit)
 	committed = true
-	for _, seat := range s.seats {
-		seat.logParked(ctx, e.Logger)
-		if seat.awaited() || seat.decision != nil && len(seat.decision.waits) > 0 {
+	for _, t := range tr.tasks {
+		t.logParked(ctx, e.Logger)
+		if t.awaited() || t.decision != nil && len(t.decision.waits) > 0 {
 			announceWakeups(e.DB.Schema())
 		}
 	}
@@ -58,31 +58,31 @@ func (s *session) commit(ctx context.Context) *failure {
 
 // closing finishes the keys of the tasks that have run, enqueues their messages and
 // ends their leases.
-func (s *session) closing(outgoing []*message.Outgoing) *pg.Batch {
-	if s.leasing {
-		return s.putLeases()
+func (tr *transaction) closing(outgoing []*message.Outgoing) *pg.Batch {
+	if tr.leasing {
+		return tr.putLeases()
 	}
 	var keys []Finish
 	var answers []journal.Answer
 	handoffs := map[pg.ID][]string{}
-	for _, seat := range s.seats {
-		if seat.run == nil {
+	for _, t := range tr.tasks {
+		if t.run == nil {
 			continue
 		}
-		ending, why := seat.ending()
-		if seat.awaited() {
-			answers = append(answers, journal.ChildEnding(seat.Identity, ending, seat.run.result, why))
+		ending, why := t.ending()
+		if t.awaited() {
+			answers = append(answers, journal.ChildEnding(t.Identity, ending, t.run.result, why))
 		}
-		if hops := seat.run.handoffs(); len(hops) > 0 {
-			handoffs[seat.id] = hops
+		if hops := t.run.handoffs(); len(hops) > 0 {
+			handoffs[t.id] = hops
 		}
-		seat.result = Result{Outcome: Done, Ending: ending, Value: seat.run.result}
-		keys = append(keys, Finish{ID: seat.id, Ending: ending, Attempts: seat.attempt(), Result: seat.run.result})
+		t.result = Result{Outcome: Done, Ending: ending, Value: t.run.result}
+		keys = append(keys, Finish{ID: t.id, Ending: ending, Attempts: t.attempt(), Result: t.run.result})
 	}
-	if len(keys) == 1 && s.seats[0].lease == nil && len(answers)+len(handoffs) == 0 && !s.hasRepeatedChildren() {
-		return quickClosing(s.e.DB, keys[0], outgoing, s.e.Lease)
+	if len(keys) == 1 && tr.tasks[0].lease == nil && len(answers)+len(handoffs) == 0 && !tr.hasRepeatedChildren() {
+		return quickClosing(tr.e.DB, keys[0], outgoing, tr.e.Lease)
 	}
-	b := closing(s.e.DB)
+	b := closing(tr.e.DB)
 	if len(keys) > 0 {
 		queueFinishes(b, keys)
 	}
@@ -92,8 +92,8 @@ func (s *session) closing(outgoing []*message.Outgoing) *pg.Batch {
 	for id, hops := range handoffs {
 		handedOn(b, id, hops)
 	}
-	message.Enqueue(b, outgoing, s.e.Lease)
-	s.answerRepeatedChildren(b)
-	s.endLeases(b)
+	message.Enqueue(b, outgoing, tr.e.Lease)
+	tr.answerRepeatedChildren(b)
+	tr.endLeases(b)
 	return b
 }

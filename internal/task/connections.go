@@ -83,17 +83,17 @@ func (t *task) chains() bool { return !t.Request && t.token.IsZero() }
 // sendCommit sends the closing writes and COMMIT. If a task is waiting for a
 // connection, its claim follows in the same round trip and it inherits this one.
 // The two transactions stay apart: the second begins when the first has committed.
-func (s *session) sendCommit(ctx context.Context, closing *pg.Batch) error {
-	var heir *pg.Waiter
-	if s.chains && s.e.mayKeep(s.tx.Held()) {
-		heir = s.e.DB.TaskLine().Heir()
+func (tr *transaction) sendCommit(ctx context.Context, closing *pg.Batch) error {
+	var next *pg.Waiter
+	if tr.chains && tr.e.mayKeep(tr.tx.Held()) {
+		next = tr.e.DB.TaskLine().TakeNext()
 	}
-	if heir == nil {
-		return s.tx.Commit(ctx, closing)
+	if next == nil {
+		return tr.tx.Commit(ctx, closing)
 	}
-	next, err := s.tx.CommitAndBegin(ctx, closing, heir.Opening)
-	s.inLine = false
-	s.tx.End(ctx)
-	heir.Admit(next)
+	begun, err := tr.tx.CommitAndBegin(ctx, closing, next.Opening)
+	tr.inLine = false
+	tr.tx.End(ctx)
+	next.Admit(begun)
 	return err
 }

@@ -49,24 +49,25 @@ func (e *Engine) suspectsAtOnce(t *task, crashes int) int {
 }
 
 var (
-	errNotItsTurn = errors.New("it has been through several crashes, and waits to run apart from others that have")
-	errCrashed    = errors.New("the process died each time this task ran, with no other suspect beside it")
+	errWaitsForSuspects = errors.New("it has been through several crashes, and waits to run apart from others that have")
+	errCrashed          = errors.New("the process died each time this task ran, with no other suspect beside it")
 )
 
-// admit says how a leased task goes on. A suspect first waits for its turn, and
+// admit sets how a leased task goes on. A suspect first waits for the others, and
 // has the crash that it may cause counted.
-func (e *Engine) admit(t *task) *turn {
-	run := &turn{step: runShort}
+func (e *Engine) admit(t *task) {
+	t.step = runShort
 	if t.runsLong() {
-		run.step = runLong
+		t.step = runLong
 	}
 	crashes, attempts := t.progress.Crashes, t.progress.Attempts
 	if crashes < suspectCrashes || t.Request {
-		return run
+		return
 	}
 	crashedAlone := crashes > suspectCrashes && e.suspectsAtOnce(t, crashes-1) == 1
 	if crashedAlone && attempts >= e.MaxAttempts {
-		return &turn{step: record, decision: Decision{Next: Dead, Reason: schema.ReasonCrashed, Err: errCrashed}}
+		t.decide(Decision{Next: Dead, Reason: schema.ReasonCrashed, Err: errCrashed})
+		return
 	}
 	atOnce := e.suspectsAtOnce(t, crashes)
 	if atOnce == 1 {
@@ -77,19 +78,19 @@ func (e *Engine) admit(t *task) *turn {
 	waiting, stop := context.WithTimeout(t.lease.ctx, suspectWait)
 	defer stop()
 	if e.suspects.Acquire(waiting, weight) != nil {
-		return &turn{step: record, decision: Decision{
-			Next: Retry, Reason: schema.ReasonInterrupted, Err: errNotItsTurn, cost: notRun, After: 2*suspectWait + rand.N(4*suspectWait),
-		}}
+		t.decide(Decision{
+			Next: Retry, Reason: schema.ReasonInterrupted, Err: errWaitsForSuspects, cost: notRun, After: 2*suspectWait + rand.N(4*suspectWait),
+		})
+		return
 	}
-	t.lease.endTurn = func() { e.suspects.Release(weight) }
+	t.lease.releaseSuspect = func() { e.suspects.Release(weight) }
 
 	bounded, cancel := e.Detached(t.lease.ctx)
 	defer cancel()
 	held, err := chargeCrash(bounded, e.DB, t.lease.Lease, crashes+1, attempts)
 	if err != nil || !held {
-		return &turn{step: record, decision: Decision{
+		t.decide(Decision{
 			Next: Retry, Reason: schema.ReasonInterrupted, Err: errors.Join(journal.ErrLeaseLost, err), cost: stall,
-		}}
+		})
 	}
-	return run
 }

@@ -32,13 +32,13 @@ func (cancelledError) Is(target error) bool { return target == journal.ErrLeaseL
 
 // heedCancel takes a key away from a task that has been cancelled and does not
 // know it yet. Every commit comes after a claim, so such a task commits nothing.
-func (s *seat) heedCancel() {
-	if !s.hasKey || s.key.Cancelled == "" || s.Request {
+func (t *task) heedCancel() {
+	if !t.hasKey || t.key.Cancelled == "" || t.Request {
 		return
 	}
-	s.cancelled = s.key.Cancelled
-	if !s.mustEnd() {
-		s.hasKey, s.decision = false, s.cancelling()
+	t.cancelled = t.key.Cancelled
+	if !t.mustEnd() {
+		t.hasKey, t.decision = false, t.cancelling()
 	}
 }
 
@@ -79,32 +79,32 @@ func (t *task) ending() (ending schema.Ending, why string) {
 }
 
 // announceEndings calls OnEnd for the tasks whose keys are about to be finished.
-func (s *session) announceEndings(ctx context.Context) error {
-	if s.e.OnEnd == nil {
+func (tr *transaction) announceEndings(ctx context.Context) error {
+	if tr.e.OnEnd == nil {
 		return nil
 	}
-	for _, seat := range s.seats {
-		if seat.run == nil {
+	for _, t := range tr.tasks {
+		if t.run == nil {
 			continue
 		}
-		ending, why := seat.ending()
-		end := End{Outcome: string(ending), Reason: why, Result: seat.run.result}
-		if ending == schema.Abandoned && seat.cancelled != "" {
+		ending, why := t.ending()
+		end := End{Outcome: string(ending), Reason: why, Result: t.run.result}
+		if ending == schema.Abandoned && t.cancelled != "" {
 			end.Outcome = "cancelled"
 		}
-		if err := s.onEnd(ctx, seat, end); err != nil {
+		if err := tr.onEnd(ctx, t, end); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *session) onEnd(ctx context.Context, seat *seat, end End) error {
-	if s.e.OnEnd == nil {
+func (tr *transaction) onEnd(ctx context.Context, t *task, end End) error {
+	if tr.e.OnEnd == nil {
 		return nil
 	}
-	return s.hook(semel.NewContext(ctx, seat.Identity), "OnEnd", func(ctx context.Context, tx pgx.Tx) error {
-		return s.e.OnEnd(ctx, tx, seat.Arrival, end)
+	return tr.hook(semel.NewContext(ctx, t.Identity), "OnEnd", func(ctx context.Context, tx pgx.Tx) error {
+		return tr.e.OnEnd(ctx, tx, t.Arrival, end)
 	})
 }
 

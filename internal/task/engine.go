@@ -1,6 +1,6 @@
 // Package task takes a task from its arrival to its result. It knows Postgres
 // and no broker; its callers turn results into acks or responses.
-// Start reading at lifecycle.go, and go on to claim.go and decision.go.
+// Start reading at drive.go, and go on to claim.go and decision.go.
 package task
 
 import (
@@ -76,7 +76,7 @@ type Engine struct {
 	due      dueSearch
 	chores   chores
 
-	leasing, finishing pg.Gatherer[*errand]
+	leasing, finishing pg.Gatherer[*task]
 }
 
 // New fills in the defaults and checks the settings.

@@ -30,7 +30,7 @@ type failure struct {
 	culprit int
 }
 
-// keyBusy reports whether the claim met a twin's transaction.
+// keyBusy reports whether the claim met a duplicate's transaction.
 func (f *failure) keyBusy() bool { return f.stage == claiming && pg.LockTimeout(f.err) }
 
 // contended reports whether the transaction only met another.
@@ -72,15 +72,15 @@ const (
 )
 
 // repeatsAllowed is how often a step is taken again at once after this failure.
-func repeatsAllowed(now turn, t *task, f *failure) int {
-	inTransaction := now.step == finish && now.run.session != nil
-	storing := now.step == record || now.step == finish
+func repeatsAllowed(now step, t *task, f *failure) int {
+	inTransaction := t.ran != nil && t.ran.transaction != nil && now == finish
+	storing := now == record || now == finish
 	switch {
 	case errors.Is(f.err, ErrTxEnded):
 		return 0 // Some of its writes may stand.
-	case now.step == runLong || inTransaction:
+	case now == runLong || inTransaction:
 		return 0 // The handler's writes are gone, and only a new run makes them again.
-	case now.step == finish && f.stage != claiming:
+	case now == finish && f.stage != claiming:
 		return 0
 	case f.keyBusy() && t.lease == nil:
 		return 0
@@ -91,8 +91,19 @@ func repeatsAllowed(now turn, t *task, f *failure) int {
 		return 4
 	case f.outage():
 		return 2
-	case now.step == record && errors.Is(f.err, errGoexit):
+	case now == record && errors.Is(f.err, errGoexit):
 		return 1
+	}
+	return 0
+}
+
+// groupRepeats is how often a group is tried again whole after this failure.
+func (h *Handler) groupRepeats(f *failure) int {
+	if f.contended() && f.stage != claiming {
+		h.contended.Store(time.Now().UnixNano())
+	}
+	if !f.keyBusy() && (f.contended() || f.outage()) {
+		return 2
 	}
 	return 0
 }
@@ -107,11 +118,15 @@ type repeats struct {
 }
 
 // again waits, and reports true, if a step that has failed is to be taken again.
-func (r *repeats) again(ctx context.Context, now turn, t *task, f *failure) bool {
+func (r *repeats) again(ctx context.Context, now step, part []*task, f *failure) bool {
+	t := part[0]
+	if len(part) > 1 {
+		return r.within(ctx, t.handler.groupRepeats(f))
+	}
 	if t.Request && f.stage == claiming && errors.Is(f.err, context.DeadlineExceeded) {
 		return false // Its caller has waited long enough.
 	}
-	if (now.step == runShort || now.step == record) && f.cutOff() && !t.Request && !r.cutOff {
+	if (now == runShort || now == record) && f.cutOff() && !t.Request && !r.cutOff {
 		r.cutOff = true // If its time runs out again, on a new connection, it is the task.
 		return r.within(ctx, unlimited)
 	}

@@ -5,102 +5,114 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/telemetry"
 )
 
-// liveTogether runs short tasks in as few transactions as it can. One that fails
-// is rolled back and run again in parts, until the task to blame is alone. Only
-// then is anything decided, so its neighbours spend no attempt.
-func (e *Engine) liveTogether(ctx context.Context, h *Handler, tasks []*task) {
-	rest, latecomers := shareClaims(tasks)
-	held := heldUp{}
-	report := func(t *task, r Result) {
-		held.note(t, r.Outcome.Ended())
-		t.report(r)
-		for _, twin := range t.twins {
-			switch r.Outcome {
-			case Conflict: // Each conflicting message is stored.
-				latecomers = append(latecomers, twin)
-			case Done:
-				twin.report(Result{Outcome: Duplicate, Ending: r.Ending, Value: r.Value})
-			default:
-				twin.report(Result{Outcome: r.Outcome, Ending: r.Ending, Value: r.Value, State: r.State, Reason: r.Reason, Err: r.Err})
-			}
-		}
-	}
-	parts := splitter{size: len(rest)}
-	var tries repeats
-	for len(rest) > 0 {
-		part := rest[:min(len(rest), parts.size, h.fitting())]
-		if len(part) == 1 {
-			result := e.live(ctx, part[0])
-			h.weigh(len(result.Value), 1)
-			report(part[0], result)
-			parts.ranAlone(result.Outcome == Done || result.Outcome == Duplicate)
-			rest = held.turnAway(rest[1:], report)
-			continue
-		}
-		seats, f := e.transact(ctx, part, (*session).runShort)
-		switch {
-		case f == nil:
-			h.weigh(committedBytes(seats), len(seats))
-			for _, seat := range seats {
-				report(seat.task, e.withValue(ctx, seat))
-			}
-			parts.passed(len(part))
-			rest, tries = held.turnAway(rest[len(part):], report), repeats{}
-		case errors.Is(f.err, errGroupTooLarge):
-			h.weigh(pg.MaxSharedCommit, min(max(f.culprit, 1), len(part)-1))
-		case tries.within(ctx, h.groupRepeats(f)):
-		case ctx.Err() != nil || f.stage == claiming && f.outage():
-			for _, t := range rest {
-				report(t, f.result())
-			}
-			rest = nil
-		default:
-			parts.failed(len(part), f.culprit)
-			tries = repeats{}
-		}
-	}
-	for _, t := range held.turnAway(latecomers, func(t *task, r Result) { t.report(r) }) {
-		t.report(e.live(ctx, t))
-	}
+// group is the tasks of one call of drive that have no result yet, in their order.
+type group struct {
+	rest []*task
+	// several is set if it began with more than one task.
+	several bool
+	parts   splitter
+	held    heldUp
 }
 
-// shareClaims makes copies of one message the twins of the first, since one
-// statement cannot claim a key twice. A latecomer has that key and other content.
-func shareClaims(tasks []*task) (firsts, latecomers []*task) {
+// newGroup lets the copies of one message share the claim of the first, since one statement
+// cannot claim a key twice. A task with that key and other content goes to the end.
+func newGroup(tasks []*task) *group {
+	g := &group{rest: tasks, several: len(tasks) > 1, parts: splitter{size: len(tasks)}}
+	if !g.several {
+		return g
+	}
+	g.rest, g.held = nil, heldUp{}
+	var others []*task
 	byID := make(map[pg.ID]*task, len(tasks))
 	for _, t := range tasks {
 		switch first := byID[t.id]; {
 		case first == nil:
 			byID[t.id] = t
-			firsts = append(firsts, t)
+			g.rest = append(g.rest, t)
 		case bytes.Equal(first.Fingerprint, t.Fingerprint):
-			first.twins = append(first.twins, t)
+			first.copies = append(first.copies, t)
 		default:
-			latecomers = append(latecomers, t)
+			others = append(others, t)
 		}
 	}
-	return firsts, latecomers
+	g.addLate(others)
+	return g
 }
 
-// groupRepeats is how often a group is tried again whole after this failure.
-func (h *Handler) groupRepeats(f *failure) int {
-	if f.contended() && f.stage != claiming {
-		h.contended.Store(time.Now().UnixNano())
+func (g *group) addLate(tasks []*task) {
+	for _, t := range tasks {
+		t.late, g.rest = true, append(g.rest, t)
 	}
-	switch {
-	case f.keyBusy():
-		return 0
-	case f.contended() || f.outage():
-		return 2
+}
+
+// nextPart is the first tasks, as many as may take their next step together.
+func (g *group) nextPart() []*task {
+	first := g.rest[0]
+	if !g.several || first.step != runShort || first.lease != nil {
+		return g.rest[:1]
 	}
-	return 0
+	part := g.rest[:min(len(g.rest), g.parts.size, first.handler.fitting())]
+	if late := slices.IndexFunc(part, func(t *task) bool { return t.late }); late >= 0 {
+		return part[:max(late, 1)]
+	}
+	return part
+}
+
+// split makes the next part smaller than one that has failed.
+func (g *group) split(part []*task, f *failure) {
+	if errors.Is(f.err, errGroupTooLarge) {
+		part[0].handler.weigh(pg.MaxSharedCommit, min(max(f.culprit, 1), len(part)-1))
+		return
+	}
+	g.parts.failed(len(part), f.culprit)
+}
+
+// finish reports the results of a part, and those of the tasks that it holds up.
+func (g *group) finish(part []*task) {
+	g.rest = g.rest[len(part):]
+	size := 0
+	for _, t := range part {
+		g.report(t, t.result)
+		if t.run != nil {
+			size += t.run.size
+		}
+	}
+	if !g.several {
+		return
+	}
+	outcome := part[0].result.Outcome
+	if outcome.Stored() {
+		part[0].handler.weigh(size, len(part))
+	}
+	if len(part) > 1 {
+		g.parts.passed(len(part))
+	} else {
+		g.parts.ranAlone(outcome == Done || outcome == Duplicate)
+	}
+	g.rest = g.held.turnAway(g.rest, g.report)
+}
+
+// report gives a task its result, and its copies theirs.
+func (g *group) report(t *task, r Result) {
+	g.held.note(t, r.Outcome.Ended())
+	t.report(r)
+	if r.Outcome == Conflict { // Each conflicting message is stored.
+		g.addLate(t.copies)
+		return
+	}
+	shared := Result{Outcome: r.Outcome, Ending: r.Ending, Value: r.Value, State: r.State, Reason: r.Reason, Err: r.Err}
+	if r.Outcome == Done {
+		shared.Outcome = Duplicate
+	}
+	for _, other := range t.copies {
+		other.report(shared)
+	}
 }
 
 // firstGroup is the size of a group while nothing is known of its bytes.
@@ -117,30 +129,21 @@ func (h *Handler) fitting() int {
 
 func (h *Handler) weigh(bytes, tasks int) { h.bytesPerTask.Store(int64(bytes/tasks + 1)) }
 
-func committedBytes(seats []*seat) (bytes int) {
-	for _, seat := range seats {
-		if seat.run != nil {
-			bytes += seat.run.size
-		}
+// readLeftOut reads a duplicate's value that was too large for a shared claim, if anybody waits for it.
+func (e *Engine) readLeftOut(ctx context.Context, t *task) {
+	if t.result.Outcome != Duplicate || !t.key.LeftOut {
+		return
 	}
-	return bytes
-}
-
-// withValue is a seat's result. A duplicate's value that was too large for the
-// group's claim is read now, if anybody waits for it.
-func (e *Engine) withValue(ctx context.Context, seat *seat) Result {
-	r := seat.result
-	wanted := len(seat.twins) > 0 || telemetry.Header(seat.Message.Header, message.HeaderReplyTo) != ""
-	if r.Outcome != Duplicate || !seat.key.LeftOut || !wanted {
-		return r
+	if len(t.copies) == 0 && telemetry.Header(t.Message.Header, message.HeaderReplyTo) == "" {
+		return
 	}
 	ctx, cancel := e.Borrow(ctx)
 	defer cancel()
-	r.Value, r.Err = readResult(ctx, e.DB, seat.id)
-	if r.Err != nil {
-		return Result{Outcome: Unavailable, Err: r.Err}
+	var err error
+	t.result.Value, err = readResult(ctx, e.DB, t.id)
+	if err != nil {
+		t.result = Result{Outcome: Unavailable, Err: err}
 	}
-	return r
 }
 
 // splitter sizes the parts of a group. After a failure it starts small and
@@ -184,16 +187,16 @@ func (s *splitter) ranAlone(passed bool) {
 
 var errMustPart = errors.New("one task of the group has cancelled another")
 
-type sessionKey struct{}
+type transactionKey struct{}
 
 // Commits reports whether the handler or hook in ctx is about to commit a key, which
 // it therefore cannot cancel. If that is another task's, their group is run again in parts.
 func Commits(ctx context.Context, scope, key string) bool {
 	is := func(run *Run) bool { return run != nil && run.Identity.Scope == scope && run.Identity.Key == key }
-	s, _ := ctx.Value(sessionKey{}).(*session)
-	if own := is(RunFrom(ctx)); own || s == nil || !slices.ContainsFunc(s.seats, func(seat *seat) bool { return is(seat.run) }) {
+	tr, _ := ctx.Value(transactionKey{}).(*transaction)
+	if own := is(RunFrom(ctx)); own || tr == nil || !slices.ContainsFunc(tr.runs, is) {
 		return own
 	}
-	s.mustPart.Store(len(s.seats) > 1)
+	tr.mustPart.Store(len(tr.tasks) > 1)
 	return true
 }

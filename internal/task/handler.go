@@ -32,7 +32,10 @@ type Handler struct {
 	bytesPerTask atomic.Int64
 }
 
-func (h *Handler) takesTurns() bool { return time.Since(time.Unix(0, h.contended.Load())) < turnsLast }
+// mustQueue reports whether its groups run one at a time, since two have lately met on a lock.
+func (h *Handler) mustQueue() bool {
+	return time.Since(time.Unix(0, h.contended.Load())) < groupsQueueFor
+}
 
 func (h *Handler) limit(ctx context.Context) (context.Context, context.CancelFunc) {
 	if h.Timeout > 0 {
@@ -104,12 +107,12 @@ func (e *Engine) spawn(fn func()) {
 	}()
 }
 
-// supervise is Engine.supervise for code that uses the session's transaction.
-func (s *session) supervise(ctx context.Context, code func(tx pgx.Tx) error) error {
-	tx := s.tx.Pgx()
-	err := s.e.supervise(ctx, s.seats[0].task, nil, func() error { return code(tx) })
+// supervise is Engine.supervise for code that uses the transaction.
+func (tr *transaction) supervise(ctx context.Context, code func(tx pgx.Tx) error) error {
+	tx := tr.tx.Pgx()
+	err := tr.e.supervise(ctx, tr.tasks[0], nil, func() error { return code(tx) })
 	if errors.Is(err, errHung) {
-		s.tx.Sever(ctx)
+		tr.tx.Sever(ctx)
 	}
 	return err
 }
@@ -117,11 +120,11 @@ func (s *session) supervise(ctx context.Context, code func(tx pgx.Tx) error) err
 // errHookOverdue keeps a hook that took all of a commit's time from passing for an outage.
 var errHookOverdue = errors.New("ran out of time")
 
-// hook calls one of the user's hooks in the session's transaction, after OnBegin.
-func (s *session) hook(ctx context.Context, name string, hook func(context.Context, pgx.Tx) error) error {
-	err := s.onBegin(ctx)
+// hook calls one of the user's hooks in the transaction, after OnBegin.
+func (tr *transaction) hook(ctx context.Context, name string, hook func(context.Context, pgx.Tx) error) error {
+	err := tr.onBegin(ctx)
 	if err == nil {
-		err = s.callHook(ctx, name, hook)
+		err = tr.callHook(ctx, name, hook)
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return errors.Join(fmt.Errorf("%s %w", name, errHookOverdue), err)
@@ -129,9 +132,9 @@ func (s *session) hook(ctx context.Context, name string, hook func(context.Conte
 	return err
 }
 
-func (s *session) callHook(ctx context.Context, name string, hook func(context.Context, pgx.Tx) error) error {
-	err := s.supervise(ctx, func(tx pgx.Tx) error {
-		return s.e.lendTo(tx, func(tx pgx.Tx) error { return hook(ctx, tx) })
+func (tr *transaction) callHook(ctx context.Context, name string, hook func(context.Context, pgx.Tx) error) error {
+	err := tr.supervise(ctx, func(tx pgx.Tx) error {
+		return tr.e.lendTo(tx, func(tx pgx.Tx) error { return hook(ctx, tx) })
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
@@ -140,26 +143,26 @@ func (s *session) callHook(ctx context.Context, name string, hook func(context.C
 }
 
 // onBegin runs the OnBegin hook, once, before any of the user's statements.
-func (s *session) onBegin(ctx context.Context) error {
-	if s.e.OnBegin == nil || s.hooked {
+func (tr *transaction) onBegin(ctx context.Context) error {
+	if tr.e.OnBegin == nil || tr.hooked {
 		return nil
 	}
-	s.hooked, s.disguised = true, true
-	id := s.seats[0].Identity
-	if len(s.seats) > 1 {
+	tr.hooked, tr.disguised = true, true
+	id := tr.tasks[0].Identity
+	if len(tr.tasks) > 1 {
 		id = semel.Identity{Scope: id.Scope}
 	}
-	return s.callHook(semel.NewContext(ctx, id), "OnBegin", s.e.OnBegin)
+	return tr.callHook(semel.NewContext(ctx, id), "OnBegin", tr.e.OnBegin)
 }
 
 // restoreRole comes before Semel's own statements, since a role that OnBegin
 // took need have no rights to Semel's tables.
-func (s *session) restoreRole(ctx context.Context) error {
-	if !s.disguised {
+func (tr *transaction) restoreRole(ctx context.Context) error {
+	if !tr.disguised {
 		return nil
 	}
-	s.disguised = false
-	return restoreRole(ctx, s.tx)
+	tr.disguised = false
+	return restoreRole(ctx, tr.tx)
 }
 
 // Panic is a panic in the user's code, as an error.

@@ -22,7 +22,7 @@ type lease struct {
 	// confirmed is when Postgres was last asked for a renewal that it gave.
 	confirmed time.Time
 	// endTurn, if set, lets the next suspect run.
-	endTurn func()
+	releaseSuspect func()
 }
 
 // context is the one that the task's code runs under.
@@ -34,66 +34,62 @@ func (t *task) context(ctx context.Context) context.Context {
 }
 
 // takeLeases gives a lease to each task that has its key.
-func (s *session) takeLeases(context.Context) *failure {
-	s.leasing = true
-	for _, seat := range s.seats {
-		if !seat.hasKey {
-			continue
+func (tr *transaction) takeLeases(context.Context) *failure {
+	tr.leasing = true
+	for _, t := range tr.tasks {
+		if t.hasKey && t.handler.Long == nil && t.key.Fresh {
+			t.progress.Crashes = suspectCrashes - 1 // It asks for a lease because it may have crashed.
 		}
-		if seat.handler.Long == nil && seat.key.Fresh {
-			seat.progress.Crashes = suspectCrashes - 1 // It asks for a lease because it may have crashed.
-		}
-		seat.result.Outcome = leaseTaken
 	}
 	return nil
 }
 
 // putLeases is the closing batch of takeLeases.
-func (s *session) putLeases() *pg.Batch {
-	b := s.e.DB.ByIndex()
-	s.answerRepeatedChildren(b)
+func (tr *transaction) putLeases() *pg.Batch {
+	b := tr.e.DB.ByIndex()
+	tr.answerRepeatedChildren(b)
 	var writes []*PendingWrite
 	var keys []journal.TaskKey
-	for _, seat := range s.seats {
-		if seat.result.Outcome == Busy {
-			uncount(b, &seat.key) // Alone, it would have been rolled back.
+	for _, t := range tr.tasks {
+		if t.result.Outcome == Busy {
+			uncount(b, &t.key) // Alone, it would have been rolled back.
 		}
-		if !seat.hasKey {
+		if !t.hasKey {
 			continue
 		}
-		row := seat.pending(schema.Running, seat.progress)
-		row.Token, row.DueIn = seat.token, s.e.Lease
+		row := t.pending(schema.Running, t.progress)
+		row.Token, row.DueIn = t.token, tr.e.Lease
 		if row.Crashes < suspectCrashes {
 			row.Crashes++ // Any other end of the run overwrites this.
 		}
-		keys, writes = append(keys, journal.TaskKey{ID: row.ID, Key: row.Key}), append(writes, &PendingWrite{Pending: row, Over: seat.replaces})
+		keys, writes = append(keys, journal.TaskKey{ID: row.ID, Key: row.Key}), append(writes, &PendingWrite{Pending: row, Over: t.replaces})
 	}
 	if len(keys) == 0 {
 		return b
 	}
-	writePending(b, s.e.Name, writes...)
+	writePending(b, tr.e.Name, writes...)
 	journal.FindRecorded(b, keys, func(recorded map[pg.ID]bool) {
-		for _, seat := range s.seats {
-			seat.unrecorded = seat.key.Fresh && !recorded[seat.id]
+		for _, t := range tr.tasks {
+			t.unrecorded = t.key.Fresh && !recorded[t.id]
 		}
 	})
 	return b
 }
 
 // endLeases adds to a closing batch what ends the leases of the tasks that have run.
-func (s *session) endLeases(b *pg.Batch) {
+func (tr *transaction) endLeases(b *pg.Batch) {
 	var leases []schema.Lease
 	var withEffects []journal.Holder
-	for _, seat := range s.seats {
-		if seat.key.Fresh && seat.result.Outcome == Busy {
-			forgetKey(b, seat.id) // Postgres has lost its lease and its key. Alone, the new claim would have been rolled back.
+	for _, t := range tr.tasks {
+		if t.key.Fresh && t.result.Outcome == Busy {
+			forgetKey(b, t.id) // Postgres has lost its lease and its key. Alone, the new claim would have been rolled back.
 		}
-		if seat.lease == nil || seat.run == nil {
+		if t.lease == nil || t.run == nil {
 			continue
 		}
-		leases = append(leases, seat.lease.Lease)
-		if seat.handler.Long != nil && !seat.mustEnd() {
-			withEffects = append(withEffects, journal.Holder{Lease: seat.lease.Lease, Consumer: s.e.Name, Identity: seat.Identity})
+		leases = append(leases, t.lease.Lease)
+		if t.handler.Long != nil && !t.mustEnd() {
+			withEffects = append(withEffects, journal.Holder{Lease: t.lease.Lease, Consumer: tr.e.Name, Identity: t.Identity})
 		}
 	}
 	if len(withEffects) > 0 {
@@ -133,8 +129,8 @@ func (e *Engine) dropLease(t *task) {
 		return
 	}
 	t.lease.lose(nil)
-	if t.lease.endTurn != nil {
-		t.lease.endTurn()
+	if t.lease.releaseSuspect != nil {
+		t.lease.releaseSuspect()
 	}
 	l := &e.leases
 	l.mu.Lock()

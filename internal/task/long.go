@@ -13,7 +13,7 @@ import (
 
 // runLong calls a long handler, or undoes the task's effects. The code's context
 // ends with the lease.
-func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
+func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 	code, limit := t.handler.Long, t.handler.limit
 	if t.mustEnd() {
 		code, limit = e.wrapUp, context.WithCancel
@@ -40,15 +40,15 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 	cancel()
 	spoiled := run.close()
 
-	s := run.session
+	tr := run.transaction
 	switch {
-	case s == nil && errors.Is(err, errHung): // It has been drained.
-	case s == nil:
+	case tr == nil && errors.Is(err, errHung): // It has been drained.
+	case tr == nil:
 		drain()
 	case errors.Is(err, errHung):
-		s.tx.Sever(ctx)
+		tr.tx.Sever(ctx)
 	default:
-		err = afterUse(s.tx.Pgx(), err)
+		err = afterUse(tr.tx.Pgx(), err)
 	}
 	if run.effects.RenewsAttempts() {
 		t.progress.Attempts = 0
@@ -62,37 +62,34 @@ func (e *Engine) runLong(ctx context.Context, t *task) (*turn, *failure) {
 		err = spoiled
 	}
 	if err == nil {
-		return &turn{step: finish, run: run}, nil
+		t.step, t.ran = finish, run
+		return nil
 	}
-	if s == nil {
-		return nil, &failure{stage: running, err: err, overdue: overdue}
+	if tr == nil {
+		return &failure{stage: running, err: err, overdue: overdue}
 	}
-	defer s.end(ctx)
-	f := s.fail(running, err)
+	defer tr.end(ctx)
+	f := tr.fail(running, err)
 	f.overdue = overdue
-	return nil, f
+	return f
 }
 
 // finish commits a long run's transaction, or one for its key alone.
-func (e *Engine) finish(ctx context.Context, t *task, run *Run) (Result, *failure) {
+func (e *Engine) finish(ctx context.Context, t *task) *failure {
 	ctx = context.WithoutCancel(ctx)
-	s := run.session
-	if s == nil {
-		t.ran = run
-		return e.inCompany(ctx, &e.finishing, t, (*session).finishRuns)
+	tr := t.ran.transaction
+	if tr == nil {
+		return e.transactGathered(ctx, &e.finishing, t, (*transaction).finishRuns)
 	}
-	defer s.end(ctx)
-	s.seats[0].run = run
-	if f := s.commit(ctx); f != nil {
-		return Result{}, f
-	}
-	return s.seats[0].result, nil
+	defer tr.end(ctx)
+	tr.finishWith(t, t.ran)
+	return tr.commit(ctx)
 }
 
-func (s *session) finishRuns(context.Context) *failure {
-	for _, seat := range s.seats {
-		if seat.hasKey {
-			seat.run = seat.ran
+func (tr *transaction) finishRuns(context.Context) *failure {
+	for _, t := range tr.tasks {
+		if t.hasKey {
+			tr.finishWith(t, t.ran)
 		}
 	}
 	return nil
@@ -113,37 +110,37 @@ func (r *Run) Tx(ctx context.Context) (pgx.Tx, error) {
 	if err := r.blockage(); err != nil {
 		return nil, err
 	}
-	s, err := r.Engine.reclaim(ctx, r.task)
+	tr, err := r.Engine.reclaim(ctx, r.task)
 	if err != nil {
 		return nil, r.effects.Interrupt(err)
 	}
-	if err := s.onBegin(ctx); err != nil {
-		s.end(ctx)
+	if err := tr.onBegin(ctx); err != nil {
+		tr.end(ctx)
 		return nil, r.Spoil(err)
 	}
-	r.session, r.lent = s, lend(s.tx.Pgx())
+	r.transaction, r.lent = tr, lend(tr.tx.Pgx())
 	r.effects.Close(errTxOpen)
 	return r.lent, nil
 }
 
 // reclaim opens the transaction that will finish a leased task's key.
-func (e *Engine) reclaim(ctx context.Context, t *task) (*session, error) {
+func (e *Engine) reclaim(ctx context.Context, t *task) (*transaction, error) {
 	var tries repeats
-	s, f := e.claim(context.WithoutCancel(ctx), t)
-	for f != nil && tries.again(ctx, turn{step: finish, run: new(Run)}, t, f) {
-		s, f = e.claim(context.WithoutCancel(ctx), t)
+	tr, f := e.claim(context.WithoutCancel(ctx), t)
+	for f != nil && tries.again(ctx, finish, []*task{t}, f) {
+		tr, f = e.claim(context.WithoutCancel(ctx), t)
 	}
 	if f != nil {
 		return nil, f.err
 	}
-	if !s.seats[0].hasKey {
-		s.end(ctx)
+	if !t.hasKey {
+		tr.end(ctx)
 		if t.cancelled != "" {
 			return nil, ErrCancelled
 		}
 		return nil, journal.ErrLeaseLost
 	}
-	return s, nil
+	return tr, nil
 }
 
 // blockage is what keeps a long run from finishing, whatever its handler returns.

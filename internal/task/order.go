@@ -47,11 +47,11 @@ func (a *Arrival) unrunAt() time.Time {
 // Ended reports whether the arrival needs nothing more, so that the next of its track may run.
 func (o Outcome) Ended() bool { return o == Done || o == Duplicate || o == Conflict }
 
-// heldUp is the tracks in which a task has not ended.
+// heldUp is the tracks in which a task has not ended. It is nil for a task that is alone.
 type heldUp map[pg.ID]bool
 
 func (h heldUp) note(t *task, ended bool) {
-	if t.Queued != nil && !ended {
+	if h != nil && t.Queued != nil && !ended {
 		h[t.Queued.Track] = true
 	}
 }
@@ -72,28 +72,28 @@ func (h heldUp) turnAway(tasks []*task, report func(*task, Result)) []*task {
 	})
 }
 
-var errOutOfTurn = errors.New("a task cannot run now, and later ones with its ordering key are in its group")
+var errOutOfOrder = errors.New("a task cannot run now, and later ones with its ordering key are in its group")
 
 // checkOrder fails a group in which a task would overtake another. The one that
 // cannot run is the culprit, so that it is tried alone before the rest.
-func (s *session) checkOrder() *failure {
+func (tr *transaction) checkOrder() *failure {
 	var culprits map[pg.ID]int
-	for i, seat := range s.seats {
-		if seat.Queued == nil {
+	for i, t := range tr.tasks {
+		if t.Queued == nil {
 			continue
 		}
-		if culprit, overtakes := culprits[seat.Queued.Track]; overtakes {
-			f := s.fail(running, errOutOfTurn)
+		if culprit, overtakes := culprits[t.Queued.Track]; overtakes {
+			f := tr.fail(running, errOutOfOrder)
 			f.culprit = culprit
 			return f
 		}
-		if seat.hasKey || seat.result.Outcome.Ended() {
+		if t.hasKey || t.result.Outcome.Ended() {
 			continue
 		}
 		if culprits == nil {
 			culprits = map[pg.ID]int{}
 		}
-		culprits[seat.Queued.Track] = i
+		culprits[t.Queued.Track] = i
 	}
 	return nil
 }

@@ -18,11 +18,12 @@ import (
 
 // record writes a decision. It goes through the claim, so it never replaces a
 // finished key or another's lease, and it finds a commit whose answer was lost.
-func (e *Engine) record(ctx context.Context, t *task, d Decision) (Result, *failure) {
-	ctx = context.WithoutCancel(ctx)
+func (e *Engine) record(ctx context.Context, t *task) *failure {
+	ctx, d := context.WithoutCancel(ctx), t.decided
 	switch {
 	case t.Request && t.lease == nil && d.cost != stall:
-		return Result{Outcome: Failed, Err: d.Err}, nil // The rollback has freed its key.
+		t.result = Result{Outcome: Failed, Err: d.Err} // The rollback has freed its key.
+		return nil
 	case d.aside:
 		return e.setAside(ctx, t, d)
 	}
@@ -34,114 +35,111 @@ func (e *Engine) record(ctx context.Context, t *task, d Decision) (Result, *fail
 		at(probe.BeforePark)
 		defer at(probe.AfterPark)
 	}
-	return e.alone(ctx, t, func(s *session, _ context.Context) *failure {
-		if seat := s.seats[0]; seat.hasKey {
-			seat.decision = &d
+	return e.transact(ctx, []*task{t}, func(*transaction, context.Context) *failure {
+		if t.hasKey {
+			t.decision = &d
 		}
 		return nil
 	})
 }
 
 // setAside records a message that claims no key.
-func (e *Engine) setAside(ctx context.Context, t *task, d Decision) (Result, *failure) {
-	s := e.newSession([]*task{t})
-	defer s.end(ctx)
+func (e *Engine) setAside(ctx context.Context, t *task, d Decision) *failure {
+	tr := e.newTransaction(t)
+	defer tr.end(ctx)
 	b := taskBatch(e.DB, e.settings())
 	endClaim(b, e.Name, 0, false, new(pgtype.Timestamptz))
-	if err := s.begin(ctx, b, false); err != nil {
-		return Result{}, s.fail(claiming, err)
+	if err := tr.begin(ctx, b, false); err != nil {
+		return tr.fail(claiming, err)
 	}
-	s.seats[0].decision = &d
-	if f := s.commit(ctx); f != nil {
-		return Result{}, f
-	}
-	return s.seats[0].result, nil
+	t.decision = &d
+	return tr.commit(ctx)
 }
 
-func (s *session) writeDecisions(ctx context.Context) *failure {
-	for _, seat := range s.seats {
-		if seat.decision == nil {
+func (tr *transaction) writeDecisions(ctx context.Context) *failure {
+	for _, t := range tr.tasks {
+		if t.decision == nil {
 			continue
 		}
-		err := s.restoreRole(ctx)
+		err := tr.restoreRole(ctx)
 		switch {
 		case err != nil:
-		case seat.Request:
-			err = s.forget(ctx, seat)
+		case t.Request:
+			err = tr.forget(ctx, t)
 		default:
-			err = s.park(ctx, seat)
+			err = tr.park(ctx, t)
 		}
 		if err != nil {
-			return s.fail(committing, err)
+			return tr.fail(committing, err)
 		}
 	}
 	return nil
 }
 
 // forget frees the key of a request that has failed, for its caller to try again.
-func (s *session) forget(ctx context.Context, seat *seat) error {
-	b := s.e.DB.ByIndex()
-	if seat.lease != nil {
-		endLeases(b, seat.lease.Lease)
+func (tr *transaction) forget(ctx context.Context, t *task) error {
+	b := tr.e.DB.ByIndex()
+	if t.lease != nil {
+		endLeases(b, t.lease.Lease)
 	}
-	forgetKey(b, seat.id)
-	seat.result = Result{Outcome: Failed, Err: seat.decision.Err}
-	return s.tx.Send(ctx, b)
+	forgetKey(b, t.id)
+	t.result = Result{Outcome: Failed, Err: t.decision.Err}
+	return tr.tx.Send(ctx, b)
 }
 
 // park writes the task's row in pending, and its history.
-func (s *session) park(ctx context.Context, seat *seat) error {
-	e, d := s.e, seat.decision
+func (tr *transaction) park(ctx context.Context, t *task) error {
+	e, d := tr.e, t.decision
 	if d.Next == Hold {
-		settled, err := s.settledMeanwhile(ctx, seat)
+		settled, err := tr.settledMeanwhile(ctx, t)
 		if err != nil {
 			return fmt.Errorf("park: %w", err)
 		}
 		if settled {
 			d = &Decision{Next: Retry, Reason: d.Reason, Err: errSettledMeanwhile}
-			seat.decision = d
+			t.decision = d
 		}
 	}
 	if d.Reason == schema.ReasonConflict {
-		if err := s.explainConflict(ctx, seat); err != nil {
+		if err := tr.explainConflict(ctx, t); err != nil {
 			return fmt.Errorf("park: %w", err)
 		}
 	}
-	row, replaces := seat.pending(d.state(), d.count(seat.progress)), seat.replaces
+	row, replaces := t.pending(d.state(), d.count(t.progress)), t.replaces
 	row.DueIn = d.After
 	if d.aside {
-		row.Aside, row.ID = true, schema.AsideID(e.Name, &seat.Message)
-		if seat.row != nil {
-			row.ID, replaces = seat.row.ID, seat.row.Token
+		row.Aside, row.ID = true, schema.AsideID(e.Name, &t.Message)
+		if t.row != nil {
+			row.ID, replaces = t.row.ID, t.row.Token
 		}
 	}
-	seat.result = Result{Outcome: Parked, State: row.State, Reason: d.Reason, DueIn: d.After, Err: d.Err}
+	t.result = Result{Outcome: Parked, State: row.State, Reason: d.Reason, DueIn: d.After, Err: d.Err}
 	if row.State == schema.Conflict {
-		seat.result.Outcome = Conflict
+		t.result.Outcome = Conflict
 	}
 	b := e.DB.ByIndex()
-	if seat.key.Placeholder && !d.aside {
-		revive(b, &seat.key)
+	if t.key.Placeholder && !d.aside {
+		revive(b, &t.key)
 	}
 	write := &PendingWrite{Pending: row, Over: replaces}
 	writePending(b, e.Name, write)
 	if len(d.waits) > 0 {
 		journal.ParkOn(b, row.ID, d.waits)
 	}
-	if d.Next == Dead && seat.awaited() {
-		journal.SettleAnswers(b, []journal.Answer{{ID: journal.ChildID(seat.Identity), State: journal.AnswerDead, Error: d.Err.Error()}})
+	if d.Next == Dead && t.awaited() {
+		journal.SettleAnswers(b, []journal.Answer{{ID: journal.ChildID(t.Identity), State: journal.AnswerDead, Error: d.Err.Error()}})
 	}
-	if err := s.tx.Send(ctx, b); err != nil {
+	if err := tr.tx.Send(ctx, b); err != nil {
 		return fmt.Errorf("park: %w", err)
 	}
-	seat.result.recorded = write.Written
+	t.result.recorded = write.Written
 	if !write.Written {
 		return nil
 	}
-	if d.cost == attempt || d.Next != Retry || d.Reason != seat.lastReason() {
+	if d.cost == attempt || d.Next != Retry || d.Reason != t.lastReason() {
 		b = e.DB.NewBatch()
 		logAttempt(b, row.ID)
-		if err := s.tx.Send(ctx, b); err != nil {
+		if err := tr.tx.Send(ctx, b); err != nil {
 			return fmt.Errorf("park: %w", err)
 		}
 	}
@@ -149,14 +147,14 @@ func (s *session) park(ctx context.Context, seat *seat) error {
 		return nil
 	}
 	if e.OnDead != nil {
-		err := s.hook(semel.NewContext(ctx, seat.Identity), "OnDead", func(ctx context.Context, tx pgx.Tx) error {
-			return e.OnDead(ctx, tx, seat.Arrival, *d)
+		err := tr.hook(semel.NewContext(ctx, t.Identity), "OnDead", func(ctx context.Context, tx pgx.Tx) error {
+			return e.OnDead(ctx, tx, t.Arrival, *d)
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return s.onEnd(ctx, seat, End{Outcome: string(schema.Dead), Reason: d.Err.Error()})
+	return tr.onEnd(ctx, t, End{Outcome: string(schema.Dead), Reason: d.Err.Error()})
 }
 
 var errSettledMeanwhile = errors.New("the effect that it was to be held for has been settled")
@@ -164,15 +162,15 @@ var errSettledMeanwhile = errors.New("the effect that it was to be held for has 
 // settledMeanwhile reports whether the effect that a task is to be held for was
 // settled while the task ran, when that could not wake it. If not, the effect
 // stays as it is until the task is parked.
-func (s *session) settledMeanwhile(ctx context.Context, seat *seat) (bool, error) {
+func (tr *transaction) settledMeanwhile(ctx context.Context, t *task) (bool, error) {
 	var stands bool
 	var err error
-	switch d := seat.decision; {
+	switch d := t.decision; {
 	case d.effect != nil:
-		stands, err = journal.EffectUnchanged(ctx, s.e.DB, s.tx, d.effect)
+		stands, err = journal.EffectUnchanged(ctx, tr.e.DB, tr.tx, d.effect)
 	// Only once in a row, since the effect in its way may be another key's.
-	case errors.Is(d.Err, journal.ErrUnreached) && seat.progress.Error != errSettledMeanwhile.Error():
-		stands, err = journal.HasOpenEffect(ctx, s.e.DB, s.tx, s.e.Name, seat.Identity)
+	case errors.Is(d.Err, journal.ErrUnreached) && t.progress.Error != errSettledMeanwhile.Error():
+		stands, err = journal.HasOpenEffect(ctx, tr.e.DB, tr.tx, tr.e.Name, t.Identity)
 	default:
 		return false, nil
 	}
@@ -234,17 +232,17 @@ func (d Decision) heldForHook(err error) Decision {
 	return d
 }
 
-func (s *seat) logParked(ctx context.Context, logger *slog.Logger) {
-	if !s.result.recorded || s.result.Outcome != Parked {
+func (t *task) logParked(ctx context.Context, logger *slog.Logger) {
+	if !t.result.recorded || t.result.Outcome != Parked {
 		return
 	}
 	level := slog.LevelDebug
 	switch {
-	case s.decision.Next == Hold || s.decision.Next == Dead:
+	case t.decision.Next == Hold || t.decision.Next == Dead:
 		level = slog.LevelError
-	case s.decision.cost == attempt:
+	case t.decision.cost == attempt:
 		level = slog.LevelWarn
 	}
-	logger.Log(ctx, level, "semel: task parked", "key", s.Identity.Key, "scope", s.Identity.Scope,
-		"state", s.result.State, "reason", s.result.Reason, "attempt", s.attempt(), "error", s.result.Err)
+	logger.Log(ctx, level, "semel: task parked", "key", t.Identity.Key, "scope", t.Identity.Scope,
+		"state", t.result.State, "reason", t.result.Reason, "attempt", t.attempt(), "error", t.result.Err)
 }

@@ -17,10 +17,12 @@ import (
 func (e *Engine) Serve(ctx context.Context, h *Handler, a Arrival, wait time.Duration) (result Result) {
 	a.Request = true
 	t := e.newTask(ctx, h, &a, func(Result) { e.UpkeepInBackground(ctx) })
-	defer func() { t.report(result) }()
+	report := t.report // Only the last result is the request's.
+	t.report = func(r Result) { result = r }
+	defer func() { report(result) }()
 	start, backoff := time.Now(), pace.NewBackoff(10*time.Millisecond, 500*time.Millisecond)
 	for {
-		result = e.live(ctx, t)
+		e.drive(ctx, []*task{t})
 		hasRun, waitedOut := t.lease != nil, wait >= 0 && time.Since(start) >= wait
 		if result.Outcome != Busy || hasRun || waitedOut || !backoff.Wait(ctx) {
 			return result
@@ -34,12 +36,12 @@ func (e *Engine) ClaimIn(ctx context.Context, tx pgx.Tx, a Arrival) (result Resu
 	a.Request = true
 	t := e.newTask(ctx, &Handler{Route: "dedupe.Claim"}, &a, func(Result) { e.UpkeepInBackground(ctx) })
 	defer func() { t.report(result) }()
-	seat := e.newSession([]*task{t}).seats[0]
+	t.prepareClaim()
 	b := e.DB.NewBatch()
-	claimKeys(b, e.Name, []*Claim{&seat.key}, true)
+	claimKeys(b, e.Name, []*Claim{&t.key}, true)
 	err := b.SendOn(ctx, tx)
 	rows := map[pg.ID]*Pending{}
-	if err == nil && seat.key.Ending == "" {
+	if err == nil && t.key.Ending == "" {
 		b = e.DB.NewBatch()
 		readPending(b, []pg.ID{t.id}, false, rows)
 		err = b.SendOn(ctx, tx)
@@ -47,9 +49,9 @@ func (e *Engine) ClaimIn(ctx context.Context, tx pgx.Tx, a Arrival) (result Resu
 	switch {
 	case err != nil:
 		return Result{Outcome: Unavailable, Err: fmt.Errorf("claim: %w", err)}
-	case seat.key.Fresh:
+	case t.key.Fresh:
 		return Result{Outcome: Done, Ending: schema.Done}
 	}
-	seat.follow(t.ask(&seat.key, rows[t.id], time.Time{}), rows[t.id])
-	return seat.result
+	t.follow(t.ask(&t.key, rows[t.id], time.Time{}), rows[t.id])
+	return t.result
 }

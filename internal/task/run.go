@@ -42,10 +42,10 @@ type Run struct {
 	shared *atomic.Int64
 
 	// These are for a long run.
-	task    *task
-	opening sync.Mutex // held while the transaction is opened
-	session *session
-	lent    *handlerTx
+	task        *task
+	opening     sync.Mutex // held while the transaction is opened
+	transaction *transaction
+	lent        *handlerTx
 
 	mu       sync.Mutex
 	closed   bool

@@ -18,42 +18,41 @@ import (
 var errGroupTooLarge = errors.New("the group's results and messages are too large for one commit")
 
 // runShort calls the handler for the tasks that have their keys.
-func (s *session) runShort(ctx context.Context) *failure {
-	if f := s.checkOrder(); f != nil {
+func (tr *transaction) runShort(ctx context.Context) *failure {
+	if f := tr.checkOrder(); f != nil {
 		return f
 	}
-	var runs []*Run
-	for _, seat := range s.seats {
-		if seat.hasKey {
-			seat.run = s.e.newRun(seat.task, s.e.shortEffects)
-			runs = append(runs, seat.run)
+	for _, t := range tr.tasks {
+		if t.hasKey {
+			tr.finishWith(t, tr.e.newRun(t, tr.e.shortEffects))
 		}
 	}
+	runs := tr.runs
 	if len(runs) == 0 {
 		return nil
 	}
-	h := s.seats[0].handler
+	h := tr.tasks[0].handler
 	ctx, cancel := h.limit(ctx)
 	defer cancel()
-	s.probe(ctx, probe.AfterClaim)
+	tr.probe(ctx, probe.AfterClaim)
 
 	var culprit atomic.Pointer[Run]
-	err := s.onBegin(ctx)
+	err := tr.onBegin(ctx)
 	if err == nil {
-		err = s.supervise(ctx, func(tx pgx.Tx) error {
+		err = tr.supervise(ctx, func(tx pgx.Tx) error {
 			if h.Batch != nil {
-				return s.e.callBatch(ctx, h, tx, runs, &culprit)
+				return tr.e.callBatch(ctx, h, tx, runs, &culprit)
 			}
-			return s.e.callEach(ctx, h, tx, runs, &culprit)
+			return tr.e.callEach(ctx, h, tx, runs, &culprit)
 		})
 	}
 	if err == nil {
 		return nil
 	}
-	f := s.fail(running, err)
+	f := tr.fail(running, err)
 	f.overdue = errors.Is(ctx.Err(), context.DeadlineExceeded)
 	if blamed := culprit.Load(); blamed != nil {
-		f.culprit = slices.IndexFunc(s.seats, func(seat *seat) bool { return seat.run == blamed })
+		f.culprit = slices.IndexFunc(tr.tasks, func(t *task) bool { return t.run == blamed })
 	}
 	return f
 }

@@ -88,9 +88,6 @@ const (
 	Conflict Outcome = "conflict"
 	// Parked means that the task is in pending.
 	Parked Outcome = "parked"
-
-	// leaseTaken never leaves the engine: the task goes on to run.
-	leaseTaken Outcome = "leased"
 )
 
 // Stored reports whether Postgres holds the task or its result, so that its
@@ -151,8 +148,17 @@ type task struct {
 	span    trace.Span
 	// report is told the result, once.
 	report func(Result)
-	// twins is the copies of the message, in the same group, that share its claim.
-	twins []*task
+	// copies is the copies of the message, in the same group, that share its claim.
+	copies []*task
+	// late is set if it has the key of an earlier task of its group, and cannot share that one's claim.
+	late bool
+
+	// step is what is done for it next. ran is the long run that finish commits, and
+	// decided what record writes.
+	step    step
+	ran     *Run
+	decided Decision
+	claimed
 
 	// progress is what the task had been through when it got its key.
 	progress Progress
@@ -162,10 +168,23 @@ type task struct {
 	lease *lease
 	// unrecorded is set if the ledger had nothing for the key when the lease was taken.
 	unrecorded bool
-	// ran is the long run that is to be committed.
-	ran *Run
 	// cancelled is the reason, once the task is known to be cancelled.
 	cancelled string
+}
+
+// claimed is a task's part in its latest transaction. None of it counts unless that commits.
+type claimed struct {
+	key Claim
+	// hasKey is set if the task may act on its key.
+	hasKey bool
+	// replaces is the token of the row in task_pending that the task may write over.
+	replaces pg.ID
+
+	// At most one of these is set. A run finishes the key, and a decision parks the task.
+	run      *Run
+	decision *Decision
+
+	result Result
 }
 
 // attempt is the number of the task's current attempt, from 1.

@@ -62,8 +62,7 @@ func closing(db *pg.DB) *pg.Batch {
 	return b
 }
 
-// lockGroups waits up to wait for the other transactions that took the turn of
-// this name, in any process.
+// lockGroups waits up to wait for the other groups of a handler, in any process.
 func lockGroups(b *pg.Batch, name string, wait time.Duration) {
 	b.LimitLockWait(wait)
 	b.Lock(name)
