@@ -12,10 +12,13 @@ var afterALoss = kind{
 	before: func(r record) {
 		r.worker("restored")
 		r.submitTo("restored.long", "fail call:charge")
+		r.awaitStored(parked("retrying", "failed"))
 		r.awaitStored(`beats WHERE consumer = 'restored' AND mirrored`)
 		r.stopWorker("restored")
 		r.Exec(`DELETE FROM semel.beats WHERE consumer = 'restored'`)
 		r.worker("restored")
+		r.awaitStored(`losses`)
+		r.operate("redrive --yes --key KEY") // Its root is listed when it runs.
 		r.awaitStored(`old_roots WHERE key = 'KEY'`)
 		r.stopWorker("restored")
 	},
