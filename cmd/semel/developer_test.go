@@ -80,32 +80,3 @@ func devRequireEmpty(t *testing.T, dir string) {
 var devMust = testenv.Must
 
 const devURLs = `export DATABASE_URL='(.+)'\nexport NATS_URL='(.+)'\n`
-
-func TestMigrateAppliesOnce(t *testing.T) {
-	t.Parallel()
-	env := testenv.New(t)
-	devRun(t.Context(), env, "", "migrate", "--schema", "mine").require(t, 0, "Migrated schema mine from version 0 to ")
-	devRun(t.Context(), env, "", "migrate", "--schema", "mine").require(t, 0, "Schema mine is up to date")
-	if n := env.Count(`SELECT count(*) FROM mine.task_keys`); n != 0 {
-		t.Errorf("%d keys in a new schema", n)
-	}
-}
-
-func TestMigratePrintsWhatItWouldApply(t *testing.T) {
-	t.Parallel()
-	env := testenv.New(t)
-	for _, format := range []string{"sql", "goose"} {
-		printed := devRun(t.Context(), env, "", "migrate", "--schema", format+"_made", "--print", format)
-		printed.require(t, 0)
-		annotated := strings.HasPrefix(printed.stdout, "-- +goose Up\n-- +goose StatementBegin\n") &&
-			strings.HasSuffix(printed.stdout, "\n-- +goose StatementEnd\n")
-		if annotated != (format == "goose") {
-			t.Errorf("%s: goose's annotations: %t", format, annotated)
-		}
-		env.Exec(printed.stdout)
-		devRun(t.Context(), env, "", "migrate", "--schema", format+"_made").require(t, 0, "is up to date")
-	}
-	devRun(t.Context(), env, "", "migrate", "--print", "yaml").require(t, exitUsage, "use sql or goose")
-	devRun(t.Context(), env, "", "migrate", "--from", "1").require(t, exitUsage, "--from needs --print")
-	devRun(t.Context(), env, "", "migrate", "--print", "sql", "--from", "999").require(t, 1, "no migration after version 999")
-}

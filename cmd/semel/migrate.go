@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/internal/pg"
@@ -19,6 +20,9 @@ func migrateCommand(s *servers) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "migrate",
 		Short: "Create or upgrade Semel's tables, or print the SQL",
+		Long: `Create or upgrade Semel's tables. To upgrade, stop every program that uses them,
+migrate, and start the new builds. It changes nothing while a worker or a relay
+is running, or if the schema is newer than this program.`,
 		Example: `  semel migrate
   semel migrate --print sql | psql --single-transaction -v ON_ERROR_STOP=1 "$DATABASE_URL"
   semel migrate --print goose > migrations/00042_semel.sql`,
@@ -56,6 +60,9 @@ func printMigration(out io.Writer, format, schema string, from int) error {
 	return err
 }
 
+// objectInUse is the SQLSTATE with which a migration names the copies that are still running.
+const objectInUse = "55006"
+
 func applyMigrations(ctx context.Context, s *servers, out io.Writer) error {
 	pool, err := s.postgres(ctx)
 	if err != nil {
@@ -70,7 +77,11 @@ func applyMigrations(ctx context.Context, s *servers, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err := migrations.Up(ctx, pool, s.schema); err != nil {
+	err = migrations.Up(ctx, pool, s.schema)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == objectInUse {
+		return fmt.Errorf("schema %s stays at version %d, since %s", tables.Schema(), before, refusal.Message)
+	}
+	if err != nil {
 		return err
 	}
 	after, err := schema.Version(ctx, tables)
