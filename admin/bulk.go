@@ -24,7 +24,7 @@ const (
 // bulk is a request at work. It selects its targets once, and then takes them a
 // batch at a time: lock, read again, judge again, write and audit, commit. So
 // it acts only on what it selected, and only if that is still as it was.
-type bulk[R row] struct {
+type bulk[R record] struct {
 	*Admin
 	Request
 	view   *view[R]
@@ -44,7 +44,7 @@ type bulk[R row] struct {
 	eligible int
 }
 
-type target[R row] struct {
+type target[R record] struct {
 	*Target
 	record R
 }
@@ -86,6 +86,7 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	}
 	// A sweep over a consumer's parked tasks must not end those that wait in good health.
 	sel.SkipWaiting = w.Action.Kind() == KindTask && !w.Filter.asksForWaiting()
+	sel.NoErrors = true // They are read under the locks, for the audit.
 	w.result = Result{Action: w.Action, DryRun: w.DryRun}
 	var records []R
 	asking, cancel := w.bounded(ctx, 1)
@@ -94,10 +95,7 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	if err == nil {
 		selecting, cancel := w.bounded(ctx, selectionFactor)
 		defer cancel()
-		err = w.view.Each(selecting, w.db, sel, func(r R) {
-			r.Common().Error = "" // A million of them would not fit. It is read again for the audit.
-			records = append(records, r)
-		})
+		err = w.view.each(selecting, w.db, sel, func(r R) { records = append(records, r) })
 	}
 	if err != nil {
 		return nil, w.failed(ctx, string(w.Action), err)
@@ -107,8 +105,8 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	}
 	w.result.Targets = make([]Target, len(records), max(len(records), len(sel.IDs)))
 	for i, record := range records {
-		r, t := record.Common(), &w.result.Targets[i]
-		*t = Target{Ref: refOf(r), Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, State: r.State, Reason: r.Reason}
+		r, t := record.summary(), &w.result.Targets[i]
+		*t = r.Target
 		t.What, _ = w.describe(record)
 		if t.Skipped = w.judge(record, versions[r.ID]); t.Skipped == "" {
 			todo = append(todo, &target[R]{t, record})
@@ -125,7 +123,7 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 
 func (w *bulk[R]) judge(record R, version string) string {
 	why := w.refuse(w.Action, record)
-	if why == "" && version != "" && version != record.Common().Version {
+	if why == "" && version != "" && version != record.summary().version() {
 		return skipChanged
 	}
 	return why
@@ -173,28 +171,28 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 	defer cancel()
 	var sel selection
 	for _, t := range batch {
-		r := t.record.Common()
+		r := t.record.summary()
 		if sel.IDs = append(sel.IDs, r.ID); w.Action == Republish {
 			sel.CreatedAt = append(sel.CreatedAt, r.CreatedAt)
 		}
 	}
-	tx, locked, err := w.view.Lock(ctx, w.db, sel)
+	tx, locked, err := w.view.lock(ctx, w.db, sel)
 	if err != nil {
 		return err
 	}
 	defer tx.End(ctx)
 	current := make(map[pg.ID]R, len(locked))
 	for _, record := range locked {
-		current[record.Common().ID] = record
+		current[record.summary().ID] = record
 	}
 	var ids []pg.ID
 	var records []R
 	var audit []schema.AuditRecord
 	for _, t := range batch {
-		seen := t.record.Common()
+		seen := t.record.summary()
 		record, found := current[seen.ID]
 		if t.Skipped = skipGone; found {
-			t.Skipped = w.judge(record, seen.Version)
+			t.Skipped = w.judge(record, seen.version())
 		}
 		if t.Skipped == "" {
 			ids, records, audit = append(ids, seen.ID), append(records, record), append(audit, w.entry(record))
@@ -214,11 +212,11 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 	return tx.Commit(ctx, b)
 }
 
-// commonOf returns the common part of the records that keep picks.
-func commonOf[R row](records []R, keep func(R) bool) (kept []record) {
-	for _, record := range records {
-		if keep(record) {
-			kept = append(kept, *record.Common())
+// summariesOf summarises the records that keep picks.
+func summariesOf[R record](records []R, keep func(R) bool) (kept []summary) {
+	for _, r := range records {
+		if keep(r) {
+			kept = append(kept, r.summary())
 		}
 	}
 	return kept
@@ -226,7 +224,7 @@ func commonOf[R row](records []R, keep func(R) bool) (kept []record) {
 
 // entry leaves the payload out, since the audit is never purged.
 func (w *bulk[R]) entry(record R) schema.AuditRecord {
-	r := record.Common()
+	r := record.summary()
 	what, more := w.describe(record)
 	detail := cmp.Or(what, "a request") + " was " + r.State
 	if r.Reason != "" {
@@ -241,7 +239,7 @@ func (w *bulk[R]) entry(record R) schema.AuditRecord {
 	return schema.AuditRecord{Target: r.ID, Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, Detail: text.Safe(detail)}
 }
 
-func skip[R row](batch []*target[R], why string) {
+func skip[R record](batch []*target[R], why string) {
 	for _, t := range batch {
 		t.Skipped = cmp.Or(t.Skipped, why)
 	}

@@ -14,15 +14,11 @@ import (
 type keyPage struct {
 	*Timeline
 	// Drawn is the children in the lineage, and Folded the rest.
-	Drawn, Folded []childNode
+	Drawn, Folded []Child
 }
 
-type childNode struct {
-	Child
-	// Traceable is false for a sent message that no inbox here has. Its key
-	// has no timeline to link to.
-	Traceable bool
-}
+// Traceable is false for a sent message that no inbox here has. Its key has no timeline to link to.
+func (*keyPage) Traceable(child Child) bool { return child.Consumer != "" || child.State != stateSent }
 
 // Erased reports whether some of the key's data has been erased.
 func (p *keyPage) Erased() bool {
@@ -58,10 +54,7 @@ func (v *visit) key(ctx context.Context) error {
 	if len(timeline.Events) == 0 && len(timeline.OtherScopes) == 0 {
 		status = http.StatusNotFound
 	}
-	var children []childNode
-	for _, child := range timeline.Children {
-		children = append(children, childNode{child, child.Consumer != "" || child.State != stateSent})
-	}
+	children := timeline.Children
 	drawn := min(len(children), drawnChildren)
 	return v.Render(status, text.Clip(key, 60), "key", &consoleView{
 		Frame:   console.Frame{Search: key},

@@ -59,24 +59,9 @@ func (v *visit) filterBy(fields []console.FilterField, others ...string) (Filter
 type listPage struct {
 	Kind    Kind
 	Filter  console.FilterForm
-	Rows    []listRow
+	Rows    []summary
 	Pager   console.Pager
 	Actions []Action // that apply to any row
-}
-
-// listRow is a task, an effect or a message.
-type listRow struct {
-	Target
-	Error   string
-	Tries   int
-	At      time.Time
-	Actions []Action
-}
-
-// ID is the ref without its version, so that a link outlives a change.
-func (r listRow) ID() string {
-	id, _, _ := strings.Cut(r.Ref, "@")
-	return id
 }
 
 func (v *visit) list(ctx context.Context, kind Kind) error {
@@ -121,29 +106,23 @@ func (v *visit) records(ctx context.Context, kind Kind, filter Filter) (recordCa
 	}
 }
 
-func (c recordCards) rows() (rows []listRow) {
+func (c recordCards) rows() (rows []summary) {
 	for _, t := range c.Tasks {
-		target := Target{Ref: t.Ref, Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, What: t.Subject, State: t.State, Reason: t.Reason}
-		rows = append(rows, listRow{target, errorOrWaits(t), t.Attempts, t.CreatedAt, t.Actions})
+		t.Error = errorOrWaits(t)
+		rows = append(rows, t.summary())
 	}
 	for _, e := range c.Effects {
-		target := Target{Ref: e.Ref, Consumer: e.Consumer, Scope: e.Scope, Key: e.Key, What: effectText(e), State: e.State, Reason: e.Reason}
-		rows = append(rows, listRow{target, e.Error, e.Attempt, e.CreatedAt, e.Actions})
+		row := e.summary()
+		// A gateway's or a proxy's effect has its consumer's name. That is long, and would hide the label, which names the tool.
+		if e.Name == e.Consumer {
+			row.What = e.Label
+		}
+		rows = append(rows, row)
 	}
 	for _, m := range c.Messages {
-		target := Target{Ref: m.Ref, Consumer: m.Consumer, Scope: m.Scope, Key: m.Key, What: m.Subject, State: m.State, Reason: m.Reason}
-		rows = append(rows, listRow{target, m.Error, m.Failures, m.CreatedAt, m.Actions})
+		rows = append(rows, m.summary())
 	}
 	return rows
-}
-
-// effectText leaves out a name that only repeats the consumer's, as a gateway's or a
-// proxy's does. It is long, and would hide the label, which names the tool.
-func effectText(e Effect) string {
-	if e.Name == e.Consumer {
-		return e.Label
-	}
-	return e.Name + " " + e.Label
 }
 
 func errorOrWaits(t Task) string {

@@ -6,16 +6,14 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-
-	"github.com/semel/semel/internal/console"
 )
 
 type overviewPage struct {
 	*Status
 	Consumer string // the chart's, or empty for all
-	Span     console.Span
-	Spans    []console.Span
-	Chart    console.Chart
+	Span     chartSpan
+	Spans    []chartSpan
+	Chart    chart
 	// Urgent needs a person, and Retrying does not.
 	Urgent, Retrying []groupRow
 	// Waiting is the tasks and messages that need a person. An effect is left
@@ -30,9 +28,9 @@ type groupRow struct {
 }
 
 func (v *visit) overview(ctx context.Context) (err error) {
-	page := &overviewPage{Consumer: v.Form.Get("consumer"), Spans: console.Spans()}
+	page := &overviewPage{Consumer: v.Form.Get("consumer"), Spans: chartSpans()}
 	name := cmp.Or(v.Form.Get("span"), "1h")
-	i := slices.IndexFunc(page.Spans, func(s console.Span) bool { return s.Name == name })
+	i := slices.IndexFunc(page.Spans, func(s chartSpan) bool { return s.Name == name })
 	if i < 0 {
 		return fmt.Errorf("%w: the span must be 1h, 6h, 24h or 7d", ErrInvalid)
 	}
@@ -44,11 +42,7 @@ func (v *visit) overview(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	counts := make([]console.Minute, len(minutes))
-	for i, m := range minutes {
-		counts[i] = console.Minute{At: m.At, Done: m.Done, Duplicates: m.Duplicates, Parked: m.Parked}
-	}
-	page.Chart = console.DrawChart(counts, page.Span)
+	page.Chart = drawChart(minutes, page.Span)
 	for _, group := range page.Attention {
 		page.place(group)
 	}

@@ -26,7 +26,7 @@ type treePage struct {
 type treeNode struct {
 	Scope, Key string
 	IsTop      bool
-	Tasks      []nodeRecord
+	Tasks      []treeTask
 	Children   []*treeNode
 }
 
@@ -73,7 +73,7 @@ func (p *treePage) grow(ctx context.Context, db *pg.DB) error {
 				nodes[row.Key], generation = node, append(generation, row.Key)
 				nodes[row.Parent].Children = append(nodes[row.Parent].Children, node)
 			}
-			known := slices.ContainsFunc(node.Tasks, func(t nodeRecord) bool { return t.Consumer == row.Consumer && t.Hop == row.Hop })
+			known := slices.ContainsFunc(node.Tasks, func(t treeTask) bool { return t.Consumer == row.Consumer && t.Hop == row.Hop })
 			if !known {
 				node.Tasks = append(node.Tasks, row)
 			}

@@ -109,9 +109,7 @@ func (d *doctor) examine(ctx context.Context) error {
 	if err := d.examineLosses(ctx); err != nil {
 		return err
 	}
-	if err := d.examineQueues(ctx, status.Queues); err != nil {
-		return err
-	}
+	d.examineQueues(status)
 	if err := d.examinePurging(ctx); err != nil {
 		return err
 	}

@@ -1,27 +1,12 @@
 package admin
 
 import (
-	"time"
-
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
-
-// effectRecord is a row of effects.
-type effectRecord struct {
-	record
-	Name, Label       string
-	Attempt           int
-	Undoes, Resembles pg.ID
-	ResemblesKey      string
-	Approved          bool
-	Unreadable        bool // it is done, and a worker could not decode its output
-	UpdatedAt         time.Time
-	Input, Output     []byte
-}
 
 // openEffects finds, without reading the whole ledger, the calls in flight and
 // the records that need a decision.
@@ -32,10 +17,10 @@ const openEffects = `SELECT id FROM {schema}.journal_effects WHERE state IN ('ca
 			AND undoes IS NOT NULL AND state || '' = 'rejected' OFFSET 0) e
 	WHERE v.abandoning`
 
-// effectsView is the ledger. Its locks start with the keys of the tasks that may be
+// effectsView is the outside calls. Its locks start with the keys of the tasks that may be
 // waiting, so that a task is parked either before an effect is settled, and is
 // woken, or after, and sees it.
-var effectsView = &view[*effectRecord]{
+var effectsView = &view[*Effect]{
 	from: `SELECT *, created_at AS since_at, attempt || '.' || shown_state AS version,
 			CASE WHEN state = 'calling' THEN deadline ELSE updated_at END AS changed_at,
 			CASE WHEN shown_state = 'unknown' THEN 'effect_unknown' WHEN state = 'held' THEN 'look_alike'
@@ -43,13 +28,16 @@ var effectsView = &view[*effectRecord]{
 		FROM (SELECT *, CASE WHEN state = 'calling' AND deadline < now() THEN 'unknown' ELSE state END AS shown_state
 			FROM {schema}.journal_effects) e`,
 	hasKey: `key = ?::text`,
-	columns: `name, label, attempt, undoes, resembles, coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''),
-		approved, state = 'done' AND error <> '', updated_at`,
+	columns: `id::text AS reference, name, label, attempt, coalesce(undoes::text, ''), coalesce(resembles::text, ''),
+		coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''), approved, state = 'done' AND error <> '', updated_at`,
 	bodies: [2]string{"input", "output"},
-	scan: func(rows pgx.Rows) (*effectRecord, error) {
-		e := new(effectRecord)
-		return e, rows.Scan(e.targets(&e.Name, &e.Label, &e.Attempt, &e.Undoes, &e.Resembles, &e.ResemblesKey,
-			&e.Approved, &e.Unreadable, &e.UpdatedAt, &e.Input, &e.Output)...)
+	scan: func(rows pgx.Rows) (*Effect, error) {
+		e := new(Effect)
+		err := rows.Scan(&e.id, &e.Ref, &e.Consumer, &e.Scope, &e.Key, &e.Hop, &e.State, &e.Reason, &e.CreatedAt, &e.Error,
+			&e.Reference, &e.Name, &e.Label, &e.Attempt, &e.Undoes, &e.Resembles,
+			&e.ResemblesKey, &e.Approved, &e.unreadable, &e.UpdatedAt, &e.Input, &e.Output)
+		e.Actions = allowed(e, effectRefusal, ResolveDone, ResolveAbsent, Approve, Reject)
+		return e, err
 	},
 	locks: []string{
 		`SELECT FROM {schema}.task_keys WHERE id = ANY (` + journal.TasksOfEffects + `) ORDER BY id FOR UPDATE`,

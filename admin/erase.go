@@ -68,11 +68,11 @@ func (a *Admin) unreached(report *erasureReport) []string {
 		"Your own tables, providers' records, logs and traces.",
 		"Postgres's old row versions until they are vacuumed, its write-ahead log, and backups.",
 	}
-	for _, other := range report.CallsElsewhere {
+	for _, other := range report.callsElsewhere {
 		places = append(places, fmt.Sprintf("Calls that these tasks made under the key %q of scope %q. Other tasks may share them, so erase that key by itself.",
 			other.Key, other.Scope))
 	}
-	if a.js == nil && len(report.Sent) > 0 {
+	if a.js == nil && len(report.sent) > 0 {
 		places = append(places, "Tasks that the sent messages have yet to start. Without the broker, Semel cannot tell if there are any.")
 	}
 	return places
@@ -106,25 +106,31 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 		return nil, err
 	}
 	var preview *erasureReport
-	var erasure *Erasure
 	// A task that ends before the preview sees it may have children that the selection lacks.
 	for grown := true; grown; {
-		if preview, erasure, err = a.previewErasure(ctx, r, selection); err != nil || len(erasure.Unfinished) > 0 {
-			return erasure, err
+		preview, err = previewErasure(ctx, a.db, selection)
+		if err == nil && a.js != nil && len(preview.Unfinished) == 0 {
+			preview.Unfinished, err = a.unreadMessages(ctx, r, preview.sent)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if len(preview.Unfinished) > 0 {
+			return a.conclude(r, preview, nil), nil
 		}
 		again, err := a.selectForErasure(ctx, r)
 		if err != nil {
 			return nil, err
 		}
-		grown = selection.Add(again.Keys)
+		grown = selection.add(again.Keys)
 	}
-	if r.DryRun || !erasure.Found {
-		return erasure, nil
+	if r.DryRun || !preview.found() {
+		return a.conclude(r, preview, nil), nil
 	}
 	// The streams come first, since erasing forgets where the messages are.
-	gone := map[pg.ID]bool{}
+	var gone map[string]bool
 	if r.DeleteMessages {
-		gone, err = a.deleteMessages(ctx, preview.Sent)
+		gone, err = a.deleteMessages(ctx, preview.sent)
 	}
 	if err != nil {
 		return nil, err
@@ -133,21 +139,7 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.newErasure(r, report, gone), nil
-}
-
-func (a *Admin) previewErasure(ctx context.Context, r EraseRequest, selection erasureSelection) (*erasureReport, *Erasure, error) {
-	preview, err := previewErasure(ctx, a.db, selection)
-	if err != nil {
-		return nil, nil, err
-	}
-	erasure := a.newErasure(r, preview, nil)
-	if a.js != nil && len(erasure.Unfinished) == 0 {
-		if erasure.Unfinished, err = a.unreadMessages(ctx, r, preview.Sent); err != nil {
-			return nil, nil, err
-		}
-	}
-	return preview, erasure, nil
+	return a.conclude(r, report, gone), nil
 }
 
 func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection erasureSelection, err error) {
@@ -161,18 +153,14 @@ func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection
 	return selection, err
 }
 
-func (a *Admin) newErasure(r EraseRequest, report *erasureReport, gone map[pg.ID]bool) *Erasure {
-	e := &Erasure{
-		DryRun: r.DryRun, Found: report.Known || len(report.Rows) > 0 || len(report.Unfinished) > 0,
-		Rows: report.Rows, Unfinished: []Target{}, Messages: []StreamMessage{}, Unreached: a.unreached(report),
+// conclude adds to a report what Postgres does not tell.
+func (a *Admin) conclude(r EraseRequest, report *erasureReport, gone map[string]bool) *Erasure {
+	report.DryRun, report.Found, report.Unreached = r.DryRun, report.found(), a.unreached(report)
+	for _, m := range report.sent {
+		m.Gone = gone[m.ID]
+		report.Messages = append(report.Messages, m.StreamMessage)
 	}
-	for _, u := range report.Unfinished {
-		e.Unfinished = append(e.Unfinished, Target{Ref: u.ID.String(), Consumer: u.Consumer, Scope: r.Scope, Key: u.Key, What: u.What, State: u.State})
-	}
-	for _, m := range report.Sent {
-		e.Messages = append(e.Messages, StreamMessage{m.Stream, m.Sequence, m.Subject, gone[m.ID]})
-	}
-	return e
+	return &report.Erasure
 }
 
 func (r EraseRequest) check(hasBroker bool) error {

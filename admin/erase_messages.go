@@ -10,7 +10,6 @@ import (
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/message/subject"
-	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
@@ -66,7 +65,7 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []sentC
 		for c := range consumers.Info() {
 			for _, m := range messages {
 				if matters(c, m) && mayNeed(c, m) && len(unread) < maxUnfinished {
-					unread = append(unread, Target{Ref: m.ID.String(), Consumer: c.Name, Scope: r.Scope, Key: m.Key, State: "unread",
+					unread = append(unread, Target{Ref: m.ID, Consumer: c.Name, Scope: r.Scope, Key: m.Key, State: "unread",
 						What: fmt.Sprintf("message %d of %s", m.Sequence, m.Stream)})
 				}
 			}
@@ -87,7 +86,7 @@ func mayNeed(c *jetstream.ConsumerInfo, m sentCopy) bool {
 }
 
 // deleteMessages overwrites the messages in their streams, and returns those that are gone.
-func (a *Admin) deleteMessages(ctx context.Context, sent []sentCopy) (map[pg.ID]bool, error) {
+func (a *Admin) deleteMessages(ctx context.Context, sent []sentCopy) (map[string]bool, error) {
 	err := a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []sentCopy) error {
 		for _, m := range messages {
 			if err := a.deleteMessage(ctx, stream, m); err != nil {
@@ -99,7 +98,7 @@ func (a *Admin) deleteMessages(ctx context.Context, sent []sentCopy) (map[pg.ID]
 	if err != nil {
 		return nil, err
 	}
-	gone := make(map[pg.ID]bool, len(sent))
+	gone := make(map[string]bool, len(sent))
 	for _, m := range sent {
 		gone[m.ID] = true
 	}
@@ -109,7 +108,7 @@ func (a *Admin) deleteMessages(ctx context.Context, sent []sentCopy) (map[pg.ID]
 func (a *Admin) deleteMessage(ctx context.Context, stream jetstream.Stream, m sentCopy) error {
 	// A stream that was made anew, or lost its tail, has given the sequence to another message.
 	stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
-	if err != nil || stored == nil || stored.ID != m.ID.String() {
+	if err != nil || stored == nil || stored.ID != m.ID {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, broker.APIWait)

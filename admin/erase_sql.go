@@ -23,8 +23,8 @@ type erasureSelection struct {
 	Keys  []string
 }
 
-// Add selects more keys, and reports whether any is new.
-func (e *erasureSelection) Add(keys []string) bool {
+// add selects more keys, and reports whether any is new.
+func (e *erasureSelection) add(keys []string) bool {
 	before := len(e.Keys)
 	e.Keys = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.Keys, keys))))
 	return len(e.Keys) > before
@@ -44,7 +44,7 @@ var (
 	ofKeyOrChild  = `t.scope = $1::text AND (` + selected("key") + ` OR ` + selected("child") + `)`
 	awaitsItsTask = `t.kind = 'signal' AND NOT EXISTS (SELECT FROM {schema}.task_keys k
 		WHERE ` + schema.KeyRange("k.id", "t.key") + ` AND k.key = t.key AND k.scope = t.scope OFFSET 0)`
-	// The table keys has no index by key, but its ids start with the key's hash.
+	// The table task_keys has no index by key, but its ids start with the key's hash.
 	ofKeyByID = ofKey + ` AND ($2::text[] IS NULL OR t.id = ANY (ARRAY(SELECT k.id FROM unnest($2::text[]) AS w(key),
 		LATERAL (SELECT id FROM {schema}.task_keys WHERE ` + schema.KeyRange("id", "w.key") + ` OFFSET 0) k)))`
 )
@@ -92,12 +92,6 @@ func (e erasable) statements() (count, erase string) {
 	return `SELECT count(*) FROM ` + table + where, `UPDATE ` + table + ` SET ` + strings.Join(assignments, ", ") + where
 }
 
-// unfinished is work that still needs its data.
-type unfinished struct {
-	ID                         pg.ID
-	Consumer, Key, What, State string
-}
-
 const unfinishedTask = `SELECT t.id, t.consumer, t.key, coalesce(nullif(t.subject, ''), 'a request'), t.state FROM {schema}.task_pending t WHERE `
 
 // unfinishedWork lists all that keeps a selection from being erased.
@@ -118,23 +112,24 @@ const maxUnfinished = 100
 
 // sentCopy is where a stream stored a message.
 type sentCopy struct {
-	ID                   pg.ID
-	Key, Stream, Subject string
-	Sequence             uint64
+	StreamMessage
+	ID, Key string
 	// ArrivedAt lists the consumers of this schema that have the task which the message starts.
 	ArrivedAt []string
 }
 
 // erasureReport is what a selection holds, or held.
 type erasureReport struct {
-	// Known is false if no inbox has any of the keys.
-	Known bool
-	// Rows counts the rows with data, by table. Tables with none are left out.
-	Rows       map[string]int64
-	Unfinished []unfinished
-	Sent       []sentCopy
-	// CallsElsewhere has the keys outside the selection under which its tasks made calls.
-	CallsElsewhere []otherKey
+	Erasure
+	// known is false if no inbox has any of the keys.
+	known bool
+	sent  []sentCopy
+	// callsElsewhere has the keys outside the selection under which its tasks made calls.
+	callsElsewhere []otherKey
+}
+
+func newErasureReport() *erasureReport {
+	return &erasureReport{Erasure: Erasure{Rows: map[string]int64{}, Messages: []StreamMessage{}}}
 }
 
 // otherKey is a key that an erasure leaves alone.
@@ -152,7 +147,7 @@ func erasureBatch(db *pg.DB, wholeScope bool) *pg.Batch {
 // keysUnder lists a root, the keys that descend from it, and those of the
 // messages that they have sent, which may not have arrived yet. The column root
 // bridges a generation that was purged, and parent serves a key that is no entry point.
-// A message that is queued or set aside has no row in keys, and can outlast the outbox's copy.
+// A message that is queued or set aside has no row in task_keys, and can outlast the outbox's copy.
 func keysUnder(ctx context.Context, db *pg.DB, scope, root string) (keys []string, err error) {
 	b := erasureBatch(db, true)
 	b.Queue(`WITH RECURSIVE family AS (
@@ -171,9 +166,9 @@ func keysUnder(ctx context.Context, db *pg.DB, scope, root string) (keys []strin
 	return keys, err
 }
 
-// previewErasure reports what Erase would do, and changes nothing.
+// previewErasure reports what eraseData would do, and changes nothing.
 func previewErasure(ctx context.Context, db *pg.DB, e erasureSelection) (*erasureReport, error) {
-	b, report := erasureBatch(db, e.Keys == nil), &erasureReport{Rows: map[string]int64{}}
+	b, report := erasureBatch(db, e.Keys == nil), newErasureReport()
 	findUnfinished(b, e, report) // First, so that a message which is sent meanwhile is in one list at least.
 	findCopies(b, e, report)
 	for _, table := range erasables {
@@ -191,7 +186,7 @@ func previewErasure(ctx context.Context, db *pg.DB, e erasureSelection) (*erasur
 // eraseData removes a selection's data in one transaction, together with its entry in
 // the audit. If the report names unfinished work, nothing was changed.
 func eraseData(ctx context.Context, db *pg.DB, e erasureSelection, entry schema.AuditRecord) (*erasureReport, error) {
-	b, report := erasureBatch(db, e.Keys == nil), &erasureReport{Rows: map[string]int64{}}
+	b, report := erasureBatch(db, e.Keys == nil), newErasureReport()
 	// In the order of every claim, so that it cannot deadlock with a group of duplicates.
 	b.Queue(`SELECT count(*) FROM (SELECT FROM {schema}.task_keys t WHERE `+ofKeyByID+` ORDER BY id FOR UPDATE) locked`, e.Scope, e.Keys)
 	findCopies(b, e, report)
@@ -217,6 +212,8 @@ func eraseData(ctx context.Context, db *pg.DB, e erasureSelection, entry schema.
 	return report, tx.Commit(ctx, b)
 }
 
+func (r *erasureReport) found() bool { return r.known || len(r.Rows) > 0 || len(r.Unfinished) > 0 }
+
 func (r *erasureReport) count(table string, rows int64) {
 	if rows > 0 {
 		r.Rows[table] += rows
@@ -225,27 +222,28 @@ func (r *erasureReport) count(table string, rows int64) {
 
 func findCopies(b *pg.Batch, e erasureSelection, report *erasureReport) {
 	b.Queue(`SELECT EXISTS (SELECT FROM {schema}.task_keys t WHERE `+ofKeyByID+`)`, e.Scope, e.Keys).
-		QueryRow(func(row pgx.Row) error { return row.Scan(&report.Known) })
-	b.Queue(`SELECT id, key, stream, subject, stream_seq, ARRAY(SELECT consumer FROM {schema}.task_keys k
+		QueryRow(func(row pgx.Row) error { return row.Scan(&report.known) })
+	b.Queue(`SELECT stream, stream_seq, subject, false, id::text, key, ARRAY(SELECT consumer FROM {schema}.task_keys k
 			WHERE `+schema.KeyRange("k.id", "t.key")+` AND k.key = t.key AND k.scope = t.scope AND k.hop = t.hop AND `+schema.HasArrived+`)
 		FROM {schema}.relay_sent t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
 		Query(func(rows pgx.Rows) (err error) {
-			report.Sent, err = pgx.CollectRows(rows, pgx.RowToStructByPos[sentCopy])
+			report.sent, err = pgx.CollectRows(rows, pgx.RowToStructByPos[sentCopy])
 			return err
 		})
 	b.Queue(`SELECT DISTINCT t.scope, t.key FROM {schema}.journal_effects t JOIN {schema}.journal_effect_callers c ON c.effect = t.id
 		WHERE c.task IN (SELECT id FROM {schema}.task_keys t WHERE `+ofKeyByID+`) AND NOT (`+ofKey+`)
 			AND t.input <> '`+schema.Erased+`'::bytea ORDER BY 1, 2 LIMIT $3::int`, e.Scope, e.Keys, maxUnfinished).
 		Query(func(rows pgx.Rows) (err error) {
-			report.CallsElsewhere, err = pgx.CollectRows(rows, pgx.RowToStructByPos[otherKey])
+			report.callsElsewhere, err = pgx.CollectRows(rows, pgx.RowToStructByPos[otherKey])
 			return err
 		})
 }
 
 func findUnfinished(b *pg.Batch, e erasureSelection, report *erasureReport) {
-	b.Queue(strings.Join(unfinishedWork, ` UNION `)+` ORDER BY 3, 2, 4 LIMIT $3::int`, e.Scope, e.Keys, maxUnfinished).
+	b.Queue(`SELECT id::text, consumer, $1::text, key, what, state, '', '' FROM (`+strings.Join(unfinishedWork, ` UNION `)+`)
+		AS work(id, consumer, key, what, state) ORDER BY key, consumer, what LIMIT $3::int`, e.Scope, e.Keys, maxUnfinished).
 		Query(func(rows pgx.Rows) (err error) {
-			report.Unfinished, err = pgx.CollectRows(rows, pgx.RowToStructByPos[unfinished])
+			report.Unfinished, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Target])
 			return err
 		})
 }

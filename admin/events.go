@@ -2,12 +2,14 @@ package admin
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
@@ -26,31 +28,27 @@ type Event struct {
 	Detail string `json:"detail,omitempty"`
 }
 
-// tell turns the timeline's records into events.
-func (t *Timeline) tell(attempts []attemptRecord, memos []memoRecord, audit []schema.AuditRecord) {
+func clipDetail(detail string) string {
+	if len(detail) > schema.MaxError {
+		detail = detail[:schema.MaxError] + "…"
+	}
+	return strings.ToValidUTF8(detail, "\uFFFD")
+}
+
+// tell completes the events: from the timeline's records, and from the rows that show only as
+// events. Those of one instant stay in the order in which they are added here.
+func (t *Timeline) tell(ctx context.Context, db *pg.DB, audit []AuditEntry) error {
 	add := func(at time.Time, kind, consumer, hop, state, summary, detail string) {
-		if len(detail) > schema.MaxError {
-			detail = detail[:schema.MaxError] + "…"
-		}
-		t.Events = append(t.Events, Event{at, kind, consumer, hop, state, summary, strings.ToValidUTF8(detail, "\uFFFD")})
+		t.Events = append(t.Events, Event{at, kind, consumer, hop, state, summary, clipDetail(detail)})
+	}
+	if err := t.addEvents(ctx, db, t.readWaits, t.readSendings); err != nil {
+		return err
 	}
 	for _, task := range t.Tasks {
 		add(task.CreatedAt, "task", task.Consumer, task.Hop, task.State, "stored "+cmp.Or(task.Subject, "a request")+", now "+task.State, "")
 	}
-	for _, a := range slices.Backward(attempts) {
-		if a.State == string(schema.Waiting) {
-			// No attempt has failed, and the wait has events of its own.
-			add(a.At, "attempt", a.Consumer, a.Hop, a.State, "parked as waiting", "")
-			continue
-		}
-		summary := fmt.Sprintf("parked as %s (%s)", a.State, a.Reason)
-		if a.Attempt > 0 {
-			summary += fmt.Sprintf(" after attempt %d", a.Attempt)
-		}
-		add(a.At, "attempt", a.Consumer, a.Hop, a.State, summary, a.Error)
-	}
-	for _, m := range memos {
-		add(m.At, "memo", m.Consumer, m.Hop, "", "memo "+m.Name, string(m.Value))
+	if err := t.addEvents(ctx, db, t.readAttempts, t.readMemos); err != nil {
+		return err
 	}
 	for _, e := range t.Effects {
 		name := e.Name + " " + e.Label
@@ -62,7 +60,7 @@ func (t *Timeline) tell(attempts []attemptRecord, memos []memoRecord, audit []sc
 			fmt.Sprintf("%s is %s after %s", name, e.State, text.Count(e.Attempt, "call")), cmp.Or(e.Error, string(e.Output)))
 	}
 	for _, a := range audit {
-		add(a.At, "operator", a.Consumer, "", "", a.Action+" by "+a.Actor, a.Detail)
+		add(a.At, "operator", a.Consumer, "", "", string(a.Action)+" by "+a.Actor, a.Detail)
 	}
 	for _, r := range t.Receipts {
 		if !r.FinishedAt.IsZero() {
@@ -87,4 +85,16 @@ func (t *Timeline) tell(attempts []attemptRecord, memos []memoRecord, audit []sc
 		}
 	}
 	slices.SortStableFunc(t.Events, func(a, b Event) int { return a.At.Compare(b.At) })
+	return nil
+}
+
+func (t *Timeline) addEvents(ctx context.Context, db *pg.DB, sources ...func(context.Context, *pg.DB) ([]Event, error)) error {
+	for _, read := range sources {
+		events, err := read(ctx, db)
+		if err != nil {
+			return err
+		}
+		t.Events = append(t.Events, events...)
+	}
+	return nil
 }

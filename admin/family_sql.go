@@ -16,7 +16,7 @@ import (
 
 // cancelChildrenOf cancels the children of tasks that are being abandoned. A worker would
 // too, but only in the parent's turn, which a child with the same ordering key keeps from coming.
-func cancelChildrenOf(ctx context.Context, db *pg.DB, tx *pg.Tx, tasks []record, why string) error {
+func cancelChildrenOf(ctx context.Context, db *pg.DB, tx *pg.Tx, tasks []summary, why string) error {
 	g := db.Guest(tx.Pgx())
 	children := make([][]string, len(tasks))
 	err := g.Send(ctx, func(b *pg.Batch) {
@@ -32,7 +32,7 @@ func cancelChildrenOf(ctx context.Context, db *pg.DB, tx *pg.Tx, tasks []record,
 
 // giveUpUnclaimed is for messages that are given up before they have claimed a key. A
 // child's parent is answered, and its key is cancelled, since another copy of its message may come.
-func giveUpUnclaimed(ctx context.Context, db *pg.DB, tx *pg.Tx, messages []record, why string) error {
+func giveUpUnclaimed(ctx context.Context, db *pg.DB, tx *pg.Tx, messages []summary, why string) error {
 	if len(messages) == 0 {
 		return nil
 	}
@@ -42,7 +42,7 @@ func giveUpUnclaimed(ctx context.Context, db *pg.DB, tx *pg.Tx, messages []recor
 		pg.Each(b.Queue(`SELECT scope, child FROM {schema}.journal_answers a WHERE id = ANY ($1::uuid[]) AND state IN ('open', 'dead')
 			AND NOT EXISTS (SELECT FROM {schema}.task_keys k
 				WHERE `+schema.KeyRange("k.id", "a.child")+` AND k.key = a.child AND k.scope = a.scope AND `+schema.HasArrived+` OFFSET 0)`,
-			pg.IDArgs(pg.ColumnOf(messages, func(m record) pg.ID { return journal.ChildID(semel.Identity{Scope: m.Scope, Key: m.Key}) }))),
+			pg.IDArgs(pg.ColumnOf(messages, func(m summary) pg.ID { return journal.ChildID(semel.Identity{Scope: m.Scope, Key: m.Key}) }))),
 			func(rows pgx.Rows) error {
 				var child semel.Identity
 				err := rows.Scan(&child.Scope, &child.Key)

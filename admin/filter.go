@@ -171,10 +171,3 @@ func (f Filter) selection(kind Kind) (selection, map[pg.ID]string, error) {
 	}
 	return sel, versions, nil
 }
-
-func refOf(r *record) string {
-	if r.Version == "" {
-		return r.ID.String()
-	}
-	return r.ID.String() + "@" + r.Version
-}

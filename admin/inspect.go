@@ -68,66 +68,67 @@ func (a *Admin) Inspect(ctx context.Context, scope, key string) (*Timeline, erro
 	if err := cmp.Or(checkText("key", key), checkText("scope", scope)); err != nil {
 		return nil, err
 	}
-	t := &Timeline{Scope: scope, Key: key, Children: []Child{}, Events: []Event{}, Receipts: []Receipt{}}
+	t := &Timeline{Scope: scope, Key: key}
 	if err := a.inspect(ctx, t); err != nil {
 		return nil, a.failed(ctx, "inspect "+key, err)
 	}
 	return t, nil
 }
 
-func (a *Admin) inspect(ctx context.Context, t *Timeline) error {
-	history, err := readHistory(ctx, a.db, t.Scope, t.Key, maxPart+1)
-	if err != nil {
+func (a *Admin) inspect(ctx context.Context, t *Timeline) (err error) {
+	// First, so that a task which leaves its queue meanwhile shows twice, and not never.
+	if t.Events, err = t.readQueued(ctx, a.db); err != nil {
 		return err
 	}
-	t.OtherScopes = cut(t, history.OtherScopes)
-	for _, k := range cut(t, history.Keys) {
-		r := Receipt{
-			Consumer: k.Consumer, Hop: k.Hop, Root: k.Root, Parent: k.Parent, State: k.State,
-			Attempts: k.Attempts, Duplicates: k.Duplicates, LastSeen: k.LastSeen, Result: k.Result,
-		}
-		if k.FinishedAt != nil {
-			r.FinishedAt = *k.FinishedAt
-		}
-		if k.Cancelled != nil {
-			r.Cancelled = cmp.Or(*k.Cancelled, "no reason was given")
-		}
-		t.Receipts = append(t.Receipts, r)
-		t.descendsFrom(k.Root, k.Parent)
+	if t.OtherScopes, err = t.readOtherScopes(ctx, a.db); err != nil {
+		return err
 	}
-
+	if t.Receipts, err = t.readReceipts(ctx, a.db); err != nil {
+		return err
+	}
+	for _, r := range t.Receipts {
+		t.descendsFrom(r.Root, r.Parent)
+	}
+	if t.Children, err = t.readChildren(ctx, a.db); err != nil {
+		return err
+	}
 	sel := selection{Scope: &t.Scope, Key: t.Key, Limit: maxPart + 1, Bodies: true}
-	if t.Tasks, err = part(ctx, a, t, tasksView, sel, taskOf); err != nil {
+	if t.Tasks, err = part(ctx, a, t, tasksView, sel); err != nil {
 		return err
 	}
-	if t.Effects, err = part(ctx, a, t, effectsView, sel, effectOf); err != nil {
-		return err
-	}
-	audit, err := readAudit(ctx, a.db, sel, 0)
+	more, err := addWaits(ctx, a.db, t.Tasks, maxPart)
 	if err != nil {
 		return err
 	}
+	t.Truncated = t.Truncated || more
+	if t.Effects, err = part(ctx, a, t, effectsView, sel); err != nil {
+		return err
+	}
+	if err := a.inspectMessages(ctx, t, sel); err != nil {
+		return err
+	}
+	t.completeChildren()
+	audit, _, err := readAudit(ctx, a.db, sel, 0)
+	if err != nil {
+		return err
+	}
+	return t.tell(ctx, a.db, cut(t, audit))
+}
+
+func (a *Admin) inspectMessages(ctx context.Context, t *Timeline, sel selection) error {
 	// In this order a message that is sent meanwhile shows twice, and not never.
-	unsent, err := part(ctx, a, t, unsentView, sel, messageOf)
+	unsent, err := part(ctx, a, t, unsentView, sel)
 	if err != nil {
 		return err
 	}
 	sel.SentBy = []string{t.Key, cmp.Or(t.Parent, t.Key)}
-	if t.Messages, err = part(ctx, a, t, sentView, sel, messageOf); err != nil {
-		return err
-	}
+	t.Messages, err = part(ctx, a, t, sentView, sel)
 	for _, m := range unsent {
 		if !slices.ContainsFunc(t.Messages, func(sent Message) bool { return sent.Ref == m.Ref }) {
 			t.Messages = append(t.Messages, m)
 		}
 	}
-	if err := a.inspectWaits(ctx, t); err != nil {
-		return err
-	}
-	t.addQueued(cut(t, history.Queued))
-	t.addChildren(cut(t, history.Children))
-	t.tell(cut(t, history.Attempts), cut(t, history.Memos), cut(t, audit))
-	return nil
+	return err
 }
 
 // descendsFrom passes over a handoff, whose parent is the key itself.
@@ -140,25 +141,16 @@ func (t *Timeline) descendsFrom(root, parent string) {
 	}
 }
 
-func (t *Timeline) addQueued(queued []queuedRecord) {
-	for _, q := range queued {
-		summary := "queued, and waits for its turn"
-		if q.OrderingKey != "" {
-			summary += " on the ordering key " + q.OrderingKey
-		}
-		t.Events = append(t.Events, Event{At: q.StoredAt, Kind: "task", Consumer: q.Consumer, State: "queued", Summary: summary})
-	}
-}
-
-func (t *Timeline) addChildren(received []keyRecord) {
+// completeChildren adds what only the messages tell: subjects, and children that no inbox has.
+func (t *Timeline) completeChildren() {
 	subjects, known := map[string]string{}, map[string]bool{t.Key: true}
 	for _, m := range t.Messages {
 		if subjects[m.Key] = m.Subject; m.Key == t.Key {
 			t.descendsFrom("", m.Parent)
 		}
 	}
-	for _, k := range received {
-		t.Children, known[k.Key] = append(t.Children, Child{Key: k.Key, Consumer: k.Consumer, State: k.State, Subject: subjects[k.Key]}), true
+	for i, child := range t.Children {
+		t.Children[i].Subject, known[child.Key] = subjects[child.Key], true
 	}
 	for _, m := range t.Messages {
 		if !known[m.Key] {
@@ -167,9 +159,8 @@ func (t *Timeline) addChildren(received []keyRecord) {
 	}
 }
 
-func part[R row, T any](ctx context.Context, a *Admin, t *Timeline, view *view[R], sel selection, show func(R) T) ([]T, error) {
-	items := []T{}
-	err := view.Each(ctx, a.db, sel, func(r R) { items = append(items, show(r)) })
+func part[T any, R pointerTo[T]](ctx context.Context, a *Admin, t *Timeline, view *view[R], sel selection) ([]T, error) {
+	items, err := readView(ctx, a.db, view, sel)
 	return cut(t, items), err
 }
 

@@ -2,96 +2,142 @@ package admin
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
-
-// keyRecord is a row of keys.
-type keyRecord struct {
-	Consumer, Key, Hop, Root, Parent string
-	// State is the outcome, or else the state in pending.
-	State                string
-	Attempts, Duplicates int
-	LastSeen             time.Time
-	FinishedAt           *time.Time
-	Result               []byte
-	Cancelled            *string
-}
-
-// attemptRecord is a row of attempts.
-type attemptRecord struct {
-	At                   time.Time
-	Consumer, Hop        string
-	Attempt              int
-	State, Reason, Error string
-}
-
-// memoRecord is a row of memos, with the start of its value.
-type memoRecord struct {
-	At                  time.Time
-	Consumer, Hop, Name string
-	Value               []byte
-}
-
-// queuedRecord is a task in a consumer's queue that has not run yet.
-type queuedRecord struct {
-	StoredAt              time.Time
-	Consumer, OrderingKey string
-}
 
 // queuedMessages has the messages in all queues, whether or not they have been placed.
 const queuedMessages = `(SELECT task, consumer, scope, key, ordering_key, route, stored_at, envelope FROM {schema}.queued_intake
 	UNION ALL SELECT e.task, r.consumer, r.scope, e.key, r.ordering_key, e.route, e.stored_at, e.envelope
 		FROM {schema}.queued_entries e, LATERAL (SELECT * FROM {schema}.queued_tracks WHERE id = e.track OFFSET 0) r)`
 
-// history is what the tables with no View hold for a key in a scope.
-type history struct {
-	Keys, Children []keyRecord
-	Attempts       []attemptRecord
-	Memos          []memoRecord
-	Queued         []queuedRecord
-	OtherScopes    []string
+// keyState is the outcome of the key k, or else the state of its task.
+const keyState = `coalesce(outcome, (SELECT ` + schema.TaskState + ` FROM {schema}.task_pending WHERE id = k.id), 'held')`
+
+// The statements below take the key as $1, the scope as $2 and a limit as $3. Their
+// concatenations and offsets keep the planner on the indexes of keys.
+var (
+	withKey       = schema.KeyRange("id", "$1::text") + ` AND key = $1::text`
+	queuedWithKey = queuedMessages + ` q WHERE ` + schema.KeyRange("q.task", "$1::text") + ` AND q.key = $1::text`
+)
+
+func keysWhere(condition string) string {
+	return ` FROM (SELECT * FROM {schema}.task_keys WHERE scope = $2::text AND ` + condition + ` AND ` + schema.HasArrived + ` LIMIT $3::int) k
+		ORDER BY coalesce(finished_at, last_seen), id`
 }
 
-// readHistory reads up to limit rows for each part, and of the attempts the newest.
-// The concatenations and offsets keep the planner on the indexes of keys.
-func readHistory(ctx context.Context, db *pg.DB, scope, key string, limit int) (h history, err error) {
-	keys := func(result, condition string) string {
-		return `SELECT consumer, key, hop, root, parent,
-			coalesce(outcome, (SELECT ` + schema.TaskState + ` FROM {schema}.task_pending WHERE id = k.id), 'held'),
-			attempts, duplicates, last_seen, finished_at, ` + result + `, cancelled
-			FROM (SELECT * FROM {schema}.task_keys WHERE scope = $2::text AND ` + condition + ` AND ` + schema.HasArrived + ` LIMIT $3::int) k
-			ORDER BY coalesce(finished_at, last_seen), id`
-	}
-	ofKey := schema.KeyRange("id", "$1::text") + ` AND key = $1::text`
-	if h.Keys, err = pg.Collect[keyRecord](ctx, db, keys("result", ofKey), key, scope, limit); err != nil {
-		return h, err
-	}
-	h.Children, err = pg.Collect[keyRecord](ctx, db, keys("NULL::bytea", `parent = $1::text AND parent <> '' AND key <> $1::text`), key, scope, limit)
-	if err != nil {
-		return h, err
-	}
-	h.Attempts, err = pg.Collect[attemptRecord](ctx, db, `SELECT at, consumer, hop, attempt, state, reason, error FROM {schema}.task_attempts
-		WHERE key = $1::text AND scope = $2::text ORDER BY seq + 0 DESC LIMIT $3::int`, key, scope, limit)
-	if err != nil {
-		return h, err
-	}
-	h.Memos, err = pg.Collect[memoRecord](ctx, db, `SELECT created_at, consumer, hop, name, substr(value, 1, $4::int) FROM {schema}.journal_memos
-		WHERE key = $1::text AND scope = $2::text ORDER BY created_at LIMIT $3::int`, key, scope, limit, 2*schema.MaxError)
-	if err != nil {
-		return h, err
-	}
-	queued := queuedMessages + ` q WHERE ` + schema.KeyRange("q.task", "$1::text") + ` AND q.key = $1::text`
-	h.Queued, err = pg.Collect[queuedRecord](ctx, db, `SELECT stored_at, consumer, ordering_key FROM `+queued+` AND scope = $2::text
-		AND NOT EXISTS (SELECT FROM {schema}.task_keys WHERE id = q.task AND `+schema.HasArrived+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`, key, scope, limit)
-	if err != nil {
-		return h, err
-	}
-	err = db.Pool().QueryRow(ctx, db.SQL(`SELECT ARRAY(SELECT scope FROM (
-			SELECT scope FROM {schema}.task_keys WHERE `+ofKey+` UNION SELECT scope FROM {schema}.task_pending WHERE key = $1::text
-			UNION SELECT scope FROM {schema}.journal_effects WHERE key = $1::text UNION SELECT scope FROM `+queued+`) s
-		WHERE scope <> $2::text ORDER BY 1 LIMIT $3::int)`), key, scope, limit).Scan(&h.OtherScopes)
-	return h, err
+// readPart reads one part of a timeline, and notes if it had to be cut.
+func readPart[T any](ctx context.Context, db *pg.DB, t *Timeline, sql string, scan func(pgx.Rows, *T) error) ([]T, error) {
+	items, err := scanAll(ctx, db, scan, sql, t.Key, t.Scope, maxPart+1)
+	return cut(t, items), err
+}
+
+func (t *Timeline) readReceipts(ctx context.Context, db *pg.DB) ([]Receipt, error) {
+	return readPart(ctx, db, t, `SELECT consumer, hop, root, parent, `+keyState+`, attempts, duplicates, last_seen, finished_at, result,
+		CASE WHEN cancelled = '' THEN 'no reason was given' ELSE coalesce(cancelled, '') END`+keysWhere(withKey),
+		func(rows pgx.Rows, r *Receipt) error {
+			return rows.Scan(&r.Consumer, &r.Hop, &r.Root, &r.Parent, &r.State, &r.Attempts, &r.Duplicates, &r.LastSeen, pg.NullTime(&r.FinishedAt), &r.Result, &r.Cancelled)
+		})
+}
+
+// readChildren reads those that an inbox of this schema has.
+func (t *Timeline) readChildren(ctx context.Context, db *pg.DB) ([]Child, error) {
+	return readPart(ctx, db, t, `SELECT key, consumer, `+keyState+keysWhere(`parent = $1::text AND parent <> '' AND key <> $1::text`),
+		func(rows pgx.Rows, c *Child) error { return rows.Scan(&c.Key, &c.Consumer, &c.State) })
+}
+
+func (t *Timeline) readOtherScopes(ctx context.Context, db *pg.DB) ([]string, error) {
+	return readPart(ctx, db, t, `SELECT scope FROM (
+			SELECT scope FROM {schema}.task_keys WHERE `+withKey+` UNION SELECT scope FROM {schema}.task_pending WHERE key = $1::text
+			UNION SELECT scope FROM {schema}.journal_effects WHERE key = $1::text UNION SELECT scope FROM `+queuedWithKey+`) s
+		WHERE scope <> $2::text ORDER BY 1 LIMIT $3::int`,
+		func(rows pgx.Rows, scope *string) error { return rows.Scan(scope) })
+}
+
+// readQueued has an event for each task in a consumer's queue that has not run yet.
+func (t *Timeline) readQueued(ctx context.Context, db *pg.DB) ([]Event, error) {
+	return readPart(ctx, db, t, `SELECT stored_at, consumer, ordering_key FROM `+queuedWithKey+` AND scope = $2::text
+		AND NOT EXISTS (SELECT FROM {schema}.task_keys WHERE id = q.task AND `+schema.HasArrived+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`,
+		func(rows pgx.Rows, e *Event) error {
+			var orderingKey string
+			err := rows.Scan(&e.At, &e.Consumer, &orderingKey)
+			e.Kind, e.State, e.Summary = "task", "queued", "queued, and waits for its turn"
+			if orderingKey != "" {
+				e.Summary += " on the ordering key " + orderingKey
+			}
+			return err
+		})
+}
+
+// readAttempts has an event for each of the latest times that a task was parked.
+func (t *Timeline) readAttempts(ctx context.Context, db *pg.DB) ([]Event, error) {
+	events, err := readPart(ctx, db, t, `SELECT at, consumer, hop, attempt, state, reason, error FROM {schema}.task_attempts
+		WHERE key = $1::text AND scope = $2::text ORDER BY seq + 0 DESC LIMIT $3::int`,
+		func(rows pgx.Rows, e *Event) error {
+			var attempt int
+			var reason string
+			err := rows.Scan(&e.At, &e.Consumer, &e.Hop, &attempt, &e.State, &reason, &e.Detail)
+			e.Kind, e.Summary, e.Detail = "attempt", fmt.Sprintf("parked as %s (%s)", e.State, reason), clipDetail(e.Detail)
+			switch {
+			case e.State == string(schema.Waiting): // No attempt has failed, and the wait has events of its own.
+				e.Summary, e.Detail = "parked as waiting", ""
+			case attempt > 0:
+				e.Summary += fmt.Sprintf(" after attempt %d", attempt)
+			}
+			return err
+		})
+	slices.Reverse(events)
+	return events, err
+}
+
+func (t *Timeline) readMemos(ctx context.Context, db *pg.DB) ([]Event, error) {
+	return readPart(ctx, db, t, `SELECT created_at, consumer, hop, 'memo ' || name, substr(value, 1, `+strconv.Itoa(2*schema.MaxError)+`)
+		FROM {schema}.journal_memos WHERE key = $1::text AND scope = $2::text ORDER BY created_at LIMIT $3::int`,
+		func(rows pgx.Rows, e *Event) error {
+			var value []byte
+			err := rows.Scan(&e.At, &e.Consumer, &e.Hop, &e.Summary, &value)
+			e.Kind, e.Detail = "memo", clipDetail(string(value))
+			return err
+		})
+}
+
+// readWaits has events for the start and the end of the latest waits. Steps that
+// only send a message are left out, since the message shows.
+func (t *Timeline) readWaits(ctx context.Context, db *pg.DB) ([]Event, error) {
+	waits, err := readPart(ctx, db, t, `SELECT consumer, hop, kind, name, created_at, deadline, ended_at, coalesce(winner, '')
+		FROM {schema}.journal_waits WHERE key = $1::text AND scope = $2::text AND kind NOT IN ('start', 'emit')
+		ORDER BY created_at + interval '0' DESC LIMIT $3::int`,
+		func(rows pgx.Rows, events *[]Event) error {
+			var w Wait
+			var consumer, hop, winner string
+			var ended time.Time
+			err := rows.Scan(&consumer, &hop, &w.Kind, &w.Name, &w.Since, pg.NullTime(&w.Until), pg.NullTime(&ended), &winner)
+			*events = w.events(consumer, hop, ended, winner)
+			return err
+		})
+	slices.Reverse(waits)
+	return slices.Concat(waits...), err
+}
+
+// readSendings has an event for each of the latest signals and cancels that the key was sent.
+func (t *Timeline) readSendings(ctx context.Context, db *pg.DB) ([]Event, error) {
+	events, err := readPart(ctx, db, t, `SELECT at, kind, name, receipt, detail FROM {schema}.task_receipts
+		WHERE key = $1::text AND scope = $2::text ORDER BY seq + 0 DESC LIMIT $3::int`,
+		func(rows pgx.Rows, e *Event) error {
+			var name string
+			err := rows.Scan(&e.At, &e.Kind, &name, &e.State, &e.Detail)
+			e.Summary, e.Detail = strings.TrimSpace(e.Kind+" "+name)+": "+e.State, text.Clip(e.Detail, schema.MaxError)
+			return err
+		})
+	slices.Reverse(events)
+	return events, err
 }

@@ -11,40 +11,23 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// messageRecord is a row of outbox or of outbox_sent.
-type messageRecord struct {
-	record
-	Parent, Subject, OrderingKey string
-	Order                        int64
-	Failures                     int
-	// Claimed is set while a relay has it. InDoubt is set if a copy may have
-	// reached the stream.
-	Claimed, InDoubt bool
-
-	SentAt     time.Time
-	Stream     string
-	Sequence   uint64
-	Unverified bool
-	// Forgotten is set if a consumer of its stream has purged keys as new as
-	// this message, and so might not know a second copy.
-	Forgotten bool
-	Payload   []byte
-}
-
 const (
 	messageColumns = `parent, subject, coalesce(ordering_key, ''), seq, `
 	messageHasKey  = `?::text IN (key, parent)`
 )
 
-func scanMessage(rows pgx.Rows) (*messageRecord, error) {
-	m := new(messageRecord)
-	return m, rows.Scan(m.targets(&m.Parent, &m.Subject, &m.OrderingKey, &m.Order, &m.Failures, &m.Claimed, &m.InDoubt,
-		pg.NullTime(&m.SentAt), &m.Stream, &m.Sequence, &m.Unverified, &m.Forgotten, nil, &m.Payload)...)
+func scanMessage(rows pgx.Rows) (*Message, error) {
+	m := new(Message)
+	err := rows.Scan(&m.id, &m.Ref, &m.Consumer, &m.Scope, &m.Key, &m.Hop, &m.State, &m.Reason, &m.CreatedAt, &m.Error,
+		&m.Parent, &m.Subject, &m.OrderingKey, &m.order, &m.Failures, &m.claimed, &m.inDoubt,
+		pg.NullTime(&m.SentAt), &m.Stream, &m.Sequence, &m.Unverified, &m.forgotten, nil, &m.Payload)
+	m.Actions = allowed(m, messageRefusal, Retry, Drop, Republish)
+	return m, err
 }
 
 // unsentView is the outbox. A message that relays pass over, since its subject
 // is blocked, shows as stuck for the reason that blocks it.
-var unsentView = &view[*messageRecord]{
+var unsentView = &view[*Message]{
 	from: `SELECT *, '' AS version, coalesce(reason, blocked_reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
 		CASE WHEN coalesce(reason, blocked_reason) IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
 			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state
@@ -59,7 +42,7 @@ var unsentView = &view[*messageRecord]{
 }
 
 // sentView is what the outbox has kept of sent messages.
-var sentView = &view[*messageRecord]{
+var sentView = &view[*Message]{
 	from: `SELECT *, '' AS version, 'sent' AS shown_state, '' AS shown_reason, '' AS error, sent_at AS since_at, sent_at AS changed_at
 		FROM {schema}.relay_sent`,
 	hasKey: messageHasKey,
@@ -85,15 +68,15 @@ func retryOutgoing(b *pg.Batch, ids []pg.ID) {
 
 // dropOutgoing deletes locked messages, and lets those behind them go. A handoff is then
 // no longer on its way, unless a copy may be in the stream.
-func dropOutgoing(b *pg.Batch, messages []*messageRecord) {
+func dropOutgoing(b *pg.Batch, messages []*Message) {
 	var ids []pg.ID
 	var ordered []*message.Outgoing
 	for _, m := range messages {
-		if m.Hop != "" && !m.InDoubt {
+		if m.Hop != "" && !m.inDoubt {
 			b.Queue(`UPDATE {schema}.task_keys k SET handed_to = array_remove(handed_to, $3::text)
 				WHERE `+schema.KeyRange("k.id", "$2::text")+` AND key = $2::text AND scope = $1::text AND $3::text = ANY (handed_to)`, m.Scope, m.Key, m.Hop)
 		}
-		if ids = append(ids, m.ID); m.OrderingKey != "" {
+		if ids = append(ids, m.id); m.OrderingKey != "" {
 			o := &message.Outgoing{OrderingKey: m.OrderingKey}
 			o.Identity.Scope, ordered = m.Scope, append(ordered, o)
 		}
@@ -105,11 +88,11 @@ func dropOutgoing(b *pg.Batch, messages []*messageRecord) {
 // queueRepublish moves sent messages back to the outbox, in their old order. Each
 // gets a new id: a broker can remember an id for longer than the message, and
 // would then ack a copy that it does not store.
-func queueRepublish(b *pg.Batch, messages []*messageRecord) {
+func queueRepublish(b *pg.Batch, messages []*Message) {
 	var ids, fresh []pg.ID
 	var created []time.Time
 	for _, m := range messages {
-		ids, fresh, created = append(ids, m.ID), append(fresh, message.NewMessageID()), append(created, m.CreatedAt)
+		ids, fresh, created = append(ids, m.id), append(fresh, message.NewMessageID()), append(created, m.CreatedAt)
 	}
 	b.Queue(`WITH lost AS (DELETE FROM {schema}.relay_sent WHERE created_at = ANY ($3::timestamptz[]) AND id = ANY ($1::uuid[]) RETURNING *)
 		INSERT INTO {schema}.relay_outbox (id, seq, created_at, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)

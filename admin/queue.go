@@ -3,13 +3,10 @@ package admin
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/queue"
-	"github.com/semel/semel/internal/upkeep"
 )
 
 // mostListed is how many scopes, and how many blocked keys, a [Queue] lists.
@@ -91,21 +88,4 @@ func (a *Admin) queues(ctx context.Context) ([]Queue, error) {
 	}
 	slices.SortFunc(queues, func(a, b Queue) int { return cmp.Compare(a.Consumer, b.Consumer) })
 	return queues, nil
-}
-
-func (d *doctor) examineQueues(ctx context.Context, queues []Queue) error {
-	copies, err := upkeep.LiveCopies(ctx, d.db)
-	if err != nil {
-		return err
-	}
-	for _, q := range queues {
-		attended := slices.ContainsFunc(copies, func(c upkeep.Copy) bool { return c.Kind == upkeep.CopyWorker && c.Consumer == q.Consumer })
-		d.report("queue", "queue of "+q.Consumer, "it has a worker, and nothing in it waits for a person",
-			fault{q.stopped > 0, Warning, "queue_blocked", fmt.Sprintf("it has %s behind held or dead ones", text.Count(q.stopped, "task")),
-				"`semel status` names the first task of each ordering key. Redrive or discard it."},
-			fault{q.Queued.Count > 0 && !attended, Warning, "queue_unattended",
-				fmt.Sprintf("it has %s, and no running worker knows of queues", text.Count(q.Queued.Count, "task")),
-				"Start a worker of this release. Their messages are acked, so an older one never gets them."})
-	}
-	return nil
 }

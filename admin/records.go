@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"strings"
 	"time"
 
 	"github.com/semel/semel/internal/pg"
@@ -34,6 +35,16 @@ type Task struct {
 	Actions []Action `json:"actions"`
 
 	id pg.ID
+	// aside is set for a message that has claimed no key, and request for a task with no message.
+	aside, request bool
+	// inDoubt is set if one of its effects is, or may turn out to be, unknown.
+	inDoubt bool
+	// standing names its calls that are done and have no Undo.
+	standing string
+	// These describe its message.
+	size     int
+	stream   string
+	sequence uint64
 }
 
 // Effect is a record of the ledger of outside calls.
@@ -68,6 +79,10 @@ type Effect struct {
 	UpdatedAt    time.Time `json:"updated_at"`
 	// Actions are those that apply to it now.
 	Actions []Action `json:"actions"`
+
+	id pg.ID
+	// unreadable is set if it is done, and a worker could not decode its output.
+	unreadable bool
 }
 
 // Message is an outgoing message.
@@ -97,6 +112,14 @@ type Message struct {
 	Payload Data `json:"payload,omitempty"`
 	// Actions are those that apply to it now.
 	Actions []Action `json:"actions"`
+
+	id    pg.ID
+	order int64
+	// claimed is set while a relay has it, and inDoubt if a copy may have reached the stream.
+	claimed, inDoubt bool
+	// forgotten is set if a consumer of its stream has purged keys as new as
+	// this message, and so might not know a second copy.
+	forgotten bool
 }
 
 // AuditEntry is one action on one task, effect or message, or a signal or a
@@ -111,4 +134,38 @@ type AuditEntry struct {
 	Key      string    `json:"key"`
 	// Detail says what the target was, with the operator's note.
 	Detail string `json:"detail"`
+}
+
+// record is a *Task, an *Effect or a *Message.
+type record interface{ summary() summary }
+
+// summary is what paging, actions and the console's lists need of any record.
+type summary struct {
+	Target
+	ID        pg.ID
+	Error     string
+	Tries     int
+	CreatedAt time.Time
+	Actions   []Action
+}
+
+// version changes when a decision about the record would be out of date.
+func (s summary) version() string {
+	_, version, _ := strings.Cut(s.Ref, "@")
+	return version
+}
+
+func (t *Task) summary() summary {
+	target := Target{Ref: t.Ref, Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, What: t.Subject, State: t.State, Reason: t.Reason}
+	return summary{target, t.id, t.Error, t.Attempts, t.CreatedAt, t.Actions}
+}
+
+func (e *Effect) summary() summary {
+	target := Target{Ref: e.Ref, Consumer: e.Consumer, Scope: e.Scope, Key: e.Key, What: e.Name + " " + e.Label, State: e.State, Reason: e.Reason}
+	return summary{target, e.id, e.Error, e.Attempt, e.CreatedAt, e.Actions}
+}
+
+func (m *Message) summary() summary {
+	target := Target{Ref: m.Ref, Consumer: m.Consumer, Scope: m.Scope, Key: m.Key, What: m.Subject, State: m.State, Reason: m.Reason}
+	return summary{target, m.id, m.Error, m.Failures, m.CreatedAt, m.Actions}
 }

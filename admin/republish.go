@@ -23,14 +23,14 @@ func (a *Admin) republish(ctx context.Context, r Request) (*Result, error) {
 		return nil, invalid("only sent messages can be published again")
 	}
 	streams := &streamCheck{js: a.js, maxAges: map[string]time.Duration{}}
-	w := &bulk[*messageRecord]{
+	w := &bulk[*Message]{
 		Admin: a, Request: r, view: sentView, refuse: messageRefusal, screen: streams.skipStored,
 		// A relay starts on the first batch while the next is being moved.
-		order: func(a, b *messageRecord) int { return cmp.Compare(a.Order, b.Order) },
-		describe: func(m *messageRecord) (string, string) {
+		order: func(a, b *Message) int { return cmp.Compare(a.order, b.order) },
+		describe: func(m *Message) (string, string) {
 			return m.Subject, fmt.Sprintf("missing from %s at %d; sent by %q", m.Stream, m.Sequence, m.Parent)
 		},
-		write: func(b *pg.Batch, _ []pg.ID, messages []*messageRecord) { queueRepublish(b, messages) },
+		write: func(b *pg.Batch, _ []pg.ID, messages []*Message) { queueRepublish(b, messages) },
 	}
 	return w.run(ctx)
 }
@@ -44,7 +44,7 @@ type streamCheck struct {
 }
 
 // findStreams looks for those of the batch's streams that have not been found yet.
-func (c *streamCheck) findStreams(ctx context.Context, batch []*target[*messageRecord]) error {
+func (c *streamCheck) findStreams(ctx context.Context, batch []*target[*Message]) error {
 	asked := map[string]bool{}
 	for _, t := range batch {
 		name := t.record.Stream
@@ -64,7 +64,7 @@ func (c *streamCheck) findStreams(ctx context.Context, batch []*target[*messageR
 
 // skipStored skips the messages that their streams still have, or would have
 // dropped by now for their age.
-func (c *streamCheck) skipStored(ctx context.Context, batch []*target[*messageRecord]) error {
+func (c *streamCheck) skipStored(ctx context.Context, batch []*target[*Message]) error {
 	if err := c.findStreams(ctx, batch); err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (c *streamCheck) skipStored(ctx context.Context, batch []*target[*messageRe
 				if err != nil {
 					return fmt.Errorf("ask the leader of %s for message %d: %w", m.Stream, m.Sequence, err)
 				}
-				if stored != nil && stored.ID == m.ID.String() {
+				if stored != nil && stored.ID == m.Ref {
 					t.Skipped = SkippedInStream
 				}
 				return nil

@@ -7,9 +7,9 @@ import (
 
 // A refusal says why an action does not apply to a record, or is empty if it
 // does. The lists, the dry run and the action under its locks all ask the same one.
-type refusal[R row] func(Action, R) string
+type refusal[R record] func(Action, R) string
 
-func allowed[R row](r R, refuse refusal[R], actions ...Action) []Action {
+func allowed[R record](r R, refuse refusal[R], actions ...Action) []Action {
 	ok := []Action{}
 	for _, action := range actions {
 		if refuse(action, r) == "" {
@@ -19,23 +19,23 @@ func allowed[R row](r R, refuse refusal[R], actions ...Action) []Action {
 	return ok
 }
 
-func taskRefusal(action Action, t *taskRecord) string {
+func taskRefusal(action Action, t *Task) string {
 	switch {
 	case t.State == string(schema.Running):
 		return "a worker is running it"
 	case t.State == string(schema.Waiting) && action == Redrive:
 		return "it is waiting, and would only wait again; signal or cancel it"
-	case t.Request && action != Discard:
+	case t.request && action != Discard:
 		return "it is a request, which only its caller can retry"
-	case t.Aside && action == Abandon:
+	case t.aside && action == Abandon:
 		return "it has never run, so there is nothing to undo; discard it"
-	case t.InDoubt && action == Discard:
+	case t.inDoubt && action == Discard:
 		return "it has an unknown effect; resolve that first"
 	}
 	return ""
 }
 
-func effectRefusal(action Action, e *effectRecord) string {
+func effectRefusal(action Action, e *Effect) string {
 	lookAlike := e.Reason == string(schema.ReasonLookAlike)
 	switch deciding := action == Approve || action == Reject; {
 	case deciding && !lookAlike:
@@ -46,7 +46,7 @@ func effectRefusal(action Action, e *effectRecord) string {
 		return "it is a look-alike that was never called; approve or reject it"
 	case e.State == string(journal.EffectCalling):
 		return "its call is still in flight"
-	case action == ResolveDone && e.Unreadable:
+	case action == ResolveDone && e.unreadable:
 		return ""
 	case e.Reason == "":
 		return "it is already known to be " + e.State
@@ -54,17 +54,17 @@ func effectRefusal(action Action, e *effectRecord) string {
 	return ""
 }
 
-func messageRefusal(action Action, m *messageRecord) string {
+func messageRefusal(action Action, m *Message) string {
 	switch {
 	case action == Republish && m.State != stateSent:
 		return "it has not been sent"
-	case action == Republish && m.Forgotten:
+	case action == Republish && m.forgotten:
 		return "a consumer has purged keys as new as this message, and might run it twice"
 	case action == Republish:
 		return ""
 	case m.State != stateStuck:
 		return "it is " + m.State + ", and not stuck"
-	case m.Claimed:
+	case m.claimed:
 		return "a relay is sending it; try again"
 	}
 	return ""

@@ -19,37 +19,37 @@ func (r *Request) signed(what string) string {
 	return text.Safe(what)
 }
 
-func (a *Admin) onTasks(r Request) *bulk[*taskRecord] {
-	w := &bulk[*taskRecord]{Admin: a, Request: r, view: tasksView}
-	w.refuse = func(action Action, t *taskRecord) string {
+func (a *Admin) onTasks(r Request) *bulk[*Task] {
+	w := &bulk[*Task]{Admin: a, Request: r, view: tasksView}
+	w.refuse = func(action Action, t *Task) string {
 		if action == Redrive && t.State == string(schema.Held) && !r.Filter.named() && r.Filter.Reason == "" {
 			return "it is held, and running it again may repeat something; select it by ref, key or reason"
 		}
 		return taskRefusal(action, t)
 	}
-	w.describe = func(t *taskRecord) (string, string) {
+	w.describe = func(t *Task) (string, string) {
 		what := t.Subject
-		if r.Action == Abandon && t.Standing != "" {
-			what += " [calls that have no Undo and will stand: " + text.Clip(t.Standing, 300) + "]"
+		if r.Action == Abandon && t.standing != "" {
+			what += " [calls that have no Undo and will stand: " + text.Clip(t.standing, 300) + "]"
 		}
 		return what, fmt.Sprintf("%s; %s, from %s at %d",
-			text.Count(t.Attempts, "attempt"), text.Count(t.Size, "byte"), t.Message.Stream, t.Message.Sequence)
+			text.Count(t.Attempts, "attempt"), text.Count(t.size, "byte"), t.stream, t.sequence)
 	}
 	// A batch that is rolled back and halved keeps its tasks' places.
 	places := map[pg.ID]time.Duration{}
-	w.prepare = func(ctx context.Context, tx *pg.Tx, tasks []*taskRecord) error {
+	w.prepare = func(ctx context.Context, tx *pg.Tx, tasks []*Task) error {
 		switch r.Action {
 		case Discard:
-			aside := commonOf(tasks, func(t *taskRecord) bool { return t.Aside })
+			aside := summariesOf(tasks, func(t *Task) bool { return t.aside })
 			return giveUpUnclaimed(ctx, a.db, tx, aside, r.signed("its task was discarded"))
 		case Abandon:
-			claimed := commonOf(tasks, func(t *taskRecord) bool { return !t.Aside })
+			claimed := summariesOf(tasks, func(t *Task) bool { return !t.aside })
 			return cancelChildrenOf(ctx, a.db, tx, claimed, "its parent was abandoned")
 		default:
 			return nil
 		}
 	}
-	w.write = func(b *pg.Batch, ids []pg.ID, _ []*taskRecord) {
+	w.write = func(b *pg.Batch, ids []pg.ID, _ []*Task) {
 		switch r.Action {
 		case Discard:
 			queueDiscard(b, ids, r.signed("its task was discarded"))
@@ -69,7 +69,7 @@ func (a *Admin) onTasks(r Request) *bulk[*taskRecord] {
 	return w
 }
 
-func (a *Admin) onEffects(r Request) *bulk[*effectRecord] {
+func (a *Admin) onEffects(r Request) *bulk[*Effect] {
 	var s settlement
 	switch r.Action {
 	case ResolveDone:
@@ -83,43 +83,43 @@ func (a *Admin) onEffects(r Request) *bulk[*effectRecord] {
 	default:
 		s = settlement{To: journal.EffectRejected, Error: r.signed("rejected as a look-alike")}
 	}
-	return &bulk[*effectRecord]{
+	return &bulk[*Effect]{
 		Admin: a, Request: r, view: effectsView,
-		refuse: func(action Action, e *effectRecord) string {
-			if action == ResolveDone && e.Unreadable && len(r.Filter.Refs) == 0 {
+		refuse: func(action Action, e *Effect) string {
+			if action == ResolveDone && e.unreadable && len(r.Filter.Refs) == 0 {
 				return "it is done, with an output that does not decode; select it by ref to replace that"
 			}
 			return effectRefusal(action, e)
 		},
-		describe: func(e *effectRecord) (string, string) {
+		describe: func(e *Effect) (string, string) {
 			what := e.Name + " " + e.Label
-			if !e.Undoes.IsZero() {
+			if e.Undoes != "" {
 				what = "the undo of " + what
 			}
 			return what, text.Count(e.Attempt, "call")
 		},
-		write: func(b *pg.Batch, ids []pg.ID, _ []*effectRecord) { settleEffects(b, ids, s) },
+		write: func(b *pg.Batch, ids []pg.ID, _ []*Effect) { settleEffects(b, ids, s) },
 	}
 }
 
-func (a *Admin) onOutbox(r Request) *bulk[*messageRecord] {
+func (a *Admin) onOutbox(r Request) *bulk[*Message] {
 	if r.Filter.State == "" && len(r.Filter.Refs) == 0 {
 		r.Filter.State = stateStuck
 	}
-	return &bulk[*messageRecord]{
+	return &bulk[*Message]{
 		Admin: a, Request: r, view: unsentView, refuse: messageRefusal,
-		prepare: func(ctx context.Context, tx *pg.Tx, messages []*messageRecord) error {
-			dropped := commonOf(messages, func(*messageRecord) bool { return r.Action == Drop })
+		prepare: func(ctx context.Context, tx *pg.Tx, messages []*Message) error {
+			dropped := summariesOf(messages, func(*Message) bool { return r.Action == Drop })
 			return giveUpUnclaimed(ctx, a.db, tx, dropped, r.signed("its message was dropped"))
 		},
-		describe: func(m *messageRecord) (string, string) {
+		describe: func(m *Message) (string, string) {
 			detail := fmt.Sprintf("%s; sent by %q", text.Count(m.Failures, "failure"), m.Parent)
-			if m.InDoubt {
+			if m.inDoubt {
 				detail += "; a copy may be in the stream"
 			}
 			return m.Subject, detail
 		},
-		write: func(b *pg.Batch, ids []pg.ID, messages []*messageRecord) {
+		write: func(b *pg.Batch, ids []pg.ID, messages []*Message) {
 			if r.Action == Drop {
 				dropOutgoing(b, messages)
 			} else {

@@ -53,7 +53,7 @@ type Consumer struct {
 	// Waiting is the tasks that wait for a signal, a child or a time.
 	Waiting Level `json:"waiting"`
 	// Workers counts the running copies of the worker. One that was killed counts for up
-	// to 92 seconds more. Those of a release for schema version 1 are not counted.
+	// to 92 seconds more.
 	Workers int `json:"workers"`
 	// Unattended is set if no worker is alive and there is work for one: tasks
 	// that are Overdue, or a backlog that nobody is fetching.
@@ -79,6 +79,19 @@ type Pause struct {
 	Unknowns int    `json:"unknowns"`
 	// Until is when the next trial call may be made.
 	Until time.Time `json:"until"`
+}
+
+// Limit is the state of an effect.Limit that was used in the last day, summed over all
+// its scopes. The tasks that it has parked have the reason "limited".
+type Limit struct {
+	Name string `json:"name"`
+	// Running counts the calls under way. It is 0 for a limit without AtOnce.
+	Running int64 `json:"running"`
+	// WaitedSeconds adds up how long calls have waited for their turn. A scope's share is
+	// forgotten after a day without a call.
+	WaitedSeconds float64 `json:"waited_seconds"`
+	// ClosedUntil is set while a provider's Retry-After keeps calls back, in any scope.
+	ClosedUntil time.Time `json:"closed_until,omitzero"`
 }
 
 // Kind is what a group holds and an action works on.
@@ -124,7 +137,7 @@ const (
 func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	ctx, cancel := a.bounded(ctx, 1)
 	defer cancel()
-	s := &Status{Consumers: []Consumer{}, Paused: []Pause{}, Attention: []Group{}}
+	s := &Status{Attention: []Group{}}
 	if err := a.measure(ctx, s); err != nil {
 		return nil, a.failed(ctx, "read the status", err)
 	}
@@ -147,34 +160,22 @@ func (a *Admin) Status(ctx context.Context) (*Status, error) {
 	return s, nil
 }
 
-func (a *Admin) measure(ctx context.Context, s *Status) error {
-	consumers, err := schema.ReadConsumers(ctx, a.db)
+func (a *Admin) measure(ctx context.Context, s *Status) (err error) {
+	if s.Consumers, err = readConsumers(ctx, a.db); err != nil {
+		return err
+	}
+	groups, err := readGroups(ctx, a.db)
 	if err != nil {
 		return err
 	}
-	for _, c := range consumers {
-		s.Consumers = append(s.Consumers, Consumer{Name: c.Name, Stream: c.Stream, Durable: c.Durable, SeenAt: c.SeenAt})
+	for _, g := range groups {
+		s.count(g)
 	}
-	waiting, err := readTallies(ctx, a.db)
-	if err != nil {
+	if s.Limits, err = readLimits(ctx, a.db); err != nil {
 		return err
 	}
-	for _, w := range waiting {
-		s.count(Group{Kind(w.Kind), w.Consumer, w.State, w.Reason, Level{w.Count, w.Oldest}, w.NeedsPerson, Remedy(w.Reason)})
-	}
-	s.Limits, err = a.limits(ctx)
-	if err != nil {
+	if s.Paused, err = readPaused(ctx, a.db); err != nil {
 		return err
-	}
-	if err := a.measureAttendance(ctx, s); err != nil {
-		return err
-	}
-	paused, err := readPaused(ctx, a.db)
-	if err != nil {
-		return err
-	}
-	for _, p := range paused {
-		s.Paused = append(s.Paused, Pause(p))
 	}
 	if s.Queues, err = a.queues(ctx); err != nil {
 		return err
@@ -274,10 +275,6 @@ func (a *Admin) Activity(ctx context.Context, consumer string, span time.Duratio
 	if err := checkText("consumer", consumer); err != nil {
 		return nil, err
 	}
-	rows, err := readActivity(ctx, a.db, consumer, int(span/time.Minute))
-	minutes := make([]Minute, len(rows))
-	for i, m := range rows {
-		minutes[i] = Minute(m)
-	}
+	minutes, err := readActivity(ctx, a.db, consumer, int(span/time.Minute))
 	return minutes, a.failed(ctx, "read the activity", err)
 }

@@ -10,24 +10,9 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// taskRecord is a row of pending.
-type taskRecord struct {
-	record
-	Subject                    string
-	Attempts                   int
-	Abandoning, Aside, Request bool
-	// InDoubt is set if one of its effects is, or may turn out to be, unknown.
-	InDoubt          bool
-	UpdatedAt, DueAt time.Time
-	Size             int
-	// Standing names its calls that are done and have no Undo.
-	Standing string
-	Message  schema.Message
-}
-
 // tasksView is the unfinished tasks. One that retries by itself keeps one version until it
 // is given up, or no decision about it could ever be in time.
-var tasksView = &view[*taskRecord]{
+var tasksView = &view[*Task]{
 	from: `SELECT *, created_at AS since_at,
 			CASE WHEN reason = '' AND shown_state = 'retrying' THEN 'interrupted' ELSE reason END AS shown_reason,
 			CASE WHEN NOT ` + schema.GoesOn + ` OR discarding OR abandoning THEN updated_at ELSE created_at END AS changed_at,
@@ -43,12 +28,15 @@ var tasksView = &view[*taskRecord]{
 				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,
 	bodies:      [2]string{"envelope", "payload"},
 	hasEnvelope: true,
-	scan: func(rows pgx.Rows) (*taskRecord, error) {
-		t := new(taskRecord)
+	scan: func(rows pgx.Rows) (*Task, error) {
+		t := new(Task)
 		var envelope []byte
-		err := rows.Scan(t.targets(&t.Subject, &t.Attempts, &t.Abandoning, &t.Aside, &t.Request, &t.InDoubt, &t.UpdatedAt,
-			pg.NullTime(&t.DueAt), &t.Size, &t.Message.Stream, &t.Message.Sequence, &t.Standing, &envelope, &t.Message.Payload)...)
-		_ = t.Message.OpenEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
+		err := rows.Scan(&t.id, &t.Ref, &t.Consumer, &t.Scope, &t.Key, &t.Hop, &t.State, &t.Reason, &t.CreatedAt, &t.Error,
+			&t.Subject, &t.Attempts, &t.Abandoning, &t.aside, &t.request, &t.inDoubt,
+			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, &t.standing, &envelope, &t.Payload)
+		var stored schema.Message
+		_ = stored.OpenEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
+		t.Header, t.Actions = stored.Header, allowed(t, taskRefusal, Redrive, Abandon, Discard)
 		return t, err
 	},
 	locks: []string{

@@ -9,14 +9,14 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// nodeRecord is a key in a tree: its task at one consumer and hop, or a child
+// treeTask is a key in a tree: its task at one consumer and hop, or a child
 // that was started and has not reached one.
-type nodeRecord struct {
+type treeTask struct {
 	Key, Parent, Consumer, Hop string
 	State, Reason, Subject     string
 }
 
-// nodesOf reads the rows of keys that meet a condition, with the scope in $2.
+// nodesOf reads the rows of task_keys that meet a condition, with the scope in $2.
 // stuck and unfinished are for ordering.
 func nodesOf(condition string) string {
 	return `SELECT k.key, k.parent, k.consumer, k.hop,
@@ -30,16 +30,16 @@ func nodesOf(condition string) string {
 const nodeColumns = `key, parent, consumer, hop, state, reason, subject`
 
 // readNodes reads a key's own tasks.
-func readNodes(ctx context.Context, db *pg.DB, scope, key string, limit int) ([]nodeRecord, error) {
-	return pg.Collect[nodeRecord](ctx, db, `SELECT `+nodeColumns+` FROM (`+nodesOf(schema.KeyRange("id", "$1::text")+` AND key = $1::text`)+`) n
+func readNodes(ctx context.Context, db *pg.DB, scope, key string, limit int) ([]treeTask, error) {
+	return pg.Collect[treeTask](ctx, db, `SELECT `+nodeColumns+` FROM (`+nodesOf(schema.KeyRange("id", "$1::text")+` AND key = $1::text`)+`) n
 		ORDER BY hop, consumer LIMIT $3::int`, key, scope, limit)
 }
 
 // childNodes reads up to limit rows of the children of the keys: first those
 // that need a person, then the others that are unfinished. A child's handoffs
 // have the child itself as their parent, so they come with its own children.
-func childNodes(ctx context.Context, db *pg.DB, scope string, parents []string, limit int) ([]nodeRecord, error) {
-	return pg.Collect[nodeRecord](ctx, db, `SELECT `+nodeColumns+` FROM (`+nodesOf(`parent = ANY ($1::text[]) AND parent <> ''`)+`
+func childNodes(ctx context.Context, db *pg.DB, scope string, parents []string, limit int) ([]treeTask, error) {
+	return pg.Collect[treeTask](ctx, db, `SELECT `+nodeColumns+` FROM (`+nodesOf(`parent = ANY ($1::text[]) AND parent <> ''`)+`
 			UNION ALL SELECT child, key, '', '', 'queued', '', '', false, true FROM {schema}.journal_answers a
 			WHERE key = ANY ($1::text[]) AND scope = $2::text AND kind = 'child' AND state = 'open' AND NOT EXISTS (
 				SELECT FROM {schema}.task_keys k WHERE `+schema.KeyRange("k.id", "a.child")+`
@@ -61,7 +61,7 @@ func (c *conditions) underRoot(root string, hasEnvelope bool) {
 	c.add(true, `(v.key = ?::text OR CASE WHEN envelope IS NULL THEN `+inInbox+` ELSE `+inHeader+` END)`, root)
 }
 
-// rootInEnvelope is the header that names a root, as [Message.envelope] writes it.
+// rootInEnvelope is the header that names a root, as a stored message has it.
 func rootInEnvelope(root string) (header []byte) {
 	for _, part := range []string{semel.HeaderRoot, root} {
 		header = append(binary.AppendUvarint(header, uint64(len(part))), part...)

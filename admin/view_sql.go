@@ -12,23 +12,10 @@ import (
 	"github.com/semel/semel/internal/pg"
 )
 
-// record is what operators see alike in a task, an effect and a message.
-type record struct {
-	ID pg.ID
-	// Version changes when a decision about the record would be out of date.
-	Version                   string
-	Consumer, Scope, Key, Hop string
-	State, Reason, Error      string
-	CreatedAt                 time.Time
-}
+// recordColumns starts the columns of every view. The error comes next.
+const recordColumns = `id, concat_ws('@', id, nullif(version, '')), consumer, scope, key, hop, shown_state, shown_reason, created_at`
 
-const recordColumns = `id, version, consumer, scope, key, hop, shown_state, shown_reason, coalesce(error, ''), created_at`
-
-func (r *record) targets(more ...any) []any {
-	return append([]any{&r.ID, &r.Version, &r.Consumer, &r.Scope, &r.Key, &r.Hop, &r.State, &r.Reason, &r.Error, &r.CreatedAt}, more...)
-}
-
-// selection picks rows of a View. The caller sets only what the view has.
+// selection picks rows of a view. The caller sets only what the view has.
 type selection struct {
 	IDs                  []pg.ID
 	Scope                *string
@@ -54,6 +41,8 @@ type selection struct {
 	Limit     int // 0 is none
 	// Bodies asks for payloads, headers, inputs and outputs.
 	Bodies bool
+	// NoErrors leaves the error texts unread, since a million of them would not fit in memory.
+	NoErrors bool
 }
 
 // conditions is a WHERE clause and its parameters.
@@ -89,7 +78,7 @@ func (c *conditions) identity(sel selection, id, hasKey string) {
 }
 
 // view is a table as operators see it.
-type view[R any] struct {
+type view[R record] struct {
 	// from adds version, shown_state, shown_reason, since_at and changed_at.
 	from    string
 	hasKey  string
@@ -138,16 +127,20 @@ func (v *view[R]) query(sel selection) (string, []any) {
 	if sel.State == "sent" {
 		order = "created_at"
 	}
+	errorText := `coalesce(error, '')`
+	if sel.NoErrors {
+		errorText = `''`
+	}
 	bodies := `NULL::bytea, NULL::bytea`
 	if sel.Bodies {
 		bodies = v.bodies[0] + ", " + v.bodies[1]
 	}
-	return fmt.Sprintf(`SELECT %s, %s, %s FROM (%s) v WHERE %s ORDER BY %s, id LIMIT nullif($%d::int, 0)`,
-		recordColumns, v.columns, bodies, v.from, &c, order, len(c.args)+1), append(c.args, sel.Limit)
+	return fmt.Sprintf(`SELECT %s, %s, %s, %s FROM (%s) v WHERE %s ORDER BY %s, id LIMIT nullif($%d::int, 0)`,
+		recordColumns, errorText, v.columns, bodies, v.from, &c, order, len(c.args)+1), append(c.args, sel.Limit)
 }
 
-// Each calls visit with every selected row.
-func (v *view[R]) Each(ctx context.Context, db *pg.DB, sel selection, visit func(R)) error {
+// each calls visit with every selected row.
+func (v *view[R]) each(ctx context.Context, db *pg.DB, sel selection, visit func(R)) error {
 	sql, args := v.query(sel)
 	return db.Read(ctx, func(rows pgx.Rows) error {
 		row, err := v.scan(rows)
@@ -158,9 +151,9 @@ func (v *view[R]) Each(ctx context.Context, db *pg.DB, sel selection, visit func
 	}, sql, args...)
 }
 
-// Lock begins a transaction that locks the rows with sel's IDs, and returns
+// lock begins a transaction that locks the rows with sel's IDs, and returns
 // them as they are under the locks.
-func (v *view[R]) Lock(ctx context.Context, db *pg.DB, sel selection) (tx *pg.Tx, locked []R, err error) {
+func (v *view[R]) lock(ctx context.Context, db *pg.DB, sel selection) (tx *pg.Tx, locked []R, err error) {
 	b := db.OwnBatch(time.Minute)
 	b.Queue(`SELECT set_config('lock_timeout', $1::text, true)`, pg.Millis(pg.OperatorWait))
 	for _, lock := range v.locks {
@@ -179,5 +172,28 @@ func (v *view[R]) Lock(ctx context.Context, db *pg.DB, sel selection) (tx *pg.Tx
 	return tx, locked, err
 }
 
-// Common returns r, for code that takes the records of any view.
-func (r *record) Common() *record { return r }
+// pointerTo is the record whose lists hold a T.
+type pointerTo[T any] interface {
+	*T
+	record
+}
+
+// readView returns the selected rows.
+func readView[T any, R pointerTo[T]](ctx context.Context, db *pg.DB, v *view[R], sel selection) ([]T, error) {
+	items := []T{}
+	err := v.each(ctx, db, sel, func(r R) { items = append(items, *r) })
+	return items, err
+}
+
+// scanAll is [pg.Collect] for a type whose fields are not just the columns in order.
+func scanAll[T any](ctx context.Context, db *pg.DB, scan func(pgx.Rows, *T) error, sql string, args ...any) ([]T, error) {
+	all := []T{}
+	err := db.Read(ctx, func(rows pgx.Rows) error {
+		all = append(all, *new(T))
+		return scan(rows, &all[len(all)-1])
+	}, sql, args...)
+	if err != nil {
+		return []T{}, err
+	}
+	return all, nil
+}

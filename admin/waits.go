@@ -2,17 +2,12 @@ package admin
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/semel/semel/internal/journal"
-	"github.com/semel/semel/internal/kit/text"
-	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/schema"
 )
 
 // Wait is one thing that a parked task waits for.
@@ -78,50 +73,6 @@ func deadlineText(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:
 // listedAwaited is the most signals and children that a list shows for each task.
 const listedAwaited = 10
 
-// addWaits fills in the Waits of tasks, with up to limit signals and children
-// for each. It reports whether a task may have more.
-func (a *Admin) addWaits(ctx context.Context, tasks []Task, limit int) (more bool, err error) {
-	byID := map[pg.ID]*Task{}
-	var ids []pg.ID
-	for i, task := range tasks {
-		if task.State != string(schema.Running) && !task.Abandoning {
-			byID[task.id], ids = &tasks[i], append(ids, task.id)
-		}
-	}
-	if len(ids) == 0 {
-		return false, nil
-	}
-	rows, err := readAwaited(ctx, a.db, ids, limit)
-	rowsOf, places := map[pg.ID]int{}, map[pg.ID]int{}
-	for _, r := range rows {
-		task := byID[r.Task]
-		rowsOf[r.Task]++
-		more = more || rowsOf[r.Task] == limit
-		if _, placed := places[r.Wait]; !placed {
-			places[r.Wait] = len(task.Waits)
-			task.Waits = append(task.Waits, Wait{Name: r.Name, Kind: r.Kind, Since: r.Since, Until: orZero(r.Deadline), OpenChildren: r.OpenChildren})
-		}
-		task.Waits[places[r.Wait]].lack(r)
-	}
-	return more, err
-}
-
-func (w *Wait) lack(r awaitedRecord) {
-	switch {
-	case r.Child != "":
-		w.Children = append(w.Children, AwaitedChild{r.Lacks, r.Child, r.ChildConsumer, cmp.Or(r.ChildState, "queued"), r.ChildReason})
-	case r.Lacks != "":
-		w.Signals = append(w.Signals, r.Lacks)
-	}
-}
-
-func orZero(t *time.Time) time.Time {
-	if t == nil {
-		return time.Time{}
-	}
-	return *t
-}
-
 // hashOfChildren ends the name of a wait for several children, to make it unique.
 var hashOfChildren = regexp.MustCompile(` \([0-9a-f]{8}\)$`)
 
@@ -137,34 +88,15 @@ func awaitedText(kind, name string) string {
 	return "the first of several things (" + name + ")"
 }
 
-// inspectWaits adds to a timeline what its tasks wait for, the waits that they
-// have made, and the signals and cancels that the key was sent.
-func (a *Admin) inspectWaits(ctx context.Context, t *Timeline) error {
-	more, err := a.addWaits(ctx, t.Tasks, maxPart)
-	if err != nil {
-		return err
+// events tells of the wait's start, and of its end unless that is zero.
+func (w Wait) events(consumer, hop string, ended time.Time, winner string) []Event {
+	awaited := awaitedText(w.Kind, w.Name)
+	began := Event{At: w.Since, Kind: "wait", Consumer: consumer, Hop: hop, Summary: "began to wait for " + awaited}
+	if !w.Until.IsZero() {
+		began.Summary += ", until " + deadlineText(w.Until)
 	}
-	t.Truncated = t.Truncated || more
-	steps, receipts, err := waitHistory(ctx, a.db, t.Scope, t.Key, maxPart+1)
-	if err != nil {
-		return err
+	if ended.IsZero() {
+		return []Event{began}
 	}
-	for _, s := range slices.Backward(cut(t, steps)) {
-		awaited := awaitedText(s.Kind, s.Name)
-		began := "began to wait for " + awaited
-		if s.Deadline != nil {
-			began += ", until " + deadlineText(*s.Deadline)
-		}
-		t.Events = append(t.Events, Event{At: s.CreatedAt, Kind: "wait", Consumer: s.Consumer, Hop: s.Hop, Summary: began})
-		if s.EndedAt != nil {
-			t.Events = append(t.Events, Event{At: *s.EndedAt, Kind: "wait", Consumer: s.Consumer, Hop: s.Hop, Summary: "stopped waiting for " + awaited, Detail: "ended by " + s.Winner})
-		}
-	}
-	for _, r := range slices.Backward(cut(t, receipts)) {
-		sent := strings.TrimSpace(r.Kind + " " + r.Name)
-		t.Events = append(t.Events, Event{
-			At: r.At, Kind: r.Kind, State: r.Receipt, Summary: sent + ": " + r.Receipt, Detail: text.Clip(r.Detail, schema.MaxError),
-		})
-	}
-	return nil
+	return []Event{began, {At: ended, Kind: "wait", Consumer: consumer, Hop: hop, Summary: "stopped waiting for " + awaited, Detail: "ended by " + winner}}
 }

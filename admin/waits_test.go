@@ -185,9 +185,9 @@ func TestDueWorkWithNoLiveWorkerIsReported(t *testing.T) {
 		{"an overdue wakeup", `UPDATE semel.journal_wakeups SET due_at = now() - interval '5 min'`, 1},
 		{"a live worker", `INSERT INTO semel.upkeep_copies SELECT * FROM alive; UPDATE semel.upkeep_copies SET alive_until = now() + interval '1 hour'`, 0},
 		{"a worker that was killed", `UPDATE semel.upkeep_copies SET alive_until = now()`, 1},
-		{"an overdue retry", `DELETE FROM semel.journal_wakeups; DELETE FROM semel.task_activity;
+		{"an overdue retry", `DELETE FROM semel.journal_wakeups;
 			UPDATE semel.task_pending SET state = 'retrying', due_at = now() - interval '5 min'`, 1},
-		{"an older release at work", `INSERT INTO semel.task_activity VALUES ('approvals', date_trunc('minute', now()), 1, 0, 0)`, 0},
+		{"recent activity", `INSERT INTO semel.task_activity VALUES ('approvals', date_trunc('minute', now()), 1, 0, 0) ON CONFLICT DO NOTHING`, 1},
 	} {
 		d.Exec(step.change)
 		findings, err := d.Doctor(t.Context())

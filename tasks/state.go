@@ -78,30 +78,35 @@ func (c *Client) State(ctx context.Context, key string) (State, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	k, err := readKeyState(ctx, c.db, scope, key)
+	state, err := readState(ctx, c.db, scope, key)
 	if err != nil {
 		return State{}, fmt.Errorf("semel: read the state of key %q: %w", key, err)
 	}
-	s := State{Phase: Unknown, Consumer: k.Consumer, Cancelled: k.Cancelled, Unfinished: k.Unfinished}
+	return state, nil
+}
+
+// setUnparked sets the phase of a key that has no parked or running task. The ending and the
+// result are those of its last task to finish, if any.
+func (s *State) setUnparked(onItsWay bool, ending schema.Ending, result []byte) {
 	switch {
-	case k.State != "":
-		s.Phase, s.Reason, s.Error, s.Until = Phase(k.State), k.Reason, k.Error, k.DueAt
-	case k.OnItsWay:
+	case onItsWay:
 		s.Phase, s.Consumer = Queued, ""
-	case k.Ending == schema.Done && schema.IsErased(k.Result):
+	case ending == "":
+		s.Phase = Unknown
+	case ending == schema.Done && schema.IsErased(result):
 		s.Phase, s.Erased = Done, true
-	case k.Ending == schema.Done:
-		s.Phase, s.Result = Done, k.Result
-	case k.Ending == schema.Abandoned && k.Cancelled != "":
+	case ending == schema.Done:
+		s.Phase, s.Result = Done, result
+	case ending == schema.Abandoned && s.Cancelled != "":
 		s.Phase, s.Reason = GivenUp, "cancelled"
-	case k.Ending != "":
-		s.Phase, s.Reason = GivenUp, string(k.Ending)
+	default:
+		s.Phase, s.Reason = GivenUp, string(ending)
 	}
-	for _, w := range k.Waits {
-		s.Waits = append(s.Waits, Wait(w))
-		if s.Until.IsZero() || !w.Until.IsZero() && w.Until.Before(s.Until) {
-			s.Until = w.Until
-		}
+}
+
+func (s *State) addWait(w Wait) {
+	s.Waits = append(s.Waits, w)
+	if s.Until.IsZero() || !w.Until.IsZero() && w.Until.Before(s.Until) {
+		s.Until = w.Until
 	}
-	return s, nil
 }

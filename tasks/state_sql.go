@@ -2,7 +2,6 @@ package tasks
 
 import (
 	"context"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -13,33 +12,7 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// keyState is what Postgres has of a key, at one moment.
-type keyState struct {
-	Consumer string
-	// State and the four fields after it are those of an unfinished task.
-	State         schema.State
-	Reason, Error string
-	DueAt         time.Time
-	Waits         []openWait
-	// Ending and Result are those of the last task to finish.
-	Ending schema.Ending
-	Result []byte
-
-	Cancelled string
-	// OnItsWay is set if a message with the key has been sent and has not arrived.
-	OnItsWay bool
-	// Unfinished is set if the key, or one that descends from it, has work left.
-	Unfinished bool
-}
-
-// openWait is a wait that a task is parked on.
-type openWait struct {
-	Name, Kind        string
-	Signals, Children []string
-	Until             time.Time
-}
-
-// rowsOfKey has the rows in keys of the key that the expression gives, in the scope $1.
+// rowsOfKey has the rows in task_keys of the key that the expression gives, in the scope $1.
 func rowsOfKey(key string) string {
 	return `(SELECT * FROM {schema}.task_keys k WHERE ` + schema.KeyRange("k.id", key) + ` AND k.key = ` + key + ` AND k.scope = $1::text OFFSET 0)`
 }
@@ -69,32 +42,38 @@ var (
 				OR ` + message.HasUnsent("parent", "$1::text", "f.key") + `)`
 )
 
-// readKeyState reads how a key stands.
-func readKeyState(ctx context.Context, db *pg.DB, scope, key string) (k keyState, err error) {
+// readState reads how a key stands at one moment.
+func readState(ctx context.Context, db *pg.DB, scope, key string) (s State, err error) {
+	var ending schema.Ending
+	var result []byte
+	var sent bool // A message with the key has been sent, and has not arrived.
 	b := db.NewBatch()
 	b.Pgx.BeginTx(pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly})
 	b.Queue(`SELECT ` + pg.ByIndex)
-	pg.Each(b.Queue(lastEnding, scope, key), func(rows pgx.Rows) error { return rows.Scan(&k.Consumer, &k.Ending, &k.Result) })
+	pg.Each(b.Queue(lastEnding, scope, key), func(rows pgx.Rows) error { return rows.Scan(&s.Consumer, &ending, &result) })
 	pg.Each(b.Queue(`SELECT consumer, `+schema.TaskState+`, CASE WHEN state <> 'running' THEN reason ELSE '' END,
 			CASE WHEN state <> 'running' THEN error ELSE '' END, CASE WHEN state = 'retrying' THEN due_at END FROM `+parkedTask+` p`, scope, key),
 		func(rows pgx.Rows) error {
-			return rows.Scan(&k.Consumer, &k.State, &k.Reason, &k.Error, pg.NullTime(&k.DueAt))
+			return rows.Scan(&s.Consumer, &s.Phase, &s.Reason, &s.Error, pg.NullTime(&s.Until))
 		})
 	pg.Each(b.Queue(`SELECT w.name, w.kind,
 			ARRAY(SELECT name FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open' AND kind = 'signal' ORDER BY name),
 			ARRAY(SELECT child FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open' AND kind = 'child' ORDER BY name), w.deadline
 		FROM `+parkedTask+` p, LATERAL (SELECT * FROM {schema}.journal_waits WHERE id = ANY (p.waits) OFFSET 0) w ORDER BY w.name`, scope, key),
 		func(rows pgx.Rows) error {
-			var w openWait
+			var w Wait
 			err := rows.Scan(&w.Name, &w.Kind, &w.Signals, &w.Children, pg.NullTime(&w.Until))
-			k.Waits = append(k.Waits, w)
+			s.addWait(w)
 			return err
 		})
 	b.Queue(workLeft, scope, key, journal.ChildID(semel.Identity{Scope: scope, Key: key}).Arg()).
-		QueryRow(func(row pgx.Row) error { return row.Scan(&k.OnItsWay, &k.Cancelled, &k.Unfinished) })
+		QueryRow(func(row pgx.Row) error { return row.Scan(&sent, &s.Cancelled, &s.Unfinished) })
 	if err := db.ReadOnce(ctx, b); err != nil {
-		return k, err
+		return s, err
 	}
-	k.Unfinished = k.Unfinished || k.OnItsWay
-	return k, nil
+	s.Unfinished = s.Unfinished || sent
+	if s.Phase == "" {
+		s.setUnparked(sent, ending, result)
+	}
+	return s, nil
 }

@@ -1,4 +1,4 @@
-package console
+package admin
 
 import (
 	"fmt"
@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// Span is a stretch of time, and that of each bar.
-type Span struct {
+// chartSpan is a stretch of time, and that of each bar.
+type chartSpan struct {
 	Name, Words, Each string
 	Length            time.Duration
 	minutesPerBar     int
@@ -15,9 +15,9 @@ type Span struct {
 	tickFormat        string
 }
 
-// Spans are those that the chart offers.
-func Spans() []Span {
-	return []Span{
+// chartSpans are those that the chart offers.
+func chartSpans() []chartSpan {
+	return []chartSpan{
 		{"1h", "hour", "minute", time.Hour, 1, 10, "15:04"},
 		{"6h", "6 hours", "5 minutes", 6 * time.Hour, 5, 12, "15:04"},
 		{"24h", "24 hours", "20 minutes", 24 * time.Hour, 20, 12, "15:04"},
@@ -25,18 +25,13 @@ func Spans() []Span {
 	}
 }
 
-// Minute is what finished in one minute, or in one bar.
-type Minute struct {
-	At                       time.Time
-	Done, Duplicates, Parked int64
-}
-
-// Chart is stacked bars. Places are percentages of the plot, from its top left,
+// chart is stacked bars. Places are percentages of the plot, from its top left,
 // so that it fills any width and its text keeps its size.
-type Chart struct {
-	Total        Minute
-	Bars         []chartBar
-	Lines, Ticks []chartMark
+type chart struct {
+	Total Minute
+	Bars  []chartBar
+	Lines []chartLine
+	Ticks []chartTick
 }
 
 type chartBar struct {
@@ -47,15 +42,20 @@ type chartBar struct {
 
 type chartPart struct{ Class, Y, Height string }
 
-type chartMark struct{ At, Label string }
+type chartLine struct {
+	At    string
+	Value int64
+}
+
+type chartTick struct{ At, Label string }
 
 // DuplicateShare is the part of all finished arrivals that were duplicates.
-func (c Chart) DuplicateShare() string {
+func (c chart) DuplicateShare() string {
 	return fmt.Sprintf("%.1f%%", 100*float64(c.Total.Duplicates)/float64(max(c.Total.Done+c.Total.Duplicates, 1)))
 }
 
-// DrawChart lays the minutes out as bars.
-func DrawChart(minutes []Minute, span Span) (c Chart) {
+// drawChart lays the minutes out as bars.
+func drawChart(minutes []Minute, span chartSpan) (c chart) {
 	add := func(to *Minute, m Minute) {
 		to.Done, to.Duplicates, to.Parked = to.Done+m.Done, to.Duplicates+m.Duplicates, to.Parked+m.Parked
 	}
@@ -73,7 +73,7 @@ func DrawChart(minutes []Minute, span Span) (c Chart) {
 	const lines = 4
 	step := roundStep((tallest + lines - 1) / lines)
 	for i := range int64(lines + 1) {
-		c.Lines = append(c.Lines, chartMark{percent(1 - float64(i)/lines), showNumber(i * step)})
+		c.Lines = append(c.Lines, chartLine{percent(1 - float64(i)/lines), i * step})
 	}
 	slot := 1 / float64(len(c.Bars))
 	for i := range c.Bars {
@@ -86,7 +86,7 @@ func DrawChart(minutes []Minute, span Span) (c Chart) {
 			}
 		}
 		if bar.At.Unix()/60/int64(span.minutesPerBar)%int64(span.barsPerTick) == 0 {
-			c.Ticks = append(c.Ticks, chartMark{percent((float64(i) + .5) * slot), bar.At.UTC().Format(span.tickFormat)})
+			c.Ticks = append(c.Ticks, chartTick{percent((float64(i) + .5) * slot), bar.At.UTC().Format(span.tickFormat)})
 		}
 	}
 	return c
