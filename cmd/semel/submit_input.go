@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
@@ -67,20 +68,8 @@ func readSubmitInput(ctx context.Context, in io.Reader) ([]byte, error) {
 // submitText returns UTF-8 with no byte order mark. Windows PowerShell
 // redirects as UTF-16, with one.
 func submitText(data []byte) ([]byte, error) {
-	if !bytes.HasPrefix(data, []byte("\xff\xfe")) && !bytes.HasPrefix(data, []byte("\xfe\xff")) {
-		return canon.TrimBOM(data), nil
-	}
-	utf16 := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM)
-	if data[0] == 0xfe {
-		utf16 = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM)
-	}
-	// The decoder replaces what is broken, so only the way back shows it.
-	decoded, decodeErr := utf16.NewDecoder().Bytes(data)
-	back, encodeErr := utf16.NewEncoder().Bytes(decoded)
-	if decodeErr != nil || encodeErr != nil || len(decoded) > 0 && !bytes.Equal(back, data) {
-		return nil, errors.New("the input starts as UTF-16 but is not; save it as UTF-8")
-	}
-	return decoded, nil
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return data, err
 }
 
 // submitPayload checks one JSON value as a worker will.

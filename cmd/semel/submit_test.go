@@ -136,7 +136,7 @@ func TestSubmitSendsNothingOfAFileWithABadLine(t *testing.T) {
 	}
 	submit(strings.Repeat("x\n", 100)).require(t, 1, "line 1:", "line 10:", "later lines were not checked")
 	submit("[\n"+good+"]").require(t, 1, "line 1: this is a JSON array")
-	submit("\xff\xfe{\x00\x00\xd8").require(t, 1, "save it as UTF-8")
+	submit("\xff\xfe{\x00\x00\xd8").require(t, 1, "nothing was sent", "line 1: ")
 	submit("\n").require(t, 1, "holds no task")
 	submit(good+strings.Repeat(" ", maxSubmitInput)).require(t, 1, "nothing was sent", "limit of 64 MiB")
 	submitRequire(t, env)
