@@ -14,7 +14,7 @@ import (
 //
 // It decides only what cannot go stale. A stored memo and a final outcome are
 // replayed from it. What it lacks is taken for new, and the write that follows
-// checks that: a memo is stored only if it has no value, and see store.Intent.Unread.
+// checks that: a memo is stored only if it has no value, and see [Intent.Unread].
 type recall struct {
 	mu     sync.Mutex
 	loaded bool

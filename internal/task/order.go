@@ -21,7 +21,7 @@ type Queued struct {
 	UnrunAt time.Time
 }
 
-// SuspectCrashes is the Suspect of [store.Due].
+// SuspectCrashes is the Suspect of [Due].
 const SuspectCrashes = suspectCrashes
 
 // FromRow is the arrival of a parked task whose row has just been leased.
