@@ -11,7 +11,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/task"
+	"github.com/semel/semel/internal/queue"
 )
 
 func snoozing(_ context.Context, _ pgx.Tx, _ *orderTask) error { return semel.Snooze(time.Hour) }
@@ -64,9 +64,9 @@ func TestSearchForDueTasksPassesOverThoseOfOtherCopies(t *testing.T) {
 			now() - interval '10 min', 'tasks.other', '\x0100', 'TASKS', n FROM generate_series(1, 100) n`)
 	db, err := pg.New(r.Pool, "")
 	must(t, err)
-	due := task.Due{Consumer: "orders", Subjects: "^" + placeOrder + "$", Orphaned: time.Hour, Lease: time.Minute, Limit: 10,
-		Cursors: new(task.DueCursors)}
-	_, err = task.LeaseDueRows(t.Context(), db, due)
+	due := queue.Due{Consumer: "orders", Subjects: "^" + placeOrder + "$", Orphaned: time.Hour, Lease: time.Minute, Limit: 10,
+		Cursors: new(queue.DueCursors)}
+	_, err = queue.LeaseDueRows(t.Context(), db, due)
 	must(t, err)
 	r.wantCount(0, `SELECT count(*) FROM semel.task_pending WHERE reason = 'no_handler' AND due_at >= $1`, due.Cursors.Own.From())
 

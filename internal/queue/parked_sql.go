@@ -63,7 +63,7 @@ var resume = pg.NewBulk(`WITH first AS MATERIALIZED (
 		(SELECT min(crashes) FROM locked WHERE id = p.id)`,
 	entryColumns(pg.UUID("token", func(r entryRef) pg.ID { return r.track.Token }), pg.Int("n", func(r entryRef) int { return r.n }))...)
 
-// Resume leases the rows in task_pending of tracks whose first entry is Due, as TakeDue
+// Resume leases the rows in task_pending of tracks whose first entry is Due, as LeaseDueRows
 // would. It returns them by track, and leaves out those that are not to be had.
 func (q *store) Resume(ctx context.Context, tracks []*track) (map[*track]*task.Pending, error) {
 	token, resumed := pg.NewToken(), map[*track]*task.Pending{}

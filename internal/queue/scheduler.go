@@ -45,11 +45,10 @@ type Config struct {
 type Scheduler struct {
 	Config
 	// unrouted is for tasks that are parked without a handler.
-	unrouted Route
-	lanes    lanes
-	queue    *queueing
-	// due wakes the poll for due tasks.
-	due          pace.Alarm
+	unrouted     Route
+	lanes        lanes
+	queue        *queueing
+	due          dueSearch
 	stopHandlers context.CancelFunc
 }
 
@@ -103,7 +102,7 @@ func (s *Scheduler) Report(d *Delivery, r task.Result) {
 		d.stretch.report(d, r.Outcome)
 	}
 	if r.Outcome == task.Parked && r.State == schema.Retrying {
-		s.due.Ring(r.DueIn)
+		s.due.alarm.Ring(r.DueIn)
 	}
 }
 
@@ -113,7 +112,7 @@ func (s *Scheduler) Pause() { s.lanes.pause(true) }
 // Resume undoes Pause.
 func (s *Scheduler) Resume() {
 	s.lanes.pause(false)
-	s.due.Ring(0)
+	s.due.alarm.Ring(0)
 }
 
 // Health says why the queue does not move, or is nil.

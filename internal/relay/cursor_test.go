@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/relay"
-	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -96,9 +96,9 @@ func TestOldSnapshotDoesNotSlowTheSearchForDueTasks(t *testing.T) {
 	db := behindOldSnapshot(t, r, "task_pending",
 		`aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, stream, stream_seq`,
 		`false, 'c', '', '', '', 'running', '', '', 0, 0, 0, false, '', '', 0`)
-	due := task.Due{Consumer: "c", Orphaned: time.Hour, Lease: time.Minute, Limit: 10, Horizon: time.Second, Cursors: new(task.DueCursors)}
+	due := queue.Due{Consumer: "c", Orphaned: time.Hour, Lease: time.Minute, Limit: 10, Horizon: time.Second, Cursors: new(queue.DueCursors)}
 	poll := func() {
-		_, err := task.LeaseDueRows(t.Context(), db, due)
+		_, err := queue.LeaseDueRows(t.Context(), db, due)
 		check(t, err)
 	}
 	poll()

@@ -2,47 +2,19 @@ package task
 
 import (
 	"context"
-	"sync/atomic"
-	"time"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
-// dueSearch is what one search for due tasks leaves to the next.
-type dueSearch struct {
-	cursors DueCursors
-	// expected is when, in Unix nanoseconds, this process last wrote a wakeup that
-	// it had not yet committed.
-	expected atomic.Int64
-}
-
-// DuePoll is the longest time between two calls of TakeDue.
-const DuePoll = time.Second
-
-// TakeDue leases up to limit parked tasks that are due, on the subjects that a
-// regular expression matches. It also says how soon another is due, or 0. A
-// task that was set aside comes with no identity, as a new message does. Only
-// one goroutine may call it.
-func (e *Engine) TakeDue(ctx context.Context, subjects string, limit int) (arrivals []*Arrival, next time.Duration, err error) {
-	ctx, cancel := e.Detached(ctx)
-	defer cancel()
-	due := Due{
-		Consumer: e.Name, Subjects: subjects, Orphaned: e.NoHandlerGrace, Lease: e.Lease, Limit: limit, Suspect: suspectCrashes,
-		Horizon: DuePoll, Cursors: &e.due.cursors,
-	}
+// Leased lists the tasks whose leases the engine holds.
+func (e *Engine) Leased() []pg.ID {
+	var ids []pg.ID
 	for _, held := range e.leases.all() {
-		due.Running = append(due.Running, held.ID)
+		ids = append(ids, held.ID)
 	}
-	taken, err := LeaseDueRows(ctx, e.DB, due)
-	if err != nil {
-		return nil, 0, err
-	}
-	for _, row := range taken.Rows {
-		arrivals = append(arrivals, arrivalOf(row))
-	}
-	next, err = e.wake(ctx, taken)
-	return arrivals, next, err
+	return ids
 }
 
 func arrivalOf(row *Pending) *Arrival {

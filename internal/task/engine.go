@@ -73,7 +73,6 @@ type Engine struct {
 	chainFor time.Duration
 	suspects *semaphore.Weighted
 	leases   leases
-	due      dueSearch
 	chores   chores
 
 	leasing, finishing pg.Gatherer[*task]

@@ -21,7 +21,8 @@ type Queued struct {
 	UnrunAt time.Time
 }
 
-// SuspectCrashes is the Suspect of [Due].
+// SuspectCrashes is the number of crashes from which a run is counted only when it
+// starts, and not when its row is leased, since it may first have to wait for others.
 const SuspectCrashes = suspectCrashes
 
 // FromRow is the arrival of a parked task whose row has just been leased.

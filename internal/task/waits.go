@@ -2,76 +2,37 @@ package task
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/message"
-	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
-const (
-	// WakeupPoll is how often a worker whose tasks can wait looks for wakeups from
-	// other processes.
-	WakeupPoll = 600 * time.Millisecond
-	// A wakeup from this process is looked for often, and then ever less so, since
-	// only its sender knows when its transaction commits.
-	firstLook   = 5 * time.Millisecond
-	expectedFor = 2 * time.Second
-)
-
 // listeners is the engines of this process that take due tasks.
-var listeners sync.Map // *Engine -> func(time.Duration)
+var listeners sync.Map // *Engine -> func(committed bool)
 
-// Listen has ring called when the next TakeDue should come sooner than it said.
-func (e *Engine) Listen(ring func(within time.Duration)) (stop func()) {
-	listeners.Store(e, ring)
+// Listen has notify called when this process writes wakeups in the engine's schema.
+func (e *Engine) Listen(notify func(committed bool)) (stop func()) {
+	listeners.Store(e, notify)
 	return func() { listeners.Delete(e) }
 }
 
 // ExpectWakeups tells this process's workers on a schema of wakeups that are about
 // to be committed.
-func ExpectWakeups(schema string) {
-	for engine := range listeners.Range {
-		if e := engine.(*Engine); e.DB.Schema() == schema {
-			e.due.expected.Store(time.Now().UnixNano())
-		}
-	}
-	announceWakeups(schema)
-}
+func ExpectWakeups(schema string) { notifyListeners(schema, false) }
 
 // announceWakeups tells them of some that have been.
-func announceWakeups(schema string) {
-	for engine, ring := range listeners.Range {
-		if engine.(*Engine).DB.Schema() == schema {
-			ring.(func(time.Duration))(firstLook)
-		}
-	}
-}
+func announceWakeups(schema string) { notifyListeners(schema, true) }
 
-// wake makes due the tasks that can go on, and says how soon to look again.
-func (e *Engine) wake(ctx context.Context, taken Taken) (next time.Duration, err error) {
-	next = taken.Next
-	sooner := func(d time.Duration) {
-		if next == 0 || d < next {
-			next = d
+func notifyListeners(schema string, committed bool) {
+	for engine, notify := range listeners.Range {
+		if engine.(*Engine).DB.Schema() == schema {
+			notify.(func(bool))(committed)
 		}
 	}
-	if since := time.Since(time.Unix(0, e.due.expected.Load())); since < expectedFor {
-		sooner(max(firstLook, since/4))
-	}
-	if taken.HasWakeups {
-		sooner(time.Nanosecond)
-		err = journal.Wake(ctx, e.DB, e.Name, &e.due.cursors.Wakeups)
-	}
-	if pg.LockTimeout(err) || pg.Collision(err) { // The wakeups are still there.
-		return next, nil
-	}
-	return next, err
 }
 
 // Reserve implements wait.Host.

@@ -1,4 +1,4 @@
-package task
+package queue
 
 import (
 	"context"
@@ -10,10 +10,8 @@ import (
 
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 )
-
-// maxTakenBytes bounds the messages of one TakeDue, but for the last.
-const maxTakenBytes = 16 << 20
 
 // Due says which tasks to take.
 type Due struct {
@@ -23,9 +21,6 @@ type Due struct {
 	Orphaned time.Duration
 	Lease    time.Duration
 	Limit    int
-	// Suspect is the number of crashes from which a run is counted only when
-	// it starts, by Charge, since it may first have to wait for others.
-	Suspect int
 	// Running is the taker's own tasks. It knows that they have not crashed, even
 	// if an outage has let their leases lapse.
 	Running []pg.ID
@@ -38,9 +33,9 @@ type Due struct {
 // on others, and for wakeups.
 type DueCursors struct{ Own, Others, Wakeups pg.Cursor }
 
-// Taken is what TakeDue found.
+// Taken is what LeaseDueRows found.
 type Taken struct {
-	Rows []*Pending
+	Rows []*task.Pending
 	// Next is how soon another task is due, or 0 if none is within the horizon.
 	Next time.Duration
 	// HasWakeups is set if some of the consumer's tasks are to be looked at.
@@ -56,7 +51,7 @@ const (
 	dueColumns = `id, crashes, due_at, octet_length(envelope) + coalesce(octet_length(payload), 0) AS size`
 
 	// leaseDue goes on from a WITH that has locked the rows in candidates. It has the
-	// limit in $4, the token in $5, the lease in $6, Due.Suspect in $7 and the bytes in $8.
+	// limit in $4, the token in $5, the lease in $6, task.SuspectCrashes in $7 and the bytes in $8.
 	leaseDue = `due AS MATERIALIZED (SELECT id, crashes FROM (
 			SELECT id, crashes, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM candidates LIMIT $4::int) c
 			WHERE before < $8::bigint)
@@ -65,7 +60,7 @@ const (
 			reason = CASE WHEN ` + schema.GoesOn + ` THEN reason ELSE 'woken' END, error = CASE WHEN ` + schema.GoesOn + ` THEN error ELSE '' END
 		WHERE p.id = ANY (ARRAY(SELECT id FROM due))
 		RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.subject, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
-			coalesce((SELECT cancelled FROM {schema}.task_keys WHERE id = p.id), ''), ` + ProgressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
+			coalesce((SELECT cancelled FROM {schema}.task_keys WHERE id = p.id), ''), ` + task.ProgressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
 )
 
 var (
@@ -89,7 +84,7 @@ func LeaseDueRows(ctx context.Context, db *pg.DB, due Due) (taken Taken, err err
 	token := pg.NewToken()
 	own, others, wakeups := due.Cursors.Own.Move(), due.Cursors.Others.Move(), due.Cursors.Wakeups.Move()
 	err = db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(takeDue, due.Consumer, due.Subjects, pg.TimeArg(own.From()), due.Limit, token.Arg(), due.Lease, due.Suspect, maxTakenBytes,
+		pg.Each(b.Queue(takeDue, due.Consumer, due.Subjects, pg.TimeArg(own.From()), due.Limit, token.Arg(), due.Lease, task.SuspectCrashes, maxQueueBytes,
 			pg.IDArgs(due.Running), due.Orphaned, pg.TimeArg(others.From())),
 			func(rows pgx.Rows) error {
 				p, err := scanLeased(rows, token)
@@ -113,8 +108,8 @@ func LeaseDueRows(ctx context.Context, db *pg.DB, due Due) (taken Taken, err err
 
 // scanLeased reads a row that leaseDue returns. A damaged row is no error, since
 // that would keep its neighbours from running.
-func scanLeased(rows pgx.Rows, token pg.ID) (*Pending, error) {
-	p := &Pending{State: schema.Running, Token: token}
+func scanLeased(rows pgx.Rows, token pg.ID) (*task.Pending, error) {
+	p := &task.Pending{State: schema.Running, Token: token}
 	m := &p.Message
 	var envelope []byte
 	var sequence int64
