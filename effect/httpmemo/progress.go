@@ -1,85 +1,86 @@
 package httpmemo
 
 import (
-	"bytes"
-	"encoding/json"
-	"strings"
+	"fmt"
 
-	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel"
 )
 
-// progress follows a stream of events. A proxy may end a broken stream cleanly,
-// so where the format has a closing event, only that shows that it is whole.
+// Part is one piece of a 2xx response: a server-sent event, a frame of an AWS
+// event stream, a line of JSON, an element of a JSON array, or a whole JSON document.
+type Part struct {
+	// Event is the name of the event or frame, if it has one.
+	Event string
+	// Data is its content. It must not be changed.
+	Data []byte
+}
+
+// Verdict is what a [Part] says of its response.
+type Verdict int
+
+const (
+	// Unrecognised says nothing. The caller gets such a part with the next one
+	// that is [More], or once the response is stored.
+	Unrecognised Verdict = iota
+	// More is a part that can be shown at once, such as a few words of text. The
+	// response is cut short if it ends here.
+	More
+	// Hold is like [More], but a caller might act on it, as on a tool call. It
+	// and all later parts wait until the response is stored.
+	Hold
+	// MayEnd is like [Hold], but the response is whole if it ends here.
+	MayEnd
+	// Last completes the response. Nothing after it is read.
+	Last
+	// Failed says that the response is an error, and must not be stored.
+	Failed
+)
+
+// progress follows the parts of one response.
 type progress struct {
-	// began is set by any event, and announcesEnd by one of a format that has a closing event.
-	began, announcesEnd bool
-	// finishing is set once the model has said why it stopped.
-	finishing bool
-	// mayJustStop is set if the format's servers may leave out the closing event from here on.
-	mayJustStop    bool
-	closed, failed bool
+	judge   func(Part) Verdict
+	formats formats
+	// began is set by any part, and recognised by one that has a verdict.
+	began, recognised bool
+	// allJSON is set by a part in one of the built-in formats, whose parts are all JSON.
+	allJSON bool
+	// held is set once nothing more may be shown before the response is stored.
+	held bool
+	// unfinished is set while the response may not end. A proxy can end a broken
+	// stream cleanly, so only its content tells.
+	unfinished bool
+	complete   bool
 }
 
-func (p *progress) mayEnd() bool { return p.began && (!p.announcesEnd || p.mayJustStop) }
-
-// payload has the members that matter in OpenAI's two formats, Anthropic's and Gemini's.
-type payload struct {
-	Type    string          `json:"type"`
-	Error   json.RawMessage `json:"error"`
-	Choices []struct {
-		Reason string `json:"finish_reason"`
-	} `json:"choices"`
-	Candidates []struct {
-		Reason string `json:"finishReason"`
-	} `json:"candidates"`
-}
-
-func (p *progress) note(event []byte) {
-	name, data := fields(event)
-	if name == "ping" || name == "" && len(data) == 0 {
-		return
+func (p *progress) note(part Part, framing framing) (Verdict, error) {
+	verdict, err := p.usersVerdict(part)
+	if verdict == Unrecognised {
+		verdict = p.formats.judge(part, framing)
+		p.allJSON = p.allJSON || verdict != Unrecognised
 	}
 	p.began = true
-	if string(data) == "[DONE]" {
-		p.closed = true
-		return
+	if verdict != Unrecognised {
+		p.recognised = true
+		p.held = p.held || verdict != More
+		p.unfinished = verdict == More || verdict == Hold
+		p.complete = verdict == Last
 	}
-	var body payload
-	_ = json.Unmarshal(data, &body) // Any other format has none of the members.
-	hasError := len(body.Error) > 0 && string(body.Error) != "null"
-	switch kind := body.Type; {
-	case hasError, name == "error", kind == "error", kind == "response.failed":
-		p.failed = true
-	case kind == "message_stop", kind == "response.completed", kind == "response.incomplete":
-		p.closed = true
-	case kind == "message_delta":
-		p.finishing = true
-	case kind == "message_start", strings.HasPrefix(kind, "response."), body.Choices != nil, body.Candidates != nil:
-		p.announcesEnd = true
-	}
-	for _, choice := range body.Choices {
-		p.stopped(choice.Reason)
-	}
-	for _, candidate := range body.Candidates {
-		p.stopped(candidate.Reason)
-	}
+	return verdict, err
 }
 
-// stopped notes a choice's reason for stopping. One with none is still being written.
-func (p *progress) stopped(reason string) {
-	p.mayJustStop = reason != ""
-	p.finishing = p.finishing || p.mayJustStop
-}
-
-func fields(event []byte) (name string, data []byte) {
-	for line := range bytes.Lines(canon.TrimBOM(event)) {
-		field, value, _ := bytes.Cut(line, []byte(":"))
-		switch string(field) {
-		case "event":
-			name = string(bytes.TrimSpace(value))
-		case "data":
-			data = append(data, value...)
+// usersVerdict recovers because it runs in a goroutine of its own, where a panic would end the worker.
+func (p *progress) usersVerdict(part Part) (verdict Verdict, err error) {
+	if p.judge == nil {
+		return Unrecognised, nil
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = semel.Permanent(fmt.Errorf("the transport's Judge panicked: %v", cause))
 		}
+	}()
+	verdict = p.judge(part)
+	if verdict < Unrecognised || verdict > Failed {
+		return Unrecognised, semel.Permanent(fmt.Errorf("the transport's Judge returned %d, which is no Verdict", verdict))
 	}
-	return name, bytes.TrimSpace(data)
+	return verdict, nil
 }

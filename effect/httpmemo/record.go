@@ -28,7 +28,7 @@ func newRecord(resp *http.Response, body []byte) record {
 	r := record{Status: resp.StatusCode, Header: http.Header{}}
 	for name, values := range resp.Header {
 		for _, value := range values {
-			if !isCredential(name) {
+			if !isCredentialHeader(name) {
 				r.Header.Add(name, strings.ToValidUTF8(value, "\ufffd"))
 			}
 		}
@@ -46,17 +46,6 @@ func newRecord(resp *http.Response, body []byte) record {
 	return r
 }
 
-// isCredential is true of the headers in which a server gives or echoes one.
-// Counts such as X-Ratelimit-Remaining-Tokens are not among them.
-func isCredential(header string) bool {
-	for _, ending := range []string{"cookie", "authorization", "api-key", "apikey", "-token", "secret"} {
-		if strings.HasSuffix(strings.ToLower(header), ending) {
-			return true
-		}
-	}
-	return false
-}
-
 func (r record) sameBody(other record) bool {
 	return r.Body == other.Body && bytes.Equal(r.Gzip, other.Gzip)
 }
@@ -72,9 +61,13 @@ func (r record) response(req *http.Request) (*http.Response, error) {
 			return nil, semel.Permanent(fmt.Errorf("semel: the stored response does not decode: %w", err))
 		}
 	}
+	return newResponse(req, r.Status, r.Header, body), nil
+}
+
+func newResponse(req *http.Request, status int, header http.Header, body []byte) *http.Response {
 	return &http.Response{
-		Status: fmt.Sprintf("%d %s", r.Status, http.StatusText(r.Status)), StatusCode: r.Status, Header: r.Header,
+		Status: fmt.Sprintf("%d %s", status, http.StatusText(status)), StatusCode: status, Header: header,
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
 		Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)), Request: req,
-	}, nil
+	}
 }

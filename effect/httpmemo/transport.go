@@ -10,12 +10,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/request"
@@ -33,12 +30,13 @@ func Name(ctx context.Context, name string) context.Context {
 // answered differently each time. The zero value is ready to use.
 //
 // A request with a [Name] is sent only if the task has no response under that
-// name. Only a whole response with a 2xx status is stored. Any other reaches the
-// caller as it is. Nothing of the request is stored, and no cookie.
+// name. Only a whole answer with a 2xx status is stored. Any other status reaches
+// the caller as it is, and an error inside a 2xx reaches it as an error. Nothing of
+// the request is stored, and no cookie. A request for a token passes through.
 //
-// An event stream reaches the caller as it comes, except for its last events,
-// which wait until it is stored. Act on a stream only after it has ended with no
-// error. One that is closed early is not stored.
+// A stream's text reaches the caller as it comes. Its tool calls and its end wait
+// until it is stored. Closing it early waits up to a minute for that. If the caller
+// has read no error and it cannot be stored, the run's later steps are refused.
 //
 // A request with no name passes through, unless a handler makes it with a method
 // such as POST. That is refused, since a rerun would get another answer.
@@ -49,128 +47,43 @@ type Transport struct {
 	// back every request under it. The default sets no rate, and is named after the
 	// request's host, so that Retry-After holds back the requests to that host.
 	Limit effect.Limit
+	// Judge adds a format, or overrules a built-in one. It sees each part of a 2xx
+	// response in order, and leaves a part to the built-in formats with [Unrecognised].
+	// Those are OpenAI's, Anthropic's, Gemini's, Ollama's and Bedrock's. A stream in no
+	// known format reaches the caller only once it is stored.
+	Judge func(Part) Verdict
+	// IsTokenRequest adds to the requests that are known to fetch a credential: those of
+	// OAuth, AWS STS and the clouds' metadata services. They pass through, with or
+	// without a name, and do not count towards Limit. It must not read the body.
+	IsTokenRequest func(*http.Request) bool
 }
 
-var (
-	errUnnamed = errors.New("semel: the request has no name, so a rerun would get another answer; give it a context from httpmemo.Name")
-	errTwin    = errors.New("semel: another run has stored its own response under this name meanwhile")
-)
+var errUnnamed = errors.New("semel: the request has no name, so a rerun would get another answer; give it a context from httpmemo.Name")
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	base := cmp.Or(t.Base, http.DefaultTransport)
 	name, named := req.Context().Value(nameKey{}).(string)
-	inHandler := journal.FromContext(req.Context()) != nil
+	needsName := journal.FromContext(req.Context()) != nil && !request.SafeMethod(req.Method)
+	if !named && !needsName {
+		return base.RoundTrip(req)
+	}
+	req, body, err := peekBody(req)
 	switch {
-	case !named && inHandler && !request.SafeMethod(req.Method):
+	case err != nil:
+		return nil, err
+	case asksForToken(req, body), t.IsTokenRequest != nil && t.IsTokenRequest(req):
+		return base.RoundTrip(req) // An SDK fetches its token with the context of the request that needs it.
+	case !named:
 		closeBody(req)
 		return nil, semel.Permanent(errUnnamed)
-	case !named:
-		return base.RoundTrip(req)
 	}
 	limit := t.Limit
 	if limit == (effect.Limit{}) {
 		limit.Name = req.URL.Host
 	}
-	x := &exchange{base: base, req: req, first: make(chan reply, 1), ended: make(chan struct{})}
+	x := &exchange{base: base, judge: t.Judge, req: req, first: make(chan reply, 1)}
 	go x.run(name, limit)
 	first := <-x.first
 	return first.resp, first.err
-}
-
-// reply is what RoundTrip returns.
-type reply struct {
-	resp *http.Response
-	err  error
-}
-
-// exchange is one request with a name. It outlives RoundTrip while a stream is read.
-type exchange struct {
-	base  http.RoundTripper
-	req   *http.Request
-	first chan reply
-	ended chan struct{}
-
-	sent bool
-	// live is the response that the server gave, if it was asked.
-	live *http.Response
-	// body is all of a success, as far as it has been read.
-	body []byte
-	// pipe is set once the caller has the response, and reads its body from there.
-	pipe *io.PipeWriter
-	// passed is how much of body the caller has had.
-	passed int
-}
-
-func (x *exchange) run(name string, limit effect.Limit) {
-	defer close(x.ended)
-	var own record
-	stored, err := effect.LimitedMemo(x.req.Context(), limit, name, func(context.Context) (record, error) {
-		err := x.fetch()
-		if err == nil {
-			own = newRecord(x.live, x.body)
-		}
-		return own, err
-	})
-	if !x.sent {
-		closeBody(x.req)
-	}
-	switch {
-	case x.pipe != nil:
-		if err == nil && !stored.sameBody(own) {
-			err = semel.Definite(errTwin)
-		}
-		x.finishStream(err)
-	case x.live != nil && x.live.StatusCode/100 != 2:
-		x.first <- reply{resp: x.live}
-	case err != nil:
-		x.first <- reply{err: err}
-	default:
-		resp, err := stored.response(x.req) //nolint:bodyclose // The caller closes it.
-		x.first <- reply{resp, err}
-	}
-}
-
-// fetch returns nil if it has read a whole success.
-func (x *exchange) fetch() error {
-	sending, cancel := context.WithCancel(x.req.Context())
-	out := x.req.Clone(sending)
-	out.Header.Del("Accept-Encoding") // The transport then decompresses, and a stream's events can be read.
-	x.sent = true
-	resp, err := x.base.RoundTrip(out)
-	if err != nil {
-		cancel()
-		return err
-	}
-	x.live = resp
-	if resp.StatusCode/100 != 2 {
-		body := resp.Body
-		resp.Body = readCloser{body, func() error { defer cancel(); return body.Close() }}
-		return failure(resp)
-	}
-	defer cancel()
-	defer resp.Body.Close()
-	if isJSON(resp) {
-		return x.readDocument(resp.Body)
-	}
-	return x.readStream(resp, cancel)
-}
-
-// failure carries the wait that the server asks for to the limit.
-func failure(resp *http.Response) error {
-	head := &http.Response{StatusCode: resp.StatusCode, Header: resp.Header}
-	return fmt.Errorf("not stored: %w", httpkey.Statuses{resp.StatusCode: semel.ClassDefinite}.Check(head))
-}
-
-type readCloser struct {
-	io.Reader
-	close func() error
-}
-
-func (r readCloser) Close() error { return r.close() }
-
-func closeBody(req *http.Request) {
-	if req.Body != nil {
-		_ = req.Body.Close()
-	}
 }

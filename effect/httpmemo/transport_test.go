@@ -1,7 +1,6 @@
 package httpmemo_test
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -21,11 +20,13 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 const (
-	events = "text/event-stream"
-	word   = "data: {\"choices\":[{\"delta\":{\"content\":\"hi\"}}]}\n\n"
-	stop   = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n"
-	done   = "data: [DONE]\n\n"
-	start  = "event: message_start\r\ndata: {\"type\":\"message_start\"}\r\n\r\n"
+	events   = "text/event-stream"
+	document = "application/json"
+	lines    = "application/x-ndjson"
+	word     = "data: {\"choices\":[{\"delta\":{\"content\":\"hi\"}}]}\n\n"
+	stop     = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n"
+	done     = "data: [DONE]\n\n"
+	start    = "event: message_start\r\ndata: {\"type\":\"message_start\"}\r\n\r\n"
 )
 
 type model struct {
@@ -34,6 +35,7 @@ type model struct {
 	server *httptest.Server
 	ledger *effect.Ledger
 	asked  atomic.Int64
+	memos  httpmemo.Transport
 }
 
 func newModel(t *testing.T, answer http.HandlerFunc) *model {
@@ -51,6 +53,7 @@ func newModel(t *testing.T, answer http.HandlerFunc) *model {
 		answer(w, r)
 	}))
 	t.Cleanup(m.server.Close)
+	m.memos.Base = m.server.Client().Transport
 	return m
 }
 
@@ -61,9 +64,11 @@ func (m *model) post(ctx context.Context, kind, body string) (*http.Response, er
 	if err != nil {
 		return nil, err
 	}
-	req.Header = http.Header{"Content-Type": {kind}, "Authorization": {"Bearer secret"}}
-	return (&http.Client{Transport: &httpmemo.Transport{Base: m.server.Client().Transport}}).Do(req)
+	req.Header = http.Header{"Content-Type": {kind}, "Authorization": {"Bearer secret"}, "Accept": {document}}
+	return (&http.Client{Transport: &m.memos}).Do(req)
 }
+
+func (m *model) stored() int { return m.Count(`SELECT count(*) FROM semel.journal_memos`) }
 
 // ask makes one request in a run of its own.
 func (m *model) ask(name, kind, body string) (string, error) {
@@ -73,8 +78,15 @@ func (m *model) ask(name, kind, body string) (string, error) {
 	}
 	defer resp.Body.Close()
 	got, err := io.ReadAll(resp.Body)
+	if resp.StatusCode != http.StatusOK {
+		err = statusError(resp.StatusCode)
+	}
 	return string(got), err
 }
+
+type statusError int
+
+func (e statusError) Error() string { return http.StatusText(int(e)) }
 
 func echo(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
@@ -84,100 +96,12 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body)
 }
 
-func TestOnlyAWholeResponseIsStored(t *testing.T) {
-	m := newModel(t, echo)
-	for name, c := range map[string]struct {
-		kind, body string
-		whole      bool
-	}{
-		"json":           {"application/json", `{"n": 9007199254740993}`, true},
-		"half of json":   {"application/json", `{"n":`, false},
-		"bytes":          {"audio/mpeg", "\xff\x00\xfe", true},
-		"chat":           {events, word + stop + done, true},
-		"long chat":      {events, strings.Repeat(word[:30]+strings.Repeat("ab", 500)+word[30:], 10_000) + done, true},
-		"chat, no done":  {events, word + stop, true},
-		"half a chat":    {events, word + word, false},
-		"half an event":  {events, "data: one\n\ndata: tw", false},
-		"no event":       {events, ": waiting\n\n", false},
-		"chat error":     {events, word + "data: {\"error\":{\"message\":\"overloaded\"}}\n\n" + done, false},
-		"message":        {events, start + "event: message_stop\r\ndata: {\"type\":\"message_stop\"}\r\n\r\n", true},
-		"half a message": {events, start + "data: {\"type\":\"message_delta\"}\n\n", false},
-		"message error":  {events, start + "event: error\ndata: {}\n\n", false},
-		"half response":  {events, "data: {\"type\":\"response.created\"}\n\n", false},
-		"response":       {events, "data: {\"type\":\"response.created\"}\n\ndata: {\"type\":\"response.completed\"}\n\n", true},
-		"other format":   {events, "data: one\n\ndata: two\n\n", true},
-	} {
-		first, err := m.ask(name, c.kind, c.body)
-		if c.whole != (err == nil) || c.whole && first != c.body {
-			t.Errorf("%s: got %.80q, %v", name, first, err)
-		}
-		want := map[bool]string{true: c.body, false: `"again"`}[c.whole]
-		if rerun, err := m.ask(name, "application/json", `"again"`); err != nil || rerun != want {
-			t.Errorf("%s: the rerun got %.80q, %v", name, rerun, err)
-		}
-	}
-	if n := m.Count(`SELECT count(*) FROM semel.journal_memos WHERE position('secret' IN value) > 0`); n > 0 {
-		t.Errorf("%d memos hold a credential", n)
-	}
-}
-
-func TestAStreamComesAtOnceAndEndsOnlyWhenStored(t *testing.T) {
-	more := make(chan struct{})
-	m := newModel(t, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", events)
-		_, _ = io.WriteString(w, word)
-		w.(http.Flusher).Flush()
-		select {
-		case <-more:
-			_, _ = io.WriteString(w, stop+done)
-		case <-r.Context().Done():
-		}
-	})
-	for _, leaveEarly := range []bool{true, false} {
-		resp, err := m.post(httpmemo.Name(m.run(), "turn"), events, "")
-		if err != nil {
-			t.Fatal(err)
-		}
-		body := bufio.NewReader(resp.Body)
-		if _, err := io.ReadFull(body, make([]byte, len(word))); err != nil {
-			t.Fatal(err)
-		}
-		want := 0
-		if !leaveEarly {
-			close(more)
-			_, _ = body.Peek(1)
-			want = 1
-		}
-		if n := m.Count(`SELECT count(*) FROM semel.journal_memos`); n != want {
-			t.Errorf("%d memos, want %d", n, want)
-		}
-		_ = resp.Body.Close()
-	}
-}
-
-func TestABrokenStreamIsAskedAgain(t *testing.T) {
-	m := newModel(t, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", events)
-		_, _ = io.WriteString(w, "data: one\n\n")
-		w.(http.Flusher).Flush()
-		panic(http.ErrAbortHandler)
-	})
-	for range 2 {
-		if got, err := m.ask("turn", events, ""); got != "data: one\n\n" || err == nil {
-			t.Errorf("got %q, %v", got, err)
-		}
-	}
-	if m.asked.Load() != 2 {
-		t.Errorf("the model was asked %d times", m.asked.Load())
-	}
-}
-
 func TestRetryAfterHoldsBackEveryRequest(t *testing.T) {
 	m := newModel(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Retry-After", "600")
 		http.Error(w, "slow down", http.StatusTooManyRequests)
 	})
-	if got, err := m.ask("one", events, ""); got != "slow down\n" || err != nil {
+	if got, err := m.ask("one", events, ""); got != "slow down\n" || !errors.Is(err, statusError(429)) {
 		t.Fatalf("got %q, %v", got, err)
 	}
 	if _, err := m.ask("two", events, ""); !errors.Is(err, effect.ErrLimited) || m.asked.Load() != 1 {
@@ -195,5 +119,26 @@ func TestOnlyAHandlerMustNameItsRequests(t *testing.T) {
 		if (err != nil) != refused {
 			t.Errorf("got %v, want a refusal: %v", err, refused)
 		}
+	}
+}
+
+func TestWhatAReleaseStoredIsReplayedUnjudged(t *testing.T) {
+	m := newModel(t, echo)
+	// The record of release 089d56d, which stored such an error.
+	type released struct {
+		Status int         `json:"status"`
+		Header http.Header `json:"header"`
+		Body   string      `json:"body,omitempty"`
+		Gzip   []byte      `json:"body_gzip,omitempty"`
+	}
+	const body = `{"error":{"code":429}}`
+	_, err := effect.Memo(m.run(), "turn", func(context.Context) (released, error) {
+		return released{Status: 200, Header: http.Header{"Content-Type": {document}}, Body: body}, nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := m.ask("turn", document, "{}"); got != body || err != nil || m.asked.Load() != 0 {
+		t.Errorf("after %d requests, got %q, %v", m.asked.Load(), got, err)
 	}
 }

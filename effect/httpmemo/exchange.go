@@ -1,0 +1,153 @@
+package httpmemo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/dedupe/httpkey"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/journal"
+)
+
+var (
+	errTwin  = errors.New("semel: another run has stored its own response under this name meanwhile")
+	errToken = errors.New("not stored: the response holds a credential")
+)
+
+// reply is what RoundTrip returns.
+type reply struct {
+	resp *http.Response
+	err  error
+}
+
+// exchange is one request with a name. It outlives RoundTrip while a stream is read.
+type exchange struct {
+	base  http.RoundTripper
+	judge func(Part) Verdict
+	req   *http.Request
+	first chan reply
+
+	sent bool
+	// fetched is the whole answer that the server gave, if it did.
+	fetched record
+	// unstored is a response that is no answer, and goes to the caller as it is.
+	unstored *http.Response
+	// live is set once the caller has the response, and reads its body from there.
+	live *liveBody
+	// shown is how much of the body live has had, and rest is what waits for the store.
+	shown int
+	rest  []byte
+}
+
+// remember returns the response that stands under the name, and fetches it if none does.
+func (x *exchange) remember(name string, limit effect.Limit) (record, error) {
+	return effect.LimitedMemo(x.req.Context(), limit, name, func(context.Context) (record, error) {
+		err := x.fetch()
+		return x.fetched, err
+	})
+}
+
+func (x *exchange) run(name string, limit effect.Limit) {
+	stored, err := x.remember(name, limit)
+	if !x.sent {
+		closeBody(x.req)
+	}
+	switch {
+	case x.live != nil && err != nil:
+		x.live.finish(err)
+	case x.live != nil && !stored.sameBody(x.fetched):
+		x.live.finish(semel.Definite(errTwin))
+	case x.live != nil:
+		x.live.write(x.rest)
+		x.live.finish(io.EOF)
+	case x.unstored != nil:
+		x.first <- reply{resp: x.unstored}
+	case err != nil:
+		x.first <- reply{err: err}
+	default:
+		resp, err := stored.response(x.req) //nolint:bodyclose // The caller closes it.
+		x.first <- reply{resp, err}
+	}
+}
+
+// fetch returns nil if it has read a whole answer.
+func (x *exchange) fetch() error {
+	sending, cancel := context.WithCancel(x.req.Context())
+	out := x.req.Clone(sending)
+	out.Header.Del("Accept-Encoding") // The transport then decompresses, and the body can be judged.
+	x.sent = true
+	resp, err := x.base.RoundTrip(out)
+	if err != nil {
+		cancel()
+		return err
+	}
+	if resp.StatusCode/100 != 2 {
+		body := resp.Body
+		resp.Body = readCloser{body, func() error { defer cancel(); return body.Close() }}
+		return x.fail(resp)
+	}
+	defer cancel()
+	defer resp.Body.Close()
+
+	body, err := readBody(x.req, resp, x.judge, func(data []byte) { x.show(resp, cancel, data) })
+	reported, isReported := errors.AsType[*reportedError](err)
+	switch {
+	case isReported && x.live == nil:
+		// An SDK decodes a 200 as an answer, and an error then reads as an empty one.
+		header := resp.Header.Clone()
+		header.Set("Content-Type", "application/json")
+		header.Del("Content-Length")
+		return x.fail(newResponse(x.req, statusOf(reported.part), header, reported.part.Data)) //nolint:bodyclose // The caller closes it.
+	case err != nil:
+		return err
+	case x.live == nil && holdsToken(body):
+		x.unstored = newResponse(x.req, resp.StatusCode, resp.Header, body) //nolint:bodyclose // The caller closes it.
+		return errToken
+	}
+	x.fetched, x.rest = newRecord(resp, body), body[x.shown:]
+	return nil
+}
+
+// fail leaves resp for the caller. Its error carries the wait that the server asks for to the limit.
+func (x *exchange) fail(resp *http.Response) error {
+	x.unstored = resp
+	head := &http.Response{StatusCode: resp.StatusCode, Header: resp.Header}
+	return fmt.Errorf("not stored: %w", httpkey.Statuses{resp.StatusCode: semel.ClassDefinite}.Check(head))
+}
+
+// show gives the caller more of a stream, and with the first of it the response.
+func (x *exchange) show(resp *http.Response, abort func(), data []byte) {
+	if x.live == nil {
+		x.live = newLiveBody(abort, x.refuseLaterSteps)
+		early := *resp
+		early.Header, early.Body = resp.Header.Clone(), x.live
+		x.first <- reply{resp: &early}
+	}
+	x.live.write(data)
+	x.shown += len(data)
+}
+
+// refuseLaterSteps keeps the run from acting on an answer that its rerun will not get.
+func (x *exchange) refuseLaterSteps(cause error) {
+	const problem = "semel: refused, since this run left a streamed response early and it could not be stored; " +
+		"read it to its end, or close it before its context is cancelled"
+	// Only the text is kept, or a cancelled request would pass for a cancelled run.
+	journal.FromContext(x.req.Context()).Close(semel.Definite(fmt.Errorf("%s: %s", problem, cause.Error())))
+}
+
+type readCloser struct {
+	io.Reader
+	close func() error
+}
+
+func (r readCloser) Close() error { return r.close() }
+
+func closeBody(req *http.Request) {
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+}
