@@ -117,7 +117,8 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 		FROM semel.queued_tracks t JOIN semel.queued_entries e ON e.track = t.id AND e.position = t.position
 		WHERE t.state <> 'blocked' OR NOT EXISTS (SELECT FROM semel.queued_entries own, semel.task_pending p
 			WHERE own.track = t.id AND own.position = t.position AND p.id IN (own.task, own.parked))
-		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.relay_outbox`)...), marks + "."
+		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.relay_outbox
+		UNION ALL SELECT format('a message to %s is unsent', subject) FROM semel.relay_bundled`)...), marks + "."
 }
 
 // durables returns the durable consumers that Semel's workers have bound to.

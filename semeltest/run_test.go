@@ -12,6 +12,8 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
 	"github.com/semel/semel/semeltest"
@@ -89,6 +91,27 @@ func TestRunWaitsOutRetriesAndTakesATaskFromTheOutbox(t *testing.T) {
 	}
 	if got, want := fmt.Sprint(env.Parked()), `[task "never" of flaky is dead (failed): not yet]`; got != want {
 		t.Errorf("parked: %s, want %s", got, want)
+	}
+}
+
+func TestRunWaitsForTheBundleOfACrashedWorker(t *testing.T) {
+	t.Parallel()
+	env := semeltest.New(t)
+	agent(env, "idle", func(context.Context, *consumer.LongTask[int]) (string, error) { return "", nil })
+	rows, token := make([]*message.Outgoing, 10), pg.NewToken()
+	for i := range rows {
+		var err error
+		rows[i], err = message.Compose(t.Context(), "idle", semel.Identity{Key: fmt.Sprint(i)}, message.Draft{Subject: "events.done", Payload: []byte("1")}, message.DefaultMaxPayload)
+		testenv.Must(t, err)
+		rows[i].Token = token
+	}
+	message.BundleUp(rows)
+	db, err := pg.New(env.Pool, "")
+	testenv.Must(t, err)
+	testenv.Must(t, db.Do(t.Context(), func(b *pg.Batch) { message.Enqueue(b, rows, 3*time.Second) }))
+	env.Run()
+	if got := semeltest.Emitted[int](env, "events.*"); len(got) != len(rows) {
+		t.Errorf("Run has returned with %d of %d messages sent", len(got), len(rows))
 	}
 }
 
