@@ -192,9 +192,10 @@ func TestChildWhoseKeyIsTakenAnswersItsParent(t *testing.T) {
 		stands  tasks.Phase
 		want    string
 	}{
-		"done":          {0, nil, tasks.Done, "42"},
-		"dead":          {0, semel.Permanent(errors.New("no")), tasks.Dead, "part-0 is dead"},
-		"other content": {7, nil, tasks.Done, "part-0 is dead"},
+		"done":                    {0, nil, tasks.Done, "42"},
+		"dead":                    {0, semel.Permanent(errors.New("no")), tasks.Dead, "part-0 is dead"},
+		"other content":           {7, nil, tasks.Done, "part-0 is dead"},
+		"dead with other content": {7, semel.Permanent(errors.New("no")), tasks.Dead, "part-0 is dead"},
 	} {
 		for _, mode := range []string{"short", "long"} {
 			t.Run(name+", "+mode, func(t *testing.T) {

@@ -18,7 +18,7 @@ func (a *Arrival) awaited() bool {
 // repeatsAChild reports whether a parent waits for a message that has found its key taken.
 func (t *task) repeatsAChild() bool {
 	repeats := t.decision == nil && (t.result.Outcome == Duplicate || t.result.Outcome == Parked)
-	return repeats && t.awaited()
+	return (repeats || t.result.Outcome == Conflict) && t.awaited()
 }
 
 // clashesWithAChild reports whether a parent waits for a message whose key has ended with other content.
@@ -35,10 +35,10 @@ func (tr *transaction) answerRepeatedChildren(b *pg.Batch) {
 	var clashes []journal.Answer
 	for _, t := range tr.tasks {
 		switch {
-		case t.repeatsAChild():
-			repeats = append(repeats, journal.Repeat{Child: t.Identity, Task: t.id})
 		case t.clashesWithAChild():
 			clashes = append(clashes, journal.Answer{ID: journal.ChildID(t.Identity), State: journal.AnswerDead, Error: semel.ErrConflict.Error()})
+		case t.repeatsAChild():
+			repeats = append(repeats, journal.Repeat{Child: t.Identity, Task: t.id})
 		}
 	}
 	if len(repeats) > 0 {
