@@ -37,18 +37,18 @@ func (v *visit) waiting(ctx context.Context) error {
 
 // sendPage is the form for a signal or a cancel, and then its receipt.
 type sendPage struct {
-	Action, Scope, Key  string
-	Name, Payload, Note string
-	Phase               tasks.Phase
-	Receipt, Meaning    string
+	Action, Scope, Key      string
+	Name, ID, Payload, Note string
+	Phase                   tasks.Phase
+	Receipt, Meaning        string
 }
 
 func (v *visit) readSendPage(action string) (*sendPage, error) {
 	get := v.Form.Get
-	_, err := v.ReadFilter(nil, "action", "scope", "key", "name", "payload", "note")
+	_, err := v.ReadFilter(nil, "action", "scope", "key", "name", "id", "payload", "note")
 	return &sendPage{
 		Action: action, Scope: get("scope"), Key: get("key"),
-		Name: get("name"), Payload: strings.TrimSpace(get("payload")), Note: strings.TrimSpace(get("note")),
+		Name: get("name"), ID: get("id"), Payload: strings.TrimSpace(get("payload")), Note: strings.TrimSpace(get("note")),
 	}, err
 }
 
@@ -58,6 +58,15 @@ func (a *Admin) consoleSendForm(action string) console.Page {
 			return err
 		}
 		page, err := v.readSendPage(action)
+		if err != nil {
+			return err
+		}
+		if err := checkAddress(page.Scope, page.Key); err != nil {
+			return err
+		}
+		if action == auditSignal {
+			page.ID, err = idForOpenRound(ctx, a.db, page.Scope, page.Key, text.Safe(page.Name))
+		}
 		if err != nil {
 			return err
 		}
@@ -92,7 +101,7 @@ func (v *visit) send(ctx context.Context) error {
 	var receipt tasks.Receipt
 	if page.Action == auditSignal {
 		receipt, err = v.admin.Signal(ctx, SignalRequest{
-			Scope: page.Scope, Key: page.Key, Name: page.Name, Payload: []byte(page.Payload), Actor: v.Access.Actor, Note: page.Note,
+			Scope: page.Scope, Key: page.Key, Name: page.Name, ID: page.ID, Payload: []byte(page.Payload), Actor: v.Access.Actor, Note: page.Note,
 		})
 	} else {
 		receipt, err = v.admin.Cancel(ctx, CancelRequest{Scope: page.Scope, Key: page.Key, Reason: page.Note, Actor: v.Access.Actor})
@@ -101,7 +110,7 @@ func (v *visit) send(ctx context.Context) error {
 		return v.showSendForm(ctx, page, err)
 	}
 	page.Receipt = string(receipt.Status)
-	page.Meaning = text.ReceiptMeaning(page.Action, page.Receipt, receipt.HandedOn)
+	page.Meaning = text.ReceiptMeaning(page.Action, page.Receipt, receipt.HandedOn, receipt.WaitOpen)
 	return v.Render(http.StatusOK, console.WordingOf(page.Action).Verb, "receipt", &consoleView{Send: page})
 }
 

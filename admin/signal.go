@@ -19,6 +19,8 @@ import (
 // SignalRequest is a signal that an operator sends to a key.
 type SignalRequest struct {
 	Scope, Key, Name string
+	// ID is optional; see [tasks.Client.SignalWithID].
+	ID string
 	// Payload is JSON.
 	Payload []byte
 	// Actor is who sends it, and is required. Note is why. Both go to the audit.
@@ -53,7 +55,7 @@ func (a *Admin) Signal(ctx context.Context, r SignalRequest) (tasks.Receipt, err
 	entry := sending{action: auditSignal, scope: r.Scope, key: r.Key, actor: r.Actor, note: r.Note}
 	entry.what = fmt.Sprintf("signal %s of %s", r.Name, text.Count(len(r.Payload), "byte"))
 	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
-		return a.tasks.Signal(ctx, tx, r.Key, r.Name, r.Payload)
+		return a.tasks.SignalWithID(ctx, tx, r.Key, r.Name, r.ID, r.Payload)
 	})
 }
 

@@ -70,3 +70,13 @@ func addWaits(ctx context.Context, db *pg.DB, tasks []Task, limit int) (more boo
 	}, lacking, pg.IDArgs(slices.Collect(maps.Keys(byID))), limit)
 	return more, err
 }
+
+// idForOpenRound returns the id with which the console answers a wait for a signal that another
+// task has had, or "" if there is none. It is the same in every form that is opened for that wait,
+// so a second answer is not kept for a later one. An empty name matches any.
+func idForOpenRound(ctx context.Context, db *pg.DB, scope, key, name string) (id string, err error) {
+	err = db.Read(ctx, func(rows pgx.Rows) error { return rows.Scan(&id) },
+		`SELECT 'console-' || id FROM {schema}.journal_answers WHERE scope = $1::text AND key = $2::text AND kind = 'signal'
+			AND $3::text IN ('', name) AND state = 'open' AND round > 0 ORDER BY round + 0 DESC LIMIT 1`, scope, key, name)
+	return id, err
+}

@@ -46,7 +46,8 @@ func send(ctx context.Context, kind journal.WaitKind, name, subject string, payl
 	}
 	data, encoding := run.Engine.Ledger.Marshal(ctx, "the payload of message "+name, payload)
 	draft := message.Draft{Subject: subject, Payload: data, Header: opts.Header, Delay: opts.Delay, OrderingKey: opts.OrderingKey}
-	return run.Waits.Recipient(kind, name).Key, run.Waits.Send(ctx, kind, name, draft, encoding)
+	err = run.Waits.Send(ctx, kind, name, draft, encoding)
+	return run.Waits.Recipient(kind, name).Key, err
 }
 
 // Key is the child's key, which is the same on every run.

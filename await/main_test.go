@@ -148,8 +148,7 @@ func (r *rig) begin(level pgx.TxIsoLevel) pgx.Tx {
 
 // pass moves every deadline closer.
 func (r *rig) pass(d time.Duration) {
-	r.Exec(`WITH a AS (UPDATE semel.journal_answers SET closes_at = closes_at - $1::interval),
-		w AS (UPDATE semel.journal_waits SET deadline = deadline - $1::interval)
+	r.Exec(`WITH w AS (UPDATE semel.journal_waits SET deadline = deadline - $1::interval)
 		UPDATE semel.task_pending SET due_at = greatest(due_at - $1::interval, now()) WHERE state = 'waiting' AND due_at IS NOT NULL`, d)
 }
 

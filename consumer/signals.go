@@ -16,6 +16,7 @@ import (
 type signalMessage struct {
 	Key     string          `json:"key"`
 	Signal  *string         `json:"signal"`
+	ID      string          `json:"id"`
 	Payload json.RawMessage `json:"payload"`
 	Cancel  *string         `json:"cancel"`
 }
@@ -41,7 +42,7 @@ func HandleSignals(w *Worker, subject string) {
 		case m.Cancel != nil:
 			return client.Cancel(ctx, tx, m.Key, *m.Cancel)
 		default:
-			return client.Signal(ctx, tx, m.Key, *m.Signal, m.Payload)
+			return client.SignalWithID(ctx, tx, m.Key, *m.Signal, m.ID, m.Payload)
 		}
 	})
 }

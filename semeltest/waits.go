@@ -19,9 +19,7 @@ func (e *Env) Advance(d time.Duration) {
 	if d < 0 {
 		e.t.Fatalf("semeltest: the clock cannot go back, as Advance(%s) asks", d)
 	}
-	e.Exec(`WITH shift AS (SELECT $1::bigint * interval '1 microsecond' AS by),
-		waits AS (UPDATE semel.journal_waits SET deadline = deadline - by FROM shift WHERE ended_at IS NULL)
-		UPDATE semel.journal_answers SET closes_at = closes_at - by FROM shift WHERE state = 'open'`, d.Microseconds())
+	e.Exec(`UPDATE semel.journal_waits SET deadline = deadline - $1::bigint * interval '1 microsecond' WHERE ended_at IS NULL`, d.Microseconds())
 	e.Exec(strings.ReplaceAll(`UPDATE {schema}.task_pending p SET due_at = `+journal.DueWithWaits("p.waits")+` WHERE waits IS NOT NULL`, "{schema}", "semel"))
 }
 

@@ -83,6 +83,9 @@ type Receipt struct {
 	// HandedOn is set if a cancel has missed work that is on its way to another agent.
 	// Once it has arrived there, a second cancel reaches it.
 	HandedOn bool `json:"handed_on,omitempty"`
+	// WaitOpen is set if a signal has changed nothing, and yet a wait is open for its name. That
+	// wait is another task's, and takes only a signal with a new id. See [Client.SignalWithID].
+	WaitOpen bool `json:"wait_open,omitempty"`
 }
 
 // Signal gives the task with this key the signal of this name, for await.Signal to
@@ -93,22 +96,35 @@ type Receipt struct {
 // At REPEATABLE READ or above, a transaction that began before the wait did gets
 // Postgres's serialisation failure. Run it again, as after any other.
 func (c *Client) Signal(ctx context.Context, tx pgx.Tx, key, name string, payload any) (Receipt, error) {
+	return c.SignalWithID(ctx, tx, key, name, "", payload)
+}
+
+// SignalWithID is [Client.Signal] for a name that is asked for more than once under a key. A
+// signal belongs to the wait that took it, so the task of another message or hop, or a later
+// task under the key, takes only one with an id that is new. Let the id name the question that
+// is answered, so that a retry or a second answer has the same. An empty id is none.
+func (c *Client) SignalWithID(ctx context.Context, tx pgx.Tx, key, name, id string, payload any) (Receipt, error) {
 	value, canonical, err := encode(payload)
+	if id != "" {
+		err = cmp.Or(text.CheckName("its id", id), err)
+	}
 	if err := cmp.Or(text.CheckName("its name", name), err); err != nil {
 		return Receipt{}, badSignal(key, name, err)
 	}
 	return c.send(ctx, tx, key, "signal", func(ctx context.Context, g pg.Guest, scope string) (Receipt, error) {
-		signal, err := journal.LockSignal(ctx, g, scope, key, name)
-		if err != nil {
+		signal := &journal.Signal{Scope: scope, Key: key, Name: name, ID: id}
+		if err := journal.LockSignal(ctx, g, signal); err != nil {
 			return Receipt{}, err
 		}
 		status := statusOf(signal, canonical)
-		if status == Stored || status == Delivered {
+		given := status == Stored || status == Delivered
+		if given {
 			if err := journal.Fits(signal.Shape, value); err != nil {
 				return Receipt{}, badSignal(key, name, err)
 			}
 		}
-		return Receipt{Status: status}, journal.AnswerSignal(ctx, g, signal, value, journal.Receipt(status))
+		receipt := Receipt{Status: status, WaitOpen: !given && signal.WaitOpen && !signal.Task.Over()}
+		return receipt, journal.AnswerSignal(ctx, g, signal, value, journal.Receipt(status))
 	})
 }
 

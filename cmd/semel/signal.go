@@ -34,6 +34,7 @@ duplicate, conflict or late, and the exit status is 0 for each.`,
 	}
 	key.add(cmd)
 	addActorFlag(cmd, &request.Actor)
+	cmd.Flags().StringVar(&request.ID, "id", "", "a new id, to answer a wait after another task has taken this signal")
 	cmd.Flags().StringVar(&request.Note, "note", "", "why, for the audit")
 	return cmd
 }
@@ -58,7 +59,7 @@ func (f *keyFlags) printReceipt(cmd *cobra.Command, a *admin.Admin, key string, 
 		return printJSON(cmd.OutOrStdout(), receipt)
 	}
 	s := newSheet()
-	s.row(string(receipt.Status) + ": " + text.ReceiptMeaning(cmd.Name(), string(receipt.Status), receipt.HandedOn))
+	s.row(string(receipt.Status) + ": " + text.ReceiptMeaning(cmd.Name(), string(receipt.Status), receipt.HandedOn, receipt.WaitOpen))
 	return s.print(cmd.OutOrStdout())
 }
 

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -30,9 +31,13 @@ type Answer struct {
 	Error string
 	// Taken is set once a wait has ended with it.
 	Taken bool
+
+	// signal is the name of a signal, and empty for a child.
+	signal  string
+	settled time.Time
 }
 
-// signalID is the id of a signal's answer.
+// signalID is the id of a signal's first round.
 func signalID(scope, key, name string) pg.ID { return pg.HashID("semel/signal/v1", scope, key, name) }
 
 // ChildID is the id of the answer that a child's ending settles.
@@ -41,12 +46,12 @@ func ChildID(child semel.Identity) pg.ID {
 }
 
 func readAnswers(b *pg.Batch, ids []pg.ID, allValues bool, into *[]*Answer) {
-	pg.Each(b.Queue(`SELECT id, state, CASE WHEN kind = 'signal' OR $2::boolean THEN value END, error, taken FROM {schema}.journal_answers
-		WHERE id = ANY ($1::uuid[]) ORDER BY settled_at, id`, pg.IDArgs(ids), allValues),
+	pg.Each(b.Queue(`SELECT id, state, CASE WHEN $2::boolean THEN value END, error, settled_at FROM {schema}.journal_answers
+		WHERE id = ANY ($1::uuid[])`, pg.IDArgs(ids), allValues),
 		func(rows pgx.Rows) error {
 			a := new(Answer)
 			*into = append(*into, a)
-			return rows.Scan(&a.ID, &a.State, &a.Value, &a.Error, &a.Taken)
+			return rows.Scan(&a.ID, &a.State, &a.Value, &a.Error, pg.NullTime(&a.settled))
 		})
 }
 

@@ -7,24 +7,21 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
-// Recipient is the identity of the message that a step sends. No name has a line
-// break, so it is never that of a message which the task emits as it commits.
-func (r *Waits) Recipient(kind WaitKind, name string) semel.Identity {
-	return r.holder.Identity.Child(r.holder.Consumer, string(kind)+"\n"+name)
-}
-
 // Send puts a message in the outbox now, unless an earlier run has. encoding is
 // the error of encoding its payload.
 func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft message.Draft, encoding error) error {
-	w, to := &Wait{Kind: kind, Name: name}, r.Recipient(kind, name)
+	w := &Wait{Kind: kind, Name: name}
 	begun, _, err := r.step(ctx, w)
+	if err != nil {
+		return err
+	}
+	to, err := r.address(ctx, w)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -70,43 +71,95 @@ func readStandings(b *pg.Batch, statement, scope string, keys []string, into map
 // Signal is a signal as its sender finds it.
 type Signal struct {
 	Scope, Key, Name string
-	State            AnswerState
-	Value, Shape     []byte
-	// Awaited is set while a wait is open for it, and TimedOut once its final timeout has passed.
-	Awaited, TimedOut bool
-	Task              Standing
+	// ID is the sender's, and may be empty.
+	ID string
+	// Round is the one that the sender's payload is for.
+	Round
+	// WaitOpen is set if a wait is open for a round that has not been given.
+	WaitOpen bool
+	Task     Standing
 }
 
-// LockSignal writes a signal's row, so that no wait decides on it until the
-// transaction ends, and so that one whose snapshot is older than a wait fails.
-func LockSignal(ctx context.Context, g pg.Guest, scope, key, name string) (*Signal, error) {
-	s := &Signal{Scope: scope, Key: key, Name: name}
+// Round is one giving of a signal.
+type Round struct {
+	State        AnswerState
+	Value, Shape []byte
+	// Awaited is set while a wait is open for it, and TimedOut once its final timeout has passed.
+	Awaited, TimedOut bool
+
+	id     pg.ID // It is zero if the round has no row yet.
+	sentID string
+	taken  bool
+}
+
+// readRounds reads the rounds of the scope $1, the key $2 and the name $3. The wait of a task
+// that has ended, or is being given up, counts for nothing.
+const readRounds = `SELECT a.id, a.state, a.value, a.shape, a.sent_id, a.taken, live.awaited, live.timed_out
+	FROM {schema}.journal_answers a, LATERAL (
+		SELECT count(*) > 0 AS awaited, coalesce(bool_or(w.kind = 'signal' AND w.deadline <= clock_timestamp()), false) AS timed_out
+		FROM {schema}.journal_waits w WHERE w.id = ANY (a.waiters)
+			AND (SELECT NOT (abandoning OR discarding) FROM {schema}.task_pending WHERE id = w.task)) live
+	WHERE a.scope = $1::text AND a.key = $2::text AND a.kind = 'signal' AND a.name = $3::text ORDER BY a.round`
+
+// LockSignal writes a signal's first row, so that no wait decides on it until the
+// transaction ends, and so that one whose snapshot is older than a wait fails. It fills
+// in the rest of s.
+func LockSignal(ctx context.Context, g pg.Guest, s *Signal) error {
+	var rounds []Round
 	tasks := map[string]Standing{}
 	err := g.Send(ctx, func(b *pg.Batch) {
-		b.Queue(`INSERT INTO {schema}.journal_answers AS a (id, scope, key, kind, name, state) VALUES ($1::uuid, $2::text, $3::text, 'signal', $4::text, 'open')
-			ON CONFLICT (id) DO UPDATE SET state = a.state
-			RETURNING state, value, shape, waiters <> '{}', coalesce(closes_at <= clock_timestamp(), false)`,
-			signalID(scope, key, name).Arg(), scope, key, name).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&s.State, &s.Value, &s.Shape, &s.Awaited, &s.TimedOut) })
-		readStandings(b, standings, scope, []string{key}, tasks)
+		queueLockRounds(b, s.Scope, s.Key, s.Name)
+		pg.Each(b.Queue(readRounds, s.Scope, s.Key, s.Name), func(rows pgx.Rows) error {
+			var r Round
+			err := rows.Scan(&r.id, &r.State, &r.Value, &r.Shape, &r.sentID, &r.taken, &r.Awaited, &r.TimedOut)
+			rounds = append(rounds, r)
+			return err
+		})
+		readStandings(b, standings, s.Scope, []string{s.Key}, tasks)
 	})
-	s.Task = tasks[key]
-	return s, err
+	if err != nil {
+		return err
+	}
+	s.Round, s.Task = s.choose(rounds), tasks[s.Key]
+	s.WaitOpen = slices.ContainsFunc(rounds, func(r Round) bool { return r.State == AnswerOpen && r.Awaited && !r.TimedOut })
+	return nil
+}
+
+// choose finds the round that a sender means. With no id that is the first, so that a
+// retry never answers a later question.
+func (s *Signal) choose(rounds []Round) Round {
+	if s.ID == "" {
+		return rounds[0]
+	}
+	if i := slices.IndexFunc(rounds, func(r Round) bool { return r.sentID == s.ID }); i >= 0 {
+		return rounds[i]
+	}
+	if i := slices.IndexFunc(rounds, func(r Round) bool { return !r.taken && r.State != AnswerClosed }); i >= 0 {
+		return rounds[i]
+	}
+	if last := rounds[len(rounds)-1]; last.State == AnswerClosed {
+		return last // Nobody has asked again, so this is the answer that came too late.
+	}
+	return Round{State: AnswerOpen}
 }
 
 // AnswerSignal records the receipt of a locked signal, and gives it the value if
 // the receipt says so.
 func AnswerSignal(ctx context.Context, g pg.Guest, s *Signal, value []byte, receipt Receipt) error {
 	return g.Send(ctx, func(b *pg.Batch) {
-		switch id := signalID(s.Scope, s.Key, s.Name); {
-		case receipt == ReceiptStored || receipt == ReceiptDelivered:
-			settleAnswer(b, id, AnswerGiven, value, "")
-		case s.TimedOut:
-			settleAnswer(b, id, AnswerClosed, nil, "")
+		if receipt == ReceiptStored || receipt == ReceiptDelivered {
+			b.Queue(giveRound, s.id.Arg(), s.Scope, s.Key, s.Name, s.ID, value)
 		}
 		WriteReceipt(b, s.Scope, s.Key, "signal", s.Name, receipt, "")
 	})
 }
+
+// giveRound settles the open round $1, or adds a round if that is NULL.
+const giveRound = `WITH settled AS (INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, round, sent_id, value, settled_at)
+	SELECT coalesce($1::uuid, gen_random_uuid()), $2::text, $3::text, 'signal', $4::text, 'given', max(round) + 1, $5::text, $6::bytea, clock_timestamp()
+		FROM {schema}.journal_answers WHERE scope = $2::text AND key = $3::text AND kind = 'signal' AND name = $4::text
+	ON CONFLICT (id) DO UPDATE SET state = 'given', sent_id = excluded.sent_id, value = excluded.value, settled_at = excluded.settled_at
+	RETURNING waiters) ` + WakeWaiters
 
 // WriteReceipt records what a sender was told, for the key's timeline.
 func WriteReceipt(b *pg.Batch, scope, key, kind, name string, receipt Receipt, detail string) {

@@ -56,6 +56,8 @@ type Waits struct {
 	// unsure is set if a sender's open transaction kept a wait from being decided.
 	unsure bool
 	trunk  branch
+
+	children childRound
 }
 
 // NewWaits starts a run that shares the fate of its effects.

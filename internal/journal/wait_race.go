@@ -1,10 +1,10 @@
 package journal
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/semel/semel"
@@ -47,23 +47,19 @@ func (c Runner) label() string {
 	return timer
 }
 
-func (r *Waits) answerOf(c Runner) pg.ID {
-	if c.Signal != "" {
-		return signalID(r.holder.Identity.Scope, r.holder.Identity.Key, c.Signal)
-	}
-	return ChildID(r.Recipient(WaitStart, c.Child))
-}
+func (r *Waits) childID(name string) pg.ID { return ChildID(r.Recipient(WaitStart, name)) }
 
 // race is a wait that the first of its runners ends.
 type race struct {
 	Wait
 	runners  []Runner
-	byAnswer map[pg.ID]Runner
+	byChild  map[pg.ID]Runner
+	bySignal map[string]Runner
 	signals  []Expected
 }
 
 func (r *Waits) newRace(kind WaitKind, name string, runners []Runner) (*race, error) {
-	w := &race{Wait: Wait{Kind: kind, Name: name}, runners: runners, byAnswer: map[pg.ID]Runner{}}
+	w := &race{Wait: Wait{Kind: kind, Name: name}, runners: runners, byChild: map[pg.ID]Runner{}, bySignal: map[string]Runner{}}
 	for _, c := range runners {
 		if c.label() == timer {
 			if !w.Timed || c.After < w.Timeout {
@@ -71,27 +67,30 @@ func (r *Waits) newRace(kind WaitKind, name string, runners []Runner) (*race, er
 			}
 			continue
 		}
-		id := r.answerOf(c)
-		w.Answers, w.byAnswer[id] = append(w.Answers, id), c
 		if c.Signal == "" {
+			id := r.childID(c.Child)
+			w.Answers, w.byChild[id] = append(w.Answers, id), c
 			continue
 		}
 		if err := text.CheckName("the name of a signal", c.Signal); err != nil {
 			return nil, err
 		}
-		w.signals = append(w.signals, Expected{ID: id, Name: c.Signal, Shape: c.Shape})
+		w.signals, w.bySignal[c.Signal] = append(w.signals, Expected{Name: c.Signal, Shape: c.Shape}), c
 	}
 	// One order everywhere, so that two waits cannot deadlock on their signals.
-	slices.SortFunc(w.signals, func(a, b Expected) int { return bytes.Compare(a.ID[:], b.ID[:]) })
+	slices.SortFunc(w.signals, func(a, b Expected) int { return strings.Compare(a.Name, b.Name) })
 	return w, nil
 }
 
 // rule decides a race. An answer beats a timer however late the worker looks,
 // since its sender has been told that it was delivered.
 func (w *race) rule(seen Sighting) Ruling {
-	ruling, closed := Ruling{Refused: map[pg.ID]error{}}, 0
+	ruling, closed := Ruling{Refused: map[*Answer]error{}}, 0
 	for _, a := range seen.Answers {
-		c := w.byAnswer[a.ID]
+		c := w.byChild[a.ID]
+		if a.signal != "" {
+			c = w.bySignal[a.signal]
+		}
 		if a.State == AnswerClosed {
 			closed++
 		}
@@ -100,14 +99,14 @@ func (w *race) rule(seen Sighting) Ruling {
 		}
 		if c.Check != nil && !a.Taken {
 			if err := c.Check(a.Value); err != nil {
-				ruling.Refused[a.ID] = err
+				ruling.Refused[a] = err
 				continue
 			}
 		}
-		ruling.Winner, ruling.Taken = c.label(), a.ID
+		ruling.Winner, ruling.Taken = c.label(), a
 		return ruling
 	}
-	hopeless := closed > 0 && closed == len(w.byAnswer)
+	hopeless := closed > 0 && closed == len(seen.Answers)
 	switch {
 	case seen.Expired:
 		ruling.Winner = timer
@@ -143,11 +142,20 @@ func (r *Waits) Race(ctx context.Context, kind WaitKind, name string, runners []
 	case runners[place].Signal == "":
 		return place, nil, nil
 	}
-	answers, err := r.answers(ctx, []pg.ID{r.answerOf(runners[place])}, true)
-	if err != nil {
-		return -1, nil, err
+	payload, err = r.taken(ctx, &w.Wait, runners[place].Signal)
+	return place, payload, err
+}
+
+// taken returns the payload of the signal that has ended a wait.
+func (r *Waits) taken(ctx context.Context, w *Wait, signal string) (payload []byte, err error) {
+	err = r.ask(ctx, func(ctx context.Context, db *pg.DB) (err error) {
+		payload, err = readTaken(ctx, db, w, signal)
+		return err
+	})
+	if err == nil && payload == nil {
+		err = r.host.Fail(schema.ReasonPermanent, r.errorf(w, "the payload that it took has been deleted"))
 	}
-	return place, answers[0].Value, nil
+	return payload, err
 }
 
 func (r *Waits) begin(ctx context.Context, w *Wait) error {
@@ -174,9 +182,9 @@ func (r *Waits) decide(ctx context.Context, w *race) (winner string, err error) 
 	if err != nil {
 		return "", err
 	}
-	for id, why := range ruling.Refused {
+	for a, why := range ruling.Refused {
 		r.effects.Logger.Warn("semel: a signal does not decode, so the task waits for another",
-			"key", r.holder.Identity.Key, "scope", r.holder.Identity.Scope, "signal", w.byAnswer[id].Signal, "error", why)
+			"key", r.holder.Identity.Key, "scope", r.holder.Identity.Scope, "signal", a.signal, "error", why)
 	}
 	probe.At(ctx, probe.Event{Step: probe.AfterWait, Identity: r.holder.Identity, Name: w.Name, Label: ruling.Winner})
 	if ruling.Winner == "" {
@@ -197,7 +205,7 @@ func (r *Waits) Children(ctx context.Context, names []string) ([]*Answer, error)
 		w.Name = fmt.Sprintf("%s and %d more (%.8s)", text.Clip(names[0], 200), len(names)-1, digest.Hex("semel/children/v1", names...))
 	}
 	for _, name := range names {
-		w.Answers = append(w.Answers, r.answerOf(Runner{Child: name}))
+		w.Answers = append(w.Answers, r.childID(name))
 	}
 	answers, err := r.answers(ctx, w.Answers, false)
 	if err != nil {

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -28,13 +29,16 @@ const (
 
 // Wait is a row of waits.
 type Wait struct {
-	ID      pg.ID
-	Kind    WaitKind
-	Name    string
+	ID   pg.ID
+	Kind WaitKind
+	Name string
+	// Answers are those of its children. The rounds of its signals are found at each look.
 	Answers []pg.ID
 	// Timeout, if Timed, sets the deadline when the wait is first opened.
 	Timeout time.Duration
 	Timed   bool
+	// round is that of the child which it starts.
+	round int
 }
 
 // Holder is a running task, on whose behalf waits are written.
@@ -94,9 +98,9 @@ func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Ou
 		schema.FenceLeases(b, h.LeaseLength, h.Lease)
 		b.Queue(insertWait, waitArgs(h, w, sentWinner)...)
 		if w.Kind == WaitStart {
-			b.Queue(`INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, child, waiters)
-				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid])`,
-				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg())
+			b.Queue(`INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, child, waiters, round)
+				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid], $7::int)`,
+				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg(), w.round)
 		}
 		message.Enqueue(b, []*message.Outgoing{row}, h.LeaseLength)
 	})
@@ -109,7 +113,6 @@ func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Ou
 
 // Expected is a signal that a wait is for.
 type Expected struct {
-	ID    pg.ID
 	Name  string
 	Shape []byte
 }
@@ -129,9 +132,9 @@ type Ruling struct {
 	// Winner, if set, ends the wait.
 	Winner string
 	// Taken is the answer that ends it, if one does.
-	Taken pg.ID
+	Taken *Answer
 	// Refused is the signals whose payloads do not decode, and why. They are opened again.
-	Refused map[pg.ID]error
+	Refused map[*Answer]error
 }
 
 // answerLockWait is how long a worker waits for a signal that its sender has not committed.
@@ -146,15 +149,8 @@ func look(ctx context.Context, db *pg.DB, h Holder, w *Wait, signals []Expected,
 	schema.FenceLeases(b, h.LeaseLength, h.Lease)
 	b.Queue(`SELECT set_config('lock_timeout', $1::text, true)`, pg.Millis(answerLockWait))
 	for _, signal := range signals {
-		b.Queue(`INSERT INTO {schema}.journal_answers AS a (id, scope, key, kind, name, state, waiters, shape, closes_at)
-			SELECT $1::uuid, scope, key, 'signal', $2::text, 'open', ARRAY[id], $3::bytea, CASE WHEN kind = 'signal' THEN deadline END
-			FROM {schema}.journal_waits WHERE id = $4::uuid AND ended_at IS NULL
-			ON CONFLICT (id) DO UPDATE SET waiters = array_remove(a.waiters, $4::uuid) || $4::uuid, shape = excluded.shape,
-				closes_at = least(a.closes_at, excluded.closes_at)`, signal.ID.Arg(), signal.Name, signal.Shape, w.ID.Arg())
+		queueJoinRound(b, h, w, signal, &seen.Answers)
 	}
-	// A wait that was opened by other code is for what this code asks.
-	b.Queue(`UPDATE {schema}.journal_waits SET answers = $2::uuid[] WHERE id = $1::uuid AND ended_at IS NULL AND answers <> $2::uuid[]`,
-		w.ID.Arg(), pg.IDArgs(w.Answers))
 	b.Queue(`SELECT coalesce(winner, ''), deadline IS NOT NULL, coalesce(deadline <= clock_timestamp(), false) FROM {schema}.journal_waits WHERE id = $1::uuid`,
 		w.ID.Arg()).QueryRow(func(row pgx.Row) error { return row.Scan(&seen.Winner, &seen.Timed, &seen.Expired) })
 	readAnswers(b, w.Answers, false, &seen.Answers)
@@ -167,25 +163,34 @@ func look(ctx context.Context, db *pg.DB, h Holder, w *Wait, signals []Expected,
 		return Ruling{Winner: seen.Winner}, nil
 	}
 
+	slices.SortStableFunc(seen.Answers, func(a, b *Answer) int { return a.settled.Compare(b.settled) })
 	ruling := rule(seen)
+	answers := pg.IDArgs(pg.ColumnOf(seen.Answers, func(a *Answer) pg.ID { return a.ID }))
 	b = db.NewBatch()
-	for id, why := range ruling.Refused {
-		b.Queue(`WITH reopened AS (UPDATE {schema}.journal_answers SET state = 'open', value = NULL, settled_at = NULL WHERE id = $1::uuid RETURNING scope, key, name)
-			INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail) SELECT scope, key, 'signal', name, 'refused', $2::text FROM reopened`,
-			id.Arg(), text.Clip(why.Error(), schema.MaxError))
+	// The wait is for the rounds that it has just joined, and for what this code asks if other code opened it.
+	b.Queue(`UPDATE {schema}.journal_waits SET answers = coalesce($2::uuid[], '{}') WHERE id = $1::uuid AND answers <> coalesce($2::uuid[], '{}')`, w.ID.Arg(), answers)
+	for a, why := range ruling.Refused {
+		b.Queue(`WITH refused AS (UPDATE {schema}.journal_answers SET state = 'open', value = NULL, sent_id = '', settled_at = NULL
+				WHERE id = $1::uuid RETURNING scope, key, kind, name)
+			INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail) SELECT scope, key, kind, name, 'refused', $2::text FROM refused`,
+			a.ID.Arg(), text.Clip(why.Error(), schema.MaxError))
 	}
 	if ruling.Winner != "" {
-		endWait(b, w, ruling)
+		endWait(b, w, seen, ruling)
 	}
 	return ruling, tx.Commit(ctx, b)
 }
 
-func endWait(b *pg.Batch, w *Wait, r Ruling) {
-	b.Queue(`UPDATE {schema}.journal_waits SET winner = $2::text, ended_at = clock_timestamp() WHERE id = $1::uuid`, w.ID.Arg(), r.Winner)
-	b.Queue(`UPDATE {schema}.journal_answers SET waiters = array_remove(waiters, $1::uuid), taken = taken OR id = $3::uuid IS TRUE
-		WHERE id = ANY ($2::uuid[]) AND kind = 'signal'`, w.ID.Arg(), pg.IDArgs(w.Answers), r.Taken.Arg())
-	if w.Kind == WaitSignal && r.Taken.IsZero() {
-		settleAnswer(b, w.Answers[0], AnswerClosed, nil, "")
+func endWait(b *pg.Batch, w *Wait, seen Sighting, r Ruling) {
+	b.Queue(`WITH ended AS (UPDATE {schema}.journal_waits SET winner = $2::text, ended_at = clock_timestamp() WHERE id = $1::uuid RETURNING answers)
+		UPDATE {schema}.journal_answers SET waiters = array_remove(waiters, $1::uuid)
+		WHERE id = ANY ((SELECT answers FROM ended)::uuid[]) AND kind <> 'child'`, w.ID.Arg(), r.Winner)
+	switch {
+	case r.Taken != nil && r.Taken.signal != "":
+		claimRound(b, w, r.Taken.ID)
+	case w.Kind == WaitSignal:
+		settleAnswer(b, seen.Answers[0].ID, AnswerClosed, nil, "")
+		claimRound(b, w, seen.Answers[0].ID)
 	}
 }
 

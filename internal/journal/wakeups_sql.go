@@ -14,11 +14,13 @@ import (
 const wakeBatch = 500
 
 // WaitCanEnd is true of a wait w that a run of its task would end. It must agree
-// with the rules in wait_race.go, or a task is woken for ever.
+// with the rules in wait_race.go, or a task is woken for ever. A round that another task
+// has taken or closed counts too, since the run moves the wait on to the next.
 const WaitCanEnd = `w.ended_at IS NOT NULL OR w.deadline <= clock_timestamp() OR CASE
 	WHEN w.kind = 'sleep' THEN false
 	WHEN w.kind = 'children' THEN NOT EXISTS (SELECT FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open')
-	ELSE (SELECT bool_or(state NOT IN ('open', 'closed')) OR bool_and(state = 'closed') AND (w.kind = 'signal' OR w.deadline IS NULL)
+	ELSE (SELECT bool_or(state <> 'open' AND (state <> 'closed' OR w.task <> ALL (takers)))
+			OR bool_and(state = 'closed') AND (w.kind = 'signal' OR w.deadline IS NULL)
 		FROM {schema}.journal_answers WHERE id = ANY (w.answers)) END`
 
 // Wake looks at the consumer's tasks that have a wakeup. It makes due those that can

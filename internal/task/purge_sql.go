@@ -48,8 +48,9 @@ var expiries = []expiry{
 	{table: "journal_memos", age: "created_at", where: ownRecord + ` AND NOT EXISTS (SELECT FROM {schema}.journal_memo_callers c WHERE c.memo = t.id
 		AND EXISTS (SELECT FROM {schema}.task_pending WHERE id = c.task OFFSET 0) OFFSET 0)`},
 	{table: "task_attempts", age: "at", where: ownRecord},
-	{table: "journal_waits", age: "created_at", where: ownRecord},
-	{table: "journal_answers", age: "created_at", where: forgotten, before: longestRetention},
+	// A child's answer is what keeps a later task under its parent's key from giving a child the same key.
+	{table: "journal_answers", age: "created_at", where: forgotten + ` AND (t.child IS NULL OR NOT EXISTS (SELECT FROM {schema}.task_keys k
+		WHERE ` + schema.KeyRange("k.id", "t.child") + ` AND k.key = t.child AND k.scope = t.scope OFFSET 0))`, before: longestRetention},
 	{table: "task_receipts", age: "at", where: forgotten, before: longestRetention},
 	{table: "task_activity", age: "minute", where: ownRow, before: `now() - interval '192 hours'`},
 	{table: "upkeep_failures", age: "last_at", where: "true", before: `now() - interval '24 hours'`},
@@ -146,7 +147,8 @@ func purgeKeys(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.T
 				SELECT ctid FROM {schema}.task_keys t
 				WHERE consumer = $1::text AND last_seen < least(now(), $4::timestamptz) - $2::interval AND outcome IS NOT NULL
 					AND (`+schema.HasArrived+` OR last_seen < `+longestRetention+`) AND `+noneOf(keepsKey)+`
-				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING last_seen),
+				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING id, key, last_seen),
+			waits AS (DELETE FROM {schema}.journal_waits WHERE key = ANY (ARRAY(SELECT key FROM purged)) AND task IN (SELECT id FROM purged)),
 			newest AS (SELECT max(last_seen) AS at, count(*) AS n FROM purged),
 			advanced AS (UPDATE {schema}.task_consumers
 				SET watermark = greatest(watermark, newest.at, CASE WHEN $5::boolean THEN newest.at + $2::interval END)

@@ -1,12 +1,15 @@
 package text
 
 // ReceiptMeaning explains to an operator the receipt of a "signal" or a "cancel".
-func ReceiptMeaning(sent, receipt string, handedOn bool) string {
+func ReceiptMeaning(sent, receipt string, handedOn, waitOpen bool) string {
+	if waitOpen {
+		return ReceiptMeaning(sent, receipt, false, false) + " Another wait is open for this signal, and takes only one that is sent with a new id."
+	}
 	if handedOn && receipt == "late" {
 		return "The task had committed and handed its work on. Nothing was changed."
 	}
 	if handedOn {
-		return ReceiptMeaning(sent, receipt, false) + " A handoff is still on its way: cancel again once it has arrived."
+		return ReceiptMeaning(sent, receipt, false, false) + " A handoff is still on its way: cancel again once it has arrived."
 	}
 	return map[[2]string]string{
 		{"signal", "stored"}:    "Nothing waits for it yet. The task gets it when it does.",
