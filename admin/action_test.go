@@ -108,7 +108,7 @@ func TestOutputThatDoesNotDecodeCanBeReplacedOnce(t *testing.T) {
 		state, reason   string
 		orders, refunds int
 	}{
-		"for the handler": {false, "dead", "permanent", 1, 0},
+		"for the handler": {false, "held", "misread", 1, 0},
 		"for the undo":    {true, "held", "undo_failed", 0, 1},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -34,7 +34,7 @@ var remedies = []struct {
 	{schema.ReasonEffectPaused, "The provider gave several unknown outcomes in a row. Check on it: calls resume when a trial succeeds."},
 	{schema.ReasonLookAlike, "A call resembles a recent one under another key or label. Approve it if it is meant, and reject it if it is a repeat."},
 	{schema.ReasonLimited, "A limit has no room for its next call. It runs again by itself; raise the limit if the wait keeps growing."},
-	{schema.ReasonMisread, "A stored value has a member that its type has since renamed. Give the field its old JSON name, deploy, then redrive."},
+	{schema.ReasonMisread, "A stored value cannot be read. If a field was renamed, give it its old JSON name and deploy. If a call's output was refused, resolve the call with another. Then redrive."},
 	{schema.ReasonUnreachedCall, "The handler passed by a call that an earlier run made. Deploy one that reaches it and redrive, or abandon the task."},
 	{schema.ReasonUndoFailed, "An undo was rejected, or is not declared. Undo it by hand and resolve it as done, or resolve it as absent to try again."},
 	{schema.ReasonNoStream, "No stream takes this subject. Create one and retry, or drop the message."},

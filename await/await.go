@@ -17,6 +17,7 @@
 package await
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,7 +62,9 @@ func Sleep(ctx context.Context, name string, d time.Duration) error {
 // wait, and 0 means none. It is final: a signal that is sent later is refused as
 // late. For a deadline that leaves the signal open, use [First].
 //
-// A payload that does not decode into T is refused, and the wait goes on.
+// The payload is JSON, whatever the handler's codec. One that does not decode into T,
+// or whose members are not T's, is refused, and the wait goes on. So is null, unless T
+// can be nil or is struct{}.
 func Signal[T any](ctx context.Context, name string, timeout time.Duration) (T, error) {
 	var payload T
 	options := []Option{OnSignal(name, &payload)}
@@ -90,10 +93,11 @@ func After(d time.Duration) Option { return entry{Runner: journal.Runner{After: 
 // OnSignal is the signal of this name. If it wins, its payload is stored in *into,
 // unless into is nil.
 func OnSignal[T any](name string, into *T) Option {
-	decode := func(payload []byte, into *T) error { return canon.Codec{}.Unmarshal(payload, into) }
-	e := entry{Runner: journal.Runner{Signal: name, Shape: journal.ShapeOf[T](), Check: func(payload []byte) error { return decode(payload, new(T)) }}}
+	shape := canon.ShapeOf[T]()
+	check := func(payload []byte) error { return cmp.Or(canon.Decode(payload, new(T)), canon.Fits(shape, payload)) }
+	e := entry{Runner: journal.Runner{Signal: name, Shape: shape, Check: check}}
 	if into != nil {
-		e.deliver = func(payload []byte) error { return decode(payload, into) }
+		e.deliver = func(payload []byte) error { return canon.Decode(payload, into) }
 	}
 	if name == "" {
 		e.err = semel.Permanent(errors.New("semel: a signal needs a name"))

@@ -15,13 +15,15 @@ import (
 // Emit sends a message now, and once however often the task is run. The task's own
 // Emit sends only when the task commits, which is too late for a question whose answer
 // it waits for. This message stands even if the task never commits. The payload is
-// encoded as JSON, unless it is a []byte.
+// encoded with the handler's codec, unless it is a []byte.
 func Emit(ctx context.Context, name, subject string, payload any, options ...outbox.Option) error {
 	_, err := send(ctx, journal.WaitEmit, name, subject, payload, options)
 	return err
 }
 
-// Child is a task that another has started, and whose result is a T.
+// Child is a task that another has started, and whose result is a T. That is
+// decoded with the handler's codec, unless T is []byte. For a child with no result,
+// T is struct{}.
 type Child[T any] struct {
 	name, key string
 	err       error
@@ -44,7 +46,7 @@ func send(ctx context.Context, kind journal.WaitKind, name, subject string, payl
 	for _, option := range options {
 		option(&opts)
 	}
-	data, encoding := run.Engine.Ledger.Marshal(ctx, "the payload of message "+name, payload)
+	data, encoding := canon.EncodingFor(ctx, payload).Marshal(payload)
 	draft := message.Draft{Subject: subject, Payload: data, Header: opts.Header, Delay: opts.Delay, OrderingKey: opts.OrderingKey}
 	err = run.Waits.Send(ctx, kind, name, draft, encoding)
 	return run.Waits.Recipient(kind, name).Key, err
@@ -85,8 +87,8 @@ func All[T any](ctx context.Context, children ...*Child[T]) ([]T, error) {
 		switch c := children[i]; {
 		case a.State != journal.AnswerGiven:
 			failures = append(failures, &ChildError{Name: c.name, Key: c.key, Outcome: string(a.State), Cause: a.Error})
-		case len(a.Value) > 0:
-			if err := (canon.Codec{}).Unmarshal(a.Value, &results[i]); err != nil {
+		default:
+			if err := canon.ReadResult(canon.EncodingFor(ctx, results[i]), a.Value, &results[i]); err != nil {
 				failures = append(failures, fmt.Errorf("semel: child %q is done, but its result does not decode: %w", c.name, err))
 			}
 		}

@@ -240,6 +240,8 @@ func TestBadSignalLeavesTheTaskAbleToTakeARightOne(t *testing.T) {
 	for _, bad := range []struct{ name, payload, cause string }{
 		{"", `{}`, "its name"}, {"a\nb", `{}`, "its name"}, {"approval", `{`, "not JSON"}, {"approval", ``, "not JSON"},
 		{"approval", `{"approved":1}`, `"approved" of the payload is a number`}, {"approval", `{"Approved":"yes"}`, "expects a boolean"}, {"approval", `[]`, "expects an object"},
+		{"approval", `{"approve":true}`, `has "approve", and none of the members of the wait's type: "approved"`},
+		{"approval", `null`, "is null"}, {"approval", `{}`, `is empty, and the task expects "approved"`},
 		{"approval", `"` + strings.Repeat("x", 1<<20) + `"`, "the limit is"},
 	} {
 		_, err := r.tasks.Signal(t.Context(), tx, "k", bad.name, []byte(bad.payload))

@@ -134,10 +134,9 @@ type Config struct {
 	// default is 100,000.
 	ReadAhead int
 
-	// Strict refuses these mistakes in handlers, which are otherwise only logged: a value
-	// that would not come back from storage as it went in, a path in Fields that matches
-	// nothing, one memo name used twice, and a task that ends without reaching a call that
-	// an earlier run made. New programs should set it.
+	// Strict refuses these mistakes in handlers, which are otherwise only logged: one memo
+	// name used twice, and a task that ends without reaching a call that an earlier run
+	// made. New programs should set it.
 	Strict bool
 
 	// DisableRelay leaves the outbox to an outbox.Relay elsewhere.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -28,11 +29,11 @@ import (
 // The subject may have wildcards, and the most specific handler gets a task.
 // Handlers are registered before [Worker.Run], which reports their mistakes.
 func Handle[In, Out any](w *Worker, subject string, handler func(ctx context.Context, tx pgx.Tx, task *Task[In]) (Out, error), options ...Option) {
-	s := newSettings(time.Minute, options)
+	s := newSettings[In](w, time.Minute, options)
 	s.refuse(s.batchSize != 0, "BatchSize is for HandleBatch; use GroupCommit")
 	s.refuse(handler == nil, "it is nil")
 	w.add(subject, s, s.group, &task.Handler{Short: func(ctx context.Context, tx pgx.Tx, run *task.Run) error {
-		task, err := newTask[In](ctx, run, s)
+		task, err := newTask[In](run, s)
 		if err != nil {
 			return err
 		}
@@ -40,7 +41,7 @@ func Handle[In, Out any](w *Worker, subject string, handler func(ctx context.Con
 		if err != nil {
 			return err
 		}
-		return setResult(ctx, run, s, out)
+		return setResult(run, s, out)
 	}})
 }
 
@@ -53,13 +54,13 @@ func Handle[In, Out any](w *Worker, subject string, handler func(ctx context.Con
 // If it fails, the batch is rolled back and run again in halves, until the task
 // to blame is alone. Only that one spends an attempt.
 func HandleBatch[In, Out any](w *Worker, subject string, handler func(ctx context.Context, tx pgx.Tx, tasks []*Task[In]) ([]Out, error), options ...Option) {
-	s := newSettings(time.Minute, options)
+	s := newSettings[In](w, time.Minute, options)
 	s.refuse(s.group != 0, "GroupCommit is for Handle; use BatchSize")
 	s.refuse(handler == nil, "it is nil")
 	w.add(subject, s, cmp.Or(s.batchSize, 500), &task.Handler{Batch: func(ctx context.Context, tx pgx.Tx, runs []*task.Run) error {
 		tasks := make([]*Task[In], len(runs))
 		for i, run := range runs {
-			task, err := newTask[In](ctx, run, s)
+			task, err := newTask[In](run, s)
 			if err != nil {
 				_ = run.Spoil(err) // That names the task to blame, and fails the batch.
 				return nil
@@ -77,7 +78,7 @@ func HandleBatch[In, Out any](w *Worker, subject string, handler func(ctx contex
 			w.engine.Logger.Warn("semel: a batch is run again in parts", "subject", subject, "error", err)
 		}
 		for i := 0; err == nil && i < len(results); i++ {
-			err = setResult(ctx, runs[i], s, results[i])
+			err = setResult(runs[i], s, results[i])
 		}
 		return err
 	}})
@@ -92,31 +93,35 @@ func HandleBatch[In, Out any](w *Worker, subject string, handler func(ctx contex
 // connection that comes from no effect, no memo and not from Postgres may hide
 // a call that took effect, so the task is held unless the error is marked.
 func HandleLong[In, Out any](w *Worker, subject string, handler func(ctx context.Context, task *LongTask[In]) (Out, error), options ...Option) {
-	s := newSettings(0, options)
+	s := newSettings[In](w, 0, options)
 	s.refuse(s.group != 0 || s.batchSize != 0, "a long handler takes one task at a time, so it has no GroupCommit or BatchSize")
 	s.refuse(handler == nil, "it is nil")
 	w.add(subject, s, 1, &task.Handler{Long: func(ctx context.Context, run *task.Run) error {
-		task, err := newTask[In](ctx, run, s)
+		task, err := newTask[In](run, s)
 		if err != nil {
 			return err
 		}
-		out, err := handler(ctx, &LongTask[In]{task})
+		out, err := handler(canon.WithEncoding(ctx, s.codec), &LongTask[In]{task})
 		if err == nil {
 			err = run.CheckReached(ctx)
 		}
 		if err != nil {
 			return err
 		}
-		return setResult(ctx, run, s, out)
+		return setResult(run, s, out)
 	}})
 }
 
-func newSettings(timeout time.Duration, options []Option) *settings {
+func newSettings[In any](w *Worker, timeout time.Duration, options []Option) *settings {
 	s := &settings{codec: canon.Codec{}, json: true, timeout: timeout}
 	for _, option := range options {
 		option(s)
 	}
 	s.refuse(s.codec == nil, "its codec is nil")
+	if err := canon.AlwaysLost(reflect.TypeFor[In]()); err != nil && s.json {
+		s.invalid = fmt.Errorf("its payload: %w", err)
+	}
+	s.fingerprint = fingerprinter[In](w, s)
 	return s
 }
 
@@ -126,11 +131,11 @@ func (s *settings) refuse(wrong bool, why string) {
 	}
 }
 
-func setResult[Out any](ctx context.Context, run *task.Run, s *settings, out Out) error {
+func setResult[Out any](run *task.Run, s *settings, out Out) error {
 	if _, none := any(out).(struct{}); none {
 		return nil
 	}
-	encoded, err := encode(ctx, run, s.codec, "the result", out)
+	encoded, err := s.codec.Marshal(out)
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("encode the result: %w", err))
 	}

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel"
@@ -184,27 +183,6 @@ func TestLongPermitIsKeptForLongerThanALease(t *testing.T) {
 	}, leaseOf(time.Second)))
 	r.waitCount(1, `SELECT count(*) FROM orders`)
 	r.waitCount(0, `SELECT count(*) FROM semel.journal_permits`)
-}
-
-func TestStrictWorkerRefusesWhatJSONWouldLose(t *testing.T) {
-	type hidden struct{ cents int }
-	r := newRig(t)
-	w := r.worker(strictly)
-	consumer.Handle(w, "tasks.result", func(context.Context, pgx.Tx, *consumer.Task[order]) (hidden, error) { return hidden{5}, nil })
-	consumer.Handle(w, "tasks.payload", func(context.Context, pgx.Tx, *consumer.Task[hidden]) (int, error) { return 0, nil })
-	consumer.Handle(w, "tasks.fields", func(context.Context, pgx.Tx, *consumer.Task[order]) (int, error) { return 0, nil }, consumer.Fields("amount"))
-	consumer.Handle(w, "tasks.emit", func(_ context.Context, _ pgx.Tx, task *consumer.Task[order]) (int, error) {
-		task.Emit("placed", "events.placed", hidden{5})
-		return 0, nil
-	})
-	for _, name := range []string{"result", "payload", "fields", "emit"} {
-		r.submit("tasks."+name, name, order{})
-	}
-	r.run(w)
-	r.wantParked("result", "dead", "permanent", "the result: consumer_test.hidden.cents would be lost")
-	r.wantParked("payload", "dead", "permanent", "the payload: consumer_test.hidden.cents would be lost")
-	r.wantParked("fields", "dead", "permanent", `lists "amount"`)
-	r.wantParked("emit", "dead", "bad_message", "hidden.cents would be lost")
 }
 
 func TestAConflictNamesTheMembersThatDiffer(t *testing.T) {

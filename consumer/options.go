@@ -20,17 +20,31 @@ type settings struct {
 	batchSize int
 	perScope  int
 	invalid   error
+
+	fingerprint func(subject string, payload []byte) ([]byte, error)
 }
 
-// Codec encodes a handler's payloads and results, and what it emits. The default
-// is JSON, except that a []byte is passed through as it is.
+// Codec encodes a handler's payloads and results, what it emits, and what it sends and
+// gets through package await, except signals. The default is JSON, which passes a
+// []byte through as it is, and refuses a value that it would lose a part of. What
+// another codec keeps is that codec's affair.
 type Codec interface {
 	Marshal(v any) ([]byte, error)
 	Unmarshal(data []byte, v any) error
 }
 
-// WithCodec sets the handler's codec. A payload that is not JSON is fingerprinted
-// byte for byte, so producers must encode one value in one way.
+// CanonicalCodec is a [Codec] for a format that has many encodings of one value, as
+// protobuf and ciphers have.
+type CanonicalCodec interface {
+	Codec
+	// Canonical returns what is fingerprinted in place of the payload that v, a task's
+	// Data, was decoded from. It must give equal values the same form in every release
+	// of your program. JSON counts by its value, and [Fields] applies to it.
+	Canonical(v any) ([]byte, error)
+}
+
+// WithCodec sets the handler's codec. Unless that is a [CanonicalCodec], a payload that
+// is not JSON is fingerprinted byte for byte, so producers must encode one value in one way.
 func WithCodec(codec Codec) Option {
 	return func(s *settings) { s.codec, s.json = codec, false }
 }
@@ -38,7 +52,8 @@ func WithCodec(codec Codec) Option {
 // Fields names the members of a JSON payload, as dotted paths, that make it the
 // same task. By default all of it must match, and a duplicate that differs in
 // any member is a conflict. Changing the list makes conflicts of the duplicates
-// of earlier tasks.
+// of earlier tasks. A task is dead if a path is neither in the handler's type nor
+// in its payload.
 func Fields(paths ...string) Option { return func(s *settings) { s.fields = paths } }
 
 // Timeout ends the handler's context after d; 0 means never. The default is one

@@ -30,7 +30,7 @@ func (w *Worker) add(pattern string, s *settings, size int, h *task.Handler) {
 		return
 	}
 	h.Route, h.Timeout = pattern, s.timeout
-	w.routes = append(w.routes, &queue.Route{Pattern: pattern, Fields: s.fields, Handler: h, Size: max(size, 1), PerScope: s.perScope})
+	w.routes = append(w.routes, &queue.Route{Pattern: pattern, Fingerprint: s.fingerprint, Handler: h, Size: max(size, 1), PerScope: s.perScope})
 }
 
 // seal ends registration.

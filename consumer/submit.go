@@ -19,20 +19,29 @@ import (
 
 // Submit publishes a task with the given key, in the scope of ctx, and returns
 // once its stream has stored it. The payload is encoded as JSON, unless it is a
-// []byte. After any error it is safe to submit again with the same key; an
-// error about the task itself is [semel.Permanent].
+// []byte, and is refused if JSON would lose a part of it. After any error it is
+// safe to submit again with the same key; an error about the task itself is
+// [semel.Permanent].
 //
 // Submit is for the entry point. A handler uses [Task.Emit] or [Task.Handoff],
 // which send only if it commits.
 func Submit(ctx context.Context, js jetstream.JetStream, subject, key string, payload any) error {
-	return submit(ctx, js, subject, key, payload, nil)
+	data, err := encodeTask(payload)
+	if err != nil {
+		return err
+	}
+	return submit(ctx, js, subject, key, data, nil)
 }
 
-func submit(ctx context.Context, js jetstream.JetStream, subject, key string, payload any, header nats.Header) error {
-	data, err := canon.MarshalAndWarn(payload)
+func encodeTask(payload any) ([]byte, error) {
+	data, err := canon.Codec{}.Marshal(payload)
 	if err != nil {
-		return semel.Permanent(fmt.Errorf("semel: encode a task: %w", err))
+		return nil, semel.Permanent(fmt.Errorf("semel: encode a task: %w", err))
 	}
+	return data, nil
+}
+
+func submit(ctx context.Context, js jetstream.JetStream, subject, key string, data []byte, header nats.Header) error {
 	id := semel.FromContext(ctx).Child("", "")
 	if id.Key = key; id.Parent == key { // The context's key is this very task's.
 		id = semel.Identity{Key: key, Scope: id.Scope}
@@ -57,39 +66,75 @@ func submit(ctx context.Context, js jetstream.JetStream, subject, key string, pa
 // ctx a deadline: the task goes on if the wait ends.
 //
 // The error wraps [semel.ErrConflict], [semel.ErrGivenUp] or, for a task that is
-// held or dead, [semel.ErrParked]. If several consumers take the subject, the
-// first answer counts. A reply can be lost, so the task is submitted again after
-// a few seconds, at growing intervals.
+// held or dead, [semel.ErrParked]. A reply can be lost, so the task is submitted again
+// after a few seconds, at growing intervals.
+//
+// If several consumers take the subject, the first answer counts. One that has no
+// result counts only if Out is struct{}, []byte or any. Otherwise the wait goes on for
+// another consumer's, until the deadline or, if ctx has none, for a minute.
 func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject, key string, payload any) (Out, error) {
 	var out Out
+	data, err := encodeTask(payload) // Once: a second encoding may differ, and be a conflict.
+	if err != nil {
+		return out, err
+	}
 	sub, err := js.Conn().SubscribeSync(js.Conn().NewInbox())
 	if err != nil {
 		return out, fmt.Errorf("semel: subscribe for a reply: %w", err)
 	}
 	defer func() { _ = sub.Unsubscribe() }() // It fails only if it is gone already.
-	send := func(ctx context.Context) error {
-		return submit(ctx, js, subject, key, payload, nats.Header{message.HeaderReplyTo: {sub.Subject}})
-	}
-	if err := send(ctx); err != nil {
+	w := &replies{sub: sub, pause: pace.NewBackoff(3*time.Second, time.Minute), send: func(ctx context.Context) error {
+		return submit(ctx, js, subject, key, data, nats.Header{message.HeaderReplyTo: {sub.Subject}})
+	}}
+	if err := w.send(ctx); err != nil {
 		return out, err
 	}
-	for pause := pace.NewBackoff(3*time.Second, time.Minute); ; {
-		waiting, cancel := context.WithTimeout(ctx, pause.Next())
-		reply, err := sub.NextMsgWithContext(waiting)
+	if err := awaitResult(ctx, w, &out); err != nil {
+		return out, fmt.Errorf("semel: the task with key %q: %w", key, err)
+	}
+	return out, nil
+}
+
+// replies is the answers to a task that has been sent.
+type replies struct {
+	sub   *nats.Subscription
+	pause *pace.Backoff
+	send  func(context.Context) error
+}
+
+func (r *replies) next(ctx context.Context) (*nats.Msg, error) {
+	for {
+		waiting, cancel := context.WithTimeout(ctx, r.pause.Next())
+		reply, err := r.sub.NextMsgWithContext(waiting)
 		cancel()
-		if err == nil {
-			err = readReply(reply, &out)
-		} else if ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-			again, cancel := context.WithTimeout(ctx, 5*time.Second) // The reply may come while an ack does not.
-			_ = send(again)                                          // The task is stored already.
-			cancel()
-			continue
+		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
+			return reply, err
 		}
-		if err != nil {
-			err = fmt.Errorf("semel: the task with key %q: %w", key, err)
-		}
-		return out, err
+		again, cancel := context.WithTimeout(ctx, 5*time.Second) // The reply may come while an ack does not.
+		_ = r.send(again)                                        // The task is stored already.
+		cancel()
 	}
+}
+
+func awaitResult[Out any](ctx context.Context, r *replies, out *Out) error {
+	reply, err := r.next(ctx)
+	if err != nil {
+		return err
+	}
+	answer := readReply(reply, out)
+	if _, bounded := ctx.Deadline(); !bounded { // There may be no other consumer.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+	}
+	for errors.Is(answer, canon.ErrNoResult) {
+		reply, err = r.next(ctx)
+		if err != nil {
+			return fmt.Errorf("%w; no other consumer has answered: %w", answer, err)
+		}
+		answer = readReply(reply, out)
+	}
+	return answer
 }
 
 func readReply[Out any](reply *nats.Msg, out *Out) error {
@@ -106,10 +151,7 @@ func readReply[Out any](reply *nats.Msg, out *Out) error {
 		if cause != "" {
 			return fmt.Errorf("it is done, but %s", cause)
 		}
-		if len(reply.Data) == 0 {
-			return nil
-		}
-		if err := (canon.Codec{}).Unmarshal(reply.Data, out); err != nil {
+		if err := canon.ReadResult(canon.Codec{}, reply.Data, out); err != nil {
 			return fmt.Errorf("it is done, but its result does not decode: %w", err)
 		}
 		return nil

@@ -48,7 +48,6 @@ type Task[T any] struct {
 	Attempt int
 	Message
 
-	ctx   context.Context // the handler's, for Emit, which takes none
 	run   *task.Run
 	codec Codec
 }
@@ -79,7 +78,7 @@ func (t *Task[T]) send(name string, id semel.Identity, subject string, payload a
 	for _, option := range options {
 		option(&opts)
 	}
-	data, err := encode(t.ctx, t.run, t.codec, "the payload of message "+name, payload)
+	data, err := t.codec.Marshal(payload)
 	if err != nil {
 		err = fmt.Errorf("encode the payload: %w", err)
 	}
@@ -113,11 +112,11 @@ type DeadTask struct {
 }
 
 // newTask decodes the payload for each run, since a handler may change Data.
-func newTask[T any](ctx context.Context, run *task.Run, s *settings) (Task[T], error) {
+func newTask[T any](run *task.Run, s *settings) (Task[T], error) {
 	t, id := run.Arrival, run.Identity
 	typed := Task[T]{
 		Key: id.Key, Scope: id.Scope, Hop: id.Hop, Root: id.Root, Parent: id.Parent,
-		Attempt: run.Attempt, Message: Message(t.Message), ctx: ctx, run: run, codec: s.codec,
+		Attempt: run.Attempt, Message: Message(t.Message), run: run, codec: s.codec,
 	}
 	err := t.Malformed // That check is stricter than encoding/json, and names the cause better.
 	if _, raw := any(&typed.Data).(*[]byte); err == nil || raw || !s.json || len(t.Message.Payload) == 0 {
@@ -126,5 +125,5 @@ func newTask[T any](ctx context.Context, run *task.Run, s *settings) (Task[T], e
 	if err != nil {
 		return typed, task.Fatal(schema.ReasonUndecodable, fmt.Errorf("decode the payload: %w", err))
 	}
-	return typed, checkPayloadType(ctx, run, s, reflect.TypeFor[T]())
+	return typed, checkFields(run, s, reflect.TypeFor[T]())
 }

@@ -96,8 +96,9 @@ func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) 
 //
 // After a deadlock, a serialisation failure or a lost connection, Do may call fn
 // again in a new transaction. The result is stored as JSON, unless it is a
-// []byte, and may be 8 MiB. The errors about the key are those of
-// [Inbox.Claim], and [semel.ErrGivenUp].
+// []byte, and may be 8 MiB. One that JSON would not give back whole is refused, and
+// nothing commits. The errors about the key are those of [Inbox.Claim], and
+// [semel.ErrGivenUp].
 func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(ctx context.Context, tx pgx.Tx) (T, error)) (T, error) {
 	var result T
 	arrival, err := newArrival(ctx, fingerprint)
@@ -109,7 +110,7 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 		if err != nil {
 			return err
 		}
-		encoded, err := run.Engine.Ledger.Marshal(ctx, "the result", value)
+		encoded, err := encodeResult(value)
 		if err != nil {
 			return semel.Permanent(fmt.Errorf("semel: encode the result: %w", err))
 		}
@@ -118,10 +119,26 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 	if err := in.explain(arrival, served); err != nil || len(served.Value) == 0 {
 		return result, err
 	}
-	if err := (canon.Codec{}).Unmarshal(served.Value, &result); err != nil {
+	result, err = loadResult[T](served.Value)
+	if err != nil {
 		return result, fmt.Errorf("semel: key %q is done, but its result does not decode: %w", arrival.Identity.Key, err)
 	}
 	return result, nil
+}
+
+func encodeResult[T any](value T) ([]byte, error) {
+	if raw, ok := any(&value).(*[]byte); ok {
+		return *raw, nil
+	}
+	return canon.Store(value)
+}
+
+func loadResult[T any](stored []byte) (result T, err error) {
+	if raw, ok := any(&result).(*[]byte); ok {
+		*raw = stored
+		return result, nil
+	}
+	return canon.Load[T](stored)
 }
 
 // explain is the task's error. An inbox has no start at which to check its

@@ -9,11 +9,11 @@ import (
 
 // Declared is an [Effect] of any input and output.
 type Declared interface {
-	erase(run *journal.Run) (journal.Spec, error)
+	erase() (journal.Spec, error)
 }
 
-func (e Effect[In, Out]) erase(run *journal.Run) (journal.Spec, error) {
-	b := &binding[In, Out]{Effect: e, run: run}
+func (e Effect[In, Out]) erase() (journal.Spec, error) {
+	b := &binding[In, Out]{Effect: e}
 	return b.spec(), e.check()
 }
 
@@ -31,7 +31,7 @@ func Abandon(ctx context.Context, effects ...Declared) error {
 	}
 	specs := make([]journal.Spec, len(effects))
 	for i, effect := range effects {
-		specs[i], err = effect.erase(run)
+		specs[i], err = effect.erase()
 		if err != nil {
 			return semel.Permanent(err)
 		}

@@ -10,6 +10,7 @@ package effect
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/semel/semel"
@@ -20,7 +21,8 @@ import (
 
 // Effect declares an outside call. Write it once, as a literal, and do not
 // change it afterwards. Inputs and outputs are stored as JSON, up to 8 MiB each,
-// so keep credentials out of them.
+// so keep credentials out of them. An input that JSON would not give back whole is
+// refused. Such an output holds the task for a person, and its call stands.
 //
 // Each function gets a reference: a UUID that is the same on every attempt. Send
 // it to the provider, as its idempotency key or in a field that can be searched.
@@ -146,20 +148,22 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 	if err := text.CheckName("the label of effect "+e.Name, label); err != nil {
 		return out, semel.Permanent(err)
 	}
-	b := &binding[In, Out]{Effect: e, run: run, live: &in}
-	if err := b.admit(ctx); err != nil {
-		return out, err
+	encoded, loss := encode(in)
+	if encoded == nil {
+		return out, semel.Permanent(fmt.Errorf("semel: input of effect %s: %w", e.Name, loss))
 	}
+	unfit := e.unfit()
+	if loss != nil {
+		unfit = fmt.Errorf("its input: %w", loss)
+	}
+	b := &binding[In, Out]{Effect: e, live: &in, encoded: encoded}
 	err = run.Do(ctx, journal.Request{
-		Spec: b.spec(), Label: label, Input: b.encoded, Reencode: reencode[In],
+		Spec: b.spec(), Label: label, Input: encoded, Unfit: unfit, Reencode: b.reencode,
 		Mismatch: func(r *journal.Effect) error {
 			return &InputError{Effect: e.Name, Label: r.Label, Input: r.Input, Output: r.Output, differing: canon.Differences(r.Input, b.encoded, e.Fields...)}
 		},
 		Read: func(output []byte) (err error) {
-			if len(output) == 0 && b.unstored != nil {
-				return b.unstored
-			}
-			out, err = canon.Load[Out](output)
+			out, err = loadOutput[Out](output)
 			return err
 		},
 	})

@@ -24,8 +24,8 @@ type Config struct {
 	// Retention is how long a settled record is kept after its last change. The
 	// default is 7 days. After that, the same key and label call again.
 	Retention time.Duration
-	// Strict refuses the mistakes that are otherwise only logged, such as a value that
-	// would not come back as it was stored. It also guards against a renamed effect or
+	// Strict refuses the mistakes that are otherwise only logged, such as a memo's name
+	// that is used twice in one run. It also guards against a renamed effect or
 	// label: a new call with the same input as an earlier call for its key is held for a
 	// person, unless the earlier one was also made or replayed under this
 	// [Ledger.Context]. New programs should set it.

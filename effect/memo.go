@@ -19,7 +19,7 @@ import (
 // must change nothing. For that reason an error of fn that is unknown or has no
 // mark is definite. Errors are not stored. The value is stored as JSON, up to
 // 8 MiB, and even the first call returns it as decoded from that. A value that
-// JSON would lose whole is refused, and any other loss is logged.
+// JSON would not give back whole is refused.
 //
 // No new value is made while an effect of the task is unknown, held or paused.
 // A model's answer to that error, such as to ask again under another label,
@@ -45,28 +45,11 @@ func LimitedMemo[T any](ctx context.Context, limit Limit, name string, fn func(c
 			fresh, err = fn(ctx)
 			return err
 		},
-		Encode: func() ([]byte, error) { return encodeMemo(ctx, run, name, fresh) },
+		Encode: func() ([]byte, error) { return encode(fresh) },
 		Read: func(stored []byte) (err error) {
 			value, err = canon.Load[T](stored)
 			return err
 		},
 	})
 	return value, err
-}
-
-func encodeMemo[T any](ctx context.Context, run *journal.Run, name string, value T) ([]byte, error) {
-	data, loss, err := encode(value)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := canon.Load[T](data); err != nil {
-		return nil, err // A value that cannot be read must not take the name.
-	}
-	switch {
-	case loss == nil:
-		return data, nil
-	case loss.Whole:
-		return nil, loss
-	}
-	return data, run.ReportLoss(ctx, "memo "+name, loss)
 }

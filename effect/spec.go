@@ -37,12 +37,9 @@ func (e Effect[In, Out]) check() error {
 // binding turns an effect's typed functions into functions of records.
 type binding[In, Out any] struct {
 	Effect[In, Out]
-	run *journal.Run
 	// live is the input that Do was given, and encoded its JSON. Abandon has none.
 	live    *In
 	encoded []byte
-	// unstored is why the last output could not be stored.
-	unstored error
 }
 
 // settings is the part of a spec that a call shares with its undo.
@@ -78,7 +75,7 @@ func (b *binding[In, Out]) spec() journal.Spec {
 // is the live one itself, with the fields that JSON leaves out. It fails before
 // any call is made, so its error is definite.
 func (b *binding[In, Out]) input(r *journal.Effect) (In, error) {
-	if b.live != nil && bytes.Equal(r.Input, b.encoded) {
+	if b.isLive(r.Input) {
 		return *b.live, nil
 	}
 	in, err := canon.Load[In](r.Input)
@@ -88,17 +85,17 @@ func (b *binding[In, Out]) input(r *journal.Effect) (In, error) {
 	return in, nil
 }
 
-// output is empty if out cannot be stored. The call is done all the same.
-func (b *binding[In, Out]) output(ctx context.Context, out Out) []byte {
-	data, loss, err := encode(out)
-	if loss != nil {
-		err = b.run.ReportLoss(ctx, "the output of effect "+b.Name, loss)
+// reencode returns a recorded input as it would be written now, if it were the live one.
+func (b *binding[In, Out]) reencode(recorded []byte) ([]byte, error) {
+	return canon.Rewrite[In](recorded, b.encoded)
+}
+
+func (b *binding[In, Out]) isLive(recorded []byte) bool {
+	if b.live == nil || bytes.Equal(recorded, b.encoded) {
+		return b.live != nil
 	}
-	b.unstored = err
-	if err != nil {
-		return []byte{}
-	}
-	return data
+	rewritten, _ := b.reencode(recorded) // What does not decode is not the live input.
+	return bytes.Equal(rewritten, b.encoded)
 }
 
 func (b *binding[In, Out]) call(ctx context.Context, r *journal.Effect) ([]byte, error) {
@@ -110,7 +107,7 @@ func (b *binding[In, Out]) call(ctx context.Context, r *journal.Effect) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	return b.output(ctx, out), nil
+	return encodeOutput(out), nil
 }
 
 func (b *binding[In, Out]) lookup(ctx context.Context, r *journal.Effect) ([]byte, journal.Status, error) {
@@ -122,7 +119,7 @@ func (b *binding[In, Out]) lookup(ctx context.Context, r *journal.Effect) ([]byt
 	if err != nil || status != Done {
 		return nil, journal.Status(status), err
 	}
-	return b.output(ctx, out), journal.Done, nil
+	return encodeOutput(out), journal.Done, nil
 }
 
 func (b *binding[In, Out]) cleanup(ctx context.Context, r *journal.Effect) error {
@@ -154,7 +151,7 @@ func (b *binding[In, Out]) undo(done *journal.Effect) (journal.Spec, error) {
 	if err != nil {
 		return s, err
 	}
-	out, err := canon.Load[Out](done.Output)
+	out, err := loadOutput[Out](done.Output)
 	if err != nil {
 		return s, fmt.Errorf("%w: %w", journal.ErrUnreadable, err)
 	}

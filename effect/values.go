@@ -1,68 +1,59 @@
 package effect
 
 import (
-	"context"
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 
-	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/schema"
 )
 
-// encode returns a value as it is stored, and what would not come back of it.
-func encode[T any](value T) ([]byte, *canon.Loss, error) {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return nil, nil, err
-	}
+// encode returns a value as it is stored. With a [canon.Loss], that is the rest of it.
+func encode[T any](value T) ([]byte, error) {
+	data, err := canon.Store(value)
 	if len(data) > schema.MaxValue {
-		return nil, nil, fmt.Errorf("it is %d bytes, and the limit is %d", len(data), schema.MaxValue)
+		return nil, fmt.Errorf("it is %d bytes, and the limit is %d", len(data), schema.MaxValue)
 	}
-	return data, canon.Lost(value, data), nil
+	return data, err
 }
 
-// reencode returns a recorded value as T would write it today.
-func reencode[T any](recorded []byte) ([]byte, error) {
-	value, err := canon.Load[T](recorded)
-	if err != nil {
-		return nil, err
+// unfit says why the ledger could not give back what a call would give it, as far as
+// the types tell.
+func (e Effect[In, Out]) unfit() error {
+	if err := canon.AlwaysLost(reflect.TypeFor[Out]()); err != nil {
+		return fmt.Errorf("its output: %w", err)
 	}
-	return json.Marshal(value)
-}
-
-// admit encodes the live input, and checks before any call is made that the
-// ledger can give back what it is given.
-func (b *binding[In, Out]) admit(ctx context.Context) error {
-	encoded, loss, err := encode(*b.live)
-	if err != nil {
-		return semel.Permanent(fmt.Errorf("semel: input of effect %s: %w", b.Name, err))
-	}
-	b.encoded = encoded
-	if err := b.judgeLoss(ctx, "input", loss); err != nil {
-		return err
-	}
-	if err := b.judgeLoss(ctx, "output", canon.AlwaysLost(reflect.TypeFor[Out]())); err != nil {
-		return err
-	}
-	for _, path := range b.Fields {
+	for _, path := range e.Fields {
 		if !canon.CanHave(reflect.TypeFor[In](), path) {
-			return b.run.Report(ctx, "fields of "+b.Name, fmt.Errorf(
-				"effect %s lists %q in Fields, but %s has no such JSON member, so calls that differ in it count as the same",
-				b.Name, path, reflect.TypeFor[In]()))
+			return fmt.Errorf("it lists %q in Fields, but %s has no such JSON member, so calls that differ in it would count as the same",
+				path, reflect.TypeFor[In]())
 		}
 	}
 	return nil
 }
 
-// judgeLoss refuses to lose a whole value that Undo would then be given.
-func (b *binding[In, Out]) judgeLoss(ctx context.Context, role string, loss *canon.Loss) error {
-	switch {
-	case loss == nil:
-		return nil
-	case loss.Whole && b.Undo != nil:
-		return semel.Permanent(fmt.Errorf("semel: the %s of effect %s, which its Undo needs: %w", role, b.Name, loss))
+// refusedOutput is stored in place of an output that would not come back whole. The
+// call is done all the same, and Rest is what a person has to make another output from.
+type refusedOutput struct {
+	Why  string          `json:"semel_refused"`
+	Rest json.RawMessage `json:"rest,omitempty"`
+}
+
+func encodeOutput[Out any](out Out) []byte {
+	data, err := encode(out)
+	if err != nil {
+		data, _ = json.Marshal(refusedOutput{Why: err.Error(), Rest: data}) // Rest has just been encoded.
 	}
-	return b.run.ReportLoss(ctx, "the "+role+" of effect "+b.Name, loss)
+	return data
+}
+
+func loadOutput[Out any](stored []byte) (out Out, err error) {
+	var refused refusedOutput
+	if bytes.HasPrefix(stored, []byte(`{"semel_refused":`)) && json.Unmarshal(stored, &refused) == nil {
+		return out, errors.New(refused.Why)
+	}
+	return canon.Load[Out](stored)
 }

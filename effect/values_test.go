@@ -3,12 +3,15 @@ package effect_test
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"strings"
 	"testing"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/admin"
 	"github.com/semel/semel/effect"
 )
 
@@ -43,65 +46,131 @@ func echo[In, Out any](r *rig, out Out) effect.Effect[In, Out] {
 	}}
 }
 
-func TestAValueThatWouldBeLostWholeAndThenUsedIsRefused(t *testing.T) {
+func TestAValueThatWouldBeLostIsRefusedBeforeAnyCall(t *testing.T) {
 	r := newRig(t)
-	_, memoErr := remember(r.run("k"), "quote", hidden{500})
-	byInput, byOutput := echo[hidden](r, 1), echo[int](r, hidden{500})
-	byInput.Undo = func(context.Context, string, hidden, int) error { return nil }
-	byOutput.Undo = func(context.Context, string, int, hidden) error { return nil }
-	_, inputErr := byInput.Do(r.run("k"), "a", hidden{500})
-	_, outputErr := byOutput.Do(r.run("k"), "a", 500)
-	for _, err := range []error{memoErr, inputErr, outputErr} {
+	type quote struct{ Lines []partlyHidden }
+	lossy := quote{[]partlyHidden{{"c1", 500}}}
+	misspelt := r.blind()
+	misspelt.Fields = []string{"customer", "amount"}
+	_, memoErr := remember(r.run("k"), "quote", lossy)
+	_, inputErr := echo[quote](r, 1).Do(r.run("k"), "a", lossy)
+	_, outputErr := echo[int](r, hidden{500}).Do(r.run("k"), "a", 500)
+	_, fieldsErr := misspelt.Do(r.run("k"), "a", ten)
+	for err, cause := range map[error]string{
+		memoErr: "quote.Lines[0].cents would be lost", inputErr: "quote.Lines[0].cents would be lost",
+		outputErr: "hidden.cents would be lost", fieldsErr: `lists "amount" in Fields`,
+	} {
 		r.class(err, semel.ClassPermanent)
-		r.says(err, "effect_test.hidden.cents", "not exported")
+		r.says(err, cause)
 	}
 	r.saw("")
 	equal(r, "records", value[int](r, `SELECT (SELECT count(*) FROM semel.journal_effects) + (SELECT count(*) FROM semel.journal_memos)`), 0)
 }
 
-func TestASlipIsLoggedOnceAndRefusedIfStrict(t *testing.T) {
+func TestACallWhoseOutputIsRefusedStands(t *testing.T) {
 	r := newRig(t)
-	for name, c := range map[string]struct {
-		slip func(ctx context.Context) error
-		says string
-	}{
-		"memo": {func(ctx context.Context) error {
-			_, err := remember(ctx, "quote", partlyHidden{"c1", 5})
-			return err
-		}, "partlyHidden.cents would be lost"},
-		"input": {func(ctx context.Context) error {
-			_, err := echo[hidden](r, 1).Do(ctx, "a", hidden{5})
-			return err
-		}, "hidden.cents would be lost"},
-		"output": {func(ctx context.Context) error {
-			_, err := echo[int](r, partlyHidden{"c1", 5}).Do(ctx, "a", 1)
-			return err
-		}, "partlyHidden.cents would be lost"},
-		"fields": {func(ctx context.Context) error {
-			e := r.blind()
-			e.Fields = []string{"customer", "amount"}
-			_, err := e.Do(ctx, "a", ten)
-			return err
-		}, "has no such JSON member"},
-		"one name twice": {func(ctx context.Context) error {
-			_, first := remember(ctx, "order", "A")
-			_, second := remember(ctx, "order", "B")
-			return errors.Join(first, second)
-		}, "memo order is used twice"},
-	} {
-		var log bytes.Buffer
-		lenient, err := effect.NewLedger(effect.Config{Name: "shop", Pool: r.pool, Logger: slog.New(slog.NewTextHandler(&log, nil))})
-		r.must(err)
-		r.must(c.slip(runOf(lenient, name+"1")))
-		r.must(c.slip(runOf(lenient, name+"2")))
-		equal(r, name+": lines logged", strings.Count(log.String(), c.says), 1)
-
-		err = c.slip(runOf(r.strict(), name+"3"))
-		r.class(err, semel.ClassPermanent)
-		r.says(err, "Strict", c.says)
+	first, fallback := echo[int](r, partlyHidden{"c1", 5}), echo[int](r, 1)
+	fallback.Name = "other provider"
+	for range 2 {
+		ctx := r.run("k")
+		_, err := first.Do(ctx, "a", 1)
+		r.says(err, "partlyHidden.cents would be lost", "semel resolve")
+		_, err = fallback.Do(ctx, "a", 2)
+		r.says(err, "refused")
 	}
-	equal(r, "a call whose output is refused", r.state("output3", "a"), "done")
-	equal(r, "a call whose input is refused", r.state("input3", "a"), "")
+	equal(r, "what is kept", value[string](r, `SELECT (convert_from(output, 'UTF8')::json->'rest')::text FROM semel.journal_effects`), `{"Customer":"c1"}`)
+
+	operator, err := admin.New(admin.Config{Pool: r.pool})
+	r.must(err)
+	_, err = operator.Do(t.Context(), admin.Request{
+		Action: admin.ResolveDone, Filter: admin.Filter{Refs: []string{value[string](r, `SELECT id::text FROM semel.journal_effects`)}},
+		Output: []byte(`{"Customer":"c1"}`), Actor: "test",
+	})
+	r.must(err)
+	out, err := first.Do(r.run("k"), "a", 1)
+	r.must(err)
+	equal(r, "the output", out.Customer, "c1")
+	r.saw("call")
+}
+
+func TestACallThatHasARecordIsSeenThroughThoughItWouldNowBeRefused(t *testing.T) {
+	r := newRig(t)
+	type asStored struct{ Customer string }
+	_, err := echo[asStored](r, 7).Do(r.run("k"), "a", asStored{"c1"})
+	r.must(err)
+	e := echo[partlyHidden](r, 8)
+	e.Fields = []string{"customer", "amount"}
+	out, err := e.Do(r.run("k"), "a", partlyHidden{"c1", 5})
+	r.must(err)
+	equal(r, "the replay", out, 7)
+	r.saw("call")
+}
+
+// sealed is written with a fresh nonce each time, as under a cipher.
+type sealed struct{ text string }
+
+func (s sealed) MarshalJSON() ([]byte, error) { return json.Marshal(rand.Text() + ":" + s.text) }
+
+func (s *sealed) UnmarshalJSON(data []byte) error {
+	err := json.Unmarshal(data, &s.text)
+	_, s.text, _ = strings.Cut(s.text, ":")
+	return err
+}
+
+func TestATypeThatEncryptsItselfWorks(t *testing.T) {
+	r := newRig(t)
+	type payment struct {
+		Cards []sealed
+		Note  string
+	}
+	whole := echo[payment](r, sealed{"token"})
+	byCard := whole
+	byCard.Fields = []string{"cards"}
+	for _, note := range []string{"as first worded", "as worded again"} {
+		ctx := r.run("k")
+		card, err := remember(ctx, "card", sealed{"4242"})
+		r.must(err)
+		equal(r, "the memo", card.text, "4242")
+		token, err := whole.Do(ctx, "a", payment{Cards: []sealed{card, {"5555"}}})
+		r.must(err)
+		equal(r, "the output", token.text, "token")
+		_, err = byCard.Do(ctx, "b", payment{[]sealed{{"6011"}}, note})
+		r.must(err)
+	}
+	_, err := whole.Do(r.run("k"), "a", payment{Cards: []sealed{{"5555"}, {"4242"}}})
+	equal(r, "other cards are another input", errors.As(err, new(*effect.InputError)), true)
+	r.saw("call call")
+}
+
+func TestAMemoThatGainsAMemberAndLosesOneIsNotReadWhateverItsTags(t *testing.T) {
+	r := newRig(t)
+	type renamed struct {
+		Customer string `json:"customer,omitempty"`
+		Amount   int    `json:"amount,omitzero"`
+	}
+	_, err := remember(r.run("k"), "quote", map[string]any{"customer": "c1", "cents": 500})
+	r.must(err)
+	_, err = remember(r.run("k"), "quote", renamed{})
+	r.says(err, `has "cents"`, `lacks "amount"`)
+}
+
+func TestAMemoNameUsedTwiceIsLoggedOnceAndRefusedIfStrict(t *testing.T) {
+	r := newRig(t)
+	twice := func(ctx context.Context) error {
+		_, first := remember(ctx, "order", "A")
+		_, second := remember(ctx, "order", "B")
+		return errors.Join(first, second)
+	}
+	var log bytes.Buffer
+	lenient, err := effect.NewLedger(effect.Config{Name: "shop", Pool: r.pool, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	r.must(err)
+	r.must(twice(runOf(lenient, "1")))
+	r.must(twice(runOf(lenient, "2")))
+	equal(r, "lines logged", strings.Count(log.String(), "memo order is used twice"), 1)
+
+	err = twice(runOf(r.strict(), "3"))
+	r.class(err, semel.ClassPermanent)
+	r.says(err, "Strict", "memo order is used twice")
 }
 
 func TestALargeIDSurvivesAMemoAndAnUndo(t *testing.T) {
@@ -114,7 +183,7 @@ func TestALargeIDSurvivesAMemoAndAnUndo(t *testing.T) {
 		return nil
 	}
 	for range 2 {
-		ctx := runOf(r.strict(), "k")
+		ctx := r.run("k")
 		args, err := remember(ctx, "args", map[string]any{"id": id, "count": 2})
 		r.must(err)
 		equal(r, "the arguments", [2]any{args["id"], args["count"]}, [2]any{id, 2.0})

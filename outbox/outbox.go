@@ -35,8 +35,9 @@ type Config struct {
 
 // Outbox writes outgoing messages. It is safe for concurrent use.
 //
-// A payload is encoded as JSON, unless it is a []byte. An error that is about
-// the message is [semel.Permanent], and leaves the transaction usable.
+// A payload is encoded as JSON, unless it is a []byte, and is refused if JSON would
+// lose a part of it. An error that is about the message is [semel.Permanent], and
+// leaves the transaction usable.
 type Outbox struct {
 	name       string
 	maxPayload int
@@ -99,7 +100,7 @@ func (o *Outbox) derive(ctx context.Context, tx pgx.Tx, next func(semel.Identity
 }
 
 func (o *Outbox) write(ctx context.Context, tx pgx.Tx, id semel.Identity, subject string, payload any, options []Option) error {
-	data, err := canon.MarshalAndWarn(payload)
+	data, err := canon.Codec{}.Marshal(payload)
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: encode a message: %w", err))
 	}

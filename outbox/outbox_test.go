@@ -148,6 +148,7 @@ func TestBadMessageIsRefusedAndTheTransactionGoesOn(t *testing.T) {
 		refused("ordering key", r.Box.Enqueue(ctx, tx, subject, "k", 1, outbox.OrderingKey("a\x00")))
 		refused("too large", r.Box.Enqueue(ctx, tx, subject, "k", make([]byte, 1<<20)))
 		refused("encode", r.Box.Enqueue(ctx, tx, subject, "k", math.NaN()))
+		refused(".cents would be lost", r.Box.Enqueue(ctx, tx, subject, "k", []struct{ ID, cents int }{{1, 500}}))
 		refused(semel.HeaderScope, r.Box.Enqueue(semel.WithScope(ctx, "a\x00"), tx, subject, "k", 1))
 		refused("semel.WithKey", r.Box.Handoff(ctx, tx, "ship", subject, 1))
 		_, err := r.Box.Emit(semel.WithKey(ctx, "k"), tx, "", subject, 1)

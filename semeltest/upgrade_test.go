@@ -54,23 +54,24 @@ const afterTheCharge = "with an upgrade after effect's outcome is stored (charge
 
 func TestDrillReportsASlip(t *testing.T) {
 	t.Parallel()
-	type result struct {
-		ID    string
-		cents int
-	}
 	r := &recorder{T: t}
 	semeltest.Drill(r, func(env *semeltest.Env) func() error {
 		env.Worker("pay", func(cfg consumer.Config) (*consumer.Worker, error) {
 			w, err := consumer.New(cfg)
 			if err == nil {
-				consumer.HandleLong(w, "tasks.pay", func(context.Context, *consumer.LongTask[int]) (result, error) { return result{"a", 5}, nil })
+				consumer.HandleLong(w, "tasks.pay", func(ctx context.Context, _ *consumer.LongTask[int]) (cents int, err error) {
+					for range 2 {
+						cents, err = effect.Memo(ctx, "price", func(context.Context) (int, error) { return 5, nil })
+					}
+					return cents, err
+				})
 			}
 			return w, err
 		})
 		env.Submit("tasks.pay", "k", 100)
 		return func() error { return semel.ErrParked } // The first round is enough.
 	})
-	r.want("with no crash: slip: the result: semeltest_test.result.cents would be lost")
+	r.want("with no crash: slip: memo price is used twice")
 }
 
 func TestAllowNewKeyTakesWildcards(t *testing.T) {

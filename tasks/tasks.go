@@ -119,7 +119,7 @@ func (c *Client) SignalWithID(ctx context.Context, tx pgx.Tx, key, name, id stri
 		status := statusOf(signal, canonical)
 		given := status == Stored || status == Delivered
 		if given {
-			if err := journal.Fits(signal.Shape, value); err != nil {
+			if err := canon.Fits(signal.Shape, value); err != nil {
 				return Receipt{}, badSignal(key, name, err)
 			}
 		}
@@ -147,7 +147,7 @@ func statusOf(s *journal.Signal, canonical []byte) Status {
 }
 
 func encode(payload any) (value, canonical []byte, err error) {
-	value, err = canon.MarshalAndWarn(payload)
+	value, err = canon.Codec{}.Marshal(payload)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/semel/semel/internal/canon"
@@ -23,12 +24,12 @@ type basket struct {
 
 func TestLoadNoticesARenamedMember(t *testing.T) {
 	for stored, want := range map[string]string{
-		`{"lines":[{"sku":"a","cents":900}]}`:                   `["lines.cents"] ["lines.amount_cents"]`,
-		`{"items":[{"sku":"a"}]}`:                               `["items"] ["lines"]`,
-		`{"lines":[{"sku":"a"}]}`:                               "", // One was added.
-		`{"lines":[{"sku":"a","amount_cents":1,"colour":"r"}]}`: "", // One was removed.
-		`{"lines":[{"sku":"a","cents":0}]}`:                     "",
-		`{"LINES":[{"SKU":"a","amount_cents":1}],"gone":1}`:     "",
+		`{"lines":[{"sku":"a","cents":900}]}`:                              `["lines.cents"] ["lines.amount_cents" "lines.note"]`,
+		`{"items":[{"sku":"a"}]}`:                                          `["items"] ["lines" "extra"]`,
+		`{"lines":[{"sku":"a"}]}`:                                          "", // One was added.
+		`{"lines":[{"sku":"a","amount_cents":1,"note":"n","colour":"r"}]}`: "", // One was removed.
+		`{"lines":[{"sku":"a","cents":0}]}`:                                "",
+		`{"LINES":[{"SKU":"a","amount_cents":1}],"gone":1}`:                `["gone"] ["extra"]`,
 	} {
 		_, err := canon.Load[basket]([]byte(stored))
 		got := ""
@@ -38,6 +39,54 @@ func TestLoadNoticesARenamedMember(t *testing.T) {
 		if got != want || (err == nil) != (want == "") {
 			t.Errorf("%s: got %s (%v), want %s", stored, got, err, want)
 		}
+	}
+}
+
+func TestAPayloadForAnotherTypeIsRefusedWithTheNames(t *testing.T) {
+	type item struct {
+		Cents int `json:"cents"`
+		rate  int //nolint:unused // A payload may have it.
+	}
+	type order struct {
+		ID       string `json:"id"`
+		Approved bool   `json:"approved"`
+		Items    []item `json:"items"`
+		Note     string `json:"note,omitempty"`
+		Line2    string `json:"line2,omitempty"`
+		Date     string `json:"date,omitempty"`
+		PayeeID  string `json:"payee_id,omitempty"`
+	}
+	for payload, want := range map[string]string{
+		`{"total":500}`:                             `has "total", and none of the members of canon_test.order: "id", "approved"`,
+		`{"id":"a","approve":true}`:                 `has "approve" and lacks "approved"`,
+		`{"id":"a","aprpoved":true}`:                `has "aprpoved" and lacks "approved"`,
+		`{"id":"a","isApproved":true}`:              `has "isApproved" and lacks "approved"`,
+		`{"id":"a","payeeId":"p"}`:                  `has "payeeId" and lacks "payee_id"`,
+		`{"id":"a","items":[{"amount_cents":500}]}`: `has "items.amount_cents" and lacks "items.cents"`,
+		`{"items":[{"cents":1,"rate":5}]}`:          `item.rate would be lost`,
+		` null `:                                    "it is null",
+
+		`{}`: "", `{"id":"a"}`: "", `{"id":"a","colour":"red"}`: "", `{"id":"a","approve":false}`: "",
+		`{"approved":true,"approved_by":"ada"}`:                       "",
+		`{"id":"a","internal_note":"n","line1":"l","data":1,"_":"x"}`: "",
+		`{"id":"a","items":[{"colour":"red"},null]}`:                  "",
+	} {
+		err := canon.Codec{}.Unmarshal([]byte(payload), new(order))
+		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v, want %s", payload, err, want)
+		}
+	}
+	for _, into := range []any{new(struct{}), new(*order), new(any), new(map[string]int), new(json.RawMessage)} {
+		if err := (canon.Codec{}).Unmarshal([]byte(`null`), into); err != nil {
+			t.Errorf("null for a %T: %v", into, err)
+		}
+	}
+}
+
+func TestAShapeThatNamesOnlySomeMembersRefusesNoName(t *testing.T) {
+	const released = `{"kind":"an object","members":{"note":{"kind":"a string"}}}` // It left out embedded structs.
+	if err := canon.Fits([]byte(released), []byte(`{"approved":true}`)); err != nil {
+		t.Error(err)
 	}
 }
 

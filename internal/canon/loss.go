@@ -2,6 +2,7 @@ package canon
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -10,20 +11,26 @@ import (
 )
 
 // Loss is a part of a value that would not come back from its JSON.
+//
+// These are no loss: a field tagged "-", a lock or a function, the difference between
+// nil and empty, and the Go type of what an interface holds. A type with both JSON
+// methods of its own is taken at its word, unless it decodes to what encodes otherwise.
 type Loss struct {
 	// Type is the type of the value, and Path leads from it to the part, in Go's names.
-	Type reflect.Type
-	Path string
-	// Whole is set if the part is in a struct of which nothing at all is stored.
-	Whole  bool
+	Type   reflect.Type
+	Path   string
 	reason string
 }
 
 const (
-	reasonUnexported = "it is not exported; export it, or tag it `json:\"-\"` if it need not be stored"
+	adviceCopy       = "store the fields that you need in a struct of your own, or an SDK's raw JSON as a json.RawMessage"
+	reasonUnexported = "it is not exported; export it, or tag it `json:\"-\"` if it need not be stored. If the type is not yours, " + adviceCopy
 	reasonShadowed   = "another field has its JSON name; give each its own"
-	reasonChanged    = "it decodes to another value; store the fields that you need in a struct of your own, or an SDK's raw JSON as a json.RawMessage"
-	reasonBadText    = "it is not valid UTF-8; store it as a []byte"
+	reasonNoAddress  = "its type is encoded by a method of its pointer; hold it by a pointer"
+	reasonEmbedded   = "the embedded %s encodes the whole struct; give that field a name"
+	reasonChanged    = "it decodes to another value; " + adviceCopy
+	reasonUnreadable = "it does not decode (%v); " + adviceCopy
+	reasonBadText    = "it is not valid UTF-8; store it as a []byte, or mend it with strings.ToValidUTF8"
 )
 
 func (l *Loss) Error() string {
@@ -31,34 +38,84 @@ func (l *Loss) Error() string {
 }
 
 func (l *Loss) under(step string) *Loss {
-	if l != nil {
-		l.Path = step + l.Path
-	}
+	l.Path = step + l.Path
 	return l
 }
 
-// Lost returns what of a value would not come back from encoded, its JSON, or nil.
-// A loss of a whole value is named before any other.
-//
-// These are no loss: a field tagged "-", a lock or a function, the difference between
-// nil and empty, and the Go type of what an interface holds. A type with both JSON
-// methods of its own is taken at its word, if it encodes the same way twice.
-func Lost[T any](value T, encoded []byte) *Loss {
-	t := reflect.TypeFor[T]()
-	if isSafe(t, encoded) {
+// in makes the error for a value of type t, which is nil if there is no loss.
+func (l *Loss) in(t reflect.Type) error {
+	if l == nil {
 		return nil
 	}
-	return roundTrip(reflect.ValueOf(new(value)).Elem(), encoded).in(t)
+	l.Type = t
+	return l
 }
 
-// LostInSending is Lost for a value that its receiver may read as another type, so
-// that it need not decode into its own.
-func LostInSending(value any, encoded []byte) *Loss {
-	_, isRaw := value.([]byte)
-	if value == nil || isRaw || isSafe(reflect.TypeOf(value), encoded) {
-		return nil
+// unstored is the loss of a field of t that is not in its JSON.
+func unstored(t reflect.Type, f reflect.StructField) *Loss {
+	loss := &Loss{Path: "." + f.Name, reason: reasonUnexported}
+	switch {
+	case f.IsExported() && !f.Anonymous:
+		loss.reason = reasonShadowed
+	case encodesItself(t) && decodesItself(t):
+		loss.reason = reasonNoAddress
 	}
-	return lostOfOwnType(reflect.ValueOf(value), encoded, true).in(reflect.TypeOf(value))
+	return loss
+}
+
+// Store encodes a value that [Load] will read as a T. With a [Loss], it returns the
+// JSON of the rest.
+func Store[T any](value T) ([]byte, error) {
+	t := reflect.TypeFor[T]()
+	given := addressed(reflect.ValueOf(value))
+	if t.Kind() == reflect.Interface {
+		given = reflect.ValueOf(new(value)).Elem()
+	}
+	data, err := encodeValue(given)
+	if err != nil || isSafe(t, data) {
+		return data, err
+	}
+	back, err := Load[T](data)
+	if err != nil {
+		return data, cmp.Or(compare(given, unread), &Loss{reason: fmt.Sprintf(reasonUnreadable, err)}).in(t)
+	}
+	return data, compare(given, reflect.ValueOf(&back).Elem()).in(t)
+}
+
+// send encodes a value that its receiver may read as another type, so that it need
+// not decode into its own.
+func send(value any) ([]byte, error) {
+	if value == nil {
+		return []byte("null"), nil
+	}
+	given := addressed(reflect.ValueOf(value))
+	data, err := encodeValue(given)
+	if err != nil || isSafe(given.Type(), data) {
+		return data, err
+	}
+	if err := compare(given, unread).in(given.Type()); err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
+var addressCache typeCache[bool]
+
+// addressed gives a value an address if it has a part, such as a big.Int, that
+// encoding/json would otherwise write as {}. Any other keeps the JSON that
+// json.Marshal gives it, which its receivers and its fingerprints know.
+func addressed(v reflect.Value) reflect.Value {
+	needsAddress := v.IsValid() && v.Kind() != reflect.Pointer && addressCache.get(v.Type(), func(t reflect.Type) bool {
+		return anyPart(t, func(t reflect.Type) bool {
+			return t.Kind() == reflect.Struct && len(fieldsOf(t)) == 0 && encodesItself(t) && !usesOwnEncoder(reflect.Zero(t))
+		})
+	})
+	if !needsAddress {
+		return v
+	}
+	copied := reflect.New(v.Type()).Elem()
+	copied.Set(v)
+	return copied
 }
 
 // isSafe looks for the character that encoding/json writes in place of invalid UTF-8.
@@ -66,27 +123,14 @@ func isSafe(t reflect.Type, encoded []byte) bool {
 	return !mayLose(t) && !bytes.Contains(encoded, []byte(`\ufffd`))
 }
 
-func (l *Loss) in(t reflect.Type) *Loss {
-	if l != nil {
-		l.Type = t
-	}
-	return l
-}
-
-// AlwaysLost returns the loss of a struct type that has data and stores none of it.
-func AlwaysLost(t reflect.Type) *Loss { return alwaysLostCache.get(t, findAlwaysLost) }
-
-var alwaysLostCache typeCache[*Loss]
-
-func findAlwaysLost(t reflect.Type) *Loss {
+// AlwaysLost returns the [Loss] of a struct type that has data and stores none of it.
+func AlwaysLost(t reflect.Type) error {
 	s := pointee(t)
-	if s.Kind() != reflect.Struct || len(fieldsOf(s)) > 0 || encodesItself(s) || keepsOwnState(s) {
+	if s.Kind() != reflect.Struct || len(fieldsOf(s)) > 0 || encodesItself(s) || decodesItself(s) {
 		return nil
 	}
-	for f := range s.Fields() {
-		if !f.IsExported() && holdsData(f) && f.Type.Size() > 0 {
-			return &Loss{Type: t, Path: "." + f.Name, Whole: true, reason: reasonUnexported}
-		}
+	for _, f := range unstoredFields(s) {
+		return unstored(s, f).in(t)
 	}
 	return nil
 }
@@ -112,17 +156,24 @@ func isKnownToLast(t reflect.Type) bool {
 	return t == reflect.TypeFor[time.Time]() || t == reflect.TypeFor[json.RawMessage]()
 }
 
-// keepsOwnState reports a type whose unexported fields are its own affair: one that
-// decodes itself, or a protobuf message.
-func keepsOwnState(t reflect.Type) bool {
-	_, isProtobuf := reflect.PointerTo(t).MethodByName("ProtoReflect")
-	return isProtobuf || decodesItself(t)
+// isMachinery reports a type that is no part of a value. AWS's SDK has a Metadata in
+// each of its outputs, about the HTTP exchange.
+func isMachinery(t reflect.Type) bool {
+	isAWSMetadata := t.PkgPath() == "github.com/aws/smithy-go/middleware" && t.Name() == "Metadata"
+	return t.Kind() == reflect.Func || t.Kind() == reflect.Chan || t.PkgPath() == "sync" || isAWSMetadata
 }
 
+// holdsData is also false for the response's headers, which some SDKs embed unexported.
 func holdsData(f reflect.StructField) bool {
-	t := pointee(f.Type)
-	isMachinery := t.Kind() == reflect.Func || t.Kind() == reflect.Chan || t.PkgPath() == "sync"
-	return !isMachinery && !isLeftOut(f) && f.Name != "_"
+	isHeader := f.Anonymous && !f.IsExported() && f.Type.ConvertibleTo(reflect.TypeFor[map[string][]string]())
+	return !isMachinery(pointee(f.Type)) && !isHeader && !isLeftOut(f) && f.Name != "_" && f.Type.Size() > 0
+}
+
+// isProtobufState reports a field that the protobuf runtime keeps in a message of
+// type t. The opaque API also hides the message's own fields, under a prefix.
+func isProtobufState(t reflect.Type, f reflect.StructField) bool {
+	_, isMessage := reflect.PointerTo(t).MethodByName("ProtoReflect")
+	return isMessage && !f.Anonymous && slices.Contains([]string{"state", "sizeCache", "unknownFields", "extensionFields", "weakFields"}, f.Name)
 }
 
 var unstoredCache typeCache[[]reflect.StructField]
@@ -130,12 +181,7 @@ var unstoredCache typeCache[[]reflect.StructField]
 // unstoredFields returns the fields of a struct that hold data and are not in its
 // JSON, with those of the structs that it embeds.
 func unstoredFields(t reflect.Type) []reflect.StructField {
-	return unstoredCache.get(t, func(t reflect.Type) []reflect.StructField {
-		if keepsOwnState(t) {
-			return nil
-		}
-		return unstoredBelow(t, nil, fieldsOf(t))
-	})
+	return unstoredCache.get(t, func(t reflect.Type) []reflect.StructField { return unstoredBelow(t, nil, fieldsOf(t)) })
 }
 
 func unstoredBelow(t reflect.Type, index []int, stored []field) (fields []reflect.StructField) {
@@ -146,12 +192,19 @@ func unstoredBelow(t reflect.Type, index []int, stored []field) (fields []reflec
 			return len(s.index) > len(f.Index) && slices.Equal(s.index[:len(f.Index)], f.Index)
 		}
 		switch {
-		case !holdsData(f), slices.ContainsFunc(stored, isAt):
-		case !slices.ContainsFunc(stored, isBelow):
-			fields = append(fields, f)
-		case !keepsOwnState(pointee(f.Type)):
+		case !holdsData(f), isProtobufState(t, f), slices.ContainsFunc(stored, isAt):
+		case slices.ContainsFunc(stored, isBelow):
 			fields = append(fields, unstoredBelow(pointee(f.Type), f.Index, stored)...)
+		case embedsStruct(f) && !hasData(pointee(f.Type)):
+		default:
+			fields = append(fields, f)
 		}
 	}
 	return fields
+}
+
+// hasData is false for a struct whose fields are all left out on purpose, as an SDK's
+// record of the HTTP response is.
+func hasData(t reflect.Type) bool {
+	return slices.ContainsFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool { return holdsData(f) && !isProtobufState(t, f) })
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"math/big"
+	"net/http"
 	"net/netip"
 	"reflect"
 	"strings"
@@ -49,58 +50,128 @@ func (u *union) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func lost[T any](t *testing.T, value T) string {
+// dated has the JSON methods of its time.
+type dated struct {
+	time.Time
+	Cents int
+}
+
+// nullTime embeds a time too, and has methods of its own.
+type nullTime struct {
+	time.Time
+	Valid bool
+}
+
+func (n *nullTime) UnmarshalJSON(data []byte) error {
+	n.Valid = true
+	return n.Time.UnmarshalJSON(data)
+}
+
+// price can be sent, but not read.
+type price struct{ cents int }
+
+func (p price) MarshalJSON() ([]byte, error) { return json.Marshal(map[string]int{"cents": p.cents}) }
+
+// settings is read with a default, and keeps the text that it was read from.
+type settings struct {
+	Currency string `json:",omitempty"`
+	text     string
+	cents    int
+}
+
+func (s *settings) UnmarshalJSON(data []byte) error {
+	type plain settings
+	*s = settings{Currency: "EUR", text: string(data)}
+	return json.Unmarshal(data, (*plain)(s))
+}
+
+// opaque is laid out as a message of protobuf's opaque API.
+type opaque struct {
+	sizeCache        int32
+	xxx_hidden_Cents int //nolint:revive,staticcheck // That is the generator's name.
+}
+
+func (*opaque) ProtoReflect() {}
+
+type responseHeader http.Header
+
+func pathOf(t *testing.T, err error) string {
 	t.Helper()
-	encoded, err := json.Marshal(value)
+	if loss, ok := errors.AsType[*canon.Loss](err); ok {
+		return "lost " + loss.Path
+	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	switch loss := canon.Lost(value, encoded); {
-	case loss == nil:
-		return "nothing"
-	case loss.Whole:
-		return "whole " + loss.Path
-	default:
-		return "part " + loss.Path
-	}
+	return "nothing"
 }
 
-func TestLostNamesTheField(t *testing.T) {
-	stamp := timestamppb.Now()
-	_ = proto.Size(stamp) // That fills its unexported fields.
-	locked := &cache{}
-	locked.mu.Lock()
+// lost says what is lost of a value in storing, and in sending if that differs.
+func lost[T any](t *testing.T, value T) string {
+	t.Helper()
+	_, err := canon.Store(value)
+	stored := pathOf(t, err)
+	_, err = canon.Codec{}.Marshal(value)
+	if sent := pathOf(t, err); sent != stored {
+		return stored + ", sent: " + sent
+	}
+	return stored
+}
+
+func TestALossIsNamedByItsField(t *testing.T) {
 	type left struct{ ID string }
 	type right struct{ ID string }
 	for i, c := range [][2]string{
-		{lost(t, money{500}), "whole .cents"},
-		{lost(t, &money{500}), "whole .cents"},
-		{lost[any](t, money{500}), "whole .cents"},
-		{lost(t, struct{ Lines []money }{[]money{{}, {5}}}), "whole .Lines[1].cents"},
-		{lost(t, map[string]any{"price": money{5}}), `whole ["price"].cents`},
-		{lost(t, map[string]money{"ada@example.com": {5}}), "whole [key].cents"},
-		{lost(t, struct {
-			Header header
-			Price  money
-		}{header{"a", 1}, money{5}}), "whole .Price.cents"},
-		{lost(t, header{"a", 1}), "part .secret"},
-		{lost(t, struct{ header }{header{"a", 1}}), "part .secret"},
+		{lost(t, money{500}), "lost .cents"},
+		{lost(t, &money{500}), "lost .cents"},
+		{lost[any](t, money{500}), "lost .cents"},
+		{lost(t, struct{ Lines []money }{[]money{{}, {5}}}), "lost .Lines[1].cents"},
+		{lost(t, map[string]any{"price": money{5}}), `lost ["price"].cents`},
+		{lost(t, map[string]money{"ada@example.com": {5}}), "lost [key].cents"},
+		{lost(t, header{"a", 1}), "lost .secret"},
+		{lost(t, struct{ header }{header{"a", 1}}), "lost .secret"},
+		{lost(t, struct{ money }{money{1}}), "lost .money"},
 		{lost(t, struct {
 			left
 			right
 			N int
-		}{left{"a"}, right{"b"}, 1}), "part .left"},
-		{lost(t, struct{ Cache *cache }{&cache{entries: map[string]int{"a": 1}}}), "part .Cache.entries"},
-		{lost(t, struct{ Arguments union }{union{"{}"}}), "part .Arguments.OfString"},
-		{lost(t, struct{ Name string }{"caf\xe9"}), "part .Name"},
-		{lost[any](t, json.Number("0.12345678901234567890123")), "part "},
-		{lost(t, map[string]any{"err": errors.New("no")}), `whole ["err"].s`},
-
-		{lost(t, money{}), "nothing"},
-		{lost(t, locked), "nothing"},
-		{lost(t, "\ufffd"), "nothing"},
-		{lost(t, stamp), "nothing"},
+		}{left{"a"}, right{"b"}, 1}), "lost .left"},
 		{lost(t, struct {
+			Note  fmt.Stringer // It keeps the whole from decoding.
+			Price money
+		}{time.Second, money{5}}), "lost .Price.cents"},
+		{lost(t, struct{ Cache *cache }{&cache{entries: map[string]int{"a": 1}}}), "lost .Cache.entries"},
+		{lost(t, struct{ Arguments union }{union{"{}"}}), "lost .Arguments.OfString"},
+		{lost(t, struct{ Name string }{"caf\xe9"}), "lost .Name"},
+		{lost(t, map[string]int{"caf\xe9": 1}), "lost [key]"},
+		{lost(t, map[string]any{"err": errors.New("no")}), `lost ["err"].s`},
+		{lost(t, []dated{{time.Now(), 5}}), "lost [0].Cents"},
+		{lost(t, settings{cents: 5}), "lost .cents"},
+		{lost(t, &opaque{1, 5}), "lost .xxx_hidden_Cents"},
+		{lost(t, map[string]big.Int{"a": *big.NewInt(5)}), "lost [key].abs"},
+
+		{lost[any](t, json.Number("0.12345678901234567890123")), "lost , sent: nothing"},
+		{lost(t, struct{ Price price }{price{5}}), "lost .Price.cents, sent: nothing"},
+		{lost(t, struct{ Note fmt.Stringer }{time.Second}), "lost , sent: nothing"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("case %d: got %q, want %q", i, c[0], c[1])
+		}
+	}
+}
+
+func TestOrdinaryValuesAreNotRefused(t *testing.T) {
+	stamp := timestamppb.Now()
+	_ = proto.Size(stamp) // That fills its unexported fields.
+	locked := &cache{}
+	locked.mu.Lock()
+	type Exchange struct {
+		Last *http.Response `json:"-"`
+	}
+	for i, got := range []string{
+		lost(t, money{}), lost(t, locked), lost(t, "\ufffd"), lost(t, stamp), lost(t, &opaque{sizeCache: 1}),
+		lost[any](t, nil), lost[*money](t, nil), lost(t, settings{text: "{ }"}), lost(t, nullTime{time.Now(), true}),
+		lost(t, struct {
 			At, Zero time.Time
 			Big      *big.Int
 			Decimal  pgtype.Numeric
@@ -109,13 +180,28 @@ func TestLostNamesTheField(t *testing.T) {
 			Number   json.Number
 			None     []int  `json:",omitempty"`
 			Client   *cache `json:"-"`
+			Days     map[time.Time]int
 		}{At: time.Now(), Big: big.NewInt(5), Decimal: pgtype.Numeric{Int: big.NewInt(1990), Exp: -2, Valid: true},
-			Address: netip.IPv6Loopback(), None: []int{}, Client: locked}), "nothing"},
-		{lost(t, map[string]any{"id": int64(9007199254740993), "n": 5, "tags": []string{"a"}, "at": time.Now(), "h": header{ID: "a"}}), "nothing"},
+			Address: netip.IPv6Loopback(), None: []int{}, Client: locked, Days: map[time.Time]int{time.Now(): 1}}),
+		lost(t, struct {
+			ID string
+			Exchange
+			responseHeader
+		}{"a", Exchange{new(http.Response)}, responseHeader{"Date": {"today"}}}),
+		lost(t, map[string]any{"id": int64(9007199254740993), "n": 5, "tags": []string{"a"}, "at": time.Now(), "h": header{ID: "a"}, "p": price{5}}),
 	} {
-		if c[0] != c[1] {
-			t.Errorf("case %d: lost %q, want %q", i, c[0], c[1])
+		if got != "nothing" {
+			t.Errorf("case %d: %s", i, got)
 		}
+	}
+}
+
+func TestABigIntNeedsNoPointer(t *testing.T) {
+	value := struct{ Wei big.Int }{*big.NewInt(5)}
+	stored, errStored := canon.Store(value)
+	sent, errSent := canon.Codec{}.Marshal(value)
+	if string(stored) != `{"Wei":5}` || string(sent) != `{"Wei":5}` {
+		t.Errorf("stored %s (%v), and sent %s (%v)", stored, errStored, sent, errSent)
 	}
 }
 
@@ -189,7 +275,8 @@ func TestAValueComesBackOrItsLossIsNamed(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			same, loss := reflect.DeepEqual(value, back.Elem().Interface()), canon.LostInSending(value, encoded)
+			_, loss := canon.Codec{}.Marshal(value)
+			same := reflect.DeepEqual(value, back.Elem().Interface())
 			if same != (loss == nil) {
 				t.Fatalf("%#v came back as %#v, and the loss is %v", value, back.Elem(), loss)
 			}
@@ -201,14 +288,15 @@ func TestAValueComesBackOrItsLossIsNamed(t *testing.T) {
 	}
 }
 
-func BenchmarkLostOfAPlainStruct(b *testing.B) {
-	value := struct {
+func BenchmarkCodecOfAPlainStruct(b *testing.B) {
+	type order struct {
 		ID    string
 		Cents int
 		At    time.Time
-	}{"order-1", 100, time.Now()}
-	encoded, _ := json.Marshal(value)
+	}
+	value := order{"order-1", 100, time.Now()}
 	for b.Loop() {
-		_ = canon.Lost(value, encoded)
+		encoded, _ := canon.Codec{}.Marshal(value)
+		_ = canon.Codec{}.Unmarshal(encoded, new(order))
 	}
 }

@@ -40,13 +40,20 @@ func pointee(t reflect.Type) reflect.Type {
 	return t
 }
 
+func isNumeric(t reflect.Type) bool {
+	zero := reflect.Zero(t)
+	return !decodesItself(t) && (zero.CanInt() || zero.CanUint() || zero.CanFloat())
+}
+
 // field is a member of a struct's JSON.
 type field struct {
 	name     string
 	typ      reflect.Type
 	index    []int
 	tagged   bool
-	optional bool // omitempty or omitzero
+	required bool // no pointer, and neither omitempty nor omitzero
+	numeric  bool
+	quoted   bool // the option "string"
 }
 
 var fieldCache typeCache[[]field]
@@ -88,9 +95,11 @@ func candidateFields(t reflect.Type, index []int, outer []reflect.Type) (fields 
 		case embedsStruct(f) && name == "":
 			fields = append(fields, candidateFields(pointee(f.Type), at, append(outer, t))...)
 		case f.IsExported() || embedsStruct(f):
+			omitted := strings.Contains(options, "omitempty") || strings.Contains(options, "omitzero")
 			fields = append(fields, field{
 				name: cmp.Or(name, f.Name), typ: f.Type, index: at, tagged: name != "",
-				optional: strings.Contains(options, "omitempty") || strings.Contains(options, "omitzero"),
+				required: !omitted && f.Type.Kind() != reflect.Pointer, quoted: strings.Contains(options, "string"),
+				numeric: isNumeric(pointee(f.Type)),
 			})
 		}
 	}
@@ -125,8 +134,10 @@ func anyPart(t reflect.Type, is func(reflect.Type) bool) bool {
 			return true
 		}
 		switch t.Kind() {
-		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		case reflect.Pointer, reflect.Slice, reflect.Array:
 			return search(t.Elem())
+		case reflect.Map:
+			return search(t.Key()) || search(t.Elem())
 		case reflect.Struct:
 			return slices.ContainsFunc(fieldsOf(t), func(f field) bool { return search(f.typ) })
 		}

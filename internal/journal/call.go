@@ -20,6 +20,8 @@ type Request struct {
 	Spec
 	Label string
 	Input []byte
+	// Unfit, if set, refuses the call unless it has a record, which must be seen through.
+	Unfit error
 	// Reencode returns a recorded input as today's type would write it.
 	Reencode func(recorded []byte) ([]byte, error)
 	// Mismatch is the error for a record that has another input.
@@ -128,10 +130,8 @@ func (c *call) deliver(ctx context.Context) error {
 		return nil
 	}
 	err = c.unreadable(ctx, output, fmt.Errorf("%w: %w", ErrUnreadable, err))
-	if isMisread(err) {
-		return &Stop{State: schema.Held, Reason: schema.ReasonMisread, Err: err}
-	}
-	return semel.Permanent(err)
+	// The call stands, so the handler must not take this for a failure and try another way.
+	return &Stop{State: schema.Held, Reason: schema.ReasonMisread, Err: semel.Permanent(err)}
 }
 
 // answer returns the output, whatever the run's other effects have come to.
@@ -294,6 +294,9 @@ func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect
 		return nil, err
 	}
 	if r.State == "" {
+		if c.Unfit != nil {
+			return nil, semel.Permanent(c.errorf("not called: %w", c.Unfit))
+		}
 		if earlier := c.repeatsUnreachedCall(ctx); earlier != nil {
 			return nil, c.holdAsRepeat(ctx, r, earlier)
 		}

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/kit/probe"
 )
 
@@ -48,22 +47,4 @@ func (l *Ledger) warn(ctx context.Context, topic string, problem error) {
 		l.Logger.Warn("semel: a handler has a slip; this is logged once", "key", semel.FromContext(ctx).Key, "problem", problem)
 		probe.Report(ctx, problem)
 	}
-}
-
-// ReportLoss is Report for a value that storage would change, once for each type.
-func (l *Ledger) ReportLoss(ctx context.Context, what string, loss *canon.Loss) error {
-	return l.Report(ctx, "loss in "+loss.Type.String(), fmt.Errorf("%s: %w", what, loss))
-}
-
-// Marshal encodes a result or a payload with the default codec, and reports what
-// that would lose of it.
-func (l *Ledger) Marshal(ctx context.Context, what string, value any) ([]byte, error) {
-	data, err := canon.Codec{}.Marshal(value)
-	if err != nil {
-		return nil, err
-	}
-	if loss := canon.LostInSending(value, data); loss != nil {
-		return data, l.ReportLoss(ctx, what, loss)
-	}
-	return data, nil
 }

@@ -25,6 +25,9 @@ func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft mess
 	if err != nil {
 		return err
 	}
+	if begun {
+		encoding = nil // It has been sent, and refusing it now would only strand its task.
+	}
 	row, err := r.host.Compose(to, draft)
 	if err := errors.Join(encoding, err, r.once(w, draft)); err != nil {
 		return r.host.Fail(schema.ReasonBadMessage, fmt.Errorf("message %q: %w", name, err))

@@ -13,8 +13,8 @@ import (
 type Route struct {
 	Pattern string
 	Handler *task.Handler
-	// Fields is the members of a payload that make its fingerprint, or none for all.
-	Fields []string
+	// Fingerprint is canon.Fingerprint, by the handler's options.
+	Fingerprint func(subject string, payload []byte) ([]byte, error)
 	// Size is the most tasks in one of its batches.
 	Size int
 	// PerScope is the cap on one scope's tasks, or 0.

@@ -10,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
@@ -149,7 +148,7 @@ func (s *Scheduler) route(d *Delivery) {
 func (s *Scheduler) prepare(d *Delivery) {
 	s.route(d)
 	if d.Route != &s.unrouted {
-		d.Fingerprint, d.Malformed = canon.Fingerprint(d.Message.Subject, d.Message.Payload, d.Route.Fields...)
+		d.Fingerprint, d.Malformed = d.Route.Fingerprint(d.Message.Subject, d.Message.Payload)
 	}
 }
 

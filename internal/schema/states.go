@@ -44,7 +44,7 @@ const (
 	ReasonEffectPaused  Reason = "effect_paused"   // retrying
 	ReasonLookAlike     Reason = "look_alike"      // held
 	ReasonUndoFailed    Reason = "undo_failed"     // held: an undo was rejected, or is not declared
-	ReasonMisread       Reason = "misread"         // held: a stored value has a member that was renamed
+	ReasonMisread       Reason = "misread"         // held: a stored value has a member that was renamed, or an output is of no use
 	ReasonUnreachedCall Reason = "unreached_call"  // held: a strict task passed by a call of an earlier run
 	ReasonLimited       Reason = "limited"         // retrying: a limit has no room for its next call
 )

@@ -39,6 +39,9 @@ type Arrival struct {
 // Alone reports whether the arrival cannot share a transaction with others.
 func (a *Arrival) Alone() bool { return a.row != nil || a.refusal != nil || a.mayHaveCrashed() }
 
+// Resumed reports whether the task has been parked before.
+func (a *Arrival) Resumed() bool { return a.row != nil }
+
 // Refused reports whether the arrival is known to be for no handler.
 func (a *Arrival) Refused() bool { return a.refusal != nil }
 

@@ -18,7 +18,7 @@ const module = "github.com/semel/semel"
 // packages are those that a block may use with no import, by name.
 var packages = map[string]string{
 	"context": "context", "errors": "errors", "fmt": "fmt", "http": "net/http", "io": "io", "log": "log", "os": "os",
-	"signal": "os/signal", "syscall": "syscall", "testing": "testing", "time": "time",
+	"reflect": "reflect", "signal": "os/signal", "syscall": "syscall", "testing": "testing", "time": "time",
 
 	"attribute": "go.opentelemetry.io/otel/attribute",
 	"baggage":   "go.opentelemetry.io/otel/baggage",
@@ -28,6 +28,8 @@ var packages = map[string]string{
 	"nats":      "github.com/nats-io/nats.go",
 	"pgx":       "github.com/jackc/pgx/v5",
 	"pgxpool":   "github.com/jackc/pgx/v5/pgxpool",
+	"proto":     "google.golang.org/protobuf/proto",
+	"protojson": "google.golang.org/protobuf/encoding/protojson",
 	"sdktrace":  "go.opentelemetry.io/otel/sdk/trace",
 
 	"admin":      module + "/admin",
