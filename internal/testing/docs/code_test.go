@@ -15,25 +15,20 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/semel/semel/internal/dev/process"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // goCommand runs go at the top of the checkout, and returns its standard output.
 func goCommand(t *testing.T, args ...string) string {
 	t.Helper()
-	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Dir, cmd.Stderr = checkout, &stderr
-	output, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s%s", cmd, err, output, &stderr)
-	}
-	return string(output)
+	return testenv.Run(t, process.Options{Path: "go", Args: args, Dir: checkout})
 }
 
 // compiler checks source against the compiled packages of the checkout.
@@ -145,8 +140,8 @@ func TestTheGuidesProgramPassesItsOwnDrill(t *testing.T) {
 	binary := filepath.Join(dir, "shop.test")
 	goCommand(t, "test", "-c", "-vet=off", "-overlay", filepath.Join(dir, "overlay.json"), "-o", binary, home)
 
-	output, err := exec.CommandContext(t.Context(), binary, "-test.v").CombinedOutput()
-	if err != nil || !strings.Contains(string(output), "--- PASS: TestAnOrderSurvivesCrashes") {
-		t.Errorf("the guide's test did not pass: %v\n%s", err, output)
+	output := testenv.Run(t, process.Options{Path: binary, Args: []string{"-test.v"}})
+	if !strings.Contains(output, "--- PASS: TestAnOrderSurvivesCrashes") {
+		t.Errorf("the guide's test did not pass:\n%s", output)
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
+	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -73,14 +73,7 @@ func (r release) build(t testing.TB) programs {
 // run runs a program to its end, and returns its standard output.
 func run(t testing.TB, dir, name string, args ...string) string {
 	t.Helper()
-	var stderr strings.Builder
-	cmd := exec.CommandContext(t.Context(), name, args...)
-	cmd.Dir, cmd.Stderr = dir, &stderr
-	output, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s%s", cmd, err, output, &stderr)
-	}
-	return string(output)
+	return testenv.Run(t, process.Options{Path: name, Args: args, Dir: dir})
 }
 
 func readFile(t testing.TB, path ...string) string {
