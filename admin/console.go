@@ -54,6 +54,7 @@ func (a *Admin) Console(config ConsoleConfig) (http.Handler, error) {
 			"waiting":  a.consolePage((*visit).waiting),
 			"tree":     a.consolePage((*visit).tree),
 			"signal":   a.consoleSendForm(auditSignal),
+			"send":     a.consoleSendForm(auditSend),
 			"cancel":   a.consoleSendForm(auditCancel),
 			"effects":  a.consoleList(KindEffect),
 			"messages": a.consoleList(KindMessage),

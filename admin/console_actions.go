@@ -84,7 +84,7 @@ func (v *visit) confirm(ctx context.Context) error {
 }
 
 func (v *visit) act(ctx context.Context) error {
-	if action := v.Form.Get("action"); action == auditSignal || action == auditCancel {
+	if action := v.Form.Get("action"); action == auditSignal || action == auditSend || action == auditCancel {
 		return v.send(ctx)
 	}
 	request, form, err := v.confirmed()

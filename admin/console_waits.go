@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"crypto/rand"
 	"net/http"
 	"slices"
 	"strings"
@@ -64,7 +65,10 @@ func (a *Admin) consoleSendForm(action string) console.Page {
 		if err := checkAddress(page.Scope, page.Key); err != nil {
 			return err
 		}
-		if action == auditSignal {
+		switch action {
+		case auditSend:
+			page.ID = "console-" + rand.Text() // A form that is posted twice sends one message.
+		case auditSignal:
 			page.ID, err = idForOpenRound(ctx, a.db, page.Scope, page.Key, text.Safe(page.Name))
 		}
 		if err != nil {
@@ -99,11 +103,15 @@ func (v *visit) send(ctx context.Context) error {
 		return err
 	}
 	var receipt tasks.Receipt
-	if page.Action == auditSignal {
-		receipt, err = v.admin.Signal(ctx, SignalRequest{
-			Scope: page.Scope, Key: page.Key, Name: page.Name, ID: page.ID, Payload: []byte(page.Payload), Actor: v.Access.Actor, Note: page.Note,
-		})
-	} else {
+	request := SignalRequest{
+		Scope: page.Scope, Key: page.Key, Name: page.Name, ID: page.ID, Payload: []byte(page.Payload), Actor: v.Access.Actor, Note: page.Note,
+	}
+	switch page.Action {
+	case auditSignal:
+		receipt, err = v.admin.Signal(ctx, request)
+	case auditSend:
+		receipt, err = v.admin.Send(ctx, request)
+	default:
 		receipt, err = v.admin.Cancel(ctx, CancelRequest{Scope: page.Scope, Key: page.Key, Reason: page.Note, Actor: v.Access.Actor})
 	}
 	if err != nil {

@@ -42,7 +42,7 @@ var (
 	ofKeyOrSender = `t.scope = $1::text AND (` + selected("key") + ` OR ` + selected("parent") + `)`
 	// A parent has a copy of its child's result.
 	ofKeyOrChild  = `t.scope = $1::text AND (` + selected("key") + ` OR ` + selected("child") + `)`
-	awaitsItsTask = `t.kind = 'signal' AND NOT EXISTS (SELECT FROM {schema}.task_keys k
+	awaitsItsTask = `t.kind IN ('signal', 'mailbox') AND NOT EXISTS (SELECT FROM {schema}.task_keys k
 		WHERE ` + schema.KeyRange("k.id", "t.key") + ` AND k.key = t.key AND k.scope = t.scope OFFSET 0)`
 	// The table task_keys has no index by key, but its ids start with the key's hash.
 	ofKeyByID = ofKey + ` AND ($2::text[] IS NULL OR t.id = ANY (ARRAY(SELECT k.id FROM unnest($2::text[]) AS w(key),

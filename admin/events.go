@@ -17,7 +17,7 @@ import (
 type Event struct {
 	At time.Time `json:"at"`
 	// Kind is attempt, task, finished, duplicate, memo, effect, message, wait,
-	// signal, cancel or operator.
+	// signal, mailbox, cancel or operator.
 	Kind     string `json:"kind"`
 	Consumer string `json:"consumer"`
 	Hop      string `json:"hop"`

@@ -16,10 +16,10 @@ import (
 	"github.com/semel/semel/tasks"
 )
 
-// SignalRequest is a signal that an operator sends to a key.
+// SignalRequest is a signal, or a message for a mailbox, that an operator sends to a key.
 type SignalRequest struct {
 	Scope, Key, Name string
-	// ID is optional; see [tasks.Client.SignalWithID].
+	// ID is required for a message. For a signal it is optional; see [tasks.Client.SignalWithID].
 	ID string
 	// Payload is JSON.
 	Payload []byte
@@ -40,6 +40,7 @@ type CancelRequest struct {
 // are sent to a key, which may have no record yet.
 const (
 	auditSignal = "signal"
+	auditSend   = "send"
 	auditCancel = "cancel"
 )
 
@@ -49,13 +50,24 @@ const sendFactor = 2
 
 // Signal is [tasks.Client.Signal] with an entry in the audit, whatever the receipt.
 func (a *Admin) Signal(ctx context.Context, r SignalRequest) (tasks.Receipt, error) {
+	return a.give(ctx, auditSignal, "signal", r, a.tasks.SignalWithID)
+}
+
+// Send is [tasks.Client.Send] with an entry in the audit, whatever the receipt.
+func (a *Admin) Send(ctx context.Context, r SignalRequest) (tasks.Receipt, error) {
+	return a.give(ctx, auditSend, "message for mailbox", r, a.tasks.Send)
+}
+
+type giver func(ctx context.Context, tx pgx.Tx, key, name, id string, payload any) (tasks.Receipt, error)
+
+func (a *Admin) give(ctx context.Context, action, noun string, r SignalRequest, give giver) (tasks.Receipt, error) {
 	if err := checkText("note", r.Note); err != nil {
 		return tasks.Receipt{}, err
 	}
-	entry := sending{action: auditSignal, scope: r.Scope, key: r.Key, actor: r.Actor, note: r.Note}
-	entry.what = fmt.Sprintf("signal %s of %s", r.Name, text.Count(len(r.Payload), "byte"))
+	entry := sending{action: action, scope: r.Scope, key: r.Key, actor: r.Actor, note: r.Note}
+	entry.what = fmt.Sprintf("%s %s of %s", noun, r.Name, text.Count(len(r.Payload), "byte"))
 	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
-		return a.tasks.SignalWithID(ctx, tx, r.Key, r.Name, r.ID, r.Payload)
+		return give(ctx, tx, r.Key, r.Name, r.ID, r.Payload)
 	})
 }
 
@@ -112,7 +124,7 @@ func (a *Admin) send(ctx context.Context, s sending, deliver delivery) (tasks.Re
 		receipt, err = a.sendOnce(ctx, s, deliver)
 	}
 	switch {
-	case errors.Is(err, tasks.ErrBadSignal):
+	case errors.Is(err, tasks.ErrBadSignal), errors.Is(err, tasks.ErrMailboxFull):
 		return tasks.Receipt{}, refusedSignal{err}
 	case err != nil:
 		return tasks.Receipt{}, a.failed(ctx, s.action+" "+s.key, err)

@@ -13,7 +13,7 @@ import (
 // Wait is one thing that a parked task waits for.
 type Wait struct {
 	Name string `json:"name"`
-	// Kind is "sleep", "signal", "children" or "first". A "children" wait ends once all
+	// Kind is "sleep", "signal", "next", "children" or "first". A "children" wait ends once all
 	// its children have, and a "first" wait with any one of its signals or children.
 	Kind  string    `json:"kind"`
 	Since time.Time `json:"since"`
@@ -21,6 +21,8 @@ type Wait struct {
 	Until time.Time `json:"until,omitzero"`
 	// Signals has the names of the signals that would end it.
 	Signals []string `json:"signals,omitempty"`
+	// Mailbox is the one that a "next" wait reads.
+	Mailbox string `json:"mailbox,omitempty"`
 	// OpenChildren counts its children that have not ended. Children lists some or all of
 	// them, starting with those that need a person.
 	OpenChildren int            `json:"open_children,omitempty"`
@@ -45,6 +47,9 @@ func (w Wait) String() string {
 	var lacks []string
 	for _, name := range w.Signals {
 		lacks = append(lacks, "signal "+name)
+	}
+	if w.Mailbox != "" {
+		lacks = append(lacks, "a message in mailbox "+w.Mailbox)
 	}
 	if w.OpenChildren > 0 {
 		lacks = append(lacks, w.childrenText())
@@ -82,6 +87,8 @@ func awaitedText(kind, name string) string {
 		return "the end of the sleep " + name
 	case journal.WaitSignal:
 		return "the signal " + name
+	case journal.WaitNext:
+		return "the message " + name
 	case journal.WaitChildren:
 		return "the child " + hashOfChildren.ReplaceAllString(name, "")
 	}
@@ -97,6 +104,9 @@ func (w Wait) events(consumer, hop string, ended time.Time, winner string) []Eve
 	}
 	if ended.IsZero() {
 		return []Event{began}
+	}
+	if w.Kind == string(journal.WaitNext) && winner != "timer" {
+		winner = "a message"
 	}
 	return []Event{began, {At: ended, Kind: "wait", Consumer: consumer, Hop: hop, Summary: "stopped waiting for " + awaited, Detail: "ended by " + winner}}
 }

@@ -63,6 +63,8 @@ func addWaits(ctx context.Context, db *pg.DB, tasks []Task, limit int) (more boo
 		switch {
 		case lacks.Key != "":
 			wait.Children = append(wait.Children, lacks)
+		case w.Kind == string(journal.WaitNext):
+			wait.Mailbox = lacks.Name
 		case lacks.Name != "":
 			wait.Signals = append(wait.Signals, lacks.Name)
 		}

@@ -1,5 +1,5 @@
-// Package await lets a long handler wait: for a time, for a signal, or for children. A
-// signal is a named value that is sent to a task's key from outside, with package
+// Package await lets a long handler wait: for a time, for a signal, for the [Next] message of a
+// mailbox, or for children. A signal is a named value that is sent to a task's key from outside, with package
 // tasks or `semel signal`. A child is a task that the handler has started with
 // [Start].
 //
@@ -7,7 +7,7 @@
 // it is kept in Postgres, and holds no goroutine, connection or message. When the wait
 // can end, the handler is run again from the top, and its memos, effects and ended
 // waits give what they gave before. Each is found by its name, so their order may
-// change.
+// change. A run that comes back to a wait which has given it an answer makes its task dead.
 //
 // Once a wait has returned ErrWaiting, the task is parked whatever its handler
 // returns, and its new effects, memos, messages and waits are refused. To go on with
@@ -34,7 +34,7 @@ var (
 	// ErrWaiting means that the task is parked once its handler returns. That
 	// spends no attempt.
 	ErrWaiting = journal.ErrWaiting
-	// ErrTimeout means that a signal did not come in time. Every later run is told
+	// ErrTimeout means that a signal or a message did not come in time. Every later run is told
 	// the same, so a handler that returns it makes its task dead.
 	ErrTimeout = journal.ErrTimeout
 )

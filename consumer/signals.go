@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,9 +17,19 @@ import (
 type signalMessage struct {
 	Key     string          `json:"key"`
 	Signal  *string         `json:"signal"`
+	Mailbox *string         `json:"mailbox"`
 	ID      string          `json:"id"`
 	Payload json.RawMessage `json:"payload"`
 	Cancel  *string         `json:"cancel"`
+}
+
+func (m signalMessage) requests() (n int) {
+	for _, request := range []*string{m.Signal, m.Mailbox, m.Cancel} {
+		if request != nil {
+			n++
+		}
+	}
+	return n
 }
 
 // HandleSignals lets programs in any language signal and cancel tasks, by messages
@@ -26,7 +37,8 @@ type signalMessage struct {
 //
 //	{"key": "r1", "signal": "approval", "payload": {"approved": true}}
 //
-// or {"key": "r1", "cancel": "the reason"}, and whose result is a [tasks.Receipt].
+// or {"key": "r1", "mailbox": "chat", "payload": "hello"} or {"key": "r1", "cancel":
+// "the reason"}, and whose result is a [tasks.Receipt].
 // It reaches the tasks of its own scope, in every consumer of the schema. A message
 // that is refused is dead, with the cause.
 func HandleSignals(w *Worker, subject string) {
@@ -35,12 +47,14 @@ func HandleSignals(w *Worker, subject string) {
 		switch m := task.Data; {
 		case err != nil:
 			return tasks.Receipt{}, err
-		case (m.Signal == nil) == (m.Cancel == nil):
-			return tasks.Receipt{}, semel.Permanent(errors.New(`the payload needs either "signal" or "cancel"`))
+		case m.requests() != 1:
+			return tasks.Receipt{}, semel.Permanent(errors.New(`the payload needs one of "signal", "mailbox" and "cancel"`))
 		case m.Key == task.Key:
 			return tasks.Receipt{}, semel.Permanent(errors.New("the message needs an idempotency key of its own, not that of the task it is for"))
 		case m.Cancel != nil:
 			return client.Cancel(ctx, tx, m.Key, *m.Cancel)
+		case m.Mailbox != nil:
+			return client.Send(ctx, tx, m.Key, *m.Mailbox, cmp.Or(m.ID, task.Key), m.Payload)
 		default:
 			return client.SignalWithID(ctx, tx, m.Key, *m.Signal, m.ID, m.Payload)
 		}
@@ -59,6 +73,9 @@ type EndedTask struct {
 	Reason string
 	// Result is that of a task that is done, as its handler's codec encoded it.
 	Result []byte
+	// Unread has the messages of the key's mailboxes that no task has taken. It is empty if
+	// the task hands its key on, since they go with it.
+	Unread []tasks.Unread
 }
 
 func (c *Config) onEnd() func(context.Context, pgx.Tx, *task.Arrival, task.End) error {
@@ -67,6 +84,10 @@ func (c *Config) onEnd() func(context.Context, pgx.Tx, *task.Arrival, task.End) 
 		return nil
 	}
 	return func(ctx context.Context, tx pgx.Tx, a *task.Arrival, end task.End) error {
-		return hook(ctx, tx, EndedTask{Identity: a.Identity, Message: Message(a.Message), Outcome: end.Outcome, Reason: end.Reason, Result: end.Result})
+		ended := EndedTask{Identity: a.Identity, Message: Message(a.Message), Outcome: end.Outcome, Reason: end.Reason, Result: end.Result}
+		for _, m := range end.Unread {
+			ended.Unread = append(ended.Unread, tasks.Unread{Mailbox: m.Mailbox, ID: m.ID, Payload: m.Payload})
+		}
+		return hook(ctx, tx, ended)
 	}
 }

@@ -34,6 +34,17 @@ func (e *Env) Signal(key, name string, payload any) tasks.Receipt {
 	return receipt
 }
 
+// Send adds a message to a mailbox, as [tasks.Client.Send] does, for the next
+// [Env.Run] to act on.
+func (e *Env) Send(key, name, messageID string, payload any) tasks.Receipt {
+	e.t.Helper()
+	ctx, cancel := e.bounded()
+	defer cancel()
+	receipt, err := e.taskClient().Send(ctx, nil, key, name, messageID, payload)
+	e.must("send to "+key, err)
+	return receipt
+}
+
 // Cancel cancels a task, as [tasks.Client.Cancel] does, for the next [Env.Run] to
 // act on.
 func (e *Env) Cancel(key, reason string) tasks.Receipt {

@@ -45,6 +45,8 @@ type State struct {
 	// Until is its next retry, or the earliest deadline of its waits.
 	Until time.Time `json:"until,omitzero"`
 	Waits []Wait    `json:"waits,omitempty"`
+	// Unread has the messages of the key's mailboxes that no task has taken.
+	Unread []Unread `json:"unread,omitempty"`
 	// Result is as its handler's codec encoded it.
 	Result []byte `json:"result,omitempty"`
 	// Erased is set in place of Result once an operator has erased that.
@@ -60,12 +62,14 @@ type State struct {
 // Wait is one of the waits that a task is parked on.
 type Wait struct {
 	Name string `json:"name"`
-	// Kind is "sleep", "signal", "first" or "children".
+	// Kind is "sleep", "signal", "next", "first" or "children".
 	Kind string `json:"kind"`
 	// Signals has the names of the signals, and Children the keys of the children,
 	// that it still waits for.
 	Signals  []string `json:"signals,omitempty"`
 	Children []string `json:"children,omitempty"`
+	// Mailbox is the one that a "next" wait reads.
+	Mailbox string `json:"mailbox,omitempty"`
 	// Until is its deadline, if it has one.
 	Until time.Time `json:"until,omitzero"`
 }

@@ -58,14 +58,18 @@ func readState(ctx context.Context, db *pg.DB, scope, key string) (s State, err 
 		})
 	pg.Each(b.Queue(`SELECT w.name, w.kind,
 			ARRAY(SELECT name FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open' AND kind = 'signal' ORDER BY name),
-			ARRAY(SELECT child FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open' AND kind = 'child' ORDER BY name), w.deadline
+			ARRAY(SELECT child FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open' AND kind = 'child' ORDER BY name),
+			coalesce((SELECT name FROM {schema}.journal_answers WHERE id = w.answers[1] AND kind = 'mailbox'), ''), w.deadline
 		FROM `+parkedTask+` p, LATERAL (SELECT * FROM {schema}.journal_waits WHERE id = ANY (p.waits) OFFSET 0) w ORDER BY w.name`, scope, key),
 		func(rows pgx.Rows) error {
 			var w Wait
-			err := rows.Scan(&w.Name, &w.Kind, &w.Signals, &w.Children, pg.NullTime(&w.Until))
+			err := rows.Scan(&w.Name, &w.Kind, &w.Signals, &w.Children, &w.Mailbox, pg.NullTime(&w.Until))
 			s.addWait(w)
 			return err
 		})
+	journal.ReadUnread(b, []semel.Identity{{Scope: scope, Key: key}}, func(_ int, m journal.Unread) {
+		s.Unread = append(s.Unread, Unread{Mailbox: m.Mailbox, ID: m.ID, Payload: m.Payload})
+	})
 	b.Queue(workLeft, scope, key, journal.ChildID(semel.Identity{Scope: scope, Key: key}).Arg()).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&sent, &s.Cancelled, &s.Unfinished) })
 	if err := db.ReadOnce(ctx, b); err != nil {

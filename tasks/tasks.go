@@ -1,7 +1,7 @@
-// Package tasks reaches a task from outside, by its key: it signals it, cancels
-// it, and says how it stands.
+// Package tasks reaches a task from outside, by its key: it signals it, sends it
+// messages, cancels it, and says how it stands.
 //
-// Signal and Cancel can share a transaction of yours, such as a handler's. They
+// Signal, Send and Cancel can share a transaction of yours, such as a handler's. They
 // then take effect if and when it commits. The scope is that of the context; see
 // [semel.WithScope].
 package tasks
@@ -32,7 +32,7 @@ const (
 	patience = 2 * time.Minute
 )
 
-// ErrBadSignal means that a signal's name or payload was refused. Nothing was
+// ErrBadSignal means that the name, id or payload of a signal or a message was refused. Nothing was
 // sent, and the transaction is still usable.
 var ErrBadSignal = errors.New("bad signal")
 
@@ -104,20 +104,27 @@ func (c *Client) Signal(ctx context.Context, tx pgx.Tx, key, name string, payloa
 // task under the key, takes only one with an id that is new. Let the id name the question that
 // is answered, so that a retry or a second answer has the same. An empty id is none.
 func (c *Client) SignalWithID(ctx context.Context, tx pgx.Tx, key, name, id string, payload any) (Receipt, error) {
+	return c.give(ctx, tx, journal.ChannelSignal, key, name, id, payload)
+}
+
+func (c *Client) give(ctx context.Context, tx pgx.Tx, channel journal.Channel, key, name, id string, payload any) (Receipt, error) {
 	value, canonical, err := encode(payload)
-	if id != "" {
+	if id != "" || channel == journal.ChannelMailbox {
 		err = cmp.Or(text.CheckName("its id", id), err)
 	}
 	if err := cmp.Or(text.CheckName("its name", name), err); err != nil {
 		return Receipt{}, badSignal(key, name, err)
 	}
-	return c.send(ctx, tx, key, "signal", func(ctx context.Context, g pg.Guest, scope string) (Receipt, error) {
-		signal := &journal.Signal{Scope: scope, Key: key, Name: name, ID: id}
+	return c.send(ctx, tx, key, "send to", func(ctx context.Context, g pg.Guest, scope string) (Receipt, error) {
+		signal := &journal.Signal{Channel: channel, Scope: scope, Key: key, Name: name, ID: id}
 		if err := journal.LockSignal(ctx, g, signal); err != nil {
 			return Receipt{}, err
 		}
 		status := statusOf(signal, canonical)
 		given := status == Stored || status == Delivered
+		if given && (signal.Unread >= maxUnread || signal.UnreadBytes+len(value) > maxUnreadBytes) {
+			return Receipt{}, fmt.Errorf("%w: %q has %d unread messages of %d bytes", ErrMailboxFull, name, signal.Unread, signal.UnreadBytes)
+		}
 		if given {
 			if err := canon.Fits(signal.Shape, value); err != nil {
 				return Receipt{}, badSignal(key, name, err)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -11,30 +12,46 @@ import (
 )
 
 func signalCommand(s *servers) *cobra.Command {
-	var request admin.SignalRequest
-	var key keyFlags
-	cmd := &cobra.Command{
+	return givingCommand(s, (*admin.Admin).Signal, "a new id, to answer a wait after another task has taken this signal", &cobra.Command{
 		Use:   "signal KEY NAME JSON",
 		Short: "Send a signal to a task, and print what became of it",
 		Long: `Send a signal to the task with this key. The receipt is stored, delivered,
 duplicate, conflict or late, and the exit status is 0 for each.`,
 		Example: `  semel signal refund-17 approval '{"approved":true}'`,
-		Args:    cobra.ExactArgs(3),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Scope, request.Key, request.Name, request.Payload = key.scope, args[0], args[1], []byte(args[2])
-			request.Actor = actorOr(request.Actor)
-			return s.operate(cmd.Context(), nil, func(a *admin.Admin) error {
-				receipt, err := a.Signal(cmd.Context(), request)
-				if err != nil {
-					return err
-				}
-				return key.printReceipt(cmd, a, request.Key, receipt)
-			})
-		},
+	})
+}
+
+func sendCommand(s *servers) *cobra.Command {
+	return givingCommand(s, (*admin.Admin).Send, "the message's id, which tells a retry from a new message (required)", &cobra.Command{
+		Use:   "send KEY MAILBOX JSON --id ID",
+		Short: "Add a message to a task's mailbox, and print what became of it",
+		Long: `Add a message to a mailbox of the task with this key. The receipt is stored,
+delivered, duplicate, conflict or late, and the exit status is 0 for each.`,
+		Example: `  semel send chat-17 chat '{"text":"hello"}' --id m1`,
+	})
+}
+
+type giver func(*admin.Admin, context.Context, admin.SignalRequest) (tasks.Receipt, error)
+
+// givingCommand completes a command that gives a payload to a key, under a name.
+func givingCommand(s *servers, give giver, idUsage string, cmd *cobra.Command) *cobra.Command {
+	var request admin.SignalRequest
+	var key keyFlags
+	cmd.Args = cobra.ExactArgs(3)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		request.Scope, request.Key, request.Name, request.Payload = key.scope, args[0], args[1], []byte(args[2])
+		request.Actor = actorOr(request.Actor)
+		return s.operate(cmd.Context(), nil, func(a *admin.Admin) error {
+			receipt, err := give(a, cmd.Context(), request)
+			if err != nil {
+				return err
+			}
+			return key.printReceipt(cmd, a, request.Key, receipt)
+		})
 	}
 	key.add(cmd)
 	addActorFlag(cmd, &request.Actor)
-	cmd.Flags().StringVar(&request.ID, "id", "", "a new id, to answer a wait after another task has taken this signal")
+	cmd.Flags().StringVar(&request.ID, "id", "", idUsage)
 	cmd.Flags().StringVar(&request.Note, "note", "", "why, for the audit")
 	return cmd
 }

@@ -163,3 +163,13 @@ func TestTheCommandsShowWaitingAsItsOwnState(t *testing.T) {
 	o.says(o.semel(exitAttention, "status", "--check"), "approvals has due work and no live worker: 1 task")
 	o.says(o.semel(exitAttention, "doctor", "--strict"), "no live worker")
 }
+
+func TestSendFillsAMailbox(t *testing.T) {
+	o := newOpShell(t)
+	o.says(o.semel(0, "send", "k", "chat", `"hello"`, "--id", "m1"), "stored: ", "mailbox")
+	o.wantReceipt("duplicate", "send", "k", "chat", `"hello"`, "--id", "m1")
+	o.wantReceipt("stored", "send", "k", "chat", `"hello"`, "--id", "m2")
+	o.semel(2, "send", "k", "chat", `"no id"`)
+	o.says(o.semel(0, "state", "k"), "Unread", `chat m1: "hello"`, `chat m2: "hello"`)
+	o.says(o.semel(0, "inspect", "k"), "mailbox chat: stored", "mailbox chat: duplicate")
+}

@@ -66,10 +66,13 @@ func stateSheet(scope, key string, state tasks.State) *sheet {
 		s.row("Due (UTC)", shownTime(state.Until))
 	}
 	for _, w := range state.Waits {
-		s.row("Waits for", admin.Wait{Name: w.Name, Kind: w.Kind, Signals: w.Signals, OpenChildren: len(w.Children), Until: w.Until}.String())
+		s.row("Waits for", admin.Wait{Name: w.Name, Kind: w.Kind, Signals: w.Signals, Mailbox: w.Mailbox, OpenChildren: len(w.Children), Until: w.Until}.String())
 		if len(w.Children) > 0 {
 			s.row("  Children", shownKeys(w.Children))
 		}
+	}
+	for _, m := range state.Unread {
+		s.row("Unread", text.Clip(fmt.Sprintf("%s %s: %s", m.Mailbox, m.ID, m.Payload), detailWidth))
 	}
 	if state.Unfinished && (state.Phase == tasks.Done || state.Phase == tasks.GivenUp) {
 		s.section(fmt.Sprintf("Work that it led to is unfinished: see `semel list --root %s`.", key))

@@ -18,6 +18,7 @@ func WordingOf(action string) Wording {
 		"approve":        {"Approve", "approved", "The call is meant, though it resembles an earlier one. It is made.", true},
 		"reject":         {"Reject", "rejected", "The call repeats an earlier one. It is never made, and its handler gets an error with your note.", true},
 		"signal":         {"Signal", "signalled", "The task gets this payload when it waits for the signal, now or later. A signal is given once: the first payload stands.", true},
+		"send":           {"Message", "sent a message", "The task gets this payload when it reads the mailbox, after the messages that were sent before.", true},
 		"cancel":         {"Cancel", "cancelled", "The task stops, with the children that it started, and a worker undoes their effects. A task that has yet to arrive will not run.", true},
 		"retry":          {"Retry", "retried", "A relay tries to send the message now.", false},
 		"drop":           {"Drop", "dropped", "The message is never sent, and those behind it in its ordering key go on.", true},

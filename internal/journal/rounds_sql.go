@@ -13,12 +13,26 @@ import (
 // is for the first round that its task may have. Waits and senders write the row of
 // round 0 before they read the others, which puts them in one order.
 
-// lockRounds takes the id of round 0, the scope, the key and the name.
-const lockRounds = `INSERT INTO {schema}.journal_answers AS a (id, scope, key, kind, name, state)
-	VALUES ($1::uuid, $2::text, $3::text, 'signal', $4::text, 'open') ON CONFLICT (id) DO UPDATE SET state = a.state`
+// A mailbox is the same, with a round for each message. Its round 0 is closed to all, so
+// that a row which was purged and made again cannot get ahead of older messages.
 
-func queueLockRounds(b *pg.Batch, scope, key, name string) {
-	b.Queue(lockRounds, signalID(scope, key, name).Arg(), scope, key, name)
+// Channel is the kind of a row of journal_answers that is sent from outside.
+type Channel string
+
+// The channels.
+const (
+	ChannelSignal  Channel = "signal"
+	ChannelMailbox Channel = "mailbox"
+)
+
+func queueLockRounds(b *pg.Batch, channel Channel, scope, key, name string) {
+	id, state := signalID(scope, key, name), AnswerOpen
+	if channel == ChannelMailbox {
+		id, state = pg.HashID("semel/mailbox/v1", scope, key, name), AnswerClosed
+	}
+	b.Queue(`INSERT INTO {schema}.journal_answers AS a (id, scope, key, kind, name, state)
+		VALUES ($1::uuid, $2::text, $3::text, $4::text, $5::text, $6::text) ON CONFLICT (id) DO UPDATE SET state = a.state`,
+		id.Arg(), scope, key, string(channel), name, string(state))
 }
 
 // marksOfTask describes the message of the task of a wait w. Two tasks have one message
@@ -31,25 +45,26 @@ const marksOfTask = `(SELECT array_remove(ARRAY[
 
 // mayHave is true of a round a that the task of the wait w may have. A later task under a
 // reused key has the id of the earlier one, and perhaps its message, but none of its waits.
+// A task may come back to a signal, as Signal does after First, but not to a message.
 const mayHave = `CASE WHEN NOT a.taken AND a.state IN ('open', 'given') THEN true
 	WHEN w.task <> ALL (a.takers) THEN a.marks && ` + marksOfTask + `
-	ELSE EXISTS (SELECT FROM {schema}.journal_waits own WHERE own.key = w.key AND own.task = w.task AND a.id = ANY (own.answers)) END`
+	ELSE a.kind = 'signal' AND EXISTS (SELECT FROM {schema}.journal_waits own WHERE own.key = w.key AND own.task = w.task AND a.id = ANY (own.answers)) END`
 
 // joinRound makes the wait $1 a waiter of its round of the name $2, which it adds if there
 // is none. A task counts as having had a closed round once it has seen it.
 const joinRound = `WITH w AS (SELECT * FROM {schema}.journal_waits WHERE id = $1::uuid AND ended_at IS NULL),
-	rounds AS (SELECT a.* FROM w, {schema}.journal_answers a WHERE a.key = w.key AND a.scope = w.scope AND a.kind = 'signal' AND a.name = $2::text)
+	rounds AS (SELECT a.* FROM w, {schema}.journal_answers a WHERE a.key = w.key AND a.scope = w.scope AND a.kind = $4::text AND a.name = $2::text)
 	INSERT INTO {schema}.journal_answers AS joined (id, scope, key, kind, name, state, round, waiters, shape)
 	SELECT coalesce((SELECT a.id FROM rounds a WHERE ` + mayHave + ` ORDER BY a.round LIMIT 1), gen_random_uuid()),
-		scope, key, 'signal', $2::text, 'open', (SELECT max(round) + 1 FROM rounds), ARRAY[id], $3::bytea FROM w
+		scope, key, $4::text, $2::text, 'open', (SELECT max(round) + 1 FROM rounds), ARRAY[id], $3::bytea FROM w
 	ON CONFLICT (id) DO UPDATE SET waiters = array_remove(joined.waiters, $1::uuid) || $1::uuid, shape = excluded.shape,
 		takers = CASE WHEN joined.state = 'closed' THEN (SELECT array_remove(joined.takers, task) || task FROM w) ELSE joined.takers END
 	RETURNING id, state, value, taken, settled_at`
 
 // queueJoinRound reads the round that an open wait is for.
 func queueJoinRound(b *pg.Batch, h Holder, w *Wait, signal Expected, into *[]*Answer) {
-	queueLockRounds(b, h.Identity.Scope, h.Identity.Key, signal.Name)
-	pg.Each(b.Queue(joinRound, w.ID.Arg(), signal.Name, signal.Shape), func(rows pgx.Rows) error {
+	queueLockRounds(b, w.channel(), h.Identity.Scope, h.Identity.Key, signal.Name)
+	pg.Each(b.Queue(joinRound, w.ID.Arg(), signal.Name, signal.Shape, string(w.channel())), func(rows pgx.Rows) error {
 		a := &Answer{signal: signal.Name}
 		*into = append(*into, a)
 		return rows.Scan(&a.ID, &a.State, &a.Value, &a.Taken, pg.NullTime(&a.settled))

@@ -68,16 +68,19 @@ func readStandings(b *pg.Batch, statement, scope string, keys []string, into map
 	})
 }
 
-// Signal is a signal as its sender finds it.
+// Signal is a signal, or a message for a mailbox, as its sender finds it.
 type Signal struct {
+	Channel          Channel
 	Scope, Key, Name string
-	// ID is the sender's, and may be empty.
+	// ID is the sender's, and a signal's may be empty.
 	ID string
 	// Round is the one that the sender's payload is for.
 	Round
 	// WaitOpen is set if a wait is open for a round that has not been given.
 	WaitOpen bool
-	Task     Standing
+	// Unread counts the messages of a mailbox that no wait has taken, and UnreadBytes their payloads.
+	Unread, UnreadBytes int
+	Task                Standing
 }
 
 // Round is one giving of a signal.
@@ -90,28 +93,36 @@ type Round struct {
 	id     pg.ID // It is zero if the round has no row yet.
 	sentID string
 	taken  bool
+	size   int
 }
 
-// readRounds reads the rounds of the scope $1, the key $2 and the name $3. The wait of a task
-// that has ended, or is being given up, counts for nothing.
-const readRounds = `SELECT a.id, a.state, a.value, a.shape, a.sent_id, a.taken, live.awaited, live.timed_out
+// readRounds reads the rounds of the scope $1, the key $2, the name $3 and the channel $4. Of a
+// mailbox it leaves out what has been read, unless that has the id $5. The wait of a task that has
+// ended, or is being given up, counts for nothing.
+const readRounds = `SELECT a.id, a.state, CASE WHEN a.kind = 'signal' OR a.sent_id = $5::text THEN a.value END,
+		coalesce(octet_length(a.value), 0), a.shape, a.sent_id, a.taken, live.awaited, live.timed_out
 	FROM {schema}.journal_answers a, LATERAL (
 		SELECT count(*) > 0 AS awaited, coalesce(bool_or(w.kind = 'signal' AND w.deadline <= clock_timestamp()), false) AS timed_out
 		FROM {schema}.journal_waits w WHERE w.id = ANY (a.waiters)
 			AND (SELECT NOT (abandoning OR discarding) FROM {schema}.task_pending WHERE id = w.task)) live
-	WHERE a.scope = $1::text AND a.key = $2::text AND a.kind = 'signal' AND a.name = $3::text ORDER BY a.round`
+	WHERE a.scope = $1::text AND a.key = $2::text AND a.kind = $4::text AND a.name = $3::text
+		AND (a.kind = 'signal' OR a.sent_id = $5::text OR NOT a.taken AND a.state IN ('open', 'given')) ORDER BY a.round`
 
 // LockSignal writes a signal's first row, so that no wait decides on it until the
 // transaction ends, and so that one whose snapshot is older than a wait fails. It fills
-// in the rest of s.
+// in the rest of s. For a message it first locks the key, so that a task which ends meanwhile
+// either makes the message late or finds it unread.
 func LockSignal(ctx context.Context, g pg.Guest, s *Signal) error {
 	var rounds []Round
 	tasks := map[string]Standing{}
 	err := g.Send(ctx, func(b *pg.Batch) {
-		queueLockRounds(b, s.Scope, s.Key, s.Name)
-		pg.Each(b.Queue(readRounds, s.Scope, s.Key, s.Name), func(rows pgx.Rows) error {
+		if s.Channel == ChannelMailbox {
+			LockStandings(b, s.Scope, []string{s.Key}, tasks)
+		}
+		queueLockRounds(b, s.Channel, s.Scope, s.Key, s.Name)
+		pg.Each(b.Queue(readRounds, s.Scope, s.Key, s.Name, string(s.Channel), s.ID), func(rows pgx.Rows) error {
 			var r Round
-			err := rows.Scan(&r.id, &r.State, &r.Value, &r.Shape, &r.sentID, &r.taken, &r.Awaited, &r.TimedOut)
+			err := rows.Scan(&r.id, &r.State, &r.Value, &r.size, &r.Shape, &r.sentID, &r.taken, &r.Awaited, &r.TimedOut)
 			rounds = append(rounds, r)
 			return err
 		})
@@ -120,7 +131,12 @@ func LockSignal(ctx context.Context, g pg.Guest, s *Signal) error {
 	if err != nil {
 		return err
 	}
-	s.Round, s.Task = s.choose(rounds), tasks[s.Key]
+	s.Task = tasks[s.Key]
+	if s.Channel == ChannelMailbox {
+		s.place(rounds)
+		return nil
+	}
+	s.Round = s.choose(rounds)
 	s.WaitOpen = slices.ContainsFunc(rounds, func(r Round) bool { return r.State == AnswerOpen && r.Awaited && !r.TimedOut })
 	return nil
 }
@@ -143,21 +159,37 @@ func (s *Signal) choose(rounds []Round) Round {
 	return Round{State: AnswerOpen}
 }
 
+// place finds the round of a message: the one that has its id, or else the end of the mailbox.
+func (s *Signal) place(rounds []Round) {
+	s.Round = Round{State: AnswerOpen}
+	for _, r := range rounds {
+		switch {
+		case r.sentID == s.ID:
+			s.Round = r
+			return
+		case r.State == AnswerOpen:
+			s.Round = r
+		default:
+			s.Unread, s.UnreadBytes = s.Unread+1, s.UnreadBytes+r.size
+		}
+	}
+}
+
 // AnswerSignal records the receipt of a locked signal, and gives it the value if
 // the receipt says so.
 func AnswerSignal(ctx context.Context, g pg.Guest, s *Signal, value []byte, receipt Receipt) error {
 	return g.Send(ctx, func(b *pg.Batch) {
 		if receipt == ReceiptStored || receipt == ReceiptDelivered {
-			b.Queue(giveRound, s.id.Arg(), s.Scope, s.Key, s.Name, s.ID, value)
+			b.Queue(giveRound, s.id.Arg(), s.Scope, s.Key, s.Name, s.ID, value, string(s.Channel))
 		}
-		WriteReceipt(b, s.Scope, s.Key, "signal", s.Name, receipt, "")
+		WriteReceipt(b, s.Scope, s.Key, string(s.Channel), s.Name, receipt, "")
 	})
 }
 
 // giveRound settles the open round $1, or adds a round if that is NULL.
 const giveRound = `WITH settled AS (INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, round, sent_id, value, settled_at)
-	SELECT coalesce($1::uuid, gen_random_uuid()), $2::text, $3::text, 'signal', $4::text, 'given', max(round) + 1, $5::text, $6::bytea, clock_timestamp()
-		FROM {schema}.journal_answers WHERE scope = $2::text AND key = $3::text AND kind = 'signal' AND name = $4::text
+	SELECT coalesce($1::uuid, gen_random_uuid()), $2::text, $3::text, $7::text, $4::text, 'given', max(round) + 1, $5::text, $6::bytea, clock_timestamp()
+		FROM {schema}.journal_answers WHERE scope = $2::text AND key = $3::text AND kind = $7::text AND name = $4::text
 	ON CONFLICT (id) DO UPDATE SET state = 'given', sent_id = excluded.sent_id, value = excluded.value, settled_at = excluded.settled_at
 	RETURNING waiters) ` + WakeWaiters
 

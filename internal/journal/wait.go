@@ -58,6 +58,7 @@ type Waits struct {
 	trunk  branch
 
 	children childRound
+	heard    heard
 }
 
 // NewWaits starts a run that shares the fate of its effects.

@@ -108,6 +108,7 @@ func (w *race) rule(seen Sighting) Ruling {
 	}
 	hopeless := closed > 0 && closed == len(seen.Answers)
 	switch {
+	case w.passesOver(ruling):
 	case seen.Expired:
 		ruling.Winner = timer
 	case hopeless && (w.Kind == WaitSignal || !seen.Timed):
@@ -115,6 +116,9 @@ func (w *race) rule(seen Sighting) Ruling {
 	}
 	return ruling
 }
+
+// passesOver reports whether a ruling has dropped a message. Another may be behind it.
+func (w *race) passesOver(ruling Ruling) bool { return w.Kind == WaitNext && len(ruling.Refused) > 0 }
 
 // Race returns the place of the runner that has ended the wait of this name, and
 // the payload if that is a signal. Its error wraps ErrWaiting while none has.
@@ -135,11 +139,15 @@ func (r *Waits) Race(ctx context.Context, kind WaitKind, name string, runners []
 	}
 	place = slices.IndexFunc(runners, func(c Runner) bool { return c.label() == winner && (winner != timer || c.After == w.Timeout) })
 	switch {
-	case winner == nobody, winner == timer && kind == WaitSignal:
+	case winner == nobody, winner == timer && (kind == WaitSignal || kind == WaitNext):
 		return -1, nil, semel.Permanent(r.errorf(&w.Wait, "%w", ErrTimeout))
 	case place < 0:
 		return -1, nil, r.host.Fail(schema.ReasonPermanent, r.errorf(&w.Wait, "it was ended by %s, which it no longer waits for", winner))
-	case runners[place].Signal == "":
+	}
+	if err := r.heard.succeed(&w.Wait, runners[place].Signal); err != nil {
+		return -1, nil, r.refuse(ctx, r.errorf(&w.Wait, "%w", err))
+	}
+	if runners[place].Signal == "" {
 		return place, nil, nil
 	}
 	payload, err = r.taken(ctx, &w.Wait, runners[place].Signal)
@@ -185,6 +193,9 @@ func (r *Waits) decide(ctx context.Context, w *race) (winner string, err error) 
 	for a, why := range ruling.Refused {
 		r.effects.Logger.Warn("semel: a signal does not decode, so the task waits for another",
 			"key", r.holder.Identity.Key, "scope", r.holder.Identity.Scope, "signal", a.signal, "error", why)
+	}
+	if w.passesOver(ruling) {
+		return r.decide(ctx, w)
 	}
 	probe.At(ctx, probe.Event{Step: probe.AfterWait, Identity: r.holder.Identity, Name: w.Name, Label: ruling.Winner})
 	if ruling.Winner == "" {

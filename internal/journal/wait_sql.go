@@ -21,6 +21,7 @@ type WaitKind string
 const (
 	WaitSleep    WaitKind = "sleep"
 	WaitSignal   WaitKind = "signal"
+	WaitNext     WaitKind = "next"
 	WaitFirst    WaitKind = "first"
 	WaitChildren WaitKind = "children"
 	WaitStart    WaitKind = "start"
@@ -39,6 +40,13 @@ type Wait struct {
 	Timed   bool
 	// round is that of the child which it starts.
 	round int
+}
+
+func (w *Wait) channel() Channel {
+	if w.Kind == WaitNext {
+		return ChannelMailbox
+	}
+	return ChannelSignal
 }
 
 // Holder is a running task, on whose behalf waits are written.
@@ -133,7 +141,8 @@ type Ruling struct {
 	Winner string
 	// Taken is the answer that ends it, if one does.
 	Taken *Answer
-	// Refused is the signals whose payloads do not decode, and why. They are opened again.
+	// Refused is the signals whose payloads do not decode, and why. A signal is opened again,
+	// and a message is passed over.
 	Refused map[*Answer]error
 }
 
@@ -170,7 +179,8 @@ func look(ctx context.Context, db *pg.DB, h Holder, w *Wait, signals []Expected,
 	// The wait is for the rounds that it has just joined, and for what this code asks if other code opened it.
 	b.Queue(`UPDATE {schema}.journal_waits SET answers = coalesce($2::uuid[], '{}') WHERE id = $1::uuid AND answers <> coalesce($2::uuid[], '{}')`, w.ID.Arg(), answers)
 	for a, why := range ruling.Refused {
-		b.Queue(`WITH refused AS (UPDATE {schema}.journal_answers SET state = 'open', value = NULL, sent_id = '', settled_at = NULL
+		b.Queue(`WITH refused AS (UPDATE {schema}.journal_answers SET state = CASE kind WHEN 'signal' THEN 'open' ELSE 'refused' END,
+				value = NULL, sent_id = '', settled_at = NULL
 				WHERE id = $1::uuid RETURNING scope, key, kind, name)
 			INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail) SELECT scope, key, kind, name, 'refused', $2::text FROM refused`,
 			a.ID.Arg(), text.Clip(why.Error(), schema.MaxError))

@@ -18,6 +18,8 @@ type End struct {
 	Outcome string
 	Reason  string
 	Result  []byte
+	// Unread is empty if the task hands its key on, and its mailboxes with it.
+	Unread []journal.Unread
 }
 
 // ErrCancelled is why a handler's context ends when its task is cancelled.
@@ -103,8 +105,28 @@ func (tr *transaction) onEnd(ctx context.Context, t *task, end End) error {
 	if tr.e.OnEnd == nil {
 		return nil
 	}
+	if err := tr.readUnread(ctx); err != nil {
+		return err
+	}
+	if t.run == nil || len(t.run.handoffs()) == 0 {
+		end.Unread = tr.unread[t]
+	}
 	return tr.hook(semel.NewContext(ctx, t.Identity), "OnEnd", func(ctx context.Context, tx pgx.Tx) error {
 		return tr.e.OnEnd(ctx, tx, t.Arrival, end)
+	})
+}
+
+// readUnread reads the tasks' unread messages for OnEnd, once. Their keys are locked, so no
+// more can come. It must be done before OnBegin, whose role may not be able to.
+func (tr *transaction) readUnread(ctx context.Context) error {
+	if tr.e.OnEnd == nil || tr.unread != nil {
+		return nil
+	}
+	tr.unread = map[*task][]journal.Unread{}
+	return tr.e.DB.Guest(tr.tx.Pgx()).Send(ctx, func(b *pg.Batch) {
+		journal.ReadUnread(b, pg.ColumnOf(tr.tasks, func(t *task) semel.Identity { return t.Identity }), func(i int, m journal.Unread) {
+			tr.unread[tr.tasks[i]] = append(tr.unread[tr.tasks[i]], m)
+		})
 	})
 }
 

@@ -147,6 +147,9 @@ func (tr *transaction) onBegin(ctx context.Context) error {
 	if tr.e.OnBegin == nil || tr.hooked {
 		return nil
 	}
+	if err := tr.readUnread(ctx); err != nil {
+		return err
+	}
 	tr.hooked, tr.disguised = true, true
 	id := tr.tasks[0].Identity
 	if len(tr.tasks) > 1 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/pg"
 )
@@ -26,6 +27,8 @@ type transaction struct {
 	hooked, disguised bool
 	// mustPart is set once one of its tasks has tried to cancel another.
 	mustPart atomic.Bool
+	// unread is nil until readUnread has run.
+	unread map[*task][]journal.Unread
 }
 
 func (e *Engine) newTransaction(tasks ...*task) *transaction {

@@ -3,6 +3,8 @@
 -- counts the earlier tasks under its parent's key whose children were still known.
 -- sent_id is the id that a sender gave. Once a wait has taken or closed a row, marks
 -- describes the message of its task, and takers lists the tasks that have had it.
+-- A mailbox is rows of the kind 'mailbox', one round each. Its round 0 is only the lock, and
+-- a message that its wait could not decode has the state 'refused'.
 -- A signal's final timeout is read from its waits, so closes_at goes.
 ALTER TABLE {schema}.journal_answers DROP closes_at,
     ADD round integer NOT NULL DEFAULT 0,

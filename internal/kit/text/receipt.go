@@ -1,6 +1,6 @@
 package text
 
-// ReceiptMeaning explains to an operator the receipt of a "signal" or a "cancel".
+// ReceiptMeaning explains to an operator the receipt of a "signal", a "send" or a "cancel".
 func ReceiptMeaning(sent, receipt string, handedOn, waitOpen bool) string {
 	if waitOpen {
 		return ReceiptMeaning(sent, receipt, false, false) + " Another wait is open for this signal, and takes only one that is sent with a new id."
@@ -17,6 +17,11 @@ func ReceiptMeaning(sent, receipt string, handedOn, waitOpen bool) string {
 		{"signal", "duplicate"}: "It was sent before, with the same payload. Nothing was changed.",
 		{"signal", "conflict"}:  "It was sent before, with another payload. The first one stands.",
 		{"signal", "late"}:      "The wait had timed out, or the task had ended. The task never sees it.",
+		{"send", "stored"}:      "It is in the mailbox. The task gets it when it reads that far.",
+		{"send", "delivered"}:   "The task was waiting for it, and goes on.",
+		{"send", "duplicate"}:   "A message with this id and payload was sent before. Nothing was changed.",
+		{"send", "conflict"}:    "A message with this id was sent before, with another payload. The first one stands.",
+		{"send", "late"}:        "The task had ended, and never sees it.",
 		{"cancel", "stored"}:    "No task with this key has started. If one is queued or arrives, it will not run.",
 		{"cancel", "delivered"}: "The task stops, with the children that it started, and a worker undoes its effects.",
 		{"cancel", "duplicate"}: "It was cancelled before. Nothing was changed.",
