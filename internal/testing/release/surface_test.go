@@ -57,7 +57,8 @@ var (
 
 func apiBreaks(t *testing.T, oldSource, newSource string) breaks {
 	before, after := filepath.Join(t.TempDir(), "before"), filepath.Join(t.TempDir(), "after")
-	run(t, oldSource, "apidiff", "-m", "-w", before, module)
+	// It compiles the packages. With the flag of the release's build, it finds them in the cache.
+	run(t, oldSource, "env", "GOFLAGS=-trimpath -buildvcs=false", "apidiff", "-m", "-w", before, module)
 	run(t, newSource, "apidiff", "-m", "-w", after, module)
 	found := breaks{}
 	// apidiff exits with 0 whatever it finds.
