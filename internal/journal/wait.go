@@ -109,7 +109,8 @@ func (r *Waits) step(ctx context.Context, w *Wait) (begun bool, winner string, e
 	if begun {
 		return true, winner, nil
 	}
-	if steps >= MaxSteps {
+	// A task that may start a child may wait for it.
+	if steps >= MaxSteps && w.Kind != WaitChildren {
 		return false, "", r.host.Fail(schema.ReasonPermanent, r.errorf(w, "a task may have at most %d waits, children and messages by name", MaxSteps))
 	}
 	if err := errors.Join(r.Refusal(ctx), r.effects.Blockage()); err != nil {
