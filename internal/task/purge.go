@@ -17,6 +17,7 @@ type Backlog func(ctx context.Context) (time.Time, error)
 // WorkerPurge purges the keys of a consumer that reads a stream, and all that hangs on
 // them. It never passes the backlog.
 func WorkerPurge(db *pg.DB, c schema.Consumer, backlog Backlog) upkeep.Purge {
+	var s sweeper
 	return upkeep.Purge{Name: "consumer " + c.Name, Keep: c.Retention, Growth: &db.Records, Delete: func(ctx context.Context, limit int) (int, error) {
 		// An inbox of the same name takes purging over from a worker that is no longer seen.
 		if err := schema.Register(ctx, db, c); err != nil {
@@ -30,16 +31,36 @@ func WorkerPurge(db *pg.DB, c schema.Consumer, backlog Backlog) upkeep.Purge {
 		if oldest.IsZero() {
 			oldest = asked // A duplicate may be stored before the purge gets to run.
 		}
-		return PurgeRound(ctx, db, c, oldest, limit)
+		return s.round(ctx, db, c, oldest, limit)
 	}}
 }
 
 // InboxPurge is Worker for a consumer with no stream.
 func InboxPurge(db *pg.DB, c schema.Consumer) upkeep.Purge {
+	var s sweeper
 	return upkeep.Purge{Name: "consumer " + c.Name, Keep: c.Retention, Delete: func(ctx context.Context, limit int) (int, error) {
 		if err := schema.Register(ctx, db, c); err != nil {
 			return 0, err
 		}
-		return PurgeRound(ctx, db, c, time.Time{}, limit)
+		return s.round(ctx, db, c, time.Time{}, limit)
 	}}
+}
+
+// sweepEvery is the longest time between two sweeps.
+const sweepEvery = time.Hour
+
+// sweeper spares most rounds the rows that are past their retention and still needed, such
+// as all those of tasks that wait for weeks. Only a sweep reads them, and finds those that
+// have become free. It goes on for as long as its rounds are full.
+type sweeper struct{ next time.Time }
+
+func (s *sweeper) round(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.Time, limit int) (int, error) {
+	if time.Now().Before(s.next) {
+		return purgeRound(ctx, db, c, backlog, limit, false)
+	}
+	deleted, err := PurgeRound(ctx, db, c, backlog, limit)
+	if err == nil && deleted < limit {
+		s.next = time.Now().Add(min(c.Retention/4, sweepEvery))
+	}
+	return deleted, err
 }

@@ -82,14 +82,22 @@ type expiry struct {
 	before string
 }
 
-func (e expiry) statement() string {
+// ageRange is true of the rows that a round looks at, of those that are older than before.
+func ageRange(age, before string, sweep bool) string {
+	if sweep {
+		return age + ` < ` + before
+	}
+	return age + ` < ` + before + ` AND ` + age + ` > ` + before + ` - interval '10 minutes'`
+}
+
+func (e expiry) statement(sweep bool) string {
 	before := e.before
 	if before == "" {
 		before = retentionStart
 	}
 	// Postgres must learn the type of each parameter, also of one that a condition leaves out.
 	return `DELETE FROM {schema}.` + e.table + ` WHERE $1::text IS NOT NULL AND $2::interval IS NOT NULL AND ctid = ANY (ARRAY(
-		SELECT ctid FROM {schema}.` + e.table + ` t WHERE ` + e.age + ` < ` + before + ` AND ` + e.where + `
+		SELECT ctid FROM {schema}.` + e.table + ` t WHERE ` + ageRange(e.age, before, sweep) + ` AND ` + e.where + `
 		ORDER BY ` + e.age + ` LIMIT $3::int FOR UPDATE OF t SKIP LOCKED))`
 }
 
@@ -98,6 +106,11 @@ func (e expiry) statement() string {
 // Any of them could be a duplicate, so a key's retention must have ended by then.
 // That also keeps the watermark behind them. The consumer must be registered.
 func PurgeRound(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.Time, limit int) (deleted int, err error) {
+	return purgeRound(ctx, db, c, backlog, limit, true)
+}
+
+// purgeRound looks only at rows that have just come of age, unless it is to sweep.
+func purgeRound(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.Time, limit int, sweep bool) (deleted int, err error) {
 	inWorkersPlace := false
 	if c.Stream == "" {
 		worker, err := workerNamed(ctx, db, c.Name)
@@ -106,13 +119,13 @@ func PurgeRound(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.
 		}
 		c.Retention, inWorkersPlace = max(c.Retention, worker.retention), worker.retention > 0
 	}
-	deleted, err = purgeKeys(ctx, db, c, backlog, limit, inWorkersPlace)
+	deleted, err = purgeKeys(ctx, db, c, backlog, limit, inWorkersPlace, sweep)
 	if err != nil {
 		return 0, err
 	}
 	err = db.Do(ctx, func(b *pg.Batch) {
 		for _, e := range expiries {
-			b.Queue(e.statement(), c.Name, c.Retention, limit).Exec(pg.Most(&deleted))
+			b.Queue(e.statement(sweep), c.Name, c.Retention, limit).Exec(pg.Most(&deleted))
 		}
 	})
 	return deleted, err
@@ -135,7 +148,7 @@ func workerNamed(ctx context.Context, db *pg.DB, name string) (worker absentWork
 	return worker, err
 }
 
-func purgeKeys(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.Time, limit int, inWorkersPlace bool) (deleted int, err error) {
+func purgeKeys(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.Time, limit int, inWorkersPlace, sweep bool) (deleted int, err error) {
 	err = db.Do(ctx, func(b *pg.Batch) {
 		// A request whose process died, and whose caller never came back.
 		b.Queue(`WITH stale AS (DELETE FROM {schema}.task_keys WHERE id = ANY (ARRAY(
@@ -145,7 +158,7 @@ func purgeKeys(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.T
 			DELETE FROM {schema}.task_pending WHERE id = ANY (ARRAY(SELECT id FROM stale))`, c.Name, c.Retention, limit)
 		b.Queue(`WITH purged AS (DELETE FROM {schema}.task_keys WHERE ctid = ANY (ARRAY(
 				SELECT ctid FROM {schema}.task_keys t
-				WHERE consumer = $1::text AND last_seen < least(now(), $4::timestamptz) - $2::interval AND outcome IS NOT NULL
+				WHERE consumer = $1::text AND `+ageRange("last_seen", "least(now(), $4::timestamptz) - $2::interval", sweep)+` AND outcome IS NOT NULL
 					AND (`+schema.HasArrived+` OR last_seen < `+longestRetention+`) AND `+noneOf(keepsKey)+`
 				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING id, key, last_seen),
 			waits AS (DELETE FROM {schema}.journal_waits WHERE key = ANY (ARRAY(SELECT key FROM purged)) AND task IN (SELECT id FROM purged)),

@@ -185,3 +185,34 @@ func TestPurgeThatKeepsFailingShowsInDoctorAndMetrics(t *testing.T) {
 		t.Error("doctor still reports a purge that works")
 	}
 }
+
+func TestPurgeReadsTheRowsOfWaitingTasksOnlyWhenItSweeps(t *testing.T) {
+	const waiting, rounds = 500, 10
+	r := newRig(t)
+	r.Exec(`WITH keys AS (INSERT INTO semel.task_keys (id, last_seen, consumer, scope, key, hop, root, parent)
+			SELECT gen_random_uuid(), now() - interval '9 days', 'shop', '', n, '', '', '' FROM generate_series(1, $1::int) n RETURNING *),
+		parked AS (INSERT INTO semel.task_pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, envelope, stream, stream_seq)
+			SELECT id, false, consumer, scope, key, hop, 'waiting', 'waiting', '', 0, 0, 0, false, 's', '', 'S', 1 FROM keys)
+		INSERT INTO semel.journal_answers (id, scope, key, kind, name, state, created_at) SELECT id, scope, key, 'signal', 'go', 'open', last_seen FROM keys`, waiting)
+	purging := testenv.Pool(t, r.DatabaseURL)
+	db, err := pg.New(purging, "")
+	check(t, err)
+	purge := task.InboxPurge(db, inbox)
+	for range rounds {
+		r.addKey("expired", inbox.Retention+time.Minute)
+		deleted, err := purge.Delete(t.Context(), upkeep.PurgeBatch)
+		check(t, err)
+		if deleted != 1 {
+			t.Fatalf("a round deleted %d rows, want 1", deleted)
+		}
+	}
+
+	purging.Close() // A session reports its counts when it ends.
+	const counts = `SELECT sum(seq_tup_read + idx_tup_fetch)::int FROM pg_stat_user_tables WHERE relname IN ('task_keys', 'journal_answers')`
+	testenv.Eventually(t, "the counts", func() bool {
+		return r.Count(`SELECT n_tup_del FROM pg_stat_user_tables WHERE relname = 'task_keys'`) == rounds
+	})
+	if read := r.Count(counts); read > 3*waiting {
+		t.Errorf("%d rounds read %d rows, of %d that are kept", rounds, read, 2*waiting)
+	}
+}
