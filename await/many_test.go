@@ -2,9 +2,17 @@ package await_test
 
 import (
 	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/schema"
@@ -40,4 +48,84 @@ func (r *rig) parts(handle func(context.Context, *job) (int, error)) {
 	must(r.t, err)
 	consumer.HandleLong(w, "tasks.part", handle)
 	r.run(w)
+}
+
+// answerReads counts the statements that read children's answers for a handler.
+type answerReads struct{ atomic.Int32 }
+
+func (c *answerReads) TraceBatchQuery(_ context.Context, _ *pgx.Conn, data pgx.TraceBatchQueryData) {
+	if strings.HasPrefix(data.SQL, "SELECT id, state, ") && strings.Contains(data.SQL, "journal_answers") {
+		c.Add(1)
+	}
+}
+
+func (*answerReads) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+	return ctx
+}
+
+func (*answerReads) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
+	return ctx
+}
+func (*answerReads) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData) {}
+func (*answerReads) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
+
+// oneByOne runs the children of fanOut, each of which ends when it is sent "go".
+func (r *rig) oneByOne(n int) (keys []string) {
+	r.parts(func(ctx context.Context, task *job) (int, error) {
+		_, err := await.Signal[verdict](ctx, "go", 0)
+		return task.Data, err
+	})
+	r.submit("k", n)
+	r.waitCount(n+1, `SELECT count(*) FROM semel.task_pending WHERE state = 'waiting'`)
+	return testenv.Value[[]string](r.Env, `SELECT array_agg(child ORDER BY created_at) FROM semel.journal_answers WHERE kind = 'child'`)
+}
+
+func TestBranchesThatEachAwaitAChildShareOneRead(t *testing.T) {
+	const children = 20
+	r := newRig(t)
+	var reads answerReads
+	config := r.Pool.Config()
+	config.ConnConfig.Tracer = &reads
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	must(t, err)
+	t.Cleanup(pool.Close)
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		var sum atomic.Int32
+		var branches []func(context.Context) error
+		for i := range task.Data {
+			branches = append(branches, func(ctx context.Context) error {
+				n, err := await.Start[int32](ctx, fmt.Sprint("part-", i), "tasks.part", i).Result(ctx)
+				sum.Add(n)
+				return err
+			})
+		}
+		err := await.Parallel(ctx, branches...)
+		return fmt.Sprint(sum.Load()), err
+	}, func(cfg *consumer.Config) { cfg.Pool, cfg.Lease = pool, time.Minute }))
+	keys := r.oneByOne(children)
+	reads.Store(0)
+	r.runs.Store(0)
+	for _, key := range keys {
+		r.signal(key, "go", yes, tasks.Delivered)
+	}
+	r.wantResult("k", "190")
+	wantEqual(t, "reads of the answers, which is one for each run", reads.Load(), r.runs.Load())
+}
+
+func TestChildrenThatEndOneByOneAreSeldomAllRead(t *testing.T) {
+	const children = 20
+	r := newRig(t)
+	r.Exec(`CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.rows VALUES (NEW.key); RETURN NEW; END';
+		CREATE TRIGGER note AFTER UPDATE OF lacks ON semel.journal_waits FOR EACH ROW EXECUTE FUNCTION note()`)
+	r.run(r.worker(fanOut))
+	for _, key := range r.oneByOne(children) {
+		r.signal(key, "go", yes, tasks.Delivered)
+		r.waitPhase(key, tasks.Done)
+		r.waitCount(0, `SELECT count(*) FROM semel.journal_wakeups`)
+	}
+	r.wantResult("k", "190")
+	wantEqual(t, "runs", r.runs.Load(), 2)
+	if reads := r.Count(`SELECT count(*) FROM rows`); reads == 0 || reads > children/2 {
+		t.Errorf("all %d children were read %d times", children, reads)
+	}
 }

@@ -58,6 +58,7 @@ type Waits struct {
 	trunk  branch
 
 	children childRound
+	endings  childAnswers
 	heard    heard
 }
 

@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -237,20 +238,26 @@ func (r *Waits) Children(ctx context.Context, names []string) ([]*Answer, error)
 
 // answers reads answers that must exist, in the order of their ids.
 func (r *Waits) answers(ctx context.Context, ids []pg.ID, values bool) ([]*Answer, error) {
+	known, err := r.knownAnswers(ctx)
+	if err != nil {
+		return nil, err
+	}
 	byID := map[pg.ID]*Answer{}
-	err := r.ask(ctx, func(ctx context.Context, db *pg.DB) error {
-		found, err := loadAnswers(ctx, db, ids, values)
-		for _, a := range found {
-			byID[a.ID] = a
-		}
-		return err
-	})
+	if others := slices.DeleteFunc(slices.Clone(ids), func(id pg.ID) bool { return known[id] != nil }); len(others) > 0 {
+		err = r.ask(ctx, func(ctx context.Context, db *pg.DB) error {
+			found, err := loadAnswers(ctx, db, others, values)
+			for _, a := range found {
+				byID[a.ID] = a
+			}
+			return err
+		})
+	}
 	if err != nil {
 		return nil, err
 	}
 	answers := make([]*Answer, len(ids))
 	for i, id := range ids {
-		answers[i] = byID[id]
+		answers[i] = cmp.Or(known[id], byID[id])
 		if answers[i] == nil {
 			return nil, r.host.Fail(schema.ReasonPermanent, fmt.Errorf("semel: the answer %s that key %q waits for has been deleted", id, r.holder.Identity.Key))
 		}

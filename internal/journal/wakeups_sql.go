@@ -18,6 +18,7 @@ const wakeBatch = 500
 // has taken or closed counts too, since the run moves the wait on to the next.
 const WaitCanEnd = `w.ended_at IS NOT NULL OR w.deadline <= clock_timestamp() OR CASE
 	WHEN w.kind = 'sleep' THEN false
+	WHEN w.kind = 'children' AND (SELECT state = 'open' FROM {schema}.journal_answers WHERE id = w.lacks) THEN false
 	WHEN w.kind = 'children' THEN NOT EXISTS (SELECT FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open')
 	ELSE (SELECT bool_or(state <> 'open' AND (state <> 'closed' OR w.task <> ALL (takers)))
 			OR bool_and(state = 'closed') AND (w.kind = 'signal' OR w.deadline IS NULL)
@@ -48,6 +49,10 @@ func Wake(ctx context.Context, db *pg.DB, consumer string, cursor *pg.Cursor) er
 	b.Queue(`UPDATE {schema}.task_pending p SET `+schema.Afresh+`, due_at = now(), waits = NULL, abandoning = true, reason = 'abandoning',
 			error = 'cancelled: ' || (SELECT cancelled FROM {schema}.task_keys WHERE id = p.id)
 		WHERE `+parked+` AND `+schema.MustStop, ids)
+	// Ids are hashes, so the child that is picked outlasts half of the others on average.
+	b.Queue(`UPDATE {schema}.journal_waits w SET lacks = (SELECT id FROM {schema}.journal_answers WHERE id = ANY (w.answers) AND state = 'open' ORDER BY id LIMIT 1)
+		WHERE id = ANY (ARRAY(SELECT unnest(waits) FROM {schema}.task_pending p WHERE `+parked+`)) AND kind = 'children' AND CASE
+			WHEN (SELECT state = 'open' FROM {schema}.journal_answers WHERE id = w.lacks) THEN false ELSE cardinality(answers) > 1 END`, ids)
 	b.Queue(`UPDATE {schema}.task_pending p SET state = 'retrying', reason = 'woken', error = '', due_at = now(), waits = NULL, updated_at = now()
 		WHERE `+parked+` AND NOT abandoning AND EXISTS (SELECT FROM {schema}.journal_waits w WHERE w.id = ANY (p.waits) AND (`+WaitCanEnd+`))`, ids)
 	return tx.Commit(ctx, b)

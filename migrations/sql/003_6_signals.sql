@@ -32,3 +32,6 @@ WHERE a.id = owners.id;
 -- Waits are purged with their task's key, so that a later task under it starts with none.
 DELETE FROM {schema}.journal_waits w WHERE NOT EXISTS (SELECT FROM {schema}.task_keys WHERE id = w.task);
 DROP INDEX {schema}.waits_by_age;
+
+-- One child that a wait for children was last seen to lack. While that is open, the others need not be read.
+ALTER TABLE {schema}.journal_waits ADD lacks uuid;
