@@ -62,6 +62,7 @@ var erasables = []erasable{
 	{name: "keys", table: "task_keys", where: ofKeyByID, values: []string{"result"}, texts: []string{"cancelled"}},
 	{name: "effects", table: "journal_effects", where: ofKey, values: []string{"input", "output"}, texts: []string{"error"}},
 	{name: "memos", table: "journal_memos", where: ofKey, values: []string{"value"}},
+	{name: "failures", table: "journal_failures", where: ofKey},
 	{name: "attempts", table: "task_attempts", where: ofKey, texts: []string{"error"}},
 	// A signal whose task has yet to come goes whole, so that no wait is given the marker.
 	{name: "answers", table: "journal_answers", where: ofKey + ` AND ` + awaitsItsTask},

@@ -21,7 +21,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/semel/semel"
@@ -151,11 +150,9 @@ func Parallel(ctx context.Context, branches ...func(ctx context.Context) error) 
 		return err
 	}
 	errs := make([]error, len(branches))
-	var running sync.WaitGroup
-	for i, ctx := range run.Waits.Branches(ctx, len(branches)) {
+	run.Waits.Fork(ctx, len(branches), func(ctx context.Context, i int) {
 		errs[i] = errors.New("semel: a branch ended its goroutine")
-		running.Go(func() { errs[i] = run.Engine.Contain(func() error { return branches[i](ctx) }) })
-	}
-	running.Wait()
+		errs[i] = run.Engine.Contain(func() error { return branches[i](ctx) })
+	})
 	return errors.Join(errs...)
 }

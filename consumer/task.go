@@ -94,7 +94,7 @@ type LongTask[T any] struct{ Task[T] }
 // with the key when the handler returns nil. Open it last: it holds a
 // connection, and effects and memos are refused from then on.
 func (t *LongTask[T]) Tx(ctx context.Context) (pgx.Tx, error) {
-	if err := t.run.ReadEarlierCalls(ctx); err != nil {
+	if err := t.run.ReadJournal(ctx); err != nil {
 		return nil, err
 	}
 	return t.run.Tx(ctx)

@@ -62,7 +62,7 @@ func stands(r *Effect) bool {
 }
 
 func owesCleanup(r *Effect) bool {
-	return r.State == EffectRejected && r.Error == cleanupOwed
+	return r.State == EffectRejected && (r.Error == cleanupOwed || r.Error == supersededOwed)
 }
 
 func (r *Run) logStanding(id semel.Identity, records []*Effect) {

@@ -43,6 +43,7 @@ type call struct {
 	// errNothingDone, where it would be tried afresh.
 	settleOnly bool
 
+	at      place
 	sent    bool
 	failed  error   // how the send ended, if not well
 	advice  string  // what to add to that error
@@ -67,12 +68,15 @@ var (
 func (r *Run) Do(ctx context.Context, req Request) error {
 	c := r.newCall(ctx, req)
 	step := c.want.ID
-	r.approach(step, c.formerIDs)
 	end, err := r.begin(ctx, step, min(c.Timeout, math.MaxInt64-recordFor)+recordFor)
 	if err != nil {
 		return err
 	}
 	defer end()
+	if c.at, err = r.beginTry(ctx, step, c.formerIDs...); err != nil {
+		return err
+	}
+	r.approach(step, c.formerIDs)
 
 	own := block{step: step, scope: c.want.Scope, key: c.want.Key}
 	other := r.blockFor(unsettled, step, own.scope, own.key)
@@ -97,8 +101,28 @@ func (r *Run) Do(ctx context.Context, req Request) error {
 	r.noteReached(step, c.want.ID)
 	r.setBlock(own)
 	r.liftHolds(ctx)
+	if own.err == nil && c.didNothing(err) {
+		return r.noteFailure(ctx, c.at, c.title(), err)
+	}
 	return err
 }
+
+// didNothing reports whether err is a failure of the call, which a later run might not meet by itself.
+func (c *call) didNothing(err error) bool {
+	class, _ := semel.Classify(err)
+	_, halting := errors.AsType[Halting](err)
+	if c.sent {
+		return !halting && (class == semel.ClassDefinite || errors.Is(err, ErrRejected))
+	}
+	return class == semel.ClassDefinite && !Halts(err)
+}
+
+func (c *call) title() string { return callTitle(c.Name, c.want.Label) }
+
+func callTitle(name, label string) string { return fmt.Sprintf("effect %s (%s)", name, label) }
+
+// frame is the place of the steps inside the call's functions.
+func (c *call) frame() place { return place{step: c.want.ID, within: c.at.within, try: c.at.try} }
 
 func (r *Run) newCall(ctx context.Context, req Request) *call {
 	id := semel.FromContext(ctx)
@@ -125,6 +149,7 @@ func (c *call) deliver(ctx context.Context) error {
 	} else {
 		c.run.noteReplayed(c.want.ID)
 	}
+	c.run.noteStanding(ctx, c.want.ID, true)
 	err = c.Read(output)
 	if err == nil {
 		return nil
@@ -151,10 +176,17 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, c.interrupted("read the ledger", err)
 	}
+	if !c.sent {
+		if err := c.run.goOn(ctx, c.want.ID); err != nil {
+			return nil, err
+		}
+	}
 	r := c.last
 	switch {
 	case isErased(r):
 		return nil, semel.Permanent(c.errorf("%w", semel.ErrErased))
+	case isSuperseded(r) && !c.successWasOverruled(r):
+		return nil, c.moveOn(ctx, r)
 	case !c.hasSameInput(r):
 		return nil, c.otherInput(ctx, r)
 	case c.successWasOverruled(r):
@@ -188,9 +220,8 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 // read sets c.last, to c.want if there is no record. It returns the effect's
 // pause and the task's open effects.
 func (c *call) read(ctx context.Context) (Pause, []*Effect, error) {
-	recalled, err := c.recallRecord(ctx)
-	if recalled || err != nil {
-		return Pause{}, nil, err
+	if c.recallRecord() {
+		return Pause{}, nil, nil
 	}
 	query := EffectQuery{Want: &c.want, FormerIDs: c.formerIDs, ForeignTask: c.foreignTask()}
 	if !c.isUnwinding() {
@@ -243,9 +274,9 @@ func (c *call) successWasOverruled(r *Effect) bool {
 	return c.sent && c.failed == nil && saysNothingDone
 }
 
-// otherInput refuses a caller whose input is not the recorded one. That is final
-// only once the record is settled: the task must not end, or go on to another
-// label, while the recorded call may have taken effect.
+// otherInput refuses a caller whose input is not the recorded one, unless that call
+// has failed. The refusal is final only once the record is settled: the task must not end,
+// or go on to another label, while the recorded call may have taken effect.
 func (c *call) otherInput(ctx context.Context, r *Effect) error {
 	if c.Mismatch == nil {
 		return c.errorf("its record was written anew, with another input")
@@ -258,6 +289,8 @@ func (c *call) otherInput(ctx context.Context, r *Effect) error {
 		err = c.resolve(ctx, r)
 	case r.State == EffectHeld:
 		err = c.heldAsLookAlike(ctx, r)
+	case r.State == EffectFailed:
+		return c.supersede(ctx, r)
 	default:
 		return semel.Permanent(mismatch)
 	}
@@ -293,13 +326,21 @@ func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect
 	if err := c.doubtAfterLoss(ctx); err != nil {
 		return nil, err
 	}
-	if r.State == "" {
-		if c.Unfit != nil {
-			return nil, semel.Permanent(c.errorf("not called: %w", c.Unfit))
-		}
-		if earlier := c.repeatsUnreachedCall(ctx); earlier != nil {
+	if r.State == "" && c.Unfit != nil {
+		return nil, semel.Permanent(c.errorf("not called: %w", c.Unfit))
+	}
+	passedBy := c.run.guard(ctx, c.title())
+	if r.State == "" && (passedBy == nil || errors.Is(passedBy, ErrPassedBy)) {
+		// A person can approve or reject a repeat, which is less to ask than a redrive.
+		if earlier := c.repeatsUnreachedCall(ctx, passedBy == nil); earlier != nil {
 			return nil, c.holdAsRepeat(ctx, r, earlier)
 		}
+	}
+	if passedBy != nil {
+		return nil, passedBy
+	}
+	if err := c.refusalSince(ctx); err != nil {
+		return nil, err
 	}
 	return c.send(ctx, sending{record: r, pause: pause})
 }
@@ -413,7 +454,7 @@ func (c *call) unreadable(ctx context.Context, output []byte, why error) error {
 
 // within calls the user's code under the effect's timeout.
 func (c *call) within(ctx context.Context, fn func(ctx context.Context) error) error {
-	ctx, _ = withFrame(context.WithoutCancel(ctx), c.want.ID)
+	ctx, _ = withFrame(context.WithoutCancel(ctx), c.frame())
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
 	return c.run.Contain(func() error { return fn(ctx) })

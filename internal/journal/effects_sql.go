@@ -134,13 +134,6 @@ func readHistory(b *pg.Batch, into *[]*Effect, consumer string, id semel.Identit
 	ReadEffects(b, into, madeByTask+` ORDER BY created_at`, id.Key, id.Scope, consumer, id.Hop, schema.TaskID(consumer, id).Arg())
 }
 
-// callsMade returns the calls of a task that did or may have done something,
-// oldest first.
-func callsMade(ctx context.Context, db *pg.DB, consumer string, id semel.Identity) (calls []*Effect, err error) {
-	err = db.Do(ctx, func(b *pg.Batch) { readHistory(b, &calls, consumer, id) })
-	return calls, err
-}
-
 // effectsOfTask returns the records that a consumer last called for a key, in every
 // hop or only in id's, and the foreign calls of that task. The newest is first.
 func effectsOfTask(ctx context.Context, db *pg.DB, consumer string, id semel.Identity, everyHop bool) (records []*Effect, err error) {

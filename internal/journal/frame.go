@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"slices"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/semel/semel/internal/pg"
@@ -11,7 +12,7 @@ import (
 // frame is a memo or an effect whose function is running. It travels in that
 // function's context, so that the steps inside it know where they are.
 type frame struct {
-	step  pg.ID
+	at    place
 	outer *frame
 	// withheld is why the function's answer must not be remembered.
 	withheld atomic.Pointer[error]
@@ -19,8 +20,8 @@ type frame struct {
 
 type frameKey struct{}
 
-func withFrame(ctx context.Context, step pg.ID) (context.Context, *frame) {
-	f := &frame{step: step, outer: frameOf(ctx)}
+func withFrame(ctx context.Context, at place) (context.Context, *frame) {
+	f := &frame{at: at, outer: frameOf(ctx)}
 	return context.WithValue(ctx, frameKey{}, f), f
 }
 
@@ -29,10 +30,18 @@ func frameOf(ctx context.Context) *frame {
 	return f
 }
 
+// place stands for the frame's try, and those around it. It is zero outside any.
+func (f *frame) place() pg.ID {
+	if f == nil {
+		return pg.ID{}
+	}
+	return pg.HashID("semel/within/v1", f.at.within.String(), f.at.step.String(), strconv.Itoa(f.at.try))
+}
+
 // enclosing returns the steps that ctx is inside.
 func enclosing(ctx context.Context) (steps []pg.ID) {
 	for f := frameOf(ctx); f != nil; f = f.outer {
-		steps = append(steps, f.step)
+		steps = append(steps, f.at.step)
 	}
 	return steps
 }

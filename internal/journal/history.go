@@ -2,27 +2,16 @@ package journal
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/schema"
 )
 
-// reachWithin is how long a run's parallel calls get to reach an earlier call
-// before a new one with the same input is taken for a repeat of it.
-const reachWithin = 2 * time.Second
-
-// ErrPassedBy is what CheckReached reports.
-var ErrPassedBy = errors.New("the task ends without reaching a call of an earlier run")
-
-// history compares a run with the calls that earlier runs made, which is how a
-// deploy that renames a label or an effect is noticed. Run.mu guards it.
+// history finds a new call that has the input of an earlier one, which this run has not
+// reached. That is how a renamed label or effect shows. Run.mu guards it.
 type history struct {
 	// calls has an entry for each identity whose calls have been read.
 	calls map[semel.Identity][]*Effect
@@ -45,22 +34,20 @@ func (h *history) accountsFor(call *Effect) bool {
 	return h.approached[call.ID] || slices.ContainsFunc(call.Inside, func(outer pg.ID) bool { return h.replayed[outer] })
 }
 
-// operation is the identity whose earlier calls this run should reach again. A
-// program with no worker may well use a context for each call, so it has one only
-// if it is strict.
-func (r *Run) operation(ctx context.Context) (id semel.Identity, ok bool) {
+// operation is the identity whose earlier calls this run should reach again.
+func (r *Run) operation(ctx context.Context) semel.Identity {
 	if r.Caller.Identity.Key != "" {
-		return r.Caller.Identity, true
+		return r.Caller.Identity
 	}
-	return semel.FromContext(ctx), r.Strict
+	return semel.FromContext(ctx)
 }
 
 // historyToRead returns the identity whose calls the run needs and lacks, or nil.
 func (r *Run) historyToRead(ctx context.Context) *semel.Identity {
-	id, ok := r.operation(ctx)
+	id := r.operation(ctx)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if _, known := r.history.calls[id]; known || !ok {
+	if _, known := r.history.calls[id]; known {
 		return nil
 	}
 	return &id
@@ -81,9 +68,9 @@ func (r *Run) approach(effect pg.ID, formerIDs []pg.ID) {
 	if r.closed != nil {
 		return
 	}
-	r.history.approached[effect] = true
-	for _, id := range formerIDs {
+	for _, id := range append(formerIDs, effect) {
 		r.history.approached[id] = true
+		r.owed.reach(id)
 	}
 }
 
@@ -99,6 +86,7 @@ func (r *Run) noteReplayed(step pg.ID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.history.replayed[step] = true
+	r.owed.reachInside(step)
 }
 
 // noteAnswered reports whether the memo has given this run a value before.
@@ -112,7 +100,7 @@ func (r *Run) noteAnswered(memo pg.ID) (again bool) {
 
 // unreached returns the calls of earlier runs that this one has not come to.
 func (r *Run) unreached(ctx context.Context) []*Effect {
-	id, _ := r.operation(ctx)
+	id := r.operation(ctx)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	calls, known := r.history.calls[id]
@@ -124,11 +112,11 @@ func (r *Run) unreached(ctx context.Context) []*Effect {
 }
 
 // repeatsUnreachedCall returns an earlier run's call with the same input, if this
-// run has not reached it and does not do so soon.
-func (c *call) repeatsUnreachedCall(ctx context.Context) *Effect {
+// run has not reached it. If patient, it gives other goroutines a moment to do so.
+func (c *call) repeatsUnreachedCall(ctx context.Context, patient bool) *Effect {
 	twins := slices.DeleteFunc(c.run.unreached(ctx), func(earlier *Effect) bool { return !c.mayRepeat(earlier) })
 	for giveUp := time.Now().Add(reachWithin); len(twins) > 0; {
-		if time.Now().After(giveUp) || !pace.Sleep(ctx, 10*time.Millisecond) {
+		if !patient || time.Now().After(giveUp) || !pace.Sleep(ctx, 10*time.Millisecond) {
 			return twins[0]
 		}
 		c.run.mu.Lock()
@@ -145,41 +133,6 @@ func (c *call) mayRepeat(earlier *Effect) bool {
 		return c.hasSameInput(earlier)
 	}
 	return slices.Equal(c.fingerprint(earlier.Input), c.want.Fingerprint)
-}
-
-// ReadHistory reads the calls of the task's earlier runs, unless an effect has done so.
-func (r *Run) ReadHistory(ctx context.Context) error {
-	id := r.historyToRead(ctx)
-	if id == nil {
-		return nil
-	}
-	bounded, cancel := r.Borrow(ctx)
-	defer cancel()
-	calls, err := callsMade(bounded, r.DB, r.Consumer, *id)
-	if err != nil {
-		return r.Interrupt(fmt.Errorf("semel: read the ledger: %w", err))
-	}
-	r.noteHistory(*id, calls)
-	return nil
-}
-
-// CheckReached reports the calls in the history that this run ends without having
-// reached. It returns an error only if the ledger is strict.
-func (r *Run) CheckReached(ctx context.Context) error {
-	var names, calls []string
-	for _, call := range r.unreached(ctx) {
-		if call.State == EffectDone { // One that is open keeps the task from committing.
-			names, calls = append(names, call.Name), append(calls, fmt.Sprintf("%s (%s)", call.Name, call.Label))
-		}
-	}
-	if len(calls) == 0 {
-		return nil
-	}
-	problem := fmt.Errorf("%w: %s; keep labels as they were, and list an effect's old name in FormerNames", ErrPassedBy, strings.Join(calls, ", "))
-	if err := r.Report(ctx, "unreached "+names[0], problem); err != nil {
-		return &Stop{State: schema.Held, Reason: schema.ReasonUnreachedCall, Err: err}
-	}
-	return nil
 }
 
 // noteDecided accounts for a call that a person has seen beside its look-alike.

@@ -5,7 +5,6 @@ import (
 	"database/sql/driver"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/semel/semel/internal/pg"
@@ -99,15 +98,6 @@ func (in *Intent) wanted() EffectState {
 	return EffectCalling
 }
 
-// insideArg is Record.Inside as text, since an array of arrays must be a rectangle.
-func (in *Intent) insideArg() string {
-	ids := make([]string, len(in.Record.Inside))
-	for i, id := range in.Record.Inside {
-		ids[i] = id.String()
-	}
-	return "{" + strings.Join(ids, ",") + "}"
-}
-
 var putIntents = pg.NewBulk(`
 	WITH r AS NOT MATERIALIZED (SELECT * FROM {rows})
 	INSERT INTO {schema}.journal_effects AS e (id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable,
@@ -141,7 +131,7 @@ var putIntents = pg.NewBulk(`
 	pg.UUID("likeness", func(in *Intent) pg.ID { return in.Likeness }),
 	pg.Bigint("guard_for", func(in *Intent) int64 { return in.Window.Microseconds() }),
 	pg.UUID("resembles", func(in *Intent) pg.ID { return in.Resembles }),
-	pg.Text("inside", (*Intent).insideArg),
+	pg.Text("inside", func(in *Intent) string { return idsAsText(in.Record.Inside) }),
 	pg.UUID("replaces", func(in *Intent) pg.ID { return in.Record.Token }),
 	pg.Bool("unread", func(in *Intent) bool { return in.Unread }))
 

@@ -28,6 +28,7 @@ type remembering struct {
 	run  *Run
 	id   semel.Identity
 	step pg.ID
+	at   place
 }
 
 // Remember replays a memo, or makes and stores it.
@@ -39,6 +40,12 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 		return err
 	}
 	defer end()
+	if m.at, err = r.beginTry(ctx, m.step); err != nil {
+		return err
+	}
+	if err := r.goOn(ctx, m.step); err != nil {
+		return err
+	}
 
 	stored, err := m.stored(ctx)
 	if err != nil {
@@ -50,7 +57,7 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 	}
 	fresh, err := m.make(ctx)
 	if err != nil {
-		return err
+		return m.failed(ctx, err)
 	}
 	stored, err = m.store(ctx, fresh)
 	if err != nil {
@@ -59,11 +66,18 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 	return m.deliver(ctx, stored)
 }
 
+// failed returns the error for the handler of a memo that was not made.
+func (m remembering) failed(ctx context.Context, err error) error {
+	if err = cutShort(ctx, err); Halts(err) {
+		return err
+	}
+	return m.run.noteFailure(ctx, m.at, "memo "+m.Name, err)
+}
+
 // stored returns the memo's value, or nil if it has none.
 func (m remembering) stored(ctx context.Context) ([]byte, error) {
-	value, recalled, err := m.run.recallMemo(ctx, m.id, m.step)
-	if recalled || err != nil {
-		return value, err
+	if value, recalled := m.run.recallMemo(m.id, m.step); recalled {
+		return value, nil
 	}
 	return m.read(ctx)
 }
@@ -86,13 +100,13 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 	}
 	var failure error
 	defer func() { turn.end(ctx, failure) }()
-	inside, frame := withFrame(turn.within(ctx), m.step)
+	inside, frame := withFrame(turn.within(ctx), m.at)
 	failure = m.Make(inside)
 	if err := m.run.unsettled(m.id); err != nil {
-		return nil, m.errorf("not stored: %w", err)
+		return nil, halt{m.errorf("not stored: %w", err)}
 	}
 	if why := frame.withheld.Load(); why != nil {
-		return nil, m.errorf("not stored: %w", *why)
+		return nil, halt{m.errorf("not stored: %w", *why)}
 	}
 	if failure != nil {
 		return nil, m.errorf("%w", changedNothing(failure))
@@ -110,7 +124,7 @@ func (m remembering) refusal(ctx context.Context) error {
 		err = m.run.refusal(ctx, m.step, m.id.Scope, m.id.Key)
 	}
 	if err != nil {
-		return m.errorf("refused: %w", err)
+		return halt{m.errorf("refused: %w", err)}
 	}
 	return nil
 }
@@ -133,7 +147,7 @@ func (m remembering) takeTurn(ctx context.Context) (*turn, error) {
 	m.run.setBlock(block{step: m.step})
 	if err := cmp.Or(m.run.unsettled(m.id), m.run.callersRefusal(ctx)); err != nil {
 		turn.end(ctx, nil)
-		return nil, m.errorf("refused: %w", err)
+		return nil, halt{m.errorf("refused: %w", err)}
 	}
 	return turn, nil
 }
@@ -167,11 +181,11 @@ func (m remembering) deliver(ctx context.Context, stored []byte) error {
 	if schema.IsErased(stored) { // Made anew, it could lead to a call that has been made under another label.
 		return semel.Permanent(m.errorf("%w", semel.ErrErased))
 	}
+	m.run.noteStanding(ctx, m.step, false)
 	if m.run.noteAnswered(m.step) {
-		problem := fmt.Errorf("memo %s is used twice in one run, and gives its first value again; give each use its own name", m.Name)
-		if err := m.run.Report(ctx, "reuse of memo "+m.Name, problem); err != nil {
-			return err
-		}
+		err := halt{semel.Permanent(m.errorf("it is used twice in one run; give each use its own name"))}
+		m.run.setBlock(block{step: pg.NewToken(), scope: m.id.Scope, key: m.id.Key, err: err}) // No later step lifts it.
+		return err
 	}
 	err := m.Read(stored)
 	switch {

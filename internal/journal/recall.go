@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/semel/semel"
@@ -26,7 +27,7 @@ type recall struct {
 // isOwn reports whether a memo or an effect is under the identity of a leased task.
 func (r *Run) isOwn(scope, key, hop string) bool {
 	task := r.Caller.Identity
-	return !r.Caller.Lease.ID.IsZero() && task.Scope == scope && task.Key == key && task.Hop == hop
+	return r.isTask() && task.Scope == scope && task.Key == key && task.Hop == hop
 }
 
 // foreignTask is the run's task, if it has one and this identity is not the task's own.
@@ -38,31 +39,46 @@ func (r *Run) foreignTask(scope, key, hop string) pg.ID {
 	return schema.TaskID(r.Consumer, task)
 }
 
-// loadRecall is called with the recall's lock held.
-func (r *Run) loadRecall(ctx context.Context) error {
+// Load reads the task's journal, unless a step has done so or the run is closed.
+func (r *Run) Load(ctx context.Context) error {
+	if r.Usable() != nil {
+		return nil
+	}
+	return r.load(ctx)
+}
+
+func (r *Run) load(ctx context.Context) error {
+	r.recall.mu.Lock()
+	defer r.recall.mu.Unlock()
 	if r.recall.loaded {
 		return nil
 	}
-	found := Recollection{Memos: map[pg.ID][]byte{}}
-	if !r.Caller.Unrecorded {
-		ctx, cancel := r.Borrow(ctx)
-		defer cancel()
-		var err error
-		if found, err = readRecollection(ctx, r.DB, r.Consumer, r.Caller.Identity); err != nil {
-			return err
-		}
+	found, err := r.recollect(ctx)
+	if err == nil {
+		err = r.adoptFailures(ctx, found.Failures)
+	}
+	if err != nil {
+		return r.Interrupt(semel.Definite(fmt.Errorf("semel: read the journal of key %q: %w", r.Caller.Identity.Key, err)))
 	}
 	r.recall.loaded, r.recall.memos, r.recall.effects = true, found.Memos, finalRecords(found.Effects)
-	if r.historyToRead(ctx) != nil {
-		var calls []*Effect
-		for _, record := range found.Effects {
-			if found.Called[record.ID] {
-				calls = append(calls, new(*record))
-			}
+	r.owed.load(found.Acts, found.Failures)
+	var calls []*Effect
+	for _, record := range found.Effects {
+		if found.Called[record.ID] {
+			calls = append(calls, new(*record))
 		}
-		r.noteHistory(r.Caller.Identity, calls)
 	}
+	r.noteHistory(r.Caller.Identity, calls)
 	return nil
+}
+
+func (r *Run) recollect(ctx context.Context) (recollection, error) {
+	if r.Caller.Unrecorded {
+		return recollection{Memos: map[pg.ID][]byte{}}, nil
+	}
+	ctx, cancel := r.Borrow(ctx)
+	defer cancel()
+	return readRecollection(ctx, r.DB, r.holder())
 }
 
 // finalRecords has an entry for every record, and keeps those that can be replayed.
@@ -80,32 +96,26 @@ func finalRecords(records []*Effect) map[pg.ID]*Effect {
 }
 
 // recallMemo returns a memo's value, or nil for none, unless the memo must be read.
-func (r *Run) recallMemo(ctx context.Context, id semel.Identity, memo pg.ID) (value []byte, recalled bool, err error) {
+func (r *Run) recallMemo(id semel.Identity, memo pg.ID) (value []byte, recalled bool) {
 	if !r.isOwn(id.Scope, id.Key, id.Hop) {
-		return nil, false, nil
+		return nil, false
 	}
 	r.recall.mu.Lock()
 	defer r.recall.mu.Unlock()
-	if err := r.loadRecall(ctx); err != nil {
-		return nil, false, err
-	}
 	value, known := r.recall.memos[memo]
 	r.recall.memos[memo] = nil
-	return value, value != nil || !known, nil
+	return value, value != nil || !known
 }
 
 // recallRecord sets c.last, unless the record must be read.
-func (c *call) recallRecord(ctx context.Context) (recalled bool, err error) {
+func (c *call) recallRecord() (recalled bool) {
 	r := c.run
 	c.unread = false
 	if c.isUnwinding() || !r.isOwn(c.want.Scope, c.want.Key, c.want.Hop) {
-		return false, nil
+		return false
 	}
 	r.recall.mu.Lock()
 	defer r.recall.mu.Unlock()
-	if err := r.loadRecall(ctx); err != nil {
-		return false, err
-	}
 	record, known := r.recall.effects[c.want.ID]
 	r.recall.effects[c.want.ID] = nil
 	switch {
@@ -115,14 +125,14 @@ func (c *call) recallRecord(ctx context.Context) (recalled bool, err error) {
 	case !known && c.mayGoUnread():
 		c.last, c.unread = new(c.want), true
 	}
-	return record != nil || c.unread, nil
+	return record != nil || c.unread
 }
 
 // mayGoUnread is false where the intent's own check is not enough, or comes too late.
 // It looks under no former name, a limit's turn is taken before it, and it does not
-// know a parallel call of this run from an open effect.
+// know a parallel call of this run from an open effect. The guard comes before it too.
 func (c *call) mayGoUnread() bool {
 	c.run.mu.Lock()
 	defer c.run.mu.Unlock()
-	return len(c.formerIDs) == 0 && c.Limit == Limit{} && len(c.run.active) == 1
+	return len(c.formerIDs) == 0 && c.Limit == Limit{} && len(c.run.active) == 1 && c.run.owed.first() == ""
 }

@@ -5,29 +5,36 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/schema"
 )
 
 // MaxRecalled bounds the bytes of the memos that one Recall brings, and those of the
 // effects that its caller keeps.
 const MaxRecalled = 16 << 20
 
-// Recollection is what the ledger holds for a task.
-type Recollection struct {
+// recollection is what the ledger holds for a task.
+type recollection struct {
 	// Memos has all the task's memos. Those past MaxRecalled have no value.
 	Memos map[pg.ID][]byte
 	// Effects has all the records of its key and its foreign calls, oldest first.
 	Effects []*Effect
-	// Called says which of those are the calls that CallsMade returns.
+	// Called says which of those are the task's own calls that did or may have done something.
 	Called map[pg.ID]bool
+	// Acts is in the order in which they began.
+	Acts     []act
+	Failures []failureRecord
 }
 
-// readRecollection reads a task's memos and effects in one round trip.
-func readRecollection(ctx context.Context, db *pg.DB, consumer string, id semel.Identity) (r Recollection, err error) {
-	r.Memos = map[pg.ID][]byte{}
-	task := schema.TaskID(consumer, id).Arg()
+var actsOfTask = `SELECT id, name, inside, is_call, ` + ofThisTask("at", "$5") + ` FROM (
+	SELECT id, format('effect %s (%s)', name, label), inside, true, updated_at FROM {schema}.journal_effects WHERE ` + madeByTask + `
+	UNION ALL SELECT id, 'transaction ' || name, inside, false, created_at FROM {schema}.journal_memos WHERE ` + ofTask + ` AND inside IS NOT NULL
+	UNION ALL SELECT id, kind || ' ' || name, inside, false, created_at FROM {schema}.journal_waits WHERE key = $1::text AND task = $5::uuid AND inside IS NOT NULL
+	) a(id, name, inside, is_call, at) ORDER BY at`
+
+// readRecollection reads a task's memos, effects and failures in one round trip.
+func readRecollection(ctx context.Context, db *pg.DB, h Holder) (r recollection, err error) {
+	r.Memos, r.Called = map[pg.ID][]byte{}, map[pg.ID]bool{}
+	consumer, id, task := h.Consumer, h.Identity, h.Lease.ID.Arg()
 	err = db.Do(ctx, func(b *pg.Batch) {
 		pg.Each(b.Queue(`SELECT id, CASE WHEN sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING) <= $5::bigint THEN value END
 			FROM {schema}.journal_memos WHERE `+ofTask, id.Key, id.Scope, consumer, id.Hop, MaxRecalled),
@@ -38,8 +45,17 @@ func readRecollection(ctx context.Context, db *pg.DB, consumer string, id semel.
 				r.Memos[memo] = value
 				return err
 			})
-		pg.ReturnedIDs(b.Queue(`SELECT id FROM {schema}.journal_effects WHERE `+madeByTask, id.Key, id.Scope, consumer, id.Hop, task),
-			func(called map[pg.ID]bool) { r.Called = called })
+		pg.Each(b.Queue(actsOfTask, id.Key, id.Scope, consumer, id.Hop, task), func(rows pgx.Rows) error {
+			var a act
+			var isCall, isOwed bool
+			err := rows.Scan(&a.ID, &a.Name, &a.Inside, &isCall, &isOwed)
+			r.Called[a.ID] = isCall
+			if isOwed {
+				r.Acts = append(r.Acts, a)
+			}
+			return err
+		})
+		readFailures(b, h, &r.Failures)
 		ReadEffects(b, &r.Effects, `id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE key = $1::text AND scope = $2::text) || `+
 			ForeignCalls("$3")+`) ORDER BY created_at`, id.Key, id.Scope, task)
 	})
@@ -54,7 +70,8 @@ type TaskKey struct {
 
 var findRecorded = pg.NewBulk(`SELECT id FROM {rows} WHERE
 	EXISTS (SELECT FROM {schema}.journal_memos WHERE key = r.key OFFSET 0) OR EXISTS (SELECT FROM {schema}.journal_effects WHERE key = r.key OFFSET 0)
-	OR EXISTS (SELECT FROM {schema}.journal_effect_callers WHERE task = r.id OFFSET 0)`,
+	OR EXISTS (SELECT FROM {schema}.journal_effect_callers WHERE task = r.id OFFSET 0)
+	OR EXISTS (SELECT FROM {schema}.journal_failures WHERE key = r.key OFFSET 0)`,
 	pg.UUID("id", func(p TaskKey) pg.ID { return p.ID }),
 	pg.Text("key", func(p TaskKey) string { return p.Key }))
 

@@ -32,6 +32,10 @@ type Run struct {
 	stepped bool
 	history history
 	recall  recall
+	replay  replay
+	owed    owed
+	// waits is set if the run can wait.
+	waits *Waits
 
 	// active is the effects and memos that have begun and not returned. A channel
 	// is closed when its step returns.
@@ -53,6 +57,13 @@ func (l *Ledger) NewRun(caller Caller) *Run {
 
 // ClosedRun returns a run that refuses every effect and memo with why.
 func (l *Ledger) ClosedRun(why error) *Run { return &Run{Ledger: l, closed: why} }
+
+// isTask is false in a program with no worker, which has no runs to compare.
+func (r *Run) isTask() bool { return !r.Caller.Lease.ID.IsZero() }
+
+func (r *Run) holder() Holder {
+	return Holder{Lease: r.Caller.Lease, LeaseLength: r.LeaseLength, Consumer: r.Consumer, Identity: r.Caller.Identity}
+}
 
 type runKey struct{}
 

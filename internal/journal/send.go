@@ -57,7 +57,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		return nil, err
 	}
 	c.sent = true
-	calling, _ := withFrame(context.WithoutCancel(turn.within(ctx)), c.want.ID)
+	calling, _ := withFrame(context.WithoutCancel(turn.within(ctx)), c.frame())
 	calling, cancel := context.WithDeadline(calling, deadline)
 	defer cancel()
 	c.probe(ctx, probe.BeforeCall)
@@ -108,20 +108,28 @@ func (c *call) takeTurn(ctx context.Context) (*turn, error) {
 	case turn == nil || c.inDoubt():
 		return turn, nil
 	}
-	other := c.run.blockFor(unsettled, c.want.ID, c.want.Scope, c.want.Key)
-	c.behind = other.step
-	if err := cmp.Or(other.err, c.run.callersRefusal(ctx)); err != nil {
+	if err := c.refusalSince(ctx); err != nil {
 		turn.end(ctx, nil)
-		return nil, c.errorf("not called: %w", err)
+		return nil, err
 	}
 	return turn, nil
+}
+
+// refusalSince is asked after a new call has waited, for its limit or for other branches.
+func (c *call) refusalSince(ctx context.Context) error {
+	other := c.run.blockFor(unsettled, cmp.Or(c.at.step, c.want.ID), c.want.Scope, c.want.Key)
+	c.behind = other.step
+	if err := cmp.Or(other.err, c.run.callersRefusal(ctx)); err != nil {
+		return c.errorf("not called: %w", err)
+	}
+	return nil
 }
 
 func (c *call) cancelled(ctx context.Context) error {
 	if c.inDoubt() {
 		return c.interrupted("not sent again", context.Cause(ctx))
 	}
-	return semel.Definite(c.errorf("not called: %w", context.Cause(ctx)))
+	return cutShort(ctx, semel.Definite(c.errorf("not called: %w", context.Cause(ctx))))
 }
 
 // stateAfter is what a call's error says about that call.
@@ -176,11 +184,7 @@ func (c *call) attempt(ctx context.Context, s sending) (output []byte, called bo
 	isRetry := s.record.Attempt > 0 && !s.resend
 	if c.Cleanup != nil && isRetry && ctx.Err() == nil {
 		if err := c.run.Contain(func() error { return c.Cleanup(ctx, s.record) }); err != nil {
-			wait := c.Settle // It may still land, and must not do so on top of the next call.
-			if class, asked := semel.Classify(err); class == semel.ClassDefinite {
-				wait = asked
-			}
-			return nil, false, semel.RetryAfter(wait, fmt.Errorf("Cleanup: %w", err)) //nolint:staticcheck // It is the field's name.
+			return nil, false, semel.RetryAfter(c.waitAfterCleanup(err), fmt.Errorf("Cleanup: %w", err)) //nolint:staticcheck // It is the field's name.
 		}
 	}
 	if overdue(ctx) {
@@ -191,6 +195,14 @@ func (c *call) attempt(ctx context.Context, s sending) (output []byte, called bo
 		return err
 	})
 	return output, true, err
+}
+
+// waitAfterCleanup allows for a failed Cleanup that may still land, and must not do so on top of the next call.
+func (c *call) waitAfterCleanup(err error) time.Duration {
+	if class, asked := semel.Classify(err); class == semel.ClassDefinite {
+		return asked
+	}
+	return c.Settle
 }
 
 // overdue reads the clocks, since a timer may not have fired yet in a process

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -16,7 +17,7 @@ import (
 // Send puts a message in the outbox now, unless an earlier run has. encoding is
 // the error of encoding its payload.
 func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft message.Draft, encoding error) error {
-	w := &Wait{Kind: kind, Name: name}
+	w := &Wait{Kind: kind, Name: name, Inside: enclosing(ctx)}
 	begun, _, err := r.step(ctx, w)
 	if err != nil {
 		return err
@@ -35,6 +36,9 @@ func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft mess
 	if begun {
 		return nil
 	}
+	if err := r.guard(ctx, w); err != nil {
+		return err
+	}
 	if kind == WaitStart {
 		w.Answers = []pg.ID{ChildID(to)}
 		row.Message.Header[message.HeaderAwaited] = []string{"true"}
@@ -51,8 +55,18 @@ func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft mess
 		return err
 	}
 	r.note(w, "sent")
+	r.effects.noteStanding(ctx, w.ID, true)
 	r.probe(ctx, probe.AfterSend, w)
 	return nil
+}
+
+// guard keeps the run from finishing if it refuses a message, since the handler may drop the error.
+func (r *Waits) guard(ctx context.Context, w *Wait) error {
+	err := r.effects.guard(ctx, string(w.Kind)+" "+w.Name)
+	if errors.Is(err, ErrPassedBy) {
+		r.effects.setBlock(block{step: w.ID, scope: r.holder.Identity.Scope, key: r.holder.Identity.Key, err: err})
+	}
+	return cmp.Or(err, r.Refusal(ctx))
 }
 
 // once refuses a name that this run has used for another message, which would

@@ -56,6 +56,8 @@ type Waits struct {
 	// unsure is set if a sender's open transaction kept a wait from being decided.
 	unsure bool
 	trunk  branch
+	// running counts the branches that have begun, and are neither over nor paused.
+	running int
 
 	children childRound
 	endings  childAnswers
@@ -64,9 +66,8 @@ type Waits struct {
 
 // NewWaits starts a run that shares the fate of its effects.
 func NewWaits(host WaitHost, effects *Run) *Waits {
-	return &Waits{host: host, effects: effects, holder: Holder{
-		Lease: effects.Caller.Lease, LeaseLength: effects.LeaseLength, Consumer: effects.Consumer, Identity: effects.Caller.Identity,
-	}}
+	effects.waits = &Waits{host: host, effects: effects, holder: effects.holder()}
+	return effects.waits
 }
 
 // Parking is what a run has left open.
@@ -103,11 +104,15 @@ func (r *Waits) step(ctx context.Context, w *Wait) (begun bool, winner string, e
 		return false, "", err
 	}
 	w.ID = r.holder.WaitID(w.Kind, w.Name)
+	if err := r.retrace(ctx, w); err != nil {
+		return false, "", err
+	}
 	r.mu.Lock()
 	winner, begun = r.winners[w.ID]
 	steps := len(r.winners)
 	r.mu.Unlock()
 	if begun {
+		r.effects.noteStanding(ctx, w.ID, w.sends())
 		return true, winner, nil
 	}
 	// A task that may start a child may wait for it.
@@ -115,11 +120,24 @@ func (r *Waits) step(ctx context.Context, w *Wait) (begun bool, winner string, e
 		return false, "", r.host.Fail(schema.ReasonPermanent, r.errorf(w, "a task may have at most %d waits, children and messages by name", MaxSteps))
 	}
 	if err := errors.Join(r.Refusal(ctx), r.effects.Blockage()); err != nil {
-		err = r.errorf(w, "refused: %w", err)
+		err = halt{r.errorf(w, "refused: %w", err)}
 		Withhold(ctx, err)
 		return false, "", err
 	}
 	return false, "", nil
+}
+
+// retrace tells the run that it has come to a step.
+func (r *Waits) retrace(ctx context.Context, w *Wait) error {
+	err := r.effects.load(ctx)
+	if err == nil {
+		r.effects.owed.reach(w.ID)
+		err = r.effects.goOn(ctx, w.ID)
+	}
+	if err != nil {
+		r.stop(ctx, err)
+	}
+	return err
 }
 
 func (r *Waits) load(ctx context.Context) error {

@@ -202,3 +202,4 @@ type fatalError struct {
 }
 
 func (f *fatalError) Unwrap() error { return f.error }
+func (*fatalError) HaltsRun()       {}

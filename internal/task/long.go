@@ -65,11 +65,14 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 		t.step, t.ran = finish, run
 		return nil
 	}
-	if tr == nil {
-		return &failure{stage: running, err: err, overdue: overdue}
+	f := &failure{stage: running, err: err}
+	if tr != nil {
+		f = tr.fail(running, err)
+		tr.end(ctx)
 	}
-	defer tr.end(ctx)
-	f := tr.fail(running, err)
+	if blocked == nil && ctx.Err() == nil {
+		f.err = run.conclude(ctx, err)
+	}
 	f.overdue = overdue
 	return f
 }

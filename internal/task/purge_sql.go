@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -38,7 +39,7 @@ var keepsRecords = []string{
 // expiries lists what a consumer's purge deletes after its keys.
 var expiries = []expiry{
 	{table: "journal_effects", age: "created_at", where: ownRecord + ` AND updated_at < ` + retentionStart + `
-		AND state IN ('done', 'failed', 'rejected', 'undone') AND coalesce(guard_until < now(), true)
+		AND state IN ('done', 'failed', 'rejected', 'undone') AND coalesce(guard_until < now(), true) AND NOT ` + leadsToAnother + `
 		AND NOT EXISTS (SELECT FROM {schema}.journal_effect_callers c WHERE c.effect = t.id
 			AND EXISTS (SELECT FROM {schema}.task_keys WHERE id = c.task OFFSET 0) OFFSET 0)`},
 	// These three have no index by age, which would cost every call more than it saves here.
@@ -47,6 +48,7 @@ var expiries = []expiry{
 	{table: "journal_memo_callers", age: "at", where: `NOT EXISTS (SELECT FROM {schema}.task_pending WHERE id = t.task OFFSET 0)`},
 	{table: "journal_memos", age: "created_at", where: ownRecord + ` AND NOT EXISTS (SELECT FROM {schema}.journal_memo_callers c WHERE c.memo = t.id
 		AND EXISTS (SELECT FROM {schema}.task_pending WHERE id = c.task OFFSET 0) OFFSET 0)`},
+	{table: "journal_failures", age: "created_at", where: ownRecord},
 	{table: "task_attempts", age: "at", where: ownRecord},
 	// A child's answer is what keeps a later task under its parent's key from giving a child the same key.
 	{table: "journal_answers", age: "created_at", where: forgotten + ` AND (t.child IS NULL OR NOT EXISTS (SELECT FROM {schema}.task_keys k
@@ -65,6 +67,10 @@ var (
 	forgotten = noneOf(keepsKey) + ` AND ` + noneOf(keepsRecords)
 	ownRecord = ownRow + ` AND ` + forgotten
 )
+
+// leadsToAnother is true of an effect through which its label finds a later record.
+const leadsToAnother = `(t.error = '` + journal.Superseded + `' AND EXISTS (SELECT FROM {schema}.journal_effects e
+	WHERE e.key = t.key AND e.scope = t.scope AND e.label = t.label AND e.created_at > t.created_at OFFSET 0))`
 
 const retentionStart = `now() - $2::interval`
 

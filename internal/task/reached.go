@@ -4,29 +4,27 @@ import (
 	"context"
 )
 
-// followsAnother reports whether an earlier run of the task may have made calls.
-// Taking a lease counts as a crash until the run reports back.
-func (r *Run) followsAnother() bool {
-	return r.task != nil && (r.task.row != nil || r.task.progress.Crashes > 0)
-}
+// ReadJournal prepares CheckReached. It needs a connection, and so comes before the
+// task's transaction takes one.
+func (r *Run) ReadJournal(ctx context.Context) error { return r.effects.Load(ctx) }
 
-// ReadEarlierCalls prepares CheckReached. It needs a connection, and so comes
-// before the task's transaction takes one.
-func (r *Run) ReadEarlierCalls(ctx context.Context) error {
-	if !r.followsAnother() || r.effects.Usable() != nil {
-		return nil
-	}
-	return r.effects.ReadHistory(ctx)
-}
-
-// CheckReached is for a long handler that has returned no error. It reports the
-// calls of earlier runs that this one has passed by, unless it is parked anyway.
+// CheckReached is for a long handler that has returned no error. It holds the task
+// if the run has passed by what an earlier one did, unless it is parked anyway.
 func (r *Run) CheckReached(ctx context.Context) error {
 	if r.blockage() != nil {
 		return nil
 	}
-	if err := r.ReadEarlierCalls(ctx); err != nil {
+	if err := r.ReadJournal(ctx); err != nil {
 		return err
 	}
-	return r.effects.CheckReached(ctx)
+	return r.effects.CheckReached()
+}
+
+// conclude decides which of a failed run's failures are tried again. It returns the run's error.
+func (r *Run) conclude(ctx context.Context, err error) error {
+	if r.Request {
+		r.effects.ConcludeRequest(ctx)
+		return err
+	}
+	return r.effects.Conclude(ctx, err)
 }
