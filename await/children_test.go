@@ -269,3 +269,20 @@ func TestNameThatIsUsedForTwoMessagesMakesTheTaskDead(t *testing.T) {
 	wantEqual(t, "reason", r.waitPhase("k", tasks.Dead).Reason, "bad_message")
 	wantEqual(t, "endings", r.endings("k"), "dead")
 }
+
+func TestParkedTaskWithAChildsKeyAnswersTheParent(t *testing.T) {
+	r := newRig(t)
+	w := r.worker(fanOut)
+	consumer.HandleLong(w, "tasks.part", func(ctx context.Context, _ *job) (int, error) {
+		_, err := await.Signal[verdict](ctx, "go", 0)
+		return 42, err
+	})
+	r.run(w)
+	child := semel.Identity{Key: "k"}.Child("jobs", "start\npart-0").Key
+	must(t, consumer.Submit(t.Context(), r.JS, "tasks.part", child, 0))
+	r.waitPhase(child, tasks.Waiting)
+	r.submit("k", 1)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_keys WHERE duplicates > 0`)
+	r.signal(child, "go", yes, tasks.Delivered)
+	r.waitPhase("k", tasks.Done)
+}

@@ -15,6 +15,10 @@ func (a *Arrival) awaited() bool {
 	return a.Identity.Parent != "" && !a.Request && telemetry.Header(a.Message.Header, message.HeaderAwaited) != ""
 }
 
+// mayBeAwaited also allows for a parent whose child's message has come while the task was
+// parked, and was acked as its duplicate.
+func (t *task) mayBeAwaited() bool { return t.awaited() || t.row != nil && t.Identity.Hop == "" }
+
 // repeatsAChild reports whether a parent waits for a message that has found its key taken.
 func (t *task) repeatsAChild() bool {
 	repeats := t.decision == nil && (t.result.Outcome == Duplicate || t.result.Outcome == Parked)

@@ -70,7 +70,7 @@ func (tr *transaction) closing(outgoing []*message.Outgoing) *pg.Batch {
 			continue
 		}
 		ending, why := t.ending()
-		if t.awaited() {
+		if t.mayBeAwaited() {
 			answers = append(answers, journal.ChildEnding(t.Identity, ending, t.run.result, why))
 		}
 		if hops := t.run.handoffs(); len(hops) > 0 {

@@ -126,7 +126,7 @@ func (tr *transaction) park(ctx context.Context, t *task) error {
 	if len(d.waits) > 0 {
 		journal.ParkOn(b, row.ID, d.waits)
 	}
-	if d.Next == Dead && t.awaited() {
+	if d.Next == Dead && t.mayBeAwaited() {
 		journal.SettleAnswers(b, []journal.Answer{{ID: journal.ChildID(t.Identity), State: journal.AnswerDead, Error: d.Err.Error()}})
 	}
 	if err := tr.tx.Send(ctx, b); err != nil {
