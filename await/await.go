@@ -46,7 +46,7 @@ func runFrom(ctx context.Context) (*task.Run, error) {
 	if run == nil || run.Waits == nil {
 		return nil, semel.Permanent(errors.New("semel: package await needs the context of a worker's long handler"))
 	}
-	return run, nil
+	return run, journal.FromContext(ctx).Usable()
 }
 
 // Sleep returns nil once d has passed, by Postgres's clock, since the task first

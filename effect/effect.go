@@ -68,6 +68,10 @@ type Effect[In, Out any] struct {
 	// it 0 unless that promise is made: a wrong value repeats calls.
 	KeyWindow time.Duration
 
+	// AssumeDone takes a call for done, with the zero Out, where its unknown outcome
+	// would hold the task. It is for a cheap call that is better lost than doubled.
+	AssumeDone bool
+
 	// Timeout bounds one call, from when it is made. The default is 30 seconds.
 	Timeout time.Duration
 
@@ -128,9 +132,9 @@ const (
 // The label names the business intent ("order-123"), and must be the same on
 // every attempt. Do is refused while the task's transaction is open.
 //
-// After a definite failure, try again under the same label or return the error.
-// A task that goes on under another label makes both calls if it is run again,
-// and only [LookAlike] can catch that.
+// After a definite failure, return the error to have the call tried again, or go on:
+// with the same label, with other input, or with another effect. A later run is then
+// given the same failure, and no call is made.
 //
 // If the error wraps [ErrUnknown], [ErrHeld] or [ErrPaused], the task's other
 // effects and new memos are refused, and the task is parked whatever its handler

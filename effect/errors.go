@@ -30,8 +30,8 @@ var (
 	ErrUndone = journal.ErrUndone
 )
 
-// InputError says that a label was used before with another input. No call is
-// made. It is [semel.Permanent] once the recorded call is settled; until then it
+// InputError says that a label was used before with another input, in a call that has
+// not failed. No call is made. It is [semel.Permanent] once the recorded call is settled; until then it
 // comes with [ErrUnknown] or [ErrHeld].
 type InputError struct {
 	// Effect and Label name the record.

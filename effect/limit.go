@@ -1,11 +1,5 @@
 package effect
 
-import (
-	"fmt"
-
-	"github.com/semel/semel/internal/kit/text"
-)
-
 // Limit bounds the calls of the memos and effects that name it, over all the
 // processes that share the schema. The zero value is no limit.
 //
@@ -31,24 +25,4 @@ type Limit struct {
 	AtOnce int
 	// PerScope gives each scope a limit of its own.
 	PerScope bool
-}
-
-func (l Limit) check() error {
-	if l == (Limit{}) {
-		return nil
-	}
-	if err := text.CheckName("Limit.Name", l.Name); err != nil {
-		return err
-	}
-	const oneADay, most, year = 1.0 / 86400, 1_000_000_000, 365 * 86400
-	hasRate := l.PerSecond >= oneADay && l.PerSecond <= most
-	switch {
-	case l.PerSecond != 0 && !hasRate:
-		return fmt.Errorf("semel: limit %s has a PerSecond of %g; it must be from one a day to %d", l.Name, l.PerSecond, most)
-	case l.Burst < 0 || l.AtOnce < 0 || l.AtOnce > most:
-		return fmt.Errorf("semel: limit %s has a negative Burst, or an AtOnce that is not from 0 to %d", l.Name, most)
-	case float64(l.Burst) > l.PerSecond*year:
-		return fmt.Errorf("semel: limit %s has a Burst, and no PerSecond that would refill it within a year", l.Name)
-	}
-	return nil
 }

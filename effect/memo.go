@@ -13,11 +13,12 @@ import (
 // Memo returns what fn returned the first time that this task got past a memo of
 // this name, and calls fn only if there was no such time. A retry thus sees the
 // same model output, and takes the same path. Each memo of a task needs its own
-// name, such as "turn-3" in a loop.
+// name, such as "turn-3" in a loop: one that is used twice makes the task dead.
 //
 // fn may run more than once, if a worker dies before the value is stored, so it
 // must change nothing. For that reason an error of fn that is unknown or has no
-// mark is definite. Errors are not stored. The value is stored as JSON, up to
+// mark is definite. If the handler goes on after such an error, later runs get it
+// again. The value is stored as JSON, up to
 // 8 MiB, and even the first call returns it as decoded from that. A value that
 // JSON would not give back whole is refused.
 //
@@ -36,7 +37,7 @@ func LimitedMemo[T any](ctx context.Context, limit Limit, name string, fn func(c
 	if err != nil {
 		return value, err
 	}
-	if err := cmp.Or(text.CheckName("the memo's name", name), limit.check()); err != nil {
+	if err := cmp.Or(text.CheckName("the memo's name", name), journal.Limit(limit).Check()); err != nil {
 		return value, semel.Permanent(err)
 	}
 	err = run.Remember(ctx, journal.Memo{

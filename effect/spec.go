@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -31,7 +32,7 @@ func (e Effect[In, Out]) check() error {
 	case e.LookAlike != nil && (e.LookAlike.Exact == nil || e.LookAlike.Window <= 0):
 		return fmt.Errorf("semel: the LookAlike of effect %s needs Exact and a Window", e.Name)
 	}
-	return e.Limit.check()
+	return journal.Limit(e.Limit).Check()
 }
 
 // binding turns an effect's typed functions into functions of records.
@@ -53,6 +54,9 @@ func (b *binding[In, Out]) spec() journal.Spec {
 	s := b.settings()
 	s.FormerNames, s.Fields, s.KeyWindow, s.Call = b.FormerNames, b.Fields, b.KeyWindow, b.call
 	s.Limit = journal.Limit(b.Limit)
+	if b.AssumeDone {
+		s.Assumed, _ = json.Marshal(*new(Out)) // Without it, the task is held.
+	}
 	if b.Lookup != nil {
 		s.Lookup = b.lookup
 	}

@@ -1,7 +1,9 @@
 package httpmemo
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,8 +17,22 @@ import (
 
 var (
 	errTwin  = errors.New("semel: another run has stored its own response under this name meanwhile")
-	errToken = errors.New("not stored: the response holds a credential")
+	errToken = tokenError{}
 )
+
+// tokenError is no failure of the step, so that a rerun does not replay it.
+type tokenError struct{}
+
+func (tokenError) Error() string { return "not stored: the response holds a credential" }
+func (tokenError) HaltsRun()     {}
+
+// failedResponse is a response that is no answer, as a rerun gets it if the run went on.
+type failedResponse struct {
+	Text     string
+	Response record
+}
+
+func (f *failedResponse) Error() string { return f.Text }
 
 // reply is what RoundTrip returns.
 type reply struct {
@@ -30,6 +46,8 @@ type exchange struct {
 	judge func(Part) Verdict
 	req   *http.Request
 	first chan reply
+	// question is a hash of the request, or nil if its body cannot be read twice.
+	question []byte
 
 	sent bool
 	// fetched is the whole answer that the server gave, if it did.
@@ -43,12 +61,23 @@ type exchange struct {
 	rest  []byte
 }
 
-// remember returns the response that stands under the name, and fetches it if none does.
-func (x *exchange) remember(name string, limit effect.Limit) (record, error) {
-	return effect.LimitedMemo(x.req.Context(), limit, name, func(context.Context) (record, error) {
-		err := x.fetch()
-		return x.fetched, err
+// remember returns the next response under the name, and fetches it if the task has none.
+func (x *exchange) remember(name string, limit effect.Limit) (stored record, err error) {
+	ctx := x.req.Context()
+	run, err := journal.Enter(ctx)
+	if err != nil {
+		return stored, err
+	}
+	err = run.RememberNext(ctx, journal.Memo{
+		Name: name, Limit: journal.Limit(limit), Question: x.question,
+		Make:   func(context.Context) error { return x.fetch() },
+		Encode: x.fetched.encode,
+		Read:   func(data []byte) error { return json.Unmarshal(data, &stored) },
 	})
+	if failed, ok := errors.AsType[*failedResponse](err); ok && !x.sent {
+		return failed.Response, nil
+	}
+	return stored, err
 }
 
 func (x *exchange) run(name string, limit effect.Limit) {
@@ -87,8 +116,9 @@ func (x *exchange) fetch() error {
 	}
 	if resp.StatusCode/100 != 2 {
 		body := resp.Body
-		resp.Body = readCloser{body, func() error { defer cancel(); return body.Close() }}
-		return x.fail(resp)
+		head, _ := io.ReadAll(io.LimitReader(body, readableUpTo)) // The caller meets any error as it reads on.
+		resp.Body = readCloser{io.MultiReader(bytes.NewReader(head), body), func() error { defer cancel(); return body.Close() }}
+		return x.fail(resp, head)
 	}
 	defer cancel()
 	defer resp.Body.Close()
@@ -101,7 +131,7 @@ func (x *exchange) fetch() error {
 		header := resp.Header.Clone()
 		header.Set("Content-Type", "application/json")
 		header.Del("Content-Length")
-		return x.fail(newResponse(x.req, statusOf(reported.part), header, reported.part.Data)) //nolint:bodyclose // The caller closes it.
+		return x.fail(newResponse(x.req, statusOf(reported.part), header, reported.part.Data), reported.part.Data) //nolint:bodyclose // The caller closes it.
 	case err != nil:
 		return err
 	case x.live == nil && holdsToken(body):
@@ -112,11 +142,13 @@ func (x *exchange) fetch() error {
 	return nil
 }
 
-// fail leaves resp for the caller. Its error carries the wait that the server asks for to the limit.
-func (x *exchange) fail(resp *http.Response) error {
+// fail leaves resp for the caller. Its error carries the wait that the server asks for to
+// the limit, and the start of the body to a rerun.
+func (x *exchange) fail(resp *http.Response, body []byte) error {
 	x.unstored = resp
-	head := &http.Response{StatusCode: resp.StatusCode, Header: resp.Header}
-	return fmt.Errorf("not stored: %w", httpkey.Statuses{resp.StatusCode: semel.ClassDefinite}.Check(head))
+	err := httpkey.Statuses{resp.StatusCode: semel.ClassDefinite}.Check(&http.Response{StatusCode: resp.StatusCode, Header: resp.Header})
+	_, wait := semel.Classify(err)
+	return semel.RetryAfter(wait, &failedResponse{Text: fmt.Sprintf("not stored: %s", err), Response: newRecord(resp, body)})
 }
 
 // show gives the caller more of a stream, and with the first of it the response.

@@ -3,6 +3,7 @@ package httpmemo
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/schema"
 )
 
 // readableUpTo is the largest body that is stored as text, for operators to read.
@@ -44,6 +46,14 @@ func newRecord(resp *http.Response, body []byte) record {
 	_ = packer.Close()
 	r.Gzip = packed.Bytes()
 	return r
+}
+
+func (r *record) encode() ([]byte, error) {
+	data, err := json.Marshal(r)
+	if len(data) > schema.MaxValue {
+		return nil, fmt.Errorf("it is %d bytes, and the limit is %d", len(data), schema.MaxValue)
+	}
+	return data, err
 }
 
 func (r record) sameBody(other record) bool {

@@ -9,19 +9,24 @@ package httpmemo
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/request"
 )
 
 type nameKey struct{}
 
-// Name returns a context for one request, whose response is kept as the memo of
-// that name. As with [effect.Memo], each of a task's requests needs its own.
+// Name returns a context whose requests are kept as memos: the first under that name, and
+// the next as "name #2". So a loop that an SDK owns needs one name. Requests that overlap
+// need one each.
 func Name(ctx context.Context, name string) context.Context {
 	return context.WithValue(ctx, nameKey{}, name)
 }
@@ -31,8 +36,8 @@ func Name(ctx context.Context, name string) context.Context {
 //
 // A request with a [Name] is sent only if the task has no response under that
 // name. Only a whole answer with a 2xx status is stored. Any other status reaches
-// the caller as it is, and an error inside a 2xx reaches it as an error. Nothing of
-// the request is stored, and no cookie. A request for a token passes through.
+// the caller as it is, and an error inside a 2xx reaches it as an error. Only a hash
+// of the request is stored, and no cookie. A request for a token passes through.
 //
 // A stream's text reaches the caller as it comes. Its tool calls and its end wait
 // until it is stored. Closing it early waits up to a minute for that. If the caller
@@ -82,8 +87,34 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if limit == (effect.Limit{}) {
 		limit.Name = req.URL.Host
 	}
-	x := &exchange{base: base, judge: t.Judge, req: req, first: make(chan reply, 1)}
+	if err := cmp.Or(text.CheckName("the memo's name", name), journal.Limit(limit).Check()); err != nil {
+		closeBody(req)
+		return nil, semel.Permanent(err)
+	}
+	x := &exchange{base: base, judge: t.Judge, req: req, question: questionOf(req, body), first: make(chan reply, 1)}
 	go x.run(name, limit)
 	first := <-x.first
 	return first.resp, first.err
+}
+
+// questionOf leaves out the host and the query, which can hold a key that is rotated.
+func questionOf(req *http.Request, body []byte) []byte {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%s %s\n", req.Method, req.URL.Path)
+	switch {
+	case body != nil, req.Body == nil, req.Body == http.NoBody:
+		hash.Write(body)
+	case req.GetBody == nil:
+		return nil
+	default:
+		again, err := req.GetBody()
+		if err != nil {
+			return nil
+		}
+		defer again.Close()
+		if _, err := io.Copy(hash, again); err != nil {
+			return nil
+		}
+	}
+	return hash.Sum(nil)
 }

@@ -16,6 +16,8 @@ type frame struct {
 	outer *frame
 	// withheld is why the function's answer must not be remembered.
 	withheld atomic.Pointer[error]
+	// failed is set once its function has returned an error.
+	failed atomic.Bool
 }
 
 type frameKey struct{}
@@ -36,6 +38,12 @@ func (f *frame) place() pg.ID {
 		return pg.ID{}
 	}
 	return pg.HashID("semel/within/v1", f.at.within.String(), f.at.step.String(), strconv.Itoa(f.at.try))
+}
+
+// hasFailed reports whether the frame, or one around it, has failed. The steps inside
+// are then taken again by its next try.
+func (f *frame) hasFailed() bool {
+	return f != nil && (f.failed.Load() || f.outer.hasFailed())
 }
 
 // enclosing returns the steps that ctx is inside.

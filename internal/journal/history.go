@@ -19,14 +19,14 @@ type history struct {
 	approached map[pg.ID]bool
 	// replayed is the memos and effects whose functions the run did not have to call.
 	replayed map[pg.ID]bool
-	// answered is the memos that have given the run a value.
-	answered map[pg.ID]bool
+	// answered is the memos that have given the run a value, and where.
+	answered map[pg.ID]*frame
 }
 
 func newHistory() history {
 	return history{
 		calls:      map[semel.Identity][]*Effect{},
-		approached: map[pg.ID]bool{}, replayed: map[pg.ID]bool{}, answered: map[pg.ID]bool{},
+		approached: map[pg.ID]bool{}, replayed: map[pg.ID]bool{}, answered: map[pg.ID]*frame{},
 	}
 }
 
@@ -90,12 +90,12 @@ func (r *Run) noteReplayed(step pg.ID) {
 }
 
 // noteAnswered reports whether the memo has given this run a value before.
-func (r *Run) noteAnswered(memo pg.ID) (again bool) {
+func (r *Run) noteAnswered(ctx context.Context, memo pg.ID) (again bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	again = r.history.answered[memo]
-	r.history.answered[memo] = true
-	return again
+	where, again := r.history.answered[memo]
+	r.history.answered[memo] = frameOf(ctx)
+	return again && !where.hasFailed()
 }
 
 // unreached returns the calls of earlier runs that this one has not come to.

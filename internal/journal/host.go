@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -21,6 +23,9 @@ type Host interface {
 	Contain(fn func() error) error
 	// Backoff is the wait after the given attempt has failed.
 	Backoff(attempt int) time.Duration
+	// Transact runs body in a transaction, and commits it with the statements of closing. An
+	// error that is no *Stop means that it was rolled back.
+	Transact(ctx context.Context, body func(context.Context, pgx.Tx) error, closing func(*pg.Batch)) error
 }
 
 // Ledger is one consumer's access to effects and memos.
@@ -53,6 +58,10 @@ type Caller struct {
 	StoredAt time.Time
 	// Unrecorded is set if the ledger had nothing for the task's key when it got its lease.
 	Unrecorded bool
+	// Request is the fingerprint of a request, whose key is free for other content once it has failed.
+	Request []byte
+	// AfterFailure is set if the last run failed, rather than waited or was cut short.
+	AfterFailure bool
 	// Exhausted is set if the task has no attempt left for another call.
 	Exhausted bool
 	// Stopping, if set, reports a shutdown, which the end of a lost lease would hide.

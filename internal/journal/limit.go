@@ -9,6 +9,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -220,12 +221,34 @@ func (t *turn) end(ctx context.Context, failure error) {
 }
 
 // providersWait is the wait that a semel.RetryAfter asks for, unless Semel itself
-// made that for a step inside the call.
-func providersWait(failure error) time.Duration {
-	class, wait := semel.Classify(failure)
-	_, isOwn := errors.AsType[*Stop](failure)
-	if class != semel.ClassDefinite || isOwn {
+// made that for a step inside the call, or replayed it.
+func providersWait(err error) time.Duration {
+	class, wait := semel.Classify(err)
+	_, isOwn := errors.AsType[*Stop](err)
+	inner, _ := errors.AsType[*failure](err)
+	if class != semel.ClassDefinite || isOwn || inner != nil && inner.replayed {
 		return 0
 	}
 	return min(wait, maxClosure)
+}
+
+// Check finds the mistakes in a limit. The zero Limit has none.
+func (l Limit) Check() error {
+	if l == (Limit{}) {
+		return nil
+	}
+	if err := text.CheckName("Limit.Name", l.Name); err != nil {
+		return err
+	}
+	const oneADay, most, year = 1.0 / 86400, 1_000_000_000, 365 * 86400
+	hasRate := l.PerSecond >= oneADay && l.PerSecond <= most
+	switch {
+	case l.PerSecond != 0 && !hasRate:
+		return fmt.Errorf("semel: limit %s has a PerSecond of %g; it must be from one a day to %d", l.Name, l.PerSecond, most)
+	case l.Burst < 0 || l.AtOnce < 0 || l.AtOnce > most:
+		return fmt.Errorf("semel: limit %s has a negative Burst, or an AtOnce that is not from 0 to %d", l.Name, most)
+	case float64(l.Burst) > l.PerSecond*year:
+		return fmt.Errorf("semel: limit %s has a Burst, and no PerSecond that would refill it within a year", l.Name)
+	}
+	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/pg"
@@ -18,6 +20,10 @@ type Memo struct {
 	// Make calls the user's function, and Encode then returns what to store of it.
 	Make   func(ctx context.Context) error
 	Encode func() ([]byte, error)
+	// Transact, if set, takes the place of Make. Its writes commit with the value.
+	Transact func(ctx context.Context, tx pgx.Tx) error
+	// Question, if set, is a hash of what the value answers.
+	Question []byte
 	// Read is given the value that stands.
 	Read func(stored []byte) error
 }
@@ -43,6 +49,7 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 	if m.at, err = r.beginTry(ctx, m.step); err != nil {
 		return err
 	}
+	r.owed.reach(m.step)
 	if err := r.goOn(ctx, m.step); err != nil {
 		return err
 	}
@@ -51,19 +58,46 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 	if err != nil {
 		return m.unavailable(err)
 	}
-	if stored != nil {
+	switch {
+	case stored != nil:
 		r.noteReplayed(m.step)
-		return m.deliver(ctx, stored)
+	case m.Transact != nil:
+		stored, err = m.commit(ctx)
+	default:
+		stored, err = m.makeAndStore(ctx)
 	}
-	fresh, err := m.make(ctx)
-	if err != nil {
-		return m.failed(ctx, err)
-	}
-	stored, err = m.store(ctx, fresh)
 	if err != nil {
 		return err
 	}
 	return m.deliver(ctx, stored)
+}
+
+func (m remembering) makeAndStore(ctx context.Context) ([]byte, error) {
+	fresh, err := m.make(ctx)
+	if err != nil {
+		return nil, m.failed(ctx, err)
+	}
+	probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
+	memo := m.newMemo(fresh)
+	if err := m.run.putMemo(ctx, memo); err != nil {
+		return nil, m.unavailable(err)
+	}
+	return m.standing(ctx, memo)
+}
+
+func (m remembering) newMemo(value []byte) *NewMemo {
+	memo := &NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: value, Question: m.Question}
+	if m.foreignTask().IsZero() {
+		memo.Request = m.run.Caller.Request
+	}
+	return memo
+}
+
+func (m remembering) title() string {
+	if m.Transact != nil {
+		return "transaction " + m.Name
+	}
+	return "memo " + m.Name
 }
 
 // failed returns the error for the handler of a memo that was not made.
@@ -71,11 +105,14 @@ func (m remembering) failed(ctx context.Context, err error) error {
 	if err = cutShort(ctx, err); Halts(err) {
 		return err
 	}
-	return m.run.noteFailure(ctx, m.at, "memo "+m.Name, err)
+	return m.run.noteFailure(ctx, m.at, m.title(), err)
 }
 
 // stored returns the memo's value, or nil if it has none.
 func (m remembering) stored(ctx context.Context) ([]byte, error) {
+	if err := m.reconsider(ctx); err != nil {
+		return nil, err
+	}
 	if value, recalled := m.run.recallMemo(m.id, m.step); recalled {
 		return value, nil
 	}
@@ -102,6 +139,7 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 	defer func() { turn.end(ctx, failure) }()
 	inside, frame := withFrame(turn.within(ctx), m.at)
 	failure = m.Make(inside)
+	frame.failed.Store(failure != nil)
 	if err := m.run.unsettled(m.id); err != nil {
 		return nil, halt{m.errorf("not stored: %w", err)}
 	}
@@ -161,12 +199,10 @@ func changedNothing(err error) error {
 	return err
 }
 
-// store returns the value that stands, which is a twin's if that came first.
-func (m remembering) store(ctx context.Context, fresh []byte) ([]byte, error) {
-	probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
-	memo := &NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: fresh}
-	stored, err := fresh, m.run.putMemo(ctx, memo)
-	if err == nil && (!memo.Stored || !m.foreignTask().IsZero()) { // Reading it records the caller.
+// standing returns the value that stands after a write, which is a twin's if that came first.
+func (m remembering) standing(ctx context.Context, memo *NewMemo) (stored []byte, err error) {
+	stored = memo.Value
+	if !memo.Stored || !m.foreignTask().IsZero() { // Reading it records the caller.
 		stored, err = m.read(ctx)
 	}
 	if err != nil {
@@ -181,8 +217,8 @@ func (m remembering) deliver(ctx context.Context, stored []byte) error {
 	if schema.IsErased(stored) { // Made anew, it could lead to a call that has been made under another label.
 		return semel.Permanent(m.errorf("%w", semel.ErrErased))
 	}
-	m.run.noteStanding(ctx, m.step, false)
-	if m.run.noteAnswered(m.step) {
+	m.run.noteStanding(ctx, m.step, m.Transact != nil)
+	if m.run.noteAnswered(ctx, m.step) {
 		err := halt{semel.Permanent(m.errorf("it is used twice in one run; give each use its own name"))}
 		m.run.setBlock(block{step: pg.NewToken(), scope: m.id.Scope, key: m.id.Key, err: err}) // No later step lifts it.
 		return err
@@ -205,5 +241,5 @@ func (m remembering) unavailable(err error) error {
 }
 
 func (m remembering) errorf(format string, args ...any) error {
-	return fmt.Errorf("semel: memo %s of key %q: %w", m.Name, m.id.Key, fmt.Errorf(format, args...))
+	return fmt.Errorf("semel: %s of key %q: %w", m.title(), m.id.Key, fmt.Errorf(format, args...))
 }

@@ -29,19 +29,25 @@ type NewMemo struct {
 	Identity semel.Identity
 	Name     string
 	Value    []byte
+	// Question is as in Memo, and Request as in Caller.
+	Question, Request []byte
+	// Inside is the steps that a transaction is inside.
+	Inside []pg.ID
 	// Stored is the answer. It is false if the memo already had a value, which stands.
 	Stored bool
 }
 
 var putMemos = pg.NewBulk(`
-	INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value)
-	SELECT id, $1::text, scope, key, hop, name, value FROM {rows} ON CONFLICT (id) DO NOTHING RETURNING id`,
+	INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value, question, request)
+	SELECT id, $1::text, scope, key, hop, name, value, question, request FROM {rows} ON CONFLICT (id) DO NOTHING RETURNING id`,
 	pg.UUID("id", func(m *NewMemo) pg.ID { return m.ID }),
 	pg.Text("scope", func(m *NewMemo) string { return m.Identity.Scope }),
 	pg.Text("key", func(m *NewMemo) string { return m.Identity.Key }),
 	pg.Text("hop", func(m *NewMemo) string { return m.Identity.Hop }),
 	pg.Text("name", func(m *NewMemo) string { return m.Name }),
-	pg.Bytes("value", func(m *NewMemo) []byte { return m.Value }))
+	pg.Bytes("value", func(m *NewMemo) []byte { return m.Value }),
+	pg.Bytes("question", func(m *NewMemo) []byte { return m.Question }),
+	pg.Bytes("request", func(m *NewMemo) []byte { return m.Request }))
 
 // storeMemos stores each value unless its memo has one.
 func storeMemos(ctx context.Context, db *pg.DB, consumer string, memos []*NewMemo) error {
@@ -54,4 +60,17 @@ func storeMemos(ctx context.Context, db *pg.DB, consumer string, memos []*NewMem
 			}
 		})
 	})
+}
+
+// codeMemoExists is the SQLSTATE with which requireNewMemo fails.
+const codeMemoExists = "SM004"
+
+// requireNewMemo stores a transaction's memo, or fails the transaction if another has.
+func requireNewMemo(b *pg.Batch, consumer string, m *NewMemo) {
+	b.DB.Records.Add(1)
+	id := m.Identity
+	b.Queue(`WITH stored AS (INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value, request, inside)
+			VALUES ($1::uuid, $2::text, $3::text, $4::text, $5::text, $6::text, $7::bytea, $8::bytea, $9::text::uuid[]) ON CONFLICT (id) DO NOTHING RETURNING id)
+		SELECT CASE WHEN EXISTS (SELECT FROM stored) THEN true ELSE {schema}.fail('`+codeMemoExists+`') END`,
+		m.ID.Arg(), consumer, id.Scope, id.Key, id.Hop, m.Name, m.Value, m.Request, idsAsText(m.Inside))
 }

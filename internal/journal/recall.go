@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -22,6 +23,8 @@ type recall struct {
 	// An entry is nil if it must be read, as each must once it has been asked for.
 	memos   map[pg.ID][]byte
 	effects map[pg.ID]*Effect
+	// questions has those of the memos that have one.
+	questions map[pg.ID][]byte
 }
 
 // isOwn reports whether a memo or an effect is under the identity of a leased task.
@@ -55,12 +58,19 @@ func (r *Run) load(ctx context.Context) error {
 	}
 	found, err := r.recollect(ctx)
 	if err == nil {
+		found, err = r.dropOtherRequest(ctx, found)
+	}
+	if errors.Is(err, ErrOtherRequest) {
+		return err
+	}
+	if err == nil {
 		err = r.adoptFailures(ctx, found.Failures)
 	}
 	if err != nil {
 		return r.Interrupt(semel.Definite(fmt.Errorf("semel: read the journal of key %q: %w", r.Caller.Identity.Key, err)))
 	}
 	r.recall.loaded, r.recall.memos, r.recall.effects = true, found.Memos, finalRecords(found.Effects)
+	r.recall.questions = found.Questions
 	r.owed.load(found.Acts, found.Failures)
 	var calls []*Effect
 	for _, record := range found.Effects {
@@ -78,7 +88,7 @@ func (r *Run) recollect(ctx context.Context) (recollection, error) {
 	}
 	ctx, cancel := r.Borrow(ctx)
 	defer cancel()
-	return readRecollection(ctx, r.DB, r.holder())
+	return readRecollection(ctx, r.DB, r.holder(), r.Caller.Request)
 }
 
 // finalRecords has an entry for every record, and keeps those that can be replayed.

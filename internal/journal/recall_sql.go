@@ -16,6 +16,10 @@ const MaxRecalled = 16 << 20
 type recollection struct {
 	// Memos has all the task's memos. Those past MaxRecalled have no value.
 	Memos map[pg.ID][]byte
+	// Questions has those of the memos that have one.
+	Questions map[pg.ID][]byte
+	// OfOtherRequest is set if a request with other content has made one of them.
+	OfOtherRequest bool
 	// Effects has all the records of its key and its foreign calls, oldest first.
 	Effects []*Effect
 	// Called says which of those are the task's own calls that did or may have done something.
@@ -32,17 +36,19 @@ var actsOfTask = `SELECT id, name, inside, is_call, ` + ofThisTask("at", "$5") +
 	) a(id, name, inside, is_call, at) ORDER BY at`
 
 // readRecollection reads a task's memos, effects and failures in one round trip.
-func readRecollection(ctx context.Context, db *pg.DB, h Holder) (r recollection, err error) {
-	r.Memos, r.Called = map[pg.ID][]byte{}, map[pg.ID]bool{}
+func readRecollection(ctx context.Context, db *pg.DB, h Holder, request []byte) (r recollection, err error) {
+	r.Memos, r.Questions, r.Called = map[pg.ID][]byte{}, map[pg.ID][]byte{}, map[pg.ID]bool{}
 	consumer, id, task := h.Consumer, h.Identity, h.Lease.ID.Arg()
 	err = db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(`SELECT id, CASE WHEN sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING) <= $5::bigint THEN value END
-			FROM {schema}.journal_memos WHERE `+ofTask, id.Key, id.Scope, consumer, id.Hop, MaxRecalled),
+		pg.Each(b.Queue(`SELECT id, CASE WHEN sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING) <= $5::bigint THEN value END,
+				question, coalesce(request <> $6::bytea, false)
+			FROM {schema}.journal_memos WHERE `+ofTask, id.Key, id.Scope, consumer, id.Hop, MaxRecalled, request),
 			func(rows pgx.Rows) error {
 				var memo pg.ID
-				var value []byte
-				err := rows.Scan(&memo, &value)
-				r.Memos[memo] = value
+				var value, question []byte
+				var ofOther bool
+				err := rows.Scan(&memo, &value, &question, &ofOther)
+				r.Memos[memo], r.Questions[memo], r.OfOtherRequest = value, question, r.OfOtherRequest || ofOther
 				return err
 			})
 		pg.Each(b.Queue(actsOfTask, id.Key, id.Scope, consumer, id.Hop, task), func(rows pgx.Rows) error {

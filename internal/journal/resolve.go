@@ -54,6 +54,8 @@ func (c *call) resolve(ctx context.Context, r *Effect) error {
 	case c.mayResend(r, 0):
 		_, asked := semel.Classify(c.failed)
 		wait = max(asked, c.run.Backoff(r.Attempt))
+	case c.Assumed != nil && (c.Lookup == nil || r.SinceDeadline > lookupFor):
+		return c.change(ctx, r, EffectDone, c.Assumed, "")
 	case c.Lookup == nil, r.SinceDeadline > lookupFor:
 		return c.hold(r, schema.ReasonEffectUnknown, cause)
 	}

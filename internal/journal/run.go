@@ -34,6 +34,9 @@ type Run struct {
 	recall  recall
 	replay  replay
 	owed    owed
+	series  series
+	// askedAgain is set once the run has forgotten a memo.
+	askedAgain atomic.Bool
 	// waits is set if the run can wait.
 	waits *Waits
 
@@ -175,11 +178,12 @@ func awaitAll(ctx context.Context, all []chan struct{}) error {
 }
 
 // RenewsAttempts reports whether the task's attempts count afresh, because the run
-// has recorded a new memo or a successful call.
+// has recorded a new memo or a successful call. One that has asked again is no further
+// on, and with the time in its prompt would never run out of attempts.
 func (r *Run) RenewsAttempts() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.stepped && r.AttemptsPerStep
+	return r.stepped && r.AttemptsPerStep && !r.askedAgain.Load()
 }
 
 func (r *Run) noteStep() {

@@ -57,13 +57,14 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		return nil, err
 	}
 	c.sent = true
-	calling, _ := withFrame(context.WithoutCancel(turn.within(ctx)), c.frame())
+	calling, frame := withFrame(context.WithoutCancel(turn.within(ctx)), c.frame())
 	calling, cancel := context.WithDeadline(calling, deadline)
 	defer cancel()
 	c.probe(ctx, probe.BeforeCall)
 
 	calling, span := c.run.Telemetry.StartEffect(calling, s.record.Name, s.record.Label, s.record.ID, s.record.Attempt+1)
 	output, called, err := c.attempt(calling, s)
+	frame.failed.Store(err != nil)
 	state := stateAfter(err)
 	var health Health
 	if called {

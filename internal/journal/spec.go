@@ -15,6 +15,8 @@ type Spec struct {
 	KeyWindow, Timeout, Settle time.Duration
 	PauseAfter                 int
 	Limit                      Limit
+	// Assumed, if set, is the output of a call that would be held for its unknown outcome.
+	Assumed []byte
 
 	// Call returns an empty output if the real one cannot be stored.
 	Call    func(ctx context.Context, r *Effect) ([]byte, error)

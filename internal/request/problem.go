@@ -57,6 +57,9 @@ func ResponseTooLarge(limit int) *Problem {
 // problem answers for a task that has no response, and logs what the caller is
 // not told.
 func (s *Server) problem(ctx context.Context, id semel.Identity, t task.Result) *Problem {
+	if t.Outcome == task.Failed && errors.Is(t.Err, journal.ErrOtherRequest) {
+		return Conflict()
+	}
 	switch t.Outcome {
 	case task.Busy:
 		return &Problem{CodeRunning, "A request with this key is still running. Send the same request again for its response.", time.Second}

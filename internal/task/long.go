@@ -21,7 +21,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 	var run *Run
 	run = e.newRun(t, e.Ledger.NewRun(journal.Caller{
 		Identity: t.Identity, StoredAt: t.Message.StoredAt, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
-		Unrecorded: t.unrecorded,
+		Unrecorded: t.unrecorded, Request: t.requestFingerprint(), AfterFailure: t.Request || t.progress.hasFailed(),
 		Stopping:   func() bool { return ctx.Err() != nil },
 		OwnHopOnly: t.cancelled != "",
 		Refusal:    func(ctx context.Context) error { return run.refusal(ctx) },

@@ -2,6 +2,9 @@ package task
 
 import (
 	"context"
+	"slices"
+
+	"github.com/semel/semel/internal/schema"
 )
 
 // ReadJournal prepares CheckReached. It needs a connection, and so comes before the
@@ -27,4 +30,17 @@ func (r *Run) conclude(ctx context.Context, err error) error {
 		return err
 	}
 	return r.effects.Conclude(ctx, err)
+}
+
+func (t *task) requestFingerprint() []byte {
+	if t.Request {
+		return t.Fingerprint
+	}
+	return nil
+}
+
+// hasFailed reports whether the last run ended with an error of the handler's own.
+func (p Progress) hasFailed() bool {
+	own := []schema.Reason{schema.ReasonFailed, schema.ReasonPanic, schema.ReasonPermanent, schema.ReasonUnclassified, schema.ReasonBadMessage}
+	return slices.Contains(own, p.Reason)
 }

@@ -1,0 +1,76 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/pg"
+)
+
+// ErrOtherRequest says that a request's key is still bound to the content of one that failed.
+var ErrOtherRequest = fmt.Errorf("%w, by a request that failed", semel.ErrConflict)
+
+// A memo is the answer to a question. These are the two cases in which a later run
+// asks another, and must not be given that answer.
+
+// reconsider forgets a memo whose question has changed, as when a prompt was mended, and the
+// memos after it. It does so only after a failed attempt, and only if nothing has acted on them.
+func (m remembering) reconsider(ctx context.Context) error {
+	r := m.run
+	if m.Question == nil || !r.Caller.AfterFailure {
+		return nil
+	}
+	r.recall.mu.Lock()
+	defer r.recall.mu.Unlock()
+	if asked := r.recall.questions[m.step]; asked == nil || bytes.Equal(asked, m.Question) {
+		return nil
+	}
+	delete(r.recall.questions, m.step)
+	var used []pg.ID // By another branch of this run.
+	for id, value := range r.recall.memos {
+		if value == nil && id != m.step {
+			used = append(used, id)
+		}
+	}
+	bounded, cancel := r.Borrow(ctx)
+	defer cancel()
+	forgotten, err := forgetFrom(bounded, r.DB, r.holder(), m.step, used)
+	if err != nil {
+		r.recall.memos[m.step] = nil
+		return err
+	}
+	maps.DeleteFunc(r.recall.memos, func(id pg.ID, _ []byte) bool { return forgotten[id] })
+	maps.DeleteFunc(r.recall.questions, func(id pg.ID, _ []byte) bool { return forgotten[id] })
+	r.replay.forget(forgotten)
+	if len(forgotten) > 0 {
+		r.askedAgain.Store(true)
+	}
+	return nil
+}
+
+// dropOtherRequest is for a request whose key was used for other content, by one that failed.
+// The key stays with that content while an act stands. Otherwise its journal goes.
+func (r *Run) dropOtherRequest(ctx context.Context, found recollection) (recollection, error) {
+	if !found.OfOtherRequest {
+		return found, nil
+	}
+	if len(found.Acts) > 0 {
+		id := r.Caller.Identity
+		err := halt{semel.Permanent(fmt.Errorf("semel: key %q: %w, and its %s stands", id.Key, ErrOtherRequest, found.Acts[0].Name))}
+		r.setBlock(block{step: r.Caller.Lease.ID, scope: id.Scope, key: id.Key, err: err})
+		return found, err
+	}
+	ctx, cancel := r.Borrow(ctx)
+	defer cancel()
+	found.Memos, found.Questions, found.Failures = map[pg.ID][]byte{}, nil, nil
+	return found, forgetAll(ctx, r.DB, r.holder())
+}
+
+func (p *replay) forget(failures map[pg.ID]bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.fixed, func(_ place, record failureRecord) bool { return failures[record.ID] })
+}

@@ -1,0 +1,83 @@
+package journal
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/digest"
+	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
+)
+
+// series numbers the steps that a loop takes under one name, where no code of the user's names each.
+type series struct {
+	mu    sync.Mutex
+	taken map[seriesKey]*numbers
+}
+
+// seriesKey has the frame, since a memo that is replayed does not take the steps inside it.
+type seriesKey struct {
+	id     semel.Identity
+	name   string
+	within pg.ID
+}
+
+type numbers struct {
+	last int
+	// free is those that were given back, in order.
+	free []int
+}
+
+// take returns the lowest number that the series has not used, from 1.
+func (s *series) take(ctx context.Context, name string) (n int, giveBack func()) {
+	key := seriesKey{semel.FromContext(ctx), name, frameOf(ctx).place()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.taken == nil {
+		s.taken = map[seriesKey]*numbers{}
+	}
+	if s.taken[key] == nil {
+		s.taken[key] = new(numbers)
+	}
+	all := s.taken[key]
+	if len(all.free) > 0 {
+		n, all.free = all.free[0], all.free[1:]
+	} else {
+		all.last++
+		n = all.last
+	}
+	return n, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		all.free = append(all.free, n)
+		slices.Sort(all.free)
+	}
+}
+
+// ToolLabel returns the label of the next call of a tool with these arguments. Call
+// giveBack if the call fails, so that the next is another try of it.
+func (r *Run) ToolLabel(ctx context.Context, tool string, fingerprint []byte) (label string, giveBack func()) {
+	n, giveBack := r.series.take(ctx, "tool\n"+tool+"\n"+string(fingerprint))
+	parts := append(pg.ColumnOf(enclosing(ctx), pg.ID.String), string(fingerprint))
+	return fmt.Sprintf("%.16s #%d", digest.Hex("semel/tool/v1", parts...), n), giveBack
+}
+
+// RememberNext is Remember for the next memo of the series that has the memo's name. Requests
+// that overlap have no order that a later run could keep to, so they get the same name and are refused.
+func (r *Run) RememberNext(ctx context.Context, memo Memo) error {
+	name := memo.Name
+	n, giveBack := r.series.take(ctx, "memo\n"+name)
+	giveBack()
+	if n > 1 {
+		memo.Name = fmt.Sprintf("%s #%d", text.Clip(name, 240), n)
+	}
+	read := memo.Read
+	memo.Read = func(stored []byte) error {
+		r.series.take(ctx, "memo\n"+name)
+		return read(stored)
+	}
+	return r.Remember(ctx, memo)
+}
