@@ -33,7 +33,7 @@ func TestAbandonUndoesNewestFirstAndForGood(t *testing.T) {
 		_, err := e.Do(r.run("k"), fmt.Sprint(cents), charge{Cents: cents})
 		r.must(err)
 	}
-	r.do(r.run("k"), email, "has no undo", nil)
+	r.doAnother(r.run("k"), email, "has no undo", nil)
 	r.next(busy)
 	r.do(r.run("k"), e, "failed", errBusy)
 	for range 2 {
@@ -61,7 +61,7 @@ func TestAbandonSettlesUnknownsFirstAndStartsNoCall(t *testing.T) {
 	r := newRig(t)
 	e := r.undoable(r.withLookup())
 	e.Cleanup, e.KeyWindow = r.cleanup, 24*time.Hour
-	r.do(r.run("absent"), e, "a", nil)
+	r.doAnother(r.run("absent"), e, "a", nil)
 	r.crash(e, "absent", "b", probe.BeforeCall)
 	r.is(effect.Abandon(r.run("absent"), e), effect.ErrUnknown)
 	r.saw("call lookup")

@@ -110,9 +110,10 @@ func TestNameScopeKeyAndLabelEachMakeAnotherCall(t *testing.T) {
 	r := newRig(t)
 	other := r.blind()
 	other.Name = "refund"
-	r.do(r.run("k"), r.blind(), "a", nil)
-	r.do(r.run("k"), other, "a", nil)
-	r.do(r.run("k"), r.blind(), "'); --", nil)
+	ctx := r.run("k")
+	r.do(ctx, r.blind(), "a", nil)
+	r.do(ctx, other, "a", nil)
+	r.do(ctx, r.blind(), "'); --", nil)
 	r.do(r.run("K"), r.blind(), "a", nil)
 	r.do(semel.WithScope(r.run("k"), "tenant"), r.blind(), "a", nil)
 	r.saw("call call call call call")

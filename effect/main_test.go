@@ -144,6 +144,15 @@ func (r *rig) do(ctx context.Context, e charger, label string, want error) recei
 	return out
 }
 
+// doAnother is do with an input that tells it from the key's other calls, which a fresh context has not reached.
+func (r *rig) doAnother(ctx context.Context, e charger, label string, want error) {
+	r.t.Helper()
+	in := ten
+	in.Note = e.Name + label
+	_, err := e.Do(ctx, label, in)
+	r.is(err, want)
+}
+
 func (r *rig) must(err error) {
 	r.t.Helper()
 	r.is(err, nil)

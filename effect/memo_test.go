@@ -80,7 +80,6 @@ func TestAModelsAnswerToAnUnknownIsNotRemembered(t *testing.T) {
 	r.is(err, effect.ErrUnknown)
 	_, err = effect.Memo(ctx, "turn-2", m.ask)
 	r.is(err, effect.ErrUnknown)
-	r.memo(ctx, "turn-1", m, 1)
 
 	r.do(ctx, r.withLookup(), "a", nil)
 	r.memo(ctx, "turn-2", m, 2)

@@ -19,7 +19,7 @@ func TestAProgramPurgesOnlyWhatIsSettled(t *testing.T) {
 	guarded.LookAlike.Window = 30 * 24 * time.Hour
 	r.do(r.run("still guards"), guarded, "a", nil)
 	r.next(losesReply, declines)
-	r.do(r.run("unknown"), e, "b", effect.ErrUnknown)
+	r.doAnother(r.run("unknown"), e, "b", effect.ErrUnknown)
 	r.is(effect.Abandon(r.run("undoing"), e), effect.ErrRejected)
 	r.pass(8 * 24 * time.Hour)
 
