@@ -134,11 +134,6 @@ type Config struct {
 	// default is 100,000.
 	ReadAhead int
 
-	// Strict refuses these mistakes in handlers, which are otherwise only logged: one memo
-	// name used twice, and a task that ends without reaching a call that an earlier run
-	// made. New programs should set it.
-	Strict bool
-
 	// DisableRelay leaves the outbox to an outbox.Relay elsewhere.
 	DisableRelay bool
 	// KeepSent is how long the worker's relay keeps sent messages. The default

@@ -19,8 +19,6 @@ import (
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
-func strictly(cfg *consumer.Config) { cfg.Strict = true }
-
 // longDeploying runs before, snoozes, and from then on runs after.
 func longDeploying(before, after longHandler) longHandler {
 	var deployed atomic.Bool
@@ -39,7 +37,7 @@ func longDeploying(before, after longHandler) longHandler {
 func TestLongRenamedLabelIsHeldUntilAPersonDecides(t *testing.T) {
 	r, bank := newRig(t), new(longBank)
 	r.order("o1")
-	r.run(r.longWorker(longDeploying(longCalling(bank.blind(), "old"), longCalling(bank.blind(), "new")), strictly))
+	r.run(r.longWorker(longDeploying(longCalling(bank.blind(), "old"), longCalling(bank.blind(), "new"))))
 	r.wantParked("o1", "held", "look_alike", `label "old"`)
 	wantEqual(t, "charges while it is held", bank.charges.Load(), 1)
 	r.longOperate(admin.Approve, "o1")
@@ -65,17 +63,17 @@ func TestLongNewCallBesideAReachedOneIsNoRepeat(t *testing.T) {
 				parallel.Go(func() error { return longCalling(bank.blind(), "b")(ctx, task) })
 				time.Sleep(100 * time.Millisecond) // So that the new call usually comes first.
 				return errors.Join(reach(bank.blind())(ctx, task), parallel.Wait())
-			}), strictly))
+			})))
 			r.waitCount(1, `SELECT count(*) FROM orders`)
 			wantEqual(t, "charges", bank.charges.Load(), 2)
 		})
 	}
 }
 
-func TestLongStrictTaskThatPassesByACallIsHeld(t *testing.T) {
+func TestLongTaskThatPassesByACallIsHeld(t *testing.T) {
 	r, bank := newRig(t), new(longBank)
 	r.order("o1")
-	r.run(r.longWorker(longDeploying(longCalling(bank.blind(), "a"), longCalling(bank.blind())), strictly))
+	r.run(r.longWorker(longDeploying(longCalling(bank.blind(), "a"), longCalling(bank.blind()))))
 	r.wantParked("o1", "held", "unreached_call", "charge (a)")
 	r.wantCount(0, `SELECT count(*) FROM orders`)
 }

@@ -74,7 +74,7 @@ func New(cfg Config) (*Worker, error) {
 		return nil, err
 	}
 	e := w.engine
-	e.Ledger.Strict, e.Ledger.AttemptsPerStep = cfg.Strict, cfg.AttemptsPerStep
+	e.Ledger.AttemptsPerStep = cfg.AttemptsPerStep
 	w.relay, err = relay.New(relay.Config{
 		DB: e.DB, JetStream: cfg.JetStream, Lease: e.Lease, KeepSent: cfg.KeepSent, Logger: e.Logger, Telemetry: e.Telemetry,
 	})

@@ -24,12 +24,6 @@ type Config struct {
 	// Retention is how long a settled record is kept after its last change. The
 	// default is 7 days. After that, the same key and label call again.
 	Retention time.Duration
-	// Strict refuses the mistakes that are otherwise only logged, such as a memo's name
-	// that is used twice in one run. It also guards against a renamed effect or
-	// label: a new call with the same input as an earlier call for its key is held for a
-	// person, unless the earlier one was also made or replayed under this
-	// [Ledger.Context]. New programs should set it.
-	Strict bool
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// TracerProvider defaults to OpenTelemetry's global one.
@@ -51,13 +45,13 @@ func NewLedger(cfg Config) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.Ledger.Strict = cfg.Strict
 	return &Ledger{engine: e}, nil
 }
 
 // Context returns a context under which effects and memos work, once it also has
 // a key from [semel.WithKey]. It stands for one run of the operation: make a new
-// one for each attempt.
+// one for each attempt. A new call with the same input as an earlier one for its key is
+// held for a person, unless that one was also made or replayed under this context.
 func (l *Ledger) Context(ctx context.Context) context.Context {
 	return journal.NewContext(ctx, l.engine.Ledger.NewRun(journal.Caller{Upkeep: l.engine.UpkeepInBackground}))
 }

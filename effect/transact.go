@@ -33,7 +33,7 @@ func Transact[T any](ctx context.Context, name string, fn func(ctx context.Conte
 			fresh, err = fn(ctx, tx)
 			return err
 		},
-		Encode: func() ([]byte, error) { return encodeMemo(ctx, run, name, fresh) },
+		Encode: func() ([]byte, error) { return encode(fresh) },
 		Read: func(stored []byte) (err error) {
 			value, err = canon.Load[T](stored)
 			return err

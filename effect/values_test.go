@@ -1,12 +1,10 @@
 package effect_test
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"strings"
 	"testing"
 
@@ -20,10 +18,6 @@ type hidden struct{ cents int }
 type partlyHidden struct {
 	Customer string
 	cents    int
-}
-
-func (r *rig) strict() *effect.Ledger {
-	return r.newLedger(effect.Config{Name: "shop", Pool: r.pool, Strict: true})
 }
 
 func (r *rig) says(err error, phrases ...string) {
@@ -154,23 +148,16 @@ func TestAMemoThatGainsAMemberAndLosesOneIsNotReadWhateverItsTags(t *testing.T) 
 	r.says(err, `has "cents"`, `lacks "amount"`)
 }
 
-func TestAMemoNameUsedTwiceIsLoggedOnceAndRefusedIfStrict(t *testing.T) {
+func TestAMemoNameUsedTwiceIsRefused(t *testing.T) {
 	r := newRig(t)
 	twice := func(ctx context.Context) error {
 		_, first := remember(ctx, "order", "A")
 		_, second := remember(ctx, "order", "B")
 		return errors.Join(first, second)
 	}
-	var log bytes.Buffer
-	lenient, err := effect.NewLedger(effect.Config{Name: "shop", Pool: r.pool, Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	r.must(err)
-	r.must(twice(runOf(lenient, "1")))
-	r.must(twice(runOf(lenient, "2")))
-	equal(r, "lines logged", strings.Count(log.String(), "memo order is used twice"), 1)
-
-	err = twice(runOf(r.strict(), "3"))
+	err := twice(r.run("k"))
 	r.class(err, semel.ClassPermanent)
-	r.says(err, "Strict", "memo order is used twice")
+	r.says(err, "memo order", "used twice")
 }
 
 func TestALargeIDSurvivesAMemoAndAnUndo(t *testing.T) {

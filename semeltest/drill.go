@@ -24,8 +24,7 @@ import (
 // The second has two copies of each worker and three of each task. Each further
 // round crashes the workers at one of the steps, and starts new ones. Every
 // round checks the invariant, sends all tasks and handoffs again, and checks it
-// once more. A failure names the step. The mistakes that a worker only logs, and
-// that consumer.Config.Strict would refuse, are failures too.
+// once more. A failure names the step.
 func Drill(t T, scenario func(*Env) (invariant func() error)) {
 	t.Helper()
 	d := drill{t: t, postgres: startPostgres(t), scenario: scenario, reported: map[string]bool{}}
@@ -93,7 +92,6 @@ func (d *drill) round(name string, disturb func(*Env)) (held bool) {
 	d.t.Helper()
 	e := d.newEnv()
 	defer e.close()
-	defer e.reportSlips(name)
 	invariant := d.scenario(e)
 	disturb(e)
 	for _, again := range []bool{false, true} {

@@ -51,7 +51,6 @@ type Env struct {
 	log      logBuffer
 	workers  []workerSpec
 	upgrades []workerSpec
-	slips    slipLog
 	crash    *tripwire
 	then     []func()
 

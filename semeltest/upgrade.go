@@ -1,7 +1,6 @@
 package semeltest
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -95,13 +94,6 @@ func (d *upgradeDrill) upgradeAt(at crashPoint) {
 
 func (d *upgradeDrill) findings(e *Env) (findings []string) {
 	d.t.Helper()
-	for _, slip := range e.slips.take() {
-		kind := "slip"
-		if errors.Is(slip, journal.ErrPassedBy) {
-			kind = "skipped"
-		}
-		findings = append(findings, fmt.Sprintf("%s: %v", kind, slip))
-	}
 	expected := slices.Clone(d.parkedAnyway)
 	for _, task := range e.Parked() {
 		i := slices.IndexFunc(expected, func(p ParkedTask) bool { return p.Consumer == task.Consumer && p.Reason == task.Reason })
@@ -129,8 +121,7 @@ func upgradeFault(task ParkedTask) string {
 	return "parked"
 }
 
-// deploy puts the declared upgrades in place of the old workers, whose slips are no
-// longer of interest.
+// deploy puts the declared upgrades in place of the old workers.
 func (e *Env) deploy() {
 	if len(e.upgrades) == 0 {
 		return
@@ -139,5 +130,4 @@ func (e *Env) deploy() {
 		e.workers = slices.DeleteFunc(e.workers, func(w workerSpec) bool { return w.name == upgrade.name })
 	}
 	e.workers, e.upgrades = append(e.workers, e.upgrades...), nil
-	e.slips.take()
 }

@@ -52,7 +52,7 @@ func drillUpgrade(t *testing.T, next func(charge effect.Effect[int, string]) lon
 
 const afterTheCharge = "with an upgrade after effect's outcome is stored (charge):\n  "
 
-func TestDrillReportsASlip(t *testing.T) {
+func TestDrillShowsWhyATaskWasRefused(t *testing.T) {
 	t.Parallel()
 	r := &recorder{T: t}
 	semeltest.Drill(r, func(env *semeltest.Env) func() error {
@@ -71,7 +71,7 @@ func TestDrillReportsASlip(t *testing.T) {
 		env.Submit("tasks.pay", "k", 100)
 		return func() error { return semel.ErrParked } // The first round is enough.
 	})
-	r.want("with no crash: slip: memo price is used twice")
+	r.want("it is used twice in one run")
 }
 
 func TestAllowNewKeyTakesWildcards(t *testing.T) {

@@ -43,7 +43,7 @@ func newModel(t *testing.T, answer http.HandlerFunc) *model {
 	m := &model{Env: testenv.New(t), t: t}
 	err := migrations.Up(t.Context(), m.Pool, "")
 	if err == nil {
-		m.ledger, err = effect.NewLedger(effect.Config{Pool: m.Pool, Name: "agent", Strict: true, Logger: testenv.Logger(t)})
+		m.ledger, err = effect.NewLedger(effect.Config{Pool: m.Pool, Name: "agent", Logger: testenv.Logger(t)})
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -88,7 +88,7 @@ func main() {
 		defer servers.Close()
 		w, err := consumer.New(consumer.Config{
 			Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "accounts", Lease: *lease,
-			OrderingKey: accountOf, Fair: true, Strict: true,
+			OrderingKey: accountOf, Fair: true,
 			// A failing posting holds up its account, so it is tried again soon.
 			MaxAttempts: 50, MinBackoff: 20 * time.Millisecond, MaxBackoff: 400 * time.Millisecond,
 		})

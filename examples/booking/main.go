@@ -111,7 +111,7 @@ func (s *settings) run(ctx context.Context) error {
 		charge.Lookup = provider.LookUp
 	}
 	w, err := consumer.New(consumer.Config{
-		Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "booking", Lease: s.lease, Strict: true,
+		Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "booking", Lease: s.lease,
 		Effects:     []effect.Declared{charge},
 		MaxAttempts: 200, MinBackoff: 100 * time.Millisecond, MaxBackoff: 2 * time.Second,
 	})

@@ -77,7 +77,7 @@ func run(ctx context.Context, listen string) error {
 	}
 	defer tel.flush()
 	worker, err := consumer.New(consumer.Config{
-		Pool: pool, JetStream: js, Stream: "TASKS", Name: "visits", Strict: true,
+		Pool: pool, JetStream: js, Stream: "TASKS", Name: "visits",
 		TracerProvider: tel.traces, MeterProvider: tel.metrics,
 	})
 	if err != nil {

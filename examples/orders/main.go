@@ -109,7 +109,7 @@ func main() {
 		}
 		defer servers.Close()
 		w, err := consumer.New(consumer.Config{
-			Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "orders", Lease: *lease, Strict: true,
+			Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "orders", Lease: *lease,
 		})
 		if err != nil {
 			return err

@@ -72,7 +72,7 @@ func (s *settings) run(ctx context.Context) error {
 	}
 	w, err := consumer.New(consumer.Config{
 		Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "refunds", Lease: s.lease,
-		Effects: []effect.Declared{payment}, OnEnd: recordCancel, Strict: true,
+		Effects: []effect.Declared{payment}, OnEnd: recordCancel,
 		MaxAttempts: 200, MinBackoff: 100 * time.Millisecond, MaxBackoff: 2 * time.Second,
 	})
 	if err != nil {

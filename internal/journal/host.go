@@ -37,8 +37,6 @@ type Ledger struct {
 	Consumer  string
 	// LeaseLength is how far an intent extends its task's lease.
 	LeaseLength time.Duration
-	// Strict refuses what is otherwise only reported. See Report.
-	Strict bool
 	// AttemptsPerStep counts a task's attempts from its last recorded step. See Run.RenewsAttempts.
 	AttemptsPerStep bool
 	// Watch is set in a worker, which can tell when Postgres has lost commits.

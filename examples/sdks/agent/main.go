@@ -74,7 +74,7 @@ func run(ctx context.Context, ticket, model string, lease time.Duration) error {
 	defer session.Close()
 
 	w, err := consumer.New(consumer.Config{
-		Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "support", Lease: lease, Strict: true,
+		Pool: servers.Pool, JetStream: servers.JetStream, Stream: "TASKS", Name: "support", Lease: lease,
 	})
 	if err != nil {
 		return err

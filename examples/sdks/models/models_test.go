@@ -162,7 +162,7 @@ func newProvider(t *testing.T, script ...response) *provider {
 	t.Parallel()
 	p := &provider{Env: testenv.New(t), t: t}
 	var err error
-	p.ledger, err = effect.NewLedger(effect.Config{Pool: p.Pool, Name: "agent", Strict: true})
+	p.ledger, err = effect.NewLedger(effect.Config{Pool: p.Pool, Name: "agent"})
 	if err := errors.Join(err, migrations.Up(t.Context(), p.Pool, "")); err != nil {
 		t.Fatal(err)
 	}

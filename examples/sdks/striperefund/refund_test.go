@@ -84,7 +84,7 @@ func scenario(t *testing.T, env *semeltest.Env, faults ...string) *standIn {
 	t.Cleanup(server.Close)
 	refund := striperefund.Effect(striperefund.NewClient("sk_test_stand_in", server.URL))
 	env.Worker("refunds", func(cfg consumer.Config) (*consumer.Worker, error) {
-		cfg.Strict, cfg.MaxAttempts = true, 4
+		cfg.MaxAttempts = 4
 		w, err := consumer.New(cfg)
 		if err == nil {
 			consumer.HandleLong(w, "tasks.refund", func(ctx context.Context, task *consumer.LongTask[striperefund.Request]) (striperefund.Receipt, error) {

@@ -49,7 +49,6 @@ func (l *Lab) Park(reason string) *Case {
 	case "no_handler":
 		config.NoHandlerGrace = 50 * time.Millisecond
 	case "unreached_call":
-		config.Strict = true
 	case "interrupted":
 		config.DrainTimeout = time.Millisecond
 	case "abandoning":

@@ -14,7 +14,7 @@ import (
 func deskConsumer(s workerSettings, provider providerClient) consumerSpec {
 	return consumerSpec{
 		name: "desk", subjects: "tasks.desk.*",
-		configure: func(cfg *consumer.Config) { cfg.Strict, cfg.Retention = true, time.Hour },
+		configure: func(cfg *consumer.Config) { cfg.Retention = time.Hour },
 		register: func(w *consumer.Worker) {
 			consumer.HandleLong(w, quoteSubject, giveQuote)
 			consumer.HandleLong(w, profileSubject, saveProfile)
