@@ -11,6 +11,7 @@ import (
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/telemetry"
 )
 
 // Memo is one use of a memo, under the identity of its context.
@@ -93,11 +94,23 @@ func (m remembering) newMemo(value []byte) *NewMemo {
 	return memo
 }
 
-func (m remembering) title() string {
+func (m remembering) kind() string {
 	if m.Transact != nil {
-		return "transaction " + m.Name
+		return "transaction"
 	}
-	return "memo " + m.Name
+	return "memo"
+}
+
+func (m remembering) title() string { return m.kind() + " " + m.Name }
+
+func (m remembering) traced(ctx context.Context, fn func(context.Context) error) (err error) {
+	ctx, span := m.run.Telemetry.StartStep(ctx, m.kind(), m.Name)
+	outcome := EffectFailed
+	defer func() { telemetry.End(span, string(outcome), err) }()
+	if err = fn(ctx); err == nil {
+		outcome = EffectDone
+	}
+	return err
 }
 
 // failed returns the error for the handler of a memo that was not made.
@@ -138,7 +151,7 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 	var failure error
 	defer func() { turn.end(ctx, failure) }()
 	inside, frame := withFrame(turn.within(ctx), m.at)
-	failure = m.Make(inside)
+	failure = m.traced(inside, m.Make)
 	frame.failed.Store(failure != nil)
 	if err := m.run.unsettled(m.id); err != nil {
 		return nil, halt{m.errorf("not stored: %w", err)}

@@ -33,12 +33,13 @@ func (m remembering) commit(ctx context.Context) ([]byte, error) {
 		probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
 		return nil
 	}
-	err := r.Host.Transact(ctx, body, func(b *pg.Batch) {
+	closing := func(b *pg.Batch) {
 		if r.isTask() {
 			schema.FenceLeases(b, r.LeaseLength, r.Caller.Lease)
 		}
 		requireNewMemo(b, r.Consumer, memo)
-	})
+	}
+	err := m.traced(ctx, func(ctx context.Context) error { return r.Transact(ctx, body, closing) })
 	stop, stopped := errors.AsType[*Stop](err)
 	switch {
 	case err == nil, pg.Code(err) == codeMemoExists:

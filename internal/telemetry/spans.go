@@ -159,7 +159,17 @@ func (t *Telemetry) StartEffect(ctx context.Context, name, label string, referen
 	return ctx, span
 }
 
-// End ends the span of a publish or a call.
+// StartStep starts the span of a memo that is made, or of a transaction in mid-task. kind says which.
+func (t *Telemetry) StartStep(ctx context.Context, kind, name string) (context.Context, trace.Span) {
+	ctx, span := t.tracer.Start(ctx, kind) // A name may have a number in it, for each turn of a loop.
+	if span.IsRecording() {
+		identify(span, t.consumer, semel.FromContext(ctx))
+		searchable(span, attribute.String("step.name", name))
+	}
+	return ctx, span
+}
+
+// End ends the span of a publish or a step.
 func End(span trace.Span, outcome string, err error) {
 	errorType := ""
 	if err != nil {

@@ -48,7 +48,6 @@ func (l *Lab) Park(reason string) *Case {
 		config.MaxAttempts = 2
 	case "no_handler":
 		config.NoHandlerGrace = 50 * time.Millisecond
-	case "unreached_call":
 	case "interrupted":
 		config.DrainTimeout = time.Millisecond
 	case "abandoning":

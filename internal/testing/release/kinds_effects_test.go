@@ -104,6 +104,17 @@ var effectKinds = []kind{
 		want: append(done("KEY refund#1", "call refund KEY"), done("KEY-later refund#1", "call refund KEY-later")...),
 	},
 	{
+		key: "fell-back", since: 2, script: "fallback signal:go",
+		stored: []string{waiting, `effects WHERE key = 'KEY' AND state = 'failed'`},
+		after:  func(r record) { r.signal("delivered") },
+		want:   done("KEY second#1 yes", "call second KEY"),
+	},
+	{
+		key: "half-failed", script: "both",
+		stored: []string{parked("retrying", "failed"), `effects WHERE key = 'KEY' AND state = 'done'`},
+		want:   done("KEY first#1 second#1", "call first KEY", "call second KEY"),
+	},
+	{
 		key: "borrowed", script: "borrow:KEY-other fail",
 		stored: []string{parked("retrying", "failed"), `effects WHERE key = 'KEY-other'`, `memos WHERE key = 'KEY-other'`},
 		want:   done("KEY charge#1", "call memo KEY-other", "call charge KEY-other"),

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
 )
 
@@ -22,6 +23,13 @@ var (
 			return err
 		},
 	}
+	// flaky fails, having done nothing, until the program is mended.
+	flaky = effect.Effect[call, string]{Name: "flaky", Call: func(ctx context.Context, reference string, in call) (string, error) {
+		if !*mended {
+			return "", semel.RetryAfter(time.Hour, errors.New("not mended yet"))
+		}
+		return send(ctx, reference, in)
+	}}
 	pausing = effect.Effect[call, string]{Name: "pausing", Call: send, PauseAfter: 1}
 	guarded = effect.Effect[call, string]{
 		Name: "guarded", Call: send,

@@ -42,6 +42,17 @@ var steps = map[string]step{
 	"call": func(ctx context.Context, _ *task, what string) (string, error) {
 		return plain.Do(ctx, what, call{what, key(ctx)})
 	},
+	"fallback": func(ctx context.Context, _ *task, _ string) (string, error) {
+		if paid, err := flaky.Do(ctx, "first", call{"first", key(ctx)}); err == nil {
+			return paid, nil
+		}
+		return plain.Do(ctx, "second", call{"second", key(ctx)})
+	},
+	"both": func(ctx context.Context, _ *task, _ string) (string, error) {
+		one, failure := flaky.Do(ctx, "first", call{"first", key(ctx)})
+		two, err := plain.Do(ctx, "second", call{"second", key(ctx)})
+		return one + " " + two, errors.Join(failure, err)
+	},
 	"pausing": func(ctx context.Context, _ *task, what string) (string, error) {
 		return pausing.Do(ctx, what, call{what, key(ctx)})
 	},
