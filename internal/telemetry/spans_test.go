@@ -229,3 +229,13 @@ func TestOneTraceCrossesEveryTransport(t *testing.T) {
 	r.metric("semel.tasks", attrs{"semel.consumer": "stock", "semel.outcome": "done"}, exactly(1))
 	r.wantNoLabelWith("k1")
 }
+
+func TestAMemoHasASpanBelowItsTask(t *testing.T) {
+	r := newRig(t)
+	consumer.HandleLong(r.worker, "tasks.plan", func(ctx context.Context, _ *consumer.LongTask[string]) (string, error) {
+		return effect.Memo(ctx, "turn-1", func(context.Context) (string, error) { return "a plan", nil })
+	})
+	r.run()
+	r.submit(t.Context(), "tasks.plan", "k1", "a")
+	wantParent(t, r.span("memo", attrs{"semel.step.name": "turn-1", "semel.outcome": "done"}), r.span("process tasks.plan", attrs{}).SpanContext)
+}
