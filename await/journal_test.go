@@ -423,3 +423,20 @@ func TestRedriveTriesAReturnedFailureAgain(t *testing.T) {
 	r.wantStopped("k", tasks.Held, "effect page (page)") // The task ends on another path.
 	o.want(t, "page on call, mail ann")
 }
+
+func TestRejectionKeepsItsCauseWhenTheFallbackFails(t *testing.T) {
+	r, o := newRig(t), &outside{failOnce: []string{"second 500"}}
+	declined := errors.New("declined")
+	card := effect.Effect[string, string]{Name: "card", Call: func(context.Context, string, string) (string, error) {
+		return "", semel.Permanent(declined)
+	}}
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		paid, err := card.Do(ctx, "pay", "500")
+		if errors.Is(err, declined) {
+			return o.effect("second").Do(ctx, "pay", "500")
+		}
+		return paid, err
+	}, retrying))
+	r.submit("k", 0)
+	r.wantResult("k", "second 500")
+}

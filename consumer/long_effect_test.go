@@ -218,7 +218,7 @@ func TestLongEffectRefusedForOneThatTheRunThenSettlesCostsNoAttempt(t *testing.T
 	r.order("o1")
 	r.longFreeze(probe.AfterCall, longCalling(e, "a"))
 	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
-		_ = longCalling(e, "b")(ctx, task) // As when parallel calls start in another order.
+		_ = longCalling(e, "b")(effect.AnyOrder(ctx), task) // As in a loop over a map.
 		return longCalling(e, "a")(ctx, task)
 	}, attemptsOf(1), leaseOf(time.Second)))
 	r.waitCount(1, `SELECT count(*) FROM orders`)

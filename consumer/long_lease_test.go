@@ -58,7 +58,9 @@ func TestLongFrozenWorkerCommitsAndCallsNothingAfterATakeover(t *testing.T) {
 			r.order("o1")
 			wake := r.longFreeze(step, longCalling(stale.blind(), "a"))
 			before := stale.calls.Load()
-			r.run(r.longWorker(longWaiting(g), leaseOf(testenv.Timeout)))
+			r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
+				return errors.Join(longWaiting(g)(ctx, task), longCalling(new(longBank).blind(), "a")(ctx, task))
+			}, leaseOf(testenv.Timeout)))
 			g.waitEntered(t, 1)
 			token := testenv.Value[string](r.Env, `SELECT token::text FROM semel.task_pending`)
 			wake()

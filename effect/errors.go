@@ -23,7 +23,7 @@ var (
 	// room soon. [semel.Classify] gives the time after which to try again.
 	ErrLimited = journal.ErrLimited
 	// ErrRejected means that the provider or a person has refused the call for
-	// good. A replay has the text of the first error, but not its type.
+	// good. A replay has the text of the first error. It matches that error too, if the task went on from it.
 	ErrRejected = journal.ErrRejected
 	// ErrUndone means that the call was made, and reversed when its task was
 	// abandoned.

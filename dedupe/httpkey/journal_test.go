@@ -14,10 +14,10 @@ import (
 	"github.com/semel/semel/effect"
 )
 
-// provider counts the calls that took effect. Its first calls fail.
-type provider struct{ failures, calls atomic.Int32 }
+// bank counts the calls that took effect. Its first calls fail.
+type bank struct{ failures, calls atomic.Int32 }
 
-func (p *provider) effect(name string) effect.Effect[string, string] {
+func (p *bank) effect(name string) effect.Effect[string, string] {
 	return effect.Effect[string, string]{Name: name, Call: func(_ context.Context, _, in string) (string, error) {
 		if p.failures.Add(-1) >= 0 {
 			return "", semel.Definite(errors.New("busy"))
@@ -57,13 +57,13 @@ func TestAnEditedRequestDoesNotGetTheMemosOfTheOneThatFailed(t *testing.T) {
 }
 
 func TestAKeyStaysWithItsContentWhileACallStands(t *testing.T) {
-	p := new(provider)
+	p := new(bank)
 	s := failingOnce(t, func(ctx context.Context, item string) (string, error) {
 		cost, _ := price(ctx, item)
 		return p.effect("charge").Do(ctx, "pay", cost)
 	})
 	s.post("k", "tea").is(t, http.StatusInternalServerError, "")
-	s.post("k", "a laptop").is(t, http.StatusUnprocessableEntity, "key_conflict")
+	s.post("k", "a laptop").is(t, http.StatusUnprocessableEntity, "key_reused")
 	s.post("k", "tea").says(t, "charge the price of tea")
 	if p.calls.Load() != 1 {
 		t.Errorf("%d charges", p.calls.Load())
@@ -71,7 +71,7 @@ func TestAKeyStaysWithItsContentWhileACallStands(t *testing.T) {
 }
 
 func TestARepeatedRequestKeepsToTheFallback(t *testing.T) {
-	p := new(provider)
+	p := new(bank)
 	p.failures.Store(1)
 	s := failingOnce(t, func(ctx context.Context, item string) (string, error) {
 		if paid, err := p.effect("first").Do(ctx, "pay", item); err == nil {
@@ -84,7 +84,7 @@ func TestARepeatedRequestKeepsToTheFallback(t *testing.T) {
 }
 
 func TestARepeatedRequestTriesItsLastFailureAgain(t *testing.T) {
-	p := new(provider)
+	p := new(bank)
 	p.failures.Store(1)
 	s := failingOnce(t, func(ctx context.Context, item string) (string, error) {
 		paid, err := p.effect("charge").Do(ctx, "pay", item)

@@ -198,7 +198,7 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 	case EffectDone:
 		return r.Output, nil
 	case EffectRejected:
-		return nil, semel.Permanent(c.errorf("%w: %s", ErrRejected, r.Error))
+		return nil, c.rejection(r)
 	case EffectUndoing, EffectUndone:
 		return nil, semel.Permanent(c.errorf("%w", ErrUndone))
 	case EffectHeld:

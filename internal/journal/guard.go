@@ -29,6 +29,8 @@ type act struct {
 	Name string
 	// Inside is the memos and effects from within which it was made.
 	Inside []pg.ID
+	// IsOpen is set for a call whose outcome is unknown, which itself keeps the task from committing.
+	IsOpen bool
 	// anyOrder is set if only the task's end needs it reached.
 	anyOrder bool
 }
@@ -93,15 +95,15 @@ func (o *owed) reachInside(step pg.ID) {
 	o.reach(inside...)
 }
 
-// names lists the acts that are owed: all, or only those that keep a new one back.
-func (o *owed) names(all bool) (names []string) {
+// names lists the owed acts that keep the task from ending, or else those that keep a new one back.
+func (o *owed) names(atEnd bool) (names []string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.acts) == 0 || o.strict == 0 && !all {
+	if len(o.acts) == 0 || o.strict == 0 && !atEnd {
 		return nil
 	}
 	for _, id := range o.inOrder {
-		if a, isOwed := o.acts[id]; isOwed && (all || !a.anyOrder) {
+		if a, isOwed := o.acts[id]; isOwed && (atEnd && !a.IsOpen || !atEnd && !a.anyOrder) {
 			names = append(names, a.Name)
 		}
 	}

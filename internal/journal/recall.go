@@ -25,6 +25,8 @@ type recall struct {
 	effects map[pg.ID]*Effect
 	// questions has those of the memos that have one.
 	questions map[pg.ID][]byte
+	// rejections has the errors that calls were rejected with, where a failure has kept them.
+	rejections map[pg.ID]failureRecord
 }
 
 // isOwn reports whether a memo or an effect is under the identity of a leased task.
@@ -70,7 +72,7 @@ func (r *Run) load(ctx context.Context) error {
 		return r.Interrupt(semel.Definite(fmt.Errorf("semel: read the journal of key %q: %w", r.Caller.Identity.Key, err)))
 	}
 	r.recall.loaded, r.recall.memos, r.recall.effects = true, found.Memos, finalRecords(found.Effects)
-	r.recall.questions = found.Questions
+	r.recall.questions, r.recall.rejections = found.Questions, rejectionsIn(found.Failures)
 	r.owed.load(found.Acts, found.Failures)
 	var calls []*Effect
 	for _, record := range found.Effects {
@@ -89,6 +91,27 @@ func (r *Run) recollect(ctx context.Context) (recollection, error) {
 	ctx, cancel := r.Borrow(ctx)
 	defer cancel()
 	return readRecollection(ctx, r.DB, r.holder(), r.Caller.Request)
+}
+
+func rejectionsIn(failures []failureRecord) map[pg.ID]failureRecord {
+	rejections := map[pg.ID]failureRecord{}
+	for _, record := range failures {
+		if errors.Is(replayOf(record), ErrRejected) {
+			rejections[record.At.step] = record
+		}
+	}
+	return rejections
+}
+
+// rejection is the error of a rejected call. That is final, so it stays as the call gave it,
+// also if the run did not go on from it.
+func (c *call) rejection(r *Effect) error {
+	c.run.recall.mu.Lock()
+	defer c.run.recall.mu.Unlock()
+	if record, kept := c.run.recall.rejections[c.at.step]; kept {
+		return replayOf(record)
+	}
+	return semel.Permanent(c.errorf("%w: %s", ErrRejected, r.Error))
 }
 
 // finalRecords has an entry for every record, and keeps those that can be replayed.

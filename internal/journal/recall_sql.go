@@ -29,11 +29,11 @@ type recollection struct {
 	Failures []failureRecord
 }
 
-var actsOfTask = `SELECT id, name, inside, is_call, ` + ofThisTask("at", "$5") + ` FROM (
-	SELECT id, format('effect %s (%s)', name, label), inside, true, updated_at FROM {schema}.journal_effects WHERE ` + madeByTask + `
-	UNION ALL SELECT id, 'transaction ' || name, inside, false, created_at FROM {schema}.journal_memos WHERE ` + ofTask + ` AND inside IS NOT NULL
-	UNION ALL SELECT id, kind || ' ' || name, inside, false, created_at FROM {schema}.journal_waits WHERE key = $1::text AND task = $5::uuid AND inside IS NOT NULL
-	) a(id, name, inside, is_call, at) ORDER BY at`
+var actsOfTask = `SELECT id, name, inside, is_call, is_open, ` + ofThisTask("at", "$5") + ` FROM (
+	SELECT id, format('effect %s (%s)', name, label), inside, true, state <> 'done', updated_at FROM {schema}.journal_effects WHERE ` + madeByTask + `
+	UNION ALL SELECT id, 'transaction ' || name, inside, false, false, created_at FROM {schema}.journal_memos WHERE ` + ofTask + ` AND inside IS NOT NULL
+	UNION ALL SELECT id, kind || ' ' || name, inside, false, false, created_at FROM {schema}.journal_waits WHERE key = $1::text AND task = $5::uuid AND inside IS NOT NULL
+	) a(id, name, inside, is_call, is_open, at) ORDER BY at`
 
 // readRecollection reads a task's memos, effects and failures in one round trip.
 func readRecollection(ctx context.Context, db *pg.DB, h Holder, request []byte) (r recollection, err error) {
@@ -54,7 +54,7 @@ func readRecollection(ctx context.Context, db *pg.DB, h Holder, request []byte) 
 		pg.Each(b.Queue(actsOfTask, id.Key, id.Scope, consumer, id.Hop, task), func(rows pgx.Rows) error {
 			var a act
 			var isCall, isOwed bool
-			err := rows.Scan(&a.ID, &a.Name, &a.Inside, &isCall, &isOwed)
+			err := rows.Scan(&a.ID, &a.Name, &a.Inside, &isCall, &a.IsOpen, &isOwed)
 			r.Called[a.ID] = isCall
 			if isOwed {
 				r.Acts = append(r.Acts, a)
