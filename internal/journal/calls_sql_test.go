@@ -188,7 +188,8 @@ func TestWakeMakesDueOnlyTheTasksThatCanGoOn(t *testing.T) {
 	r := newTables(t)
 	park := func(key string, state schema.State, kind WaitKind, timeout time.Duration, answers ...AnswerState) {
 		id := r.addTask(key, state, schema.ReasonWaiting)
-		r.Exec(`WITH a AS (INSERT INTO semel.journal_answers (id, scope, key, kind, name, state) SELECT gen_random_uuid(), '', $2, '', '', unnest($5::text[]) RETURNING id)
+		r.Exec(`WITH a AS (INSERT INTO semel.journal_answers (id, scope, key, kind, name, state, takers)
+				SELECT gen_random_uuid(), '', $2, '', '', unnest($5::text[]), ARRAY[$1::uuid] RETURNING id)
 			INSERT INTO semel.journal_waits (id, task, consumer, scope, key, hop, kind, name, answers, deadline)
 			VALUES ($1, $1, 'shop', '', $2, '', $3, '', ARRAY(TABLE a), now() + nullif($4::interval, '0'))`, id.Arg(), key, kind, timeout, answers)
 		testenv.Must(t, r.DB().Do(t.Context(), func(b *pg.Batch) { ParkOn(b, id, []pg.ID{id}) }))
