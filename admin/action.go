@@ -55,6 +55,11 @@ type Request struct {
 	Output []byte
 	// Spread makes the tasks of a [Redrive] due evenly over this time.
 	Spread time.Duration
+	// From makes a [Redrive] forget each task's memos and failures from this step on. The
+	// calls, transactions and messages from there on stand, and need not be reached again.
+	// It is a step's name, an effect's "name (label)", or either after its kind, as in "memo plan".
+	// A task is skipped unless that names one of its steps, or if it has taken a signal since.
+	From string
 	// Progress, if set, is called after each batch.
 	Progress func(done, total int)
 }
@@ -82,6 +87,8 @@ type Target struct {
 	Reason string `json:"reason"`
 	// Skipped says why it was left alone. It is empty if the action applied.
 	Skipped string `json:"skipped,omitempty"`
+	// Rewind is set if the request has a From, and the action applied.
+	Rewind *Rewind `json:"rewind,omitempty" db:"-"`
 }
 
 // Do carries out a request. A target that it cannot act on is skipped, and is
@@ -116,10 +123,12 @@ func (r *Request) check() error {
 		return invalid("%s needs an actor, for the audit", r.Action)
 	case r.Spread < 0, r.Spread > 0 && r.Action != Redrive:
 		return invalid("only a redrive can be spread, and over a time that is not negative")
+	case r.From != "" && r.Action != Redrive:
+		return invalid("only a redrive can start from a step")
 	case len(r.Output) > 0 && r.Action != ResolveDone:
 		return invalid("only an effect that is resolved as done has an output")
 	case len(r.Output) > 0 && (!json.Valid(r.Output) || !utf8.Valid(r.Output)):
 		return invalid("the output is not JSON; a string needs its quotes")
 	}
-	return cmp.Or(checkText("actor", r.Actor), checkText("note", r.Note))
+	return cmp.Or(checkText("actor", r.Actor), checkText("note", r.Note), checkText("step", r.From))
 }

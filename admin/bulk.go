@@ -36,6 +36,8 @@ type bulk[R record] struct {
 	// any lock is taken.
 	order  func(a, b R) int
 	screen func(context.Context, []*target[R]) error
+	// study, if set, reads more into records before they are judged: under their locks, or in a dry run without.
+	study func(*pg.Batch, []R)
 	// prepare, which is optional too, runs before write, in its transaction.
 	prepare func(context.Context, *pg.Tx, []R) error
 
@@ -139,10 +141,35 @@ func (w *bulk[R]) step(ctx context.Context, batch []*target[R]) error {
 		}
 		batch = slices.DeleteFunc(slices.Clone(batch), func(t *target[R]) bool { return t.Skipped != "" })
 	}
-	if w.DryRun || len(batch) == 0 {
+	switch {
+	case len(batch) == 0, w.DryRun && w.study == nil:
 		return nil
+	case w.DryRun:
+		return w.preview(ctx, batch)
 	}
 	return w.settle(ctx, batch)
+}
+
+// preview judges a batch as commit would, by what study reads.
+func (w *bulk[R]) preview(ctx context.Context, batch []*target[R]) error {
+	ctx, cancel := w.bounded(ctx, 1)
+	defer cancel()
+	records := pg.ColumnOf(batch, func(t *target[R]) R { return t.record })
+	if err := w.db.Do(ctx, func(b *pg.Batch) { w.study(b, records) }); err != nil {
+		skip(batch, skipStopped)
+		return err
+	}
+	for _, t := range batch {
+		w.judgeAgain(t, t.record)
+	}
+	return nil
+}
+
+// judgeAgain takes a target's record as it is now.
+func (w *bulk[R]) judgeAgain(t *target[R], record R) {
+	if t.Skipped = w.judge(record, t.record.summary().version()); t.Skipped == "" {
+		t.Rewind = record.summary().Rewind
+	}
 }
 
 // settle halves a batch that meets a worker's lock, until the row is alone.
@@ -181,6 +208,13 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 		return err
 	}
 	defer tx.End(ctx)
+	if w.study != nil {
+		b := w.db.NewBatch()
+		w.study(b, locked)
+		if err := tx.Send(ctx, b); err != nil {
+			return err
+		}
+	}
 	current := make(map[pg.ID]R, len(locked))
 	for _, record := range locked {
 		current[record.summary().ID] = record
@@ -192,7 +226,7 @@ func (w *bulk[R]) commit(ctx context.Context, batch []*target[R]) error {
 		seen := t.record.summary()
 		record, found := current[seen.ID]
 		if t.Skipped = skipGone; found {
-			t.Skipped = w.judge(record, seen.version())
+			w.judgeAgain(t, record)
 		}
 		if t.Skipped == "" {
 			ids, records, audit = append(ids, seen.ID), append(records, record), append(audit, w.entry(record))
@@ -241,6 +275,6 @@ func (w *bulk[R]) entry(record R) schema.AuditRecord {
 
 func skip[R record](batch []*target[R], why string) {
 	for _, t := range batch {
-		t.Skipped = cmp.Or(t.Skipped, why)
+		t.Skipped, t.Rewind = cmp.Or(t.Skipped, why), nil
 	}
 }

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -22,7 +23,10 @@ type actPage struct {
 	Hidden int
 	Filter console.FilterForm
 	// Carried is what the confirmation posts, besides the operator's own words.
-	Carried     url.Values
+	Carried url.Values
+	// Asked is the action and its selection, for another dry run from the step From.
+	Asked       url.Values
+	From        string
 	Done, Total int
 }
 
@@ -48,7 +52,9 @@ func (v *visit) request(others ...string) (Request, console.FilterForm, error) {
 		return Request{}, console.FilterForm{}, fmt.Errorf("%w: there is no action %q", ErrInvalid, action)
 	}
 	filter, form, err := v.filter(action.Kind(), append(others, "action")...)
-	return Request{Action: action, Filter: filter, All: len(filter.Refs) == 0 && len(form.Values) == 0, Actor: v.Access.Actor}, form, err
+	return Request{
+		Action: action, Filter: filter, All: len(filter.Refs) == 0 && len(form.Values) == 0, From: v.Form.Get("from"), Actor: v.Access.Actor,
+	}, form, err
 }
 
 // confirm shows a dry run. Its form acts on no more than that: on the same
@@ -57,7 +63,7 @@ func (v *visit) confirm(ctx context.Context) error {
 	if err := v.MayAct(); err != nil {
 		return err
 	}
-	request, form, err := v.request()
+	request, form, err := v.request("from")
 	if err != nil {
 		return err
 	}
@@ -70,6 +76,11 @@ func (v *visit) confirm(ctx context.Context) error {
 	page.Carried = url.Values{"action": {string(request.Action)}}
 	for name, values := range form.Values {
 		page.Carried[name] = values
+	}
+	page.Asked, page.From = maps.Clone(page.Carried), request.From
+	page.Asked["ref"] = request.Filter.Refs
+	if request.From != "" {
+		page.Carried.Set("from", request.From)
 	}
 	if len(request.Filter.Refs) == 0 {
 		page.Carried.Set("before", result.At.Format(time.RFC3339Nano))
@@ -110,7 +121,7 @@ func (v *visit) act(ctx context.Context) error {
 
 // confirmed reads what the confirmation posted.
 func (v *visit) confirmed() (request Request, form console.FilterForm, err error) {
-	if request, form, err = v.request("before", "note", "output", "spread"); err != nil {
+	if request, form, err = v.request("before", "note", "output", "spread", "from"); err != nil {
 		return request, form, err
 	}
 	if len(request.Filter.Refs) == 0 {

@@ -159,7 +159,9 @@ func (p *webPage) follow(attributes ...string) *webPage {
 func (p *webPage) fields(typed ...string) url.Values {
 	values := url.Values{}
 	for _, input := range p.all("input", "type", "hidden") {
-		values.Add(attrOf(input, "name"), attrOf(input, "value"))
+		if attrOf(input.Parent, "id") != "from" { // That form has the same fields again.
+			values.Add(attrOf(input, "name"), attrOf(input, "value"))
+		}
 	}
 	for pair := range slices.Chunk(typed, 2) {
 		values.Add(pair[0], pair[1])

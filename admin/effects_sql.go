@@ -29,13 +29,13 @@ var effectsView = &view[*Effect]{
 			FROM {schema}.journal_effects) e`,
 	hasKey: `key = ?::text`,
 	columns: `id::text AS reference, name, label, attempt, coalesce(undoes::text, ''), coalesce(resembles::text, ''),
-		coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''), approved, state = 'done' AND error <> '', updated_at`,
+		coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''), approved, state = 'done' AND error <> '', updated_at, first_sent_at`,
 	bodies: [2]string{"input", "output"},
 	scan: func(rows pgx.Rows) (*Effect, error) {
 		e := new(Effect)
 		err := rows.Scan(&e.id, &e.Ref, &e.Consumer, &e.Scope, &e.Key, &e.Hop, &e.State, &e.Reason, &e.CreatedAt, &e.Error,
 			&e.Reference, &e.Name, &e.Label, &e.Attempt, &e.Undoes, &e.Resembles,
-			&e.ResemblesKey, &e.Approved, &e.unreadable, &e.UpdatedAt, &e.Input, &e.Output)
+			&e.ResemblesKey, &e.Approved, &e.unreadable, &e.UpdatedAt, pg.NullTime(&e.firstSentAt), &e.Input, &e.Output)
 		e.Actions = allowed(e, effectRefusal, ResolveDone, ResolveAbsent, Approve, Reject)
 		return e, err
 	},

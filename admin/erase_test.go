@@ -45,7 +45,7 @@ func (d desk) tablesWith(text string) string {
 }
 
 // shipping runs a worker that spreads each task's address over the tables. An
-// order fails once, memoises, calls a courier, and starts a child that sends mail.
+// order fails once, goes on from a failed step, memoises, calls a courier, and starts a child that sends mail.
 func (d desk) shipping() (calls *atomic.Int64) {
 	calls = new(atomic.Int64)
 	d.Stream("MAIL", "mail.>")
@@ -55,6 +55,7 @@ func (d desk) shipping() (calls *atomic.Int64) {
 	}}
 	w := d.worker(d.Config("shop"))
 	consumer.HandleLong(w, "tasks.shop.*", func(ctx context.Context, task *consumer.LongTask[string]) (string, error) {
+		_, _ = effect.Memo(ctx, "map", func(context.Context) (string, error) { return "", errors.New("no map has " + task.Data) })
 		address, err := effect.Memo(ctx, "address", func(context.Context) (string, error) { return task.Data, nil })
 		if err != nil {
 			return "", err
@@ -107,7 +108,7 @@ func (d desk) requireIn(text, want string) {
 	}
 }
 
-const everywhere = "journal_effects journal_memos relay_sent task_attempts task_keys"
+const everywhere = "journal_effects journal_failures journal_memos relay_sent task_attempts task_keys"
 
 func TestErasingLeavesNoTraceAndNoWayToRunAgain(t *testing.T) {
 	d := newDesk(t)
@@ -124,7 +125,7 @@ func TestErasingLeavesNoTraceAndNoWayToRunAgain(t *testing.T) {
 	d.requireIn("Elm Street", "")
 	d.requireIn("Oak Street", everywhere)
 	d.requireIn("Ash Street", everywhere)
-	if !maps.Equal(preview.Rows, erasure.Rows) || len(erasure.Messages) != 2 || !erasure.Messages[0].Gone || len(d.Env.Messages("MAIL")) != 2 {
+	if !maps.Equal(preview.Rows, erasure.Rows) || erasure.Rows["failures"] != 1 || len(erasure.Messages) != 2 || !erasure.Messages[0].Gone || len(d.Env.Messages("MAIL")) != 2 {
 		t.Errorf("the dry run said %+v, the erasure %+v, and MAIL has %d messages", preview, erasure, len(d.Env.Messages("MAIL")))
 	}
 	d.require(1, `SELECT count(*) FROM semel.admin_audit WHERE action = 'erase' AND actor = 'tester' AND key = 'o1' AND detail LIKE '%request 7'`)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -16,8 +17,8 @@ import (
 // Event is one line of a timeline.
 type Event struct {
 	At time.Time `json:"at"`
-	// Kind is attempt, task, finished, duplicate, memo, effect, message, wait,
-	// signal, mailbox, cancel or operator.
+	// Kind is queue, attempt, task, finished, duplicate, memo, effect, failure, message,
+	// wait, signal, mailbox, cancel or operator.
 	Kind     string `json:"kind"`
 	Consumer string `json:"consumer"`
 	Hop      string `json:"hop"`
@@ -26,6 +27,38 @@ type Event struct {
 	Summary string `json:"summary"`
 	// Detail is an error, a value or a note, cut to 4 KiB.
 	Detail string `json:"detail,omitempty"`
+	// Seconds is how long an effect, a wait or the stay in the queue took. It is 0 if that is not known.
+	Seconds float64 `json:"seconds,omitempty"`
+}
+
+// Took is Seconds for a person, or empty if that is not known.
+func (e Event) Took() string {
+	took := time.Duration(e.Seconds * float64(time.Second))
+	switch {
+	case took == 0:
+		return ""
+	case took < time.Second:
+		return max(took.Round(time.Millisecond), time.Millisecond).String()
+	}
+	return text.Seconds(e.Seconds)
+}
+
+// secondsBetween is 0 if the start is unknown, or if two clocks put it after the end.
+func secondsBetween(start, end time.Time) float64 {
+	if start.IsZero() {
+		return 0
+	}
+	return max(end.Sub(start), 0).Seconds()
+}
+
+// seconds runs from the effect's first call to its outcome, so it includes any retries.
+func (e *Effect) seconds() float64 {
+	switch journal.EffectState(e.State) {
+	case journal.EffectDone, journal.EffectFailed, journal.EffectRejected:
+		return secondsBetween(e.firstSentAt, e.UpdatedAt)
+	default:
+		return 0
+	}
 }
 
 func clipDetail(detail string) string {
@@ -38,16 +71,20 @@ func clipDetail(detail string) string {
 // tell completes the events: from the timeline's records, and from the rows that show only as
 // events. Those of one instant stay in the order in which they are added here.
 func (t *Timeline) tell(ctx context.Context, db *pg.DB, audit []AuditEntry) error {
-	add := func(at time.Time, kind, consumer, hop, state, summary, detail string) {
-		t.Events = append(t.Events, Event{at, kind, consumer, hop, state, summary, clipDetail(detail)})
+	add := func(at time.Time, kind, consumer, hop, state, summary, detail string) *Event {
+		t.Events = append(t.Events, Event{At: at, Kind: kind, Consumer: consumer, Hop: hop, State: state, Summary: summary, Detail: clipDetail(detail)})
+		return &t.Events[len(t.Events)-1]
 	}
 	if err := t.addEvents(ctx, db, t.readWaits, t.readSendings); err != nil {
 		return err
 	}
 	for _, task := range t.Tasks {
+		if !task.storedAt.IsZero() {
+			add(task.CreatedAt, "queue", task.Consumer, task.Hop, "", "left the queue", "").Seconds = secondsBetween(task.storedAt, task.CreatedAt)
+		}
 		add(task.CreatedAt, "task", task.Consumer, task.Hop, task.State, "stored "+cmp.Or(task.Subject, "a request")+", now "+task.State, "")
 	}
-	if err := t.addEvents(ctx, db, t.readAttempts, t.readMemos); err != nil {
+	if err := t.addEvents(ctx, db, t.readAttempts, t.readMemos, t.readFailures); err != nil {
 		return err
 	}
 	for _, e := range t.Effects {
@@ -57,7 +94,7 @@ func (t *Timeline) tell(ctx context.Context, db *pg.DB, audit []AuditEntry) erro
 		}
 		add(e.CreatedAt, "effect", e.Consumer, e.Hop, "", "recorded "+name+" as "+e.Reference, string(e.Input))
 		add(e.UpdatedAt, "effect", e.Consumer, e.Hop, e.State,
-			fmt.Sprintf("%s is %s after %s", name, e.State, text.Count(e.Attempt, "call")), cmp.Or(e.Error, string(e.Output)))
+			fmt.Sprintf("%s is %s after %s", name, e.State, text.Count(e.Attempt, "call")), cmp.Or(e.Error, string(e.Output))).Seconds = e.seconds()
 	}
 	for _, a := range audit {
 		add(a.At, "operator", a.Consumer, "", "", string(a.Action)+" by "+a.Actor, a.Detail)

@@ -65,11 +65,13 @@ func (t *Timeline) readOtherScopes(ctx context.Context, db *pg.DB) ([]string, er
 
 // readQueued has an event for each task in a consumer's queue that has not run yet.
 func (t *Timeline) readQueued(ctx context.Context, db *pg.DB) ([]Event, error) {
-	return readPart(ctx, db, t, `SELECT stored_at, consumer, ordering_key FROM `+queuedWithKey+` AND scope = $2::text
+	return readPart(ctx, db, t, `SELECT stored_at, now(), consumer, ordering_key FROM `+queuedWithKey+` AND scope = $2::text
 		AND NOT EXISTS (SELECT FROM {schema}.task_keys WHERE id = q.task AND `+schema.HasArrived+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`,
 		func(rows pgx.Rows, e *Event) error {
 			var orderingKey string
-			err := rows.Scan(&e.At, &e.Consumer, &orderingKey)
+			var now time.Time
+			err := rows.Scan(&e.At, &now, &e.Consumer, &orderingKey)
+			e.Seconds = secondsBetween(e.At, now)
 			e.Kind, e.State, e.Summary = "task", "queued", "queued, and waits for its turn"
 			if orderingKey != "" {
 				e.Summary += " on the ordering key " + orderingKey
@@ -100,7 +102,7 @@ func (t *Timeline) readAttempts(ctx context.Context, db *pg.DB) ([]Event, error)
 }
 
 func (t *Timeline) readMemos(ctx context.Context, db *pg.DB) ([]Event, error) {
-	return readPart(ctx, db, t, `SELECT created_at, consumer, hop, 'memo ' || name, substr(value, 1, `+strconv.Itoa(2*schema.MaxError)+`)
+	return readPart(ctx, db, t, `SELECT created_at, consumer, hop, `+memoTitle+`, substr(value, 1, `+strconv.Itoa(2*schema.MaxError)+`)
 		FROM {schema}.journal_memos WHERE key = $1::text AND scope = $2::text ORDER BY created_at LIMIT $3::int`,
 		func(rows pgx.Rows, e *Event) error {
 			var value []byte
@@ -108,6 +110,22 @@ func (t *Timeline) readMemos(ctx context.Context, db *pg.DB) ([]Event, error) {
 			e.Kind, e.Detail = "memo", clipDetail(string(value))
 			return err
 		})
+}
+
+// readFailures has an event for each of the latest tries of a step that failed, if the run went on after it.
+func (t *Timeline) readFailures(ctx context.Context, db *pg.DB) ([]Event, error) {
+	events, err := readPart(ctx, db, t, `SELECT created_at, consumer, hop, name, substr(error, 1, `+strconv.Itoa(2*schema.MaxError)+`)
+		FROM {schema}.journal_failures WHERE key = $1::text AND scope = $2::text AND state <> 'forgiven'
+		ORDER BY created_at + interval '0' DESC LIMIT $3::int`,
+		func(rows pgx.Rows, e *Event) error {
+			var step string
+			var failure []byte
+			err := rows.Scan(&e.At, &e.Consumer, &e.Hop, &step, &failure)
+			e.Kind, e.State, e.Summary, e.Detail = "failure", "failed", "a try of "+step+" failed", clipDetail(string(failure))
+			return err
+		})
+	slices.Reverse(events)
+	return events, err
 }
 
 // readWaits has events for the start and the end of the latest waits. Steps that

@@ -41,7 +41,13 @@ type Task struct {
 	inDoubt bool
 	// standing names its calls that are done and have no Undo.
 	standing string
+	// discarding is set if a worker has yet to run its OnEnd hook.
+	discarding bool
+	// rewind, or else noRewind, is set by a redrive from a step.
+	rewind   *Rewind
+	noRewind string
 	// These describe its message.
+	storedAt time.Time
 	size     int
 	stream   string
 	sequence uint64
@@ -83,6 +89,8 @@ type Effect struct {
 	id pg.ID
 	// unreadable is set if it is done, and a worker could not decode its output.
 	unreadable bool
+	// firstSentAt is zero if it was never called.
+	firstSentAt time.Time
 }
 
 // Message is an outgoing message.
@@ -156,7 +164,7 @@ func (s summary) version() string {
 }
 
 func (t *Task) summary() summary {
-	target := Target{Ref: t.Ref, Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, What: t.Subject, State: t.State, Reason: t.Reason}
+	target := Target{Ref: t.Ref, Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, What: t.Subject, State: t.State, Reason: t.Reason, Rewind: t.rewind}
 	return summary{target, t.id, t.Error, t.Attempts, t.CreatedAt, t.Actions}
 }
 

@@ -35,7 +35,7 @@ var remedies = []struct {
 	{schema.ReasonLookAlike, "A call resembles a recent one under another key or label. Approve it if it is meant, and reject it if it is a repeat."},
 	{schema.ReasonLimited, "A limit has no room for its next call. It runs again by itself; raise the limit if the wait keeps growing."},
 	{schema.ReasonMisread, "A stored value cannot be read. If a field was renamed, give it its old JSON name and deploy. If a call's output was refused, resolve the call with another. Then redrive."},
-	{schema.ReasonUnreachedCall, "The handler passed by a call that an earlier run made. Deploy one that reaches it and redrive, or abandon the task."},
+	{schema.ReasonUnreachedCall, "A run left the path of an earlier one, whose calls stand. Deploy the old path and redrive, redrive from the step that the error names, or abandon the task."},
 	{schema.ReasonUndoFailed, "An undo was rejected, or is not declared. Undo it by hand and resolve it as done, or resolve it as absent to try again."},
 	{schema.ReasonNoStream, "No stream takes this subject. Create one and retry, or drop the message."},
 	{schema.ReasonTooLarge, "The message is over the stream's or the server's size limit. Raise the limit and retry, or drop it."},

@@ -81,6 +81,7 @@ func TestTheRunbooksAccountsAreEnough(t *testing.T) {
 		d.do(r, 1, 0)
 	}
 	d.do(republishAll, 1, 1)
+	d.do(from(unknown.Key, "quote"), 1, 0)
 
 	approvals := d.Approvals()
 	approvals.Ask("", "r1", parkedcases.Request{Checks: 1, HoldLast: true})

@@ -25,15 +25,25 @@ func (a *Admin) onTasks(r Request) *bulk[*Task] {
 		if action == Redrive && t.State == string(schema.Held) && !r.Filter.named() && r.Filter.Reason == "" {
 			return "it is held, and running it again may repeat something; select it by ref, key or reason"
 		}
-		return taskRefusal(action, t)
+		if why := taskRefusal(action, t); why != "" || r.From == "" {
+			return why
+		}
+		return rewindRefusal(t)
+	}
+	if r.From != "" {
+		w.study = func(b *pg.Batch, tasks []*Task) { planRewinds(b, tasks, r.From) }
 	}
 	w.describe = func(t *Task) (string, string) {
 		what := t.Subject
 		if r.Action == Abandon && t.standing != "" {
 			what += " [calls that have no Undo and will stand: " + text.Clip(t.standing, 300) + "]"
 		}
-		return what, fmt.Sprintf("%s; %s, from %s at %d",
+		detail := fmt.Sprintf("%s; %s, from %s at %d",
 			text.Count(t.Attempts, "attempt"), text.Count(t.size, "byte"), t.stream, t.sequence)
+		if t.rewind != nil {
+			detail += t.rewind.forAudit()
+		}
+		return what, detail
 	}
 	// A batch that is rolled back and halved keeps its tasks' places.
 	places := map[pg.ID]time.Duration{}
@@ -49,7 +59,7 @@ func (a *Admin) onTasks(r Request) *bulk[*Task] {
 			return nil
 		}
 	}
-	w.write = func(b *pg.Batch, ids []pg.ID, _ []*Task) {
+	w.write = func(b *pg.Batch, ids []pg.ID, tasks []*Task) {
 		switch r.Action {
 		case Discard:
 			queueDiscard(b, ids, r.signed("its task was discarded"))
@@ -62,6 +72,9 @@ func (a *Admin) onTasks(r Request) *bulk[*Task] {
 					places[id] = r.Spread / time.Duration(w.eligible) * time.Duration(len(places))
 				}
 				due[i] = w.result.At.Add(places[id])
+				if r.From != "" {
+					queueRewind(b, tasks[i])
+				}
 			}
 			queueRedrive(b, ids, due)
 		}

@@ -20,9 +20,9 @@ var tasksView = &view[*Task]{
 				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning' ELSE 'due' END AS version
 		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending) p`,
 	hasKey: `key = ?::text`,
-	columns: `subject, attempts, abandoning, aside, envelope IS NULL,
+	columns: `subject, attempts, abandoning, discarding, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
-		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq,
+		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq, stored_at,
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
 			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + `) || ` + journal.ForeignCalls("v.id") + `)
 				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,
@@ -32,8 +32,8 @@ var tasksView = &view[*Task]{
 		t := new(Task)
 		var envelope []byte
 		err := rows.Scan(&t.id, &t.Ref, &t.Consumer, &t.Scope, &t.Key, &t.Hop, &t.State, &t.Reason, &t.CreatedAt, &t.Error,
-			&t.Subject, &t.Attempts, &t.Abandoning, &t.aside, &t.request, &t.inDoubt,
-			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, &t.standing, &envelope, &t.Payload)
+			&t.Subject, &t.Attempts, &t.Abandoning, &t.discarding, &t.aside, &t.request, &t.inDoubt,
+			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, pg.NullTime(&t.storedAt), &t.standing, &envelope, &t.Payload)
 		var stored schema.Message
 		_ = stored.OpenEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
 		t.Header, t.Actions = stored.Header, allowed(t, taskRefusal, Redrive, Abandon, Discard)
@@ -47,8 +47,10 @@ var tasksView = &view[*Task]{
 
 const ofTasksKey = `key = v.key AND scope = v.scope AND consumer || '' = v.consumer`
 
+const ofTasksHop = ofTasksKey + ` AND hop = v.hop`
+
 // effectOfTask is true of an effect e that the task v has called last, under any key.
-var effectOfTask = `e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + ` AND hop = v.hop) || ` + journal.ForeignCalls("v.id") + `)`
+var effectOfTask = `e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksHop + `) || ` + journal.ForeignCalls("v.id") + `)`
 
 // needsHook is true of a task p whose discard is left to a worker.
 const needsHook = `(NOT p.aside AND NOT p.discarding AND p.envelope IS NOT NULL AND p.consumer = ANY ((SELECT hooked FROM {schema}.task_roster)::text[]))`

@@ -108,5 +108,8 @@ func (w Wait) events(consumer, hop string, ended time.Time, winner string) []Eve
 	if w.Kind == string(journal.WaitNext) && winner != "timer" {
 		winner = "a message"
 	}
-	return []Event{began, {At: ended, Kind: "wait", Consumer: consumer, Hop: hop, Summary: "stopped waiting for " + awaited, Detail: "ended by " + winner}}
+	return []Event{began, {
+		At: ended, Kind: "wait", Consumer: consumer, Hop: hop, Summary: "stopped waiting for " + awaited, Detail: "ended by " + winner,
+		Seconds: secondsBetween(w.Since, ended),
+	}}
 }

@@ -55,12 +55,12 @@ func timelineSheet(t *admin.Timeline) *sheet {
 			s.row(line[0], line[1])
 		}
 	}
-	s.section("TIME (UTC)", "CONSUMER", "HOP", "EVENT")
+	s.section("TIME (UTC)", "CONSUMER", "HOP", "TOOK", "EVENT")
 	for _, e := range t.Events {
 		if e.Detail != "" {
 			e.Summary += ": " + text.Clip(e.Detail, detailWidth)
 		}
-		s.row(shownTime(e.At), e.Consumer, text.Clip(e.Hop, 8), e.Summary)
+		s.row(shownTime(e.At), e.Consumer, text.Clip(e.Hop, 8), e.Took(), e.Summary)
 	}
 	if len(t.Children) > 0 {
 		s.section("CHILD", "CONSUMER", "STATE", "SUBJECT")

@@ -177,6 +177,11 @@ func resultSheet(result *admin.Result) *sheet {
 	if more := len(targets) - shownTargets; more > 0 {
 		s.row(fmt.Sprintf("… and %d more", more))
 	}
+	for _, t := range targets[:min(len(targets), shownTargets)] {
+		if t.Rewind != nil {
+			addRewind(s, t)
+		}
+	}
 	verb := "applied"
 	if result.DryRun {
 		verb = "would apply"
