@@ -88,11 +88,13 @@ func (o *owed) reach(ids ...pg.ID) {
 }
 
 // reachInside is for a step that is replayed, and so does not run its function.
-func (o *owed) reachInside(step pg.ID) {
+func (o *owed) reachInside(step pg.ID) { o.reach(o.actsInside(step)...) }
+
+// actsInside returns the acts that earlier runs made from within a step.
+func (o *owed) actsInside(step pg.ID) []pg.ID {
 	o.mu.Lock()
-	inside := o.inside[step]
-	o.mu.Unlock()
-	o.reach(inside...)
+	defer o.mu.Unlock()
+	return o.inside[step]
 }
 
 // names lists the owed acts that keep the task from ending, or else those that keep a new one back.

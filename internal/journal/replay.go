@@ -113,6 +113,7 @@ func (r *Run) beginTry(ctx context.Context, step pg.ID, formerIDs ...pg.ID) (pla
 	for _, id := range append(formerIDs, step) {
 		if record, fixed := p.fixed[place{id, at.within, at.try}]; fixed {
 			r.noteReplayed(id) // For the sake of the calls inside it.
+			p.extendTrail(from, r.owed.actsInside(id)...)
 			return at, p.meet(replayOf(record), at, from)
 		}
 	}
@@ -185,8 +186,18 @@ func (r *Run) noteStanding(ctx context.Context, step pg.ID, isAct bool) {
 	if p.latest != nil && slices.Contains(p.latest.record.Followers, step) {
 		p.latest = nil
 	}
-	if isAct && len(p.met) > 0 {
-		p.trail = append(p.trail, trailMark{step, from})
+	p.extendTrail(from, r.owed.actsInside(step)...) // A replay does not come to them.
+	if isAct {
+		p.extendTrail(from, step)
+	}
+}
+
+func (p *replay) extendTrail(from *branch, acts ...pg.ID) {
+	if len(p.met) == 0 {
+		return
+	}
+	for _, id := range acts {
+		p.trail = append(p.trail, trailMark{id, from})
 	}
 }
 
@@ -233,20 +244,18 @@ func (r *Run) storeReturned(ctx context.Context, records []failureRecord) {
 	}
 }
 
-// returnedIn finds the failures in an error. Of one that has kept only their text, it finds the last.
+// returnedIn finds the failures in an error. Of those that have left only their text in
+// it, it finds the last with that text.
 func (p *replay) returnedIn(err error) (returned []*failure) {
-	wrapped := map[*failure]bool{}
+	wrapped, found := map[*failure]bool{}, map[string]bool{}
 	walk(err, func(err error) {
 		if f, ok := err.(*failure); ok { //nolint:errorlint // walk unwraps.
-			wrapped[f] = true
+			wrapped[f], found[f.Error()] = true, true
 		}
 	})
-	if len(wrapped) > 0 {
-		return slices.DeleteFunc(slices.Clone(p.met), func(f *failure) bool { return !wrapped[f] })
-	}
-	text, found := err.Error(), map[string]bool{}
+	text := err.Error()
 	for _, f := range slices.Backward(p.met) {
-		if !found[f.Error()] && strings.Contains(text, f.Error()) {
+		if wrapped[f] || !found[f.Error()] && strings.Contains(text, f.Error()) {
 			found[f.Error()], returned = true, append(returned, f)
 		}
 	}

@@ -1,0 +1,132 @@
+package await_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/semel/semel"
+	"github.com/semel/semel/await"
+	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/testing/testenv"
+	"github.com/semel/semel/tasks"
+)
+
+// shop is the providers of one task. Each has its error the first time, and then succeeds.
+type shop struct {
+	mu    sync.Mutex
+	asked map[string]bool
+	calls []string
+	runs  int
+}
+
+func (s *shop) call(ctx context.Context, name string, firstTime error) error {
+	_, err := effect.Effect[string, string]{Name: "call", Call: func(context.Context, string, string) (string, error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if firstTime != nil && !s.asked[name] {
+			s.asked[name] = true
+			return "", firstTime
+		}
+		s.calls = append(s.calls, name)
+		return name, nil
+	}}.Do(ctx, name, name)
+	return err
+}
+
+// rerun stops the first run, as a wait does.
+func (s *shop) rerun(ctx context.Context) error {
+	if s.runs > 1 {
+		return nil
+	}
+	return await.Sleep(ctx, "pause", time.Hour)
+}
+
+// habit is a way in which handlers are commonly written, and how its task must end.
+type habit struct {
+	handle func(ctx context.Context, s *shop) error
+	phase  tasks.Phase
+	calls  string
+}
+
+func (h habit) check(t *testing.T) {
+	r, s := newRig(t), &shop{asked: map[string]bool{}}
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		s.mu.Lock()
+		s.runs++
+		s.mu.Unlock()
+		return "", h.handle(ctx, s)
+	}, func(cfg *consumer.Config) {
+		cfg.Lease, cfg.MaxAttempts, cfg.MinBackoff, cfg.MaxBackoff = time.Minute, 5, time.Millisecond, time.Millisecond
+	}))
+	r.submit("k", 0)
+	var state tasks.State
+	testenv.Eventually(t, "the task ends or is held", func() bool {
+		var err error
+		state, err = r.tasks.State(t.Context(), "k")
+		must(t, err)
+		if state.Phase == tasks.Waiting {
+			r.pass(time.Hour)
+		}
+		return slices.Contains([]tasks.Phase{tasks.Done, tasks.Held, tasks.Dead}, state.Phase)
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wantEqual(t, "the phase, with the error "+state.Error, state.Phase, h.phase)
+	wantEqual(t, "the calls", strings.Join(slices.Sorted(slices.Values(s.calls)), " "), h.calls)
+}
+
+var errUnavailable = semel.Definite(errors.New("status 503"))
+
+func TestErrgroupThatCancelsRetriesWhatIsLeft(t *testing.T) {
+	habit{phase: tasks.Done, calls: "a b c d e f", handle: func(ctx context.Context, s *shop) error {
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(2)
+		for _, name := range strings.Fields("a b c d e f") {
+			group.Go(func() error { return s.call(ctx, name, map[string]error{"c": errUnavailable}[name]) })
+		}
+		return group.Wait()
+	}}.check(t)
+}
+
+func TestLoopOverAMapRetriesWhatIsLeft(t *testing.T) {
+	habit{phase: tasks.Done, calls: "a b c d e", handle: func(ctx context.Context, s *shop) error {
+		for name, failure := range map[string]error{"a": nil, "b": errUnavailable, "c": nil, "d": errUnavailable, "e": nil} {
+			if err := s.call(effect.AnyOrder(ctx), name, failure); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}.check(t)
+}
+
+func TestFallbackInsideAMemoKeepsItsFailureFromAnotherTry(t *testing.T) {
+	habit{phase: tasks.Held, calls: "second", handle: func(ctx context.Context, s *shop) error {
+		failure := s.call(ctx, "first", errUnavailable)
+		if failure == nil {
+			return nil
+		}
+		_, err := effect.Memo(ctx, "fall back", func(ctx context.Context) (bool, error) { return true, s.call(ctx, "second", nil) })
+		return errors.Join(failure, err, s.rerun(ctx))
+	}}.check(t)
+}
+
+func TestFailureThatAMemoReturnsAsTextIsTriedAgain(t *testing.T) {
+	habit{phase: tasks.Done, calls: "a b", handle: func(ctx context.Context, s *shop) error {
+		_, err := effect.Memo(ctx, "tool", func(ctx context.Context) (bool, error) {
+			if err := s.call(ctx, "a", errUnavailable); err != nil {
+				return false, fmt.Errorf("the tool failed: %v", err) //nolint:errorlint // That is the habit.
+			}
+			return true, nil
+		})
+		return errors.Join(err, s.call(ctx, "b", nil))
+	}}.check(t)
+}
