@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -129,4 +131,46 @@ func TestFailureThatAMemoReturnsAsTextIsTriedAgain(t *testing.T) {
 		})
 		return errors.Join(err, s.call(ctx, "b", nil))
 	}}.check(t)
+}
+
+// fallBackIf is a handler that turns to a second provider if it knows the error of its first step.
+func fallBackIf(first func(context.Context, *shop) error, knows func(error) bool) habit {
+	return habit{phase: tasks.Done, calls: "second", handle: func(ctx context.Context, s *shop) error {
+		if err := first(ctx, s); !knows(err) {
+			return err
+		}
+		return errors.Join(s.call(ctx, "second", nil), s.rerun(ctx))
+	}}
+}
+
+func TestFallbackAfterATimeoutIsRetraced(t *testing.T) {
+	t.Parallel()
+	slow := func(ctx context.Context, _ *shop) error {
+		ctx, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		defer cancel()
+		_, err := effect.Memo(ctx, "ask", func(ctx context.Context) (bool, error) { <-ctx.Done(); return false, ctx.Err() })
+		return err
+	}
+	t.Run("errors.Is", fallBackIf(slow, func(err error) bool { return errors.Is(err, context.DeadlineExceeded) }).check)
+	t.Run("net.Error", fallBackIf(slow, func(err error) bool {
+		netErr, ok := errors.AsType[net.Error](err)
+		return ok && netErr.Timeout()
+	}).check)
+}
+
+// sdkError has the shape of the errors of providers' SDKs, which JSON does not keep whole.
+type sdkError struct {
+	StatusCode int `json:"-"`
+	Request    *http.Request
+	body       string
+}
+
+func (e *sdkError) Error() string { return e.body }
+
+func TestFallbackByTheStatusOfAnSDKErrorIsRetraced(t *testing.T) {
+	limited := &sdkError{StatusCode: http.StatusTooManyRequests, Request: &http.Request{}, body: "slow down"}
+	fallBackIf(func(ctx context.Context, s *shop) error { return s.call(ctx, "first", semel.Definite(limited)) }, func(err error) bool {
+		answer, ok := errors.AsType[*sdkError](err)
+		return ok && answer.StatusCode == http.StatusTooManyRequests
+	}).check(t)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"reflect"
 	"sync"
 	"time"
@@ -41,7 +42,23 @@ type traits struct {
 	Is map[string]bool `json:"is,omitempty"`
 	// As has the first error of each type in it, if JSON keeps all of that.
 	As map[string]json.RawMessage `json:"as,omitempty"`
+	// Fields has, of the others, the exported fields that JSON keeps. The error of an SDK
+	// has its status there, beside a request that cannot be stored.
+	Fields map[string]map[string]json.RawMessage `json:"fields,omitempty"`
+	// Net is set if it has a net.Error in it.
+	Net *netError `json:"net,omitempty"`
 }
+
+// netError stands in a replay for a net.Error, whose type is not known.
+type netError struct {
+	text        string
+	IsTimeout   bool `json:"timeout"`
+	IsTemporary bool `json:"temporary"`
+}
+
+func (e netError) Error() string   { return e.text }
+func (e netError) Timeout() bool   { return e.IsTimeout }
+func (e netError) Temporary() bool { return e.IsTemporary }
 
 func newFailure(at place, name string, cause error) *failure {
 	text := cause.Error()
@@ -49,6 +66,10 @@ func newFailure(at place, name string, cause error) *failure {
 		ID: pg.NewToken(), Name: name, At: at, State: failureOpen, Text: []byte(text[:min(len(text), maxFailure)]),
 	}}
 	f.traits.Class, f.traits.Wait = semel.Classify(cause)
+	f.traits.Fields = map[string]map[string]json.RawMessage{}
+	if netErr, ok := errors.AsType[net.Error](cause); ok {
+		f.traits.Net = &netError{IsTimeout: netErr.Timeout(), IsTemporary: netErr.Temporary()} //nolint:staticcheck // Handlers still ask it.
+	}
 	seen, room := map[reflect.Type]bool{}, maxFailure
 	walk(cause, func(err error) {
 		f.traits.Is[identityOf(err)] = true
@@ -56,6 +77,8 @@ func newFailure(at place, name string, cause error) *failure {
 			seen[kind] = true
 			if data := wholeJSON(err); data != nil && len(data) <= room {
 				f.traits.As[nameOf(kind)], room = data, room-len(data)
+			} else if fields, size := keptFields(err); size > 0 && size <= room {
+				f.traits.Fields[nameOf(kind)], room = fields, room-size
 			}
 		}
 	})
@@ -102,8 +125,20 @@ func (f *failure) As(target any) bool {
 	if !f.replayed {
 		return false
 	}
-	data := f.traits.As[nameOf(reflect.TypeOf(target).Elem())]
-	return data != nil && json.Unmarshal(data, target) == nil
+	into := reflect.ValueOf(target).Elem()
+	name := nameOf(into.Type())
+	switch {
+	case f.traits.As[name] != nil:
+		return json.Unmarshal(f.traits.As[name], target) == nil
+	case f.traits.Fields[name] != nil:
+		return setFields(into, f.traits.Fields[name])
+	case f.traits.Net != nil && reflect.TypeFor[netError]().AssignableTo(into.Type()):
+		netErr := *f.traits.Net
+		netErr.text = f.Error()
+		into.Set(reflect.ValueOf(netErr))
+		return true
+	}
+	return false
 }
 
 // toStore returns its record, with the traits that it has now.
@@ -127,14 +162,49 @@ func nameOf(kind reflect.Type) string {
 	return kind.PkgPath() + "." + kind.Name()
 }
 
-// wholeJSON returns nil unless the error comes back from JSON as it is.
-func wholeJSON(err error) json.RawMessage {
-	data, failed := json.Marshal(err)
-	back := reflect.New(reflect.TypeOf(err))
-	if failed != nil || json.Unmarshal(data, back.Interface()) != nil || !reflect.DeepEqual(back.Elem().Interface(), err) {
+// wholeJSON returns nil unless the value comes back from JSON as it is.
+func wholeJSON(value any) json.RawMessage {
+	data, err := json.Marshal(value)
+	back := reflect.New(reflect.TypeOf(value))
+	if err != nil || json.Unmarshal(data, back.Interface()) != nil || !reflect.DeepEqual(back.Elem().Interface(), value) {
 		return nil
 	}
 	return data
+}
+
+// keptFields returns those exported fields of a struct that JSON keeps whole, and their size.
+func keptFields(err error) (fields map[string]json.RawMessage, size int) {
+	value := reflect.Indirect(reflect.ValueOf(err))
+	if value.Kind() != reflect.Struct {
+		return nil, 0
+	}
+	fields = map[string]json.RawMessage{}
+	for field, content := range value.Fields() {
+		if !field.IsExported() || content.Kind() == reflect.Interface {
+			continue
+		}
+		if data := wholeJSON(content.Interface()); data != nil {
+			fields[field.Name], size = data, size+len(data)
+		}
+	}
+	return fields, size
+}
+
+// setFields makes a struct, or a pointer to one, of what keptFields returned. A deploy may have changed its type.
+func setFields(into reflect.Value, fields map[string]json.RawMessage) bool {
+	if into.Kind() == reflect.Pointer {
+		into.Set(reflect.New(into.Type().Elem()))
+		into = into.Elem()
+	}
+	if into.Kind() != reflect.Struct {
+		return false
+	}
+	for field, content := range into.Fields() {
+		if data := fields[field.Name]; data != nil && json.Unmarshal(data, content.Addr().Interface()) != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // walk visits an error and all that it wraps, in the order of errors.Is.
