@@ -440,3 +440,64 @@ func TestRejectionKeepsItsCauseWhenTheFallbackFails(t *testing.T) {
 	r.submit("k", 0)
 	r.wantResult("k", "second 500")
 }
+
+func TestTaskDoesNotOweWhatAnotherDidUnderItsKey(t *testing.T) {
+	r, o := newRig(t), new(outside)
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		if task.Key == "click" {
+			return o.effect("note").Do(semel.WithKey(ctx, "order"), "note", "hurry")
+		}
+		if _, err := await.Signal[verdict](ctx, "approval", 0); err != nil {
+			return "", err
+		}
+		return o.effect("ship").Do(ctx, "ship", "tea")
+	}))
+	r.submit("order", 0)
+	r.waitPhase("order", tasks.Waiting)
+	r.submit("click", 0)
+	r.wantResult("click", "note hurry")
+	r.signal("order", "approval", yes, tasks.Delivered)
+	r.wantResult("order", "ship tea")
+}
+
+func TestUndoMayMakeCallsOfItsOwn(t *testing.T) {
+	r, o := newRig(t), new(outside)
+	r.charge.Undo = func(ctx context.Context, _ string, _, _ int) error {
+		_, err := o.effect("mail").Do(ctx, "sorry", "sorry")
+		return err
+	}
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		_, err := r.charge.Do(ctx, "pay", 5)
+		return "", errors.Join(err, semel.Abandon(errors.New("sold out")))
+	}))
+	r.submit("k", 0)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'abandoned'`)
+	o.want(t, "mail sorry")
+}
+
+func TestTasksThatShareCallsShareTheFallback(t *testing.T) {
+	for _, handsOff := range []bool{true, false} {
+		t.Run(fmt.Sprint("by a handoff: ", handsOff), func(t *testing.T) {
+			r, o := newRig(t), &outside{failOnce: []string{"first 500"}}
+			r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+				switch {
+				case task.Data == 0 && handsOff:
+					task.Handoff("next", "tasks.job", 1)
+				case task.Data == 0:
+					task.Emit("next", "tasks.job", 1)
+				}
+				if !handsOff {
+					ctx = semel.WithKey(ctx, "order")
+				}
+				paid, err := o.effect("first").Do(ctx, "pay", "500")
+				if errors.Is(err, errBusy) {
+					return o.effect("second").Do(ctx, "pay", "500")
+				}
+				return paid, err
+			}))
+			r.submit("k", 0)
+			r.waitCount(2, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
+			o.want(t, "second 500")
+		})
+	}
+}

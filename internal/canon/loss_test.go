@@ -88,7 +88,7 @@ func (s *settings) UnmarshalJSON(data []byte) error {
 // opaque is laid out as a message of protobuf's opaque API.
 type opaque struct {
 	sizeCache        int32
-	xxx_hidden_Cents int //nolint:staticcheck // That is the generator's name.
+	xxx_hidden_Cents int // That is the generator's name.
 }
 
 func (*opaque) ProtoReflect() {}

@@ -21,7 +21,7 @@ const (
 // the unknown outcomes first, and then undoes the effects that are done, newest
 // first. It must be called again until it returns nil.
 func (r *Run) Abandon(ctx context.Context, effects []Spec) error {
-	id := semel.FromContext(ctx)
+	id, ctx := semel.FromContext(ctx), AnyOrder(ctx) // An Undo may have calls of its own inside it.
 	for {
 		bounded, cancel := r.Borrow(ctx)
 		records, err := effectsOfTask(bounded, r.DB, r.Consumer, id, !r.Caller.OwnHopOnly)

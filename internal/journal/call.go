@@ -326,6 +326,9 @@ func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect
 	if err := c.doubtAfterLoss(ctx); err != nil {
 		return nil, err
 	}
+	if err := c.failureOfAnother(ctx, r); err != nil {
+		return nil, err
+	}
 	if r.State == "" && c.Unfit != nil {
 		return nil, semel.Permanent(c.errorf("not called: %w", c.Unfit))
 	}

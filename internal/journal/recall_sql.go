@@ -29,7 +29,10 @@ type recollection struct {
 	Failures []failureRecord
 }
 
-var actsOfTask = `SELECT id, name, inside, is_call, is_open, ` + ofThisTask("at", "$5") + ` FROM (
+// actsOfTask also says whether the task owes each. It does not owe a call that another task has made under its key.
+var actsOfTask = `SELECT id, name, inside, is_call, is_open, ` + ofThisTask("at", "$5") + ` AND NOT (is_call AND EXISTS (
+		SELECT FROM {schema}.journal_effect_callers c WHERE effect = a.id AND task <> $5::uuid
+			AND attempt = (SELECT attempt FROM {schema}.journal_effects WHERE id = a.id) OFFSET 0)) FROM (
 	SELECT id, format('effect %s (%s)', name, label), inside, true, state <> 'done', updated_at FROM {schema}.journal_effects WHERE ` + madeByTask + `
 	UNION ALL SELECT id, 'transaction ' || name, inside, false, false, created_at FROM {schema}.journal_memos WHERE ` + ofTask + ` AND inside IS NOT NULL
 	UNION ALL SELECT id, kind || ' ' || name, inside, false, false, created_at FROM {schema}.journal_waits WHERE key = $1::text AND task = $5::uuid AND inside IS NOT NULL
