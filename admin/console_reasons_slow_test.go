@@ -47,6 +47,7 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 		{"limited", admin.Redrive, books{orders: 1, charges: 1}},
 		{"misread", admin.Redrive, books{orders: 1, charges: 1}},
 		{"unreached_call", admin.Redrive, books{orders: 1, charges: 1}},
+		{"shared_call", admin.Discard, books{charges: 1}},
 		{"undo_failed", admin.ResolveAbsent, books{charges: 1, refunds: 1}},
 		{"no_stream", admin.Retry, books{orders: 1, delivered: 1}},
 		{"too_large", admin.Drop, books{orders: 1}},

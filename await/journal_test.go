@@ -501,3 +501,24 @@ func TestTasksThatShareCallsShareTheFallback(t *testing.T) {
 		})
 	}
 }
+
+func TestConsumersThatMerelyShareAKeyDoNotShareACall(t *testing.T) {
+	for ending, key := range map[string]string{"shared_call": "", "done": "the order"} {
+		t.Run(ending, func(t *testing.T) {
+			r, o := newRig(t), new(outside)
+			notify := func(ctx context.Context, _ *job) (string, error) {
+				if key != "" {
+					ctx = semel.WithKey(ctx, key)
+				}
+				return o.effect("mail").Do(ctx, "customer", "ann")
+			}
+			for _, name := range []string{"billing", "shipping"} {
+				r.run(r.worker(notify, func(cfg *consumer.Config) { cfg.Name = name }))
+			}
+			r.submit("order-17", 0)
+			r.waitCount(2, `SELECT count(*) FROM semel.task_keys k LEFT JOIN semel.task_pending p USING (id) WHERE outcome = 'done' OR p.state = 'held'`)
+			r.WantRows(`SELECT coalesce(outcome, reason) FROM semel.task_keys LEFT JOIN semel.task_pending USING (id) ORDER BY 1`, "done", ending)
+			o.want(t, "mail ann")
+		})
+	}
+}

@@ -127,7 +127,8 @@ const (
 )
 
 // Do makes the call, unless the ledger knows its outcome for the key and scope
-// of ctx and this label. That record is shared by every consumer and hop.
+// of ctx and this label. Tasks share that record along a handoff, or through
+// [semel.WithKey]. Any other consumer's task that comes to it is held.
 //
 // The label names the business intent ("order-123"), and must be the same on
 // every attempt. Do is refused while the task's transaction is open.

@@ -32,25 +32,27 @@ func Memo[T any](ctx context.Context, name string, fn func(ctx context.Context) 
 // LimitedMemo is [Memo], with fn called only when the limit has room. A replay
 // does not ask the limit.
 func LimitedMemo[T any](ctx context.Context, limit Limit, name string, fn func(ctx context.Context) (T, error)) (T, error) {
-	var value, fresh T
+	var fresh T
+	return remember(ctx, &fresh, journal.Memo{Name: name, Limit: journal.Limit(limit), Make: func(ctx context.Context) (err error) {
+		fresh, err = fn(ctx)
+		return err
+	}})
+}
+
+// remember returns the value that stands for a memo, whose function sets *fresh.
+func remember[T any](ctx context.Context, fresh *T, memo journal.Memo) (value T, err error) {
 	run, err := journal.Enter(ctx)
 	if err != nil {
 		return value, err
 	}
-	if err := cmp.Or(text.CheckName("the memo's name", name), journal.Limit(limit).Check()); err != nil {
+	if err := cmp.Or(text.CheckName("the memo's name", memo.Name), memo.Limit.Check()); err != nil {
 		return value, semel.Permanent(err)
 	}
-	err = run.Remember(ctx, journal.Memo{
-		Name: name, Limit: journal.Limit(limit),
-		Make: func(ctx context.Context) (err error) {
-			fresh, err = fn(ctx)
-			return err
-		},
-		Encode: func() ([]byte, error) { return encode(fresh) },
-		Read: func(stored []byte) (err error) {
-			value, err = canon.Load[T](stored)
-			return err
-		},
-	})
+	memo.Encode = func() ([]byte, error) { return encode(*fresh) }
+	memo.Read = func(stored []byte) (err error) {
+		value, err = canon.Load[T](stored)
+		return err
+	}
+	err = run.Remember(ctx, memo)
 	return value, err
 }

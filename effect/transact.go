@@ -5,10 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/semel/semel"
-	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/journal"
-	"github.com/semel/semel/internal/kit/text"
 )
 
 // Transact commits your writes in mid-task, once. It is a [Memo] whose value is stored in
@@ -19,25 +16,9 @@ import (
 // deadlock or a serialisation failure, so it must make no outside call. Effects, memos
 // and waits are refused inside it.
 func Transact[T any](ctx context.Context, name string, fn func(ctx context.Context, tx pgx.Tx) (T, error)) (T, error) {
-	var value, fresh T
-	run, err := journal.Enter(ctx)
-	if err != nil {
-		return value, err
-	}
-	if err := text.CheckName("the transaction's name", name); err != nil {
-		return value, semel.Permanent(err)
-	}
-	err = run.Remember(ctx, journal.Memo{
-		Name: name,
-		Transact: func(ctx context.Context, tx pgx.Tx) (err error) {
-			fresh, err = fn(ctx, tx)
-			return err
-		},
-		Encode: func() ([]byte, error) { return encode(fresh) },
-		Read: func(stored []byte) (err error) {
-			value, err = canon.Load[T](stored)
-			return err
-		},
-	})
-	return value, err
+	var fresh T
+	return remember(ctx, &fresh, journal.Memo{Name: name, Transact: func(ctx context.Context, tx pgx.Tx) (err error) {
+		fresh, err = fn(ctx, tx)
+		return err
+	}})
 }

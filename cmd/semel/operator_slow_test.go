@@ -54,6 +54,7 @@ var opWays = []opWay{
 	{reason: "limited", command: "redrive", outcome: "done", orders: 1, charges: 1},
 	{reason: "misread", command: "redrive", outcome: "done", orders: 1, charges: 1},
 	{reason: "unreached_call", command: "abandon", outcome: "abandoned", charges: 1, refunds: 1},
+	{reason: "shared_call", command: "discard", outcome: "discarded", charges: 1},
 	{reason: "undo_failed", command: "resolve --done", before: "INSERT INTO refunds SELECT key FROM charges", outcome: "abandoned", charges: 1, refunds: 1},
 	{reason: "undo_failed", command: "resolve --absent", outcome: "abandoned", charges: 1, refunds: 1},
 	{reason: "no_stream", command: "retry", outcome: "done", orders: 1, delivered: 1},

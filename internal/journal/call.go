@@ -177,6 +177,9 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 		return nil, c.interrupted("read the ledger", err)
 	}
 	if !c.sent {
+		if err := c.holdIfAnothers(ctx, c.last); err != nil {
+			return nil, err
+		}
 		if err := c.run.goOn(ctx, c.want.ID); err != nil {
 			return nil, err
 		}

@@ -190,3 +190,14 @@ func EffectUnchanged(ctx context.Context, db *pg.DB, tx *pg.Tx, e *Effect) (unch
 		WHERE id = $1::uuid FOR SHARE), false)`), e.ID.Arg(), string(e.State), e.Attempt).Scan(&unchanged)
 	return unchanged, err
 }
+
+// isOwnCallOfAWorker reports whether a worker's task made an effect's last call under its own identity.
+func isOwnCallOfAWorker(ctx context.Context, db *pg.DB, e *Effect) (own bool, err error) {
+	owner := schema.TaskID(e.Consumer, semel.Identity{Scope: e.Scope, Key: e.Key, Hop: e.Hop})
+	err = db.Do(ctx, func(b *pg.Batch) {
+		b.Queue(`SELECT EXISTS (SELECT FROM {schema}.task_keys WHERE id = $1::uuid AND consumer || '' = ANY ((SELECT consumers FROM {schema}.task_roster)::text[]))
+			AND NOT EXISTS (SELECT FROM {schema}.journal_effect_callers WHERE effect = $2::uuid AND attempt = $3::int)`, owner.Arg(), e.ID.Arg(), e.Attempt).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&own) })
+	})
+	return own, err
+}

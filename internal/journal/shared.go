@@ -1,6 +1,10 @@
 package journal
 
-import "context"
+import (
+	"context"
+
+	"github.com/semel/semel/internal/schema"
+)
 
 // failureOfAnother returns the failure of a shared call, if the task that met it has gone on.
 // Tasks that share calls share that too, or the second would make the call whose
@@ -22,4 +26,25 @@ func (c *call) failureOfAnother(ctx context.Context, r *Effect) error {
 		}
 	}
 	return nil
+}
+
+// holdIfAnothers keeps a task from taking another consumer's call for its own, where the two only
+// happen to have one key. Along a handoff the hops differ, and semel.WithKey notes its callers.
+func (c *call) holdIfAnothers(ctx context.Context, r *Effect) error {
+	run := c.run
+	isMessage := run.waits != nil
+	if !isMessage || r.State == EffectFailed || r.Consumer == run.Consumer || !run.isOwn(r.Scope, r.Key, r.Hop) || !c.foreignTask().IsZero() {
+		return nil
+	}
+	ctx, cancel := run.Borrow(ctx)
+	defer cancel()
+	own, err := isOwnCallOfAWorker(ctx, run.DB, r)
+	switch {
+	case err != nil:
+		return c.interrupted("read the journal", err)
+	case !own:
+		return nil
+	}
+	return &Stop{State: schema.Held, Reason: schema.ReasonSharedCall, Err: c.errorf(
+		"consumer %s has used this effect and label for its own task with this key; if both must call, give one effect another name", r.Consumer)}
 }

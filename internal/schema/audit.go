@@ -1,16 +1,12 @@
 package schema
 
 import (
-	"time"
-
 	"github.com/semel/semel/internal/pg"
 )
 
-// AuditRecord is a row of audit.
+// AuditRecord is a row of admin_audit.
 type AuditRecord struct {
-	Seq                  int64
-	At                   time.Time
-	Actor, Action        string
+	Actor                string
 	Target               pg.ID
 	Consumer, Scope, Key string
 	Detail               string

@@ -44,8 +44,9 @@ const (
 	ReasonEffectPaused  Reason = "effect_paused"   // retrying
 	ReasonLookAlike     Reason = "look_alike"      // held
 	ReasonUndoFailed    Reason = "undo_failed"     // held: an undo was rejected, or is not declared
+	ReasonSharedCall    Reason = "shared_call"     // held: the task of another consumer has made a call with the same key, effect and label
 	ReasonMisread       Reason = "misread"         // held: a stored value has a member that was renamed, or an output is of no use
-	ReasonUnreachedCall Reason = "unreached_call"  // held: a strict task passed by a call of an earlier run
+	ReasonUnreachedCall Reason = "unreached_call"  // held: a run has left the path of an earlier one
 	ReasonLimited       Reason = "limited"         // retrying: a limit has no room for its next call
 )
 

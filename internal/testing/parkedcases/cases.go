@@ -1,6 +1,7 @@
 package parkedcases
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -22,7 +23,7 @@ func stateOf(reason string) string {
 		"conflict": {"conflict"},
 		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused", "limited"},
 		"held": {"too_old", "unclassified", "tx_ended", "dead_hook", "effect_unknown", "effect_partial", "look_alike", "undo_failed",
-			"misread", "unreached_call"},
+			"misread", "unreached_call", "shared_call"},
 		stuck: {"no_stream", "too_large", "refused", "no_answer", "no_listener"},
 	} {
 		if slices.Contains(reasons, reason) {
@@ -36,7 +37,7 @@ func stateOf(reason string) string {
 //
 // The task has written its order if the reason is conflict, too_old, tx_ended or
 // that of a stuck message. It has been charged if the reason is effect_unknown,
-// effect_partial, abandoning, unreached_call or undo_failed. For look_alike and effect_paused
+// effect_partial, abandoning, unreached_call, shared_call or undo_failed. For look_alike and effect_paused
 // there is an earlier task with the key Key + "-first": done, and held with an
 // unknown effect. Any relay sends the message of no_answer, so park that last.
 func (l *Lab) Park(reason string) *Case {
@@ -111,6 +112,9 @@ func (c *Case) provoke(config consumer.Config) {
 		c.submit("long", c.Key+"-first", 100)
 		c.awaitOrder(c.Key + "-first")
 		c.submit("long", c.Key, 100)
+	case "shared_call":
+		c.chargeInAnotherConsumer()
+		c.submit("long", c.Key, 100)
 	case "effect_paused":
 		c.submit("long", c.Key+"-first", 100)
 		c.awaitKey(c.Key+"-first", "held", "effect_unknown")
@@ -120,6 +124,22 @@ func (c *Case) provoke(config consumer.Config) {
 	default:
 		c.submit("short", c.Key, 100)
 	}
+}
+
+// chargeInAnotherConsumer has a task with the same key make the case's call.
+func (c *Case) chargeInAnotherConsumer() {
+	l, name := c.lab, c.Reason+"-first"
+	config := l.Config(name)
+	config.DisableRelay = true
+	w, err := consumer.New(config)
+	l.must(err)
+	subject := "tasks." + name + ".long"
+	consumer.HandleLong(w, subject, func(ctx context.Context, task *consumer.LongTask[order]) (string, error) {
+		return c.charge().Do(ctx, "deposit", payment{task.Key, task.Data.Cents})
+	})
+	defer l.Run(context.Background(), w)()
+	l.must(consumer.Submit(l.t.Context(), l.JS, subject, c.Key, order{100}))
+	c.await("to be done by another consumer", `SELECT EXISTS (SELECT FROM semel.task_keys WHERE consumer = $1 || '-first' AND outcome = 'done')`)
 }
 
 // crash restarts a process that exits on the task, until the task is dead.
