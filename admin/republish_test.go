@@ -40,7 +40,7 @@ func (d desk) relay() {
 	ctx, stop := context.WithCancel(d.t.Context())
 	done := make(chan error, 1)
 	go func() { done <- relay.Run(ctx) }()
-	d.await(0, `SELECT count(*) FROM semel.relay_outbox`)
+	d.await(0, `SELECT (SELECT count(*) FROM semel.relay_outbox) + (SELECT count(*) FROM semel.relay_bundles)`)
 	stop()
 	d.must(<-done)
 }

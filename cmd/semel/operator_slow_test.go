@@ -105,7 +105,7 @@ func (way opWay) follow(o opShell) {
 
 	got := way
 	got.orders, got.charges, got.refunds = c.Orders(), c.Charges(), c.Refunds()
-	got.outcome = testenv.Value[string](o.Env, `SELECT coalesce(string_agg(outcome, ','), '') FROM semel.task_keys WHERE key = $1`, c.Key)
+	got.outcome = testenv.Value[string](o.Env, `SELECT coalesce(string_agg(outcome, ','), '') FROM semel.task_keys WHERE key = $1 AND consumer = $2`, c.Key, c.Reason)
 	if c.State == "stuck" {
 		got.delivered = c.Delivered()
 	}

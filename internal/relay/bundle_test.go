@@ -154,8 +154,9 @@ func TestBundleIsLeftToItsWorkerUntilItsClaimLapses(t *testing.T) {
 	r.Relay(outbox.RelayConfig{})
 	r.Sent(lapsed[len(lapsed)-1])
 	testenv.Eventually(t, "the lapsed bundles to be sent", func() bool { return r.Count(`SELECT count(*) FROM semel.relay_sent`) == len(lapsed) })
-	r.WantOnce(lapsed...)
 	wantCount(t, r, len(live), bundled)
+	r.Exec(`DELETE FROM semel.relay_bundles`) // WantOnce waits for every bundle.
+	r.WantOnce(lapsed...)
 }
 
 func TestOperatorsSeeBundledMessages(t *testing.T) {

@@ -197,10 +197,12 @@ func (r *Rig) OutlastWindow() {
 	})
 }
 
-// Drained waits until the outbox is empty.
+// Drained waits until no message is unsent, in the outbox or in a bundle.
 func (r *Rig) Drained() {
 	r.t.Helper()
-	testenv.Eventually(r.t, "the outbox to drain", func() bool { return r.Count(`SELECT count(*) FROM semel.relay_outbox`) == 0 })
+	testenv.Eventually(r.t, "the outbox to drain", func() bool {
+		return r.Count(`SELECT (SELECT count(*) FROM semel.relay_outbox) + (SELECT count(*) FROM semel.relay_bundles)`) == 0
+	})
 }
 
 // Sent waits until the message with a key is marked sent.

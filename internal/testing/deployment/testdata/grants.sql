@@ -8,7 +8,8 @@ GRANT SELECT, INSERT, UPDATE ON semel.task_consumers TO semel_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE
     ON semel.task_keys, semel.task_pending, semel.task_attempts, semel.task_activity, semel.task_receipts, semel.task_roster,
        semel.journal_effects, semel.journal_effect_callers, semel.journal_pauses, semel.journal_limits, semel.journal_permits,
-       semel.journal_memos, semel.journal_memo_callers, semel.journal_waits, semel.journal_answers, semel.journal_wakeups,
+       semel.journal_memos, semel.journal_memo_callers, semel.journal_failures,
+       semel.journal_waits, semel.journal_answers, semel.journal_wakeups,
        semel.queued_consumers, semel.queued_intake, semel.queued_entries, semel.queued_tracks,
        semel.relay_outbox, semel.relay_bundles, semel.relay_sent,
        semel.recovery_beats, semel.recovery_losses, semel.recovery_old_roots,
