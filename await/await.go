@@ -6,8 +6,8 @@
 // A wait that cannot end yet returns [ErrWaiting]. Return it. The task is then parked:
 // it is kept in Postgres, and holds no goroutine, connection or message. When the wait
 // can end, the handler is run again from the top, and its memos, effects and ended
-// waits give what they gave before. Each is found by its name, so their order may
-// change. A run that comes back to a wait which has given it an answer makes its task dead.
+// waits give what they gave before. Each is found by its name. A run
+// that comes back to a wait which has given it an answer makes its task dead.
 //
 // Once a wait has returned ErrWaiting, the task is parked whatever its handler
 // returns, and its new effects, memos, messages and waits are refused. To go on with

@@ -73,7 +73,7 @@ func (c *Case) long(ctx context.Context, task *consumer.LongTask[order], charge 
 	case "limited":
 		return "", exceedLimit(ctx)
 	case "misread":
-		return "", readRenamedField(ctx)
+		return "", readRenamedField(ctx, task.Attempt)
 	case "unreached_call":
 		if task.Attempt > 1 {
 			return "", nil
@@ -116,12 +116,14 @@ func exceedLimit(ctx context.Context) (err error) {
 }
 
 // readRenamedField stores a memo as one release would, and reads it as the next.
-func readRenamedField(ctx context.Context) error {
+// readRenamedField stores a memo in the first attempt, and reads it as another type in the next.
+func readRenamedField(ctx context.Context, attempt int) error {
 	type renamed struct{ Amount int }
-	_, err := effect.Memo(ctx, "price", func(context.Context) (order, error) { return order{Cents: 100}, nil })
-	if err == nil {
-		_, err = effect.Memo(ctx, "price", func(context.Context) (renamed, error) { return renamed{Amount: 100}, nil })
+	if attempt == 1 {
+		_, err := effect.Memo(ctx, "price", func(context.Context) (order, error) { return order{Cents: 100}, nil })
+		return errors.Join(err, errors.New("the warehouse is away"))
 	}
+	_, err := effect.Memo(ctx, "price", func(context.Context) (renamed, error) { return renamed{Amount: 100}, nil })
 	return err
 }
 
