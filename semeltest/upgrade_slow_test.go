@@ -27,7 +27,7 @@ func TestUpgradeDrillCatchesACallThatWasRemoved(t *testing.T) {
 	r := drillUpgrade(t, func(effect.Effect[int, string]) longHandler {
 		return func(context.Context, *consumer.LongTask[int]) (string, error) { return "", nil }
 	})
-	r.want(afterTheCharge + "skipped: the task ends without reaching a call of an earlier run: charge (deposit)")
+	r.want(afterTheCharge+`skipped: task "k" of pay is held (unreached_call)`, "what an earlier run did: effect charge (deposit)")
 }
 
 func TestUpgradeDrillPassesSafeChanges(t *testing.T) {
