@@ -65,8 +65,8 @@ var plants = []plant{
 		quietKind, "none",
 	},
 	{
-		"a large integer is rounded", g8, "internal/canon/load.go",
-		"if err := decodeExactly(", "decode := decodeExactly\nif ON {\ndecode = json.Unmarshal\n}\nif err := decode(",
+		"a large integer is rounded", g8, "effect/memo.go",
+		"value, err = canon.Load[T](stored)", "if ON {\nreturn plantedUnmarshal(stored, &value)\n}\nvalue, err = canon.Load[T](stored)",
 		quietKind, "quotes",
 	},
 }
@@ -93,7 +93,8 @@ func writeOverlay(t *testing.T) string {
 		}
 		sources[path] = strings.Replace(sources[path], p.text, strings.ReplaceAll(p.into, "ON", fmt.Sprintf("(planted == %q)", p.name)), 1)
 		dir := filepath.Dir(path)
-		sources[filepath.Join(dir, "planted.go")] = fmt.Sprintf("package %s\nimport \"os\"\nvar planted = os.Getenv(%q)\n", filepath.Base(dir), plantVariable)
+		sources[filepath.Join(dir, "planted.go")] = fmt.Sprintf(`package %s; import ("encoding/json"; "os")
+			var planted, plantedUnmarshal = os.Getenv(%q), json.Unmarshal`, filepath.Base(dir), plantVariable)
 	}
 
 	dir := t.TempDir()
