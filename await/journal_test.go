@@ -502,6 +502,23 @@ func TestTasksThatShareCallsShareTheFallback(t *testing.T) {
 	}
 }
 
+func TestHandoffWithOtherInputDoesNotRetryACallThatHasAFallback(t *testing.T) {
+	r, o := newRig(t), &outside{failOnce: []string{"first try 0"}}
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		if task.Data == 0 {
+			task.Handoff("next", "tasks.job", 1)
+		}
+		paid, err := o.effect("first").Do(ctx, "pay", fmt.Sprint("try ", task.Data))
+		if errors.Is(err, errBusy) {
+			return o.effect("second").Do(ctx, "pay", "500")
+		}
+		return paid, err
+	}))
+	r.submit("k", 0)
+	r.waitCount(2, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
+	o.want(t, "second 500")
+}
+
 func TestConsumersThatMerelyShareAKeyDoNotShareACall(t *testing.T) {
 	for ending, key := range map[string]string{"shared_call": "", "done": "the order"} {
 		t.Run(ending, func(t *testing.T) {

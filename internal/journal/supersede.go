@@ -31,6 +31,9 @@ func (c *call) supersede(ctx context.Context, r *Effect) error {
 	if err := c.doubtAfterLoss(ctx); err != nil {
 		return err
 	}
+	if err := c.failureOfAnother(ctx, r); err != nil {
+		return err
+	}
 	if c.Cleanup != nil && r.Attempt > 0 {
 		return c.change(ctx, r, EffectRejected, nil, supersededOwed)
 	}
