@@ -25,7 +25,7 @@ func (p *Problem) HTTP() (status int, header http.Header, body []byte) {
 		status = http.StatusUnprocessableEntity
 	case CodeHeld:
 		status = http.StatusBadGateway
-	case CodeUnavailable, CodeNotSent:
+	case CodeUnavailable, CodeOverloaded, CodeNotSent:
 		status = http.StatusServiceUnavailable
 	default:
 		status = http.StatusInternalServerError

@@ -29,6 +29,7 @@ const (
 	CodeErased           Code = "erased"
 	CodeHeld             Code = "held"
 	CodeUnavailable      Code = "unavailable"
+	CodeOverloaded       Code = "overloaded"
 	CodeNotSent          Code = "not_sent"
 	CodeFailed           Code = "failed"
 	CodeResponseTooLarge Code = "response_too_large"
