@@ -47,6 +47,9 @@ type Request struct {
 	All    bool
 	// DryRun reports what would be done, and changes nothing.
 	DryRun bool
+	// Preview is the result of a dry run of this request. The action then takes only the
+	// records that the dry run would apply to, and skips any that have changed since.
+	Preview *Result
 	// Actor is who acts, for the audit. It is required, except in a dry run.
 	Actor string
 	// Note is why, for the audit. A rejected look-alike's handler sees it too.
@@ -97,9 +100,14 @@ type Target struct {
 // Running a held task again can repeat what it did outside, so [Redrive] skips
 // one unless the filter names Refs, a Key or a Reason. No action selects a
 // waiting task unless the filter names Refs, a Key, a Root or that state.
+//
+// To ask a person first, do a dry run, and give its result as [Request.Preview].
 func (a *Admin) Do(ctx context.Context, request Request) (*Result, error) {
 	if err := request.check(); err != nil {
 		return nil, err
+	}
+	if request.Preview != nil {
+		request.Filter = request.Preview.bind(request.Filter)
 	}
 	switch {
 	case request.Action == Republish:
@@ -113,11 +121,25 @@ func (a *Admin) Do(ctx context.Context, request Request) (*Result, error) {
 	}
 }
 
+// bind narrows the filter of a dry run to what that would apply to. Of the filter it keeps
+// only what leads to sent messages through their index.
+func (r *Result) bind(f Filter) Filter {
+	bound := Filter{Since: f.Since}
+	for _, t := range r.Targets {
+		if t.Skipped == "" {
+			bound.Refs = append(bound.Refs, t.Ref)
+		}
+	}
+	return bound
+}
+
 func (r *Request) check() error {
 	switch {
 	case r.Action.Kind() == "":
 		return invalid("there is no action %q", r.Action)
-	case r.Filter.empty() && !r.All:
+	case r.Preview != nil && (!r.Preview.DryRun || r.Preview.Action != r.Action):
+		return invalid("the preview is not that of a dry run of %s", r.Action)
+	case r.Filter.empty() && !r.All && r.Preview == nil:
 		return invalid("%s needs refs or a filter, or to be told to take all", r.Action)
 	case strings.TrimSpace(r.Actor) == "" && !r.DryRun:
 		return invalid("%s needs an actor, for the audit", r.Action)

@@ -75,7 +75,10 @@ func TestActionsThatDoNotApplyAreSkipped(t *testing.T) {
 		"nothing to undo":        onKey(admin.Abandon, conflict.Key),
 		"approve or reject it":   onKey(admin.ResolveDone, alike.Key),
 		"already known to be":    onKey(admin.ResolveAbsent, alike.Key+"-first"),
-		"by ref, key or reason":  {Action: admin.Redrive, Filter: admin.Filter{Consumer: unknown.Reason}},
+		"by ref, key or reason":  {Action: admin.Redrive, Filter: admin.Filter{Consumer: d.Park("unclassified").Reason}},
+		"be a conflict again":    onKey(admin.Redrive, conflict.Key),
+		"for its unknown call":   onKey(admin.Redrive, unknown.Key),
+		"would be held again":    onKey(admin.Redrive, alike.Key),
 		"it is gone":             onRef(admin.Discard, "7b0c0000-0000-4000-8000-000000000000"),
 		"waiting, and not stuck": {Action: admin.Drop, Filter: admin.Filter{Key: conflict.Key, State: "waiting"}},
 	} {

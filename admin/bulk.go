@@ -89,6 +89,12 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	// A sweep over a consumer's parked tasks must not end those that wait in good health.
 	sel.SkipWaiting = w.Action.Kind() == KindTask && !w.Filter.asksForWaiting()
 	sel.NoErrors = true // They are read under the locks, for the audit.
+	if w.Preview != nil && sel.IDs == nil {
+		sel.IDs = []pg.ID{} // The preview applied to nothing, and nil would select all.
+	}
+	if w.Action == Retry || w.Action == Drop {
+		sel.StuckBefore = sel.Before
+	}
 	w.result = Result{Action: w.Action, DryRun: w.DryRun}
 	var records []R
 	asking, cancel := w.bounded(ctx, 1)
@@ -105,7 +111,11 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	if w.order != nil {
 		slices.SortFunc(records, w.order)
 	}
-	w.result.Targets = make([]Target, len(records), max(len(records), len(sel.IDs)))
+	room := max(len(records), len(sel.IDs)) // todo points into the targets, so they must never move.
+	if w.Preview != nil {
+		room = max(room, len(w.Preview.Targets))
+	}
+	w.result.Targets = make([]Target, len(records), room)
 	for i, record := range records {
 		r, t := record.summary(), &w.result.Targets[i]
 		*t = r.Target
@@ -118,6 +128,13 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	for _, id := range sel.IDs {
 		if _, missing := versions[id]; missing {
 			w.result.Targets = append(w.result.Targets, Target{Ref: id.String(), Skipped: skipGone})
+		}
+	}
+	if w.Preview != nil {
+		for _, t := range w.Preview.Targets {
+			if t.Skipped != "" {
+				w.result.Targets = append(w.result.Targets, t)
+			}
 		}
 	}
 	return todo, nil

@@ -2,18 +2,23 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/semel/semel/internal/console"
+	"github.com/semel/semel/internal/kit/text"
 )
 
-// shownTargets is the most targets that a page lists.
-const shownTargets = 50
+const (
+	// shownTargets is the most targets that a page lists.
+	shownTargets = 50
+	// maxConfirmed is the most targets whose refs a confirmation carries.
+	maxConfirmed = 100_000
+)
 
 type actPage struct {
 	*Result
@@ -22,16 +27,24 @@ type actPage struct {
 	Shown  []Target
 	Hidden int
 	Filter console.FilterForm
-	// Carried is what the confirmation posts, besides the operator's own words.
-	Carried url.Values
+	// Picked is set if the records were ticked, and not all that match the filter.
+	Picked bool
+	// Back leads to where the records were chosen.
+	Back string
+	// Carried is what the confirmation posts, besides the operator's own words. Typed is those, if they were refused.
+	Carried, Typed url.Values
 	// Asked is the action and its selection, for another dry run from the step From.
 	Asked       url.Values
 	From        string
 	Done, Total int
 }
 
-func newActPage(result *Result, form console.FilterForm) *actPage {
-	page := &actPage{Result: result, Noun: string(result.Action.Kind()), Filter: form}
+func (v *visit) newActPage(result *Result, form console.FilterForm) *actPage {
+	page := &actPage{Result: result, Noun: string(result.Action.Kind()), Filter: form, Picked: v.Form.Has("ref") || v.Form.Has("picked")}
+	page.Back = form.Link(page.Noun + "s")
+	if len(result.Targets) == 1 && result.Targets[0].Key != "" && v.Form.Has("one") {
+		page.Back = console.KeyLink(result.Targets[0].Scope, result.Targets[0].Key)
+	}
 	for _, skipped := range []bool{true, false} {
 		for _, target := range result.Targets {
 			// The skipped leave half the room, if there are others.
@@ -51,47 +64,49 @@ func (v *visit) request(others ...string) (Request, console.FilterForm, error) {
 	if action.Kind() == "" {
 		return Request{}, console.FilterForm{}, fmt.Errorf("%w: there is no action %q", ErrInvalid, action)
 	}
-	filter, form, err := v.filter(action.Kind(), append(others, "action")...)
+	filter, form, err := v.filter(action.Kind(), append(others, "action", "from", "one")...)
 	return Request{
 		Action: action, Filter: filter, All: len(filter.Refs) == 0 && len(form.Values) == 0, From: v.Form.Get("from"), Actor: v.Access.Actor,
 	}, form, err
 }
 
-// confirm shows a dry run. Its form acts on no more than that: on the same
-// versions of the records that were picked, or else on what matched by then.
 func (v *visit) confirm(ctx context.Context) error {
 	if err := v.MayAct(); err != nil {
 		return err
 	}
-	request, form, err := v.request("from")
+	request, form, err := v.request()
 	if err != nil {
 		return err
 	}
-	request.DryRun = true
+	return v.showDryRun(ctx, request, form, nil)
+}
+
+// showDryRun has a form that acts on the very records that it counts, in the same versions.
+func (v *visit) showDryRun(ctx context.Context, request Request, form console.FilterForm, refused error) error {
+	request.DryRun, request.Output, request.Note = true, nil, ""
 	result, err := v.admin.Do(ctx, request)
 	if err != nil {
 		return err
 	}
-	page := newActPage(result, form)
-	page.Carried = url.Values{"action": {string(request.Action)}}
-	for name, values := range form.Values {
-		page.Carried[name] = values
+	if result.Applied > maxConfirmed {
+		return invalid("%d records match, and the console confirms at most %d at once; narrow the filter, or use the semel command", result.Applied, maxConfirmed)
 	}
+	page := v.newActPage(result, form)
+	page.Carried = maps.Clone(form.Values)
+	page.Carried.Set("action", string(request.Action))
+	page.Carried["one"] = v.Form["one"]
 	page.Asked, page.From = maps.Clone(page.Carried), request.From
 	page.Asked["ref"] = request.Filter.Refs
-	if request.From != "" {
-		page.Carried.Set("from", request.From)
+	page.Carried.Set("from", request.From)
+	page.Carried.Set("shown", strings.Join(result.bind(Filter{}).Refs, " "))
+	if page.Picked {
+		page.Carried.Set("picked", "yes")
 	}
-	if len(request.Filter.Refs) == 0 {
-		page.Carried.Set("before", result.At.Format(time.RFC3339Nano))
-	} else {
-		for _, target := range result.Targets {
-			if target.Skipped == "" {
-				page.Carried.Add("ref", target.Ref)
-			}
-		}
+	status, view := http.StatusOK, &consoleView{Act: page}
+	if refused != nil {
+		status, view.Problem, page.Typed = v.StatusOf(refused), refused.Error(), v.Form
 	}
-	return v.Render(http.StatusOK, console.WordingOf(string(request.Action)).Verb, "confirm", &consoleView{Act: page})
+	return v.Render(status, console.WordingOf(string(request.Action)).Verb, "confirm", view)
 }
 
 func (v *visit) act(ctx context.Context) error {
@@ -102,37 +117,50 @@ func (v *visit) act(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	title := console.WordingOf(string(request.Action)).Verb
+	words := console.WordingOf(string(request.Action))
 	request.Progress = func(done, total int) {
 		if done < total {
-			v.Progress(title, "progress", &consoleView{Act: &actPage{Done: done, Total: total}})
+			v.Progress(words.Verb, "progress", &consoleView{Act: &actPage{Done: done, Total: total}})
 		}
 	}
-	result, err := v.admin.Do(ctx, request)
-	if result == nil || err != nil && result.Applied == 0 {
+	var result *Result
+	if request.Spread, err = v.Duration("spread"); err == nil {
+		result, err = v.admin.Do(ctx, request)
+	}
+	switch {
+	case errors.Is(err, ErrInvalid):
+		return v.showDryRun(ctx, request, form, err)
+	case result == nil || err != nil && result.Applied == 0:
 		return err
 	}
-	status, view := http.StatusOK, &consoleView{Act: newActPage(result, form)}
+	status, view := http.StatusOK, &consoleView{Act: v.newActPage(result, form)}
 	if err != nil {
 		status, view.Problem = v.StatusOf(err), err.Error()
+	}
+	title := text.Count(result.Applied, view.Act.Noun) + " " + words.Past
+	if result.Skipped > 0 {
+		title += fmt.Sprintf(", %d skipped", result.Skipped)
 	}
 	return v.Render(status, title, "result", view)
 }
 
 // confirmed reads what the confirmation posted.
-func (v *visit) confirmed() (request Request, form console.FilterForm, err error) {
-	if request, form, err = v.request("before", "note", "output", "spread", "from"); err != nil {
+func (v *visit) confirmed() (Request, console.FilterForm, error) {
+	request, form, err := v.request("shown", "picked", "note", "output", "spread")
+	if err != nil {
 		return request, form, err
 	}
-	if len(request.Filter.Refs) == 0 {
-		if request.Filter.Before, err = time.Parse(time.RFC3339Nano, v.Form.Get("before")); err != nil {
-			return request, form, fmt.Errorf("%w: an action on a filter needs the time of its confirmation page", ErrInvalid)
-		}
+	request.Preview = &Result{Action: request.Action, DryRun: true}
+	for ref := range strings.FieldsSeq(v.Form.Get("shown")) {
+		request.Preview.Targets = append(request.Preview.Targets, Target{Ref: ref})
 	}
+	if len(request.Preview.Targets) == 0 || v.Form.Has("ref") {
+		return request, form, invalid("an action takes the records of its confirmation page, and no others")
+	}
+	request.Filter = Filter{} // An age in it has moved on since.
 	request.Note = strings.TrimSpace(v.Form.Get("note"))
 	if output := strings.TrimSpace(v.Form.Get("output")); output != "" {
 		request.Output = []byte(output)
 	}
-	request.Spread, err = v.Duration("spread")
-	return request, form, err
+	return request, form, nil
 }

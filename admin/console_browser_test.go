@@ -155,8 +155,8 @@ func TestBrowserCannotPostFromAnotherOrigin(t *testing.T) {
 	s := openSite(t, shop.Env, admin.ConsoleConfig{Authorize: asAda})
 	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/html")
-		_, _ = fmt.Fprintf(w, `<form method="post" action="%sact"><input name="before" value="%s"><button name="action" value="discard">Go</button></form>`,
-			s.base, discardAll().Get("before"))
+		_, _ = fmt.Fprintf(w, `<form method="post" action="%sact"><input name="shown" value="%s"><button name="action" value="discard">Go</button></form>`,
+			s.base, shop.discardAll().Get("shown"))
 	}))
 	t.Cleanup(other.Close)
 	openBrowser(t, other.URL).click("button", "came from another site")

@@ -11,11 +11,12 @@ import (
 	"testing"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // discardAll is a form that passes every check but the one under test.
-func discardAll() url.Values {
-	return url.Values{"action": {"discard"}, "before": {"2999-01-01T00:00:00Z"}}
+func (s *brokenShop) discardAll() url.Values {
+	return url.Values{"action": {"discard"}, "shown": {testenv.Value[string](s.Env, `SELECT string_agg(id::text, ' ') FROM semel.task_pending`)}}
 }
 
 func (s *brokenShop) wantUntouched() {
@@ -49,7 +50,7 @@ func TestConsoleNeedsAnAuthoriser(t *testing.T) {
 			t.Errorf("%s shows the authoriser's error", path)
 		}
 	}
-	s.send(http.MethodPost, s.base+"act", discardAll()).want(http.StatusForbidden)
+	s.send(http.MethodPost, s.base+"act", shop.discardAll()).want(http.StatusForbidden)
 	shop.wantUntouched()
 }
 
@@ -65,7 +66,7 @@ func TestConsoleReadOnly(t *testing.T) {
 			}
 		}
 		s.get("confirm?action=discard").want(http.StatusForbidden, "read-only")
-		s.send(http.MethodPost, s.base+"act", discardAll()).want(http.StatusForbidden, "read-only")
+		s.send(http.MethodPost, s.base+"act", shop.discardAll()).want(http.StatusForbidden, "read-only")
 	}
 	shop.wantUntouched()
 }
@@ -84,9 +85,9 @@ func TestConsoleRefusesOtherSitesAndHosts(t *testing.T) {
 		// A name that was pointed at this server is, to the browser, the same origin.
 		{"Host", "other.example", "Origin", "http://other.example", "Sec-Fetch-Site", "same-origin"},
 	} {
-		s.send(http.MethodPost, s.base+"act", discardAll(), header...).want(http.StatusForbidden)
+		s.send(http.MethodPost, s.base+"act", shop.discardAll(), header...).want(http.StatusForbidden)
 	}
-	s.get("act?" + discardAll().Encode()).want(http.StatusMethodNotAllowed)
+	s.get("act?" + shop.discardAll().Encode()).want(http.StatusMethodNotAllowed)
 	s.get("confirm?action=discard").want(http.StatusOK)
 	shop.wantUntouched()
 
@@ -104,7 +105,7 @@ func TestConsoleRefusesOtherSitesAndHosts(t *testing.T) {
 		}
 	}
 
-	page := s.send(http.MethodPost, s.base+"act", discardAll(), "Origin", s.server.URL).want(http.StatusOK, "1 task discarded")
+	page := s.send(http.MethodPost, s.base+"act", shop.discardAll(), "Origin", s.server.URL).want(http.StatusOK, "1 task discarded")
 	if policy := page.header.Get("Content-Security-Policy"); !strings.Contains(policy, "frame-ancestors 'none'") || !strings.Contains(policy, "default-src 'none'") {
 		t.Errorf("the policy %q lets the page be framed or run scripts", policy)
 	}
@@ -203,13 +204,13 @@ func TestConsoleRefusesBadInput(t *testing.T) {
 	} {
 		s.get(path).want(http.StatusBadRequest, want)
 	}
-	for field, value := range map[string]string{"before": "", "ref": "", "spread": "-1m", "consumr": "other", "note": strings.Repeat("x", 2000)} {
-		form := discardAll()
+	for field, value := range map[string]string{"shown": "", "ref": "", "spread": "-1m", "consumr": "other", "note": strings.Repeat("x", 2000)} {
+		form := shop.discardAll()
 		form.Set(field, value)
 		s.send(http.MethodPost, s.base+"act", form).want(http.StatusBadRequest)
 	}
-	form := discardAll()
-	form.Set("note", strings.Repeat("x", 1<<20))
+	form := shop.discardAll()
+	form.Set("note", strings.Repeat("x", 8<<20))
 	s.send(http.MethodPost, s.base+"act", form).want(http.StatusRequestEntityTooLarge)
 	shop.wantUntouched()
 }

@@ -58,7 +58,7 @@ func TestConsolePagesAndActsOnNoMoreThanItShowed(t *testing.T) {
 	shop.await(118, `orders`)
 	shop.await(1, `semel.task_pending WHERE key = 'late' AND state = 'dead'`)
 	shop.await(118, `semel.admin_audit WHERE actor = 'ada' AND action = 'redrive' AND detail LIKE '%mended'`)
-	confirmation.confirm().want(http.StatusOK, "0 tasks redriven") // As a reload would.
+	confirmation.confirm().want(http.StatusOK, "0 tasks redriven") // As a second click would.
 	s.get("audit").follow("rel", "next").follow("rel", "next").want(http.StatusOK, "discard")
 }
 

@@ -119,7 +119,7 @@ func (v *visit) send(ctx context.Context) error {
 	}
 	page.Receipt = string(receipt.Status)
 	page.Meaning = text.ReceiptMeaning(page.Action, page.Receipt, receipt.HandedOn, receipt.WaitOpen)
-	return v.Render(http.StatusOK, console.WordingOf(page.Action).Verb, "receipt", &consoleView{Send: page})
+	return v.Render(http.StatusOK, console.WordingOf(page.Action).Verb+": "+page.Receipt, "receipt", &consoleView{Send: page})
 }
 
 // shownWaits is a task's waits, with links to answer them if the visitor may act.

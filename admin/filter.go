@@ -41,8 +41,8 @@ type Filter struct {
 	Error string
 	// Since leaves out what was created, or for sent messages sent, earlier.
 	Since time.Time
-	// Before leaves out what has come, or has changed, later. Give it the At of
-	// a dry run to act on no more than that dry run showed.
+	// Before leaves out what has come, or has changed, later. To act on exactly
+	// what a dry run showed, use [Request.Preview].
 	Before time.Time
 }
 

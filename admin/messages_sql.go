@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,6 +22,7 @@ func scanMessage(rows pgx.Rows) (*Message, error) {
 	err := rows.Scan(&m.id, &m.Ref, &m.Consumer, &m.Scope, &m.Key, &m.Hop, &m.State, &m.Reason, &m.CreatedAt, &m.Error,
 		&m.Parent, &m.Subject, &m.OrderingKey, &m.order, &m.Failures, &m.claimed, &m.inDoubt,
 		pg.NullTime(&m.SentAt), &m.Stream, &m.Sequence, &m.Unverified, &m.forgotten, nil, &m.Payload)
+	m.Ref, m.version, _ = strings.Cut(m.Ref, "@")
 	m.Actions = allowed(m, messageRefusal, Retry, Drop, Republish)
 	return m, err
 }
@@ -28,7 +30,7 @@ func scanMessage(rows pgx.Rows) (*Message, error) {
 // unsentView is the outbox. A message that relays pass over, since its subject
 // is blocked, shows as stuck for the reason that blocks it.
 var unsentView = &view[*Message]{
-	from: `SELECT *, '' AS version, coalesce(reason, blocked_reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
+	from: `SELECT *, coalesce(reason, blocked_reason, '') AS version, coalesce(reason, blocked_reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
 		CASE WHEN coalesce(reason, blocked_reason) IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
 			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state
 		FROM ` + message.UnsentMessages + ` o LEFT JOIN (` + relay.BlockedSubjects + `) blocked ON blocked_subject = subject AND due_at <= now()`,
@@ -40,6 +42,10 @@ var unsentView = &view[*Message]{
 	hasEnvelope: true,
 	locks:       []string{relay.UnbundleHaving, `SELECT FROM {schema}.relay_outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
 }
+
+// stuckSince is when the row v of unsentView became stuck. That is not known of one that
+// only shares a blocked subject.
+const stuckSince = `(SELECT coalesce(stuck_at, created_at) FROM {schema}.relay_outbox WHERE id = v.id AND reason IS NOT NULL)`
 
 // sentView is what the outbox has kept of sent messages.
 var sentView = &view[*Message]{

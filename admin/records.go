@@ -39,6 +39,8 @@ type Task struct {
 	aside, request bool
 	// inDoubt is set if one of its effects is, or may turn out to be, unknown.
 	inDoubt bool
+	// keyTaken is set for a conflict whose key still belongs to the other message.
+	keyTaken bool
 	// standing names its calls that are done and have no Undo.
 	standing string
 	// discarding is set if a worker has yet to run its OnEnd hook.
@@ -123,6 +125,8 @@ type Message struct {
 
 	id    pg.ID
 	order int64
+	// version is not part of Ref, which is also the id that the broker knows.
+	version string
 	// claimed is set while a relay has it, and inDoubt if a copy may have reached the stream.
 	claimed, inDoubt bool
 	// forgotten is set if a consumer of its stream has purged keys as new as
@@ -175,5 +179,8 @@ func (e *Effect) summary() summary {
 
 func (m *Message) summary() summary {
 	target := Target{Ref: m.Ref, Consumer: m.Consumer, Scope: m.Scope, Key: m.Key, What: m.Subject, State: m.State, Reason: m.Reason}
+	if m.version != "" {
+		target.Ref += "@" + m.version
+	}
 	return summary{target, m.id, m.Error, m.Failures, m.CreatedAt, m.Actions}
 }

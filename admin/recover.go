@@ -32,6 +32,9 @@ type RecoverRequest struct {
 	DryRun bool
 	// NoRewind marks the losses as dealt with, and has nothing delivered again.
 	NoRewind bool
+	// Preview, unless nil, is the result of a dry run. Other consumers are then left alone,
+	// and one whose recovery would now differ from it is refused.
+	Preview []Recovery
 }
 
 // Recovery is what was done about one consumer's loss.
@@ -41,6 +44,11 @@ type Recovery struct {
 	From uint64 `json:"from"`
 	// Shortfall says what could not be brought back, if that is known.
 	Shortfall string `json:"shortfall,omitempty"`
+}
+
+// equals leaves out NoticedAt, which the recovery itself may set.
+func (r Recovery) equals(other Recovery) bool {
+	return r.Consumer == other.Consumer && r.SurvivedAt.Equal(other.SurvivedAt) && r.From == other.From && r.Shortfall == other.Shortfall
 }
 
 // Recover deals with each [Loss]: it has the broker deliver again the tasks whose
@@ -64,6 +72,9 @@ func (a *Admin) Recover(ctx context.Context, r RecoverRequest) ([]Recovery, erro
 	done := []Recovery{}
 	var failures []error
 	for _, site := range sites {
+		if r.Preview != nil && !slices.ContainsFunc(r.Preview, func(shown Recovery) bool { return shown.Consumer == site.Name }) {
+			continue
+		}
 		switch recovered, err := a.recoverSite(ctx, site, r); {
 		case err != nil:
 			failures = append(failures, a.failed(ctx, "recover consumer "+site.Name, err))
@@ -96,6 +107,9 @@ func (a *Admin) recoverSite(ctx context.Context, site recovery.Site, r RecoverRe
 		}
 	}
 	recovered := &Recovery{Loss: lossOf(open[0]), From: plan.From, Shortfall: plan.Shortfall}
+	if r.Preview != nil && !slices.ContainsFunc(r.Preview, recovered.equals) {
+		return nil, errors.New("its loss has changed since the preview, so it was left alone; look at it again")
+	}
 	if r.DryRun {
 		return recovered, nil
 	}

@@ -19,12 +19,25 @@ func allowed[R record](r R, refuse refusal[R], actions ...Action) []Action {
 	return ok
 }
 
+const skipUnknownCall = "it would be parked again for its unknown call; resolve that, or after a deploy that can settle it, select the task by its reason"
+
+// waitsForOutcome reports whether the task is parked for a call whose outcome is still in doubt.
+func (t *Task) waitsForOutcome() bool {
+	return t.inDoubt && !t.request && (t.Reason == string(schema.ReasonEffectUnknown) || t.Reason == string(schema.ReasonEffectPartial))
+}
+
 func taskRefusal(action Action, t *Task) string {
 	switch {
 	case t.State == string(schema.Running):
 		return "a worker is running it"
 	case t.State == string(schema.Waiting) && action == Redrive:
 		return "it is waiting, and would only wait again; signal or cancel it"
+	case t.keyTaken && action == Redrive:
+		return "its key still belongs to another message, so it would be a conflict again; send it under a new key, and discard this copy"
+	case t.waitsForOutcome() && action == Redrive:
+		return skipUnknownCall
+	case t.State == string(schema.Held) && t.Reason == string(schema.ReasonLookAlike) && action == Redrive:
+		return "it would be held again; approve or reject its look-alike"
 	case t.request && action != Discard:
 		return "it is a request, which only its caller can retry"
 	case t.aside && action == Abandon:

@@ -22,11 +22,17 @@ func (r *Request) signed(what string) string {
 func (a *Admin) onTasks(r Request) *bulk[*Task] {
 	w := &bulk[*Task]{Admin: a, Request: r, view: tasksView}
 	w.refuse = func(action Action, t *Task) string {
-		if action == Redrive && t.State == string(schema.Held) && !r.Filter.named() && r.Filter.Reason == "" {
-			return "it is held, and running it again may repeat something; select it by ref, key or reason"
+		why := taskRefusal(action, t)
+		if why == skipUnknownCall && (r.Filter.Reason != "" || r.Preview != nil) {
+			why = "" // A deploy may have given the effect a Lookup, a Cleanup or a KeyWindow.
 		}
-		if why := taskRefusal(action, t); why != "" || r.From == "" {
+		switch {
+		case why != "":
 			return why
+		case action == Redrive && t.State == string(schema.Held) && !r.Filter.named() && r.Filter.Reason == "":
+			return "it is held, and running it again may repeat something; select it by ref, key or reason"
+		case r.From == "":
+			return ""
 		}
 		return rewindRefusal(t)
 	}

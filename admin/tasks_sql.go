@@ -10,18 +10,20 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// tasksView is the unfinished tasks. One that retries by itself keeps one version until it
-// is given up, or no decision about it could ever be in time.
+// tasksView is the unfinished tasks. One that retries by itself keeps its version while it fails
+// at the same place, or no decision about it could ever be in time.
 var tasksView = &view[*Task]{
 	from: `SELECT *, created_at AS since_at,
 			CASE WHEN reason = '' AND shown_state = 'retrying' THEN 'interrupted' ELSE reason END AS shown_reason,
-			CASE WHEN NOT ` + schema.GoesOn + ` OR discarding OR abandoning THEN updated_at ELSE created_at END AS changed_at,
-			CASE WHEN NOT ` + schema.GoesOn + ` THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
-				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning' ELSE 'due' END AS version
+			CASE WHEN state <> shown_state THEN greatest(due_at, updated_at) ELSE updated_at END AS changed_at,
+			CASE WHEN ` + schema.NeedsPerson + ` THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
+				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning'
+				ELSE left(md5(concat_ws(' ', extract(epoch FROM created_at), state, reason, ` + stepsTaken + `)), 12) END AS version
 		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending) p`,
 	hasKey: `key = ?::text`,
 	columns: `subject, attempts, abandoning, discarding, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
+		state = 'conflict' AND EXISTS (SELECT FROM {schema}.task_keys WHERE ` + schema.KeyRange("id", "v.key") + ` AND ` + ofTasksHop + ` OFFSET 0),
 		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq, stored_at,
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
 			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + `) || ` + journal.ForeignCalls("v.id") + `)
@@ -32,7 +34,7 @@ var tasksView = &view[*Task]{
 		t := new(Task)
 		var envelope []byte
 		err := rows.Scan(&t.id, &t.Ref, &t.Consumer, &t.Scope, &t.Key, &t.Hop, &t.State, &t.Reason, &t.CreatedAt, &t.Error,
-			&t.Subject, &t.Attempts, &t.Abandoning, &t.discarding, &t.aside, &t.request, &t.inDoubt,
+			&t.Subject, &t.Attempts, &t.Abandoning, &t.discarding, &t.aside, &t.request, &t.inDoubt, &t.keyTaken,
 			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, pg.NullTime(&t.storedAt), &t.standing, &envelope, &t.Payload)
 		var stored schema.Message
 		_ = stored.OpenEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
@@ -44,6 +46,11 @@ var tasksView = &view[*Task]{
 		`SELECT FROM {schema}.task_pending WHERE id = ANY ($1::uuid[]) ORDER BY id FOR UPDATE`,
 	},
 }
+
+// stepsTaken changes when the key of the task p makes a call that may stand, begins a wait, or is sent a signal.
+const stepsTaken = `(SELECT count(*) FROM {schema}.journal_effects WHERE key = p.key AND scope = p.scope AND state || '' IN ('calling', 'unknown', 'done')),
+	(SELECT count(*) FROM {schema}.journal_waits WHERE key = p.key AND scope = p.scope),
+	(SELECT count(*) FROM {schema}.journal_answers WHERE key = p.key AND scope = p.scope AND kind <> 'child' AND state = 'given')`
 
 const ofTasksKey = `key = v.key AND scope = v.scope AND consumer || '' = v.consumer`
 

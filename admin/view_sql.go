@@ -25,6 +25,8 @@ type selection struct {
 	Name, Stream         string
 	Since, Before        time.Time
 
+	// StuckBefore keeps to the unsent messages that are known to have been stuck by then.
+	StuckBefore time.Time
 	// SkipWaiting leaves out the tasks that are in a wait.
 	SkipWaiting bool
 	// Open keeps to the effects that are calling or need a decision, and
@@ -103,6 +105,7 @@ func (v *view[R]) query(sel selection) (string, []any) {
 	c.add(sel.Stream != "", `stream = ?::text`, sel.Stream)
 	c.add(!sel.Since.IsZero(), `since_at >= ?::timestamptz`, sel.Since)
 	c.add(!sel.Before.IsZero(), `changed_at <= ?::timestamptz`, sel.Before)
+	c.add(!sel.StuckBefore.IsZero(), stuckSince+` <= ?::timestamptz`, sel.StuckBefore)
 	c.add(sel.CreatedAt != nil, `created_at = ANY (?::timestamptz[])`, pg.TimeArgs(sel.CreatedAt))
 	c.add(sel.SentBy != nil, `created_at = ANY (ARRAY(`+sendingTimes+`))`, sel.SentBy)
 	if sel.Root != "" {

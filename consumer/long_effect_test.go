@@ -97,7 +97,7 @@ func TestLongHeldTaskGoesOnWhenItsEffectIsResolved(t *testing.T) {
 			r.run(r.longWorker(longCalling(bank.blind(), "a"), attemptsOf(1)))
 			r.order("o1")
 			r.wantParked("o1", "held", "effect_unknown", errLongLost.Error())
-			r.longOperate(admin.Redrive, "o1")
+			r.Exec(`UPDATE semel.task_pending SET state = 'retrying', due_at = now(), attempts = 0`) // As a redrive by reason does.
 			r.waitParked("o1", "held")
 			wantEqual(t, "calls after a redrive", bank.calls.Load(), 1)
 			r.longOperate(action, "o1")

@@ -70,7 +70,6 @@ func localActor() string {
 
 func (r *actionRun) run(cmd *cobra.Command, a *admin.Admin) error {
 	ctx, request := cmd.Context(), r.Request
-	var passedOver []admin.Target
 	if !r.yes && !r.DryRun {
 		request.DryRun = true
 		preview, err := a.Do(ctx, request)
@@ -83,22 +82,13 @@ func (r *actionRun) run(cmd *cobra.Command, a *admin.Admin) error {
 		if err := confirm(cmd, resultSheet(preview)); err != nil {
 			return err
 		}
-		// Exactly what was shown, as it was shown.
-		request.DryRun, request.Filter = false, admin.Filter{}
-		for _, t := range preview.Targets {
-			if t.Skipped == "" {
-				request.Filter.Refs = append(request.Filter.Refs, t.Ref)
-			} else {
-				passedOver = append(passedOver, t)
-			}
-		}
+		request.DryRun, request.Preview = false, preview
 	}
 	request.Progress = progressTo(cmd.ErrOrStderr())
 	result, err := a.Do(ctx, request)
 	if result == nil {
 		return err
 	}
-	result.Targets, result.Skipped = append(result.Targets, passedOver...), result.Skipped+len(passedOver)
 	reported := r.report(cmd, result) // Also after an error, to tell how far it got.
 	return cmp.Or(err, reported)
 }

@@ -63,11 +63,16 @@ It exits with status 3 if a stream cannot bring all of its tasks back.`,
 // confirmRecovery makes the request a dry run if there is nothing to confirm.
 func confirmRecovery(cmd *cobra.Command, a *admin.Admin, request *admin.RecoverRequest) error {
 	preview, err := a.Recover(cmd.Context(), admin.RecoverRequest{DryRun: true, NoRewind: request.NoRewind})
-	if len(preview) == 0 { // Otherwise the consumers that fail do so again, and are named then.
+	if len(preview) == 0 {
 		request.DryRun = true
 		return err
 	}
-	return confirm(cmd, recoverySheet(preview, true))
+	request.Preview = preview
+	shown := recoverySheet(preview, true)
+	if err != nil {
+		shown.section("Left out: " + err.Error())
+	}
+	return confirm(cmd, shown)
 }
 
 func recoverySheet(recovered []admin.Recovery, dryRun bool) *sheet {

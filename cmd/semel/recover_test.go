@@ -28,3 +28,15 @@ func TestRecoverCommandEndsTheAlarm(t *testing.T) {
 		t.Error("the recovery is not in the audit")
 	}
 }
+
+func TestRecoverLeavesALossThatItsPreviewDidNotShow(t *testing.T) {
+	o := newOpShell(t)
+	o.Park("snoozed")
+	o.Park("permanent")
+	const lose = `UPDATE semel.recovery_beats SET beat = 0, acked_through = 0 WHERE consumer = $1`
+	o.Exec(lose, "snoozed")
+	o.confirmAfter(func() { o.Exec(lose, "permanent") }, 0, "recover")
+	if left := opJSON[[]admin.Recovery](o, 0, "recover", "--dry-run"); len(left) != 1 || left[0].Consumer != "permanent" {
+		t.Errorf("the losses that are left: %+v", left)
+	}
+}

@@ -25,13 +25,17 @@ type FilterField struct {
 	Options                  []string
 }
 
-const maxFormBytes = 1 << 20
+// Link leads to a page with this filter.
+func (f FilterForm) Link(page string) string { return linkWith(page, f.Values) }
+
+// maxFormBytes has room for the refs of the largest confirmation.
+const maxFormBytes = 8 << 20
 
 func (v *Visit) readPostedForm() error {
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxFormBytes)
 	err := httpwait.ReadWithin(v.w, v.r, httpwait.Patience, v.r.ParseForm)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return Refuse(http.StatusRequestEntityTooLarge, "The form is larger than 1 MiB. Nothing was changed.")
+		return Refuse(http.StatusRequestEntityTooLarge, "The form is larger than 8 MiB. Nothing was changed.")
 	}
 	if err != nil {
 		return fmt.Errorf("%w: %w", v.server.Invalid, err)

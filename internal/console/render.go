@@ -24,6 +24,8 @@ type Frame struct {
 	Access
 	Title, Page, Search string
 	Problem             string
+	// MoveTo is where the browser goes once the page has ended.
+	MoveTo string
 }
 
 func (f *Frame) frame() *Frame { return f }
@@ -47,13 +49,26 @@ func parseTemplates(remedy func(string) string) (*template.Template, error) {
 		"remedy":   remedy,
 		"wording":  func(action any) Wording { return WordingOf(fmt.Sprint(action)) },
 		"link":     Link,
-		"keyLink":  func(scope, key string) string { return "key?" + url.Values{"scope": {scope}, "key": {key}}.Encode() },
+		"keyLink":  KeyLink,
 		"listPage": func(kind any) string { return fmt.Sprint(kind) + "s" },
 	}).ParseFS(files, "pages/*.html")
 }
 
-// Render sends a whole page, or the rest of one that has begun.
+// Render sends a whole page, or the rest of one that has begun. The page of an action
+// that succeeded gets an address of its own, so that reloading it does not act again.
 func (v *Visit) Render(status int, title, body string, view View) error {
+	if v.r.Method != http.MethodPost || status != http.StatusOK {
+		return v.send(status, title, view, body, "bottom")
+	}
+	page, err := v.draw(title, view, "top", body, "bottom")
+	if err != nil {
+		return err
+	}
+	address := v.server.results.keep(v.Access.Actor, title, page)
+	if !v.begun {
+		return v.Redirect(address)
+	}
+	view.frame().MoveTo = address // The status has gone out with the progress.
 	return v.send(status, title, view, body, "bottom")
 }
 
@@ -66,24 +81,40 @@ func (v *Visit) Progress(title, part string, view View) {
 
 // send writes templates, after the top of the page if that is still to come.
 func (v *Visit) send(status int, title string, view View, parts ...string) error {
-	frame := view.frame()
-	frame.Access, frame.Title, frame.Page = v.Access, title, v.page
 	if !v.begun {
 		parts = append([]string{"top"}, parts...)
 	}
+	page, err := v.draw(title, view, parts...)
+	if err == nil {
+		v.write(status, page)
+	}
+	return err
+}
+
+func (v *Visit) draw(title string, view View, parts ...string) ([]byte, error) {
+	frame := view.frame()
+	frame.Access, frame.Title, frame.Page = v.Access, title, v.page
 	var page bytes.Buffer
 	for _, part := range parts {
 		if err := v.server.templates.ExecuteTemplate(&page, part, view); err != nil {
-			return err
+			return nil, err
 		}
 	}
+	return page.Bytes(), nil
+}
+
+func (v *Visit) write(status int, page []byte) {
 	if !v.begun {
 		v.begun = true
 		v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		v.w.WriteHeader(status)
 	}
-	_, _ = page.WriteTo(v.w) // The visitor has left.
-	return nil
+	_, _ = v.w.Write(page) // The visitor has left.
+}
+
+// KeyLink leads to a key's page. It names the scope even if that is empty, or the page would search all.
+func KeyLink(scope, key string) string {
+	return "key?" + url.Values{"scope": {scope}, "key": {key}}.Encode()
 }
 
 // Link is a page with a query of names and values. Empty values are left out.

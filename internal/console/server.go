@@ -48,6 +48,7 @@ type server struct {
 	Config
 	origins   *http.CrossOriginProtection
 	templates *template.Template
+	results   results
 }
 
 // New checks the config and parses the templates.
@@ -141,6 +142,8 @@ func (s *server) route(v *Visit) error {
 		if asked, err := url.ParseRequestURI(v.r.RequestURI); err == nil && asked.Path != "" && !strings.HasSuffix(asked.Path, "/") {
 			return v.Redirect("./" + path.Base(asked.EscapedPath()) + "/") // The prefix was stripped, and lacked its slash.
 		}
+	case "result":
+		return v.showResult()
 	case "console.css", "icon.svg":
 		http.ServeFileFS(v.w, v.r, files, "pages/"+v.page)
 		return nil

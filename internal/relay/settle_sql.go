@@ -66,6 +66,7 @@ var markUnsent = pg.NewBulk(`
 		due_at = clock_timestamp() + r.retry_in * interval '1 microsecond' + CASE WHEN r.blocks THEN random() * `+retrySpread+` ELSE '0' END,
 		failures = o.failures + (r.reason <> '')::int,
 		reason = coalesce(nullif(r.reason, ''), o.reason), error = coalesce(nullif(r.error, ''), o.error),
+		stuck_at = CASE WHEN r.reason IN ('', o.reason) THEN o.stuck_at ELSE clock_timestamp() END,
 		blocks_subject = CASE WHEN r.reason = '' THEN o.blocks_subject ELSE r.blocks END,
 		floor_stream = CASE WHEN NOT r.untouched THEN o.floor_stream END,
 		unanswered = o.unanswered OR r.unanswered,
