@@ -216,7 +216,7 @@ func TestRetentionKeepsWhatAnUnresolvedTaskOrUnsentMessageNeeds(t *testing.T) {
 	r.retentionAge(48 * time.Hour)
 	r.retentionPurge("TASKS", 10)
 	for table, want := range map[string]string{
-		"task_keys": "dead, handed off", "journal_effects": "dead, handed off, unsent", "journal_memos": "dead, handed off, unsent", "task_attempts": "dead",
+		"task_keys": "dead, handed off", "journal_effects": "dead, handed off, unsent", "journal_memos": "dead, handed off", "task_attempts": "dead",
 	} {
 		wantEqual(t, table, testenv.Value[string](r.Env, `SELECT string_agg(key, ', ' ORDER BY key) FROM semel.`+table+` WHERE consumer = 'orders'`), want)
 	}

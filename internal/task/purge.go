@@ -49,18 +49,32 @@ func InboxPurge(db *pg.DB, c schema.Consumer) upkeep.Purge {
 // sweepEvery is the longest time between two sweeps.
 const sweepEvery = time.Hour
 
-// sweeper spares most rounds the rows that are past their retention and still needed, such
-// as all those of tasks that wait for weeks. Only a sweep reads them, and finds those that
-// have become free. It goes on for as long as its rounds are full.
-type sweeper struct{ next time.Time }
+// sweeper keeps rounds from reading again the rows that are past their retention and still needed,
+// such as those of tasks that wait for weeks. A round goes on from where the last one ended. Now and
+// then a sweep starts from the oldest row, and finds those that have become free in another way
+// than by the purge of their key.
+type sweeper struct {
+	// since is zero during a sweep, which goes on for as long as its rounds are full.
+	since     time.Time
+	nextSweep time.Time
+}
 
 func (s *sweeper) round(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.Time, limit int) (int, error) {
-	if time.Now().Before(s.next) {
-		return purgeRound(ctx, db, c, backlog, limit, false)
+	if time.Now().After(s.nextSweep) {
+		s.since = time.Time{}
 	}
-	deleted, err := PurgeRound(ctx, db, c, backlog, limit)
-	if err == nil && deleted < limit {
-		s.next = time.Now().Add(min(c.Retention/4, sweepEvery))
+	done, err := purgeRound{consumer: c, limit: limit, backlog: backlog, since: s.since}.run(ctx, db)
+	if err != nil || done.most >= limit {
+		return done.most, err
 	}
-	return deleted, err
+	if s.since.IsZero() {
+		// A second for each key that has stayed, so that sweeps cost the same however many there are.
+		stayed, err := countOverdue(ctx, db, c, int(sweepEvery.Seconds()))
+		if err != nil {
+			return done.most, err
+		}
+		s.nextSweep = time.Now().Add(min(c.Retention/4+time.Duration(stayed)*time.Second, sweepEvery))
+	}
+	s.since = done.until
+	return done.most, nil
 }

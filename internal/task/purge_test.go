@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/recovery"
@@ -190,7 +191,7 @@ func TestPurgeReadsTheRowsOfWaitingTasksOnlyWhenItSweeps(t *testing.T) {
 	const waiting, rounds = 500, 10
 	r := newRig(t)
 	r.Exec(`WITH keys AS (INSERT INTO semel.task_keys (id, last_seen, consumer, scope, key, hop, root, parent)
-			SELECT gen_random_uuid(), now() - interval '9 days', 'shop', '', n, '', '', '' FROM generate_series(1, $1::int) n RETURNING *),
+			SELECT gen_random_uuid(), now() - interval '61 min', 'shop', '', n, '', '', '' FROM generate_series(1, $1::int) n RETURNING *),
 		parked AS (INSERT INTO semel.task_pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, envelope, stream, stream_seq)
 			SELECT id, false, consumer, scope, key, hop, 'waiting', 'waiting', '', 0, 0, 0, false, 's', '', 'S', 1 FROM keys)
 		INSERT INTO semel.journal_answers (id, scope, key, kind, name, state, created_at) SELECT id, scope, key, 'signal', 'go', 'open', last_seen FROM keys`, waiting)
@@ -199,7 +200,7 @@ func TestPurgeReadsTheRowsOfWaitingTasksOnlyWhenItSweeps(t *testing.T) {
 	check(t, err)
 	purge := task.InboxPurge(db, inbox)
 	for range rounds {
-		r.addKey("expired", inbox.Retention+time.Minute)
+		r.addKey("expired", inbox.Retention)
 		deleted, err := purge.Delete(t.Context(), upkeep.PurgeBatch)
 		check(t, err)
 		if deleted != 1 {
@@ -212,7 +213,29 @@ func TestPurgeReadsTheRowsOfWaitingTasksOnlyWhenItSweeps(t *testing.T) {
 	testenv.Eventually(t, "the counts", func() bool {
 		return r.Count(`SELECT n_tup_del FROM pg_stat_user_tables WHERE relname = 'task_keys'`) == rounds
 	})
-	if read := r.Count(counts); read > 3*waiting {
+	// The first round reads each key and each answer, and counts the keys.
+	if read := r.Count(counts); read > 4*waiting {
 		t.Errorf("%d rounds read %d rows, of %d that are kept", rounds, read, 2*waiting)
 	}
+}
+
+func TestATasksStepsGoWithItsKey(t *testing.T) {
+	r := newRig(t)
+	purge := task.InboxPurge(r.DB, inbox)
+	r.Round(t.Context(), purge) // The first round is a sweep.
+	for _, key := range []string{"alone", "shared"} {
+		r.addKey(key, inbox.Retention)
+	}
+	r.Exec(`INSERT INTO semel.task_keys (id, consumer, scope, key, hop, root, parent, outcome, last_seen)
+			VALUES ($1, 'audit', '', 'shared', '', '', '', 'done', now())`, schema.TaskID("audit", semel.Identity{Key: "shared"}).Arg())
+	r.Exec(`WITH t AS (SELECT *, now() - interval '9 days' AS at FROM semel.task_keys),
+		memos AS (INSERT INTO semel.journal_memos (id, created_at, consumer, scope, key, hop, name, value) SELECT id, at, consumer, '', key, '', 'm', '' FROM t),
+		failures AS (INSERT INTO semel.journal_failures (id, created_at, consumer, scope, key, hop, name, state, followers)
+			SELECT id, at, consumer, '', key, '', 'f', 'open', '{}' FROM t WHERE consumer = 'shop')
+		INSERT INTO semel.task_receipts (at, scope, key, kind, name, receipt, detail) SELECT at, '', key, 'signal', 'go', 'stored', '' FROM t WHERE consumer = 'shop'`)
+	r.Round(t.Context(), purge)
+	r.wantKeys(t, "journal_memos WHERE consumer = 'shop'", "")
+	r.wantKeys(t, "journal_memos WHERE consumer = 'audit'", "shared")
+	r.wantKeys(t, "journal_failures", "")
+	r.wantKeys(t, "task_receipts", "shared")
 }
