@@ -54,7 +54,7 @@ func (r *rig) parts(handle func(context.Context, *job) (int, error)) {
 type answerReads struct{ atomic.Int32 }
 
 func (c *answerReads) TraceBatchQuery(_ context.Context, _ *pgx.Conn, data pgx.TraceBatchQueryData) {
-	if strings.HasPrefix(data.SQL, "SELECT id, state, ") && strings.Contains(data.SQL, "journal_answers") {
+	if strings.Contains(data.SQL, "state, error, round") || strings.HasPrefix(data.SQL, "SELECT id, state, CASE") {
 		c.Add(1)
 	}
 }

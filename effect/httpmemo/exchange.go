@@ -56,6 +56,8 @@ type exchange struct {
 	unstored *http.Response
 	// live is set once the caller has the response, and reads its body from there.
 	live *liveBody
+	// liveStored tells the run that it may act on what live has shown.
+	liveStored func()
 	// shown is how much of the body live has had, and rest is what waits for the store.
 	shown int
 	rest  []byte
@@ -91,6 +93,7 @@ func (x *exchange) run(name string, limit effect.Limit) {
 	case x.live != nil && !stored.sameBody(x.fetched):
 		x.live.finish(semel.Definite(errTwin))
 	case x.live != nil:
+		x.liveStored()
 		x.live.write(x.rest)
 		x.live.finish(io.EOF)
 	case x.unstored != nil:
@@ -155,6 +158,7 @@ func (x *exchange) fail(resp *http.Response, body []byte) error {
 func (x *exchange) show(resp *http.Response, abort func(), data []byte) {
 	if x.live == nil {
 		x.live = newLiveBody(abort, x.refuseLaterSteps)
+		x.liveStored = journal.FromContext(x.req.Context()).NoteShown(x.req.Context(), x.live.awaitStored)
 		early := *resp
 		early.Header, early.Body = resp.Header.Clone(), x.live
 		x.first <- reply{resp: &early}
@@ -164,11 +168,13 @@ func (x *exchange) show(resp *http.Response, abort func(), data []byte) {
 }
 
 // refuseLaterSteps keeps the run from acting on an answer that its rerun will not get.
-func (x *exchange) refuseLaterSteps(cause error) {
+func (x *exchange) refuseLaterSteps(cause error) error {
 	const problem = "semel: refused, since this run left a streamed response early and it could not be stored; " +
 		"read it to its end, or close it before its context is cancelled"
 	// Only the text is kept, or a cancelled request would pass for a cancelled run.
-	journal.FromContext(x.req.Context()).Close(semel.Definite(fmt.Errorf("%s: %s", problem, cause.Error())))
+	refusal := semel.Definite(fmt.Errorf("%s: %s", problem, cause.Error()))
+	journal.FromContext(x.req.Context()).Close(refusal)
+	return refusal
 }
 
 type readCloser struct {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/effect/httpmemo"
@@ -138,6 +139,35 @@ func TestOnlyARunThatKnowsOfALostStreamGoesOn(t *testing.T) {
 			}}
 			_, err := charge.Do(run, "order", 500)
 			if called != c.goesOn || !called && !strings.Contains(err.Error(), "left a streamed response early") {
+				t.Errorf("called: %v, %v", called, err)
+			}
+		})
+	}
+}
+
+func TestACallWaitsUntilTheTextThatItFollowsIsStored(t *testing.T) {
+	for name, c := range map[string]struct {
+		last   string
+		called bool
+	}{"the stream ends": {stop + done, true}, "the stream breaks": {"", false}} {
+		t.Run(name, func(t *testing.T) {
+			m, more := newSlowModel(t)
+			run := m.run()
+			m.open(run, events, word, word)
+			called := false
+			mail := effect.Effect[int, int]{Name: "mail", Call: func(context.Context, string, int) (int, error) {
+				if called = true; m.stored() != 1 {
+					t.Error("the call followed text that was not stored")
+				}
+				return 0, nil
+			}}
+			impatient, cancel := context.WithTimeout(run, 300*time.Millisecond)
+			defer cancel()
+			if _, err := mail.Do(impatient, "early", 1); err == nil {
+				t.Error("a call was made in the middle of the stream")
+			}
+			more <- c.last
+			if _, err := mail.Do(run, "reply", 2); called != c.called {
 				t.Errorf("called: %v, %v", called, err)
 			}
 		})

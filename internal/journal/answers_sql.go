@@ -61,25 +61,6 @@ func loadAnswers(ctx context.Context, db *pg.DB, ids []pg.ID, values bool) (answ
 	return answers, err
 }
 
-// readChildAnswers reads the answers of a task's children, except those with a large value.
-func readChildAnswers(ctx context.Context, db *pg.DB, h Holder) (map[pg.ID]*Answer, error) {
-	byID := map[pg.ID]*Answer{}
-	err := db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(`SELECT id, state, value, error FROM {schema}.journal_answers
-			WHERE key = $1::text AND scope = $2::text AND kind = 'child' AND coalesce(octet_length(value), 0) <= 4096`, h.Identity.Key, h.Identity.Scope),
-			func(rows pgx.Rows) error {
-				a := new(Answer)
-				err := rows.Scan(&a.ID, &a.State, &a.Value, &a.Error)
-				byID[a.ID] = a
-				return err
-			})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return byID, nil
-}
-
 // WakeWaiters goes on from a WITH whose settled has the waiters of some answers.
 const WakeWaiters = `INSERT INTO {schema}.journal_wakeups (task, consumer)
 	SELECT DISTINCT task, consumer FROM {schema}.journal_waits WHERE id = ANY (ARRAY(SELECT unnest(waiters) FROM settled))`

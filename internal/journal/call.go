@@ -142,7 +142,7 @@ func (c *call) deliver(ctx context.Context) error {
 		return err
 	}
 	if c.sent {
-		c.run.noteStep()
+		c.run.noteStep(ctx)
 	} else {
 		c.run.noteReplayed(c.want.ID)
 	}

@@ -48,17 +48,21 @@ type Effect struct {
 	SinceFirstSent, SinceDeadline time.Duration
 }
 
-const effectColumns = `id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable, fingerprint, input, output,
+// effectColumns is all but the output.
+const effectColumns = `id, name, scope, key, label, undoes, consumer, hop, state, attempt, token, undoable, fingerprint, input,
 	error, resembles, approved, inside, coalesce(clock_timestamp() - first_sent_at, '0'), coalesce(clock_timestamp() - deadline, '0')`
+
+func (e *Effect) fields() []any {
+	return []any{&e.ID, &e.Name, &e.Scope, &e.Key, &e.Label, &e.Undoes, &e.Consumer, &e.Hop, &e.State, &e.Attempt, &e.Token,
+		&e.Undoable, &e.Fingerprint, &e.Input, &e.Error, &e.Resembles, &e.Approved, &e.Inside, &e.SinceFirstSent, &e.SinceDeadline}
+}
 
 // ReadEffects reads the records that meet a condition.
 func ReadEffects(b *pg.Batch, into *[]*Effect, condition string, args ...any) {
-	pg.Each(b.Queue(`SELECT `+effectColumns+` FROM {schema}.journal_effects WHERE `+condition, args...), func(rows pgx.Rows) error {
+	pg.Each(b.Queue(`SELECT `+effectColumns+`, output FROM {schema}.journal_effects WHERE `+condition, args...), func(rows pgx.Rows) error {
 		e := new(Effect)
 		*into = append(*into, e)
-		return rows.Scan(&e.ID, &e.Name, &e.Scope, &e.Key, &e.Label, &e.Undoes, &e.Consumer, &e.Hop, &e.State, &e.Attempt, &e.Token,
-			&e.Undoable, &e.Fingerprint, &e.Input, &e.Output, &e.Error, &e.Resembles, &e.Approved, &e.Inside,
-			&e.SinceFirstSent, &e.SinceDeadline)
+		return rows.Scan(append(e.fields(), &e.Output)...)
 	})
 }
 

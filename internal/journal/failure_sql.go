@@ -53,33 +53,29 @@ func ofThisTask(at, task string) string {
 	return at + ` + interval '1 minute' >= coalesce((SELECT created_at FROM {schema}.task_pending WHERE id = ` + task + `::uuid AND envelope IS NOT NULL), '-infinity')`
 }
 
-func readFailures(b *pg.Batch, h Holder, into *[]failureRecord) {
-	id := h.Identity
-	readFailuresWhere(b, into, ofTask+` AND `+ofThisTask("created_at", "$5"), id.Key, id.Scope, h.Consumer, id.Hop, h.Lease.ID.Arg())
+const isFollowed = `(EXISTS (SELECT FROM {schema}.journal_effects WHERE id = ANY (followers) AND state || '' NOT IN ('failed', 'rejected'))
+	OR EXISTS (SELECT FROM {schema}.journal_memos WHERE id = ANY (followers))
+	OR EXISTS (SELECT FROM {schema}.journal_waits WHERE id = ANY (followers)))`
+
+const failureColumns = `id, name, step, within, try, state, followers, error, traits, ` + isFollowed
+
+func (f *failureRecord) fields() []any {
+	return []any{&f.ID, &f.Name, &f.At.step, &f.At.within, &f.At.try, &f.State, &f.Followers, &f.Text, &f.Traits, &f.Followed}
 }
 
 // failuresOfOthers reads the failures of the other tasks that have an effect's key, or have used it under another.
 func failuresOfOthers(ctx context.Context, db *pg.DB, h Holder, e *Effect) (records []failureRecord, err error) {
 	id := h.Identity
 	err = db.Do(ctx, func(b *pg.Batch) {
-		readFailuresWhere(b, &records, `key = ANY ($5::text || ARRAY(SELECT (SELECT key FROM {schema}.task_keys WHERE id = c.task)
-			FROM {schema}.journal_effect_callers c WHERE effect = $6::uuid)) AND NOT (`+ofTask+`)`, id.Key, id.Scope, h.Consumer, id.Hop, e.Key, e.ID.Arg())
+		pg.Each(b.Queue(`SELECT `+failureColumns+` FROM {schema}.journal_failures
+			WHERE key = ANY ($5::text || ARRAY(SELECT (SELECT key FROM {schema}.task_keys WHERE id = c.task)
+				FROM {schema}.journal_effect_callers c WHERE effect = $6::uuid)) AND NOT (`+ofTask+`)`, id.Key, id.Scope, h.Consumer, id.Hop, e.Key, e.ID.Arg()),
+			func(rows pgx.Rows) error {
+				records = append(records, failureRecord{})
+				return rows.Scan(records[len(records)-1].fields()...)
+			})
 	})
 	return records, err
-}
-
-func readFailuresWhere(b *pg.Batch, into *[]failureRecord, condition string, args ...any) {
-	pg.Each(b.Queue(`SELECT id, name, step, within, try, state, followers, error, traits,
-			EXISTS (SELECT FROM {schema}.journal_effects WHERE id = ANY (followers) AND state || '' NOT IN ('failed', 'rejected'))
-			OR EXISTS (SELECT FROM {schema}.journal_memos WHERE id = ANY (followers))
-			OR EXISTS (SELECT FROM {schema}.journal_waits WHERE id = ANY (followers))
-		FROM {schema}.journal_failures WHERE `+condition, args...),
-		func(rows pgx.Rows) error {
-			var f failureRecord
-			err := rows.Scan(&f.ID, &f.Name, &f.At.step, &f.At.within, &f.At.try, &f.State, &f.Followers, &f.Text, &f.Traits, &f.Followed)
-			*into = append(*into, f)
-			return err
-		})
 }
 
 var putFailures = pg.NewBulk(`

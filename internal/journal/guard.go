@@ -31,6 +31,7 @@ type act struct {
 	Inside []pg.ID
 	// IsOpen is set for a call whose outcome is unknown, which itself keeps the task from committing.
 	IsOpen bool
+	began  time.Time
 	// anyOrder is set if only the task's end needs it reached.
 	anyOrder bool
 }
@@ -130,6 +131,9 @@ func AnyOrder(ctx context.Context) context.Context {
 // guard comes before a new act. It returns nil once the run has reached all that earlier runs
 // did. A run that has taken another path may be about to do the same thing in another way.
 func (r *Run) guard(ctx context.Context, name string) error {
+	if err := r.awaitShown(ctx, name); err != nil {
+		return err
+	}
 	if ctx.Value(anyOrderKey{}) != nil || r.owed.first() == "" {
 		return nil
 	}

@@ -42,6 +42,7 @@ type Ledger struct {
 	// Watch is set in a worker, which can tell when Postgres has lost commits.
 	Watch Watch
 
+	recent      recent
 	reported    reportedTopics
 	permitLines permitLines
 	writes      writes

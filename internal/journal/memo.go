@@ -151,7 +151,9 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 	var failure error
 	defer func() { turn.end(ctx, failure) }()
 	inside, frame := withFrame(turn.within(ctx), m.at)
-	failure = m.traced(inside, m.Make)
+	if failure = probe.Failure(ctx, probe.Event{Identity: m.id, Name: m.Name}); failure == nil {
+		failure = m.traced(inside, m.Make)
+	}
 	frame.failed.Store(failure != nil)
 	if err := m.run.unsettled(m.id); err != nil {
 		return nil, halt{m.errorf("not stored: %w", err)}
@@ -221,7 +223,7 @@ func (m remembering) standing(ctx context.Context, memo *NewMemo) (stored []byte
 	if err != nil {
 		return nil, m.unavailable(err)
 	}
-	m.run.noteStep()
+	m.run.noteStep(ctx)
 	probe.At(ctx, probe.Event{Step: probe.AfterMemo, Identity: m.id, Name: m.Name})
 	return stored, nil
 }

@@ -53,20 +53,29 @@ func (m remembering) reconsider(ctx context.Context) error {
 
 // dropOtherRequest is for a request whose key was used for other content, by one that failed.
 // The key stays with that content while an act stands. Otherwise its journal goes.
-func (r *Run) dropOtherRequest(ctx context.Context, found recollection) (recollection, error) {
-	if !found.OfOtherRequest {
-		return found, nil
+func (r *Run) dropOtherRequest(ctx context.Context, j *taskJournal) error {
+	if !j.hasMemoOfOtherThan(r.Caller.Request) {
+		return nil
 	}
-	if len(found.Acts) > 0 {
+	if acts := j.acts(); len(acts) > 0 {
 		id := r.Caller.Identity
-		err := halt{semel.Permanent(fmt.Errorf("semel: key %q: %w, and its %s stands", id.Key, ErrOtherRequest, found.Acts[0].Name))}
+		err := halt{semel.Permanent(fmt.Errorf("semel: key %q: %w, and its %s stands", id.Key, ErrOtherRequest, acts[0].Name))}
 		r.setBlock(block{step: r.Caller.Lease.ID, scope: id.Scope, key: id.Key, err: err})
-		return found, err
+		return err
 	}
 	ctx, cancel := r.Borrow(ctx)
 	defer cancel()
-	found.Memos, found.Questions, found.Failures = map[pg.ID][]byte{}, nil, nil
-	return found, forgetAll(ctx, r.DB, r.holder())
+	j.memos.rows, j.failures.rows = nil, nil
+	return forgetAll(ctx, r.DB, r.holder())
+}
+
+func (j *taskJournal) hasMemoOfOtherThan(request []byte) bool {
+	for _, memo := range j.memos.rows {
+		if request != nil && memo.Fields.Request != nil && !bytes.Equal(memo.Fields.Request, request) {
+			return true
+		}
+	}
+	return false
 }
 
 func (p *replay) forget(failures map[pg.ID]bool) {

@@ -1,9 +1,11 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/semel/semel"
@@ -20,6 +22,8 @@ import (
 type recall struct {
 	mu     sync.Mutex
 	loaded bool
+	// journal is what was read, until the run gives it up.
+	journal *taskJournal
 	// An entry is nil if it must be read, as each must once it has been asked for.
 	memos   map[pg.ID][]byte
 	effects map[pg.ID]*Effect
@@ -58,39 +62,93 @@ func (r *Run) load(ctx context.Context) error {
 	if r.recall.loaded {
 		return nil
 	}
-	found, err := r.recollect(ctx)
+	journal, err := r.readJournal(ctx)
 	if err == nil {
-		found, err = r.dropOtherRequest(ctx, found)
+		err = r.dropOtherRequest(ctx, journal)
 	}
 	if errors.Is(err, ErrOtherRequest) {
 		return err
 	}
+	failures := journal.failureRecords()
 	if err == nil {
-		err = r.adoptFailures(ctx, found.Failures)
+		err = r.adoptFailures(ctx, failures)
 	}
 	if err != nil {
 		return r.Interrupt(semel.Definite(fmt.Errorf("semel: read the journal of key %q: %w", r.Caller.Identity.Key, err)))
 	}
-	r.recall.loaded, r.recall.memos, r.recall.effects = true, found.Memos, finalRecords(found.Effects)
-	r.recall.questions, r.recall.rejections = found.Questions, rejectionsIn(found.Failures)
-	r.owed.load(found.Acts, found.Failures)
-	var calls []*Effect
-	for _, record := range found.Effects {
-		if found.Called[record.ID] {
-			calls = append(calls, new(*record))
-		}
+	r.recall.adopt(journal, failures)
+	r.owed.load(journal.acts(), failures)
+	r.noteHistory(r.Caller.Identity, journal.madeCalls())
+	if r.waits != nil {
+		r.waits.adopt(journal)
 	}
-	r.noteHistory(r.Caller.Identity, calls)
 	return nil
 }
 
-func (r *Run) recollect(ctx context.Context) (recollection, error) {
+func (r *Run) readJournal(ctx context.Context) (*taskJournal, error) {
 	if r.Caller.Unrecorded {
-		return recollection{Memos: map[pg.ID][]byte{}}, nil
+		return new(taskJournal), nil
 	}
+	journal := r.recent.take(r.Caller.Lease.ID)
 	ctx, cancel := r.Borrow(ctx)
 	defer cancel()
-	return readRecollection(ctx, r.DB, r.holder(), r.Caller.Request)
+	return journal, journal.update(ctx, r.DB, r.holder(), r.waits != nil)
+}
+
+func (c *recall) adopt(j *taskJournal, failures []failureRecord) {
+	c.loaded, c.journal, c.rejections = true, j, rejectionsIn(failures)
+	c.memos, c.questions, c.effects = map[pg.ID][]byte{}, map[pg.ID][]byte{}, map[pg.ID]*Effect{}
+	for id, memo := range j.memos.rows {
+		c.memos[id], c.questions[id] = memo.Value, memo.Fields.Question
+	}
+	for id, call := range j.calls.rows {
+		c.effects[id] = nil
+		if record := call.Fields.Effect; call.Whole && (record.State == EffectDone || record.State == EffectRejected) {
+			record.Output = call.Value
+			c.effects[id] = &record
+		}
+	}
+}
+
+func (j *taskJournal) failureRecords() (records []failureRecord) {
+	for _, failure := range j.failures.inOrder() {
+		record := failure.Fields
+		record.Followers = slices.Clip(record.Followers) // The run adds to them.
+		records = append(records, record)
+	}
+	return records
+}
+
+// madeCalls returns the task's own calls that did or may have done something, oldest first.
+func (j *taskJournal) madeCalls() (calls []*Effect) {
+	for _, call := range j.calls.inOrder() {
+		if call.Fields.IsMade {
+			calls = append(calls, &call.Fields.Effect)
+		}
+	}
+	return calls
+}
+
+// acts returns what a run must reach, in the order in which it began.
+func (j *taskJournal) acts() (acts []act) {
+	for id, row := range j.calls.rows {
+		if call := row.Fields; call.IsOwed {
+			name := fmt.Sprintf("effect %s (%s)", call.Name, call.Label)
+			acts = append(acts, act{ID: id, Name: name, Inside: call.Inside, IsOpen: call.State != EffectDone, began: row.created})
+		}
+	}
+	for id, row := range j.memos.rows {
+		if memo := row.Fields; memo.IsOwed {
+			acts = append(acts, act{ID: id, Name: "transaction " + memo.Name, Inside: memo.Inside, began: row.created})
+		}
+	}
+	for id, row := range j.waits.rows {
+		if sent := row.Fields; sent.IsOwed {
+			acts = append(acts, act{ID: id, Name: string(sent.Kind) + " " + sent.Name, Inside: sent.Inside, began: row.created})
+		}
+	}
+	slices.SortFunc(acts, func(a, b act) int { return a.began.Compare(b.began) })
+	return acts
 }
 
 func rejectionsIn(failures []failureRecord) map[pg.ID]failureRecord {
@@ -114,20 +172,6 @@ func (c *call) rejection(r *Effect) error {
 	return semel.Permanent(c.errorf("%w: %s", ErrRejected, r.Error))
 }
 
-// finalRecords has an entry for every record, and keeps those that can be replayed.
-func finalRecords(records []*Effect) map[pg.ID]*Effect {
-	byID, bytes := make(map[pg.ID]*Effect, len(records)), 0
-	for _, record := range records {
-		byID[record.ID] = nil
-		bytes += len(record.Input) + len(record.Output)
-		isFinal := record.State == EffectDone || record.State == EffectRejected
-		if isFinal && bytes <= MaxRecalled {
-			byID[record.ID] = record
-		}
-	}
-	return byID
-}
-
 // recallMemo returns a memo's value, or nil for none, unless the memo must be read.
 func (r *Run) recallMemo(id semel.Identity, memo pg.ID) (value []byte, recalled bool) {
 	if !r.isOwn(id.Scope, id.Key, id.Hop) {
@@ -137,7 +181,7 @@ func (r *Run) recallMemo(id semel.Identity, memo pg.ID) (value []byte, recalled 
 	defer r.recall.mu.Unlock()
 	value, known := r.recall.memos[memo]
 	r.recall.memos[memo] = nil
-	return value, value != nil || !known
+	return bytes.Clone(value), value != nil || !known
 }
 
 // recallRecord sets c.last, unless the record must be read.
@@ -153,7 +197,7 @@ func (c *call) recallRecord() (recalled bool) {
 	r.recall.effects[c.want.ID] = nil
 	switch {
 	case record != nil:
-		c.last = record
+		c.last, record.Output = record, bytes.Clone(record.Output)
 		r.noteDecided(record)
 	case !known && c.mayGoUnread():
 		c.last, c.unread = new(c.want), true

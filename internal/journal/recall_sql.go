@@ -3,72 +3,127 @@ package journal
 import (
 	"context"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/semel/semel/internal/pg"
 )
 
-// MaxRecalled bounds the bytes of the memos that one Recall brings, and those of the
-// effects that its caller keeps.
-const MaxRecalled = 16 << 20
-
-// recollection is what the ledger holds for a task.
-type recollection struct {
-	// Memos has all the task's memos. Those past MaxRecalled have no value.
-	Memos map[pg.ID][]byte
-	// Questions has those of the memos that have one.
-	Questions map[pg.ID][]byte
-	// OfOtherRequest is set if a request with other content has made one of them.
-	OfOtherRequest bool
-	// Effects has all the records of its key and its foreign calls, oldest first.
-	Effects []*Effect
-	// Called says which of those are the task's own calls that did or may have done something.
-	Called map[pg.ID]bool
-	// Acts is in the order in which they began.
-	Acts     []act
-	Failures []failureRecord
+// taskJournal is what Postgres holds of a task's steps. Runs share its values, and change none.
+type taskJournal struct {
+	memos    mirror[memoRow]
+	calls    mirror[callRow]
+	failures mirror[failureRecord]
+	waits    mirror[waitRow]
+	children mirror[childRow]
 }
 
-// actsOfTask also says whether the task owes each. It does not owe a call that another task has made under its key.
-var actsOfTask = `SELECT id, name, inside, is_call, is_open, ` + ofThisTask("at", "$5") + ` AND NOT (is_call AND EXISTS (
-		SELECT FROM {schema}.journal_effect_callers c WHERE effect = a.id AND task <> $5::uuid
-			AND attempt = (SELECT attempt FROM {schema}.journal_effects WHERE id = a.id) OFFSET 0)) FROM (
-	SELECT id, format('effect %s (%s)', name, label), inside, true, state <> 'done', updated_at FROM {schema}.journal_effects WHERE ` + madeByTask + `
-	UNION ALL SELECT id, 'transaction ' || name, inside, false, false, created_at FROM {schema}.journal_memos WHERE ` + ofTask + ` AND inside IS NOT NULL
-	UNION ALL SELECT id, kind || ' ' || name, inside, false, false, created_at FROM {schema}.journal_waits WHERE key = $1::text AND task = $5::uuid AND inside IS NOT NULL
-	) a(id, name, inside, is_call, is_open, at) ORDER BY at`
+// actFields is what the guard needs of a step that may be an act.
+type actFields struct {
+	// IsOwed is false for a step that is no act, and for one of another task.
+	IsOwed bool
+	Inside []pg.ID
+}
 
-// readRecollection reads a task's memos, effects and failures in one round trip.
-func readRecollection(ctx context.Context, db *pg.DB, h Holder, request []byte) (r recollection, err error) {
-	r.Memos, r.Questions, r.Called = map[pg.ID][]byte{}, map[pg.ID][]byte{}, map[pg.ID]bool{}
-	consumer, id, task := h.Consumer, h.Identity, h.Lease.ID.Arg()
-	err = db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(`SELECT id, CASE WHEN sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING) <= $5::bigint THEN value END,
-				question, coalesce(request <> $6::bytea, false)
-			FROM {schema}.journal_memos WHERE `+ofTask, id.Key, id.Scope, consumer, id.Hop, MaxRecalled, request),
-			func(rows pgx.Rows) error {
-				var memo pg.ID
-				var value, question []byte
-				var ofOther bool
-				err := rows.Scan(&memo, &value, &question, &ofOther)
-				r.Memos[memo], r.Questions[memo], r.OfOtherRequest = value, question, r.OfOtherRequest || ofOther
-				return err
-			})
-		pg.Each(b.Queue(actsOfTask, id.Key, id.Scope, consumer, id.Hop, task), func(rows pgx.Rows) error {
-			var a act
-			var isCall, isOwed bool
-			err := rows.Scan(&a.ID, &a.Name, &a.Inside, &isCall, &a.IsOpen, &isOwed)
-			r.Called[a.ID] = isCall
-			if isOwed {
-				r.Acts = append(r.Acts, a)
-			}
-			return err
-		})
-		readFailures(b, h, &r.Failures)
-		ReadEffects(b, &r.Effects, `id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE key = $1::text AND scope = $2::text) || `+
-			ForeignCalls("$3")+`) ORDER BY created_at`, id.Key, id.Scope, task)
-	})
-	return r, err
+type memoRow struct {
+	actFields
+	Name              string
+	Question, Request []byte
+}
+
+var isOwedTransaction = `inside IS NOT NULL AND ` + ofThisTask("created_at", "$5")
+
+var memosOfTask = source[memoRow]{
+	from: `{schema}.journal_memos s WHERE ` + ofTask, value: `value`, derived: isOwedTransaction,
+	columns: isOwedTransaction + `, inside, name, question, request`,
+	fields:  func(m *memoRow) []any { return []any{&m.IsOwed, &m.Inside, &m.Name, &m.Question, &m.Request} },
+}
+
+type callRow struct {
+	Effect
+	// IsMade is set for a call of the task's own that did or may have done something.
+	IsMade, IsOwed bool
+}
+
+const calledLastBy = `EXISTS (SELECT FROM {schema}.journal_effect_callers c WHERE c.effect = s.id AND c.attempt = s.attempt AND c.task `
+
+const isMadeByTask = `(` + ofTask + ` OR ` + calledLastBy + `= $5::uuid OFFSET 0)) AND undoes IS NULL AND state IN ('calling', 'unknown', 'done')`
+
+// A task does not owe a call that another task has made under its key.
+var isOwedCall = isMadeByTask + ` AND ` + ofThisTask("updated_at", "$5") + ` AND NOT ` + calledLastBy + `<> $5::uuid OFFSET 0)`
+
+// callsOfTask has all the records of the task's key, and its foreign calls.
+var callsOfTask = source[callRow]{
+	from: `{schema}.journal_effects s WHERE id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE key = $1::text AND scope = $2::text) || ` +
+		ForeignCalls("$5") + `)`,
+	value: `output`, derived: isMadeByTask + `, ` + isOwedCall,
+	columns: isMadeByTask + `, ` + isOwedCall + `, ` + effectColumns,
+	fields:  func(c *callRow) []any { return append([]any{&c.IsMade, &c.IsOwed}, c.fields()...) },
+}
+
+var failuresOfTask = source[failureRecord]{
+	from: `{schema}.journal_failures s WHERE ` + ofTask + ` AND ` + ofThisTask("created_at", "$5"), value: `NULL::bytea`, derived: isFollowed,
+	columns: failureColumns, fields: (*failureRecord).fields,
+}
+
+type waitRow struct {
+	actFields
+	Kind WaitKind
+	// Winner is what has ended it, if anything has.
+	Name, Winner string
+	// Child is the answer of the child that it has started.
+	Child pg.ID
+}
+
+var isOwedMessage = `s.inside IS NOT NULL AND ` + ofThisTask("s.created_at", "$5")
+
+// waitsOfTask has for a value the payload of the signal or the message that has ended a wait.
+var waitsOfTask = source[waitRow]{
+	from: `{schema}.journal_waits s LEFT JOIN LATERAL (SELECT xmin, kind, name, value FROM {schema}.journal_answers
+			WHERE s.winner LIKE 'signal %' AND id = ANY (s.answers) OFFSET 0) taken ON taken.kind <> 'child' AND s.winner = 'signal ' || taken.name
+		WHERE s.key = $1::text AND s.task = $5::uuid`,
+	value: `taken.value`, version: `greatest(s.xmin::text::bigint, taken.xmin::text::bigint)`, derived: `taken.xmin, ` + isOwedMessage,
+	columns: isOwedMessage + `, s.inside, s.kind, s.name, coalesce(s.winner, ''), CASE s.kind WHEN 'start' THEN s.answers[1] END`,
+	fields:  func(w *waitRow) []any { return []any{&w.IsOwed, &w.Inside, &w.Kind, &w.Name, &w.Winner, &w.Child} },
+}
+
+type childRow struct {
+	State AnswerState
+	Error string
+	Round int
+}
+
+var childrenOfKey = source[childRow]{
+	from: `{schema}.journal_answers s WHERE key = $1::text AND scope = $2::text AND kind = 'child'`, value: `value`,
+	columns: `state, error, round`,
+	fields:  func(c *childRow) []any { return []any{&c.State, &c.Error, &c.Round} },
+}
+
+// update brings the journal up to date, in one round trip unless it has changed in other ways
+// than by new writes. The journal is of no use after an error.
+func (j *taskJournal) update(ctx context.Context, db *pg.DB, h Holder, withWaits bool) error {
+	read := func(b *pg.Batch) {
+		j.memos.update(b, memosOfTask, h)
+		j.calls.update(b, callsOfTask, h)
+		j.failures.update(b, failuresOfTask, h)
+		if withWaits {
+			j.waits.update(b, waitsOfTask, h)
+			j.children.update(b, childrenOfKey, h)
+		}
+	}
+	if err := db.Do(ctx, read); err != nil || j.isRight() {
+		return err
+	}
+	*j = taskJournal{}
+	return db.Do(ctx, read)
+}
+
+func (j *taskJournal) isRight() bool {
+	return j.memos.isRight() && j.calls.isRight() && j.failures.isRight() && j.waits.isRight() && j.children.isRight()
+}
+
+func (j *taskJournal) size() int {
+	return j.memos.size(nil) + j.waits.size(nil) +
+		j.calls.size(func(c callRow) int { return len(c.Input) + len(c.Error) }) +
+		j.failures.size(func(f failureRecord) int { return len(f.Text) + len(f.Traits) }) +
+		j.children.size(func(c childRow) int { return len(c.Error) })
 }
 
 // TaskKey is a task and its key.
@@ -84,7 +139,7 @@ var findRecorded = pg.NewBulk(`SELECT id FROM {rows} WHERE
 	pg.UUID("id", func(p TaskKey) pg.ID { return p.ID }),
 	pg.Text("key", func(p TaskKey) string { return p.Key }))
 
-// FindRecorded tells found for which of the tasks Recall may bring anything. Even a
+// FindRecorded tells found for which of the tasks a read of the journal may bring anything. Even a
 // fresh key can have records: another hop's, or those of a request that failed.
 func FindRecorded(b *pg.Batch, tasks []TaskKey, found func(map[pg.ID]bool)) {
 	pg.ReturnedIDs(findRecorded.Queue(b, tasks), found)

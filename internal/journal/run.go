@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,9 @@ import (
 	"time"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Run is what one call of a handler remembers of its effects. It is safe for
@@ -35,6 +38,7 @@ type Run struct {
 	replay  replay
 	owed    owed
 	series  series
+	shown   []*shownAnswer
 	// askedAgain is set once the run has forgotten a memo.
 	askedAgain atomic.Bool
 	// waits is set if the run can wait.
@@ -186,10 +190,24 @@ func (r *Run) RenewsAttempts() bool {
 	return r.stepped && r.AttemptsPerStep && !r.askedAgain.Load()
 }
 
-func (r *Run) noteStep() {
+func (r *Run) noteStep(ctx context.Context) {
+	r.mu.Lock()
+	r.stepped = true
+	r.mu.Unlock()
+	r.rerunIfDrilled(ctx)
+}
+
+var errDrilled = &Stop{State: schema.Retrying, Reason: schema.ReasonSnoozed, Err: errors.New("semel: the drill runs the task again after each step")}
+
+// rerunIfDrilled follows a new step that has succeeded.
+func (r *Run) rerunIfDrilled(ctx context.Context) {
+	if r.waits == nil || !probe.Reruns(ctx) {
+		return
+	}
+	r.waits.stop(ctx, errDrilled)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stepped = true
+	r.outage = cmp.Or(r.outage, error(errDrilled))
 }
 
 // Interrupt makes the task run again with no attempt spent, even if its handler

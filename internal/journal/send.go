@@ -191,6 +191,9 @@ func (c *call) attempt(ctx context.Context, s sending) (output []byte, called bo
 	if overdue(ctx) {
 		return nil, false, semel.Definite(errors.New("the timeout passed before the call was made"))
 	}
+	if err := probe.Failure(ctx, c.event(ctx)); err != nil {
+		return nil, false, err
+	}
 	err = c.run.Contain(func() (err error) {
 		output, err = c.Call(ctx, s.record)
 		return err
@@ -274,5 +277,11 @@ func (c *call) isShuttingDown(ctx context.Context) bool {
 }
 
 func (c *call) probe(ctx context.Context, step probe.Step) {
-	probe.At(ctx, probe.Event{Step: step, Identity: semel.FromContext(ctx), Name: c.Name, Label: c.want.Label})
+	event := c.event(ctx)
+	event.Step = step
+	probe.At(ctx, event)
+}
+
+func (c *call) event(ctx context.Context) probe.Event {
+	return probe.Event{Identity: semel.FromContext(ctx), Name: c.Name, Label: c.want.Label}
 }

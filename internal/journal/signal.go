@@ -57,6 +57,7 @@ func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft mess
 	r.note(w, "sent")
 	r.effects.noteStanding(ctx, w.ID, true)
 	r.probe(ctx, probe.AfterSend, w)
+	r.effects.rerunIfDrilled(ctx)
 	return nil
 }
 

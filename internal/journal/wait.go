@@ -43,12 +43,13 @@ type Waits struct {
 	effects *Run
 	holder  Holder
 
-	// loading is held while the task's steps are read, which happens once.
-	loading sync.Mutex
-
 	mu sync.Mutex
 	// winners has every step of the task, and what has ended it.
 	winners map[pg.ID]string
+	// payloads has the signals and messages that had ended waits when the journal was read.
+	payloads map[pg.ID][]byte
+	// endings is how the children stood then. One that ends later wakes the task again.
+	endings map[pg.ID]*Answer
 	// sent has the messages that this run has asked for.
 	sent map[pg.ID]message.Draft
 	// open is the waits that the task is to be parked on.
@@ -60,7 +61,6 @@ type Waits struct {
 	running int
 
 	children childRound
-	endings  childAnswers
 	heard    heard
 }
 
@@ -129,11 +129,8 @@ func (r *Waits) step(ctx context.Context, w *Wait) (begun bool, winner string, e
 
 // retrace tells the run that it has come to a step.
 func (r *Waits) retrace(ctx context.Context, w *Wait) error {
-	err := r.effects.load(ctx)
-	if err == nil {
-		r.effects.owed.reach(w.ID)
-		err = r.effects.goOn(ctx, w.ID)
-	}
+	r.effects.owed.reach(w.ID)
+	err := r.effects.goOn(ctx, w.ID)
 	if err != nil {
 		r.stop(ctx, err)
 	}
@@ -141,23 +138,30 @@ func (r *Waits) retrace(ctx context.Context, w *Wait) error {
 }
 
 func (r *Waits) load(ctx context.Context) error {
-	r.loading.Lock()
-	defer r.loading.Unlock()
-	if r.winners != nil {
-		return nil
-	}
-	var winners map[pg.ID]string
-	err := r.ask(ctx, func(ctx context.Context, db *pg.DB) (err error) {
-		winners, err = readWinners(ctx, db, r.holder)
-		return err
-	})
+	err := r.effects.load(ctx)
 	if err != nil {
-		return err
+		r.stop(ctx, err)
 	}
+	return err
+}
+
+// adopt takes what earlier runs have left. Nothing changes payloads or endings after it.
+func (r *Waits) adopt(j *taskJournal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.winners, r.sent, r.open = winners, map[pg.ID]message.Draft{}, map[pg.ID]*Wait{}
-	return nil
+	r.winners, r.payloads, r.endings = map[pg.ID]string{}, map[pg.ID][]byte{}, map[pg.ID]*Answer{}
+	r.sent, r.open = map[pg.ID]message.Draft{}, map[pg.ID]*Wait{}
+	for id, wait := range j.waits.rows {
+		r.winners[id], r.payloads[id] = wait.Fields.Winner, wait.Value
+		if child, started := j.children.rows[wait.Fields.Child]; started {
+			r.children.adopt(child.Fields.Round)
+		}
+	}
+	for id, child := range j.children.rows {
+		if child.Whole {
+			r.endings[id] = &Answer{ID: id, State: child.Fields.State, Value: child.Value, Error: child.Fields.Error}
+		}
+	}
 }
 
 // ask makes one use of Postgres. Its failure is not the task's, and the run cannot

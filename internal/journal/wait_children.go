@@ -17,25 +17,10 @@ type childRound struct {
 	n     int
 }
 
-// childAnswers is how a task's children stood when a run first asked for one, so that a
-// thousand branches with a child each make one read. A child that ends after that wakes
-// the task again.
-type childAnswers struct {
-	mu   sync.Mutex
-	byID map[pg.ID]*Answer
-}
-
-// knownAnswers returns the answers of that read. Nothing changes the map after it.
-func (r *Waits) knownAnswers(ctx context.Context) (byID map[pg.ID]*Answer, err error) {
-	r.endings.mu.Lock()
-	defer r.endings.mu.Unlock()
-	if r.endings.byID == nil {
-		err = r.ask(ctx, func(ctx context.Context, db *pg.DB) (err error) {
-			r.endings.byID, err = readChildAnswers(ctx, db, r.holder)
-			return err
-		})
-	}
-	return r.endings.byID, err
+func (c *childRound) adopt(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.known, c.n = true, n
 }
 
 // Recipient is the identity of the message that a step sends. No name has a line

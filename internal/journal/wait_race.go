@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -157,6 +158,9 @@ func (r *Waits) Race(ctx context.Context, kind WaitKind, name string, runners []
 
 // taken returns the payload of the signal that has ended a wait.
 func (r *Waits) taken(ctx context.Context, w *Wait, signal string) (payload []byte, err error) {
+	if recalled := r.payloads[w.ID]; recalled != nil {
+		return bytes.Clone(recalled), nil
+	}
 	err = r.ask(ctx, func(ctx context.Context, db *pg.DB) (err error) {
 		payload, err = readTaken(ctx, db, w, signal)
 		return err
@@ -238,11 +242,11 @@ func (r *Waits) Children(ctx context.Context, names []string) ([]*Answer, error)
 
 // answers reads answers that must exist, in the order of their ids.
 func (r *Waits) answers(ctx context.Context, ids []pg.ID, values bool) ([]*Answer, error) {
-	known, err := r.knownAnswers(ctx)
+	err := r.load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	byID := map[pg.ID]*Answer{}
+	known, byID := r.endings, map[pg.ID]*Answer{}
 	if others := slices.DeleteFunc(slices.Clone(ids), func(id pg.ID) bool { return known[id] != nil }); len(others) > 0 {
 		err = r.ask(ctx, func(ctx context.Context, db *pg.DB) error {
 			found, err := loadAnswers(ctx, db, others, values)
@@ -257,9 +261,13 @@ func (r *Waits) answers(ctx context.Context, ids []pg.ID, values bool) ([]*Answe
 	}
 	answers := make([]*Answer, len(ids))
 	for i, id := range ids {
-		answers[i] = cmp.Or(known[id], byID[id])
-		if answers[i] == nil {
+		found := cmp.Or(known[id], byID[id])
+		if found == nil {
 			return nil, r.host.Fail(schema.ReasonPermanent, fmt.Errorf("semel: the answer %s that key %q waits for has been deleted", id, r.holder.Identity.Key))
+		}
+		answers[i] = &Answer{ID: id, State: found.State, Error: found.Error}
+		if values {
+			answers[i].Value = bytes.Clone(found.Value)
 		}
 	}
 	return answers, nil

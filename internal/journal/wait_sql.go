@@ -66,22 +66,6 @@ func (h Holder) WaitID(kind WaitKind, name string) pg.ID {
 	return pg.HashID("semel/wait/v1", h.Consumer, h.Identity.Scope, h.Identity.Key, h.Identity.Hop, string(kind), name)
 }
 
-// readWinners returns what has ended each of a task's steps, or "" for one that is open.
-func readWinners(ctx context.Context, db *pg.DB, h Holder) (map[pg.ID]string, error) {
-	winners := map[pg.ID]string{}
-	err := db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(`SELECT id, coalesce(winner, '') FROM {schema}.journal_waits WHERE key = $1::text AND task = $2::uuid`, h.Identity.Key, h.Lease.ID.Arg()),
-			func(rows pgx.Rows) error {
-				var id pg.ID
-				var winner string
-				err := rows.Scan(&id, &winner)
-				winners[id] = winner
-				return err
-			})
-	})
-	return winners, err
-}
-
 const insertWait = `INSERT INTO {schema}.journal_waits (id, task, consumer, scope, key, hop, kind, name, answers, deadline, winner, ended_at, inside)
 	VALUES ($1::uuid, $2::uuid, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text, $9::uuid[],
 		CASE WHEN $10::boolean THEN clock_timestamp() + $11::bigint * interval '1 microsecond' END,

@@ -73,6 +73,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 	if blocked == nil && ctx.Err() == nil {
 		f.err = run.conclude(ctx, err)
 	}
+	run.effects.KeepJournal()
 	f.overdue = overdue
 	return f
 }
