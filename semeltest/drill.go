@@ -1,6 +1,7 @@
 package semeltest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -21,15 +22,17 @@ import (
 // call [Env.Run]; with [Env.Then] it can answer a task that waits.
 //
 // The first round runs undisturbed, and notes the steps that the tasks pass.
-// The second has two copies of each worker and three of each task. Each further
-// round crashes the workers at one of the steps, and starts new ones. Every
+// The second has two copies of each worker and three of each task. Then a round
+// for each step crashes the workers there, and starts new ones. Another runs long
+// handlers again after each step, as a wait does, and one more for each effect and
+// memo does the same while that call fails once: see [Env.FailedCall]. Every
 // round checks the invariant, sends all tasks and handoffs again, and checks it
 // once more. A failure names the step.
 func Drill(t T, scenario func(*Env) (invariant func() error)) {
 	t.Helper()
 	d := drill{t: t, postgres: startPostgres(t), scenario: scenario, reported: map[string]bool{}}
-	survey := &tripwire{}
-	if !d.round("with no crash", func(e *Env) { e.crash = survey }) {
+	survey, calls := &tripwire{}, &tripwire{}
+	if !d.round("with no crash", func(e *Env) { e.crash, e.calls = survey, calls }) {
 		return // Every other round would fail too, and say nothing new.
 	}
 	if len(survey.passed) == 0 {
@@ -44,7 +47,10 @@ func Drill(t T, scenario func(*Env) (invariant func() error)) {
 	for _, at := range survey.passed {
 		d.crashAt(at)
 	}
-	t.Logf("semeltest: drilled a crash at %d steps", len(survey.passed))
+	if slices.ContainsFunc(survey.passed, crashPoint.isJournalled) {
+		d.rerunAfterEachStep(calls.passed)
+	}
+	t.Logf("semeltest: drilled a crash at %d steps, and a failure of %d calls", len(survey.passed), len(calls.passed))
 }
 
 type drill struct {
@@ -63,7 +69,7 @@ func (d *drill) crashAt(at crashPoint) {
 	}
 	if !at.dependsOnTiming() {
 		if missed() {
-			d.t.Errorf("semeltest: no task came to the step %s this time, so it is untested; make the scenario take the same path each time", at)
+			d.reportMissed(at)
 		}
 		return
 	}
@@ -74,6 +80,11 @@ func (d *drill) crashAt(at crashPoint) {
 		}
 	}
 	d.t.Logf("semeltest: the step %s is untested: in %d rounds the answer came before the task had to wait for it", at, tries)
+}
+
+func (d *drill) reportMissed(at crashPoint) {
+	d.t.Helper()
+	d.t.Errorf("semeltest: no task came to the step %s this time, so it is untested; make the scenario take the same path each time", at)
 }
 
 // newEnv returns an empty Env, which its round closes.
@@ -103,7 +114,7 @@ func (d *drill) round(name string, disturb func(*Env)) (held bool) {
 			d.t.Errorf("semeltest: %s: %v%s", name, err, e.log.tail())
 			return false
 		}
-		if err := invariant(); err != nil {
+		if err := cmp.Or(e.strayed(), invariant()); err != nil {
 			var parked strings.Builder
 			for _, task := range e.Parked() {
 				parked.WriteString("\n  " + task.String())
@@ -154,6 +165,11 @@ func (c crashPoint) dependsOnTiming() bool {
 	return slices.Contains([]probe.Step{probe.BeforeWait, probe.AfterWait, probe.BeforePark, probe.AfterPark}, c.step)
 }
 
+// isJournalled reports a step that a rerun replays.
+func (c crashPoint) isJournalled() bool {
+	return c.step == probe.AfterMemo || c.step == probe.AfterOutcome || c.step == probe.AfterSend
+}
+
 // String names the step as a failure does.
 func (c crashPoint) String() string {
 	if c.nth > 1 {
@@ -187,5 +203,11 @@ func (w *tripwire) trips(event probe.Event) bool {
 		at.nth++
 	}
 	w.seen, w.passed, w.tripped = append(w.seen, event), append(w.passed, at), at == w.target
+	return w.tripped
+}
+
+func (w *tripwire) hasTripped() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	return w.tripped
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -55,7 +56,8 @@ func TestDrillPassesTheRightAgentsAndCrashesThemAtEveryStep(t *testing.T) {
 		}
 	})
 	// All twelve steps for the first agent, and four for the second, which only replays.
-	if want := 2 + 12 + 4; rounds != want {
+	// Then the reruns: with no failure, and with one of the memo and of the charge.
+	if want := 2 + 12 + 4 + 3; rounds != want {
 		t.Errorf("%d rounds, want %d", rounds, want)
 	}
 }
@@ -154,5 +156,51 @@ func TestDrillCatchesACallOutsideTheLedger(t *testing.T) {
 	r.want("with a crash before commit (tasks.pay): 2 charges")
 	if r.has("after claim") || r.has("after commit") {
 		t.Errorf("a harmless step was blamed: %q", r.failures)
+	}
+}
+
+// drillFallback drills a handler that charges through a second bank if the first fails.
+func drillFallback(t *testing.T, afterFailure func(fallBack func() (string, error)) (string, error)) (r *recorder, fellBack int) {
+	r = &recorder{T: t}
+	semeltest.Drill(r, func(env *semeltest.Env) func() error {
+		b := &bank{}
+		first, second := b.effect(), b.effect()
+		second.Name = "second bank"
+		agent(env, "pay", func(ctx context.Context, _ *consumer.LongTask[int]) (string, error) {
+			receipt, err := first.Do(ctx, "order", 100)
+			if err == nil || effect.MustReturn(err) {
+				return receipt, err
+			}
+			return afterFailure(func() (string, error) { return second.Do(ctx, "order", 100) })
+		})
+		env.Submit("tasks.pay", "k", 100)
+		return func() error {
+			if env.FailedCall() == "charge" {
+				fellBack = env.Count(`SELECT count(*) FROM semel.journal_effects WHERE name = 'second bank' AND state = 'done'`)
+			}
+			return b.chargedOnce()
+		}
+	})
+	return r, fellBack
+}
+
+func TestDrillFailsEachCallAndPassesARightFallback(t *testing.T) {
+	t.Parallel()
+	r, fellBack := drillFallback(t, func(fallBack func() (string, error)) (string, error) { return fallBack() })
+	if len(r.failures) > 0 || fellBack != 1 {
+		t.Errorf("it fell back %d times: %q", fellBack, r.failures)
+	}
+}
+
+func TestDrillCatchesAFallbackThatARerunDoesNotRetrace(t *testing.T) {
+	t.Parallel()
+	var once sync.Once
+	r, _ := drillFallback(t, func(fallBack func() (string, error)) (receipt string, err error) {
+		once.Do(func() { receipt, err = fallBack() }) // As a circuit breaker in memory would decide.
+		return receipt, err
+	})
+	r.want("with a failed call (charge), and a rerun after each step: a rerun did not retrace the run before it", "second bank (order)")
+	if len(r.failures) != 1 {
+		t.Errorf("harmless rounds were blamed: %q", r.failures)
 	}
 }

@@ -51,8 +51,10 @@ type Env struct {
 	log      logBuffer
 	workers  []workerSpec
 	upgrades []workerSpec
-	crash    *tripwire
-	then     []func()
+	// crash trips where a drill crashes the workers, and calls at the call that it fails.
+	crash, calls *tripwire
+	reruns       bool
+	then         []func()
 
 	newKeys  []string          // subjects on which a task may start a new operation
 	reported map[string]bool   // lost keys
