@@ -14,6 +14,10 @@ const (
 	HeaderParent = "Semel-Parent"
 )
 
+// HeaderExpires has the time, in RFC 3339, by which a task must begin. One that has not
+// never runs, and ends as expired. It is read in any letter case.
+const HeaderExpires = "Semel-Expires"
+
 func identityHeaders() [5]string {
 	return [5]string{HeaderKey, HeaderScope, HeaderHop, HeaderRoot, HeaderParent}
 }

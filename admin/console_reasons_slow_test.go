@@ -28,6 +28,7 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 		{"invalid_key", admin.Discard, books{}},
 		{"no_ordering_key", admin.Redrive, books{orders: 1}},
 		{"undecodable", admin.Discard, books{}},
+		{"bad_expiry", admin.Redrive, books{orders: 1}},
 		{"bad_message", admin.Redrive, books{orders: 1}},
 		{"no_handler", admin.Redrive, books{orders: 1}},
 		{"conflict", admin.Discard, books{orders: 1}},

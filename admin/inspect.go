@@ -33,7 +33,7 @@ type Receipt struct {
 	Hop      string `json:"hop"`
 	Root     string `json:"root,omitempty"`
 	Parent   string `json:"parent,omitempty"`
-	// State is done, abandoned or discarded, or else that of its [Task].
+	// State is done, abandoned, discarded or expired, or else that of its [Task].
 	State      string    `json:"state"`
 	Attempts   int       `json:"attempts"`
 	Duplicates int       `json:"duplicates"`

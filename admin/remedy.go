@@ -16,6 +16,7 @@ var remedies = []struct {
 	{schema.ReasonInvalidKey, "The key, scope or hop is not valid. Have the producer send a valid one, then discard this copy."},
 	{schema.ReasonNoOrderingKey, "Config.OrderingKey failed for it. Deploy a fix and redrive, which puts it last for its ordering key, or discard it."},
 	{schema.ReasonUndecodable, "The payload does not fit the handler's type. Fix the handler and redrive, or discard it."},
+	{schema.ReasonBadExpiry, "Its Semel-Expires is not a time in RFC 3339. Fix the producer. Redrive to run this task with no expiry, or discard it."},
 	{schema.ReasonBadMessage, "The handler emitted a message that cannot be published. Deploy a fix, then redrive."},
 	{schema.ReasonNoHandler, "No handler takes this subject. Deploy one and redrive, or discard the task."},
 	{schema.ReasonConflict, "The key was first used for other content. If this is meant too, send it under a new key. Then discard this copy."},

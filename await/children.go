@@ -104,7 +104,7 @@ func All[T any](ctx context.Context, children ...*Child[T]) ([]T, error) {
 type ChildError struct {
 	// Name is the one that the child was started under, and Key is the child's.
 	Name, Key string
-	// Outcome is "dead", "abandoned" or "discarded". A cancelled child is abandoned.
+	// Outcome is "dead", "abandoned", "discarded" or "expired". A cancelled child is abandoned.
 	Outcome string
 	// Cause is the text of the child's last error.
 	Cause string

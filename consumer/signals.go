@@ -66,8 +66,8 @@ type EndedTask struct {
 	// Identity has no key if that is why the task is dead.
 	Identity semel.Identity
 	Message  Message
-	// Outcome is "done", "abandoned", "cancelled", "discarded" or "dead". Only a dead
-	// task can end again, after an operator has acted on it.
+	// Outcome is "done", "abandoned", "cancelled", "discarded", "expired" or "dead". Only a
+	// dead task can end again, after an operator has acted on it.
 	Outcome string
 	// Reason says why a task is not done.
 	Reason string

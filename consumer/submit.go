@@ -15,6 +15,7 @@ import (
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/outbox"
 )
 
 // Submit publishes a task with the given key, in the scope of ctx, and returns
@@ -25,12 +26,14 @@ import (
 //
 // Submit is for the entry point. A handler uses [Task.Emit] or [Task.Handoff],
 // which send only if it commits.
-func Submit(ctx context.Context, js jetstream.JetStream, subject, key string, payload any) error {
+//
+// It takes the options [outbox.Expires] and [outbox.Header]. The others need an outbox.
+func Submit(ctx context.Context, js jetstream.JetStream, subject, key string, payload any, options ...outbox.Option) error {
 	data, err := encodeTask(payload)
 	if err != nil {
 		return err
 	}
-	return submit(ctx, js, subject, key, data, nil)
+	return submit(ctx, js, subject, key, data, options)
 }
 
 func encodeTask(payload any) ([]byte, error) {
@@ -41,12 +44,19 @@ func encodeTask(payload any) ([]byte, error) {
 	return data, nil
 }
 
-func submit(ctx context.Context, js jetstream.JetStream, subject, key string, data []byte, header nats.Header) error {
+func submit(ctx context.Context, js jetstream.JetStream, subject, key string, data []byte, options []outbox.Option) error {
+	var opts outbox.Options
+	for _, option := range options {
+		option(&opts)
+	}
+	if opts.Delay > 0 || opts.OrderingKey != "" {
+		return semel.Permanent(errors.New("semel: submit a task: Delay and OrderingKey need an outbox; use outbox.Outbox.Enqueue"))
+	}
 	id := semel.FromContext(ctx).Child("", "")
 	if id.Key = key; id.Parent == key { // The context's key is this very task's.
 		id = semel.Identity{Key: key, Scope: id.Scope}
 	}
-	row, err := message.Compose(ctx, "", id, message.Draft{Subject: subject, Payload: data, Header: header}, relay.MaxPayload(js.Conn().MaxPayload()))
+	row, err := message.Compose(ctx, "", id, message.Draft{Subject: subject, Payload: data, Header: opts.Header}, relay.MaxPayload(js.Conn().MaxPayload()))
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: submit a task: %w", err))
 	}
@@ -65,14 +75,14 @@ func submit(ctx context.Context, js jetstream.JetStream, subject, key string, da
 // decodes from JSON unless Out is []byte. A duplicate gets the first result. Give
 // ctx a deadline: the task goes on if the wait ends.
 //
-// The error wraps [semel.ErrConflict], [semel.ErrGivenUp] or, for a task that is
-// held or dead, [semel.ErrParked]. A reply can be lost, so the task is submitted again
-// after a few seconds, at growing intervals.
+// The error wraps [semel.ErrConflict], [semel.ErrGivenUp], [semel.ErrExpired] or, for a
+// task that is held or dead, [semel.ErrParked]. A reply can be lost, so the task is
+// submitted again after a few seconds, at growing intervals.
 //
 // If several consumers take the subject, the first answer counts. One that has no
 // result counts only if Out is struct{}, []byte or any. Otherwise the wait goes on for
 // another consumer's, until the deadline or, if ctx has none, for a minute.
-func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject, key string, payload any) (Out, error) {
+func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject, key string, payload any, options ...outbox.Option) (Out, error) {
 	var out Out
 	data, err := encodeTask(payload) // Once: a second encoding may differ, and be a conflict.
 	if err != nil {
@@ -84,7 +94,7 @@ func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject
 	}
 	defer func() { _ = sub.Unsubscribe() }() // It fails only if it is gone already.
 	w := &replies{sub: sub, pause: pace.NewBackoff(3*time.Second, time.Minute), send: func(ctx context.Context) error {
-		return submit(ctx, js, subject, key, data, nats.Header{message.HeaderReplyTo: {sub.Subject}})
+		return submit(ctx, js, subject, key, data, append([]outbox.Option{outbox.Header(message.HeaderReplyTo, sub.Subject)}, options...))
 	}}
 	if err := w.send(ctx); err != nil {
 		return out, err
@@ -144,6 +154,8 @@ func readReply[Out any](reply *nats.Msg, out *Out) error {
 		return semel.ErrConflict
 	case string(schema.Abandoned), string(schema.Discarded):
 		return fmt.Errorf("%w: it was %s", semel.ErrGivenUp, outcome)
+	case string(schema.Expired):
+		return semel.ErrExpired
 	case string(schema.Done):
 		if cause == causeErased {
 			return semel.ErrErased

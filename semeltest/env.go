@@ -23,6 +23,7 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/migrations"
+	"github.com/semel/semel/outbox"
 )
 
 // T is the part of [testing.TB] that this package uses.
@@ -55,6 +56,7 @@ type Env struct {
 	crash, calls *tripwire
 	reruns       bool
 	then         []func()
+	skips        skips
 
 	newKeys  []string          // subjects on which a task may start a new operation
 	reported map[string]bool   // lost keys
@@ -170,9 +172,9 @@ func (e *Env) Worker(name string, build func(consumer.Config) (*consumer.Worker,
 
 // Submit stores a task in its stream, as [consumer.Submit] does. For a scope,
 // call that with [Env.JetStream].
-func (e *Env) Submit(subject, key string, payload any) {
+func (e *Env) Submit(subject, key string, payload any, options ...outbox.Option) {
 	e.t.Helper()
 	ctx, cancel := e.bounded()
 	defer cancel()
-	e.must("submit to "+subject, consumer.Submit(ctx, e.JetStream, subject, key, payload))
+	e.must("submit to "+subject, consumer.Submit(ctx, e.JetStream, subject, key, payload, options...))
 }

@@ -45,7 +45,8 @@ type process struct {
 func (e *Env) start() *process {
 	e.t.Helper()
 	p := &process{failed: make(chan error, len(e.workers)), buried: make(chan struct{})}
-	ctx, cancel := context.WithCancel(probe.With(probe.WithMeddler(context.Background(), e.meddler()), p.observer(e.crash)))
+	ctx := probe.WithClock(context.Background(), e.skips.since)
+	ctx, cancel := context.WithCancel(probe.With(probe.WithMeddler(ctx, e.meddler()), p.observer(e.crash)))
 	p.cancel, e.closers = cancel, append(e.closers, p.stop)
 	for _, spec := range e.workers {
 		cfg, err := p.connect(e)

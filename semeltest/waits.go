@@ -9,7 +9,8 @@ import (
 )
 
 // Advance moves Semel's clock forward: every sleep and timeout that has begun
-// comes due d sooner. The next [Env.Run] acts on those that have.
+// comes due d sooner, and so does the expiry of every task that is in its stream or has
+// left it. The next [Env.Run] acts on those that have.
 //
 // A wait that begins in that run starts from its full length, so advance once for
 // each wait in a row. Keys and effects do not age, and neither time.Now nor
@@ -19,6 +20,7 @@ func (e *Env) Advance(d time.Duration) {
 	if d < 0 {
 		e.t.Fatalf("semeltest: the clock cannot go back, as Advance(%s) asks", d)
 	}
+	e.skips = append(e.skips, skip{time.Now(), d})
 	e.Exec(`UPDATE semel.journal_waits SET deadline = deadline - $1::bigint * interval '1 microsecond' WHERE ended_at IS NULL`, d.Microseconds())
 	e.Exec(strings.ReplaceAll(`UPDATE {schema}.task_pending p SET due_at = `+journal.DueWithWaits("p.waits")+` WHERE waits IS NOT NULL`, "{schema}", "semel"))
 }

@@ -29,7 +29,7 @@ const (
 	Dead Phase = "dead"
 	// Done means that it has committed, with its Result.
 	Done Phase = "done"
-	// GivenUp means that it was abandoned, cancelled or discarded.
+	// GivenUp means that it was abandoned, cancelled or discarded, or has expired. Reason says which.
 	GivenUp Phase = "given_up"
 )
 

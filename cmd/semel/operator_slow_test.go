@@ -34,6 +34,7 @@ var opWays = []opWay{
 	{reason: "invalid_key", command: "discard"},
 	{reason: "no_ordering_key", command: "redrive", outcome: "done", orders: 1},
 	{reason: "undecodable", command: "discard", outcome: "discarded"},
+	{reason: "bad_expiry", command: "redrive", outcome: "done", orders: 1},
 	{reason: "bad_message", command: "redrive", outcome: "done", orders: 1},
 	{reason: "no_handler", command: "redrive", outcome: "done", orders: 1},
 	{reason: "conflict", command: "discard", outcome: "done", orders: 1},

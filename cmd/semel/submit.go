@@ -16,6 +16,8 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/outbox"
 )
 
 // submitter is the submit command's flags.
@@ -25,7 +27,27 @@ type submitter struct {
 	file, keyField string
 	wait, raw      bool
 	timeout        time.Duration
+	expires        expiryFlag
 }
+
+// expiryFlag is a time that is given as such, or as how long from now.
+type expiryFlag struct{ time.Time }
+
+func (f *expiryFlag) Set(value string) error {
+	if from, err := time.ParseDuration(value); err == nil && from > 0 {
+		f.Time = time.Now().Add(from)
+		return nil
+	}
+	at, _, err := message.Expiry(map[string][]string{semel.HeaderExpires: {value}})
+	if err != nil || at.IsZero() {
+		return errors.New("give a time in RFC 3339, such as 2030-01-31T17:00:00Z, or a length above zero, such as 10m")
+	}
+	f.Time = at
+	return nil
+}
+
+func (*expiryFlag) String() string { return "" }
+func (*expiryFlag) Type() string   { return "time" }
 
 func submitCommand(s *servers) *cobra.Command {
 	c := &submitter{servers: s}
@@ -61,6 +83,7 @@ payload. The whole file is checked before anything is sent. It may have 64 MiB.`
 	flags := cmd.Flags()
 	flags.StringVar(&c.key, "key", "", "the task's key; send the same one when you try again (default: a random key)")
 	flags.StringVar(&c.scope, "scope", "", "the tenant")
+	flags.Var(&c.expires, "expires", "never run a task that has not begun by this time: in RFC 3339, or from now, as in 10m")
 	flags.BoolVar(&c.wait, "wait", false, "wait for the result and print it")
 	flags.BoolVar(&c.raw, "raw", false, "send a payload that is not JSON")
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "how long to wait for each task to be stored, or for the result")
@@ -105,10 +128,10 @@ func (c *submitter) one(cmd *cobra.Command, subject, payload string) (err error)
 	line := "Submitted 1 task, with key " + task.key + "."
 	if c.wait {
 		var result []byte
-		result, err = consumer.SubmitAndWait[[]byte](ctx, js, task.subject, task.key, task.payload)
+		result, err = consumer.SubmitAndWait[[]byte](ctx, js, task.subject, task.key, task.payload, outbox.Expires(c.expires.Time))
 		line = string(result)
 	} else {
-		err = consumer.Submit(ctx, js, task.subject, task.key, task.payload)
+		err = consumer.Submit(ctx, js, task.subject, task.key, task.payload, outbox.Expires(c.expires.Time))
 	}
 	switch class, _ := semel.Classify(err); {
 	case class == semel.ClassPermanent, errors.Is(err, semel.ErrConflict), errors.Is(err, semel.ErrParked), errors.Is(err, semel.ErrGivenUp),
@@ -157,7 +180,7 @@ func (c *submitter) many(cmd *cobra.Command, subject string) error {
 	}
 	// One at a time, so that the stream has the file's order and a failure has one place.
 	at, err := c.each(cmd.Context(), tasks, func(ctx context.Context, task submission) error {
-		return consumer.Submit(semel.WithScope(ctx, task.scope), js, task.subject, task.key, task.payload)
+		return consumer.Submit(semel.WithScope(ctx, task.scope), js, task.subject, task.key, task.payload, outbox.Expires(c.expires.Time))
 	})
 	if err != nil {
 		return fmt.Errorf("line %d: %w\nSent %d of %d tasks: those before line %[1]d. That line may be stored too, and later ones were not sent.\n"+ //nolint:staticcheck // Sentences for a person.
@@ -199,7 +222,7 @@ func newSubmitRoutes(js jetstream.JetStream) *submitRoutes {
 
 func (r *submitRoutes) check(ctx context.Context, task submission) error {
 	// No less than consumer.Submit allows for its headers. Quoting may double a key.
-	const headerRoom = 512
+	const headerRoom = 576
 	limit, known := r.limits[task.subject]
 	if !known {
 		name, err := r.js.StreamNameBySubject(ctx, task.subject)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/nats-io/nats.go/jetstream"
@@ -54,6 +55,22 @@ func TestSubmitSendsOneTask(t *testing.T) {
 	devRun(t.Context(), env, "", "submit", "tasks.a").require(t, exitUsage, "give a subject and a payload")
 	devRun(t.Context(), env, "", "submit", "--file", "-", "--wait").require(t, exitUsage)
 	submitRequire(t, env, `tasks.a acme/k {"n":1}`, `tasks.b /l [2]`, "tasks.c /m \x00 \n", "tasks.d /"+key+" 4")
+}
+
+func TestSubmitSetsAnExpiry(t *testing.T) {
+	t.Parallel()
+	env := submitEnv(t)
+	devRun(t.Context(), env, "", "submit", "tasks.a", "1", "--expires", "2030-01-31T18:00:00+01:00").require(t, 0)
+	devRun(t.Context(), env, `{"key":"k","payload":1}`, "submit", "tasks.a", "--file", "-", "--expires", "1h").require(t, 0)
+	for _, bad := range []string{"", "soon", "-5m", "2030-01-31"} {
+		devRun(t.Context(), env, "", "submit", "tasks.a", "1", "--expires="+bad).require(t, exitUsage, "RFC 3339")
+	}
+	sent := env.Messages("TASKS")
+	inAnHour, err := time.Parse(time.RFC3339, sent[1].Header.Get(semel.HeaderExpires))
+	devMust(t, err)
+	if got := sent[0].Header.Get(semel.HeaderExpires); len(sent) != 2 || got != "2030-01-31T17:00:00Z" || time.Until(inAnHour).Round(time.Hour) != time.Hour {
+		t.Errorf("%d tasks were sent, which expire at %s and %s", len(sent), got, inAnHour)
+	}
 }
 
 func TestSubmitWaitsForTheFirstResult(t *testing.T) {

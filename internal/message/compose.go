@@ -62,6 +62,9 @@ func Compose(ctx context.Context, sender string, id semel.Identity, d Draft, lim
 		}
 		header[name] = slices.Clone(values)
 	}
+	if _, _, err := Expiry(header); err != nil {
+		return nil, err
+	}
 	id.SetHeader(header)
 	telemetry.Inject(ctx, header)
 	size := relayHeaders
@@ -94,7 +97,7 @@ func checkHeader(name string, values []string) error {
 	}
 	lower := strings.ToLower(name)
 	if strings.HasPrefix(lower, "nats-") || lower == "status" || strings.EqualFold(name, semel.HeaderKey) ||
-		strings.HasPrefix(lower, "semel-") && !strings.EqualFold(name, HeaderReplyTo) {
+		strings.HasPrefix(lower, "semel-") && !strings.EqualFold(name, HeaderReplyTo) && !strings.EqualFold(name, semel.HeaderExpires) {
 		return fmt.Errorf("header %s is reserved", name)
 	}
 	for _, value := range values {

@@ -26,6 +26,7 @@ const (
 	ReasonInvalidKey    Reason = "invalid_key"     // dead, set aside
 	ReasonNoOrderingKey Reason = "no_ordering_key" // dead, set aside
 	ReasonUndecodable   Reason = "undecodable"     // dead
+	ReasonBadExpiry     Reason = "bad_expiry"      // dead: its Semel-Expires is no time
 	ReasonBadMessage    Reason = "bad_message"     // dead: it emitted what cannot be published
 	ReasonNoHandler     Reason = "no_handler"      // retrying; dead after the grace period
 	ReasonConflict      Reason = "conflict"        // conflict, set aside
@@ -67,4 +68,5 @@ const (
 	Done      Ending = "done"
 	Abandoned Ending = "abandoned"
 	Discarded Ending = "discarded"
+	Expired   Ending = "expired"
 )

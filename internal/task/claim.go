@@ -86,7 +86,7 @@ var errTooOld = errors.New("the message is older than keys that have been purged
 func (t *task) follow(a answer, row *Pending) {
 	switch a {
 	case keyFresh:
-		t.hasKey, t.progress = true, Progress{}
+		t.hasKey, t.progress = true, Progress{MayExpire: t.expiry != nil}
 	case keyOwn:
 		t.hasKey, t.replaces = true, t.token
 	case keyTakenOver:
@@ -104,6 +104,7 @@ func (t *task) follow(a answer, row *Pending) {
 		t.cancelled, t.progress = t.key.Cancelled, Progress{}
 		t.decision = t.cancelling()
 	case keyTooOld:
+		t.progress.MayExpire = t.expiry != nil
 		t.decision = &Decision{Next: Hold, Reason: schema.ReasonTooOld, Err: errTooOld}
 	case keyConflict:
 		t.result = Result{Outcome: Conflict}

@@ -104,13 +104,22 @@ func (e *Engine) start(ctx context.Context, t *task) {
 		t.decide(*t.cancelling())
 	case t.refusal != nil:
 		t.decide(*t.refusal)
-	case t.holdsKey():
-		t.step = admit
-	case t.handler.Long != nil || t.mayHaveCrashed():
-		t.step, t.token = takeLease, pg.NewToken()
 	default:
-		t.step = runShort
+		t.step = t.firstStep()
+		e.readExpiry(ctx, t)
 	}
+}
+
+// firstStep is that of a task whose handler is to run.
+func (t *task) firstStep() step {
+	switch {
+	case t.holdsKey():
+		return admit
+	case t.handler.Long != nil || t.mayHaveCrashed():
+		t.token = pg.NewToken()
+		return takeLease
+	}
+	return runShort
 }
 
 // takeStep takes the next step of some tasks. Unless it fails, it sets the one after.
@@ -125,6 +134,7 @@ func (e *Engine) takeStep(ctx context.Context, part []*task) (f *failure) {
 		}
 	case admit:
 		e.admit(t)
+		e.beginLong(t)
 		return nil
 	case runLong:
 		return e.runLong(ctx, t)
@@ -171,7 +181,7 @@ func (e *Engine) newTask(ctx context.Context, h *Handler, a *Arrival, report fun
 		e.chores.count(r)
 		e.Telemetry.EndTask(ctx, t.span, &telemetry.Task{
 			Identity: a.Identity, Fingerprint: a.Fingerprint, Message: &a.Message, Route: h.Route, Request: a.Request,
-			Attempt: t.attempt(), Outcome: string(r.Outcome), Reason: r.Reason, Err: r.Err, Took: time.Since(start),
+			Attempt: t.attempt(), Outcome: r.label(), Reason: r.Reason, Err: r.Err, Took: time.Since(start),
 		})
 		report(r)
 	}

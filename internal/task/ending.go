@@ -76,6 +76,8 @@ func (t *task) ending() (ending schema.Ending, why string) {
 		return schema.Abandoned, t.cancelled
 	case t.progress.Abandoning:
 		return schema.Abandoned, t.progress.Error
+	case t.run.expiry.hasPassed():
+		return schema.Expired, t.expiry.reason()
 	}
 	return schema.Done, ""
 }

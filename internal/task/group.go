@@ -58,8 +58,8 @@ func (g *group) nextPart() []*task {
 		return g.rest[:1]
 	}
 	part := g.rest[:min(len(g.rest), g.parts.size, first.handler.fitting())]
-	if late := slices.IndexFunc(part, func(t *task) bool { return t.late }); late >= 0 {
-		return part[:max(late, 1)]
+	if apart := slices.IndexFunc(part, func(t *task) bool { return t.late || t.step != runShort }); apart >= 0 {
+		return part[:max(apart, 1)]
 	}
 	return part
 }

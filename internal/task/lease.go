@@ -88,7 +88,7 @@ func (tr *transaction) endLeases(b *pg.Batch) {
 			continue
 		}
 		leases = append(leases, t.lease.Lease)
-		if t.handler.Long != nil && !t.mustEnd() {
+		if t.handler.Long != nil && !t.mustEnd() && !t.expiry.hasPassed() {
 			withEffects = append(withEffects, journal.Holder{Lease: t.lease.Lease, Consumer: tr.e.Name, Identity: t.Identity})
 		}
 	}

@@ -20,6 +20,8 @@ type Progress struct {
 	Abandoning bool
 	// Discarding is set if an operator has asked that the task be ended as it is.
 	Discarding bool
+	// MayExpire is set if it has an expiry, and has not begun.
+	MayExpire bool
 }
 
 // Pending is an unfinished task.
@@ -42,11 +44,11 @@ type Pending struct {
 }
 
 // ProgressColumns is the Progress of a row p, but for its crashes.
-const ProgressColumns = `p.reason, p.error, p.attempts, p.stalls, p.abandoning, p.discarding`
+const ProgressColumns = `p.reason, p.error, p.attempts, p.stalls, p.abandoning, p.discarding, p.may_expire`
 
 // Targets scans ProgressColumns, and then the crashes.
 func (p *Progress) Targets() []any {
-	return []any{&p.Reason, &p.Error, &p.Attempts, &p.Stalls, &p.Abandoning, &p.Discarding, &p.Crashes}
+	return []any{&p.Reason, &p.Error, &p.Attempts, &p.Stalls, &p.Abandoning, &p.Discarding, &p.MayExpire, &p.Crashes}
 }
 
 // readPending reads the rows that exist, without their messages. A row that is
@@ -80,13 +82,13 @@ type PendingWrite struct {
 var putPending = pg.NewBulk(`
 	WITH r AS NOT MATERIALIZED (SELECT * FROM {rows})
 	INSERT INTO {schema}.task_pending AS p (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls,
-		crashes, abandoning, token, due_at, subject, envelope, payload, stream, stream_seq, stored_at)
-	SELECT id, aside, $1::text, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, token,
+		crashes, abandoning, may_expire, token, due_at, subject, envelope, payload, stream, stream_seq, stored_at)
+	SELECT id, aside, $1::text, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, may_expire, token,
 		CASE WHEN state IN ('running', 'retrying') THEN clock_timestamp() + due_in * interval '1 microsecond' END,
 		subject, envelope, payload, stream, stream_seq, stored_at FROM r
 	ON CONFLICT (id) DO UPDATE SET state = excluded.state, reason = excluded.reason, error = excluded.error,
 		attempts = excluded.attempts, stalls = excluded.stalls, crashes = excluded.crashes, abandoning = excluded.abandoning,
-		token = excluded.token, due_at = excluded.due_at, updated_at = now(),
+		may_expire = excluded.may_expire, token = excluded.token, due_at = excluded.due_at, updated_at = now(),
 		envelope = coalesce(p.envelope, excluded.envelope), payload = coalesce(p.payload, excluded.payload),
 		subject = CASE WHEN p.envelope IS NULL THEN excluded.subject ELSE p.subject END,
 		stream = CASE WHEN p.envelope IS NULL THEN excluded.stream ELSE p.stream END,
@@ -106,6 +108,7 @@ var putPending = pg.NewBulk(`
 	pg.Int("stalls", func(p *PendingWrite) int { return p.Stalls }),
 	pg.Int("crashes", func(p *PendingWrite) int { return p.Crashes }),
 	pg.Bool("abandoning", func(p *PendingWrite) bool { return p.Abandoning }),
+	pg.Bool("may_expire", func(p *PendingWrite) bool { return p.MayExpire }),
 	pg.UUID("token", func(p *PendingWrite) pg.ID { return p.Token }),
 	pg.Bigint("due_in", func(p *PendingWrite) int64 { return p.DueIn.Microseconds() }),
 	pg.Text("subject", func(p *PendingWrite) string { return text.Safe(p.Message.Subject) }),

@@ -186,6 +186,9 @@ func (t *task) lastReason() schema.Reason {
 
 // pending is the task's row in the given state.
 func (t *task) pending(state schema.State, progress Progress) *Pending {
+	if t.refusal == nil { // A refused task has not had its expiry read.
+		progress.MayExpire = progress.MayExpire && !t.expiry.hasBegun()
+	}
 	row := &Pending{
 		ID: t.id, Scope: t.Identity.Scope, Key: t.Identity.Key, Hop: t.Identity.Hop, State: state, Progress: progress, Request: t.Request,
 	}

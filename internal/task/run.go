@@ -38,6 +38,8 @@ type Run struct {
 
 	span    trace.Span
 	effects *journal.Run
+	// expiry is nil unless the task may still expire.
+	expiry *taskExpiry
 	// shared counts the bytes of all the runs of a batch.
 	shared *atomic.Int64
 
@@ -63,7 +65,11 @@ var (
 )
 
 func (e *Engine) newRun(t *task, effects *journal.Run) *Run {
-	return &Run{Arrival: t.Arrival, Engine: e, Attempt: t.attempt(), span: t.span, effects: effects}
+	run := &Run{Arrival: t.Arrival, Engine: e, Attempt: t.attempt(), span: t.span, effects: effects}
+	if t.progress.MayExpire {
+		run.expiry = t.expiry
+	}
+	return run
 }
 
 type runKey struct{}

@@ -114,6 +114,14 @@ type Result struct {
 	recorded bool
 }
 
+// label is the outcome as metrics and spans have it.
+func (r Result) label() string {
+	if r.Outcome == Done && r.Ending == schema.Expired {
+		return string(r.Ending)
+	}
+	return string(r.Outcome)
+}
+
 // Erased reports whether the key is done, and its result has been erased.
 func (r Result) Erased() bool { return r.Outcome == Duplicate && schema.IsErased(r.Value) }
 
@@ -128,6 +136,8 @@ func (r Result) ErrorFor(key string) error {
 			err = semel.ErrErased
 		case r.Ending == schema.Done:
 			return nil
+		case r.Ending == schema.Expired:
+			err = semel.ErrExpired
 		default:
 			err = fmt.Errorf("%w: it was %s", semel.ErrGivenUp, r.Ending)
 		}
@@ -173,6 +183,7 @@ type task struct {
 	unrecorded bool
 	// cancelled is the reason, once the task is known to be cancelled.
 	cancelled string
+	expiry    *taskExpiry
 }
 
 // claimed is a task's part in its latest transaction. None of it counts unless that commits.

@@ -25,7 +25,7 @@ type chores struct {
 
 func (c *chores) count(r Result) {
 	switch {
-	case r.Outcome == Done:
+	case r.Outcome == Done && r.Ending != schema.Expired:
 		c.done.Add(1)
 	case r.Outcome == Duplicate:
 		c.duplicates.Add(1)

@@ -19,7 +19,7 @@ const stuck = "stuck"
 
 func stateOf(reason string) string {
 	for state, reasons := range map[string][]string{
-		"dead":     {"failed", "panic", "permanent", "crashed", "no_key", "invalid_key", "no_ordering_key", "undecodable", "bad_message", "no_handler"},
+		"dead":     {"failed", "panic", "permanent", "crashed", "no_key", "invalid_key", "no_ordering_key", "undecodable", "bad_expiry", "bad_message", "no_handler"},
 		"conflict": {"conflict"},
 		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused", "limited"},
 		"held": {"too_old", "unclassified", "tx_ended", "dead_hook", "effect_unknown", "effect_partial", "look_alike", "undo_failed",
@@ -95,6 +95,10 @@ func (c *Case) provoke(config consumer.Config) {
 		l.must(err)
 	case "undecodable":
 		l.must(consumer.Submit(l.t.Context(), l.JS, c.subject("short"), c.Key, []byte(`{"cents":"a lot"}`)))
+	case "bad_expiry":
+		header := nats.Header{semel.HeaderKey: {c.Key}, semel.HeaderExpires: {"tomorrow"}}
+		_, err := l.JS.PublishMsg(l.t.Context(), &nats.Msg{Subject: c.subject("short"), Header: header, Data: []byte(`{"cents":100}`)})
+		l.must(err)
 	case "no_handler":
 		c.submit("new", c.Key, 100)
 	case "conflict":
