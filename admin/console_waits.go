@@ -118,7 +118,7 @@ func (v *visit) send(ctx context.Context) error {
 		return v.showSendForm(ctx, page, err)
 	}
 	page.Receipt = string(receipt.Status)
-	page.Meaning = text.ReceiptMeaning(page.Action, page.Receipt, receipt.HandedOn, receipt.WaitOpen)
+	page.Meaning = text.ReceiptMeaning(page.Action, page.Receipt, receipt.HandedOn, receipt.Committed, receipt.WaitOpen)
 	return v.Render(http.StatusOK, console.WordingOf(page.Action).Verb+": "+page.Receipt, "receipt", &consoleView{Send: page})
 }
 

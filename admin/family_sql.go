@@ -18,10 +18,10 @@ import (
 // too, but only in the parent's turn, which a child with the same ordering key keeps from coming.
 func cancelChildrenOf(ctx context.Context, db *pg.DB, tx *pg.Tx, tasks []summary, why string) error {
 	g := db.Guest(tx.Pgx())
-	children := make([][]string, len(tasks))
+	children := make([][]task.Target, len(tasks))
 	err := g.Send(ctx, func(b *pg.Batch) {
 		for i, t := range tasks {
-			task.OpenChildren(b, &children[i], task.StartsOfTask, t.Key, t.ID.Arg())
+			task.ReadChildren(b, &children[i], task.StartsOfTask, t.Key, t.ID.Arg())
 		}
 	})
 	for i := 0; err == nil && i < len(tasks); i++ {
@@ -55,7 +55,7 @@ func giveUpUnclaimed(ctx context.Context, db *pg.DB, tx *pg.Tx, messages []summa
 	}
 	var answers []journal.Answer
 	for _, child := range children {
-		before, _, err := task.CancelKeys(ctx, g, child.Scope, []string{child.Key}, why)
+		before, _, err := task.CancelKeys(ctx, g, child.Scope, []task.Target{{Key: child.Key}}, why)
 		if err != nil {
 			return err
 		}

@@ -19,6 +19,8 @@ import (
 // SignalRequest is a signal, or a message for a mailbox, that an operator sends to a key.
 type SignalRequest struct {
 	Scope, Key, Name string
+	// EmptyScope is as for a [CancelRequest].
+	EmptyScope bool
 	// ID is required for a message. For a signal it is optional; see [tasks.Client.SignalWithID].
 	ID string
 	// Payload is JSON.
@@ -30,6 +32,9 @@ type SignalRequest struct {
 // CancelRequest is a cancel that an operator sends to a key.
 type CancelRequest struct {
 	Scope, Key string
+	// EmptyScope says that an empty Scope is meant. Without it, one is refused as forgotten if
+	// only other scopes have the key.
+	EmptyScope bool
 	// Reason is stored with the task, and in the audit. Default: "cancelled by" and the actor.
 	Reason string
 	// Actor is who cancels, and is required.
@@ -64,7 +69,7 @@ func (a *Admin) give(ctx context.Context, action, noun string, r SignalRequest, 
 	if err := checkText("note", r.Note); err != nil {
 		return tasks.Receipt{}, err
 	}
-	entry := sending{action: action, scope: r.Scope, key: r.Key, actor: r.Actor, note: r.Note}
+	entry := sending{action: action, scope: r.Scope, emptyScope: r.EmptyScope, key: r.Key, actor: r.Actor, note: r.Note}
 	entry.what = fmt.Sprintf("%s %s of %s", noun, r.Name, text.Count(len(r.Payload), "byte"))
 	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
 		return give(ctx, tx, r.Key, r.Name, r.ID, r.Payload)
@@ -76,7 +81,7 @@ func (a *Admin) Cancel(ctx context.Context, r CancelRequest) (tasks.Receipt, err
 	if err := checkText("reason", r.Reason); err != nil {
 		return tasks.Receipt{}, err
 	}
-	entry := sending{action: auditCancel, scope: r.Scope, key: r.Key, actor: r.Actor, what: "the cancel", note: r.Reason}
+	entry := sending{action: auditCancel, scope: r.Scope, emptyScope: r.EmptyScope, key: r.Key, actor: r.Actor, what: "the cancel", note: r.Reason}
 	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
 		return a.tasks.Cancel(ctx, tx, r.Key, cmp.Or(r.Reason, "cancelled by "+r.Actor))
 	})
@@ -104,6 +109,7 @@ func checkAddress(scope, key string) error {
 type sending struct {
 	action, scope, key string
 	actor, what, note  string
+	emptyScope         bool
 }
 
 type delivery func(context.Context, pgx.Tx) (tasks.Receipt, error)
@@ -115,6 +121,11 @@ func (a *Admin) send(ctx context.Context, s sending, deliver delivery) (tasks.Re
 	}
 	if err := cmp.Or(checkAddress(s.scope, s.key), checkText("actor", s.actor)); err != nil {
 		return tasks.Receipt{}, err
+	}
+	if s.scope == "" && !s.emptyScope {
+		if err := a.CheckEmptyScope(ctx, s.key); err != nil {
+			return tasks.Receipt{}, err
+		}
 	}
 	ctx, cancel := a.bounded(ctx, sendFactor)
 	defer cancel()

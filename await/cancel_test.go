@@ -116,7 +116,7 @@ func TestCancelReachesDescendants(t *testing.T) {
 	r.submit("k", 2)
 	r.waitCount(3, `SELECT count(*) FROM semel.task_pending WHERE state = 'waiting'`)
 	r.cancel("k", tasks.Delivered)
-	wantEqual(t, "keys that are cancelled with it", r.Count(`SELECT count(*) FROM semel.task_keys WHERE cancelled IS NOT NULL`), 5)
+	wantEqual(t, "keys that are cancelled with it", r.Count(`SELECT count(*) FROM semel.journal_answers WHERE kind = 'cancel'`), 5)
 	r.waitCount(3, `SELECT count(*) FROM endings WHERE outcome = 'cancelled'`)
 }
 
@@ -208,7 +208,7 @@ func TestStoredCancelOutlastsTheShorterRetention(t *testing.T) {
 	wantEqual(t, "its ending", r.endings("k"), "cancelled")
 }
 
-func TestCancelSaysWhenItMissesAHandoff(t *testing.T) {
+func TestCancelSaysWhenAHandoffIsOnItsWay(t *testing.T) {
 	r := newRig(t)
 	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
 		if task.Data == 0 {

@@ -285,9 +285,6 @@ func TestSignalWaitsForTheHopThatAKeyWasHandedTo(t *testing.T) {
 	r.submit("k", 0)
 	r.waitCount(1, `SELECT count(*) FROM endings`)
 	r.waitPhase("k", tasks.Queued)
-	receipt, err := r.tasks.Cancel(t.Context(), nil, "k", "")
-	must(t, err)
-	wantEqual(t, "the cancel's receipt", receipt, tasks.Receipt{Status: tasks.Late, HandedOn: true})
 	r.signal("k", "approval", yes, tasks.Stored)
 
 	next, err := consumer.New(consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "next", Logger: testenv.Logger(t)})

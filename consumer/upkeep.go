@@ -55,7 +55,7 @@ func (w *Worker) register(ctx context.Context) error {
 	if err := schema.Check(ctx, w.engine.DB); err != nil {
 		return err
 	}
-	if err := task.Enrol(ctx, w.engine.DB, w.cfg.Name, w.cfg.OnEnd != nil); err != nil {
+	if err := task.Enrol(ctx, w.engine.DB, w.cfg.Name, w.cfg.OnEnd != nil, w.patterns()...); err != nil {
 		return err
 	}
 	return schema.Register(ctx, w.engine.DB, w.self())

@@ -24,7 +24,7 @@ func onItsWay(key string) string {
 		OR EXISTS (SELECT FROM {schema}.queued_entries q WHERE ` + schema.KeyRange("q.task", key) + ` AND q.key = ` + key + `
 			AND (SELECT scope FROM {schema}.queued_tracks WHERE id = q.track) = $1::text OFFSET 0))
 			AND NOT EXISTS ` + rowsOfKey(key) + `
-		OR EXISTS (SELECT unnest(handed_to) FROM ` + rowsOfKey(key) + ` k EXCEPT SELECT hop FROM ` + rowsOfKey(key) + ` k))`
+		OR EXISTS (SELECT unnest(handed_to) FROM ` + rowsOfKey(key) + ` k EXCEPT SELECT hop FROM ` + rowsOfKey(key) + ` k WHERE ` + schema.HasArrived + `))`
 }
 
 const parkedTask = `(SELECT * FROM {schema}.task_pending WHERE key = $2::text AND scope = $1::text AND state <> 'conflict' ORDER BY aside, id LIMIT 1)`
@@ -35,7 +35,7 @@ var (
 			UNION SELECT k.key FROM family f, LATERAL (SELECT key FROM {schema}.task_keys WHERE parent = f.key AND parent <> '' AND scope = $1::text OFFSET 0) k)
 		SELECT ` + onItsWay("$2::text") + ` OR EXISTS (SELECT FROM {schema}.journal_answers WHERE id = $3::uuid AND state = 'open'),
 			coalesce((SELECT max(cancelled) FROM ` + rowsOfKey("$2::text") + ` k),
-				(SELECT max(error) FROM {schema}.journal_answers WHERE key = $2::text AND scope = $1::text AND kind = 'cancel'), ''),
+				` + journal.StoredCancel("$4::uuid") + `, ''),
 			EXISTS (SELECT FROM family f WHERE ` + onItsWay("f.key") + `
 				OR EXISTS (SELECT FROM {schema}.task_pending WHERE key = f.key AND scope = $1::text AND state <> 'conflict' OFFSET 0)
 				OR EXISTS (SELECT FROM {schema}.journal_answers WHERE key = f.key AND scope = $1::text AND kind = 'child' AND state = 'open' OFFSET 0)
@@ -70,7 +70,7 @@ func readState(ctx context.Context, db *pg.DB, scope, key string) (s State, err 
 	journal.ReadUnread(b, []semel.Identity{{Scope: scope, Key: key}}, func(_ int, m journal.Unread) {
 		s.Unread = append(s.Unread, Unread{Mailbox: m.Mailbox, ID: m.ID, Payload: m.Payload})
 	})
-	b.Queue(workLeft, scope, key, journal.ChildID(semel.Identity{Scope: scope, Key: key}).Arg()).
+	b.Queue(workLeft, scope, key, journal.ChildID(semel.Identity{Scope: scope, Key: key}).Arg(), journal.CancelID(scope, key).Arg()).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&sent, &s.Cancelled, &s.Unfinished) })
 	if err := db.ReadOnce(ctx, b); err != nil {
 		return s, err

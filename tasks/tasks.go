@@ -80,9 +80,11 @@ const (
 // has committed.
 type Receipt struct {
 	Status Status `json:"receipt"`
-	// HandedOn is set if a cancel has missed work that is on its way to another agent.
-	// Once it has arrived there, a second cancel reaches it.
+	// HandedOn is set if a cancel has found the key between two hops. The earlier has
+	// committed, and the next never runs in a worker of this schema.
 	HandedOn bool `json:"handed_on,omitempty"`
+	// Committed is set if a cancel has come too late for one consumer of the key, and in time for another.
+	Committed bool `json:"committed,omitempty"`
 	// WaitOpen is set if a signal has changed nothing, and yet a wait is open for its name. That
 	// wait is another task's, and takes only a signal with a new id. See [Client.SignalWithID].
 	WaitOpen bool `json:"wait_open,omitempty"`
@@ -174,9 +176,8 @@ func badSignal(key, name string, err error) error {
 
 // Cancel abandons the task with this key, and the children that it has started. After
 // [Stored] or [Delivered] the task never commits: a call in flight is allowed to end,
-// and then the task's effects are undone. If the key has been handed from one task to
-// another, those that have committed are left alone. With a nil tx, Cancel commits by
-// itself.
+// and then the task's effects are undone. That goes for every consumer and hop of the
+// key, except those that have committed. With a nil tx, Cancel commits by itself.
 //
 // Cancel waits for a transaction in which the task is committing. A handler ends its
 // own task with [semel.Abandon].
@@ -188,7 +189,7 @@ func (c *Client) Cancel(ctx context.Context, tx pgx.Tx, key, reason string) (Rec
 	reason = text.Clip(cmp.Or(reason, "no reason was given"), schema.MaxError)
 	return c.send(ctx, tx, key, "cancel", func(ctx context.Context, g pg.Guest, scope string) (Receipt, error) {
 		receipt, before, err := task.Cancel(ctx, g, scope, key, reason, own)
-		return Receipt{Status: Status(receipt), HandedOn: before.HandedOn}, err
+		return Receipt{Status: Status(receipt), HandedOn: before.HandedOn, Committed: before.Committed && receipt != journal.ReceiptLate}, err
 	})
 }
 

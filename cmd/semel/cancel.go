@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/semel/semel/admin"
-	"github.com/semel/semel/tasks"
 )
 
 func cancelCommand(s *servers) *cobra.Command {
@@ -15,9 +14,6 @@ func cancelCommand(s *servers) *cobra.Command {
 		state, err := a.State(cmd.Context(), request.Scope, request.Key)
 		if err != nil {
 			return err
-		}
-		if state.Phase == tasks.Unknown {
-			key.hintAtScopes(cmd, a, request.Key)
 		}
 		preview := stateSheet(request.Scope, request.Key, state)
 		preview.section("cancel: would stop this key's task and its children, now or when it arrives, and undo their effects.")
@@ -31,8 +27,11 @@ arrive. A worker undoes its effects. The exit status is 0 for each receipt.`,
 		Example: `  semel cancel refund-17 --reason 'the customer withdrew'`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Scope, request.Key, request.Actor = key.scope, args[0], actorOr(request.Actor)
+			request.Scope, request.Key, request.Actor, request.EmptyScope = key.scope, args[0], actorOr(request.Actor), true
 			return s.operate(cmd.Context(), nil, func(a *admin.Admin) error {
+				if err := checkScope(cmd, a, request.Key); err != nil {
+					return err
+				}
 				if !yes {
 					if err := ask(cmd, a); err != nil {
 						return err
@@ -42,7 +41,7 @@ arrive. A worker undoes its effects. The exit status is 0 for each receipt.`,
 				if err != nil {
 					return err
 				}
-				return key.printReceipt(cmd, a, request.Key, receipt)
+				return key.printReceipt(cmd, receipt)
 			})
 		},
 	}

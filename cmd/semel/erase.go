@@ -59,6 +59,11 @@ nothing is erased.`,
 }
 
 func (r *eraseRun) run(cmd *cobra.Command, a *admin.Admin) error {
+	if key := cmp.Or(r.Key, r.Root); key != "" {
+		if err := checkScope(cmd, a, key); err != nil {
+			return err
+		}
+	}
 	request := r.EraseRequest
 	if !r.yes && !r.DryRun {
 		request.DryRun = true

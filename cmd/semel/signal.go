@@ -2,10 +2,11 @@ package main
 
 import (
 	"context"
-	"fmt"
+	"errors"
 
 	"github.com/spf13/cobra"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/tasks"
@@ -40,13 +41,16 @@ func givingCommand(s *servers, give giver, idUsage string, cmd *cobra.Command) *
 	cmd.Args = cobra.ExactArgs(3)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Scope, request.Key, request.Name, request.Payload = key.scope, args[0], args[1], []byte(args[2])
-		request.Actor = actorOr(request.Actor)
+		request.Actor, request.EmptyScope = actorOr(request.Actor), true
 		return s.operate(cmd.Context(), nil, func(a *admin.Admin) error {
+			if err := checkScope(cmd, a, request.Key); err != nil {
+				return err
+			}
 			receipt, err := give(a, cmd.Context(), request)
 			if err != nil {
 				return err
 			}
-			return key.printReceipt(cmd, a, request.Key, receipt)
+			return key.printReceipt(cmd, receipt)
 		})
 	}
 	key.add(cmd)
@@ -68,28 +72,23 @@ func (f *keyFlags) add(cmd *cobra.Command) {
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 }
 
-func (f *keyFlags) printReceipt(cmd *cobra.Command, a *admin.Admin, key string, receipt tasks.Receipt) error {
-	if receipt.Status == tasks.Stored {
-		f.hintAtScopes(cmd, a, key)
-	}
+func (f *keyFlags) printReceipt(cmd *cobra.Command, receipt tasks.Receipt) error {
 	if f.asJSON {
 		return printJSON(cmd.OutOrStdout(), receipt)
 	}
 	s := newSheet()
-	s.row(string(receipt.Status) + ": " + text.ReceiptMeaning(cmd.Name(), string(receipt.Status), receipt.HandedOn, receipt.WaitOpen))
+	s.row(string(receipt.Status) + ": " + text.ReceiptMeaning(cmd.Name(), string(receipt.Status), receipt.HandedOn, receipt.Committed, receipt.WaitOpen))
 	return s.print(cmd.OutOrStdout())
 }
 
-// hintAtScopes warns of a forgotten --scope. The scope is never guessed, since
-// one tenant's answer must not reach another's task.
-func (f *keyFlags) hintAtScopes(cmd *cobra.Command, a *admin.Admin, key string) {
-	if cmd.Flags().Changed("scope") {
-		return
+// checkScope refuses a key whose --scope seems to be forgotten.
+func checkScope(cmd *cobra.Command, a *admin.Admin, key string) error {
+	if cmd.Flags().Changed("scope") || (semel.Identity{Key: key}).Validate() != nil { // The command says what is wrong with the key.
+		return nil
 	}
-	t, err := a.Inspect(cmd.Context(), f.scope, key)
-	if err != nil || len(t.Receipts) > 0 || len(t.OtherScopes) == 0 {
-		return
+	err := a.CheckEmptyScope(cmd.Context(), key)
+	if errors.Is(err, admin.ErrInvalid) {
+		return &exitError{exitNoMatch, errors.New(err.Error() + " with --scope, or --scope '' for the empty one")}
 	}
-	hint := fmt.Sprintf("semel: no task has key %q in the empty scope; if you meant another, give --scope one of %q", key, t.OtherScopes)
-	_, _ = fmt.Fprintln(cmd.ErrOrStderr(), text.Safe(hint))
+	return err
 }

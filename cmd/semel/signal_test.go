@@ -94,8 +94,10 @@ func TestTheScopeIsNeverGuessed(t *testing.T) {
 	o := newOpShell(t)
 	a := o.Approvals()
 	a.Ask("acme", "r1", parkedcases.Request{})
-	o.says(o.semel(0, "signal", "r1", "approval", `{"approved":false}`), "stored", `give --scope one of ["acme"]`)
-	o.says(o.semel(0, "state", "r1"), "unknown", `give --scope one of ["acme"]`)
+	for _, command := range []string{`signal r1 approval {"approved":false}`, "send r1 chat 1 --id 1", "cancel r1 --yes", "state r1", "erase --root r1 --yes"} {
+		o.says(o.semel(exitNoMatch, strings.Fields(command)...), `known only in ["acme"]`, "--scope")
+	}
+	o.wantReceipt("stored", "cancel", "r1", "--yes", "--scope", "")
 	o.says(o.semel(0, "state", "r1", "--scope", "acme"), "waiting")
 	o.wantReceipt("stored", "cancel", "r1", "--yes", "--scope", "other")
 	o.wantReceipt("delivered", "signal", "r1", "approval", `{"approved":true}`, "--scope", "acme")

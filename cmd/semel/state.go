@@ -22,12 +22,12 @@ retrying, held, dead, done or given_up. The exit status is 0 for each.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.operate(cmd.Context(), nil, func(a *admin.Admin) error {
+				if err := checkScope(cmd, a, args[0]); err != nil {
+					return err
+				}
 				state, err := a.State(cmd.Context(), key.scope, args[0])
 				if err != nil {
 					return err
-				}
-				if state.Phase == tasks.Unknown {
-					key.hintAtScopes(cmd, a, args[0])
 				}
 				if key.asJSON {
 					return printJSON(cmd.OutOrStdout(), printedState{state, state.Result})

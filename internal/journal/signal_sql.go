@@ -23,51 +23,6 @@ const (
 	ReceiptLate      Receipt = "late"
 )
 
-// Standing is how a key stands, over all its hops and the consumers with workers.
-type Standing struct {
-	// Arrived is set if a task has come, and Unfinished if one has not ended.
-	Arrived, Unfinished bool
-	Cancelled           bool
-	// GoingOn is set if an unfinished task is not being abandoned or discarded.
-	GoingOn bool
-	// HandedOn is set if a hop has passed the key to another that has not arrived.
-	HandedOn bool
-}
-
-// Over reports whether no wait of the key is open or yet to come.
-func (s Standing) Over() bool { return s.Cancelled || s.Arrived && !s.GoingOn && !s.HandedOn }
-
-// standings reads how the keys in $2 stand in the scope $1. A request is no task.
-var standings, lockedStandings = standingsWith(""), standingsWith("FOR UPDATE OF k")
-
-func standingsWith(lock string) string {
-	return `SELECT wanted.key, s.* FROM unnest($2::text[]) AS wanted(key), LATERAL (
-	WITH hops AS MATERIALIZED (SELECT k.*, ` + schema.HasArrived + ` AS arrived FROM {schema}.task_keys k
-		WHERE ` + schema.KeyRange("k.id", "wanted.key") + ` AND k.key = wanted.key AND k.scope = $1::text
-			AND k.consumer || '' = ANY ((SELECT consumers FROM {schema}.task_roster)::text[]) ` + lock + `)
-	SELECT EXISTS (SELECT FROM hops WHERE arrived), EXISTS (SELECT FROM hops WHERE outcome IS NULL),
-		EXISTS (SELECT FROM hops WHERE cancelled IS NOT NULL)
-			OR NOT EXISTS (SELECT FROM hops) AND EXISTS (SELECT FROM {schema}.journal_answers WHERE key = wanted.key AND scope = $1::text AND kind = 'cancel'),
-		EXISTS (SELECT unnest(handed_to) FROM hops EXCEPT SELECT hop FROM hops),
-		EXISTS (SELECT FROM hops WHERE outcome IS NULL
-			AND (SELECT abandoning OR discarding FROM {schema}.task_pending WHERE id = hops.id) IS NOT TRUE)) s`
-}
-
-// LockStandings reads how keys stand, and locks their rows.
-func LockStandings(b *pg.Batch, scope string, keys []string, into map[string]Standing) {
-	readStandings(b, lockedStandings, scope, keys, into)
-}
-
-func readStandings(b *pg.Batch, statement, scope string, keys []string, into map[string]Standing) {
-	pg.Each(b.Queue(statement, scope, keys), func(rows pgx.Rows) error {
-		var key string
-		var s Standing
-		err := rows.Scan(&key, &s.Arrived, &s.Unfinished, &s.Cancelled, &s.HandedOn, &s.GoingOn)
-		into[key] = s
-		return err
-	})
-}
-
 // Signal is a signal, or a message for a mailbox, as its sender finds it.
 type Signal struct {
 	Channel          Channel
@@ -114,10 +69,10 @@ const readRounds = `SELECT a.id, a.state, CASE WHEN a.kind = 'signal' OR a.sent_
 // either makes the message late or finds it unread.
 func LockSignal(ctx context.Context, g pg.Guest, s *Signal) error {
 	var rounds []Round
-	tasks := map[string]Standing{}
+	var keys map[string]*KeyRows
 	err := g.Send(ctx, func(b *pg.Batch) {
 		if s.Channel == ChannelMailbox {
-			LockStandings(b, s.Scope, []string{s.Key}, tasks)
+			LockKeys(b, s.Scope, []string{s.Key})
 		}
 		queueLockRounds(b, s.Channel, s.Scope, s.Key, s.Name)
 		pg.Each(b.Queue(readRounds, s.Scope, s.Key, s.Name, string(s.Channel), s.ID), func(rows pgx.Rows) error {
@@ -126,12 +81,18 @@ func LockSignal(ctx context.Context, g pg.Guest, s *Signal) error {
 			rounds = append(rounds, r)
 			return err
 		})
-		readStandings(b, standings, s.Scope, []string{s.Key}, tasks)
+		keys = ReadKeys(b, s.Scope, []string{s.Key}, false)
 	})
 	if err != nil {
 		return err
 	}
-	s.Task = tasks[s.Key]
+	roster := new(Roster)
+	if keys[s.Key].Standing(roster).Over() { // Only then does it matter who else takes its messages.
+		if err := g.Send(ctx, func(b *pg.Batch) { roster = ReadRoster(b) }); err != nil {
+			return err
+		}
+	}
+	s.Task = keys[s.Key].Standing(roster)
 	if s.Channel == ChannelMailbox {
 		s.place(rounds)
 		return nil
@@ -197,17 +158,4 @@ const giveRound = `WITH settled AS (INSERT INTO {schema}.journal_answers (id, sc
 func WriteReceipt(b *pg.Batch, scope, key, kind, name string, receipt Receipt, detail string) {
 	b.Queue(`INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail) VALUES ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text)`,
 		scope, key, kind, name, string(receipt), text.Clip(detail, schema.MaxError))
-}
-
-// CancelReceipt is the receipt of a cancel that finds the key standing so.
-func (s Standing) CancelReceipt() Receipt {
-	switch {
-	case s.Cancelled:
-		return ReceiptDuplicate
-	case s.Unfinished:
-		return ReceiptDelivered
-	case s.Arrived:
-		return ReceiptLate
-	}
-	return ReceiptStored
 }

@@ -94,9 +94,9 @@ func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Ou
 		schema.FenceLeases(b, h.LeaseLength, h.Lease)
 		b.Queue(insertWait, waitArgs(h, w, sentWinner)...)
 		if w.Kind == WaitStart {
-			b.Queue(`INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, child, waiters, round)
-				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid], $7::int)`,
-				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg(), w.round)
+			b.Queue(`INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, child, waiters, round, subject)
+				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid], $7::int, $8::text)`,
+				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg(), w.round, text.Safe(row.Message.Subject))
 		}
 		message.Enqueue(b, []*message.Outgoing{row}, h.LeaseLength)
 	})

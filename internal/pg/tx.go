@@ -27,6 +27,14 @@ func (db *DB) ByIndex() *Batch {
 	return b
 }
 
+// WithPins has the statements that fill queues planned by index, in a batch whose others are not.
+func (b *Batch) WithPins(fill func()) {
+	b.Queue(`SELECT ` + PinPlans)
+	b.Pinned = true
+	fill()
+	b.unpin()
+}
+
 func (b *Batch) unpin() {
 	if b.Pinned {
 		b.Pinned = false

@@ -179,11 +179,20 @@ func (e *Engine) settings() TaskSettings {
 // opening is the first round trip.
 func (e *Engine) opening(tasks []*task, keys []*Claim, old bool, in *inbox) *pg.Batch {
 	t := tasks[0]
-	if len(tasks) == 1 && !old && t.lease == nil {
+	var unexpected []*Claim
+	for _, t := range tasks {
+		if t.mayHaveStoredCancel() {
+			unexpected = append(unexpected, &t.key)
+		}
+	}
+	if len(tasks) == 1 && !old && t.lease == nil && unexpected == nil {
 		return quickClaim(e.DB, e.settings(), e.Name, keys[0], &in.watermark)
 	}
 	b := taskBatch(e.DB, e.settings())
 	claimKeys(b, e.Name, keys, false)
+	if unexpected != nil {
+		heedStoredCancels(b, e.Name, unexpected)
+	}
 	if t.lease != nil {
 		// While this lock is held nobody can take the task over, so the lease
 		// needs no renewal, which at REPEATABLE READ would fail this transaction.

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -19,6 +20,7 @@ import (
 type Claim struct {
 	ID          pg.ID
 	Identity    semel.Identity
+	Subject     string // empty for a request
 	Fingerprint []byte // nil matches any
 	Sent        *Sent
 	StoredAt    time.Time
@@ -45,8 +47,8 @@ type Claim struct {
 // request's fingerprint has a column of its own.
 func claimStatement(where, results string) *pg.Bulk[*Claim] {
 	return pg.NewBulk(`
-		INSERT INTO {schema}.task_keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, fingerprint, content_fingerprint, outcome, finished_at)
-		SELECT id, greatest(now(), stored_at), copies - 1, $1::text, scope, key, hop, root, parent,
+		INSERT INTO {schema}.task_keys AS k (id, last_seen, duplicates, consumer, scope, key, hop, root, parent, subject, fingerprint, content_fingerprint, outcome, finished_at)
+		SELECT id, greatest(now(), stored_at), copies - 1, $1::text, scope, key, hop, root, parent, nullif(subject, ''),
 			CASE WHEN NOT http THEN fingerprint END, CASE WHEN http THEN fingerprint END,
 			CASE WHEN $2::boolean THEN 'done' END, CASE WHEN $2::boolean THEN now() END
 		FROM {rows} WHERE `+where+`
@@ -63,6 +65,7 @@ func claimStatement(where, results string) *pg.Bulk[*Claim] {
 		pg.Text("hop", func(c *Claim) string { return c.Identity.Hop }),
 		pg.Text("root", func(c *Claim) string { return c.Identity.Root }),
 		pg.Text("parent", func(c *Claim) string { return c.Identity.Parent }),
+		pg.Text("subject", func(c *Claim) string { return text.Safe(c.Subject) }),
 		pg.Bool("http", func(c *Claim) bool { return c.Sent != nil }),
 		pg.Bytes("fingerprint", func(c *Claim) []byte { return c.Fingerprint }))
 }

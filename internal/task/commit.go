@@ -64,7 +64,7 @@ func (tr *transaction) closing(outgoing []*message.Outgoing) *pg.Batch {
 	}
 	var keys []Finish
 	var answers []journal.Answer
-	handoffs := map[pg.ID][]string{}
+	handoffs := map[pg.ID][]*message.Outgoing{}
 	for _, t := range tr.tasks {
 		if t.run == nil {
 			continue

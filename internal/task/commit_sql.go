@@ -4,14 +4,17 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
-// handedOn records the hops to which a task that is being finished passes its key.
-func handedOn(b *pg.Batch, task pg.ID, hops []string) {
-	b.Queue(`UPDATE {schema}.task_keys SET handed_to = $2::text[] WHERE id = $1::uuid`, task.Arg(), hops)
+// handedOn records the messages with which a task that is being finished passes its key on.
+func handedOn(b *pg.Batch, task pg.ID, handoffs []*message.Outgoing) {
+	b.Queue(`UPDATE {schema}.task_keys SET handed_to = $2::text[], handed_subjects = ARRAY(SELECT DISTINCT unnest($3::text[])) WHERE id = $1::uuid`, task.Arg(),
+		pg.ColumnOf(handoffs, func(m *message.Outgoing) string { return m.Identity.Hop }),
+		pg.ColumnOf(handoffs, func(m *message.Outgoing) string { return text.Safe(m.Message.Subject) }))
 }
 
 // Finish is the ending of a claimed key.

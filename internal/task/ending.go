@@ -8,6 +8,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -132,11 +133,11 @@ func (tr *transaction) readUnread(ctx context.Context) error {
 	})
 }
 
-// handoffs lists the hops to which a run passes its own key.
-func (r *Run) handoffs() (hops []string) {
+// handoffs lists the messages with which a run passes its own key on.
+func (r *Run) handoffs() (hops []*message.Outgoing) {
 	for _, row := range r.outgoing {
 		if row.Identity.Key == r.Identity.Key {
-			hops = append(hops, row.Identity.Hop)
+			hops = append(hops, row)
 		}
 	}
 	return hops

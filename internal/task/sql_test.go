@@ -185,7 +185,8 @@ func TestCancelReachesUnfinishedKeysAndThoseYetToCome(t *testing.T) {
 	cancel("early", "second", journal.ReceiptDuplicate)
 	testenv.Must(t, Enrol(ctx, r.DB(), "new", false))
 	r.WantRows(`SELECT concat_ws(' ', key, consumer, outcome, cancelled) FROM semel.task_keys ORDER BY key, consumer`, "done shop done",
-		"early mail early_cancel first", "early new early_cancel first", "early shop early_cancel first", "running mail early_cancel first", "running shop first")
+		"early mail early_cancel first", "early new early_cancel first", "early shop early_cancel first", "running mail early_cancel first", "running new early_cancel first",
+		"running shop first")
 	r.WantRows(`SELECT k.key || ' ' || w.consumer FROM semel.journal_wakeups w JOIN semel.task_keys k ON k.id = w.task`, "running shop")
 
 	// Version 2 stored an early cancel as an abandoned key that had not finished.

@@ -47,6 +47,9 @@ func (t *task) prepareClaim() {
 	t.claimed = claimed{key: Claim{
 		ID: t.id, Identity: t.Identity, Fingerprint: t.Fingerprint, Sent: t.Sent, StoredAt: t.Message.StoredAt, Copies: copies,
 	}}
+	if !t.Request {
+		t.key.Subject = t.Message.Subject
+	}
 }
 
 // finishWith has the commit finish a task's key with what a run has asked for.

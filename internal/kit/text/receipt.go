@@ -1,16 +1,24 @@
 package text
 
 // ReceiptMeaning explains to an operator the receipt of a "signal", a "send" or a "cancel".
-func ReceiptMeaning(sent, receipt string, handedOn, waitOpen bool) string {
-	if waitOpen {
-		return ReceiptMeaning(sent, receipt, false, false) + " Another wait is open for this signal, and takes only one that is sent with a new id."
-	}
-	if handedOn && receipt == "late" {
-		return "The task had committed and handed its work on. Nothing was changed."
+func ReceiptMeaning(sent, receipt string, handedOn, committed, waitOpen bool) string {
+	meaning := receiptMeaning(sent, receipt)
+	if receipt == "stored" && (handedOn || committed) {
+		meaning = "What has yet to start under this key will not run."
 	}
 	if handedOn {
-		return ReceiptMeaning(sent, receipt, false, false) + " A handoff is still on its way: cancel again once it has arrived."
+		meaning += " A task had committed and handed the key on, and its own work stands."
 	}
+	if committed {
+		meaning += " One of the key's consumers had already committed it, and that work stands."
+	}
+	if waitOpen {
+		meaning += " Another wait is open for this signal, and takes only one that is sent with a new id."
+	}
+	return meaning
+}
+
+func receiptMeaning(sent, receipt string) string {
 	return map[[2]string]string{
 		{"signal", "stored"}:    "Nothing waits for it yet. The task gets it when it does.",
 		{"signal", "delivered"}: "The task was waiting for it, and goes on.",
