@@ -19,7 +19,7 @@ import (
 
 func proxyCommand(s *servers) *cobra.Command {
 	var cfg proxy.Config
-	var upstream, listen string
+	var upstream, listen, metrics string
 	cmd := &cobra.Command{
 		Use:   "proxy --upstream URL",
 		Short: "Give idempotency keys to an HTTP service that cannot be changed",
@@ -41,6 +41,14 @@ person resolves it as done or as absent.`,
 			}
 			defer cfg.Pool.Close()
 			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+			if metrics != "" {
+				provider, stop, err := serveMetrics(metrics, cmd.ErrOrStderr())
+				if err != nil {
+					return err
+				}
+				defer stop()
+				cfg.MeterProvider = provider
+			}
 			return runProxy(cmd, cfg, listen)
 		},
 	}
@@ -48,15 +56,17 @@ person resolves it as done or as absent.`,
 	flags.StringVar(&upstream, "upstream", "", "URL of the one service to forward to")
 	flags.StringVar(&listen, "listen", "127.0.0.1:8081", "address to listen on")
 	flags.StringVar(&cfg.Name, "name", "", "name that the keys are stored under; set it if the upstream's address may change (default proxy:HOST)")
-	flags.StringSliceVar(&cfg.ScopeHeaders, "scope-header", nil, "headers that tell callers apart (default Authorization,X-Api-Key)")
+	flags.StringSliceVar(&cfg.ScopeHeaders, "scope-header", nil, "headers that say who a caller is; without it, a repeat whose headers differ is refused")
 	flags.BoolVar(&cfg.TrustScope, "trust-scope", false, "believe every caller's Semel-Scope; only for callers that are your own")
-	flags.IntSliceVar(&cfg.Refusals, "retry-status", nil, "statuses with which the upstream says it did nothing, besides 401,403,408,425,429")
+	flags.IntSliceVar(&cfg.Refusals, "retry-status", nil, "statuses with which the upstream says it did nothing, besides 401,403,407,408,421,425,429")
 	flags.DurationVar(&cfg.Timeout, "timeout", proxy.DefaultTimeout, "time for one call to the upstream, after which its outcome is unknown; also the longest wait for Postgres or a stalled peer")
 	flags.DurationVar(&cfg.Wait, "wait", 0, "how long a repeat waits for a running request, before it gets 409")
 	flags.DurationVar(&cfg.Lease, "lease", schema.DefaultLease, "how long a key stays busy after its proxy has died")
 	flags.DurationVar(&cfg.Retention, "retention", schema.DefaultRetention, "how long a response is replayed; at least 24h")
 	flags.IntVar(&cfg.MaxRequestBytes, "max-request-bytes", request.DefaultMaxSize, "largest request body")
 	flags.IntVar(&cfg.MaxResponseBytes, "max-response-bytes", request.DefaultMaxSize, "largest response; at most 4194304")
+	flags.IntVar(&cfg.MaxBytesInFlight, "max-bytes-in-flight", request.DefaultMaxInFlight, "memory for all requests together, beyond which they get 503; at least 67108864")
+	flags.StringVar(&metrics, "metrics", "", "`address` on which to serve /metrics for Prometheus, such as 127.0.0.1:9464")
 	_ = cmd.MarkFlagRequired("upstream") // It fails only for a flag that does not exist.
 	cmd.MarkFlagsMutuallyExclusive("scope-header", "trust-scope")
 	return cmd
@@ -69,6 +79,7 @@ func runProxy(cmd *cobra.Command, cfg proxy.Config, listen string) error {
 		return &exitError{exitUsage, err}
 	}
 	defer p.Close()
+	defer limitMemory(cfg.MaxBytesInFlight)()
 	if err := migrations.Up(ctx, cfg.Pool, cfg.Schema); err != nil {
 		return err
 	}
@@ -83,7 +94,8 @@ func runProxy(cmd *cobra.Command, cfg proxy.Config, listen string) error {
 	defer server.Close()
 	_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Listening on http://%s, forwarding to %s as %s\n", listener.Addr(), cfg.Upstream, p.Name())
 	stopped := make(chan error, 1)
-	go func() { stopped <- server.Serve(listener) }()
+	limited := p.Limit(server, listener.(*net.TCPListener))
+	go func() { stopped <- server.Serve(limited) }()
 	select {
 	case err := <-stopped:
 		return err

@@ -18,6 +18,7 @@ func TestProxyRefusesBadFlags(t *testing.T) {
 		"--upstream http://127.0.0.1 --retry-status 200":             "400 to 599",
 		"--upstream http://127.0.0.1 --timeout -1s":                  "negative",
 		"--upstream http://127.0.0.1 --max-response-bytes 1":         "1024 to 4194304",
+		"--upstream http://127.0.0.1 --max-bytes-in-flight 1":        "the least is 67108864",
 		"--upstream http://127.0.0.1 --trust-scope --scope-header A": "none of the others",
 	} {
 		var stderr strings.Builder

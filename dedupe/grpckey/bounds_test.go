@@ -2,6 +2,8 @@ package grpckey_test
 
 import (
 	"context"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -72,4 +74,28 @@ func TestSilentPostgresMakesACallUnavailable(t *testing.T) {
 	cutOff.placeSoon("k").is(t, codes.Unavailable, "UNAVAILABLE")
 	healthy.place("k", `{}`).is(t, codes.OK, "")
 	healthy.expect(1, 1)
+}
+
+func TestCallsBeyondTheBudgetAreRefusedAndSmallOnesPass(t *testing.T) {
+	t.Parallel()
+	entered, large := make(chan struct{}), `{"text":"`+strings.Repeat("x", 3<<20)+`"}`
+	proceed, open := context.WithCancel(t.Context())
+	s := serve(t, grpckey.Config{MaxBytesInFlight: 64 << 20}, func(ctx context.Context, req *structpb.Struct) (string, error) {
+		if len(req.GetFields()) > 0 && proceed.Err() == nil {
+			entered <- struct{}{}
+			<-proceed.Done()
+		}
+		return placed(ctx, req)
+	})
+	var running sync.WaitGroup
+	for _, key := range []string{"1", "2", "3"} {
+		running.Go(func() { s.place(key, large).is(t, codes.OK, "") })
+		testenv.Receive(t, "a large call", entered)
+	}
+	s.place("4", large).is(t, codes.Unavailable, "OVERLOADED")
+	s.place("small", `{}`).is(t, codes.OK, "")
+	open()
+	running.Wait()
+	s.place("4", large).is(t, codes.OK, "")
+	s.expect(5, 5)
 }

@@ -61,6 +61,10 @@ type Config struct {
 	// rolled back, and Internal is stored in its place. The default is 1 MiB, and
 	// the most is 4 MiB. grpc.MaxRecvMsgSize bounds the request.
 	MaxResponseBytes int
+	// MaxBytesInFlight bounds the memory that all calls together hold in the
+	// interceptor. Beyond it they are answered with Unavailable, the largest first.
+	// The default is 256 MiB, and the least is 64 MiB.
+	MaxBytesInFlight int
 
 	// Isolation is the level of the transaction from [Tx]. The default is the
 	// database's.

@@ -161,7 +161,7 @@ func statusOf(p *request.Problem) *status.Status {
 		code = codes.FailedPrecondition
 	case request.CodeHeld:
 		code = codes.Unknown
-	case request.CodeUnavailable:
+	case request.CodeUnavailable, request.CodeOverloaded:
 		code = codes.Unavailable
 	}
 	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Domain: "semel", Reason: strings.ToUpper(string(p.Code))}}

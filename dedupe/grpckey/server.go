@@ -37,7 +37,7 @@ func New(cfg Config) (*Server, error) {
 	if cfg.Scope == nil && cfg.Trust == nil {
 		return nil, request.ErrNoScopeRule
 	}
-	shared := request.Config{Wait: cfg.Wait, Timeout: cfg.Timeout, MaxResponse: cfg.MaxResponseBytes}
+	shared := request.Config{Wait: cfg.Wait, Timeout: cfg.Timeout, MaxResponse: cfg.MaxResponseBytes, MaxInFlight: cfg.MaxBytesInFlight}
 	shared.Engine = task.Config{
 		Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Lease: cfg.Lease, Retention: cfg.Retention,
 		Isolation: cfg.Isolation, OnBegin: cfg.OnBegin,
@@ -69,30 +69,58 @@ func (s *Server) Intercept(ctx context.Context, req any, info *grpc.UnaryServerI
 	case skip, problem == nil && id.Key == "" && s.cfg.Optional && !s.cfg.MakeKey:
 		return handler(semel.NewContext(ctx, semel.Identity{Scope: id.Scope}), req)
 	case problem != nil:
-		return nil, statusOf(problem).Err()
+		return nil, s.refuse(ctx, problem)
 	case id.Key == "" && !s.cfg.MakeKey:
-		return nil, statusOf(request.KeyMissing()).Err()
+		return nil, s.refuse(ctx, request.KeyMissing())
 	case id.Key == "":
 		id.Key = semel.NewKey()
 		_ = grpc.SetHeader(ctx, metadata.Pairs(semel.HeaderKey, id.Key)) // It fails only if the caller has gone.
 	}
-	fingerprint, err := s.fingerprint(info.FullMethod, req)
-	if err != nil {
+	message, ok := asMessage(req)
+	if !ok {
+		return nil, status.Errorf(codes.Internal, "grpckey: the request is a %T, and not a protobuf message", req)
+	}
+	return s.serve(ctx, request.Request{Route: info.FullMethod, Identity: id, Header: md}, message, func(ctx context.Context) (any, error) {
+		return handler(ctx, req)
+	})
+}
+
+func (s *Server) serve(ctx context.Context, call request.Request, message proto.Message, handle func(context.Context) (any, error)) (any, error) {
+	room, size := s.server.Allow(), proto.Size(message)
+	defer room.Release()
+	var err error
+	hasRoom := room.Adopt(size) &&
+		room.Parse(ctx, request.ParseCopies*size, func() { call.Fingerprint, err = s.fingerprint(call.Route, message) }) &&
+		room.Start(request.HeaderSize(call.Header))
+	switch {
+	case err != nil:
 		return nil, err
+	case !hasRoom:
+		return nil, s.refuse(ctx, request.Overloaded())
 	}
 
-	rec := &recorder{method: info.FullMethod, limit: s.server.MaxResponse}
-	call := request.Request{Route: info.FullMethod, Identity: id, Fingerprint: fingerprint, Header: md}
+	rec := &recorder{method: call.Route, limit: s.server.MaxResponse}
 	replay, problem := s.server.Serve(ctx, call, func(ctx context.Context) ([]byte, request.Verdict) {
-		return rec.finish(handler(grpc.NewContextWithServerTransportStream(ctx, rec), req))
+		response, err := handle(grpc.NewContextWithServerTransportStream(ctx, rec))
+		if message, ok := asMessage(response); ok && !room.Grow(ctx, min(proto.Size(message), rec.limit)) {
+			response, err = nil, s.refuse(ctx, request.Overloaded())
+		}
+		return rec.finish(response, err)
 	})
 	switch {
 	case problem != nil:
-		return nil, statusOf(problem).Err()
+		return nil, s.refuse(ctx, problem)
 	case replay == nil:
 		return rec.send(ctx)
+	case !room.Send(2 * len(replay)): // As it is stored, and decoded.
+		return nil, s.refuse(ctx, request.Overloaded())
 	}
 	return sendStored(ctx, replay)
+}
+
+func (s *Server) refuse(ctx context.Context, problem *request.Problem) error {
+	s.server.Count(ctx, problem)
+	return statusOf(problem).Err()
 }
 
 // identify returns ctx without the claims that are not believed, so that neither
@@ -119,11 +147,7 @@ func (s *Server) identify(ctx context.Context, skip bool) (context.Context, meta
 
 // fingerprint uses the request's JSON form, since protobuf's bytes are not the
 // same from one release or language to the next.
-func (s *Server) fingerprint(method string, req any) ([]byte, error) {
-	message, ok := asMessage(req)
-	if !ok {
-		return nil, status.Errorf(codes.Internal, "grpckey: the request is a %T, and not a protobuf message", req)
-	}
+func (s *Server) fingerprint(method string, message proto.Message) ([]byte, error) {
 	payload, err := protojson.MarshalOptions{UseProtoNames: true, UseEnumNumbers: true}.Marshal(message)
 	if err == nil {
 		payload, err = canon.JSON(payload)

@@ -36,7 +36,8 @@ type Config struct {
 	// header: see [KeyFromHeader], [KeyFromBody] and [CloudEventKey]. It gets the
 	// body without any compression, and must not read r.Body. An error is shown to
 	// the caller, with status 400. An empty key, or [semel.ErrNoKey], means that
-	// the request has none.
+	// the request has none. With Key only a status below 400 is stored, since a
+	// webhook's sender can only send the same key again.
 	Key func(r *http.Request, body []byte) (string, error)
 
 	// Optional passes a request with no key to the handler, unprotected and
@@ -72,6 +73,10 @@ type Config struct {
 	// rolled back, and a 500 is stored in its place. The default is 1 MiB, and
 	// the most is 4 MiB.
 	MaxResponseBytes int
+	// MaxBytesInFlight bounds the memory that all requests together hold in the
+	// middleware. Beyond it they are answered with 503, the largest first. The
+	// default is 256 MiB, and the least is 64 MiB.
+	MaxBytesInFlight int
 
 	// Isolation is the level of the transaction from [Tx]. The default is the
 	// database's.

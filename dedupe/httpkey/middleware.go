@@ -4,10 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"math"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,13 +13,12 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/request"
-	"github.com/semel/semel/internal/request/httpbody"
-	"github.com/semel/semel/internal/request/httpwait"
+	"github.com/semel/semel/internal/request/httpserve"
 	"github.com/semel/semel/internal/task"
 )
 
 // HeaderReplayed is set to "true" on a response that comes from the inbox.
-const HeaderReplayed = "Idempotent-Replayed"
+const HeaderReplayed = httpserve.HeaderReplayed
 
 // Middleware runs a handler once for each key. It is safe for concurrent use,
 // and needs no closing.
@@ -33,20 +29,17 @@ type Middleware struct {
 
 // New checks cfg and fills in its defaults. It does not touch the database.
 func New(cfg Config) (*Middleware, error) {
-	switch {
-	case cfg.Scope == nil && cfg.Trust == nil:
+	if cfg.Scope == nil && cfg.Trust == nil {
 		return nil, request.ErrNoScopeRule
-	case cfg.MaxRequestBytes < 0:
-		return nil, errors.New("semel: Config.MaxRequestBytes is negative")
 	}
-	cfg.MaxRequestBytes = cmp.Or(cfg.MaxRequestBytes, request.DefaultMaxSize)
 	cfg.Fields, cfg.Headers = slices.Clone(cfg.Fields), slices.Clone(cfg.Headers)
 	for i, name := range cfg.Headers {
 		cfg.Headers[i] = strings.ToLower(name)
 	}
 	cfg.Headers = slices.Compact(slices.Sorted(slices.Values(cfg.Headers)))
 	server, err := request.NewServer(request.Config{
-		Wait: cfg.Wait, Timeout: cfg.Timeout, MaxResponse: cfg.MaxResponseBytes,
+		Wait: cfg.Wait, Timeout: cfg.Timeout,
+		MaxRequest: cfg.MaxRequestBytes, MaxResponse: cfg.MaxResponseBytes, MaxInFlight: cfg.MaxBytesInFlight,
 		Engine: task.Config{
 			Pool: cfg.Pool, Name: cfg.Name, Schema: cfg.Schema, Lease: cfg.Lease, Retention: cfg.Retention,
 			Isolation: cfg.Isolation, OnBegin: cfg.OnBegin,
@@ -63,16 +56,31 @@ func New(cfg Config) (*Middleware, error) {
 // not reach next. GET, HEAD, OPTIONS and TRACE pass through.
 //
 // The response is held back until its fate is committed. A status below 400 is
-// stored together with the handler's writes. A 4xx is stored without them. A
-// 5xx, 401, 403, 408, 425, 429 or a panic stores nothing, and a retry runs the
-// handler again; effects and memos under the request's context are kept for it.
+// stored together with the handler's writes. A 4xx is stored without them. A 5xx,
+// 401, 403, 407, 408, 421, 424, 425, 429 or a panic stores nothing, and a retry
+// runs the handler again; effects and memos under the request's context are kept
+// for it. With [Config.Key] that holds for every 4xx.
 func (m *Middleware) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if problem := m.serve(w, r, next); problem != nil {
-			problem.Write(w)
+		r, id, problem := m.identify(r)
+		keyless := problem == nil && id.Key == "" && m.cfg.Key == nil
+		if request.SafeMethod(r.Method) || keyless && m.passesKeyless() {
+			next.ServeHTTP(w, r.WithContext(semel.NewContext(r.Context(), semel.Identity{Scope: id.Scope})))
+			return
 		}
+		if keyless && !m.cfg.MakeKey {
+			problem = request.KeyMissing()
+		}
+		httpserve.Serve(m.server, w, r, func(x *httpserve.Exchange) *request.Problem {
+			if problem != nil {
+				return problem
+			}
+			return m.serve(x, w, r, id, next)
+		})
 	})
 }
+
+func (m *Middleware) passesKeyless() bool { return m.cfg.Optional && !m.cfg.MakeKey }
 
 // Tx opens the transaction of the request that ctx belongs to, or returns the
 // one that is open. It commits with the key and the response, after the handler
@@ -80,46 +88,41 @@ func (m *Middleware) Wrap(next http.Handler) http.Handler {
 // holds no connection; call effects and memos first.
 func Tx(ctx context.Context) (pgx.Tx, error) { return request.Tx(ctx) }
 
-func (m *Middleware) serve(w http.ResponseWriter, r *http.Request, next http.Handler) *request.Problem {
-	r, id, problem := m.identify(r)
-	var b *body
-	if problem == nil && m.cfg.Key != nil && !request.SafeMethod(r.Method) {
-		b, problem = m.readBody(w, r)
-		if problem != nil {
-			return problem
-		}
-		r = r.WithContext(r.Context())
-		r.Body = io.NopCloser(bytes.NewReader(b.sent))
-		id.Key, problem = m.findKey(r, b.plain)
+func (m *Middleware) serve(x *httpserve.Exchange, w http.ResponseWriter, r *http.Request, id semel.Identity, next http.Handler) *request.Problem {
+	if problem := x.ReadBody(); problem != nil {
+		return problem
 	}
-	unprotected := problem == nil && id.Key == "" && m.cfg.Optional && !m.cfg.MakeKey
+	r = r.WithContext(r.Context())
+	r.Body = io.NopCloser(bytes.NewReader(x.Sent))
+	call := request.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header}
+	var badKey *request.Problem
+	overloaded := x.Examine(func(c httpserve.Content) {
+		if m.cfg.Key != nil {
+			call.Identity.Key, badKey = m.findKey(r, c.Plain)
+		}
+		call.Fingerprint, call.Sent = c.Fingerprint(m.cfg.Headers, m.cfg.Fields), c.AsSent(m.cfg.Headers, m.cfg.Fields)
+	})
 	switch {
-	case request.SafeMethod(r.Method), unprotected:
+	case overloaded != nil || badKey != nil:
+		return cmp.Or(overloaded, badKey)
+	case call.Identity.Key == "" && m.passesKeyless():
 		next.ServeHTTP(w, r.WithContext(semel.NewContext(r.Context(), semel.Identity{Scope: id.Scope})))
 		return nil
-	case problem != nil:
-		return problem
-	case id.Key == "" && !m.cfg.MakeKey:
-		return request.KeyMissing()
-	case id.Key == "":
-		id.Key = semel.NewKey()
-		w.Header().Set(semel.HeaderKey, id.Key)
+	case !x.Start(request.HeaderSize(r.Header)):
+		return request.Overloaded()
+	case call.Identity.Key == "":
+		call.Identity.Key = semel.NewKey()
+		w.Header().Set(semel.HeaderKey, call.Identity.Key)
 	}
-	if b == nil {
-		b, problem = m.readBody(w, r)
-	}
-	if problem != nil {
-		return problem
-	}
-	return m.serveOnce(w, r, id, *b, next)
+	return m.serveOnce(x, r, call, next)
 }
 
-func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.Identity, b body, next http.Handler) *request.Problem {
-	rec := newRecorder(m.server.MaxResponse, r.Header)
-	call := request.Request{Route: cmp.Or(r.Pattern, "HTTP"), Identity: id, Header: r.Header}
-	call.Fingerprint, call.Sent = m.fingerprint(r, b), m.asSent(r, b)
-	sent := b.sent
+func (m *Middleware) serveOnce(x *httpserve.Exchange, r *http.Request, call request.Request, next http.Handler) *request.Problem {
+	rec, sent := newRecorder(m.server.MaxResponse, r.Header), x.Sent
+	// A webhook's sender repeats its delivery until that succeeds, and cannot take a new key.
+	rec.onlySuccesses = m.cfg.Key != nil
 	first, problem := m.server.Serve(r.Context(), call, func(ctx context.Context) ([]byte, request.Verdict) {
+		rec.grow = func(size int) bool { return x.Grow(ctx, size) }
 		inner := r.WithContext(ctx)
 		inner.Body = io.NopCloser(bytes.NewReader(sent))
 		defer func() {
@@ -134,16 +137,12 @@ func (m *Middleware) serveOnce(w http.ResponseWriter, r *http.Request, id semel.
 	switch {
 	case problem != nil:
 		return problem
-	case first == nil:
-		send(w, r, &rec.response)
-		return nil
+	case first != nil:
+		return x.ReplayStored(first)
+	case rec.noRoom:
+		return request.Overloaded()
 	}
-	stored := request.Decode(request.FormatHTTP, first)
-	if stored == nil || stored.Status < http.StatusOK {
-		return request.Unreadable()
-	}
-	replay(w, r, stored)
-	return nil
+	return x.Respond(&rec.response)
 }
 
 // identify returns r without the claims that are not believed, so that neither
@@ -172,29 +171,4 @@ func (m *Middleware) identify(r *http.Request) (*http.Request, semel.Identity, *
 	}
 	id, problem := request.Incoming(header, trusted, scope)
 	return r, id, problem
-}
-
-func (m *Middleware) readBody(w http.ResponseWriter, r *http.Request) (*body, *request.Problem) {
-	limit := int64(m.cfg.MaxRequestBytes)
-	var sent []byte
-	var err error
-	if r.Body != nil && r.ContentLength <= limit {
-		err = httpwait.ReadWithin(w, r, m.server.Timeout, func() (err error) {
-			sent, err = io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-			return err
-		})
-	}
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok || r.ContentLength > limit {
-		if ok {
-			limit = tooLarge.Limit
-		}
-		return nil, &request.Problem{Code: request.CodeRequestTooLarge, Detail: fmt.Sprintf("The body is over the limit of %d bytes.", limit)}
-	}
-	if err != nil {
-		return nil, &request.Problem{Code: request.CodeBadRequest, Detail: "The body could not be read to its end."}
-	}
-	if len(sent) == 0 && (r.PostForm != nil || r.MultipartForm != nil) {
-		return drainedBody(r), nil
-	}
-	return &body{sent: sent, plain: httpbody.Plain(r.Header, sent, maxInflation*min(limit, math.MaxInt32))}, nil
 }

@@ -19,11 +19,15 @@ type recorder struct {
 	limit  int
 	// request has the Accept-Encoding that the client sent, which a handler may change.
 	request http.Header
+	// grow makes room for a body of that size.
+	grow          func(size int) bool
+	onlySuccesses bool
 
 	mu       sync.Mutex
 	response request.Stored
 	size     int
 	finished bool
+	noRoom   bool
 }
 
 func newRecorder(limit int, request http.Header) *recorder {
@@ -70,6 +74,9 @@ func (r *recorder) Write(p []byte) (int, error) {
 	if r.size > r.limit {
 		return 0, fmt.Errorf("httpkey: the response is over Config.MaxResponseBytes, %d", r.limit)
 	}
+	if r.noRoom = r.noRoom || !r.grow(r.size); r.noRoom {
+		return 0, fmt.Errorf("httpkey: %w; see Config.MaxBytesInFlight", request.ErrNoRoom)
+	}
 	r.response.Body = append(r.response.Body, p...)
 	return len(p), nil
 }
@@ -87,7 +94,9 @@ func (r *recorder) finish(cutShort bool) ([]byte, request.Verdict) {
 
 	status, verdict := r.response.Status, request.Succeeded
 	switch {
-	case status >= http.StatusInternalServerError || request.TryAgain(status):
+	case r.noRoom:
+		return nil, request.Retryable
+	case request.OutcomeOfStatus(status) != request.Done:
 		if r.size > r.limit {
 			r.response = request.Stored{Status: status}
 		}
@@ -98,6 +107,9 @@ func (r *recorder) finish(cutShort bool) ([]byte, request.Verdict) {
 		verdict = request.Refused
 	case status >= http.StatusBadRequest:
 		verdict = request.Refused
+	}
+	if verdict == request.Refused && r.onlySuccesses {
+		return nil, request.Retryable
 	}
 	stored := r.response
 	stored.Header = maps.Clone(stored.Header)

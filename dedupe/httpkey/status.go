@@ -42,8 +42,8 @@ func CommonStatuses() Statuses {
 func Check(resp *http.Response) error { return CommonStatuses().Check(resp) }
 
 // Check returns nil for a success, and otherwise a [*StatusError] marked with
-// the class of the status. A definite one waits for the response's Retry-After,
-// up to a day. A failure at the end of a redirect is unknown, whatever its code.
+// the class of the status. A definite one waits for the response's Retry-After-Ms
+// or Retry-After, up to a day. A failure at the end of a redirect is unknown, whatever its code.
 // The body stays whole, and the caller closes it.
 func (s Statuses) Check(resp *http.Response) error {
 	class, listed := s[resp.StatusCode]
@@ -82,9 +82,12 @@ func (e *StatusError) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("the server answered %d %s", e.Code, http.StatusText(e.Code)))
 }
 
-// retryAfter reads seconds or a date. A date is measured from the response's
-// own, since the two clocks may differ.
+// retryAfter reads milliseconds, as the providers of models send them, or else seconds or a date.
+// A date is measured from the response's own, since the two clocks may differ.
 func retryAfter(header http.Header, now time.Time) time.Duration {
+	if ms, err := strconv.ParseFloat(strings.TrimSpace(header.Get("Retry-After-Ms")), 64); err == nil && ms >= 0 {
+		return time.Duration(min(ms*float64(time.Millisecond), float64(request.MaxRetryAfter)))
+	}
 	value := strings.TrimSpace(header.Get("Retry-After"))
 	if seconds, err := strconv.ParseUint(value, 10, 64); err == nil || errors.Is(err, strconv.ErrRange) {
 		return time.Duration(min(seconds, uint64(request.MaxRetryAfter/time.Second))) * time.Second

@@ -4,6 +4,8 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -56,4 +58,21 @@ func TestAWebhookBecomesOneTask(t *testing.T) {
 	if all, right := s.count(`SELECT count(*) FROM semel.relay_outbox`), s.count(tasks); all != 2 || right != 2 {
 		t.Errorf("%d tasks, and %d with a key of their own and the first payload; want 2 of 2", all, right)
 	}
+}
+
+func TestAWebhookRunsUntilItSucceeds(t *testing.T) {
+	t.Parallel()
+	s := serve(t, httpkey.Config{Key: httpkey.KeyFromBody("id"), MaxResponseBytes: 1000}, func(w http.ResponseWriter, r *http.Request) {
+		order(r.Context())
+		w.WriteHeader(must(strconv.Atoi(r.Header.Get("Status"))))
+		_, _ = io.WriteString(w, r.Header.Get("Body"))
+	})
+	s.post("", `{"id":"e1","forged":true}`, "Status", "400").is(t, http.StatusBadRequest, "")
+	for _, status := range []int{404, 409, 422} {
+		s.post("", `{"id":"e1"}`, "Status", strconv.Itoa(status)).is(t, status, "")
+	}
+	s.post("", `{"id":"e1"}`, "Status", "200", "Body", strings.Repeat("x", 2000)).is(t, http.StatusInternalServerError, "response_too_large")
+	s.post("", `{"id":"e1"}`, "Status", "200").is(t, http.StatusOK, "")
+	s.post("", `{"id":"e1"}`, "Status", "404").is(t, http.StatusOK, "")
+	s.expect(6, 1)
 }

@@ -51,6 +51,8 @@ func (b *Budget) Used() int {
 	return b.used
 }
 
+func (b *Budget) largestShare() int { return b.size - b.size/4 }
+
 // Share is what one request holds of a [Budget]. It is safe for concurrent use.
 type Share struct {
 	budget *Budget
@@ -121,6 +123,14 @@ func (s *Share) Keep(n int) {
 	})
 }
 
+// resize makes the share n bytes, or reports that there is no room.
+func (s *Share) resize(n int) bool {
+	s.Keep(n)
+	s.budget.mu.Lock()
+	defer s.budget.mu.Unlock()
+	return s.take(n - s.held)
+}
+
 // Release gives everything back. The share can be used again.
 func (s *Share) Release() { s.Keep(0) }
 
@@ -128,13 +138,23 @@ func (s *Share) Release() { s.Keep(0) }
 // allocated. A declared length, which is negative if there is none, is refused
 // before anything is read. Besides r's errors it returns [ErrTooLarge] and [ErrNoRoom].
 func (s *Share) ReadAll(r io.Reader, declared int64, limit int) ([]byte, error) {
-	if declared > int64(limit) {
+	taken := 0
+	return ReadAll(r, declared, limit, func(size int) bool {
+		more := size - taken
+		taken = size
+		return s.Take(more)
+	})
+}
+
+// ReadAll is [Share.ReadAll] with a function that makes room for the body to reach a size.
+func ReadAll(r io.Reader, declared int64, limit int, grow func(size int) bool) ([]byte, error) {
+	if limit < 0 || declared > int64(limit) {
 		return nil, ErrTooLarge
 	}
 	var body []byte
 	// One byte more than is expected lets the end be seen without growing.
 	for room := max(int(declared), min(512, limit)) + 1; ; room = min(2*room, limit) + 1 {
-		if !s.Take(room - cap(body)) {
+		if !grow(room) {
 			return nil, ErrNoRoom
 		}
 		body = append(make([]byte, 0, room), body...)

@@ -21,7 +21,7 @@ func (p *Problem) HTTP() (status int, header http.Header, body []byte) {
 		status = http.StatusGone
 	case CodeRequestTooLarge:
 		status = http.StatusRequestEntityTooLarge
-	case CodeConflict:
+	case CodeConflict, CodeOtherCaller, CodeOtherName:
 		status = http.StatusUnprocessableEntity
 	case CodeHeld:
 		status = http.StatusBadGateway
@@ -58,16 +58,6 @@ func (p *Problem) Write(w http.ResponseWriter) {
 func SafeMethod(method string) bool {
 	switch method {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return true
-	}
-	return false
-}
-
-// TryAgain reports whether a status below 500 turns a request away for a reason
-// that may pass, so that it is no answer to store.
-func TryAgain(status int) bool {
-	switch status {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests:
 		return true
 	}
 	return false

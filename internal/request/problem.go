@@ -25,6 +25,8 @@ const (
 	CodeRequestTooLarge  Code = "request_too_large"
 	CodeRunning          Code = "running"
 	CodeConflict         Code = "key_reused"
+	CodeOtherCaller      Code = "caller_differs"
+	CodeOtherName        Code = "name_differs"
 	CodeGivenUp          Code = "given_up"
 	CodeErased           Code = "erased"
 	CodeHeld             Code = "held"

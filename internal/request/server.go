@@ -15,6 +15,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 )
@@ -36,19 +37,23 @@ const (
 type Config struct {
 	Engine        task.Config
 	Wait, Timeout time.Duration
-	MaxResponse   int
+
+	MaxRequest, MaxResponse, MaxInFlight int
 }
 
 // Server answers each key's requests from one run of a handler.
 type Server struct {
 	Config
 	engine *task.Engine
+	memory memory
 }
 
 // NewServer fills in the defaults and checks the settings.
 func NewServer(cfg Config) (*Server, error) {
 	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
 	cfg.MaxResponse = cmp.Or(cfg.MaxResponse, DefaultMaxSize)
+	cfg.MaxRequest = cmp.Or(cfg.MaxRequest, DefaultMaxSize)
+	cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, DefaultMaxInFlight)
 	switch retention := cfg.Engine.Retention; {
 	case retention != 0 && retention < MinRetention:
 		return nil, fmt.Errorf("semel: Config.Retention is %s, and the least is %s", retention, MinRetention)
@@ -56,6 +61,10 @@ func NewServer(cfg Config) (*Server, error) {
 		return nil, errors.New("semel: Config.Wait is negative")
 	case cfg.Timeout < 0:
 		return nil, errors.New("semel: Config.Timeout is negative")
+	case cfg.MaxRequest < 0:
+		return nil, errors.New("semel: Config.MaxRequestBytes is negative")
+	case cfg.MaxInFlight < MinInFlight:
+		return nil, fmt.Errorf("semel: Config.MaxBytesInFlight is %d, and the least is %d", cfg.MaxInFlight, MinInFlight)
 	case cfg.MaxResponse < 0 || cfg.MaxResponse > MaxResponse:
 		return nil, fmt.Errorf("semel: Config.MaxResponseBytes is %d; it must be 1 to %d", cfg.MaxResponse, MaxResponse)
 	}
@@ -64,7 +73,15 @@ func NewServer(cfg Config) (*Server, error) {
 		return nil, err
 	}
 	cfg.Engine = e.Config
-	return &Server{Config: cfg, engine: e}, nil
+	return &Server{Config: cfg, engine: e, memory: newMemory(cfg.MaxInFlight, cfg.MaxRequest)}, nil
+}
+
+// DB is the database of the server's keys.
+func (s *Server) DB() *pg.DB { return s.engine.DB }
+
+// Count notes in the metrics that a request was answered with a problem.
+func (s *Server) Count(ctx context.Context, p *Problem) {
+	s.engine.Telemetry.CountProblem(ctx, string(p.Code))
 }
 
 // Request is one arrival of a key.
@@ -177,6 +194,16 @@ func Tx(ctx context.Context) (pgx.Tx, error) {
 	}
 	x.tx = tx
 	return tx, nil
+}
+
+func hasTx(ctx context.Context) bool {
+	x, ok := ctx.Value(exchangeKey{}).(*exchange)
+	if !ok {
+		return false
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.tx != nil
 }
 
 // Forget makes the response to the request in ctx [Retryable], whatever it is,

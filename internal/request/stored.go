@@ -10,6 +10,8 @@ import (
 const (
 	FormatHTTP = 1
 	FormatGRPC = 2
+	// FormatInLedger has no rest. The response is the output of the proxy's call.
+	FormatInLedger = 3
 )
 
 // Stored is a response as the inbox keeps it. After the format byte come the

@@ -17,7 +17,7 @@ type instruments struct {
 	tasks, duplicates, effects, consumed, attempted, sent, unverified metric.Int64Counter
 	processing, serving, sending, limited                             metric.Float64Histogram
 
-	purgeFailures, stuck, toolRequests metric.Int64Counter
+	purgeFailures, stuck, toolRequests, problems metric.Int64Counter
 
 	parked, inWait, waiting, unknown metric.Int64ObservableGauge
 	parkedAge, lag                   metric.Float64ObservableGauge
@@ -69,6 +69,7 @@ func (t *Telemetry) makeInstruments() (errs []error) {
 	t.stuck = counter("semel.outbox.stuck", "{message}", "Tries after which a message stayed in the outbox, by reason.")
 	t.purgeFailures = counter("semel.purge.failures", "{round}", "Rounds of purging that failed.")
 	t.toolRequests = counter("semel.mcp.requests", "{request}", "Requests for a tool, by what the MCP gateway did with them.")
+	t.problems = counter("semel.request.problems", "{request}", "HTTP and gRPC requests that Semel answered in place of their handler, by code.")
 	t.parked = gauge("semel.parked", "{task}", "Parked tasks, by state and reason.")
 	t.inWait = gauge("semel.waiting", "{task}", "Tasks that wait for a signal, a child or a time.")
 	t.parkedAge = age("semel.parked.age", "Age of the oldest parked task.")
@@ -141,6 +142,11 @@ func (t *Telemetry) CountEffect(ctx context.Context, name string, outcome string
 // CountToolRequest counts one request to the MCP gateway.
 func (t *Telemetry) CountToolRequest(ctx context.Context, outcome string) {
 	t.toolRequests.Add(ctx, 1, metric.WithAttributes(attribute.String("semel.consumer", t.consumer), attribute.String("semel.outcome", outcome)))
+}
+
+// CountProblem counts one request that Semel has answered itself.
+func (t *Telemetry) CountProblem(ctx context.Context, code string) {
+	t.problems.Add(ctx, 1, metric.WithAttributes(attribute.String("semel.consumer", t.consumer), attribute.String("semel.reason", code)))
 }
 
 // CountLimitWait records how long a limit has put one call off.

@@ -100,6 +100,19 @@ func MustDecode(marks map[string][]string, request, response http.Header) bool {
 	return asked && !Accepts(request, Codings(response))
 }
 
+// DecoderSize is the most memory that [Decode] takes for the codings, whatever the body's size.
+func DecoderSize(codings []string) (size int) {
+	for _, coding := range codings[:min(len(codings), maxCodings)] {
+		switch coding {
+		case "br", "zstd":
+			size += 18 << 20 // Brotli's largest window, or twice zstd's, and their tables.
+		default:
+			size += 128 << 10
+		}
+	}
+	return size
+}
+
 // Decode writes body to w without its codings. No layer may exceed limit bytes.
 func Decode(w io.Writer, body []byte, codings []string, limit int64) error {
 	if len(codings) > maxCodings {

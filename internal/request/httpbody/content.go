@@ -20,21 +20,21 @@ import (
 // maxDepth bounds multipart bodies within multipart bodies.
 const maxDepth = 3
 
-// Plain returns a body without its content codings and without a byte order
-// mark. One that cannot be decoded within the limit is returned as it is.
-func Plain(header http.Header, body []byte, limit int64) []byte {
+// Plain returns a body without its content codings and without a byte order mark. One that
+// cannot be decoded is returned as it is, and so is one that does not fit the limit.
+func Plain(header http.Header, body []byte, limit int64) (plain []byte, fits bool) {
 	if codings := Codings(header); len(codings) > 0 {
 		var decoded bytes.Buffer
-		if Decode(&decoded, body, codings, limit) != nil {
-			return body
+		if err := Decode(&decoded, body, codings, limit); err != nil {
+			return body, !errors.Is(err, ErrTooLarge)
 		}
 		body = decoded.Bytes()
 	}
 	// In a file of any other kind the mark is content.
 	if unmarked, marked := bytes.CutPrefix(body, []byte("\ufeff")); marked && isJSON(unmarked) {
-		return unmarked
+		return unmarked, true
 	}
-	return body
+	return body, true
 }
 
 func isJSON(body []byte) bool {

@@ -1,9 +1,10 @@
-// Package proxy puts httpkey's middleware in front of a service that cannot be
-// changed, and makes each call to that service through the effect ledger.
+// Package proxy gives idempotency keys to an HTTP service that cannot be changed. Each
+// call to it goes through the effect ledger, which also keeps its response and who asked.
 package proxy
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,13 +18,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/httpkey"
-	"github.com/semel/semel/effect"
-	"github.com/semel/semel/internal/kit/digest"
 	"github.com/semel/semel/internal/request"
-	"github.com/semel/semel/internal/request/httpwait"
+	"github.com/semel/semel/internal/request/httpserve"
+	"github.com/semel/semel/internal/task"
 )
 
 const (
@@ -31,6 +32,10 @@ const (
 	DefaultTimeout = 30 * time.Second
 	// minResponse leaves room for the proxy's own answers.
 	minResponse = 1 << 10
+	// defaultPrefix begins a name that comes from the upstream's address.
+	defaultPrefix = "proxy:"
+	// callMemory is about what a request takes while it has a connection to the upstream.
+	callMemory = 48 << 10
 )
 
 // Config is the flags of `semel proxy`, which document them.
@@ -45,9 +50,11 @@ type Config struct {
 	// Refusals are statuses with which the upstream says that it did nothing.
 	Refusals []int
 
-	Timeout, Wait, Lease, Retention   time.Duration
-	MaxRequestBytes, MaxResponseBytes int
-	Logger                            *slog.Logger
+	Timeout, Wait, Lease, Retention                     time.Duration
+	MaxRequestBytes, MaxResponseBytes, MaxBytesInFlight int
+
+	Logger        *slog.Logger
+	MeterProvider metric.MeterProvider
 }
 
 // ParseUpstream reads the one URL that a proxy forwards to.
@@ -65,15 +72,22 @@ func ParseUpstream(raw string) (*url.URL, error) {
 
 // Proxy is an [http.Handler].
 type Proxy struct {
-	cfg     Config
-	reads   *http.Transport
-	writes  *httpkey.Transport
-	handler http.Handler
+	cfg    Config
+	server *request.Server
+	// unnamed is set if the name comes from the upstream's address, and so changes with it.
+	unnamed bool
+
+	reads  *http.Transport
+	writes *httpkey.Transport
+	// passOn serves the requests that change nothing, within readers.
+	passOn  http.Handler
+	readers *request.Budget
 }
 
 // New checks cfg and fills in its defaults. It does not touch the database.
 func New(cfg Config) (*Proxy, error) {
-	cfg.Name = cmp.Or(cfg.Name, "proxy:"+cfg.Upstream.Host+strings.TrimSuffix(cfg.Upstream.EscapedPath(), "/"))
+	unnamed := cfg.Name == ""
+	cfg.Name = cmp.Or(cfg.Name, defaultPrefix+cfg.Upstream.Host+strings.TrimSuffix(cfg.Upstream.EscapedPath(), "/"))
 	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
 	cfg.MaxResponseBytes = cmp.Or(cfg.MaxResponseBytes, request.DefaultMaxSize)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
@@ -86,18 +100,14 @@ func New(cfg Config) (*Proxy, error) {
 	if cfg.MaxResponseBytes < minResponse || cfg.MaxResponseBytes > request.MaxResponse {
 		return nil, fmt.Errorf("the limit on a response is %d bytes; it must be %d to %d", cfg.MaxResponseBytes, minResponse, request.MaxResponse)
 	}
-	keys := httpkey.Config{
-		Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Logger: cfg.Logger,
-		Wait: cfg.Wait, Lease: cfg.Lease, Retention: cfg.Retention, Timeout: cfg.Timeout + min(time.Minute, math.MaxInt64-cfg.Timeout),
-		MaxRequestBytes: cfg.MaxRequestBytes, MaxResponseBytes: cfg.MaxResponseBytes,
-		Scope: scopeBy(cfg.ScopeHeaders), Trust: func(*http.Request) bool { return cfg.TrustScope },
-	}
-	if len(cfg.ScopeHeaders) == 0 && !cfg.TrustScope {
-		// A cookie may be the credential, yet changes too freely to be a scope: a
-		// retry would run again. In the fingerprint it gets a 422 instead.
-		keys.Scope, keys.Headers = scopeBy([]string{"Authorization", "X-Api-Key"}), []string{"Cookie"}
-	}
-	middleware, err := httpkey.New(keys)
+	server, err := request.NewServer(request.Config{
+		Wait: cfg.Wait, Timeout: cfg.Timeout + min(time.Minute, math.MaxInt64-cfg.Timeout),
+		MaxRequest: cfg.MaxRequestBytes, MaxResponse: cfg.MaxResponseBytes, MaxInFlight: cfg.MaxBytesInFlight,
+		Engine: task.Config{
+			Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Lease: cfg.Lease, Retention: cfg.Retention,
+			Logger: cfg.Logger, MeterProvider: cfg.MeterProvider,
+		},
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -111,54 +121,48 @@ func New(cfg Config) (*Proxy, error) {
 	// is written would make that outcome unknown, and cost a person's time.
 	writes := reads.Clone()
 	writes.DisableKeepAlives = true
-	p := &Proxy{cfg: cfg, reads: reads, writes: &httpkey.Transport{Base: writes}}
-	p.handler = middleware.Wrap(&httputil.ReverseProxy{
-		Rewrite: p.rewrite, Transport: p, ErrorHandler: p.fail, ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
-	})
+	p := &Proxy{
+		cfg: cfg, server: server, unnamed: unnamed,
+		reads: reads, writes: &httpkey.Transport{Base: writes}, readers: request.NewBudget(server.MaxInFlight / 4),
+	}
+	p.passOn = &httputil.ReverseProxy{
+		Rewrite: p.rewrite, Transport: readTransport{p}, ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
+		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) { p.refuse(w, r, p.notSent(r.Context(), err)) },
+	}
 	return p, nil
 }
 
 // Name is the proxy's name in the inbox, and that of its effect in the ledger.
 func (p *Proxy) Name() string { return p.cfg.Name }
 
+// Limit returns a listener that bounds the memory of server's connections.
+func (p *Proxy) Limit(server *http.Server, listener *net.TCPListener) net.Listener {
+	return httpserve.Limit(server, listener, p.server.MaxInFlight/8*3, func(problem *request.Problem) {
+		p.server.Count(context.Background(), problem)
+	})
+}
+
 // Close closes the idle connections to the upstream.
 func (p *Proxy) Close() { p.reads.CloseIdleConnections() }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	out := httpwait.NewWriter(w, r, p.cfg.Timeout)
-	defer out.Finish()
 	segments := strings.FieldsFunc(r.URL.Path, func(r rune) bool { return r == '/' || r == '\\' || r == ';' })
-	if r.Method == http.MethodConnect || r.URL.Opaque != "" || slices.Contains(segments, "..") {
-		(&request.Problem{Code: request.CodeBadRequest, Detail: "The target must be a path below the upstream's, with no .. in it."}).Write(out)
-		return
+	switch {
+	case r.Method == http.MethodConnect || r.URL.Opaque != "" || slices.Contains(segments, ".."):
+		p.refuse(w, r, &request.Problem{Code: request.CodeBadRequest, Detail: "The target must be a path below the upstream's, with no .. in it."})
+	case request.SafeMethod(r.Method):
+		p.serveRead(w, r)
+	default:
+		httpserve.Serve(p.server, w, r, func(x *httpserve.Exchange) *request.Problem {
+			x.Patience = p.cfg.Timeout
+			return (&write{Proxy: p, x: x, r: r}).serve()
+		})
 	}
-	p.handler.ServeHTTP(out, r.WithContext(request.WithClaimWait(r.Context(), p.cfg.Timeout)))
 }
 
-// scopeBy tells callers apart by a hash of headers, which keeps their
-// credentials out of the tables.
-func scopeBy(names []string) func(*http.Request) (string, error) {
-	names = slices.Clone(names)
-	for i, name := range names {
-		names[i] = strings.ToLower(name)
-	}
-	slices.Sort(names)
-	return func(r *http.Request) (string, error) {
-		var parts []string
-		for _, name := range names {
-			values := r.Header.Values(name)
-			if name == "host" {
-				values = []string{r.Host}
-			}
-			for _, value := range values {
-				parts = append(parts, name, value)
-			}
-		}
-		if len(parts) == 0 {
-			return "", nil
-		}
-		return digest.Hex("semel/caller/v1", parts...), nil
-	}
+func (p *Proxy) refuse(w http.ResponseWriter, r *http.Request, problem *request.Problem) {
+	p.server.Count(r.Context(), problem)
+	problem.Write(w)
 }
 
 func (p *Proxy) rewrite(r *httputil.ProxyRequest) {
@@ -166,28 +170,16 @@ func (p *Proxy) rewrite(r *httputil.ProxyRequest) {
 	r.SetXForwarded()
 	r.Out.URL.RawQuery = r.In.URL.RawQuery // Whole, as the fingerprint has it.
 	r.Out.Header.Del(headerReference)
+	if !p.cfg.TrustScope {
+		request.DropClaims(r.Out.Header)
+	}
 }
 
-// fail answers for a request that has no response from the upstream. If its
-// effect is unknown or paused, the middleware answers in place of this.
-func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
-	_, reused := errors.AsType[*effect.InputError](err)
-	class, _ := semel.Classify(err)
-	switch {
-	case reused:
-		request.Forget(r.Context()) // The key stays free for the request that it belongs to.
-		request.Conflict().Write(w)
-	case errors.Is(err, effect.ErrRejected):
-		request.GivenUp().Write(w)
-	case errors.Is(err, semel.ErrErased):
-		request.Erased().Write(w)
-	case class == semel.ClassDefinite || request.SafeMethod(r.Method):
-		if r.Context().Err() == nil {
-			p.cfg.Logger.Warn("semel: the upstream did not answer", "key", semel.FromContext(r.Context()).Key, "error", err)
-		}
-		(&request.Problem{Code: request.CodeNotSent, RetryAfter: time.Second,
-			Detail: "The upstream could not be reached or did not answer, and nothing was changed. Send the request again."}).Write(w)
-	default:
-		request.Unavailable(0).Write(w)
+// notSent answers for a request that has changed nothing, and has no response from the upstream.
+func (p *Proxy) notSent(ctx context.Context, err error) *request.Problem {
+	if ctx.Err() == nil {
+		p.cfg.Logger.Warn("semel: the upstream did not answer", "key", semel.FromContext(ctx).Key, "error", err)
 	}
+	return &request.Problem{Code: request.CodeNotSent, RetryAfter: time.Second,
+		Detail: "The upstream could not be reached or did not answer, and nothing was changed. Send the request again."}
 }

@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,6 +30,8 @@ type rig struct {
 	t        *testing.T
 	proxy    *proxy.Proxy
 	upstream *httptest.Server
+	// unnamed gives later proxies their default name.
+	unnamed bool
 
 	mu     sync.Mutex
 	seen   []*http.Request
@@ -46,7 +49,10 @@ func start(t *testing.T, cfg proxy.Config) *rig {
 
 func (r *rig) forwardTo(url string, cfg proxy.Config) {
 	var err error
-	cfg.Pool, cfg.Name, cfg.Logger = r.Pool, "proxy", testenv.Logger(r.t)
+	cfg.Pool, cfg.Logger = r.Pool, testenv.Logger(r.t)
+	if !r.unnamed {
+		cfg.Name = cmp.Or(cfg.Name, "proxy")
+	}
 	cfg.Upstream, err = proxy.ParseUpstream(url + "/api")
 	check(r.t, err)
 	r.proxy, err = proxy.New(cfg)
@@ -146,24 +152,6 @@ func TestForwardsOnce(t *testing.T) {
 	r.calls(6)
 }
 
-func TestCallersAreKeptApart(t *testing.T) {
-	r := start(t, proxy.Config{})
-	r.send("POST /201", "k", "", 201, "call 1", "Authorization", "a")
-	r.send("POST /201", "k", "", 201, "call 2", "Authorization", "b")
-	r.send("POST /201", "k", "", 201, "call 3", "X-Api-Key", "a")
-	r.send("POST /201", "k", "", 201, "call 4", "Cookie", "a")
-	r.send("POST /201", "k", "", 422, "key_reused", "Cookie", "b")
-	scope := testenv.Value[string](r.Env, `SELECT max(scope) FROM semel.task_keys`)
-	r.send("POST /201", "k", "", 422, "key_reused", semel.HeaderScope, scope)
-
-	r.forwardTo(r.upstream.URL, proxy.Config{ScopeHeaders: []string{"X-Tenant"}})
-	r.send("POST /201", "k", "", 201, "call 5", "X-Tenant", "a", "Authorization", "old")
-	r.send("POST /201", "k", "", 201, "call 5", "X-Tenant", "a", "Authorization", "new")
-	r.forwardTo(r.upstream.URL, proxy.Config{TrustScope: true})
-	r.send("POST /201", "k", "", 201, "call 6", semel.HeaderScope, "a")
-	r.send("POST /201", "k", "", 201, "call 7", semel.HeaderScope, "b")
-}
-
 func TestUnknownOutcomeIsHeld(t *testing.T) {
 	for what, c := range map[string]struct {
 		resolve string
@@ -176,6 +164,8 @@ func TestUnknownOutcomeIsHeld(t *testing.T) {
 		"hang": {`state = 'done', output = 'null'`, 204, "", 1, 5 * time.Second},
 		"cut":  {`state = 'done', output = '{"status":"paid"}'`, 200, `{"status":"paid"}`, 1, 0},
 		"500":  {`state = 'done', output = '{"status":201,"body":"by hand"}'`, 201, "by hand", 1, 0},
+		"424":  {`state = 'failed'`, 201, "call 2", 2, 0},
+		"499":  {`state = 'failed'`, 201, "call 2", 2, 0},
 		"502":  {`state = 'done', input = '` + schema.Erased + `', output = '` + schema.Erased + `'`, 410, `"erased"`, 1, 0},
 		"503":  {`state = 'rejected'`, 410, "given_up", 1, 0},
 	} {
@@ -198,7 +188,7 @@ func TestUnknownOutcomeIsHeld(t *testing.T) {
 
 func TestRefusalMayBeRetried(t *testing.T) {
 	r := start(t, proxy.Config{Refusals: []int{503, 423}})
-	statuses := []int{401, 429, 423, 503}
+	statuses := []int{401, 407, 421, 429, 423, 503}
 	for _, status := range statuses {
 		r.send(fmt.Sprint("POST /", status), strconv.Itoa(status), "", status, "call")
 	}

@@ -6,13 +6,28 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/request/httpwait"
 )
 
-// read passes on a request that changes nothing. The upstream has the timeout to
+func (p *Proxy) serveRead(w http.ResponseWriter, r *http.Request) {
+	share := p.readers.Share()
+	defer share.Release()
+	if !share.Take(callMemory + request.HeaderSize(r.Header)) {
+		p.refuse(w, r, request.Overloaded())
+		return
+	}
+	out := httpwait.NewWriter(w, r, p.cfg.Timeout)
+	defer out.Finish()
+	p.passOn.ServeHTTP(out, r)
+}
+
+type readTransport struct{ *Proxy }
+
+// RoundTrip passes on a request that changes nothing. The upstream has the timeout to
 // begin its answer, and as long again for each next piece, so a download or a
 // stream of events may last.
-func (p *Proxy) read(req *http.Request) (*http.Response, error) {
+func (p readTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, abort := context.WithCancel(req.Context())
 	unanswered := time.AfterFunc(p.cfg.Timeout, abort)
 	resp, err := p.reads.RoundTrip(req.WithContext(ctx))

@@ -67,7 +67,7 @@ func TestAClientThatNeverReadsIsCutOff(t *testing.T) {
 		conn, err := net.Dial("tcp", front.Listener.Addr().String())
 		check(t, err)
 		defer conn.Close()
-		_, err = fmt.Fprintf(conn, "%s / HTTP/1.1\r\nHost: shop\r\nIdempotency-Key: k\r\n\r\n", method)
+		_, err = fmt.Fprintf(conn, "%s / HTTP/1.1\r\nHost: example.com\r\nIdempotency-Key: k\r\n\r\n", method)
 		check(t, err)
 	}
 	testenv.Eventually(t, "both clients to be given up", func() bool { return ended.Load() == 2 })

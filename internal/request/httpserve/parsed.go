@@ -1,11 +1,10 @@
-package httpkey
+package httpserve
 
 import (
 	"crypto/sha256"
 	"io"
 	"maps"
 	"mime/multipart"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -13,15 +12,6 @@ import (
 	"github.com/semel/semel/internal/kit/digest"
 	"github.com/semel/semel/internal/request/httpbody"
 )
-
-// drainedBody stands in for a body that outer middleware has parsed. Only a
-// URL-encoded form can be written out again.
-func drainedBody(r *http.Request) *body {
-	if r.MultipartForm != nil {
-		return &body{drained: true}
-	}
-	return &body{plain: []byte(r.PostForm.Encode()), drained: true}
-}
 
 // parsedParts returns bytes that are equal for two forms with the same fields and files.
 func parsedParts(form *multipart.Form) []byte {
