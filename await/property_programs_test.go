@@ -9,9 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/semel/semel"
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/kit/probe"
 )
 
 // Every program returns errFlaky, and goes on from the others.
@@ -42,7 +45,7 @@ func (g *generator) name() string {
 }
 
 func (g *generator) any(depth int) program {
-	leaves := []func() program{g.call, g.call, g.ask, g.sleep, g.emit, g.child, g.retry}
+	leaves := []func() program{g.call, g.call, g.ask, g.sleep, g.emit, g.child, g.retry, g.approval, g.listen, g.transact, g.tools}
 	if depth == 0 || g.IntN(3) == 0 {
 		return leaves[g.IntN(len(leaves))]()
 	}
@@ -99,6 +102,60 @@ func (g *generator) child() program {
 			_ = l.afterAct(name, nil)
 		}
 		return result, err
+	}}
+}
+
+// approval is also waited for by the task's next hop, which must get an answer of its own.
+func (g *generator) approval() program {
+	name := g.name()
+	return program{text: "approval(" + name + ")", result: name + " first", run: func(ctx context.Context, l *line) (string, error) {
+		answer, err := l.approval(ctx, name, "first")
+		return answer, l.after(err)
+	}}
+}
+
+// listen reads two messages from a mailbox, the first of them inside a memo.
+func (g *generator) listen() program {
+	name := g.name()
+	return program{text: "listen(" + name + ")", result: "one two", run: func(ctx context.Context, l *line) (string, error) {
+		next := func(ctx context.Context) (string, error) {
+			said, err := l.next(ctx, name, "one", "two")
+			return said, l.after(err)
+		}
+		first, err := l.memo(ctx, name, nil, next)
+		if err != nil {
+			return "", err
+		}
+		second, err := next(ctx)
+		return first + " " + second, err
+	}}
+}
+
+func (g *generator) transact() program {
+	name := g.name()
+	return program{text: "transact(" + name + ")", acts: []string{name}, result: name, run: func(ctx context.Context, l *line) (string, error) {
+		result, err := effect.Transact(probe.With(ctx, l.outsideTransaction), name, func(ctx context.Context, tx pgx.Tx) (string, error) {
+			_, err := tx.Exec(ctx, `INSERT INTO notes VALUES ($1, $2)`, l.key, name)
+			return name, err
+		})
+		return result, l.afterAct(name, err)
+	}}
+}
+
+// tools is a model that asks for the same thing twice, and gets it twice.
+func (g *generator) tools() program {
+	name := g.name()
+	acts := []string{name + " call 1", name + " call 2"}
+	return program{text: "tools(" + name + ")", acts: acts, result: fmt.Sprint(acts), run: func(ctx context.Context, l *line) (string, error) {
+		var results []string
+		for _, act := range acts {
+			result, err := effect.Tool(ctx, l.effect(lookedUp, act, func() error { return nil }), name)
+			if err := l.afterAct(act, err); err != nil {
+				return "", err
+			}
+			results = append(results, result)
+		}
+		return fmt.Sprint(results), nil
 	}}
 }
 

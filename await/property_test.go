@@ -36,7 +36,7 @@ func TestRerunsRetraceGeneratedHandlers(t *testing.T) {
 		}
 		return plans
 	})
-	l.wantEndings("done", "unknown", "returned a replay")
+	l.wantEndings("done", "done with a signal for each hop", "unknown", "returned a replay")
 }
 
 // A generated handler whose path changes after a crash is held, and makes no further call.
@@ -60,9 +60,15 @@ func newLab(t *testing.T) *lab {
 	l := &lab{rig: newRig(t), endings: map[string]int{}}
 	w := l.worker(func(ctx context.Context, task *job) (string, error) {
 		trial := l.trial(task.Data)
-		return trial.handle(ctx, func() { // No call of the crashed run can land any more.
+		result, err := trial.handle(ctx, func() { // No call of the crashed run can land any more.
 			l.Exec(`UPDATE semel.journal_effects SET deadline = deadline - interval '1 hour' WHERE key = $1 AND state = 'calling'`, trial.key)
 		})
+		trial.locked(func() {
+			if err == nil && len(trial.approvals) > 0 {
+				task.Handoff("encore", "tasks.encore", errand{task.Data, result})
+			}
+		})
+		return result, err
 	}, func(cfg *consumer.Config) {
 		cfg.Concurrency, cfg.Lease, cfg.MaxAttempts = 32, time.Minute, 50
 		cfg.MinBackoff, cfg.MaxBackoff = time.Millisecond, 5*time.Millisecond
@@ -72,6 +78,10 @@ func newLab(t *testing.T) *lab {
 		parent.locked(func() { parent.children = append(parent.children, task.Data.Name) })
 		return task.Data.Name, nil
 	})
+	consumer.HandleLong(w, "tasks.encore", func(ctx context.Context, task *consumer.LongTask[errand]) (string, error) {
+		return task.Data.Name, l.trial(task.Data.Trial).encore(ctx)
+	})
+	l.Exec(`CREATE TABLE notes (key text, name text)`)
 	l.run(w)
 	return l
 }
@@ -84,7 +94,7 @@ func (l *lab) trial(number int) *trial {
 
 func (l *lab) start(seed uint64, p plan) *trial {
 	t := &trial{
-		program: generate(seed), plan: p, seed: seed, visited: map[probe.Event]bool{},
+		program: generate(seed), plan: p, seed: seed, visited: map[probe.Event]bool{}, client: l.tasks, approvals: map[string]string{},
 		sent: map[string]bool{}, stood: map[string]bool{}, flaked: map[string]bool{}, passed: map[string]bool{},
 	}
 	l.mu.Lock()
@@ -130,7 +140,8 @@ func (l *lab) judge(trials []*trial) {
 	}
 	for i, t := range trials {
 		t.locked(func() {
-			acts, state := slices.Concat(t.calls, t.children, emitted[t.key]), states[i]
+			notes := testenv.Value[[]string](l.Env, `SELECT array_agg(name) FROM notes WHERE key = $1`, t.key)
+			acts, state := slices.Concat(t.calls, t.children, emitted[t.key], notes), states[i]
 			ending, isRight := t.verdict(state, acts)
 			l.endings[ending]++
 			if !isRight {
@@ -155,7 +166,14 @@ func (t *trial) verdict(state tasks.State, acts []string) (ending string, isRigh
 	case t.holdsDue > 0:
 		return "returned a replay", isHeld && state.Reason == string(schema.ReasonUnreachedCall) && t.runsAfterHold == 0
 	}
-	return "done", string(state.Result) == strconv.Quote(t.result) && slices.Equal(acts, slices.Sorted(slices.Values(t.acts)))
+	isRight = string(state.Result) == strconv.Quote(t.result) && slices.Equal(acts, slices.Sorted(slices.Values(t.acts)))
+	if len(t.approvals) == 0 {
+		return "done", isRight
+	}
+	for name, answer := range t.approvals {
+		isRight = isRight && answer == name+" second"
+	}
+	return "done with a signal for each hop", isRight
 }
 
 // wantEndings keeps a change to the generator from leaving a test with nothing to show.

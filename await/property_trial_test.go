@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/tasks"
 )
 
 // The two effects. Only the first can find out whether a call took effect.
@@ -21,7 +23,7 @@ const lookedUp, blind = "call", "blind"
 // afterStep is where a handler has a step's answer, and has done nothing with it.
 const afterStep probe.Step = "after step has returned"
 
-// errand is the payload of a child.
+// errand is the payload of a child, and of the next hop, whose name is the result.
 type errand struct {
 	Trial int
 	Name  string
@@ -44,6 +46,7 @@ type trial struct {
 	seed   uint64
 	number int
 	key    string
+	client *tasks.Client
 
 	mu      sync.Mutex
 	points  int
@@ -53,6 +56,8 @@ type trial struct {
 	calls, children []string
 	// sent has the messages and children that were sent, and stood the acts that the handler saw succeed.
 	sent, stood map[string]bool
+	// approvals has the last answer that each signal has given.
+	approvals map[string]string
 	// flaked has the steps that have been flaky, and passed the failures after which a step stands.
 	flaked, passed map[string]bool
 	// changed is the call that the deploy has changed, and callsBefore how many had taken effect by then.
@@ -213,29 +218,75 @@ func (l *line) comePast(acts []string) {
 	})
 }
 
-func (l *line) call(ctx context.Context, via, label, input string, answer func() error) (string, error) {
-	asked := false
+// effect adds act to the trial's calls, unless answer fails.
+func (l *line) effect(via, act string, answer func() error) effect.Effect[string, string] {
 	e := effect.Effect[string, string]{Name: via, PauseAfter: 1 << 20, Call: func(context.Context, string, string) (string, error) {
-		asked = true
 		err := answer()
 		if err == nil {
-			l.locked(func() { l.calls = append(l.calls, input) })
+			l.locked(func() { l.calls = append(l.calls, act) })
 		}
-		return input, err
+		return act, err
 	}}
 	if via == lookedUp {
-		e.Lookup = func(_ context.Context, _, input string) (string, effect.Status, error) {
+		e.Lookup = func(context.Context, string, string) (string, effect.Status, error) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			if slices.Contains(l.calls, input) {
-				return input, effect.Done, nil
+			if slices.Contains(l.calls, act) {
+				return act, effect.Done, nil
 			}
 			return "", effect.Absent, nil
 		}
 	}
-	result, err := e.Do(ctx, label, input)
+	return e
+}
+
+func (l *line) call(ctx context.Context, via, label, input string, answer func() error) (string, error) {
+	asked := false
+	result, err := l.effect(via, input, func() error { asked = true; return answer() }).Do(ctx, label, input)
 	l.holdsReplay = l.holdsReplay || !asked && errors.Is(err, errFlaky)
 	return result, l.afterAct(input, err)
+}
+
+// approval waits for a signal, which is sent only once the wait is open.
+func (t *trial) approval(ctx context.Context, name, round string) (string, error) {
+	answer, err := await.Signal[string](ctx, name, 0)
+	if errors.Is(err, await.ErrWaiting) {
+		_, failed := t.client.SignalWithID(context.Background(), nil, t.key, name, round, name+" "+round)
+		err = errors.Join(err, failed)
+	}
+	if err == nil {
+		t.locked(func() { t.approvals[name] = answer })
+	}
+	return answer, err
+}
+
+// next waits for a message, and has all of them sent if there is none.
+func (t *trial) next(ctx context.Context, mailbox string, messages ...string) (string, error) {
+	said, err := await.Next[string](ctx, mailbox, 0)
+	if errors.Is(err, await.ErrWaiting) {
+		for _, message := range messages {
+			_, failed := t.client.Send(context.Background(), nil, t.key, mailbox, message, message)
+			err = errors.Join(err, failed)
+		}
+	}
+	return said, err
+}
+
+// encore is the next hop, which waits for each of the first's signals again.
+func (t *trial) encore(ctx context.Context) (err error) {
+	var names []string
+	t.locked(func() { names = slices.Sorted(maps.Keys(t.approvals)) })
+	for i := 0; i < len(names) && err == nil; i++ {
+		_, err = t.approval(ctx, names[i], "second")
+	}
+	return err
+}
+
+// outsideTransaction leaves out the point inside one, where Semel would take the panic for the handler's own.
+func (a *attempt) outsideTransaction(e probe.Event) {
+	if e.Step != probe.BeforeMemo {
+		a.at(e)
+	}
 }
 
 func (l *line) memo(ctx context.Context, name string, actsInside []string, fn func(context.Context) (string, error)) (string, error) {
