@@ -27,7 +27,7 @@ type Event struct {
 	Summary string `json:"summary"`
 	// Detail is an error, a value or a note, cut to 4 KiB.
 	Detail string `json:"detail,omitempty"`
-	// Seconds is how long an effect, a wait or the stay in the queue took. It is 0 if that is not known.
+	// Seconds is how long a step or the stay in the queue took. It is 0 if that is not known.
 	Seconds float64 `json:"seconds,omitempty"`
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/tasks"
 )
@@ -173,4 +175,40 @@ func TestFallbackByTheStatusOfAnSDKErrorIsRetraced(t *testing.T) {
 		answer, ok := errors.AsType[*sdkError](err)
 		return ok && answer.StatusCode == http.StatusTooManyRequests
 	}).check(t)
+}
+
+func TestErrgroupSettlesAnUnknownCallBeforeItsSiblingMakesANewOne(t *testing.T) {
+	r, o := newRig(t), new(outside)
+	charge := o.effect("charge")
+	call := charge.Call
+	charge.Settle, charge.Call = 200*time.Millisecond, func(ctx context.Context, reference, in string) (string, error) {
+		_, _ = call(ctx, reference, in)
+		return "", io.ErrUnexpectedEOF
+	}
+	charge.Lookup = func(context.Context, string, string) (string, effect.Status, error) {
+		if r.runs.Load() == 1 {
+			return "", effect.Absent, io.ErrUnexpectedEOF
+		}
+		return "paid", effect.Done, nil
+	}
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		mailAfter, chargeAfter := 0*time.Millisecond, 300*time.Millisecond // Each reads something first.
+		if r.runs.Load() == 1 {
+			mailAfter, chargeAfter = time.Minute, 0
+		}
+		all, ctx := errgroup.WithContext(ctx)
+		for after, e := range map[time.Duration]effect.Effect[string, string]{mailAfter: o.effect("mail"), chargeAfter: charge} {
+			all.Go(func() error {
+				if after > 0 && !pace.Sleep(ctx, after) {
+					return ctx.Err()
+				}
+				_, err := e.Do(ctx, "order", "ann")
+				return err
+			})
+		}
+		return "done", all.Wait()
+	}, retrying))
+	r.submit("k", 0)
+	r.wantResult("k", "done")
+	o.want(t, "charge ann, mail ann")
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/tasks"
 )
 
@@ -500,6 +501,32 @@ func TestTasksThatShareCallsShareTheFallback(t *testing.T) {
 			o.want(t, "second 500")
 		})
 	}
+}
+
+func TestTaskDoesNotRetryASharedCallWhileAnotherMayYetFallBack(t *testing.T) {
+	r, o := newRig(t), &outside{failOnce: []string{"first 500"}}
+	failed, goOn := make(chan struct{}), make(chan struct{})
+	noteFailure := sync.OnceFunc(func() { close(failed) })
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		ctx = semel.WithKey(ctx, "order")
+		paid, err := o.effect("first").Do(ctx, "pay", "500")
+		if !errors.Is(err, errBusy) {
+			return paid, err
+		}
+		noteFailure()
+		select {
+		case <-goOn:
+		case <-ctx.Done():
+		}
+		return o.effect("second").Do(ctx, "pay", "500")
+	}))
+	r.submit("a", 0)
+	testenv.Receive(t, "the failure", failed)
+	r.submit("b", 0)
+	r.waitCount(1, `SELECT count(DISTINCT key) FROM (SELECT key FROM semel.task_attempts UNION SELECT key FROM semel.task_keys WHERE outcome = 'done') ran`)
+	close(goOn)
+	r.waitCount(2, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
+	o.want(t, "second 500")
 }
 
 func TestHandoffWithOtherInputDoesNotRetryACallThatHasAFallback(t *testing.T) {

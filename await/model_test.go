@@ -1,6 +1,7 @@
 package await_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,8 +9,11 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
@@ -91,5 +95,76 @@ func TestMendedPromptIsAskedUnlessACallHasFollowedIt(t *testing.T) {
 			r.operate(admin.Redrive, "k")
 			r.wantResult("k", want)
 		})
+	}
+}
+
+func TestRequestsThatOverlapUnderOneNameEachGetTheirOwnResponseAgain(t *testing.T) {
+	r := newRig(t)
+	m := new(model)
+	prompts := []string{"tea", "laptop", "tea", "desk"}
+	var arrived sync.WaitGroup
+	arrived.Add(len(prompts))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if m.asked.Add(1) <= int32(len(prompts)) {
+			arrived.Done()
+			arrived.Wait()
+		}
+		_, _ = io.Copy(w, req.Body)
+	}))
+	t.Cleanup(server.Close)
+	m.url = server.URL
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		answers := make([]string, len(prompts))
+		var all errgroup.Group
+		if r.runs.Load() > 1 {
+			all.SetLimit(1) // Reruns ask one by one, each in another order.
+		}
+		for i := range prompts {
+			i = (i + int(r.runs.Load())) % len(prompts)
+			all.Go(func() (err error) {
+				answers[i], err = m.chat(ctx, prompts[i])
+				return err
+			})
+		}
+		if err := all.Wait(); err != nil {
+			return "", err
+		}
+		if got := fmt.Sprint(answers); got != "[200 tea 200 laptop 200 tea 200 desk]" {
+			return got, nil
+		}
+		total, err := m.chat(ctx, "total")
+		for i := range prompts {
+			err = cmp.Or(err, rerun(ctx, fmt.Sprint("settle ", i)))
+		}
+		return total, err
+	}))
+	r.submit("k", 0)
+	r.wantResult("k", "200 total")
+	wantEqual(t, "the requests", m.asked.Load(), 5)
+}
+
+func TestRequestWithTheTimeInItKeepsItsPlace(t *testing.T) {
+	r, m := newRig(t), newModel(t)
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		answers, err := m.chat(ctx, fmt.Sprint("a at ", r.runs.Load()), "b", fmt.Sprint("c at ", r.runs.Load()))
+		return answers, cmp.Or(err, rerun(ctx, "settle"))
+	}))
+	r.submit("k", 0)
+	r.wantResult("k", "200 a at 1/1, 200 b/2, 200 c at 1/3")
+}
+
+func TestRequestThatADeployPutsFirstDoesNotShiftTheAnswers(t *testing.T) {
+	r, m := newRig(t), newModel(t)
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		prompts := []string{"price"}
+		if r.runs.Load() > 1 {
+			prompts = []string{"language", "price"}
+		}
+		answers, err := m.chat(ctx, prompts...)
+		return answers, cmp.Or(err, rerun(ctx, "settle"))
+	}))
+	r.submit("k", 0)
+	if state := r.waitPhase("k", tasks.Dead); !strings.Contains(state.Error, "has gone to another") {
+		t.Errorf("it died of: %s", state.Error)
 	}
 }

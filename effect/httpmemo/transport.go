@@ -26,7 +26,7 @@ type nameKey struct{}
 
 // Name returns a context whose requests are kept as memos: the first under that name, and
 // the next as "name #2". So a loop that an SDK owns needs one name. Requests that overlap
-// need one each.
+// are told apart by their bodies.
 func Name(ctx context.Context, name string) context.Context {
 	return context.WithValue(ctx, nameKey{}, name)
 }

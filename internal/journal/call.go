@@ -51,6 +51,8 @@ type call struct {
 	repeats pg.ID   // the unreached call for which this one has just been held
 	// unread is set while last is a guess that there is no record, which the intent checks.
 	unread bool
+	// hasWaited is set once it has waited for an open call in its way.
+	hasWaited bool
 	// lossConsidered is set once the record allows for commits that Postgres has lost.
 	lossConsidered bool
 }

@@ -28,6 +28,9 @@ func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect
 	}
 	// A model that asks again under a new label must not get past an earlier call.
 	if i := slices.IndexFunc(open, c.standsInTheWay); i >= 0 {
+		if err := c.letOthersReach(ctx, open[i]); err != nil {
+			return nil, err
+		}
 		return nil, c.refuseFor(ctx, open[i])
 	}
 	if err := c.refusal(ctx); err != nil {
@@ -56,6 +59,27 @@ func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect
 		return nil, err
 	}
 	return c.send(ctx, sending{record: r, pause: pause})
+}
+
+// letOthersReach gives the run's other goroutines one chance to settle an open call of an earlier
+// run. A refusal would cancel them, as in an errgroup. It returns errChanged if one has come to it.
+func (c *call) letOthersReach(ctx context.Context, open *Effect) error {
+	if c.hasWaited || !c.run.owed.wasOwed(open.ID) {
+		return nil
+	}
+	c.hasWaited = true
+	if err := c.run.guard(ctx, c.title()); err != nil {
+		if ctx.Err() != nil {
+			return err
+		}
+		return nil
+	}
+	end, err := c.run.begin(ctx, open.ID, 0)
+	if err != nil {
+		return err
+	}
+	end()
+	return errChanged
 }
 
 func (c *call) refusal(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -64,9 +65,14 @@ func (f *failureRecord) fields() []any {
 }
 
 // failuresOfOthers reads the failures of the other tasks that have an effect's key, or have used it under another.
-func failuresOfOthers(ctx context.Context, db *pg.DB, h Holder, e *Effect) (records []failureRecord, err error) {
+// Those may be incomplete if the task that made its last call is running.
+func failuresOfOthers(ctx context.Context, db *pg.DB, h Holder, e *Effect) (records []failureRecord, callerRuns bool, err error) {
 	id := h.Identity
+	owner := schema.TaskID(e.Consumer, semel.Identity{Scope: e.Scope, Key: e.Key, Hop: e.Hop})
 	err = db.Do(ctx, func(b *pg.Batch) {
+		b.Queue(`SELECT EXISTS (SELECT FROM {schema}.task_pending WHERE id <> $1::uuid AND state || '' = 'running' AND due_at + interval '0' > now()
+			AND id = coalesce((SELECT task FROM {schema}.journal_effect_callers WHERE effect = $2::uuid AND attempt = $3::int LIMIT 1), $4::uuid))`,
+			h.Lease.ID.Arg(), e.ID.Arg(), e.Attempt, owner.Arg()).QueryRow(func(row pgx.Row) error { return row.Scan(&callerRuns) })
 		pg.Each(b.Queue(`SELECT `+failureColumns+` FROM {schema}.journal_failures
 			WHERE key = ANY ($5::text || ARRAY(SELECT (SELECT key FROM {schema}.task_keys WHERE id = c.task)
 				FROM {schema}.journal_effect_callers c WHERE effect = $6::uuid)) AND NOT (`+ofTask+`)`, id.Key, id.Scope, h.Consumer, id.Hop, e.Key, e.ID.Arg()),
@@ -75,7 +81,7 @@ func failuresOfOthers(ctx context.Context, db *pg.DB, h Holder, e *Effect) (reco
 				return rows.Scan(records[len(records)-1].fields()...)
 			})
 	})
-	return records, err
+	return records, callerRuns, err
 }
 
 var putFailures = pg.NewBulk(`

@@ -88,6 +88,12 @@ func (o *owed) reach(ids ...pg.ID) {
 	}
 }
 
+func (o *owed) wasOwed(id pg.ID) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Contains(o.inOrder, id)
+}
+
 // reachInside is for a step that is replayed, and so does not run its function.
 func (o *owed) reachInside(step pg.ID) { o.reach(o.actsInside(step)...) }
 

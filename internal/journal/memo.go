@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -27,6 +28,9 @@ type Memo struct {
 	Question []byte
 	// Read is given the value that stands.
 	Read func(stored []byte) error
+
+	// overlapped, if set, reports whether another memo of its name has been under way beside it.
+	overlapped func() bool
 }
 
 // remembering is a Memo under way.
@@ -36,6 +40,8 @@ type remembering struct {
 	id   semel.Identity
 	step pg.ID
 	at   place
+	// began is when its function was about to be called, or to wait for its limit.
+	began time.Time
 }
 
 // Remember replays a memo, or makes and stores it.
@@ -59,9 +65,13 @@ func (r *Run) Remember(ctx context.Context, memo Memo) error {
 	if err != nil {
 		return m.unavailable(err)
 	}
+	m.began = time.Now()
 	switch {
 	case stored != nil:
 		r.noteReplayed(m.step)
+		if r.waits != nil {
+			r.waits.heard.replayed(m.step)
+		}
 	case m.Transact != nil:
 		stored, err = m.commit(ctx)
 	default:
@@ -87,7 +97,8 @@ func (m remembering) makeAndStore(ctx context.Context) ([]byte, error) {
 }
 
 func (m remembering) newMemo(value []byte) *NewMemo {
-	memo := &NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: value, Question: m.Question}
+	memo := &NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: value, Question: m.Question, began: m.began}
+	memo.overlapped = m.overlapped != nil && m.overlapped()
 	if m.foreignTask().IsZero() {
 		memo.Request = m.run.Caller.Request
 	}

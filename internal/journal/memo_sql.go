@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -35,11 +36,15 @@ type NewMemo struct {
 	Inside []pg.ID
 	// Stored is the answer. It is false if the memo already had a value, which stands.
 	Stored bool
+
+	began      time.Time
+	overlapped bool
 }
 
 var putMemos = pg.NewBulk(`
-	INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value, question, request)
-	SELECT id, $1::text, scope, key, hop, name, value, question, request FROM {rows} ON CONFLICT (id) DO NOTHING RETURNING id`,
+	INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value, question, overlapped, request, took)
+	SELECT id, $1::text, scope, key, hop, name, value, question, overlapped, request, took * interval '1 microsecond' FROM {rows}
+	ON CONFLICT (id) DO NOTHING RETURNING id`,
 	pg.UUID("id", func(m *NewMemo) pg.ID { return m.ID }),
 	pg.Text("scope", func(m *NewMemo) string { return m.Identity.Scope }),
 	pg.Text("key", func(m *NewMemo) string { return m.Identity.Key }),
@@ -47,7 +52,9 @@ var putMemos = pg.NewBulk(`
 	pg.Text("name", func(m *NewMemo) string { return m.Name }),
 	pg.Bytes("value", func(m *NewMemo) []byte { return m.Value }),
 	pg.Bytes("question", func(m *NewMemo) []byte { return m.Question }),
-	pg.Bytes("request", func(m *NewMemo) []byte { return m.Request }))
+	pg.Bool("overlapped", func(m *NewMemo) bool { return m.overlapped }),
+	pg.Bytes("request", func(m *NewMemo) []byte { return m.Request }),
+	pg.Bigint("took", func(m *NewMemo) int64 { return time.Since(m.began).Microseconds() }))
 
 // storeMemos stores each value unless its memo has one.
 func storeMemos(ctx context.Context, db *pg.DB, consumer string, memos []*NewMemo) error {
@@ -69,8 +76,9 @@ const codeMemoExists = "SM004"
 func requireNewMemo(b *pg.Batch, consumer string, m *NewMemo) {
 	b.DB.Records.Add(1)
 	id := m.Identity
-	b.Queue(`WITH stored AS (INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value, request, inside)
-			VALUES ($1::uuid, $2::text, $3::text, $4::text, $5::text, $6::text, $7::bytea, $8::bytea, $9::text::uuid[]) ON CONFLICT (id) DO NOTHING RETURNING id)
+	b.Queue(`WITH stored AS (INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value, request, inside, took)
+			VALUES ($1::uuid, $2::text, $3::text, $4::text, $5::text, $6::text, $7::bytea, $8::bytea, $9::text::uuid[], $10::interval)
+			ON CONFLICT (id) DO NOTHING RETURNING id)
 		SELECT CASE WHEN EXISTS (SELECT FROM stored) THEN true ELSE {schema}.fail('`+codeMemoExists+`') END`,
-		m.ID.Arg(), consumer, id.Scope, id.Key, id.Hop, m.Name, m.Value, m.Request, idsAsText(m.Inside))
+		m.ID.Arg(), consumer, id.Scope, id.Key, id.Hop, m.Name, m.Value, m.Request, idsAsText(m.Inside), time.Since(m.began))
 }

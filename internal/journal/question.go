@@ -25,10 +25,10 @@ func (m remembering) reconsider(ctx context.Context) error {
 	}
 	r.recall.mu.Lock()
 	defer r.recall.mu.Unlock()
-	if asked := r.recall.questions[m.step]; asked == nil || bytes.Equal(asked, m.Question) {
+	if earlier := r.recall.asked[m.step].question; earlier == nil || bytes.Equal(earlier, m.Question) {
 		return nil
 	}
-	delete(r.recall.questions, m.step)
+	r.recall.asked[m.step] = asked{}
 	var used []pg.ID // By another branch of this run.
 	for id, value := range r.recall.memos {
 		if value == nil && id != m.step {
@@ -43,7 +43,7 @@ func (m remembering) reconsider(ctx context.Context) error {
 		return err
 	}
 	maps.DeleteFunc(r.recall.memos, func(id pg.ID, _ []byte) bool { return forgotten[id] })
-	maps.DeleteFunc(r.recall.questions, func(id pg.ID, _ []byte) bool { return forgotten[id] })
+	maps.DeleteFunc(r.recall.asked, func(id pg.ID, _ asked) bool { return forgotten[id] })
 	r.replay.forget(forgotten)
 	if len(forgotten) > 0 {
 		r.askedAgain.Store(true)
@@ -76,6 +76,13 @@ func (j *taskJournal) hasMemoOfOtherThan(request []byte) bool {
 		}
 	}
 	return false
+}
+
+func (p *replay) hasFixed(step, within pg.ID) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, fixed := p.fixed[place{step: step, within: within}]
+	return fixed
 }
 
 func (p *replay) forget(failures map[pg.ID]bool) {

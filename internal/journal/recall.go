@@ -27,8 +27,9 @@ type recall struct {
 	// An entry is nil if it must be read, as each must once it has been asked for.
 	memos   map[pg.ID][]byte
 	effects map[pg.ID]*Effect
-	// questions has those of the memos that have one.
-	questions map[pg.ID][]byte
+	// asked has an entry for each memo, and questions the question of each.
+	asked     map[pg.ID]asked
+	questions map[string]bool
 	// rejections has the errors that calls were rejected with, where a failure has kept them.
 	rejections map[pg.ID]failureRecord
 }
@@ -97,9 +98,9 @@ func (r *Run) readJournal(ctx context.Context) (*taskJournal, error) {
 
 func (c *recall) adopt(j *taskJournal, failures []failureRecord) {
 	c.loaded, c.journal, c.rejections = true, j, rejectionsIn(failures)
-	c.memos, c.questions, c.effects = map[pg.ID][]byte{}, map[pg.ID][]byte{}, map[pg.ID]*Effect{}
+	c.memos, c.asked, c.questions, c.effects = map[pg.ID][]byte{}, map[pg.ID]asked{}, map[string]bool{}, map[pg.ID]*Effect{}
 	for id, memo := range j.memos.rows {
-		c.memos[id], c.questions[id] = memo.Value, memo.Fields.Question
+		c.memos[id], c.asked[id], c.questions[string(memo.Fields.question)] = memo.Value, memo.Fields.asked, true
 	}
 	for id, call := range j.calls.rows {
 		c.effects[id] = nil
@@ -182,6 +183,19 @@ func (r *Run) recallMemo(id semel.Identity, memo pg.ID) (value []byte, recalled 
 	value, known := r.recall.memos[memo]
 	r.recall.memos[memo] = nil
 	return bytes.Clone(value), value != nil || !known
+}
+
+func (c *recall) askedBy(memo pg.ID) (a asked, stored bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a, stored = c.asked[memo]
+	return a, stored
+}
+
+func (c *recall) hasAnswerTo(question []byte) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.questions[string(question)]
 }
 
 // recallRecord sets c.last, unless the record must be read.

@@ -24,16 +24,19 @@ type actFields struct {
 
 type memoRow struct {
 	actFields
-	Name              string
-	Question, Request []byte
+	asked
+	Name    string
+	Request []byte
 }
 
 var isOwedTransaction = `inside IS NOT NULL AND ` + ofThisTask("created_at", "$5")
 
 var memosOfTask = source[memoRow]{
 	from: `{schema}.journal_memos s WHERE ` + ofTask, value: `value`, derived: isOwedTransaction,
-	columns: isOwedTransaction + `, inside, name, question, request`,
-	fields:  func(m *memoRow) []any { return []any{&m.IsOwed, &m.Inside, &m.Name, &m.Question, &m.Request} },
+	columns: isOwedTransaction + `, inside, name, question, overlapped, request`,
+	fields: func(m *memoRow) []any {
+		return []any{&m.IsOwed, &m.Inside, &m.Name, &m.question, &m.overlapped, &m.Request}
+	},
 }
 
 type callRow struct {
@@ -72,7 +75,7 @@ type waitRow struct {
 	Child pg.ID
 }
 
-var isOwedMessage = `s.inside IS NOT NULL AND ` + ofThisTask("s.created_at", "$5")
+var isOwedMessage = `s.kind IN ('start', 'emit') AND s.inside IS NOT NULL AND ` + ofThisTask("s.created_at", "$5")
 
 // waitsOfTask has for a value the payload of the signal or the message that has ended a wait.
 var waitsOfTask = source[waitRow]{

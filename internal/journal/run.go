@@ -32,13 +32,14 @@ type Run struct {
 	// reached is the effects that the run has looked into.
 	reached map[pg.ID]bool
 	// stepped is set once the run has recorded a new memo or a successful call.
-	stepped bool
-	history history
-	recall  recall
-	replay  replay
-	owed    owed
-	series  series
-	shown   []*shownAnswer
+	stepped  bool
+	history  history
+	recall   recall
+	replay   replay
+	owed     owed
+	series   series
+	requests requests
+	shown    []*shownAnswer
 	// askedAgain is set once the run has forgotten a memo.
 	askedAgain atomic.Bool
 	// waits is set if the run can wait.

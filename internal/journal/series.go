@@ -8,11 +8,10 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/digest"
-	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 )
 
-// series numbers the steps that a loop takes under one name, where no code of the user's names each.
+// series numbers the equal calls that a loop makes, where no code of the user's names each.
 type series struct {
 	mu    sync.Mutex
 	taken map[seriesKey]*numbers
@@ -63,21 +62,4 @@ func (r *Run) ToolLabel(ctx context.Context, tool string, fingerprint []byte) (l
 	n, giveBack := r.series.take(ctx, "tool\n"+tool+"\n"+string(fingerprint))
 	parts := append(pg.ColumnOf(enclosing(ctx), pg.ID.String), string(fingerprint))
 	return fmt.Sprintf("%.16s #%d", digest.Hex("semel/tool/v1", parts...), n), giveBack
-}
-
-// RememberNext is Remember for the next memo of the series that has the memo's name. Requests
-// that overlap have no order that a later run could keep to, so they get the same name and are refused.
-func (r *Run) RememberNext(ctx context.Context, memo Memo) error {
-	name := memo.Name
-	n, giveBack := r.series.take(ctx, "memo\n"+name)
-	giveBack()
-	if n > 1 {
-		memo.Name = fmt.Sprintf("%s #%d", text.Clip(name, 240), n)
-	}
-	read := memo.Read
-	memo.Read = func(stored []byte) error {
-		r.series.take(ctx, "memo\n"+name)
-		return read(stored)
-	}
-	return r.Remember(ctx, memo)
 }

@@ -2,20 +2,21 @@ package journal
 
 import (
 	"context"
+	"time"
 
 	"github.com/semel/semel/internal/schema"
 )
 
 // failureOfAnother returns the failure of a shared call, if the task that met it has gone on.
 // Tasks that share calls share that too, or the second would make the call whose
-// fallback the first has made.
+// fallback the first has made. While the first runs it may yet go on, so the second waits.
 func (c *call) failureOfAnother(ctx context.Context, r *Effect) error {
 	if r.Attempt == 0 || !c.run.isTask() {
 		return nil
 	}
 	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
-	records, err := failuresOfOthers(ctx, c.run.DB, c.run.holder(), r)
+	records, callerRuns, err := failuresOfOthers(ctx, c.run.DB, c.run.holder(), r)
 	if err != nil {
 		return c.interrupted("read the journal", err)
 	}
@@ -24,6 +25,10 @@ func (c *call) failureOfAnother(ctx context.Context, r *Effect) error {
 		if record.At.step == c.at.step && record.State == failureOpen && wentOn[record.ID] {
 			return replayOf(record)
 		}
+	}
+	if callerRuns {
+		return &Stop{State: schema.Retrying, Reason: schema.ReasonEffectUnknown, Wait: time.Second,
+			Err: c.errorf("not called yet: it has failed for another task, which is still running and may make up for it")}
 	}
 	return nil
 }

@@ -151,6 +151,7 @@ func (r *Waits) adopt(j *taskJournal) {
 	defer r.mu.Unlock()
 	r.winners, r.payloads, r.endings = map[pg.ID]string{}, map[pg.ID][]byte{}, map[pg.ID]*Answer{}
 	r.sent, r.open = map[pg.ID]message.Draft{}, map[pg.ID]*Wait{}
+	r.heard.adopt(j.waits.rows)
 	for id, wait := range j.waits.rows {
 		r.winners[id], r.payloads[id] = wait.Fields.Winner, wait.Value
 		if child, started := j.children.rows[wait.Fields.Child]; started {

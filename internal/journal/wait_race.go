@@ -129,6 +129,7 @@ func (r *Waits) Race(ctx context.Context, kind WaitKind, name string, runners []
 	if err != nil {
 		return -1, nil, r.host.Fail(schema.ReasonPermanent, err)
 	}
+	w.Inside = enclosing(ctx)
 	begun, winner, err := r.step(ctx, &w.Wait)
 	if err == nil && !begun {
 		err = r.begin(ctx, &w.Wait)
@@ -146,7 +147,7 @@ func (r *Waits) Race(ctx context.Context, kind WaitKind, name string, runners []
 	case place < 0:
 		return -1, nil, r.host.Fail(schema.ReasonPermanent, r.errorf(&w.Wait, "it was ended by %s, which it no longer waits for", winner))
 	}
-	if err := r.heard.succeed(&w.Wait, runners[place].Signal); err != nil {
+	if err := r.heard.succeed(ctx, &w.Wait, runners[place].Signal); err != nil {
 		return -1, nil, r.refuse(ctx, r.errorf(&w.Wait, "%w", err))
 	}
 	if runners[place].Signal == "" {

@@ -21,10 +21,13 @@ CREATE INDEX failures_by_key ON {schema}.journal_failures (key);
 CREATE INDEX failures_by_age ON {schema}.journal_failures (consumer, created_at);
 
 -- A run must reach the messages and transactions of earlier runs, unless it replays a step that
--- they were inside. NULL is for all other rows, and for messages of which this is not known.
+-- they were inside. Waits note the same, since a replayed memo has had their answers. NULL is for
+-- memos, and for rows of which this is not known.
 ALTER TABLE {schema}.journal_waits ADD inside uuid[];
 ALTER TABLE {schema}.journal_memos ADD inside uuid[],
     ADD question bytea, -- a hash of the request to a model that it answers; NULL matches any
+    ADD overlapped boolean NOT NULL DEFAULT false, -- another request of its name was under way beside it
+    ADD took interval,
     ADD request bytea; -- the fingerprint of the HTTP or gRPC request that made it; NULL matches any
 
 -- Version 1 did not record which memo a call was inside. It can be any that was stored after it.

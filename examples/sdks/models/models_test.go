@@ -15,6 +15,7 @@ import (
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	anthropicoption "github.com/anthropics/anthropic-sdk-go/v2/option"
+	"github.com/anthropics/anthropic-sdk-go/v2/toolrunner"
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/auth"
 	"github.com/openai/openai-go/v3/option"
@@ -244,5 +245,38 @@ func TestARerunGetsTheSameAnswerAndNeverHalfOfOne(t *testing.T) {
 				t.Errorf("two new clients fetched %d tokens", p.tokens.Load())
 			}
 		})
+	}
+}
+
+func TestAnthropicsToolRunnerWorksUnderOneName(t *testing.T) {
+	asks := func(to string) response {
+		return response{http.StatusOK, document, `{"type":"message","role":"assistant","stop_reason":"tool_use",
+			"content":[{"type":"tool_use","id":"call_#","name":"mail","input":{"to":"` + to + `"}}]}`}
+	}
+	p := newProvider(t, asks("ann"), asks("bob"),
+		response{http.StatusOK, document, `{"type":"message","role":"assistant","stop_reason":"end_turn","content":[{"type":"text","text":"sent in #"}]}`})
+	type letter struct {
+		To string `json:"to"`
+	}
+	var mailed []string
+	mail := effect.Effect[letter, string]{Name: "mail", Call: func(_ context.Context, _ string, l letter) (string, error) {
+		mailed = append(mailed, l.To)
+		return "sent", nil
+	}}
+	tool, err := toolrunner.NewBetaToolFromJSONSchema("mail", "Sends a mail", func(ctx context.Context, l letter) (anthropic.BetaToolResultBlockParamContentUnion, error) {
+		out, err := effect.Tool(ctx, mail, l)
+		return anthropic.BetaToolResultBlockParamContentUnion{OfText: &anthropic.BetaTextBlockParam{Text: out}}, err
+	})
+	testenv.Must(t, err)
+	client := anthropic.NewClient(anthropicoption.WithBaseURL(p.server.URL), anthropicoption.WithHTTPClient(p.web), anthropicoption.WithAPIKey("secret"))
+	params := anthropic.BetaToolRunnerParams{MaxIterations: 10, BetaMessageNewParams: anthropic.BetaMessageNewParams{
+		Model: "m", MaxTokens: 10, Messages: []anthropic.BetaMessageParam{anthropic.NewBetaUserMessage(anthropic.NewBetaTextBlock("hi"))},
+	}}
+	for range 2 {
+		last, err := client.Beta.Messages.NewToolRunner([]anthropic.BetaTool{tool}, params).RunToCompletion(p.run())
+		testenv.Must(t, err)
+		if got := fmt.Sprint(last.Content[0].Text, mailed, p.asked.Load()); got != "sent in 3[ann bob] 3" {
+			t.Errorf("the answer, the mails and the requests are %s", got)
+		}
 	}
 }
