@@ -18,7 +18,7 @@ const (
 	Discard       Action = "discard"        // give a task up, and undo nothing
 	Abandon       Action = "abandon"        // give a task up, and have the worker undo its effects
 	ResolveDone   Action = "resolve-done"   // an unknown effect, or an undo, happened
-	ResolveAbsent Action = "resolve-absent" // it did not happen, so it may be called again
+	ResolveAbsent Action = "resolve-absent" // it did not happen, so it may be called again once its Settle is over
 	Approve       Action = "approve"        // a look-alike is meant, so call it
 	Reject        Action = "reject"         // a look-alike is a repeat, so never call it
 	Retry         Action = "retry"          // try a stuck message now
@@ -54,7 +54,8 @@ type Request struct {
 	Actor string
 	// Note is why, for the audit. A rejected look-alike's handler sees it too.
 	Note string
-	// Output is what the handler gets for [ResolveDone], as JSON. Default: null.
+	// Output is what the handler gets for [ResolveDone], as JSON. It must fit the effect's
+	// output type, and may be left out only if that holds nothing or takes any JSON.
 	Output []byte
 	// Spread makes the tasks of a [Redrive] due evenly over this time.
 	Spread time.Duration
@@ -65,6 +66,9 @@ type Request struct {
 	From string
 	// Progress, if set, is called after each batch.
 	Progress func(done, total int)
+
+	// outputToCome is set for the dry run of a form that asks for the output.
+	outputToCome bool
 }
 
 // Result is what an action did, or in a dry run would do.
@@ -92,6 +96,10 @@ type Target struct {
 	Skipped string `json:"skipped,omitempty"`
 	// Rewind is set if the request has a From, and the action applied.
 	Rewind *Rewind `json:"rewind,omitempty" db:"-"`
+	// Expects describes the output that [ResolveDone] needs, if it needs one.
+	Expects string `json:"expects,omitempty" db:"-"`
+	// EffectiveAt is set if [ResolveAbsent] takes effect only then, since the call may yet land.
+	EffectiveAt time.Time `json:"effective_at,omitzero" db:"-"`
 }
 
 // Do carries out a request. A target that it cannot act on is skipped, and is

@@ -88,7 +88,7 @@ func TestActionsThatDoNotApplyAreSkipped(t *testing.T) {
 	}
 	d.require(0, `SELECT count(*) FROM semel.admin_audit`)
 
-	d.do(onKey(admin.ResolveDone, unknown.Key), 1, 0)
+	d.do(found(unknown.Key), 1, 0)
 	d.do(onKey(admin.Discard, unknown.Key), 1, 0)
 }
 
@@ -98,7 +98,7 @@ func TestAbandonUndoesAnEffectOnceItIsResolved(t *testing.T) {
 	c.Mend()
 	d.do(onKey(admin.Abandon, c.Key), 1, 0)
 	c.AwaitParked("held", "effect_unknown")
-	d.do(onKey(admin.ResolveDone, c.Key), 1, 0)
+	d.do(found(c.Key), 1, 0)
 	c.AwaitSettled()
 	if c.Orders() != 0 || c.Charges() != 1 || c.Refunds() != 1 {
 		t.Errorf("%d orders, %d charges and %d refunds, want 0, 1 and 1", c.Orders(), c.Charges(), c.Refunds())
@@ -121,6 +121,7 @@ func TestOutputThatDoesNotDecodeCanBeReplacedOnce(t *testing.T) {
 				d.do(onKey(admin.Abandon, c.Key), 1, 0)
 				c.AwaitParked("held", "effect_unknown")
 			}
+			d.Exec(`UPDATE semel.journal_effects SET shape = '{}'`) // As for a type that decodes itself.
 			with := func(r admin.Request, output string) admin.Request { r.Output = []byte(output); return r }
 			typo := d.do(with(onKey(admin.ResolveDone, c.Key), `{"id": 7}`), 1, 0)
 			c.AwaitParked(want.state, want.reason)

@@ -38,6 +38,9 @@ type bulk[R record] struct {
 	screen func(context.Context, []*target[R]) error
 	// study, if set, reads more into records before they are judged: under their locks, or in a dry run without.
 	study func(*pg.Batch, []R)
+	// vet, if set, says why the request's output does not suit a record, and foretell adds to a target what follows for it.
+	vet      func(R) string
+	foretell func(*Target, R)
 	// prepare, which is optional too, runs before write, in its transaction.
 	prepare func(context.Context, *pg.Tx, []R) error
 
@@ -59,6 +62,9 @@ func (w *bulk[R]) run(ctx context.Context) (*Result, error) {
 	if w.eligible = len(todo); w.eligible > 1 && len(w.Output) > 0 {
 		return nil, invalid("an output belongs to one effect, and the filter selects %d", w.eligible)
 	}
+	if todo, err = w.vetted(todo); err != nil {
+		return nil, err
+	}
 	done := 0
 	for batch := range slices.Chunk(todo, batchSize) {
 		if err != nil {
@@ -78,6 +84,21 @@ func (w *bulk[R]) run(ctx context.Context) (*Result, error) {
 		}
 	}
 	return &w.result, w.failed(ctx, string(w.Action), err)
+}
+
+// vetted refuses a request whose one target vet rejects. Among several, those are skipped.
+func (w *bulk[R]) vetted(todo []*target[R]) ([]*target[R], error) {
+	if w.vet == nil || w.outputToCome && len(todo) == 1 {
+		return todo, nil
+	}
+	for _, t := range todo {
+		if t.Skipped = w.vet(t.record); t.Skipped != "" && len(todo) == 1 {
+			return nil, invalid("%s of key %q: %s", t.What, t.Key, t.Skipped)
+		}
+	}
+	todo = slices.DeleteFunc(todo, func(t *target[R]) bool { return t.Skipped != "" })
+	w.eligible = len(todo)
+	return todo, nil
 }
 
 // choose fills in the result's targets, and returns those to act on.
@@ -122,6 +143,9 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 		t.What, _ = w.describe(record)
 		if t.Skipped = w.judge(record, versions[r.ID]); t.Skipped == "" {
 			todo = append(todo, &target[R]{t, record})
+			if w.foretell != nil {
+				w.foretell(t, record)
+			}
 		}
 		delete(versions, r.ID)
 	}

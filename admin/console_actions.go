@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/semel/semel/internal/console"
@@ -37,6 +38,12 @@ type actPage struct {
 	Asked       url.Values
 	From        string
 	Done, Total int
+}
+
+// Expects describes the output of the one effect that is to be resolved as done.
+func (p *actPage) Expects() string {
+	i := slices.IndexFunc(p.Targets, func(t Target) bool { return t.Skipped == "" })
+	return p.Targets[i].Expects
 }
 
 func (v *visit) newActPage(result *Result, form console.FilterForm) *actPage {
@@ -83,7 +90,7 @@ func (v *visit) confirm(ctx context.Context) error {
 
 // showDryRun has a form that acts on the very records that it counts, in the same versions.
 func (v *visit) showDryRun(ctx context.Context, request Request, form console.FilterForm, refused error) error {
-	request.DryRun, request.Output, request.Note = true, nil, ""
+	request.DryRun, request.outputToCome, request.Output, request.Note = true, true, nil, ""
 	result, err := v.admin.Do(ctx, request)
 	if err != nil {
 		return err

@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"strings"
+
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/journal"
@@ -25,17 +27,25 @@ var effectsView = &view[*Effect]{
 			CASE WHEN state = 'calling' THEN deadline ELSE updated_at END AS changed_at,
 			CASE WHEN shown_state = 'unknown' THEN 'effect_unknown' WHEN state = 'held' THEN 'look_alike'
 				WHEN state = 'rejected' AND undoes IS NOT NULL THEN 'undo_failed' ELSE '' END AS shown_reason
-		FROM (SELECT *, CASE WHEN state = 'calling' AND deadline < now() THEN 'unknown' ELSE state END AS shown_state
+		FROM (SELECT *, CASE WHEN state = 'calling' AND deadline < now() THEN 'unknown'
+			WHEN ` + journal.IsAbsentByNow + ` THEN 'failed' ELSE state END AS shown_state
 			FROM {schema}.journal_effects) e`,
 	hasKey: `key = ?::text`,
 	columns: `id::text AS reference, name, label, attempt, coalesce(undoes::text, ''), coalesce(resembles::text, ''),
-		coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''), approved, state = 'done' AND error <> '', updated_at, first_sent_at`,
+		coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''), approved, state = 'done' AND error <> '', updated_at, first_sent_at,
+		` + journal.IsSaidAbsent + `, CASE WHEN shown_state = 'unknown' AND ` + journal.SettledAt + ` > now()
+			AND NOT EXISTS (SELECT FROM {schema}.gateway_requests WHERE effect = v.id) THEN ` + journal.SettledAt + ` END, shape,
+		shape IS NULL AND EXISTS (SELECT FROM {schema}.task_pending WHERE key = v.key AND scope = v.scope AND NOT aside AND envelope IS NOT NULL OFFSET 0)`,
 	bodies: [2]string{"input", "output"},
 	scan: func(rows pgx.Rows) (*Effect, error) {
 		e := new(Effect)
 		err := rows.Scan(&e.id, &e.Ref, &e.Consumer, &e.Scope, &e.Key, &e.Hop, &e.State, &e.Reason, &e.CreatedAt, &e.Error,
 			&e.Reference, &e.Name, &e.Label, &e.Attempt, &e.Undoes, &e.Resembles,
-			&e.ResemblesKey, &e.Approved, &e.unreadable, &e.UpdatedAt, pg.NullTime(&e.firstSentAt), &e.Input, &e.Output)
+			&e.ResemblesKey, &e.Approved, &e.unreadable, &e.UpdatedAt, pg.NullTime(&e.firstSentAt),
+			&e.saidAbsent, pg.NullTime(&e.settlesAt), &e.shape, &e.undeclared, &e.Input, &e.Output)
+		if e.saidAbsent {
+			e.Error, e.AbsentAt = strings.TrimPrefix(e.Error, journal.SaidAbsent), e.settlesAt
+		}
 		e.Actions = allowed(e, effectRefusal, ResolveDone, ResolveAbsent, Approve, Reject)
 		return e, err
 	},

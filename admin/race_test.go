@@ -101,19 +101,26 @@ func lostCall(calls *atomic.Int32) effect.Effect[int, int] {
 // The task is running, so the operator cannot wake it, and it is about to be
 // held for an effect that no longer needs anyone.
 func TestResolveWhileTheTaskIsAboutToBeHeld(t *testing.T) {
-	d, g := newDesk(t), newGate()
-	var calls atomic.Int32
-	d.longWorker(func(ctx context.Context) error {
-		_, err := lostCall(&calls).Do(ctx, "deposit", 1)
-		g.pass(ctx)
-		return err
-	})
-	testenv.Receive(t, "the unknown outcome", g.reached)
-	d.do(onKey(admin.ResolveDone, "k"), 1, 0)
-	close(g.open)
-	d.await(1, `SELECT count(*) FROM orders`)
-	if calls.Load() != 1 {
-		t.Errorf("%d calls", calls.Load())
+	t.Parallel()
+	for action, output := range map[admin.Action]string{admin.ResolveDone: "1", admin.ResolveAbsent: ""} {
+		t.Run(string(action), func(t *testing.T) {
+			d, g := newDesk(t), newGate()
+			var calls atomic.Int32
+			d.longWorker(func(ctx context.Context) error {
+				_, err := lostCall(&calls).Do(ctx, "deposit", 1)
+				if err != nil && !strings.Contains(err.Error(), "resolved as absent") {
+					g.pass(ctx)
+				}
+				return err
+			})
+			testenv.Receive(t, "the unknown outcome", g.reached)
+			d.do(admin.Request{Action: action, All: true, Output: []byte(output)}, 1, 0)
+			close(g.open)
+			d.await(1, `SELECT (SELECT count(*) FROM orders) + count(*) FROM semel.task_pending WHERE state = 'retrying' AND error LIKE '%resolved as absent%'`)
+			if calls.Load() != 1 {
+				t.Errorf("%d calls", calls.Load())
+			}
+		})
 	}
 }
 
@@ -129,6 +136,7 @@ func TestAbsentCountsForOneCallOnly(t *testing.T) {
 	d.await(1, held, 1)
 	list, err := d.Effects(t.Context(), admin.Filter{}, admin.Page{})
 	d.must(err)
+	d.Exec(`UPDATE semel.journal_effects SET deadline = deadline - interval '1 h'`)
 	d.do(onRef(admin.ResolveAbsent, list.Items[0].Ref), 1, 0)
 	d.await(1, held, 2)
 	d.do(onRef(admin.ResolveAbsent, list.Items[0].Ref), 0, 1)
@@ -179,7 +187,7 @@ func TestTargetIsJudgedAgainUnderItsLock(t *testing.T) {
 // The worker has locked the key, and found the effect still unknown.
 func TestResolveWakesATaskThatIsBeingParked(t *testing.T) {
 	d := newDesk(t)
-	d.race(onKey(admin.ResolveDone, d.Park("effect_unknown").Key), takeTask,
+	d.race(found(d.Park("effect_unknown").Key), takeTask,
 		`SELECT FROM semel.task_keys FOR UPDATE`, `UPDATE semel.task_pending SET state = 'held', token = NULL, due_at = NULL`)
 	d.require(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'retrying' AND due_at <= now()`)
 }

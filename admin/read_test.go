@@ -169,7 +169,7 @@ func TestPagingAndActingInEachQueryMode(t *testing.T) {
 			if keys := allPages(d, d.Audit, func(e admin.AuditEntry) string { return e.Key }); len(keys) != 12 {
 				t.Errorf("the audit has %v", keys)
 			}
-			d.do(onKey(admin.ResolveDone, d.Park("effect_unknown").Key), 1, 0)
+			d.do(found(d.Park("effect_unknown").Key), 1, 0)
 			d.send(0, 1)
 			d.must(d.JS.DeleteStream(t.Context(), "EVENTS"))
 			d.do(republishAll, 1, 0)

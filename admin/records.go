@@ -85,10 +85,19 @@ type Effect struct {
 	Output       Data      `json:"output,omitempty"`
 	CreatedAt    time.Time `json:"created_at"`
 	UpdatedAt    time.Time `json:"updated_at"`
+	// AbsentAt is set if it has been resolved as absent, and says when that takes effect.
+	AbsentAt time.Time `json:"absent_at,omitzero"`
 	// Actions are those that apply to it now.
 	Actions []Action `json:"actions"`
 
 	id pg.ID
+	// saidAbsent is set if it has been resolved as absent, and no caller has written that yet.
+	saidAbsent bool
+	// settlesAt is set while an unknown call may still land.
+	settlesAt time.Time
+	// shape is that of its output. undeclared is set if a worker has it, and has yet to note that and its Settle.
+	shape      []byte
+	undeclared bool
 	// unreadable is set if it is done, and a worker could not decode its output.
 	unreadable bool
 	// firstSentAt is zero if it was never called.

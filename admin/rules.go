@@ -1,6 +1,8 @@
 package admin
 
 import (
+	"time"
+
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/schema"
 )
@@ -59,7 +61,9 @@ func effectRefusal(action Action, e *Effect) string {
 		return "it is a look-alike that was never called; approve or reject it"
 	case e.State == string(journal.EffectCalling):
 		return "its call is still in flight"
-	case action == ResolveDone && e.unreadable:
+	case action == ResolveAbsent && !e.AbsentAt.IsZero():
+		return "it has been resolved as absent, which takes effect at " + e.AbsentAt.UTC().Format(time.RFC3339)
+	case action == ResolveDone && e.unreadable, e.saidAbsent:
 		return ""
 	case e.Reason == "":
 		return "it is already known to be " + e.State

@@ -76,7 +76,7 @@ func TestTheRunbooksAccountsAreEnough(t *testing.T) {
 	d.Exec(strings.ReplaceAll(grants[1], "semel_operator", role))
 	for _, r := range []admin.Request{
 		onKey(admin.Redrive, dead.Key), onKey(admin.Abandon, dead.Key), onKey(admin.Discard, dead.Key),
-		onKey(admin.ResolveDone, unknown.Key), onKey(admin.Retry, stuck.Key), onKey(admin.Drop, stuck.Key),
+		found(unknown.Key), onKey(admin.Retry, stuck.Key), onKey(admin.Drop, stuck.Key),
 	} {
 		d.do(r, 1, 0)
 	}

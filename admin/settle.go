@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -86,39 +85,6 @@ func (a *Admin) onTasks(r Request) *bulk[*Task] {
 		}
 	}
 	return w
-}
-
-func (a *Admin) onEffects(r Request) *bulk[*Effect] {
-	var s settlement
-	switch r.Action {
-	case ResolveDone:
-		if s = (settlement{To: journal.EffectDone, Output: r.Output}); len(r.Output) == 0 {
-			s.Output = []byte("null")
-		}
-	case ResolveAbsent:
-		s = settlement{To: journal.EffectFailed, Error: r.signed("resolved as absent")}
-	case Approve:
-		s = settlement{To: journal.EffectFailed, Error: r.signed("approved"), Approve: true}
-	default:
-		s = settlement{To: journal.EffectRejected, Error: r.signed("rejected as a look-alike")}
-	}
-	return &bulk[*Effect]{
-		Admin: a, Request: r, view: effectsView,
-		refuse: func(action Action, e *Effect) string {
-			if action == ResolveDone && e.unreadable && len(r.Filter.Refs) == 0 {
-				return "it is done, with an output that does not decode; select it by ref to replace that"
-			}
-			return effectRefusal(action, e)
-		},
-		describe: func(e *Effect) (string, string) {
-			what := e.Name + " " + e.Label
-			if e.Undoes != "" {
-				what = "the undo of " + what
-			}
-			return what, text.Count(e.Attempt, "call")
-		},
-		write: func(b *pg.Batch, ids []pg.ID, _ []*Effect) { settleEffects(b, ids, s) },
-	}
 }
 
 func (a *Admin) onOutbox(r Request) *bulk[*Message] {

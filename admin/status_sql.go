@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -22,7 +23,7 @@ func readGroups(ctx context.Context, db *pg.DB) ([]Group, error) {
 		g.Remedy = Remedy(g.Reason)
 		return err
 	}, group("task", tasksView.from, schema.ParkedSince, schema.NeedsPerson, "true")+
-		` UNION ALL `+group("effect", effectsView.from, "created_at", `shown_state <> 'unknown' OR `+noRetry,
+		` UNION ALL `+group("effect", effectsView.from, "created_at", `shown_state <> 'unknown' OR NOT `+journal.IsSaidAbsent+` AND `+noRetry,
 		`shown_reason <> '' AND id = ANY (ARRAY(`+openEffects+`))`)+
 		` UNION ALL `+group("message", unsentView.from, "not_before", "true", "true"))
 }

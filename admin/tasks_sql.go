@@ -22,7 +22,8 @@ var tasksView = &view[*Task]{
 		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending) p`,
 	hasKey: `key = ?::text`,
 	columns: `subject, attempts, abandoning, discarding, aside, envelope IS NULL,
-		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown') OFFSET 0),
+		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown')
+			AND NOT ` + journal.IsAbsentByNow + ` OFFSET 0),
 		state = 'conflict' AND EXISTS (SELECT FROM {schema}.task_keys WHERE ` + schema.KeyRange("id", "v.key") + ` AND ` + ofTasksHop + ` OFFSET 0),
 		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq, stored_at,
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e

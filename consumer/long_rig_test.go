@@ -112,7 +112,14 @@ func (r *rig) longOperate(action admin.Action, key string) {
 	operator, err := admin.New(admin.Config{Pool: r.Pool})
 	must(r.t, err)
 	testenv.Eventually(r.t, string(action)+" applies", func() bool {
-		result, err := operator.Do(r.t.Context(), admin.Request{Action: action, Filter: admin.Filter{Key: key}, Actor: "test"})
+		request := admin.Request{Action: action, Filter: admin.Filter{Key: key}, Actor: "test"}
+		switch action {
+		case admin.ResolveDone:
+			request.Output = []byte(`"found"`)
+		case admin.ResolveAbsent:
+			r.Exec(`UPDATE semel.journal_effects SET deadline = deadline - interval '21 min' WHERE state = 'unknown'`)
+		}
+		result, err := operator.Do(r.t.Context(), request)
 		must(r.t, err)
 		return result.Applied > 0
 	})

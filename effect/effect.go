@@ -76,8 +76,8 @@ type Effect[In, Out any] struct {
 	Timeout time.Duration
 
 	// Settle is how long after its timeout a call may still take effect at the
-	// provider. Until then Lookup's [Absent] is not believed. The default is one
-	// minute; too short a time repeats calls.
+	// provider. Until then neither Lookup's [Absent] nor a person's counts. The
+	// default is one minute; too short a time repeats calls.
 	Settle time.Duration
 
 	// Fields names the members of the input, as dotted JSON paths, that make it

@@ -82,6 +82,7 @@ func TestOnlyCallsThatMayHaveDoneSomethingAreResembled(t *testing.T) {
 	r.do(r.run("unknown"), r.guarded(), "a", effect.ErrUnknown)
 	r.do(r.run("failed"), r.guarded(), "a", effect.ErrHeld) // A twin got ahead of its retry.
 
+	r.pass(settled)
 	r.operate(admin.ResolveAbsent, "unknown", "")
 	r.do(r.run("unknown"), r.guarded(), "a", nil)
 	r.saw("call call call call")

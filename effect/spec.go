@@ -53,7 +53,7 @@ func (b *binding[In, Out]) settings() journal.Spec {
 func (b *binding[In, Out]) spec() journal.Spec {
 	s := b.settings()
 	s.FormerNames, s.Fields, s.KeyWindow, s.Call = b.FormerNames, b.Fields, b.KeyWindow, b.call
-	s.Limit = journal.Limit(b.Limit)
+	s.Limit, s.OutputShape = journal.Limit(b.Limit), canon.OutputShape[Out]
 	if b.AssumeDone {
 		s.Assumed, _ = json.Marshal(*new(Out)) // Without it, the task is held.
 	}

@@ -9,7 +9,9 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/pg"
 )
 
 func TestAnUnknownIsResentInsideTheWindow(t *testing.T) {
@@ -243,4 +245,22 @@ func TestOneRunCallsInParallel(t *testing.T) {
 		r.must(err)
 	}
 	equal(r, "references", len(r.applied), 15)
+}
+
+func TestAbsentWaitsForSettleAndIsThenWrittenWithNoCaller(t *testing.T) {
+	r := newRig(t)
+	r.next(losesCall, losesCall)
+	for _, key := range []string{"retried", "left"} {
+		r.do(r.run(key), r.blind(), "a", effect.ErrUnknown)
+		r.operate(admin.ResolveAbsent, key, "")
+	}
+	r.do(r.run("retried"), r.blind(), "a", effect.ErrUnknown)
+	r.pass(settled)
+	r.do(r.run("retried"), r.blind(), "a", nil)
+	r.saw("call call call")
+
+	db, err := pg.New(r.pool, "")
+	r.must(err)
+	r.must(journal.WriteAbsent(t.Context(), db, "shop"))
+	equal(r, "the state", r.state("left", "a"), "failed")
 }

@@ -171,6 +171,10 @@ func resultSheet(result *admin.Result) *sheet {
 		if t.Rewind != nil {
 			addRewind(s, t)
 		}
+		if t.Skipped == "" && !t.EffectiveAt.IsZero() {
+			s.section(fmt.Sprintf("%s: the call may yet land, so this takes effect at %s, in %s.",
+				shownKey(t.Scope, t.Key), t.EffectiveAt.UTC().Format(time.RFC3339), shownAge(t.EffectiveAt, result.At)))
+		}
 	}
 	verb := "applied"
 	if result.DryRun {

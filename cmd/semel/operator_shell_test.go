@@ -85,7 +85,7 @@ func TestOperatorExitStatuses(t *testing.T) {
 	o.says(o.semel(0, "status"), "backlog of effect_unknown is unknown", "held")
 	o.says(o.semel(exitAttention, "doctor"), "connect to NATS")
 	o.says(o.semel(1, "republish", "--all"), "connect to NATS")
-	if result := opJSON[admin.Result](o, 0, "resolve", "--done", "--key", c.Key, "--yes"); result.Applied != 1 {
+	if result := opJSON[admin.Result](o, 0, "resolve", "--done", "--output", `"ch-1"`, "--key", c.Key, "--yes"); result.Applied != 1 {
 		t.Errorf("with no broker the result is %+v", result)
 	}
 }

@@ -14,8 +14,8 @@ func resolveCommand(s *servers) *cobra.Command {
 		Short: "Say whether unknown effects happened",
 		Long: `Record what the provider says about unknown effects, and wake their tasks.
 
-With --done the call is not made again, and the handler gets --output. With
---absent it is made again, so be sure that the last call can no longer land.
+With --done the call is not made again, and the handler gets --output, which
+must fit its type. With --absent it is made again, once its Settle is over.
 A rejected undo is resolved too: --done if it was undone by hand, and --absent
 to try again.`,
 		Example: `  semel list effects
@@ -24,8 +24,8 @@ to try again.`,
 	var done, absent bool
 	flags := cmd.Flags()
 	flags.BoolVar(&done, "done", false, "the call happened")
-	flags.BoolVar(&absent, "absent", false, "the call did not happen, and cannot any more")
-	flags.Func("output", "what the call returned, as `JSON` (default null)", func(value string) error {
+	flags.BoolVar(&absent, "absent", false, "the call did not happen")
+	flags.Func("output", "what the call returned, as `JSON`", func(value string) error {
 		if r.Output = []byte(value); value == "" {
 			return errors.New("it is empty")
 		}

@@ -2,7 +2,6 @@ package canon
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -23,6 +22,8 @@ type shape struct {
 	Optional []string `json:"optional,omitempty"`
 	// NotNull is set only at the top.
 	NotNull bool `json:"not_null,omitempty"`
+	// Needed is set at the top of an output that a person may not leave out.
+	Needed bool `json:"needed,omitempty"`
 }
 
 const aNumber = "a number"
@@ -76,17 +77,21 @@ func Fits(stored, payload []byte) error {
 	if json.Unmarshal(stored, &s) != nil {
 		return nil // No wait has said what it expects.
 	}
-	root := rootOf(payload)
-	switch {
-	case s.NotNull && isNull(payload):
-		return errors.New("the payload is null, and the task expects " + s.Kind)
-	case len(s.Required) > 0 && root.startsWith('{') && len(root.children()) == 0:
-		return fmt.Errorf("the payload is empty, and the task expects %s", Members(s.Required))
-	}
-	return s.check("the payload", root)
+	return s.fits("the payload", "the wait's type", payload)
 }
 
-func (s *shape) check(what string, n node) error {
+func (s *shape) fits(what, reader string, value []byte) error {
+	root := rootOf(value)
+	switch {
+	case s.NotNull && isNull(value):
+		return fmt.Errorf("%s is null, and the task expects %s", what, s.Kind)
+	case len(s.Required) > 0 && root.startsWith('{') && len(root.children()) == 0:
+		return fmt.Errorf("%s is empty, and the task expects %s", what, Members(s.Required))
+	}
+	return s.check(what, reader, root)
+}
+
+func (s *shape) check(what, reader string, n node) error {
 	kind := n.kind()
 	if s == nil || s.Kind == "" || kind == "null" {
 		return nil
@@ -99,7 +104,7 @@ func (s *shape) check(what string, n node) error {
 		if n.startsWith('{') {
 			expected, part = s.member(child.name), fmt.Sprintf("member %.60q of %s", child.name, what)
 		}
-		if err := expected.check(part, child); err != nil {
+		if err := expected.check(part, reader, child); err != nil {
 			return err
 		}
 	}
@@ -108,7 +113,7 @@ func (s *shape) check(what string, n node) error {
 		numeric := s.Members[name] != nil && s.Members[name].Kind == aNumber
 		fields = append(fields, field{name: name, required: i < len(s.Required), numeric: numeric})
 	}
-	return n.misnamed(fields, "the wait's type")
+	return n.misnamed(fields, reader)
 }
 
 // member finds a member as encoding/json does, in any letter case.

@@ -14,7 +14,7 @@ func WordingOf(action string) Wording {
 		"discard":        {"Discard", "discarded", "The task is given up for good. Its effects are not undone.", true},
 		"abandon":        {"Abandon", "abandoned", "The task is given up for good, and its worker undoes the effects that it made.", true},
 		"resolve-done":   {"Resolve as done", "resolved as done", "You found the call at the provider. It is never made again, and the task goes on with the output below.", true},
-		"resolve-absent": {"Resolve as absent", "resolved as absent", "You made sure that the provider did nothing. The call is made again: if you are wrong, it happens twice.", true},
+		"resolve-absent": {"Resolve as absent", "resolved as absent", "You made sure that the provider did nothing. The call is made again once its Settle is over: if you are wrong, it happens twice.", true},
 		"approve":        {"Approve", "approved", "The call is meant, though it resembles an earlier one. It is made.", true},
 		"reject":         {"Reject", "rejected", "The call repeats an earlier one. It is never made, and its handler gets an error with your note.", true},
 		"signal":         {"Signal", "signalled", "The task gets this payload when it waits for the signal, now or later. A signal is given once: the first payload stands.", true},

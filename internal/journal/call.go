@@ -355,6 +355,9 @@ func (c *call) change(ctx context.Context, r *Effect, to EffectState, output []b
 // unreadable notes on a record that is done why its output is of no use, which
 // is what lets an operator replace it. If the note fails, the next run writes it.
 func (c *call) unreadable(ctx context.Context, output []byte, why error) error {
+	if err := c.noteDeclared(ctx, c.want.ID); err != nil {
+		why = errors.Join(why, err)
+	}
 	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
 	if err := faultOutput(ctx, c.run.DB, c.want.ID, output, why.Error()); err != nil {

@@ -3,6 +3,7 @@ package journal
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/semel/semel"
@@ -21,6 +22,14 @@ func (c *call) resolve(ctx context.Context, r *Effect) error {
 	if r.State == EffectCalling && !inFlight(r) {
 		return c.change(ctx, r, EffectUnknown, nil, "the caller did not report back")
 	}
+	if !inFlight(r) {
+		if err := c.noteDeclared(ctx, r.ID); err != nil {
+			return c.interrupted("write the ledger", err)
+		}
+	}
+	// The record was read before any lookup, so this errs on the safe side.
+	untilSettled := c.Settle - r.SinceDeadline
+	saidAbsent := r.saidAbsent() && c.Call != nil // Without its declaration, the Settle is not known.
 	cause := cmp.Or(r.Error, "the call has not reported back")
 	// Ask again after a quarter of the time that has passed.
 	wait := min(max(r.SinceFirstSent/4, 200*time.Millisecond), 5*time.Minute)
@@ -31,8 +40,6 @@ func (c *call) resolve(ctx context.Context, r *Effect) error {
 			output, status, err = c.Lookup(ctx, r)
 			return err
 		})
-		// The record was read before the question was asked, so this errs on the safe side.
-		untilSettled := c.Settle - r.SinceDeadline
 		switch {
 		case err != nil:
 			cause += "; the lookup failed: " + err.Error()
@@ -51,6 +58,12 @@ func (c *call) resolve(ctx context.Context, r *Effect) error {
 	switch {
 	case inFlight(r):
 		wait = min(wait, 10*time.Millisecond-r.SinceDeadline)
+	case saidAbsent && untilSettled <= 0:
+		return c.change(ctx, r, EffectFailed, nil, strings.TrimPrefix(r.Error, SaidAbsent))
+	case saidAbsent && c.Lookup == nil:
+		wait = untilSettled + 10*time.Millisecond
+	case saidAbsent:
+		wait = min(max(wait, time.Second), untilSettled+10*time.Millisecond)
 	case c.mayResend(r, 0):
 		_, asked := semel.Classify(c.failed)
 		wait = max(asked, c.run.Backoff(r.Attempt))

@@ -17,6 +17,8 @@ type Spec struct {
 	Limit                      Limit
 	// Assumed, if set, is the output of a call that would be held for its unknown outcome.
 	Assumed []byte
+	// OutputShape, if set, is what a person's output must look like, as canon stores that.
+	OutputShape func() []byte
 
 	// Call returns an empty output if the real one cannot be stored.
 	Call    func(ctx context.Context, r *Effect) ([]byte, error)

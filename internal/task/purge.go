@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/upkeep"
@@ -68,6 +69,9 @@ func (s *sweeper) round(ctx context.Context, db *pg.DB, c schema.Consumer, backl
 		return done.most, err
 	}
 	if s.since.IsZero() {
+		if err := journal.WriteAbsent(ctx, db, c.Name); err != nil {
+			return done.most, err
+		}
 		// A second for each key that has stayed, so that sweeps cost the same however many there are.
 		stayed, err := countOverdue(ctx, db, c, int(sweepEvery.Seconds()))
 		if err != nil {

@@ -159,6 +159,9 @@ func (c *Case) charge() effect.Effect[payment, string] {
 			return err
 		},
 	}
+	if c.Reason == "effect_unknown" {
+		e.Timeout, e.Settle = time.Second, time.Millisecond // Resolving it as absent waits for both.
+	}
 	switch c.fault() {
 	case "effect_paused":
 		e.PauseAfter = 1
