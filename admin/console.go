@@ -49,19 +49,21 @@ func (a *Admin) Console(config ConsoleConfig) (http.Handler, error) {
 		Invalid: ErrInvalid,
 		Act:     a.consolePage((*visit).act),
 		Pages: map[string]console.Page{
-			"":         a.consolePage((*visit).overview),
-			"tasks":    a.consoleList(KindTask),
-			"waiting":  a.consolePage((*visit).waiting),
-			"tree":     a.consolePage((*visit).tree),
-			"signal":   a.consoleSendForm(auditSignal),
-			"send":     a.consoleSendForm(auditSend),
-			"cancel":   a.consoleSendForm(auditCancel),
-			"effects":  a.consoleList(KindEffect),
-			"messages": a.consoleList(KindMessage),
-			"audit":    a.consolePage((*visit).audit),
-			"doctor":   a.consolePage((*visit).doctor),
-			"key":      a.consolePage((*visit).key),
-			"confirm":  a.consolePage((*visit).confirm),
+			"":          a.consolePage((*visit).overview),
+			"tasks":     a.consoleList(KindTask),
+			"waiting":   a.consolePage((*visit).waiting),
+			"tree":      a.consolePage((*visit).tree),
+			"signal":    a.consoleSendForm(auditSignal),
+			"send":      a.consoleSendForm(auditSend),
+			"cancel":    a.consoleSendForm(auditCancel),
+			"effects":   a.consoleList(KindEffect),
+			"messages":  a.consoleList(KindMessage),
+			"schedules": a.consolePage((*visit).schedules),
+			"schedule":  a.consolePage((*visit).schedule),
+			"audit":     a.consolePage((*visit).audit),
+			"doctor":    a.consolePage((*visit).doctor),
+			"key":       a.consolePage((*visit).key),
+			"confirm":   a.consolePage((*visit).confirm),
 		},
 	})
 }
@@ -84,15 +86,17 @@ func (a *Admin) consoleList(kind Kind) console.Page {
 type consoleView struct {
 	console.Frame
 
-	Overview *overviewPage
-	List     *listPage
-	Audit    *auditPage
-	Key      *keyPage
-	Act      *actPage
-	Waiting  *waitingPage
-	Send     *sendPage
-	Tree     *treePage
-	Findings []Finding
+	Overview  *overviewPage
+	List      *listPage
+	Audit     *auditPage
+	Key       *keyPage
+	Act       *actPage
+	Waiting   *waitingPage
+	Send      *sendPage
+	Tree      *treePage
+	Schedules *schedulesPage
+	Schedule  *schedulePage
+	Findings  []Finding
 	// Records are shown in full, with their actions.
 	Records recordCards
 }

@@ -117,6 +117,9 @@ func (v *visit) showDryRun(ctx context.Context, request Request, form console.Fi
 }
 
 func (v *visit) act(ctx context.Context) error {
+	if isScheduleAction(v.Form.Get("action")) {
+		return v.changeSchedule(ctx)
+	}
 	if action := v.Form.Get("action"); action == auditSignal || action == auditSend || action == auditCancel {
 		return v.send(ctx)
 	}

@@ -110,6 +110,7 @@ func (d *doctor) examine(ctx context.Context) error {
 		return err
 	}
 	d.examineQueues(status)
+	d.examineSchedules(status.Schedules)
 	if err := d.examinePurging(ctx); err != nil {
 		return err
 	}

@@ -106,6 +106,8 @@ var unfinishedWork = []string{
 		WHERE NOT EXISTS (SELECT FROM {schema}.task_pending WHERE id = t.task) AND ` + ofKey,
 	`SELECT id, consumer, key, name || ' ' || label, state FROM {schema}.journal_effects t WHERE ` + ofKey + ` AND state IN ('calling', 'unknown', 'held', 'undoing')`,
 	`SELECT id, consumer, key, subject, 'unsent' FROM ` + message.UnsentMessages + ` t WHERE ` + ofKeyOrSender,
+	// It would send its payload again.
+	`SELECT md5(name)::uuid, '', name, 'a schedule', 'set until "semel schedule delete"' FROM {schema}.schedules WHERE scope = $1::text AND $2::text[] IS NULL`,
 }
 
 // maxUnfinished is the most unfinished records that an erasure names.

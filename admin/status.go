@@ -24,6 +24,8 @@ type Status struct {
 	Attention []Group `json:"attention"`
 	// Queues has the consumers that have a backlog in Postgres.
 	Queues []Queue `json:"queues"`
+	// Schedules counts them, and names those that are stuck.
+	Schedules ScheduleSummary `json:"schedules"`
 	// Losses is the consumers that have lost commits, and wait for [Admin.Recover].
 	Losses []Loss `json:"losses,omitempty"`
 }
@@ -178,6 +180,9 @@ func (a *Admin) measure(ctx context.Context, s *Status) (err error) {
 		return err
 	}
 	if s.Queues, err = a.queues(ctx); err != nil {
+		return err
+	}
+	if s.Schedules, err = a.summarizeSchedules(ctx); err != nil {
 		return err
 	}
 	if s.Outbox.Unverified, err = countUnverified(ctx, a.db); err != nil {

@@ -29,7 +29,7 @@ func (w *Worker) watchForLoss(ctx context.Context) {
 // checkForLoss returns once the worker knows whether Postgres has lost commits that bear on the batch.
 func (w *Worker) checkForLoss(ctx context.Context, batch []*queue.Delivery) error {
 	err := w.watch.Admit(ctx, len(batch), func(i int) recovery.Task {
-		return recovery.Task{Identity: batch[i].Identity, StoredAt: batch[i].Message.StoredAt}
+		return recovery.Task{Identity: batch[i].Identity, StoredAt: Message(batch[i].Message).firstStored()}
 	})
 	if err != nil {
 		return fmt.Errorf("check for lost commits: %w", err)

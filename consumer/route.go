@@ -75,7 +75,8 @@ func (w *Worker) routeOf(t *task.Arrival) *queue.Route {
 
 func (w *Worker) identify(m Message) (semel.Identity, error) {
 	header := m.Header
-	if w.cfg.Key != nil { // Then not even a broken key header matters.
+	// Then not even a broken key header matters. A tick keeps its key, since all its schedule's have one payload.
+	if w.cfg.Key != nil && m.Tick().IsZero() {
 		header = maps.Clone(header)
 		maps.DeleteFunc(header, func(name string, _ []string) bool { return strings.EqualFold(name, semel.HeaderKey) })
 	}

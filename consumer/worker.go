@@ -129,6 +129,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	intake.Go(w.watchStalled)
 	intake.Go(w.purge)
 	intake.Go(w.keepReporting)
+	intake.Go(w.sendTicks)
 	support.Go(w.runRelay)
 	support.Go(w.feed.Heartbeat)
 	support.Go(w.announce)

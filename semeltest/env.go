@@ -106,6 +106,7 @@ func (e *Env) open(databaseURL string) {
 	e.must("connect to Postgres", err)
 	e.closers = append(e.closers, e.Pool.Close)
 	e.must("migrate", migrations.Up(ctx, e.Pool, ""))
+	e.stopScheduleClock()
 
 	conn, err := nats.Connect(e.NATSURL, nats.Timeout(time.Minute))
 	e.must("connect to NATS", err)

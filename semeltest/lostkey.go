@@ -9,6 +9,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/queue/schedule"
 )
 
 // AllowNewKey says that handlers choose the keys of tasks on this subject on
@@ -33,7 +34,7 @@ func (e *Env) reportLostKeys(entryKeys []string, last map[string]uint64) {
 	e.t.Helper()
 	for _, m := range e.tasks() {
 		key := m.Identity.Key
-		kept := key != "" && key == m.Identity.Parent || slices.Contains(entryKeys, key) || isDerived(key)
+		kept := key != "" && key == m.Identity.Parent || slices.Contains(entryKeys, key) || isDerived(key) || !schedule.TickOf(m.Header).IsZero()
 		if m.at.sequence > last[m.at.stream] && !kept && !subject.AnyCovers(e.newKeys, m.Subject) {
 			e.reportLost(fmt.Sprintf("a handler sent a task to %s without its own key or a derived one, "+
 				"so the next worker cannot tell a repeat from new work; send it with task.Handoff or task.Emit", m.Subject))

@@ -101,6 +101,7 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	}
 	ctx, cancel := e.bounded()
 	defer cancel()
+	busy, marks = e.dueSchedules()
 	for _, c := range e.durables() {
 		empty, err := broker.Drained(ctx, e.JetStream, c.Stream, c.Name)
 		if e.must("read the backlog of "+c.Name, err); !empty {

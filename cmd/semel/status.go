@@ -27,7 +27,7 @@ func statusCommand(s *servers) *cobra.Command {
 					return err
 				}
 				attention := slices.ContainsFunc(status.Attention, func(g admin.Group) bool { return g.NeedsPerson })
-				attention = attention || len(status.Losses) > 0
+				attention = attention || len(status.Losses) > 0 || status.Schedules.NeedsPerson
 				for i := range status.Consumers {
 					c := &status.Consumers[i]
 					if brokerErr != nil && c.Stream != "" {
@@ -49,7 +49,7 @@ func statusCommand(s *servers) *cobra.Command {
 		},
 	}
 	addJSONFlag(cmd, &asJSON)
-	cmd.Flags().BoolVar(&check, "check", false, "exit with status 3 if anything needs a person, a task is overdue with no live worker, or a backlog is unknown")
+	cmd.Flags().BoolVar(&check, "check", false, "exit with status 3 if anything needs a person, a task is overdue with no live worker, a schedule is stuck, or a backlog is unknown")
 	return cmd
 }
 
@@ -99,9 +99,10 @@ func statusSheet(status *admin.Status) *sheet {
 	for _, q := range status.Queues {
 		s.addQueue(q, status.At)
 	}
+	s.addSchedules(status.Schedules)
 	if len(status.Attention) == 0 {
 		if len(status.Losses) == 0 {
-			if !unattended {
+			if !unattended && status.Schedules.StuckCount == 0 {
 				s.section("Nothing needs attention.")
 			}
 		}

@@ -10,6 +10,8 @@ require (
 	github.com/semel/semel v0.0.0
 )
 
+require github.com/netresearch/go-cron v0.15.1 // indirect
+
 require (
 	dario.cat/mergo v1.0.2 // indirect
 	github.com/Azure/go-ansiterm v0.0.0-20261006220739-8c912ac31dd4 // indirect

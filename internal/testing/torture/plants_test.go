@@ -69,6 +69,11 @@ var plants = []plant{
 		"value, err = canon.Load[T](stored)", "if ON {\nreturn plantedUnmarshal(stored, &value)\n}\nvalue, err = canon.Load[T](stored)",
 		quietKind, "quotes",
 	},
+	{
+		"ticks that were missed are skipped", g11, "internal/queue/schedule/ticker.go",
+		"if s.LatestOnly {", "if s.LatestOnly || ON {",
+		quietKind, "alarms",
+	},
 }
 
 // writeOverlay returns the file that go build's flag -overlay takes.
@@ -119,7 +124,7 @@ func writeOverlay(t *testing.T) string {
 // The runs with planted bugs need a build tag. This tells whoever moves their code at once.
 func TestEachGuaranteeHasABugThatCanBePlanted(t *testing.T) {
 	writeOverlay(t)
-	for _, guarantee := range []promise{g1, g2, g3, g4, g5, g6, g7, g8} {
+	for _, guarantee := range []promise{g1, g2, g3, g4, g5, g6, g7, g8, g11} {
 		if !slices.ContainsFunc(plants, func(p plant) bool { return p.breaks == guarantee }) {
 			t.Errorf("no bug breaks %s", guarantee)
 		}

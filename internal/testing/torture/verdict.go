@@ -20,6 +20,8 @@ const (
 	g6 promise = "G6" // A wait ends once, as its senders were told.
 	g7 promise = "G7" // Tasks with one ordering key keep their order.
 	g8 promise = "G8" // Stored values come back as they went in.
+
+	g11 promise = "G11" // Each tick of a schedule becomes one task.
 )
 
 const checkFailed = "the check failed"

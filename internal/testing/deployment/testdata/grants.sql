@@ -3,6 +3,7 @@ GRANT USAGE ON SCHEMA semel TO semel_worker;
 GRANT EXECUTE ON FUNCTION semel.fail TO semel_worker;
 GRANT SELECT ON semel.migrations, semel.relay_bundled TO semel_worker;
 GRANT SELECT, INSERT, UPDATE ON semel.task_consumers TO semel_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON semel.schedules, semel.schedule_consumers, semel.schedule_clock TO semel_worker;
 -- The purge locks the rows that it deletes, which takes UPDATE even on the
 -- tables that are only appended to.
 GRANT SELECT, INSERT, UPDATE, DELETE

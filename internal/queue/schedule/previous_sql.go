@@ -1,0 +1,39 @@
+package schedule
+
+import (
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/schema"
+)
+
+func (p *previous) targets() []any {
+	return []any{&p.state, &p.reason, &p.queued, &p.unsent, &p.stuck, &p.ended, &p.unread, &p.unreadByLive}
+}
+
+// takesSubject is true of a row c of schedule_consumers that gets the ticks of the schedule s.
+const takesSubject = `(s.subject ~ c.stream_subjects AND s.subject ~ c.filter)`
+
+// lastTick is the columns of a previous, for a row s. They are read by one statement, so a
+// task that moves from one table to another is seen in one of them.
+var lastTick = `(
+	SELECT coalesce(parked.state, '') AS state, coalesce(parked.reason, '') AS reason,
+		` + isQueued + ` AS queued,
+		` + message.HasUnsent("key", "s.scope", "s.last_key") + ` IS TRUE AS unsent,
+		coalesce((SELECT max(reason) FROM {schema}.relay_outbox o WHERE o.key = s.last_key AND o.scope || '' = s.scope), '') AS stuck,
+		cardinality(ended.consumers) > 0 AS ended, unread.by_any, unread.by_live
+	FROM (SELECT ARRAY(
+			SELECT consumer FROM {schema}.task_keys k WHERE ` + schema.KeyRange("k.id", "s.last_key") + `
+				AND k.key = s.last_key AND k.scope = s.scope AND k.hop = '' AND finished_at IS NOT NULL
+			UNION ALL SELECT consumer ` + pendingTick + ` AND state IN ('dead', 'conflict')) AS consumers OFFSET 0) ended
+		LEFT JOIN (SELECT state, reason ` + pendingTick + ` AND state NOT IN ('dead', 'conflict') ORDER BY state <> 'held' LIMIT 1) parked ON true,
+		LATERAL (SELECT count(*) > 0 AS by_any,
+				coalesce(bool_or(c.name IN (SELECT consumer FROM {schema}.upkeep_copies WHERE alive_until > now())), false) AS by_live
+			FROM {schema}.schedule_consumers c WHERE s.last_key IS NOT NULL AND ` + takesSubject + `
+				AND c.name <> ALL (ended.consumers) AND coalesce(c.acked_until < s.sent_by, true)) unread)`
+
+const pendingTick = `FROM {schema}.task_pending p WHERE p.key = s.last_key AND p.scope = s.scope AND p.hop = ''`
+
+// isQueued is true while an ordered or fair consumer has the last tick in its queue, and has not begun it.
+var isQueued = `(EXISTS (SELECT FROM {schema}.queued_entries q WHERE ` + schema.KeyRange("q.task", "s.last_key") + ` AND q.key = s.last_key
+			AND (SELECT scope FROM {schema}.queued_tracks WHERE id = q.track) = s.scope
+			AND NOT EXISTS (SELECT FROM {schema}.task_pending WHERE id IN (q.task, q.parked) OFFSET 0) OFFSET 0)
+		OR coalesce((s.scope, s.last_key) IN (SELECT scope, key FROM {schema}.queued_intake) AND s.last_key IS NOT NULL, false))`
