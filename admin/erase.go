@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/semel/semel/internal/kit/text"
@@ -27,7 +29,7 @@ type EraseRequest struct {
 	WholeScope bool
 
 	// DeleteMessages also deletes from their streams the messages that the outbox
-	// remembers sending. It needs [Config.JetStream].
+	// remembers sending, or that an earlier erasure left there. It needs [Config.JetStream].
 	DeleteMessages bool
 	// DryRun reports what would be erased, and changes nothing.
 	DryRun bool
@@ -127,7 +129,6 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if r.DryRun || !preview.found() {
 		return a.conclude(r, preview, nil), nil
 	}
-	// The streams come first, since erasing forgets where the messages are.
 	var gone map[string]bool
 	if r.DeleteMessages {
 		gone, err = a.deleteMessages(ctx, preview.sent)
@@ -135,7 +136,7 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if err != nil {
 		return nil, err
 	}
-	report, err := eraseData(ctx, a.db, selection, r.auditEntry())
+	report, err := eraseData(ctx, a.db, selection, slices.Collect(maps.Keys(gone)), r.auditEntry())
 	if err != nil {
 		return nil, err
 	}

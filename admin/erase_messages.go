@@ -9,7 +9,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
-	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/schema"
 )
 
@@ -51,38 +50,69 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []sentC
 			return !slices.ContainsFunc(inboxes, func(in schema.ConsumerRecord) bool { return awaitedBy(in, m) })
 		})
 	}
-	matters := func(c *jetstream.ConsumerInfo, m sentCopy) bool {
-		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in schema.ConsumerRecord) bool { return in.Durable == c.Name && awaitedBy(in, m) })
+	matters := func(durable string, m sentCopy) bool {
+		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in schema.ConsumerRecord) bool { return in.Durable == durable && awaitedBy(in, m) })
 	}
 	unread := []Target{}
+	add := func(durable string, m sentCopy, state string) {
+		if matters(durable, m) && len(unread) < maxUnfinished {
+			unread = append(unread, Target{Ref: m.ID, Consumer: durable, Scope: r.Scope, Key: m.Key, State: state,
+				What: fmt.Sprintf("message %d of %s", m.Sequence, m.Stream)})
+		}
+	}
 	err = a.eachStream(ctx, sent, func(stream jetstream.Stream, messages []sentCopy) error {
-		if r.DeleteMessages && stream.CachedInfo().Config.DenyDelete {
+		info := stream.CachedInfo()
+		if r.DeleteMessages && info.Config.DenyDelete {
 			return errors.New("it denies deleting messages; erase without deleting them")
 		}
 		listing, cancel := a.bounded(ctx, 1)
 		defer cancel()
-		consumers := stream.ListConsumers(listing)
-		for c := range consumers.Info() {
-			for _, m := range messages {
-				if matters(c, m) && mayNeed(c, m) && len(unread) < maxUnfinished {
-					unread = append(unread, Target{Ref: m.ID, Consumer: c.Name, Scope: r.Scope, Key: m.Key, State: "unread",
-						What: fmt.Sprintf("message %d of %s", m.Sequence, m.Stream)})
+		answered, silent, err := broker.Consumers(listing, a.js, info.Config.Name)
+		if err != nil {
+			return err
+		}
+		for _, m := range messages {
+			for _, durable := range silent {
+				add(durable, m, "perhaps unread, since the consumer "+durable+" does not answer")
+			}
+			for _, c := range answered {
+				needed, err := a.mayNeed(ctx, &info.Config, c, m)
+				if err != nil {
+					return err
+				}
+				if needed {
+					add(c.Name, m, "unread")
 				}
 			}
 		}
-		return consumers.Err()
+		return nil
 	})
 	return unread, err
 }
 
-func mayNeed(c *jetstream.ConsumerInfo, m sentCopy) bool {
-	filters := c.Config.FilterSubjects
-	if c.Config.FilterSubject != "" {
-		filters = []string{c.Config.FilterSubject}
-	}
-	takesSubject := len(filters) == 0 || subject.AnyCovers(filters, m.Subject)
+func (a *Admin) mayNeed(ctx context.Context, stream *jetstream.StreamConfig, c *jetstream.ConsumerInfo, m sentCopy) (bool, error) {
+	takesSubject := broker.Heard(stream, broker.Filter(&c.Config), m.Subject)
 	hasWork := c.NumPending > 0 || c.NumAckPending > 0
-	return takesSubject && hasWork && c.AckFloor.Stream < m.Sequence
+	switch {
+	case !takesSubject || c.AckFloor.Stream >= m.Sequence:
+		return false, nil
+	case hasWork:
+		return true, nil
+	case c.Cluster != nil && c.Delivered.Stream < m.Sequence:
+		stored, err := a.findStored(ctx, m) // Its node's replica of the stream may lag.
+		return stored != nil, err
+	}
+	return false, nil
+}
+
+// findStored returns nil for a message that is gone. A stream that was made anew, or lost its
+// tail, has given its sequence to another.
+func (a *Admin) findStored(ctx context.Context, m sentCopy) (*broker.Stored, error) {
+	stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
+	if err != nil || stored == nil || stored.ID != m.ID {
+		return nil, err
+	}
+	return stored, nil
 }
 
 // deleteMessages overwrites the messages in their streams, and returns those that are gone.
@@ -106,9 +136,8 @@ func (a *Admin) deleteMessages(ctx context.Context, sent []sentCopy) (map[string
 }
 
 func (a *Admin) deleteMessage(ctx context.Context, stream jetstream.Stream, m sentCopy) error {
-	// A stream that was made anew, or lost its tail, has given the sequence to another message.
-	stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
-	if err != nil || stored == nil || stored.ID != m.ID {
+	stored, err := a.findStored(ctx, m)
+	if stored == nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, broker.APIWait)

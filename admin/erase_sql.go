@@ -156,7 +156,8 @@ func keysUnder(ctx context.Context, db *pg.DB, scope, root string) (keys []strin
 	b.Queue(`WITH RECURSIVE family AS (
 			(SELECT $2::text AS key UNION SELECT key FROM {schema}.task_keys WHERE scope = $1::text AND root = $2::text)
 			UNION SELECT k.key FROM family f,
-				LATERAL (SELECT key FROM {schema}.task_keys WHERE parent = f.key AND parent <> '' AND scope = $1::text OFFSET 0) k)
+				LATERAL (SELECT key FROM {schema}.task_keys WHERE parent = f.key AND parent <> '' AND scope = $1::text
+					UNION ALL SELECT key FROM {schema}.admin_erased_messages WHERE parent = f.key AND scope = $1::text OFFSET 0) k)
 		SELECT ARRAY(SELECT key FROM family
 			UNION SELECT child FROM {schema}.journal_answers WHERE scope = $1::text AND kind = 'child' AND key IN (SELECT key FROM family)
 			UNION SELECT key FROM `+message.UnsentMessages+` o WHERE scope = $1::text AND parent IN (SELECT key FROM family)
@@ -188,11 +189,12 @@ func previewErasure(ctx context.Context, db *pg.DB, e erasureSelection) (*erasur
 
 // eraseData removes a selection's data in one transaction, together with its entry in
 // the audit. If the report names unfinished work, nothing was changed.
-func eraseData(ctx context.Context, db *pg.DB, e erasureSelection, entry schema.AuditRecord) (*erasureReport, error) {
+func eraseData(ctx context.Context, db *pg.DB, e erasureSelection, gone []string, entry schema.AuditRecord) (*erasureReport, error) {
 	b, report := erasureBatch(db, e.Keys == nil), newErasureReport()
 	// In the order of every claim, so that it cannot deadlock with a group of duplicates.
 	b.Queue(`SELECT count(*) FROM (SELECT FROM {schema}.task_keys t WHERE `+ofKeyByID+` ORDER BY id FOR UPDATE) locked`, e.Scope, e.Keys)
 	findCopies(b, e, report)
+	keepPlaces(b, e, gone)
 	for _, table := range erasables {
 		_, erase := table.statements()
 		b.Queue(erase, e.Scope, e.Keys).Exec(func(tag pgconn.CommandTag) error {
@@ -215,7 +217,7 @@ func eraseData(ctx context.Context, db *pg.DB, e erasureSelection, entry schema.
 	return report, tx.Commit(ctx, b)
 }
 
-func (r *erasureReport) found() bool { return r.known || len(r.Rows) > 0 || len(r.Unfinished) > 0 }
+func (r *erasureReport) found() bool { return r.known || len(r.Rows)+len(r.Unfinished)+len(r.sent) > 0 }
 
 func (r *erasureReport) count(table string, rows int64) {
 	if rows > 0 {
@@ -228,7 +230,7 @@ func findCopies(b *pg.Batch, e erasureSelection, report *erasureReport) {
 		QueryRow(func(row pgx.Row) error { return row.Scan(&report.known) })
 	b.Queue(`SELECT stream, stream_seq, subject, false, id::text, key, ARRAY(SELECT consumer FROM {schema}.task_keys k
 			WHERE `+schema.KeyRange("k.id", "t.key")+` AND k.key = t.key AND k.scope = t.scope AND k.hop = t.hop AND `+schema.HasArrived+`)
-		FROM {schema}.relay_sent t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
+		FROM `+sentPlaces+` t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
 		Query(func(rows pgx.Rows) (err error) {
 			report.sent, err = pgx.CollectRows(rows, pgx.RowToStructByPos[sentCopy])
 			return err

@@ -13,6 +13,6 @@ func (a *Admin) SetPatience(patience time.Duration) { a.patience = patience }
 
 // EraseWithoutPreview runs an erasure's transaction alone, as if its preview had found nothing in the way.
 func (a *Admin) EraseWithoutPreview(ctx context.Context, scope string) error {
-	_, err := eraseData(ctx, a.db, erasureSelection{Scope: scope}, schema.AuditRecord{Target: pg.NewToken()})
+	_, err := eraseData(ctx, a.db, erasureSelection{Scope: scope}, nil, schema.AuditRecord{Target: pg.NewToken()})
 	return err
 }

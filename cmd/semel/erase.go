@@ -134,9 +134,8 @@ func addMessages(s *sheet, e *admin.Erasure, deleteMessages bool) {
 	}
 	s.section("STREAM", "SEQUENCE", "SUBJECT", "MESSAGE")
 	for i, m := range e.Messages {
-		// After an erasure this is the last record of those that stay, so it lists them all.
-		if shortened := e.DryRun || m.Gone; shortened && i >= shownTargets {
-			continue
+		if i == shownTargets {
+			break
 		}
 		fate := "stays"
 		switch {
@@ -148,7 +147,7 @@ func addMessages(s *sheet, e *admin.Erasure, deleteMessages bool) {
 		s.row(m.Stream, fmt.Sprint(m.Sequence), m.Subject, fate)
 	}
 	s.row(text.Count(len(e.Messages), "message") + " in all.")
-	if e.DryRun && !deleteMessages {
-		s.row("Add --delete-messages to delete them too. After the erasure, Semel no longer knows where they are.")
+	if !deleteMessages {
+		s.row("Add --delete-messages to delete them too, now or later.")
 	}
 }
