@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/kit/text"
 )
 
@@ -74,7 +75,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	if err != nil {
 		prefix := "semel: "
-		for line := range strings.SplitSeq(strings.TrimPrefix(err.Error(), prefix), "\n") {
+		for line := range strings.SplitSeq(strings.TrimPrefix(redact.Text(err.Error()), prefix), "\n") {
 			_, _ = fmt.Fprintln(stderr, prefix+text.Safe(strings.ReplaceAll(line, "\t", "  ")))
 			prefix = "  "
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/redact"
 )
 
 var (
@@ -149,6 +150,12 @@ func (x *exchange) fetch() error {
 // the limit, and the start of the body to a rerun.
 func (x *exchange) fail(resp *http.Response, body []byte) error {
 	x.unstored = resp
+	if clean := redact.Text(string(body)); clean != string(body) { // A server may quote the URL. Every run must see the same.
+		_ = resp.Body.Close() // Nothing more is read from it.
+		body = []byte(clean)
+		resp.Header.Del("Content-Length")
+		x.unstored = newResponse(x.req, resp.StatusCode, resp.Header, body) //nolint:bodyclose // The caller closes it.
+	}
 	err := httpkey.Statuses{resp.StatusCode: semel.ClassDefinite}.Check(&http.Response{StatusCode: resp.StatusCode, Header: resp.Header})
 	_, wait := semel.Classify(err)
 	return semel.RetryAfter(wait, &failedResponse{Text: fmt.Sprintf("not stored: %s", err), Response: newRecord(resp, body)})

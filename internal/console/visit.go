@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/semel/semel/internal/kit/redact"
 )
 
 // Visit is one request that has passed the guards.
@@ -72,7 +74,7 @@ func Refuse(status int, message string) error { return &refusal{status, message}
 
 func (v *Visit) fail(err error) {
 	status := v.StatusOf(err)
-	if v.Render(status, http.StatusText(status), "error", &Frame{Problem: err.Error()}) != nil {
+	if v.Render(status, http.StatusText(status), "error", &Frame{Problem: redact.Text(err.Error())}) != nil {
 		http.Error(v.w, http.StatusText(status), status)
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -57,7 +58,7 @@ var changeEffects = pg.NewBulk(`
 	pg.Text("states", func(c *Change) string { return strings.Join(c.From, " ") }),
 	pg.Text("state", func(c *Change) string { return string(c.To) }),
 	pg.Bytes("output", func(c *Change) []byte { return c.Output }),
-	pg.Text("error", func(c *Change) string { return text.Clip(c.Error, schema.MaxError) }),
+	pg.Text("error", func(c *Change) string { return text.Clip(redact.Text(c.Error), schema.MaxError) }),
 	pg.UUID("next_token", func(c *Change) pg.ID { return c.nextToken }))
 
 // ApplyChanges applies changes to distinct records, and sets their Changed.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/digest"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/pg"
 )
 
@@ -61,7 +62,7 @@ func (e netError) Timeout() bool   { return e.IsTimeout }
 func (e netError) Temporary() bool { return e.IsTemporary }
 
 func newFailure(at place, name string, cause error) *failure {
-	text := cause.Error()
+	text := redact.Text(cause.Error())
 	f := &failure{cause: cause, traits: traits{Is: map[string]bool{}, As: map[string]json.RawMessage{}}, record: failureRecord{
 		ID: pg.NewToken(), Name: name, At: at, State: failureOpen, Text: []byte(text[:min(len(text), maxFailure)]),
 	}}
@@ -162,14 +163,14 @@ func nameOf(kind reflect.Type) string {
 	return kind.PkgPath() + "." + kind.Name()
 }
 
-// wholeJSON returns nil unless the value comes back from JSON as it is.
+// wholeJSON returns nil unless the value comes back from JSON as it is. What it returns is redacted.
 func wholeJSON(value any) json.RawMessage {
 	data, err := json.Marshal(value)
 	back := reflect.New(reflect.TypeOf(value))
 	if err != nil || json.Unmarshal(data, back.Interface()) != nil || !reflect.DeepEqual(back.Elem().Interface(), value) {
 		return nil
 	}
-	return data
+	return redact.JSON(data)
 }
 
 // keptFields returns those exported fields of a struct that JSON keeps whole, and their size.

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -253,7 +254,7 @@ func (p *replay) returnedIn(err error) (returned []*failure) {
 			wrapped[f], found[f.Error()] = true, true
 		}
 	})
-	text := err.Error()
+	text := redact.Text(err.Error())
 	for _, f := range slices.Backward(p.met) {
 		if wrapped[f] || !found[f.Error()] && strings.Contains(text, f.Error()) {
 			found[f.Error()], returned = true, append(returned, f)

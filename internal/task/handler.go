@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/redact"
 )
 
 // Handler is the user's code. One of Short, Batch and Long is set.
@@ -171,9 +172,10 @@ func (tr *transaction) restoreRole(ctx context.Context) error {
 // Panic is a panic in the user's code, as an error.
 type Panic struct{ Value any }
 
-func (p *Panic) Error() string { return fmt.Sprintf("panic: %v", p.Value) }
+func (p *Panic) Error() string { return redact.Text(fmt.Sprintf("panic: %v", p.Value)) }
 
-// Contain calls the user's code, and returns a panic in it as a *Panic.
+// Contain calls the user's code, and returns a panic in it as a *Panic. The error's text is
+// redacted, since it goes on to be stored, logged and sent.
 func (e *Engine) Contain(fn func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
@@ -182,8 +184,6 @@ func (e *Engine) Contain(fn func() error) (err error) {
 		}
 	}()
 	err = fn()
-	if err != nil { // An error that is a nil pointer panics only when it is read.
-		_, _ = err.Error(), errors.Unwrap(err)
-	}
-	return err
+	_ = errors.Unwrap(err) // An error that is a nil pointer panics only when it is read.
+	return redact.Error(err)
 }

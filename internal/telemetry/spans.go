@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -188,7 +189,7 @@ func End(span trace.Span, outcome string, err error) {
 func fail(span trace.Span, errorType string, err error) {
 	if errorType != "" {
 		span.SetAttributes(attribute.String("error.type", errorType))
-		span.SetStatus(codes.Error, text.Clip(err.Error(), 512))
+		span.SetStatus(codes.Error, text.Clip(redact.Text(err.Error()), 512))
 	}
 }
 

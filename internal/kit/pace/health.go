@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/semel/semel/internal/kit/redact"
 )
 
 const repeatEvery = 30 * time.Second
@@ -45,5 +47,5 @@ func (p *Health) Err() error {
 	if p.err == nil {
 		return nil
 	}
-	return fmt.Errorf("semel: %s: %w", p.Name, p.err)
+	return fmt.Errorf("semel: %s: %w", p.Name, redact.Error(p.err))
 }
