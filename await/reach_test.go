@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/outbox"
@@ -239,4 +241,22 @@ func TestOperatorWhoForgetsTheScopeIsRefused(t *testing.T) {
 	receipt, err := operator.Cancel(t.Context(), admin.CancelRequest{Key: "k", EmptyScope: true, Actor: "ann"})
 	must(t, err)
 	wantEqual(t, "the receipt when the empty scope is meant", receipt.Status, tasks.Stored)
+}
+
+func TestCancelOutlastsTheDelayOfItsTask(t *testing.T) {
+	r := newRig(t)
+	r.run(r.payer(func() {}))
+	box, err := outbox.New(outbox.Config{Name: "web"})
+	must(t, err)
+	const month = 30 * 24 * time.Hour
+	must(t, pgx.BeginFunc(t.Context(), r.Pool, func(tx pgx.Tx) error {
+		return box.Enqueue(t.Context(), tx, "tasks.pay", "renewal", 0, outbox.Delay(month))
+	}))
+	r.cancel("renewal", tasks.Stored)
+
+	r.Exec(`UPDATE semel.task_keys SET last_seen = last_seen - $1::interval`, month)
+	_, err = task.PurgeRound(t.Context(), r.DB(), schema.Consumer{Name: "payer", Stream: "TASKS", Retention: schema.DefaultRetention}, time.Time{}, 100)
+	must(t, err)
+	r.Exec(`UPDATE semel.relay_outbox SET not_before = now(), due_at = now()`)
+	r.wantUnpaid("renewal")
 }

@@ -170,8 +170,10 @@ func (p placeholder) id() pg.ID {
 	return schema.TaskID(p.Consumer, semel.Identity{Scope: p.scope, Key: p.key, Hop: p.Hop.Hop})
 }
 
+// A placeholder's retention starts when its task is due, if the outbox delays that.
 var placeholders = pg.NewBulk(`INSERT INTO {schema}.task_keys (id, last_seen, consumer, scope, key, hop, root, parent, outcome, cancelled)
-	SELECT id, now(), consumer, scope, key, hop, '', '', 'early_cancel', nullif(reason, '') FROM {rows} ORDER BY id
+	SELECT id, greatest(now(), (SELECT max(not_before) FROM {schema}.relay_outbox WHERE key = r.key AND scope = r.scope)),
+		consumer, scope, key, hop, '', '', 'early_cancel', nullif(reason, '') FROM {rows} ORDER BY id
 	ON CONFLICT (id) DO NOTHING RETURNING id`,
 	pg.UUID("id", placeholder.id),
 	pg.Text("consumer", func(p placeholder) string { return p.Consumer }),
