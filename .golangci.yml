@@ -118,7 +118,7 @@ linters:
             - github.com/semel/semel/internal/broker
           deny: *upwards
         task:
-          files: ["${base-path}/internal/{task,recovery}/**.go", "!$test"]
+          files: ["${base-path}/internal/{task,recovery,history}/**.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/semel/semel/internal/kit

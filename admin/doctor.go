@@ -124,10 +124,6 @@ func postgresFaults(s durability) []fault {
 	const lost = "a crash of the server can lose commits whose messages were acked"
 	waits := s.SynchronousStandbys != "" && s.SynchronousCommit != "local"
 	return []fault{
-		{s.SynchronousCommit == "off", Problem, "synchronous_commit", "synchronous_commit is off, so " + lost,
-			"Set synchronous_commit = on for the server, the database and the workers' role."},
-		{len(s.AsyncRoles) > 0, Warning, "synchronous_commit_role", "synchronous_commit is off for the roles " + strings.Join(s.AsyncRoles, ", "),
-			"If workers connect as one of them: ALTER ROLE … RESET synchronous_commit."},
 		{!s.Fsync, Problem, "fsync", "fsync is off, so " + lost, "Set fsync = on."},
 		{!s.FullPageWrites, Warning, "full_page_writes", "full_page_writes is off, so a power cut can corrupt the tables",
 			"Set full_page_writes = on, unless the storage never tears a page."},

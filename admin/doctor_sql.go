@@ -44,9 +44,7 @@ func readHoldback(ctx context.Context, db *pg.DB) (holdback, error) {
 
 // durability is the server's settings that bear on whether a commit lasts.
 type durability struct {
-	SynchronousCommit string
-	// AsyncRoles have synchronous_commit off as a setting of their own.
-	AsyncRoles            []string
+	SynchronousCommit     string
 	Fsync, FullPageWrites bool
 	InRecovery            bool
 	Standbys              int
@@ -57,9 +55,6 @@ type durability struct {
 // readDurability reads them as this session has them.
 func readDurability(ctx context.Context, db *pg.DB) (durability, error) {
 	rows, err := pg.Collect[durability](ctx, db, `SELECT current_setting('synchronous_commit'),
-		ARRAY(SELECT DISTINCT rolname::text FROM pg_catalog.pg_db_role_setting JOIN pg_catalog.pg_roles r ON r.oid = setrole, unnest(setconfig) AS setting
-			WHERE setdatabase IN (0, (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()))
-				AND setting ~* '^synchronous_commit=(off|false|no|0)$' ORDER BY 1),
 		current_setting('fsync')::boolean, current_setting('full_page_writes')::boolean, pg_is_in_recovery(),
 		(SELECT count(*) FROM pg_catalog.pg_stat_replication), current_setting('synchronous_standby_names'),
 		ARRAY(SELECT relname::text FROM pg_catalog.pg_class JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace

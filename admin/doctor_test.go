@@ -106,11 +106,11 @@ func TestDoctorChecksPostgresAndTheOutbox(t *testing.T) {
 	var err error
 	d.Admin, err = admin.New(admin.Config{Pool: pool})
 	d.must(err)
-	d.requireFaults("synchronous_commit:problem unlogged:problem outbox_lag:warning broker:warning")
+	d.requireFaults("unlogged:problem outbox_lag:warning broker:warning")
 
 	d.Admin, err = admin.New(admin.Config{Pool: pool, Schema: "other"})
 	d.must(err)
-	d.requireFaults("synchronous_commit:problem schema_version:problem")
+	d.requireFaults("schema_version:problem")
 }
 
 func TestDoctorChecksPostgresDurabilityAndStandbys(t *testing.T) {
@@ -138,9 +138,6 @@ func TestDoctorChecksPostgresDurabilityAndStandbys(t *testing.T) {
 	})
 	examine(careless.DatabaseURL, "fsync:problem full_page_writes:warning")
 	examine(env.DatabaseURL, "postgres:ok")
-	env.Exec(`CREATE ROLE hasty; ALTER ROLE hasty SET synchronous_commit = off`)
-	examine(env.DatabaseURL, "synchronous_commit_role:warning")
-	env.Exec(`DROP ROLE hasty`)
 
 	standby, err := env.Postgres.StartStandby(t.Context())
 	if errors.Is(err, devservers.ErrUnsupported) && os.Getenv("CI") == "" {

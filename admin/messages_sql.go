@@ -93,7 +93,7 @@ func dropOutgoing(b *pg.Batch, messages []*Message) {
 
 // queueRepublish moves sent messages back to the outbox, in their old order. Each
 // gets a new id: a broker can remember an id for longer than the message, and
-// would then ack a copy that it does not store.
+// would then ack a copy that it does not store. A child that a task awaits needs a listener again.
 func queueRepublish(b *pg.Batch, messages []*Message) {
 	var ids, fresh []pg.ID
 	var created []time.Time
@@ -101,8 +101,11 @@ func queueRepublish(b *pg.Batch, messages []*Message) {
 		ids, fresh, created = append(ids, m.id), append(fresh, message.NewMessageID()), append(created, m.CreatedAt)
 	}
 	b.Queue(`WITH lost AS (DELETE FROM {schema}.relay_sent WHERE created_at = ANY ($3::timestamptz[]) AND id = ANY ($1::uuid[]) RETURNING *)
-		INSERT INTO {schema}.relay_outbox (id, seq, created_at, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload)
+		INSERT INTO {schema}.relay_outbox (id, seq, created_at, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload,
+			needs_listener)
 		OVERRIDING SYSTEM VALUE
-		SELECT r.fresh, seq, created_at, now(), now(), consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload
-		FROM lost JOIN unnest($1::uuid[], $2::uuid[]) AS r(id, fresh) USING (id) ORDER BY seq`, pg.IDArgs(ids), pg.IDArgs(fresh), pg.TimeArgs(created))
+		SELECT r.fresh, seq, created_at, now(), now(), consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload,
+			position($4::bytea IN envelope) > 0
+		FROM lost JOIN unnest($1::uuid[], $2::uuid[]) AS r(id, fresh) USING (id) ORDER BY seq`,
+		pg.IDArgs(ids), pg.IDArgs(fresh), pg.TimeArgs(created), []byte(message.HeaderAwaited))
 }

@@ -99,12 +99,12 @@ func (a *Admin) recoverSite(ctx context.Context, site recovery.Site, r RecoverRe
 	if len(open) == 0 {
 		return nil, nil
 	}
-	var plan recovery.Plan
-	if !r.NoRewind {
-		plan, err = site.Plan(ctx, open[0])
-		if err != nil {
-			return nil, err
-		}
+	plan, err := site.Plan(ctx, open[0])
+	lacking := plan.Shortfall != "" || err != nil
+	if r.NoRewind {
+		plan = recovery.Plan{}
+	} else if err != nil {
+		return nil, err
 	}
 	recovered := &Recovery{Loss: lossOf(open[0]), From: plan.From, Shortfall: plan.Shortfall}
 	if r.Preview != nil && !slices.ContainsFunc(r.Preview, recovered.equals) {
@@ -123,7 +123,7 @@ func (a *Admin) recoverSite(ctx context.Context, site recovery.Site, r RecoverRe
 	if r.Note != "" {
 		detail += "; " + r.Note
 	}
-	return recovered, recovery.MarkRecovered(ctx, a.db, open[len(open)-1], plan.From, r.Actor, detail)
+	return recovered, recovery.MarkRecovered(ctx, a.db, open[len(open)-1], plan.From, lacking, r.Actor, detail)
 }
 
 func (a *Admin) sites(ctx context.Context) ([]recovery.Site, error) {

@@ -26,7 +26,7 @@ var remedies = []struct {
 	{schema.ReasonWoken, "Its wait has ended, and a worker is about to run it. Check that one is running."},
 	{schema.ReasonDiscarding, "A worker is about to run OnEnd and discard it. If the hook keeps failing, discard it again to end it without."},
 	{schema.ReasonAbandoning, "A worker is about to undo its effects. Check that one is running."},
-	{schema.ReasonTooOld, "It is older than purged keys, so it may have run before. Discard it if it has, and redrive it if not."},
+	{schema.ReasonTooOld, "It may have run before: it is older than purged keys, or another consumer took it before this one had the handler. Discard it if it has, and redrive it if not."},
 	{schema.ReasonUnclassified, "A call outside the ledger ended in doubt. Find out if it happened: redrive if repeating it is safe, else discard."},
 	{schema.ReasonTxEnded, "The handler ended its own transaction. Discard the task if its write is there. If not, fix the handler and redrive."},
 	{schema.ReasonDeadHook, "The OnDead hook failed. Fix the hook, then redrive."},

@@ -24,7 +24,7 @@ func (r *rig) payIfApproved(ctx context.Context, task *job) (string, error) {
 
 // other runs a second consumer, which has one handler.
 func (r *rig) other(name, subject string, handle handler) {
-	w, err := consumer.New(consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: name, Logger: testenv.Logger(r.t)})
+	w, err := consumer.New(consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: name, Alongside: []string{"jobs"}, Logger: testenv.Logger(r.t)})
 	must(r.t, err)
 	consumer.HandleLong(w, subject, handle)
 	r.run(w)

@@ -24,7 +24,7 @@ import (
 
 // bare is a worker of another consumer, with no handler yet.
 func (r *rig) bare(name string) *consumer.Worker {
-	w, err := consumer.New(consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: name, Logger: testenv.Logger(r.t)})
+	w, err := consumer.New(consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: name, Alongside: []string{"jobs"}, Logger: testenv.Logger(r.t)})
 	must(r.t, err)
 	return w
 }

@@ -23,6 +23,7 @@ type contender struct {
 	target      float64 // the ratio to the baseline that it must reach, if any
 	unprotected bool    // it repeats its work for a duplicate
 	noRows      bool    // its job has no business write
+	fenced      bool    // its stream of events has a fence
 	behind      int     // tasks that wait behind a dead one before it is timed
 
 	rate float64 // orders a second, once tuned
@@ -52,6 +53,10 @@ func contenders() map[string]*contender {
 		{name: "watermill", label: "Watermill, SQL outbox", Spec: spec(worker.Watermill, 8), sweep: narrow},
 		{name: "dbos", label: "DBOS Transact", Spec: spec(worker.DBOS, 16), sweep: narrow},
 		{name: "river", label: "River", Spec: spec(worker.River, 16), sweep: []int{8, 16, 32, 128}},
+
+		{name: "fenced-each", label: "Semel, transaction per task, fenced", mode: "each", fenced: true},
+		{name: "fenced-group", label: "Semel, group commit, fenced", mode: "group", fenced: true},
+		{name: "fenced-batch", label: "Semel, batch handler, fenced", mode: "batch", fenced: true},
 
 		{name: "baseline-hot", label: "Hand-written inbox and outbox", Spec: hot(spec(worker.Baseline, 16)), sweep: conns},
 		{name: "semel-hot", label: "Semel, group commit", Spec: hot(spec(worker.SemelGroup, 0)), target: 1.5},

@@ -59,6 +59,7 @@ func measurements() []measurement {
 			extra:  []string{"inline-each", "inline-group", "inline-batch"},
 		},
 		{name: "hot", run: (*bench).hotRows, lineUp: []string{"baseline-hot", "semel-hot"}},
+		{name: "fence", run: (*bench).fence, lineUp: slices.Concat(modes[1:], []string{"fenced-each", "fenced-group", "fenced-batch"})},
 		{name: "scopes", run: (*bench).scopes, lineUp: modes[1:3], extra: modes[3:]},
 		{name: "distance", run: (*bench).distance, lineUp: modes},
 		{name: "order", run: (*bench).order, lineUp: []string{"baseline", "ordered-each", "ordered-group", "ordered-hot", "ordered-behind"}},

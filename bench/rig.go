@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/testing/wirefault"
@@ -67,11 +68,15 @@ func (r *rig) close() error {
 	return errors.Join(err, r.servers.Close(), os.RemoveAll(r.dir))
 }
 
-func (r *rig) freshStream(ctx context.Context, name, subjects string) (jetstream.Stream, error) {
+func (r *rig) freshStream(ctx context.Context, name, subjects string, fenced bool) (jetstream.Stream, error) {
 	if err := r.js.DeleteStream(ctx, name); err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, err
 	}
-	return r.js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{subjects}})
+	config := jetstream.StreamConfig{Name: name, Subjects: []string{subjects}}
+	if fenced {
+		config.AllowAtomicPublish, config.Metadata = true, map[string]string{broker.FenceKey: "10s"}
+	}
+	return r.js.CreateStream(ctx, config)
 }
 
 // reach returns the URL by which a worker reaches its database, which works until done is called.

@@ -49,10 +49,10 @@ func (r result) rate() float64 { return float64(r.orders) / r.elapsed.Seconds() 
 // checks what it wrote.
 func (r *rig) try(ctx context.Context, c *contender, db *database, measure func(*trial) (result, error)) (res result, err error) {
 	t := &trial{contender: c, js: r.js, db: db}
-	if t.tasks, err = r.freshStream(ctx, job.TaskStream, "tasks.>"); err != nil {
+	if t.tasks, err = r.freshStream(ctx, job.TaskStream, "tasks.>", false); err != nil {
 		return res, err
 	}
-	if t.events, err = r.freshStream(ctx, job.EventStream, "events.>"); err != nil {
+	if t.events, err = r.freshStream(ctx, job.EventStream, "events.>", c.fenced); err != nil {
 		return res, err
 	}
 	if err := db.freshTables(ctx); err != nil {

@@ -29,17 +29,25 @@ type Config struct {
 	// Stream is the stream of tasks. It must exist.
 	Stream string
 	// Name is the consumer: all copies of one worker have the same. Keys are
-	// remembered under it, so changing it forgets them all.
+	// remembered under it. A new name that would run again what another consumer
+	// has taken from the stream refuses to start, until FormerName or Alongside says why.
 	Name string
+	// FormerName is the consumer's name before a rename. The first start under the new name
+	// copies its keys and goes on where it stopped. It must have been stopped, with no
+	// unfinished task, and cannot start again. See docs/deploying-changes.md.
+	FormerName string
+	// Alongside names the other consumers that are meant to get the same messages as this
+	// one, as an audit does. This one then also runs the earlier messages that those have
+	// taken. It is enough that one of two consumers names the other.
+	Alongside []string
 
 	// Durable is the JetStream consumer. The default is Name. It is created if
 	// it does not exist. One that Semel did not create is never changed, and is
 	// refused if a setting of it would break a guarantee.
 	Durable string
 	// Subjects is the filter of a durable that Semel creates. The default is the
-	// handlers' subjects. Name a wider one, such as "tasks.orders.>", so that a
-	// task which is sent before its handler is deployed is parked for it, and
-	// not passed over. A filter is only ever widened.
+	// handlers' subjects. A filter is only ever widened, and the messages that the stream
+	// already has on the new subjects then run too.
 	Subjects []string
 	// Schema holds Semel's tables. The default is "semel".
 	Schema string
@@ -105,12 +113,9 @@ type Config struct {
 	// OnEnd set, an operator's discard takes effect only once a worker has run it.
 	OnEnd func(ctx context.Context, tx pgx.Tx, task EndedTask) error
 	// Effects lists the effects that the handlers use, so that the worker can
-	// settle and undo them when a task is abandoned.
+	// settle and undo them when a task is abandoned. An effect that has an Undo and is
+	// not listed is not called, and its task is dead.
 	Effects []effect.Declared
-	// StopCallsAfterLoss makes no outside call from when Postgres is found to have lost
-	// commits until an operator runs `semel recover`. Tasks that reach a call wait, and
-	// spend no attempt. See docs/recovery.md.
-	StopCallsAfterLoss bool
 
 	// OrderingKey, if set, names what a task must keep its order with, such as an
 	// account. Tasks with one ordering key and one scope run one at a time and commit
@@ -136,8 +141,8 @@ type Config struct {
 
 	// DisableRelay leaves the outbox to an outbox.Relay elsewhere.
 	DisableRelay bool
-	// KeepSent is how long the worker's relay keeps sent messages. The default
-	// is 24 hours.
+	// KeepSent is how long this consumer's sent messages are kept, by whichever relay
+	// sent them. The default is the setting of an outbox.Relay on the schema, or 24 hours.
 	KeepSent time.Duration
 
 	// Logger defaults to [slog.Default]. Payloads are never logged.
@@ -155,6 +160,8 @@ func (c *Config) check() error {
 		return errors.New("semel: Config.ReadAhead is negative")
 	case c.PassDead && c.OrderingKey == nil:
 		return errors.New("semel: Config.PassDead needs Config.OrderingKey")
+	case c.FormerName == c.Name:
+		return errors.New("semel: Config.FormerName is the same as Config.Name")
 	case c.DrainTimeout < 0:
 		return errors.New("semel: Config.DrainTimeout is negative")
 	}

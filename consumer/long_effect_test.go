@@ -29,7 +29,7 @@ func TestLongRetrySeesTheSameMemoAndEachNamedCallOnce(t *testing.T) {
 			return errBroken
 		}
 		return err
-	}))
+	}, longEffects(bank.blind(), fee)))
 	r.order("o1")
 	r.wantOnce(1)
 	r.submit(placeOrder, "o1", order{ID: "o1", Cents: 5})

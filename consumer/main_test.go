@@ -15,6 +15,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/testing/testenv"
 )
@@ -57,6 +58,7 @@ func (r *rig) config() consumer.Config {
 	return consumer.Config{
 		Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "orders", Logger: testenv.Logger(r.t),
 		Lease: 5 * time.Second, IdleTimeout: testenv.Timeout, MinBackoff: 10 * time.Millisecond, MaxBackoff: 50 * time.Millisecond,
+		Effects: []effect.Declared{new(longBank).blind()},
 	}
 }
 

@@ -4,14 +4,17 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/recovery"
+	"github.com/semel/semel/internal/schema"
 )
 
 func (w *Worker) newWatch() *recovery.Watch {
 	return &recovery.Watch{
-		Site:   recovery.Site{DB: w.engine.DB, JetStream: w.cfg.JetStream, Consumer: w.self()},
-		Logger: w.engine.Logger, StopCalls: w.cfg.StopCallsAfterLoss,
+		Site:     recovery.Site{DB: w.engine.DB, JetStream: w.cfg.JetStream, Consumer: w.self()},
+		Logger:   w.engine.Logger,
+		Identify: func(m schema.Message) (semel.Identity, error) { return w.identify(Message(m)) },
 	}
 }
 

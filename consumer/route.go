@@ -66,6 +66,7 @@ func (w *Worker) routeOf(t *task.Arrival) *queue.Route {
 	}
 	for _, r := range w.routes {
 		if subject.Covers(r.Pattern, t.Message.Subject) {
+			t.TakenBy = w.taken.By(&t.Message)
 			return r
 		}
 	}

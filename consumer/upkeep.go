@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/upkeep"
@@ -56,6 +57,9 @@ func (w *Worker) register(ctx context.Context) error {
 		return err
 	}
 	if err := task.Enrol(ctx, w.engine.DB, w.cfg.Name, w.cfg.OnEnd != nil, w.patterns()...); err != nil {
+		return err
+	}
+	if err := relay.SetKeep(ctx, w.engine.DB, w.cfg.Name, w.cfg.KeepSent); err != nil {
 		return err
 	}
 	return schema.Register(ctx, w.engine.DB, w.self())

@@ -163,7 +163,7 @@ func TestSubmitAndWaitTakesNoEmptyAnswerForAResult(t *testing.T) {
 		reply, err := replies.NextMsg(testenv.Timeout)
 		return err == nil && reply.Header.Get("Semel-Outcome") == "done"
 	})
-	billing := r.worker()
+	billing := r.worker(alongside("audit"))
 	consumer.Handle(billing, placeOrder, func(context.Context, pgx.Tx, *orderTask) (int, error) { return 500, nil })
 	stop := r.run(billing)
 	wantEqual(t, "the answer", testenv.Receive(t, "the answer", answer), "500 <nil>")

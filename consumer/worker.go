@@ -22,8 +22,8 @@ import (
 
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/broker"
+	"github.com/semel/semel/internal/history"
 	"github.com/semel/semel/internal/kit/pace"
-	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/recovery"
 	"github.com/semel/semel/internal/relay"
@@ -42,6 +42,7 @@ type Worker struct {
 	engine    *task.Engine
 	relay     *relay.Relay
 
+	taken    *history.Taken
 	watch    *recovery.Watch
 	postgres pace.Health
 	outage   outage
@@ -64,7 +65,7 @@ func New(cfg Config) (*Worker, error) {
 	}
 	var err error
 	w.engine, err = task.New(task.Config{
-		Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Lease: cfg.Lease, IdleTimeout: cfg.IdleTimeout, Retention: cfg.Retention,
+		Pool: cfg.Pool, Schema: cfg.Schema, Name: cfg.Name, Listed: true, Lease: cfg.Lease, IdleTimeout: cfg.IdleTimeout, Retention: cfg.Retention,
 		NoHandlerGrace: cfg.NoHandlerGrace, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff, MaxAttempts: cfg.MaxAttempts,
 		Concurrency: cfg.Concurrency, Isolation: cfg.Isolation, OnBegin: cfg.OnBegin, OnDead: onDead, OnEnd: cfg.onEnd(),
 		Undo:   func(ctx context.Context, _ *task.Run) error { return effect.Abandon(ctx, cfg.Effects...) },
@@ -74,9 +75,9 @@ func New(cfg Config) (*Worker, error) {
 		return nil, err
 	}
 	e := w.engine
-	e.Ledger.AttemptsPerStep = cfg.AttemptsPerStep
+	e.Ledger.AttemptsPerStep, e.Ledger.Effects = cfg.AttemptsPerStep, cfg.Effects
 	w.relay, err = relay.New(relay.Config{
-		DB: e.DB, JetStream: cfg.JetStream, Lease: e.Lease, KeepSent: cfg.KeepSent, Logger: e.Logger, Telemetry: e.Telemetry,
+		DB: e.DB, JetStream: cfg.JetStream, Lease: e.Lease, KeepSent: cfg.KeepSent, InWorker: true, Logger: e.Logger, Telemetry: e.Telemetry,
 	})
 	if err != nil {
 		return nil, err
@@ -85,8 +86,8 @@ func New(cfg Config) (*Worker, error) {
 
 	cfg.Durable, cfg.DrainTimeout = cmp.Or(cfg.Durable, cfg.Name), cmp.Or(cfg.DrainTimeout, 20*time.Second)
 	w.feed, err = broker.NewFeed(broker.FeedConfig{
-		JetStream: cfg.JetStream, Stream: cfg.Stream, Durable: cfg.Durable, Owner: cfg.Name, Subjects: cfg.Subjects, Handled: w.patterns,
-		Lease: e.Lease, MaxBytes: func() int { return queue.MaxBytes + w.relay.MaxPayload() }, Logger: e.Logger,
+		JetStream: cfg.JetStream, Stream: cfg.Stream, Durable: cfg.Durable, Owner: cfg.Name, FormerOwner: cfg.FormerName,
+		Subjects: cfg.Subjects, Handled: w.patterns, Lease: e.Lease, MaxBytes: func() int { return queue.MaxBytes + w.relay.MaxPayload() }, Logger: e.Logger,
 	})
 	if err = cmp.Or(err, cfg.check()); err != nil {
 		return nil, err
@@ -105,7 +106,7 @@ func New(cfg Config) (*Worker, error) {
 // Run waits out outages of Postgres and NATS, at the start too, and spends no
 // attempts on them. It returns an error for what waiting cannot mend: a bad
 // handler, a schema that is not migrated, a missing stream, an unsafe durable,
-// or a NATS connection that has closed for good.
+// a new name that would run old tasks again, or a NATS connection that has closed for good.
 func (w *Worker) Run(ctx context.Context) error {
 	if err := w.seal(); err != nil {
 		return err
@@ -148,31 +149,6 @@ func (w *Worker) Run(ctx context.Context) error {
 		_ = conn.FlushTimeout(2 * time.Second) // An ack that is lost only brings a duplicate.
 	}
 	return err
-}
-
-// connect waits for both servers. It returns false and no error if ctx ends first.
-func (w *Worker) connect(ctx context.Context) (connected bool, err error) {
-	for pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second); ; {
-		err := w.register(ctx)
-		if err == nil {
-			w.scheduler, err = queue.Open(ctx, w.schedulerConfig())
-		}
-		if pg.Misconfigured(err) {
-			return false, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
-		}
-		if ctx.Err() == nil && w.postgres.Set(err) == nil {
-			err = w.feed.Bind(ctx)
-			if broker.Refused(err) {
-				return false, fmt.Errorf("semel: start consumer %s: %w", w.cfg.Name, err)
-			}
-			if err == nil {
-				return true, nil
-			}
-		}
-		if !pause.Wait(ctx) {
-			return false, nil
-		}
-	}
 }
 
 func (w *Worker) schedulerConfig() queue.Config {

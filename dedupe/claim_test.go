@@ -51,7 +51,7 @@ func TestClaimLeavesTheTransactionAsItWas(t *testing.T) {
 	inbox, ctx := r.inbox(dedupe.Config{}), r.key("k")
 	r.check(pgx.BeginFunc(ctx, r.Pool, func(tx pgx.Tx) error {
 		settings := func() (all string) {
-			r.check(tx.QueryRow(ctx, `SELECT string_agg(setting, ' ' ORDER BY name) FROM pg_settings`).Scan(&all))
+			r.check(tx.QueryRow(ctx, `SELECT string_agg(setting, ' ' ORDER BY name) FROM pg_settings WHERE name NOT LIKE 'plpgsql.%'`).Scan(&all))
 			return all
 		}
 		before := settings()

@@ -20,7 +20,6 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
-	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/task"
 )
 
@@ -84,7 +83,7 @@ func (in *Inbox) Claim(ctx context.Context, tx pgx.Tx, fingerprint Fingerprint) 
 	if claimed.Outcome == task.Duplicate {
 		return false, nil
 	}
-	return claimed.Outcome == task.Done, in.explain(arrival, claimed)
+	return claimed.Outcome == task.Done, claimed.ErrorFor(arrival.Identity.Key)
 }
 
 // Do calls fn unless the key of ctx is done, and commits fn's writes together
@@ -116,7 +115,7 @@ func Do[T any](ctx context.Context, in *Inbox, fingerprint Fingerprint, fn func(
 		}
 		return run.SetResult(encoded)
 	}}, arrival, -1)
-	if err := in.explain(arrival, served); err != nil || len(served.Value) == 0 {
+	if err := served.ErrorFor(arrival.Identity.Key); err != nil || len(served.Value) == 0 {
 		return result, err
 	}
 	result, err = loadResult[T](served.Value)
@@ -139,17 +138,6 @@ func loadResult[T any](stored []byte) (result T, err error) {
 		return result, nil
 	}
 	return canon.Load[T](stored)
-}
-
-// explain is the task's error. An inbox has no start at which to check its
-// schema, so a missing one shows here.
-func (in *Inbox) explain(arrival task.Arrival, r task.Result) error {
-	const undefinedTable, undefinedSchema = "42P01", "3F000"
-	err := r.ErrorFor(arrival.Identity.Key)
-	if code := pg.Code(err); r.Outcome == task.Unavailable && (code == undefinedTable || code == undefinedSchema) {
-		return fmt.Errorf("%w; call migrations.Up or run `semel migrate` for schema %s", err, in.engine.DB.Schema())
-	}
-	return err
 }
 
 func newArrival(ctx context.Context, fingerprint Fingerprint) (task.Arrival, error) {

@@ -2,6 +2,8 @@ package effect
 
 import (
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/journal"
@@ -15,6 +17,19 @@ type Declared interface {
 func (e Effect[In, Out]) erase() (journal.Spec, error) {
 	b := &binding[In, Out]{Effect: e}
 	return b.spec(), e.check()
+}
+
+// unlisted refuses a call that a worker could not undo, since it would not find the Undo.
+func (e Effect[In, Out]) unlisted(run *journal.Run) error {
+	listed, inWorker := run.Effects.([]Declared)
+	undoes := func(d Declared) bool {
+		spec, err := d.erase()
+		return err == nil && spec.Undo != nil && (spec.Name == e.Name || slices.Contains(spec.FormerNames, e.Name))
+	}
+	if e.Undo == nil || !inWorker || slices.ContainsFunc(listed, undoes) {
+		return nil
+	}
+	return errors.New("it has an Undo, which the worker would not find; add the effect to Config.Effects, and redrive the task")
 }
 
 // Abandon reverses what this consumer has done for the key of ctx. It settles

@@ -9,6 +9,7 @@
 package effect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -56,7 +57,7 @@ type Effect[In, Out any] struct {
 
 	// Undo reverses a call that was done, when its task is abandoned. It is an
 	// outside call too: it has a reference of its own, and its errors mean what
-	// Call's do. A worker must list the effect in its Config.Effects.
+	// Call's do. A worker refuses the call unless the effect is in its Config.Effects.
 	Undo func(ctx context.Context, reference string, in In, out Out) error
 
 	// UndoLookup is to Undo what Lookup is to Call. Without it, an undo whose
@@ -157,7 +158,7 @@ func (e Effect[In, Out]) Do(ctx context.Context, label string, in In) (Out, erro
 	if encoded == nil {
 		return out, semel.Permanent(fmt.Errorf("semel: input of effect %s: %w", e.Name, loss))
 	}
-	unfit := e.unfit()
+	unfit := cmp.Or(e.unfit(), e.unlisted(run))
 	if loss != nil {
 		unfit = fmt.Errorf("its input: %w", loss)
 	}

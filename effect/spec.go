@@ -11,6 +11,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/kit/text"
 )
 
@@ -46,7 +47,8 @@ type binding[In, Out any] struct {
 // settings is the part of a spec that a call shares with its undo.
 func (b *binding[In, Out]) settings() journal.Spec {
 	return journal.Spec{
-		Name: b.Name, Timeout: cmp.Or(b.Timeout, 30*time.Second), Settle: cmp.Or(b.Settle, time.Minute), PauseAfter: cmp.Or(b.PauseAfter, 5),
+		Name: b.Name, PauseAfter: cmp.Or(b.PauseAfter, 5),
+		Timeout: min(cmp.Or(b.Timeout, 30*time.Second), pace.Longest), Settle: min(cmp.Or(b.Settle, time.Minute), pace.Longest),
 	}
 }
 

@@ -111,7 +111,7 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 		t.Errorf("an operator has %q on wakeups and %q on waits", may("on_call", "journal_wakeups"), may("on_call", "journal_waits"))
 	}
 	if wrong := env.Count(`SELECT count(*) FROM pg_proc WHERE pronamespace = 'semel'::regnamespace
-		AND (NOT has_function_privilege('the worker', oid, 'EXECUTE') OR has_function_privilege('stranger', oid, 'EXECUTE'))`); wrong > 0 {
+		AND (NOT has_function_privilege('the worker', oid, 'EXECUTE') OR has_function_privilege('stranger', oid, 'EXECUTE') <> (proname = 'require_version'))`); wrong > 0 {
 		t.Errorf("%d functions have other grants than fail", wrong)
 	}
 }

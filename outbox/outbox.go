@@ -19,6 +19,7 @@ import (
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // Config configures an [Outbox].
@@ -37,7 +38,8 @@ type Config struct {
 //
 // A payload is encoded as JSON, unless it is a []byte, and is refused if JSON would
 // lose a part of it. An error that is about the message is [semel.Permanent], and
-// leaves the transaction usable.
+// leaves the transaction usable. A transaction with a message in it waits for the disk
+// when it commits, even where synchronous_commit is off.
 type Outbox struct {
 	name       string
 	maxPayload int
@@ -52,7 +54,7 @@ func New(cfg Config) (*Outbox, error) {
 	if cfg.MaxPayload < 0 {
 		return nil, errors.New("semel: Config.MaxPayload is negative")
 	}
-	db, err := pg.New(nil, cfg.Schema)
+	db, err := schema.Open(nil, cfg.Schema)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +118,7 @@ func (o *Outbox) write(ctx context.Context, tx pgx.Tx, id semel.Identity, subjec
 	}
 	b := o.db.NewBatch()
 	message.Enqueue(b, []*message.Outgoing{row}, 0)
-	if err := b.SendOn(ctx, tx); err != nil {
+	if err := b.SendAsGuest(ctx, tx); err != nil {
 		return fmt.Errorf("semel: enqueue the message with key %q: %w", id.Key, err)
 	}
 	return nil

@@ -37,8 +37,8 @@ type RelayConfig struct {
 	// second, or half the lease if that is less. See also [Relay.Wake].
 	Poll time.Duration
 	// KeepSent is how long sent messages are kept, to be published again if the
-	// broker loses them. The default is 24 hours. Of the relays on one schema,
-	// the shortest setting wins.
+	// broker loses them. The default is 24 hours. It is for every sender on the schema
+	// but a worker that sets its own. Of several Relays, the last to start decides.
 	KeepSent time.Duration
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger

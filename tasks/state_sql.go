@@ -47,8 +47,7 @@ func readState(ctx context.Context, db *pg.DB, scope, key string) (s State, err 
 	var ending schema.Ending
 	var result []byte
 	var sent bool // A message with the key has been sent, and has not arrived.
-	b := db.NewBatch()
-	b.Pgx.BeginTx(pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly})
+	b := db.BeginBatch(pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly})
 	b.Queue(`SELECT ` + pg.ByIndex)
 	pg.Each(b.Queue(lastEnding, scope, key), func(rows pgx.Rows) error { return rows.Scan(&s.Consumer, &ending, &result) })
 	pg.Each(b.Queue(`SELECT consumer, `+schema.TaskState+`, CASE WHEN state <> 'running' THEN reason ELSE '' END,

@@ -52,7 +52,7 @@ func New(cfg Config) (*Client, error) {
 	if cfg.Pool == nil {
 		return nil, errors.New("semel: Config.Pool is required")
 	}
-	db, err := pg.New(cfg.Pool, cfg.Schema)
+	db, err := schema.Open(cfg.Pool, cfg.Schema)
 	if err != nil {
 		return nil, err
 	}

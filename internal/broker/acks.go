@@ -53,6 +53,10 @@ func (h *held) drop(msg *nats.Msg) {
 
 // Ack tells the broker that a message is done with.
 func (f *Feed) Ack(msg *nats.Msg) {
+	if isEarlier(msg) {
+		f.earlier.ack(msg)
+		return
+	}
 	h := &f.held
 	h.mu.Lock()
 	delete(h.messages, msg)
@@ -87,7 +91,11 @@ func (f *Feed) FlushAcks() { f.held.flush() }
 
 // GiveBack has a message sent again, to any copy, after a delay. msg may be nil.
 func (f *Feed) GiveBack(msg *nats.Msg, delay time.Duration) {
-	if msg != nil {
+	switch {
+	case msg == nil:
+	case isEarlier(msg):
+		f.earlier.putOff(msg, time.Now().Add(delay))
+	default:
 		f.held.drop(msg)
 		_ = msg.NakWithDelay(delay)
 	}

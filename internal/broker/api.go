@@ -1,7 +1,7 @@
 // Package broker has what Semel needs of JetStream beyond the client library.
 //
 // A worker's side of it is the [Feed]: durable.go binds it, feed.go pulls, acks.go
-// answers, and watch.go notices what NATS does not report. The other files are
+// answers, earlier.go goes back for a new handler, and watch.go notices what NATS does not report. The other files are
 // questions to a stream or a durable.
 package broker
 

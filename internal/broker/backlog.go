@@ -23,20 +23,11 @@ func oldestUnacked(ctx context.Context, js jetstream.JetStream, stream, durable 
 		return oldest, err
 	}
 	info := c.CachedInfo()
-	floor := info.AckFloor.Stream
-	if info.Delivered.Consumer == 0 { // NATS 2.10 does not move the floor to where a durable starts.
-		floor = max(floor, info.Delivered.Stream)
+	next, err := NewWalk(js, stream, Filter(&info.Config), AckedThrough(info)+1).Next(ctx)
+	if next != nil {
+		oldest = next.StoredAt
 	}
-	for _, filter := range Filter(&info.Config) {
-		next, err := Next(ctx, js, stream, floor+1, filter)
-		if err != nil {
-			return oldest, err
-		}
-		if next != nil && (oldest.IsZero() || next.Time.Before(oldest)) {
-			oldest = next.Time.Truncate(time.Microsecond)
-		}
-	}
-	return oldest, nil
+	return oldest, err
 }
 
 // Drained reports whether the durable has acked every message. It is false with an error.

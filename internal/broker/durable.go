@@ -40,8 +40,9 @@ func checkName(field, name string) error {
 func Refused(err error) bool { return errors.As(err, new(*refusal)) }
 
 // Bind finds the durable for the first time. A failure that is no refusal shows in Unreachable.
-func (f *Feed) Bind(ctx context.Context) error {
-	err := f.bind(ctx)
+func (f *Feed) Bind(ctx context.Context) error { return f.starting(ctx, f.bind(ctx)) }
+
+func (f *Feed) starting(ctx context.Context, err error) error {
 	if Refused(err) {
 		return err
 	}
@@ -51,33 +52,50 @@ func (f *Feed) Bind(ctx context.Context) error {
 	return f.link.Set(err)
 }
 
-// bind creates the durable or checks the one that is there.
-func (f *Feed) bind(ctx context.Context) error {
-	cfg, conn := &f.cfg, f.cfg.JetStream.Conn()
+// bindWait bounds all the questions of one look at the durable.
+const bindWait = 3 * time.Second
+
+func (f *Feed) stream(ctx context.Context) (jetstream.Stream, error) {
+	conn := f.cfg.JetStream.Conn()
 	switch err := CheckVersion(conn.ConnectedServerVersion()); {
 	case conn.IsClosed():
-		return errClosed
+		return nil, errClosed
 	case !conn.IsConnected():
-		return errDisconnected
+		return nil, errDisconnected
 	case err != nil:
-		return &refusal{err}
+		return nil, &refusal{err}
 	}
-	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
-	stream, err := cfg.JetStream.Stream(ctx, cfg.Stream)
+	stream, err := f.cfg.JetStream.Stream(ctx, f.cfg.Stream)
 	if errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
-		return refuse("stream %s: %w", cfg.Stream, err)
+		return nil, refuse("stream %s: %w", f.cfg.Stream, err)
 	}
 	if err != nil {
-		return fmt.Errorf("stream %s: %w", cfg.Stream, err)
+		return nil, fmt.Errorf("stream %s: %w", f.cfg.Stream, err)
+	}
+	return stream, nil
+}
+
+// bind creates the durable or checks the one that is there.
+func (f *Feed) bind(ctx context.Context) error {
+	cfg := &f.cfg
+	ctx, cancel := context.WithTimeout(ctx, bindWait)
+	defer cancel()
+	stream, err := f.stream(ctx)
+	if err != nil {
+		return err
 	}
 	info := stream.CachedInfo()
 	durable, err := f.findOrCreate(ctx, stream, info)
-	if err == nil && durable.CachedInfo().Config.Metadata[OwnerKey] != "" {
+	var had []string
+	if err == nil {
+		had = Filter(&durable.CachedInfo().Config)
 		durable, err = f.update(ctx, stream, durable)
 	}
 	if err == nil {
-		err = checkDurable(&durable.CachedInfo().Config, f.cfg.Handled(), &info.Config, int(conn.MaxPayload()))
+		err = checkDurable(&durable.CachedInfo().Config, cfg.Handled(), &info.Config, int(cfg.JetStream.Conn().MaxPayload()))
+	}
+	if err == nil {
+		err = f.planEarlier(ctx, stream, had, &durable.CachedInfo().Config)
 	}
 	if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.Code == 400 && !errors.Is(err, jetstream.ErrConsumerExists) {
 		err = &refusal{err}
@@ -88,7 +106,7 @@ func (f *Feed) bind(ctx context.Context) error {
 	if f.bound == nil && mayDropTasks(&info.Config) {
 		f.cfg.Logger.Warn("semel: the stream has limits that can delete a task before it has run", "stream", cfg.Stream)
 	}
-	f.bound, f.boundAt, f.streamCreated = durable.CachedInfo(), time.Now(), info.Created
+	f.bound, f.boundAt, f.streamSeen = durable.CachedInfo(), time.Now(), Seen(info)
 	f.held.ackWait.Store(int64(f.bound.Config.AckWait))
 	return nil
 }
@@ -100,7 +118,7 @@ func (f *Feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 		return nil, refuseFlaw(Push)
 	case !errors.Is(err, jetstream.ErrConsumerNotFound):
 		return durable, err
-	case f.bound != nil && f.bound.Config.Metadata[OwnerKey] == "" && info.Created.Equal(f.streamCreated):
+	case f.bound != nil && f.bound.Config.Metadata[OwnerKey] == "" && !Began(info).After(f.streamSeen):
 		return nil, refuse("it was deleted, and Semel did not create it; a new one would start over, with tasks that ran before Semel kept their keys")
 	}
 	config := jetstream.ConsumerConfig{
@@ -108,6 +126,9 @@ func (f *Feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 		MaxAckPending: within(maxAckPending, info.Config.ConsumerLimits.MaxAckPending), Metadata: map[string]string{OwnerKey: f.cfg.Owner},
 	}
 	setFilter(&config, f.filter())
+	if f.start > 1 && f.bound == nil {
+		config.DeliverPolicy, config.OptStartSeq = jetstream.DeliverByStartSequencePolicy, f.start
+	}
 	durable, err = stream.CreateConsumer(ctx, config)
 	const aboveTheLimit = 10121 // of the account or the server
 	if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.ErrorCode == aboveTheLimit {
@@ -121,20 +142,31 @@ func (f *Feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 // ack wait only at the start, so that copies with two settings do not fight.
 func (f *Feed) update(ctx context.Context, stream jetstream.Stream, durable jetstream.Consumer) (jetstream.Consumer, error) {
 	config := durable.CachedInfo().Config
-	if owner := config.Metadata[OwnerKey]; owner != f.cfg.Owner {
-		return nil, refuse("it belongs to the consumer %q, whose keys are not this one's, so a task could run under both; choose another Config.Durable", owner)
+	owner := config.Metadata[OwnerKey]
+	if err := f.checkOwner(&config); err != nil || owner == "" {
+		return durable, err
 	}
 	has := Filter(&config)
 	wider := subject.Reduce(slices.Concat(has, f.filter()))
 	newLease := f.bound == nil && config.AckWait != f.cfg.Lease && len(config.BackOff) == 0
-	if !newLease && slices.Equal(wider, subject.Reduce(has)) {
+	if owner == f.cfg.Owner && !newLease && slices.Equal(wider, subject.Reduce(has)) {
 		return durable, nil
 	}
 	setFilter(&config, wider)
+	config.Metadata[OwnerKey] = f.cfg.Owner
 	if newLease {
 		config.AckWait = f.cfg.Lease
 	}
 	return stream.UpdateConsumer(ctx, config)
+}
+
+func (f *Feed) checkOwner(config *jetstream.ConsumerConfig) error {
+	owner := config.Metadata[OwnerKey]
+	if owner == "" || owner == f.cfg.Owner || owner == f.cfg.FormerOwner {
+		return nil
+	}
+	return refuse("it belongs to the consumer %q, whose keys are not this one's, so a task could run under both; "+
+		"choose another Config.Durable, or set Config.FormerName if that consumer has been renamed", owner)
 }
 
 func (f *Feed) filter() []string {

@@ -34,7 +34,8 @@ type FeedConfig struct {
 	JetStream       jetstream.JetStream
 	Stream, Durable string
 	// Owner is the consumer's name, which marks a durable that the feed creates.
-	Owner string
+	// FormerOwner is its earlier name, whose durable the feed may take over.
+	Owner, FormerOwner string
 	// Subjects is the filter of such a durable. The default is Handled.
 	Subjects []string
 	// Handled lists the subjects that have handlers, which any durable must cover.
@@ -73,6 +74,7 @@ type Feed struct {
 	cfg      FeedConfig
 	receiver Receiver
 	held     held
+	earlier  earlier
 	// link fails while the durable cannot be reached. pulls and acks fail while it
 	// can, but NATS does not answer them.
 	link, pulls, acks pace.Health
@@ -80,8 +82,10 @@ type Feed struct {
 	// bound is the durable as it was last checked.
 	bound   *jetstream.ConsumerInfo
 	boundAt time.Time
-	// streamCreated tells a stream that was made anew from the one before.
-	streamCreated time.Time
+	// streamSeen tells a stream that was made anew from the one before.
+	streamSeen time.Time
+	// start is the first sequence of a durable that is created before the first pull, or 0.
+	start uint64
 
 	mu      sync.Mutex
 	replyTo string // of the pull that is open
@@ -100,6 +104,8 @@ func NewFeed(cfg FeedConfig) (*Feed, error) {
 	f.link.Name, f.link.Logger = "the feed from NATS", cfg.Logger
 	f.pulls.Name, f.pulls.Logger = "pulling from NATS", cfg.Logger
 	f.acks.Name, f.acks.Logger = "acking to NATS", cfg.Logger
+	f.earlier.health.Name, f.earlier.health.Logger = "going back for the earlier tasks of a new handler", cfg.Logger
+	f.earlier.owed = map[*nats.Msg]*owedMessage{}
 	return f, nil
 }
 
@@ -107,7 +113,9 @@ func NewFeed(cfg FeedConfig) (*Feed, error) {
 func (f *Feed) Unreachable() error { return f.link.Err() }
 
 // Unanswered says why NATS does not answer pulls or acks, or is nil.
-func (f *Feed) Unanswered() error { return errors.Join(f.pulls.Err(), f.acks.Err()) }
+func (f *Feed) Unanswered() error {
+	return errors.Join(f.pulls.Err(), f.acks.Err(), f.earlier.health.Err())
+}
 
 // Run pulls for the receiver, once Bind has succeeded. It returns nil when ctx ends,
 // and an error if the connection has closed.
@@ -152,10 +160,11 @@ func (f *Feed) step(ctx context.Context, conn *nats.Conn, replyTo string) error 
 		}
 	}
 	want := f.receiver.AwaitDemand(ctx)
-	if want.Tasks == 0 {
+	if want.Tasks == 0 || f.deliverEarlier(ctx, want.Tasks) {
 		return nil
 	}
-	want.Brief = want.Brief || f.pulls.Err() != nil // Health recovers when a pull ends.
+	// Health recovers, and the earlier messages go on, when a pull ends.
+	want.Brief = want.Brief || f.pulls.Err() != nil || f.earlier.goal != nil
 	err := f.pull(ctx, conn, replyTo, want)
 	switch {
 	case ctx.Err() != nil:

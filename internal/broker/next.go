@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/schema"
 )
 
 // APIWait bounds one request to JetStream.
@@ -19,6 +21,8 @@ type Stored struct {
 	Time     time.Time
 	// ID is its Nats-Msg-Id, if it has one.
 	ID string
+	// Message is all of it, as a task.
+	Message schema.Message
 }
 
 // Next returns the first message at or after a sequence whose subject matches
@@ -43,7 +47,9 @@ func Next(ctx context.Context, js jetstream.JetStream, stream string, sequence u
 		Message struct {
 			Sequence uint64    `json:"seq"`
 			Time     time.Time `json:"time"`
+			Subject  string    `json:"subject"`
 			Header   []byte    `json:"hdrs"`
+			Data     []byte    `json:"data"`
 		} `json:"message"`
 	}
 	switch err := json.Unmarshal(reply.Data, &response); {
@@ -56,10 +62,12 @@ func Next(ctx context.Context, js jetstream.JetStream, stream string, sequence u
 	case response.Message.Sequence < sequence:
 		return nil, fmt.Errorf("asked for sequence %d or later and got %d", sequence, response.Message.Sequence)
 	}
-	stored := &Stored{Sequence: response.Message.Sequence, Time: response.Message.Time}
-	if len(response.Message.Header) > 0 {
-		header, _ := nats.DecodeHeadersMsg(response.Message.Header) // Ours always decode.
-		stored.ID = header.Get(jetstream.MsgIDHeader)
+	m := response.Message
+	var header nats.Header
+	if len(m.Header) > 0 {
+		header, _ = nats.DecodeHeadersMsg(m.Header) // Ours always decode, and any other then has no key.
 	}
-	return stored, nil
+	return &Stored{Sequence: m.Sequence, Time: m.Time, ID: header.Get(jetstream.MsgIDHeader), Message: schema.Message{
+		Subject: m.Subject, Header: header, Payload: m.Data, Stream: stream, Sequence: m.Sequence, StoredAt: m.Time.Truncate(time.Microsecond),
+	}}, nil
 }

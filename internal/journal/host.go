@@ -39,6 +39,8 @@ type Ledger struct {
 	LeaseLength time.Duration
 	// AttemptsPerStep counts a task's attempts from its last recorded step. See Run.RenewsAttempts.
 	AttemptsPerStep bool
+	// Effects is a worker's []effect.Declared, a type that this package cannot name. It is nil elsewhere.
+	Effects any
 	// Watch is set in a worker, which can tell when Postgres has lost commits.
 	Watch Watch
 

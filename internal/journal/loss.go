@@ -12,10 +12,10 @@ import (
 // Watch knows whether Postgres has lost commits.
 type Watch interface {
 	// Gap returns the time for which the records of a task may be lost, or nil if the
-	// task and its root are younger than every loss.
+	// task and its root are younger than every loss. It returns ErrCallsStopped if that is not known yet.
 	Gap(ctx context.Context, task semel.Identity, storedAt time.Time) (*Gap, error)
-	// StopsCalls reports whether no call may be made until an operator has recovered.
-	StopsCalls() bool
+	// Alarmed reports whether a loss waits for an operator. No call is made meanwhile.
+	Alarmed() bool
 }
 
 const (
@@ -32,6 +32,9 @@ func (c *call) doubtAfterLoss(ctx context.Context) error {
 		return nil
 	}
 	gap, err := c.run.Watch.Gap(ctx, c.run.Caller.Identity, c.run.Caller.StoredAt)
+	if errors.Is(err, ErrCallsStopped) {
+		return c.stoppedByLoss()
+	}
 	if err != nil {
 		return c.interrupted("check for lost commits", err)
 	}
@@ -74,15 +77,20 @@ func (c *call) holdForNewMemo(ctx context.Context, gap Gap) error {
 			"ask the provider what it has for this key, then redrive or discard the task", memo))}
 }
 
-var errCallsStopped = errors.New("Postgres has lost commits, and calls are stopped until `semel recover`") //nolint:staticcheck // It is a name.
+// ErrCallsStopped says that a task must wait for a recovery.
+var ErrCallsStopped = errors.New("Postgres has lost commits, and calls are stopped until `semel recover`") //nolint:staticcheck // It is a name.
 
 func (c *call) stopAfterLoss() error {
-	if c.run.Watch == nil || !c.run.Watch.StopsCalls() {
+	if c.run.Watch == nil || !c.run.Watch.Alarmed() {
 		return nil
 	}
-	err := semel.Definite(c.errorf("not called: %w", errCallsStopped))
+	return c.stoppedByLoss()
+}
+
+func (c *call) stoppedByLoss() error {
+	err := semel.Definite(c.errorf("not called: %w", ErrCallsStopped))
 	if c.inDoubt() {
-		err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, errCallsStopped))
+		err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, ErrCallsStopped))
 	}
 	return &Stop{State: schema.Retrying, Reason: schema.ReasonEffectPaused, Wait: stoppedFor, Err: err}
 }

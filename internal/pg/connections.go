@@ -149,9 +149,10 @@ func (db *DB) closeReadOnly(err error) {
 	}
 }
 
-// closeIdleAfterSilence closes the idle connections when one has not answered in
-// time. A firewall or a failover that has lost one has lost them all, and finding
-// that out would take a timeout for each.
+// closeIdleAfterSilence pings the idle connections when one has not answered in time, and
+// closes those that are silent too. A firewall or a failover that has lost one has lost them
+// all, and finding that out would take a timeout for each. But the time may only have been a
+// caller's short deadline, or a wait for a lock.
 func (db *DB) closeIdleAfterSilence(ctx context.Context, err error) {
 	const atMostEvery = 5 * time.Second
 	if !errors.Is(err, context.DeadlineExceeded) {
@@ -167,10 +168,22 @@ func (db *DB) closeIdleAfterSilence(ctx context.Context, err error) {
 	if !due {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	ctx = context.WithoutCancel(ctx)
+	taking, cancel := context.WithTimeout(ctx, pingWait)
 	defer cancel()
-	for _, conn := range db.pool.AcquireAllIdle(ctx) {
-		_ = conn.Conn().Close(ctx) // It waits for no answer.
-		conn.Release()
+	for _, conn := range db.pool.AcquireAllIdle(taking) {
+		go closeIfSilent(ctx, conn)
 	}
+}
+
+const pingWait = 2 * time.Second
+
+func closeIfSilent(ctx context.Context, conn *pgxpool.Conn) {
+	ctx, cancel := context.WithTimeout(ctx, pingWait)
+	defer cancel()
+	if conn.Ping(ctx) == nil {
+		conn.Release()
+		return
+	}
+	_ = conn.Hijack().PgConn().Conn().Close() // Released, it would keep its place while pgx tries to cancel the ping.
 }

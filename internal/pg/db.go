@@ -30,7 +30,9 @@ type DB struct {
 	pool   *pgxpool.Pool
 	conns  *connections
 	schema string
-	texts  sync.Map // statement with {schema} -> statement to send
+	// version is the schema's version that each transaction requires, or 0.
+	version int
+	texts   sync.Map // statement with {schema} -> statement to send
 }
 
 // New checks the schema's name. The pool may be nil if only the callers'
@@ -86,7 +88,7 @@ func (b *Batch) Queue(statement string, args ...any) *pgx.QueuedQuery {
 	return b.Pgx.Queue(b.DB.SQL(statement), args...)
 }
 
-// SendOn runs the batch in a caller's transaction.
+// SendOn runs the batch in a transaction. For one that Semel did not begin, see [Batch.SendAsGuest].
 func (b *Batch) SendOn(ctx context.Context, tx pgx.Tx) error {
 	return tx.SendBatch(ctx, b.forConn(tx.Conn())).Close()
 }
@@ -95,11 +97,12 @@ func (b *Batch) SendOn(ctx context.Context, tx pgx.Tx) error {
 // statements run. They rely on READ COMMITTED, whatever the database's default.
 // If its client is silent for idle, Postgres ends it and frees its locks.
 func (db *DB) OwnBatch(idle time.Duration) *Batch {
-	b := db.NewBatch()
-	b.Pgx.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
-	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1::text, true), `+noTimeouts+`, `+ByIndex, Millis(idle))
+	b := db.BeginBatch(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	b.Queue(ownSettings, Millis(idle))
 	return b
 }
+
+var ownSettings = `SELECT set_config('idle_in_transaction_session_timeout', $1::text, true), ` + noTimeouts + `, ` + ByIndex + `, ` + Durable + `, ` + Mark(MarkOwn)
 
 // Do runs a transaction of Semel's own in one round trip.
 func (db *DB) Do(ctx context.Context, fill func(*Batch)) error {
@@ -148,8 +151,7 @@ func (db *DB) ReadOnce(ctx context.Context, b *Batch) error {
 
 // Read runs one query, planned freely, and calls scan for each of its rows.
 func (db *DB) Read(ctx context.Context, scan func(pgx.Rows) error, statement string, args ...any) error {
-	b := db.NewBatch()
-	b.Pgx.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	b := db.BeginBatch(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 	b.Queue(`SELECT ` + noTimeouts)
 	Each(b.Queue(statement, args...), scan)
 	return db.ReadOnce(ctx, b)

@@ -11,9 +11,10 @@ import (
 
 // The SQLSTATEs of Semel's own guards.
 const (
-	CodeLeaseLost = "SM001"
-	CodeTxEnded   = "SM002"
-	CodeUnsettled = "SM003"
+	CodeLeaseLost    = "SM001"
+	CodeTxEnded      = "SM002"
+	CodeUnsettled    = "SM003"
+	CodeOtherVersion = "SM009"
 )
 
 // Code is the SQLSTATE in err, or empty.
@@ -42,7 +43,7 @@ var outages = [...]string{
 	"08",                               // The connection, or a pooler.
 	"53000", "53100", "53200", "53300", // The server is out of disk, memory or connections.
 	"57P",            // It is stopping or starting, or has ended the session.
-	"58",             // Its operating system has failed it.
+	"58000", "58030", // Its operating system has failed it.
 	"25006",          // It is read-only.
 	"40003",          // It does not know whether the statement completed.
 	"26000", "42P05", // A pooler has mixed up prepared statements.
@@ -54,8 +55,20 @@ func Outage(err error) bool {
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok || errors.Is(err, pgconn.ErrConnClosed) {
 		return true
 	}
-	code := Code(err)
-	return slices.ContainsFunc(outages[:], func(prefix string) bool { return strings.HasPrefix(code, prefix) })
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && !statementsFault(pgErr) && slices.ContainsFunc(outages[:], func(prefix string) bool { return strings.HasPrefix(pgErr.Code, prefix) })
+}
+
+// statementsFault picks out the errors that have an outage's code, and that one statement has
+// brought on itself. A pooler's own errors name no routine.
+func statementsFault(err *pgconn.PgError) bool {
+	switch {
+	case strings.HasPrefix(err.Code, "08"): // It lacks an argument, or a foreign server is away. The session goes on.
+		return err.Routine != "" && err.SeverityUnlocalized == "ERROR"
+	case err.Code == "26000", err.Code == "42P05": // A PREPARE or an EXECUTE, and not a statement that pgx has prepared.
+		return !strings.Contains(err.Message, `stmtcache_`) && !strings.HasSuffix(err.Routine, "_message")
+	}
+	return false
 }
 
 // TookTooLong reports that Postgres ended the session because its transaction
@@ -88,8 +101,14 @@ func NotCommitted(err error) bool {
 
 // explain adds the remedy to an error that does not suggest it.
 func explain(err error) error {
-	if code := Code(err); code == "26000" || code == "42P05" {
+	const undefinedSchema, undefinedFunction = "3F000", "42883"
+	switch code := Code(err); {
+	case code == "26000", code == "42P05":
 		return fmt.Errorf("%w; behind PgBouncer, add default_query_exec_mode=exec to the URL, or set its max_prepared_statements (1.21 or later)", err)
+	case code == CodeOtherVersion:
+		return fmt.Errorf("%w: %w", ErrUnusable, err)
+	case code == undefinedSchema, code == undefinedFunction && strings.Contains(err.Error(), versionGuard):
+		return fmt.Errorf("%w: %w; call migrations.Up or run `semel migrate`", ErrUnusable, err)
 	}
 	return err
 }

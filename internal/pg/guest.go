@@ -8,7 +8,7 @@ import (
 )
 
 // Guest is Semel's statements in a transaction that is somebody else's. They
-// leave its settings as they were.
+// leave its settings as they were, except that its commit waits for the disk.
 type Guest struct {
 	db *DB
 	tx pgx.Tx
@@ -40,5 +40,5 @@ func (g Guest) Send(ctx context.Context, fill func(*Batch)) error {
 	b := g.db.ByIndex()
 	fill(b)
 	b.unpin()
-	return b.SendOn(ctx, g.tx)
+	return b.SendAsGuest(ctx, g.tx)
 }

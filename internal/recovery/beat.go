@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/semel/semel/internal/broker"
 )
 
 // Reading is what Compare found.
@@ -36,8 +38,10 @@ func (s Site) Compare(ctx context.Context) (Reading, error) {
 }
 
 // isFor is false once the stream of tasks has been made anew, as when both servers are started afresh.
+// A stream that has dropped all that it had then may be either, and a missed loss costs more than a false alarm.
 func (m mirror) isFor(stream *jetstream.StreamInfo) bool {
-	return m.StreamCreated.Equal(stream.Created)
+	hasMovedOn := m.StreamLast > 0 && stream.State.FirstSeq > m.StreamLast
+	return m.StreamCreated.Equal(stream.Created) || !broker.Began(stream).After(m.storedAt) || hasMovedOn
 }
 
 // Beat commits a beat and mirrors it. Nothing is committed unless the mirror was
@@ -54,8 +58,8 @@ func (s Site) Beat(ctx context.Context) (Timeline, error) {
 		return Timeline{}, err
 	}
 	beat := Beat{
-		Consumer: s.Name, Mirrored: m.Beat, MirrorCounts: m.isFor(stream), AckedThrough: ackedThrough(durable),
-		StreamCreated: stream.Created, BrokerTime: cmp.Or(durable.TimeStamp, asked),
+		Consumer: s.Name, Mirrored: m.Beat, MirrorCounts: m.isFor(stream), AckedThrough: broker.AckedThrough(durable),
+		StreamBegan: broker.Began(stream), StreamSeen: broker.Seen(stream), BrokerTime: cmp.Or(durable.TimeStamp, asked),
 	}
 	timeline, err := commitBeat(ctx, s.DB, beat)
 	if err == nil && timeline.Beat < m.Beat {
@@ -64,7 +68,7 @@ func (s Site) Beat(ctx context.Context) (Timeline, error) {
 	if err != nil {
 		return Timeline{}, err
 	}
-	m.Beat, m.StreamCreated = timeline.Beat, stream.Created
+	m.Beat, m.StreamCreated, m.StreamLast = timeline.Beat, stream.Created, stream.State.LastSeq
 	return timeline, s.writeMirror(ctx, m, stream.Config.Replicas)
 }
 
@@ -74,15 +78,8 @@ func (s Site) recordLoss(ctx context.Context, beat Beat, asked time.Time) (Timel
 	if err := noteUnsentRoots(ctx, s.DB, beat.BrokerTime); err != nil {
 		return Timeline{}, err
 	}
-	beat.RootsNoted, beat.BrokerTime = true, beat.BrokerTime.Add(time.Since(asked))
+	beat.UnsentNoted, beat.BrokerTime = true, beat.BrokerTime.Add(time.Since(asked))
 	return commitBeat(ctx, s.DB, beat)
-}
-
-func ackedThrough(durable *jetstream.ConsumerInfo) uint64 {
-	if durable.Delivered.Consumer == 0 { // NATS 2.10 does not count what lies before a durable's start as acked.
-		return max(durable.AckFloor.Stream, durable.Delivered.Stream)
-	}
-	return durable.AckFloor.Stream
 }
 
 func (s Site) tasks(ctx context.Context) (*jetstream.StreamInfo, *jetstream.ConsumerInfo, error) {

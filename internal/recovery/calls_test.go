@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 )
 
@@ -19,6 +18,7 @@ func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
 	charge.Undo = func(context.Context, string, int, string) error { refunds.Add(1); return nil }
 	charge.UndoLookup = func(context.Context, string, int, string) (effect.Status, error) { return effect.Absent, nil } // The lost run made no refund.
 	pay := func(ctx context.Context, t *task) error { return calling(charge)(semel.WithKey(ctx, "order-1"), t) }
+	r.effects = []effect.Declared{charge}
 	r.lose("tasks.long", 1, pay)
 	r.recover()
 	r.start(func(ctx context.Context, t *task) error {
@@ -26,7 +26,7 @@ func TestLostCallUnderAnotherKeyIsUndone(t *testing.T) {
 			return err
 		}
 		return semel.Abandon(errors.New("sold out"))
-	}, func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{charge} })
+	})
 	r.await(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'abandoned'`)
 	r.wantCharges(1)
 	if got := refunds.Load(); got != 1 {

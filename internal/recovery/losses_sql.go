@@ -27,6 +27,8 @@ type Loss struct {
 	// AckedThrough is a sequence up to which no task was lost.
 	AckedThrough uint64
 	Recovered    bool
+	// RootsNoted is set once the roots of all its tasks are known to be old.
+	RootsNoted bool
 }
 
 // Beat is what a worker knows of the broker when it commits a beat.
@@ -35,12 +37,13 @@ type Beat struct {
 	// Mirrored is the beat that NATS has.
 	Mirrored int64
 	// MirrorCounts is false if that beat was for a stream that has since been made anew.
-	MirrorCounts  bool
-	AckedThrough  uint64
-	StreamCreated time.Time
-	BrokerTime    time.Time
-	// RootsNoted is set once NoteUnsentRoots has run. Until then no loss is recorded.
-	RootsNoted bool
+	MirrorCounts bool
+	AckedThrough uint64
+	// StreamBegan and StreamSeen are as package broker has them.
+	StreamBegan, StreamSeen time.Time
+	BrokerTime              time.Time
+	// UnsentNoted is set once noteUnsentRoots has run. Until then no loss is recorded.
+	UnsentNoted bool
 }
 
 // Timeline is a consumer's last beat, and the losses of all consumers.
@@ -62,33 +65,32 @@ func LoadTimeline(ctx context.Context, db *pg.DB, consumer string) (t Timeline, 
 func readTimeline(b *pg.Batch, consumer string, t *Timeline) {
 	pg.Each(b.Queue(`SELECT beat, at, acked_through, mirrored FROM {schema}.recovery_beats WHERE consumer = $1::text`, consumer),
 		func(rows pgx.Rows) error { return rows.Scan(&t.Beat, &t.BeatAt, &t.AckedThrough, &t.HadMirror) })
-	pg.Each(b.Queue(`SELECT seq, consumer, noticed_at, broker_time, survived_at, acked_through, recovered_at IS NOT NULL
+	pg.Each(b.Queue(`SELECT seq, consumer, noticed_at, broker_time, survived_at, acked_through, recovered_at IS NOT NULL, roots_noted
 		FROM {schema}.recovery_losses ORDER BY seq`), func(rows pgx.Rows) error {
 		var l Loss
-		err := rows.Scan(&l.Seq, &l.Consumer, &l.NoticedAt, &l.BrokerTime, pg.NullTime(&l.SurvivedAt), &l.AckedThrough, &l.Recovered)
+		err := rows.Scan(&l.Seq, &l.Consumer, &l.NoticedAt, &l.BrokerTime, pg.NullTime(&l.SurvivedAt), &l.AckedThrough, &l.Recovered, &l.RootsNoted)
 		t.Losses = append(t.Losses, l)
 		return err
 	})
 }
 
 // commitBeat raises the beat past its mirror. If the mirror was ahead, it records
-// the loss in the same transaction, since the new beat hides it. Without RootsNoted
+// the loss in the same transaction, since the new beat hides it. Without UnsentNoted
 // it does neither then, and the beat that it returns is below the mirror.
 func commitBeat(ctx context.Context, db *pg.DB, beat Beat) (t Timeline, err error) {
-	created := beat.StreamCreated.UnixNano()
 	err = db.Do(ctx, func(b *pg.Batch) {
 		b.Lock("beat/" + beat.Consumer)
-		if beat.MirrorCounts && beat.RootsNoted {
+		if beat.MirrorCounts && beat.UnsentNoted {
 			b.Queue(`INSERT INTO {schema}.recovery_losses (consumer, broker_time, survived_at, acked_through)
-				SELECT $1::text, $2::timestamptz, b.at, CASE WHEN b.stream_created = $4::bigint THEN b.acked_through ELSE 0 END
+				SELECT $1::text, $2::timestamptz, b.at, CASE WHEN b.stream_seen >= $4::bigint THEN b.acked_through ELSE 0 END
 				FROM (SELECT) one LEFT JOIN {schema}.recovery_beats b ON b.consumer = $1::text WHERE coalesce(b.beat, 0) < $3::bigint`,
-				beat.Consumer, pg.TimeArg(beat.BrokerTime), beat.Mirrored, created)
+				beat.Consumer, pg.TimeArg(beat.BrokerTime), beat.Mirrored, beat.StreamBegan.UnixNano())
 		}
 		b.Queue(`INSERT INTO {schema}.recovery_beats AS b SELECT $1::text, $2::bigint + 1, clock_timestamp(), $3::bigint, $4::bigint, $2::bigint > 0
 			WHERE $5::boolean OR coalesce((SELECT beat FROM {schema}.recovery_beats WHERE consumer = $1::text), 0) >= $2::bigint
 			ON CONFLICT (consumer) DO UPDATE SET beat = greatest(b.beat + 1, excluded.beat), at = excluded.at,
-				acked_through = excluded.acked_through, stream_created = excluded.stream_created, mirrored = excluded.mirrored`,
-			beat.Consumer, beat.Mirrored, int64(beat.AckedThrough), created, beat.RootsNoted || !beat.MirrorCounts)
+				acked_through = excluded.acked_through, stream_seen = excluded.stream_seen, mirrored = excluded.mirrored`,
+			beat.Consumer, beat.Mirrored, int64(beat.AckedThrough), beat.StreamSeen.UnixNano(), beat.UnsentNoted || !beat.MirrorCounts)
 		readTimeline(b, beat.Consumer, &t)
 	})
 	return t, err
@@ -97,14 +99,17 @@ func commitBeat(ctx context.Context, db *pg.DB, beat Beat) (t Timeline, err erro
 // MarkRecovered ends the alarm of a consumer's losses up to a given one. rewoundTo is
 // the first sequence that is delivered again, or 0. The last beat stops vouching for
 // those, or a later loss that went back to this moment would not redo them.
-func MarkRecovered(ctx context.Context, db *pg.DB, through Loss, rewoundTo uint64, actor, detail string) error {
+//
+// If the stream lacks some of the lost messages, any task that was sent during the alarm
+// may be one of theirs. The loss then counts as lasting until now.
+func MarkRecovered(ctx context.Context, db *pg.DB, through Loss, rewoundTo uint64, lacking bool, actor, detail string) error {
 	return db.Do(ctx, func(b *pg.Batch) {
 		if rewoundTo > 0 {
 			b.Queue(`UPDATE {schema}.recovery_beats SET acked_through = least(acked_through, $2::bigint - 1) WHERE consumer = $1::text`,
 				through.Consumer, int64(rewoundTo))
 		}
-		b.Queue(`UPDATE {schema}.recovery_losses SET recovered_at = now() WHERE consumer = $1::text AND seq <= $2::bigint AND recovered_at IS NULL`,
-			through.Consumer, through.Seq)
+		b.Queue(`UPDATE {schema}.recovery_losses SET recovered_at = now(), broker_time = broker_time + CASE WHEN $3::boolean THEN now() - noticed_at ELSE '0' END
+			WHERE consumer = $1::text AND seq <= $2::bigint AND recovered_at IS NULL`, through.Consumer, through.Seq, lacking)
 		schema.Audit(b, actor, "recover", []schema.AuditRecord{{Target: pg.NewToken(), Consumer: through.Consumer, Detail: detail}})
 	})
 }
@@ -127,6 +132,15 @@ var noteOldRoots = pg.NewBulk(`
 func RecordOldRoots(ctx context.Context, db *pg.DB, roots []OldRoot) error {
 	return db.Do(ctx, func(b *pg.Batch) {
 		noteOldRoots.Queue(b, roots)
+	})
+}
+
+// recordLostRoots records some of a loss's roots, and whether those were the last.
+func recordLostRoots(ctx context.Context, db *pg.DB, roots []OldRoot, loss Loss, last bool) error {
+	return db.Do(ctx, func(b *pg.Batch) {
+		noteOldRoots.Queue(b, roots)
+		b.Queue(`UPDATE {schema}.recovery_losses SET roots_noted = true WHERE seq = $1::bigint AND noticed_at = $2::timestamptz AND $3::boolean`,
+			loss.Seq, pg.TimeArg(loss.NoticedAt), last)
 	})
 }
 

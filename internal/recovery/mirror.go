@@ -44,7 +44,9 @@ type Site struct {
 type mirror struct {
 	Beat          int64     `json:"beat"`
 	StreamCreated time.Time `json:"stream_created"`
+	StreamLast    uint64    `json:"stream_last"`
 
+	storedAt  time.Time
 	sequence  uint64
 	hasStream bool
 }
@@ -66,7 +68,7 @@ func (s Site) readMirror(ctx context.Context) (m mirror, err error) {
 		return m, nil
 	}
 	if err == nil {
-		m.sequence = msg.Sequence
+		m.sequence, m.storedAt = msg.Sequence, msg.Time
 		err = json.Unmarshal(msg.Data, &m)
 	}
 	if err != nil {

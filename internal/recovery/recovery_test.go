@@ -65,7 +65,7 @@ func TestRunningWorkerLatchesTheAlarmAndStopsCalls(t *testing.T) {
 	}
 	restore := r.backUp() // Not even the first beat survives.
 	r.start(calling(r.bank.withLookup()), func(cfg *consumer.Config) {
-		cfg.StopCallsAfterLoss, cfg.MeterProvider = true, metric.NewMeterProvider(metric.WithReader(metrics))
+		cfg.MeterProvider = metric.NewMeterProvider(metric.WithReader(metrics))
 	})
 	r.submit("tasks.long", "lost", 2)
 	r.awaitOrders(2)

@@ -43,7 +43,7 @@ func (s Site) Plan(ctx context.Context, loss Loss) (Plan, error) {
 	switch {
 	case stream.Config.Retention == jetstream.WorkQueuePolicy, stream.Config.Retention == jetstream.InterestPolicy:
 		return Plan{Shortfall: "its stream deletes what is acked, so the lost tasks must be sent again"}, nil
-	case loss.Seq != 0 && stream.Created.After(loss.BrokerTime): // Its sequences now belong to other messages.
+	case loss.Seq != 0 && broker.Began(stream).After(loss.BrokerTime): // Its sequences now belong to other messages.
 		return Plan{Shortfall: "its stream has been made anew since, so the lost tasks must be sent again"}, nil
 	case loss.SurvivedAt.IsZero() && !madeBySemel:
 		return Plan{Shortfall: "no beat survived, and its durable may have run tasks before Semel kept their keys, so rewind it yourself"}, nil

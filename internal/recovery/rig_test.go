@@ -36,6 +36,7 @@ type rig struct {
 	database atomic.Pointer[string]
 	admin    *admin.Admin
 	bank     bank
+	effects  []effect.Declared
 }
 
 // bank charges for every call, whatever its reference.
@@ -118,6 +119,7 @@ type task = consumer.LongTask[int]
 // tasks.parent sends a child to tasks.long.
 func (r *rig) start(work func(context.Context, *task) error, changes ...func(*consumer.Config)) (stop func()) {
 	cfg := consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "shop", Lease: 5 * time.Second, Logger: testenv.Logger(r.t)}
+	cfg.Effects = r.effects
 	for _, change := range changes {
 		change(&cfg)
 	}

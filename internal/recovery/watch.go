@@ -14,6 +14,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/schema"
 )
 
 const (
@@ -36,12 +37,13 @@ const (
 type Watch struct {
 	Site
 	Logger *slog.Logger
-	// StopCalls refuses outside calls while an alarm is on.
-	StopCalls bool
+	// Identify gives a message the identity that its task has.
+	Identify func(schema.Message) (semel.Identity, error)
 
 	beatsOwed atomic.Int32
 	last      atomic.Pointer[check]
 	steps     singleflight.Group
+	rootsOwed pace.Alarm
 
 	// The rest belongs to step, of which one runs at a time.
 	mirrorWorked         bool
@@ -61,10 +63,20 @@ type check struct {
 	blindSince time.Time
 }
 
+func (c *check) lossList() []Loss {
+	if c == nil {
+		return nil
+	}
+	return c.losses
+}
+
 func (c *check) awaitsMirror() bool { return c != nil && time.Since(c.blindSince) < mirrorPatience }
 
 // Run beats until ctx ends, and once more for the last work.
 func (w *Watch) Run(ctx context.Context) {
+	noting := pace.NewGroup(ctx)
+	defer noting.Stop()
+	noting.Go(w.keepNotingRoots)
 	w.Worked()
 	pace.Repeat(ctx, 0, func() time.Duration {
 		if w.beatsOwed.Load() > 0 || !w.current(w.last.Load(), idleCheck) {
@@ -83,10 +95,7 @@ func (w *Watch) Run(ctx context.Context) {
 func (w *Watch) Worked() { w.beatsOwed.Store(trailingBeats) }
 
 // Alarmed reports whether a loss waits for an operator, as of the last check.
-func (w *Watch) Alarmed() bool {
-	c := w.last.Load()
-	return c != nil && slices.ContainsFunc(c.losses, unrecovered)
-}
+func (w *Watch) Alarmed() bool { return slices.ContainsFunc(w.last.Load().lossList(), unrecovered) }
 
 func unrecovered(l Loss) bool { return !l.Recovered }
 
@@ -154,6 +163,9 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 	c.losses = timeline.Losses
 	w.last.Store(c)
 	w.sound(c.losses)
+	if slices.ContainsFunc(c.losses, w.unnoted) {
+		w.rootsOwed.Ring(0)
+	}
 	return nil
 }
 
@@ -201,8 +213,8 @@ func (w *Watch) sound(losses []Loss) {
 		w.alarmed = time.Time{}
 	case time.Since(w.alarmed) >= remindEvery:
 		w.alarmed = time.Now()
-		w.Logger.Error("semel: Postgres has lost commits, and tasks that were acked may be gone; run `semel recover`",
-			"noticed_by", losses[i].Consumer, "last_surviving_beat", losses[i].SurvivedAt, "calls_stopped", w.StopCalls)
+		w.Logger.Error("semel: Postgres has lost commits, and tasks that were acked may be gone; no outside call is made until you run `semel recover`",
+			"noticed_by", losses[i].Consumer, "last_surviving_beat", losses[i].SurvivedAt)
 	}
 }
 
@@ -237,7 +249,7 @@ func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) err
 	return RecordOldRoots(ctx, w.DB, roots)
 }
 
-// Gap implements ledger.Watch.
+// Gap implements [journal.Watch].
 func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time) (*journal.Gap, error) {
 	w.Worked()
 	losses, err := w.lossesBeforeCall(ctx)
@@ -250,7 +262,11 @@ func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time
 	if !rootStoredAt.IsZero() && rootStoredAt.Before(storedAt) {
 		storedAt = rootStoredAt
 	}
-	return gapAfter(losses, storedAt), err
+	gap := gapAfter(losses, storedAt)
+	if gap == nil && err == nil && (slices.ContainsFunc(losses, unrecovered) || slices.ContainsFunc(losses, w.unnoted)) {
+		err = journal.ErrCallsStopped // The task may yet turn out to be old.
+	}
+	return gap, err
 }
 
 func (w *Watch) lossesBeforeCall(ctx context.Context) ([]Loss, error) {
@@ -268,9 +284,6 @@ func (w *Watch) lossesBeforeCall(ctx context.Context) ([]Loss, error) {
 		}
 	}
 }
-
-// StopsCalls implements ledger.Watch.
-func (w *Watch) StopsCalls() bool { return w.StopCalls && w.Alarmed() }
 
 // gapAfter spans the losses that were noticed after a message was stored, or is nil.
 func gapAfter(losses []Loss, storedAt time.Time) *journal.Gap {

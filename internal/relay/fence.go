@@ -117,6 +117,7 @@ func (r *Relay) stageAndCommit(ctx context.Context, js jetstream.JetStream, mess
 	}
 	commit := &nats.Msg{Subject: messages[len(messages)-1].subject(), Header: nats.Header{
 		headerBatchID: {id}, headerBatchSequence: {strconv.Itoa(len(messages) + 1)}, headerBatchCommit: {"eob"},
+		broker.HeaderProbe: {"1"}, // No stream stores it, but a plain subscriber sees it.
 	}}
 	answer, err = r.request(ctx, js, commit)
 	if err == nil && answer.Error == nil && answer.Stream == "" {

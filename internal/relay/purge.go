@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -8,19 +9,64 @@ import (
 	"github.com/semel/semel/internal/upkeep"
 )
 
-// SentPurge purges the messages that were sent longer ago than keep.
+// DefaultKeepSent is for the senders that have no setting, if no relay has one either.
+const DefaultKeepSent = 24 * time.Hour
+
+// purge runs until ctx ends. A relay with no worker first records its setting, for all senders.
+func (r *Relay) purge(ctx context.Context) {
+	job, recorded := SentPurge(r.DB, cmp.Or(r.KeepSent, DefaultKeepSent)), r.InWorker
+	deleteSome := job.Delete
+	job.Delete = func(ctx context.Context, limit int) (int, error) {
+		if !recorded {
+			if err := SetKeep(ctx, r.DB, "", r.KeepSent); err != nil {
+				return 0, err
+			}
+			recorded = true
+		}
+		return deleteSome(ctx, limit)
+	}
+	upkeep.Purger{DB: r.DB, Logger: r.Logger, Telemetry: r.Telemetry}.Run(ctx, job)
+}
+
+// SentPurge purges each sender's messages once they have been kept for as long as [SetKeep]
+// says. keep only sets how often it looks.
 func SentPurge(db *pg.DB, keep time.Duration) upkeep.Purge {
-	return upkeep.Purge{Name: "sent messages", Keep: keep, Growth: &db.Messages, Delete: func(ctx context.Context, limit int) (int, error) {
-		return purgeSent(ctx, db, keep, limit)
+	places := map[time.Duration]*purgePlace{}
+	return upkeep.Purge{Name: "sent messages", Keep: keep, Growth: &db.Messages, Delete: func(ctx context.Context, limit int) (most int, err error) {
+		keeps, err := readKeeps(ctx, db)
+		for _, keep := range keeps {
+			if places[keep] == nil {
+				places[keep] = new(purgePlace)
+			}
+			deleted, err := places[keep].purge(ctx, db, keep, limit)
+			if err != nil {
+				return 0, err
+			}
+			most = max(most, deleted)
+		}
+		return most, err
 	}}
 }
 
-// purgeSent deletes up to limit messages sent longer ago than keep.
-func purgeSent(ctx context.Context, db *pg.DB, keep time.Duration, limit int) (deleted int, err error) {
-	err = db.Do(ctx, func(b *pg.Batch) {
-		b.Queue(`DELETE FROM {schema}.relay_sent WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM {schema}.relay_sent WHERE created_at < now() - $1::interval AND sent_at < now() - $1::interval
-			ORDER BY created_at LIMIT $2::int FOR UPDATE SKIP LOCKED))`, keep, limit).Exec(pg.Most(&deleted))
-	})
-	return deleted, err
+// purgePlace is where the purge for one length of time goes on. Before it lie the messages
+// of senders that keep theirs for longer, which every round would otherwise read again. So
+// do a few that were sent long after they were written, for whose sake it goes back to the
+// start as often as that takes a hundredth of the time.
+type purgePlace struct{ from, rewindAt time.Time }
+
+func (p *purgePlace) purge(ctx context.Context, db *pg.DB, keep time.Duration, limit int) (int, error) {
+	start := time.Now()
+	rewinds := start.After(p.rewindAt)
+	if rewinds {
+		p.from = time.Time{}
+	}
+	deleted, next, err := purgeSent(ctx, db, keep, p.from, limit)
+	if err != nil {
+		return 0, err
+	}
+	if rewinds {
+		p.rewindAt = start.Add(100 * time.Since(start))
+	}
+	p.from = next
+	return deleted, nil
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/telemetry"
-	"github.com/semel/semel/internal/upkeep"
 )
 
 const (
@@ -39,8 +38,10 @@ type Config struct {
 	DB                    *pg.DB
 	JetStream             jetstream.JetStream
 	Lease, Poll, KeepSent time.Duration
-	Logger                *slog.Logger
-	Telemetry             *telemetry.Telemetry
+	// InWorker is set if KeepSent is only for one consumer, whose worker records it.
+	InWorker  bool
+	Logger    *slog.Logger
+	Telemetry *telemetry.Telemetry
 }
 
 // Relay is one of any number of relays on an outbox.
@@ -68,9 +69,8 @@ type Relay struct {
 
 // New fills in the defaults and checks the settings.
 func New(cfg Config) (*Relay, error) {
-	cfg.Lease = cmp.Or(cfg.Lease, schema.DefaultLease)
+	cfg.Lease = min(cmp.Or(cfg.Lease, schema.DefaultLease), pace.Longest)
 	cfg.Poll = cmp.Or(cfg.Poll, min(time.Second, cfg.Lease/2))
-	cfg.KeepSent = cmp.Or(cfg.KeepSent, 24*time.Hour)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
 	switch {
 	case cfg.JetStream == nil:
@@ -114,8 +114,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	defer abandon()
 	var loops sync.WaitGroup
 	loops.Go(func() { r.runFastPath(ctx, work) })
-	purger := upkeep.Purger{DB: r.DB, Logger: r.Logger, Telemetry: r.Telemetry}
-	loops.Go(func() { purger.Run(ctx, SentPurge(r.DB, r.KeepSent)) })
+	loops.Go(func() { r.purge(ctx) })
 
 	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
 	r.alarm.Repeat(ctx, 0, func() time.Duration {

@@ -161,7 +161,8 @@ func (s *searcher) found(id pg.ID, sequence uint64) {
 
 // spans reports whether a stream is that of a position, and still reaches over it.
 func spans(info *jetstream.StreamInfo, position message.StreamPosition) bool {
-	sameStream := info.Config.Name == position.Stream && info.Created.UnixNano() == position.Created
+	hasOlder := info.State.Msgs > 0 && info.State.FirstTime.UnixNano() <= position.Time // See broker.Began.
+	sameStream := info.Config.Name == position.Stream && (info.Created.UnixNano() == position.Created || hasOlder)
 	return sameStream && info.State.FirstSeq <= position.Sequence+1 && info.State.LastSeq >= position.Sequence
 }
 

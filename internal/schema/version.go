@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/internal/pg"
 )
@@ -14,6 +15,15 @@ const Current = 3
 
 // MinPostgres is the oldest server that has all that the SQL uses.
 const MinPostgres = 13
+
+// Open returns a schema on which each transaction refuses any version but the current one.
+func Open(pool *pgxpool.Pool, name string) (*pg.DB, error) {
+	db, err := pg.New(pool, name)
+	if err == nil {
+		db.RequireVersion(Current)
+	}
+	return db, err
+}
 
 type querier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row

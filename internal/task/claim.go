@@ -31,6 +31,8 @@ const (
 	keyParked    answer = "parked"
 	// keyTooOld is unknown, but may have been purged.
 	keyTooOld answer = "too old"
+	// keyTaken is unknown, but another consumer may have run its message.
+	keyTaken answer = "taken"
 	// keyStranded is neither finished nor parked, which only a COMMIT from the
 	// handler itself brings about.
 	keyStranded answer = "stranded"
@@ -52,6 +54,8 @@ func (t *task) ask(key *Claim, row *Pending, watermark time.Time) answer {
 		return keyBusy
 	case key.Fresh && !unrunAt.IsZero() && !unrunAt.After(watermark):
 		return keyTooOld
+	case key.Fresh && t.TakenBy != "":
+		return keyTaken
 	case key.Fresh:
 		return keyFresh
 	case row == nil:
@@ -106,6 +110,9 @@ func (t *task) follow(a answer, row *Pending) {
 	case keyTooOld:
 		t.progress.MayExpire = t.expiry != nil
 		t.decision = &Decision{Next: Hold, Reason: schema.ReasonTooOld, Err: errTooOld}
+	case keyTaken:
+		t.decision = &Decision{Next: Hold, Reason: schema.ReasonTooOld, Err: fmt.Errorf(
+			"consumer %q took the message before this one had a handler for it, so it may have run; redrive it only if it should run here too", t.TakenBy)}
 	case keyConflict:
 		t.result = Result{Outcome: Conflict}
 		if !t.Request && t.lease == nil {

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
@@ -30,6 +31,9 @@ import (
 type Config struct {
 	Pool         *pgxpool.Pool
 	Schema, Name string
+	// Listed is set for a worker. It checks the schema's version when it starts, and no
+	// migration runs while it is listed, so its transactions are spared that check.
+	Listed bool
 
 	Lease, IdleTimeout, Retention, NoHandlerGrace time.Duration
 	MinBackoff, MaxBackoff                        time.Duration
@@ -93,12 +97,19 @@ func New(cfg Config) (*Engine, error) {
 	cfg.MinBackoff = cmp.Or(cfg.MinBackoff, time.Second)
 	cfg.MaxBackoff = cmp.Or(cfg.MaxBackoff, max(5*time.Minute, cfg.MinBackoff))
 	cfg.MaxAttempts = cmp.Or(cfg.MaxAttempts, 10)
+	for _, d := range []*time.Duration{&cfg.Lease, &cfg.NoHandlerGrace, &cfg.Retention} {
+		*d = min(*d, pace.Longest)
+	}
 	cfg.Concurrency = min(cmp.Or(cfg.Concurrency, 32), 1<<30) // So that sums of it cannot overflow.
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("consumer", cfg.Name)
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	db, err := pg.New(cfg.Pool, cfg.Schema)
+	open := schema.Open
+	if cfg.Listed {
+		open = pg.New
+	}
+	db, err := open(cfg.Pool, cfg.Schema)
 	if err != nil {
 		return nil, err
 	}

@@ -70,7 +70,7 @@ func (e *Engine) readExpiry(ctx context.Context, t *task) {
 		gap, err = e.Ledger.Watch.Gap(ctx, t.Identity, t.Message.StoredAt)
 	}
 	switch {
-	case err != nil:
+	case err != nil && !errors.Is(err, journal.ErrCallsStopped): // That only holds up its calls.
 		t.end(Result{Outcome: Unavailable, Err: fmt.Errorf("check for lost commits: %w", err)})
 	case gap != nil && !time.Now().Before(at):
 		t.decide(Decision{Next: Hold, Reason: schema.ReasonUnclassified, Err: errMayHaveBegun})

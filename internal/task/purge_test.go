@@ -150,6 +150,7 @@ func TestEveryTableCanBeChangedUnderAPublication(t *testing.T) {
 	_, err = a.Do(t.Context(), admin.Request{Action: admin.Republish, Actor: "test", Filter: admin.Filter{Stream: relaytest.Stream}})
 	check(t, err)
 	r.WantOnce("k")
+	check(t, relay.SetKeep(t.Context(), r.DB, "", time.Microsecond))
 	r.Round(t.Context(), relay.SentPurge(r.DB, time.Microsecond))
 	r.wantKeys(t, "relay_sent", "")
 }

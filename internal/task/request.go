@@ -39,7 +39,7 @@ func (e *Engine) ClaimIn(ctx context.Context, tx pgx.Tx, a Arrival) (result Resu
 	t.prepareClaim()
 	b := e.DB.NewBatch()
 	claimKeys(b, e.Name, []*Claim{&t.key}, true)
-	err := b.SendOn(ctx, tx)
+	err := b.SendAsGuest(ctx, tx)
 	rows := map[pg.ID]*Pending{}
 	if err == nil && t.key.Ending == "" {
 		b = e.DB.NewBatch()

@@ -27,6 +27,8 @@ type Arrival struct {
 	// Request is set if a caller waits for the task. Its failures are not
 	// parked but returned, and of Message only the trace header is read.
 	Request bool
+	// TakenBy is a consumer that may have run the message, before this one had a handler for it.
+	TakenBy string
 	// Queued is set if it comes from the queue.
 	Queued *Queued
 

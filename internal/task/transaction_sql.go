@@ -22,12 +22,13 @@ type TaskSettings struct {
 }
 
 // taskSettings saves the session's lock timeout, for Claimed to put back, and
-// sets the claim's own and the idle timeout from two parameters. It is always
-// true, so that it can stand in a WHERE.
+// sets the claim's own and the idle timeout from two parameters. It also makes the
+// transaction durable, and marks it. It is always true, so that it can stand in a WHERE.
 func taskSettings(claimWait, idle string) string {
 	return `CASE WHEN set_config('semel.lock_timeout', current_setting('lock_timeout'), true) <> '' THEN
 		set_config('lock_timeout', ` + claimWait + `::text, true) <> '' AND
-		set_config('idle_in_transaction_session_timeout', ` + idle + `::text, true) <> '' END`
+		set_config('idle_in_transaction_session_timeout', ` + idle + `::text, true) <> '' AND
+		` + pg.Durable + ` <> '' AND ` + pg.Mark(pg.MarkShared) + ` END`
 }
 
 var setTask = `SELECT ` + taskSettings("$1", "$2")
@@ -40,8 +41,7 @@ func taskBatch(db *pg.DB, settings TaskSettings) *pg.Batch {
 }
 
 func beginTask(db *pg.DB, settings TaskSettings) *pg.Batch {
-	b := db.NewBatch()
-	b.Pgx.BeginTx(pgx.TxOptions{IsoLevel: settings.Isolation})
+	b := db.BeginBatch(pgx.TxOptions{IsoLevel: settings.Isolation})
 	if settings.SaveRole {
 		b.Queue(`SELECT set_config('semel.role', current_setting('role'), true)`)
 	}
@@ -49,8 +49,8 @@ func beginTask(db *pg.DB, settings TaskSettings) *pg.Batch {
 }
 
 // sameTransaction fails with CodeTxEnded if this is no longer the transaction that
-// TaskBatch began.
-const sameTransaction = `CASE WHEN current_setting('semel.lock_timeout', true) <> '' THEN true ELSE {schema}.fail('` + pg.CodeTxEnded + `') END`
+// TaskBatch began. It makes it durable again, whatever the handler has set.
+const sameTransaction = `CASE WHEN current_setting('semel.lock_timeout', true) <> '' THEN ` + pg.Durable + ` <> '' ELSE {schema}.fail('` + pg.CodeTxEnded + `') END`
 
 // closing starts the batch that ends a task's transaction. It fails with
 // CodeTxEnded if the handler has ended that. Its statements are planned by index,

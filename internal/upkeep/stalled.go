@@ -2,7 +2,10 @@ package upkeep
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/semel/semel/internal/kit/pace"
@@ -40,14 +43,13 @@ func sweep(ctx context.Context, db *pg.DB, patience time.Duration, logger *slog.
 	if err != nil || len(sessions) == 0 || !pace.Sleep(ctx, secondLook) {
 		return err
 	}
+	failures := map[int32]error{}
 	for _, session := range sessions {
 		ended, err := endStalled(ctx, db, session)
-		if err != nil {
-			return err
-		}
+		failures[session.PID] = err // One that may not be ended must not shield the rest, and the other role may end it.
 		if ended {
 			logger.Warn("semel: ended a session of Postgres that held locks while its client was silent", "session", session.PID, "since", session.Since)
 		}
 	}
-	return nil
+	return errors.Join(slices.Collect(maps.Values(failures))...)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -17,13 +18,20 @@ import (
 	"github.com/semel/semel/migrations"
 )
 
-const lockKeys = `LOCK "semel".task_keys IN ROW EXCLUSIVE MODE`
+const lockKeys = `LOCK "public".task_keys IN ROW EXCLUSIVE MODE`
 
-func TestOnlySessionsWithSemelsLocksAndHalfARoundTripAreEnded(t *testing.T) {
-	env := testenv.New(t)
-	must(t, migrations.Up(t.Context(), env.Pool, ""))
-	env.Exec(`CREATE TABLE mine (n int)`)
-	proxy, err := wirefault.StartPostgres(env.DatabaseURL)
+// Semel shares the application's schema here, and the sessions log in as one role and take another.
+func TestOnlySemelsOwnTransactionsWithHalfARoundTripAreEnded(t *testing.T) {
+	env := testenv.NewPrivate(t)
+	must(t, migrations.Up(t.Context(), env.Pool, "public"))
+	env.Exec(`CREATE TABLE public.mine (n int); CREATE ROLE shop; CREATE ROLE person LOGIN PASSWORD 'secret' IN ROLE shop;
+		GRANT ALL ON ALL TABLES IN SCHEMA public TO shop`)
+	address, err := url.Parse(env.DatabaseURL + "&role=shop")
+	must(t, err)
+	address.User = url.UserPassword("person", "secret")
+	db, err := pg.New(testenv.Pool(t, address.String()), "public")
+	must(t, err)
+	proxy, err := wirefault.StartPostgres(address.String())
 	must(t, err)
 	proxy.HoldCommit(wirefault.Match{})
 	unfed, feed := io.Pipe()
@@ -48,15 +56,23 @@ func TestOnlySessionsWithSemelsLocksAndHalfARoundTripAreEnded(t *testing.T) {
 			_, _ = conn.Query(ctx, `SELECT repeat('x', 1000), (SELECT count(*) FROM `+from+`) FROM generate_series(1, 200000)`)
 		}
 	}
+	marked := func(kind string, getStuck func(*pgx.Conn)) func(*pgx.Conn) {
+		return func(conn *pgx.Conn) {
+			_, _ = conn.Exec(ctx, db.SQL(`SELECT `+pg.Mark(kind)))
+			getStuck(conn)
+		}
+	}
 	for name, getStuck := range map[string]func(*pgx.Conn){
-		"ended: half a batch":     halfBatch(lockKeys),
-		"ended: an unread answer": unread(`"semel".task_keys`),
-		"kept: a user's batch":    halfBatch(`INSERT INTO mine VALUES (1)`),
-		"kept: a user's answer":   unread(`mine`),
-		"kept: a user's copy": func(conn *pgx.Conn) {
+		"ended: half a batch":             marked(pg.MarkShared, halfBatch(lockKeys)),
+		"ended: an unread answer":         marked(pg.MarkOwn, unread(`"public".relay_outbox`)),
+		"ended: an unread claim":          marked(pg.MarkShared, unread(`"public".task_keys`)),
+		"kept: the application's batch":   halfBatch(`INSERT INTO mine VALUES (1)`),
+		"kept: the application's export":  unread(`"public".mine`),
+		"kept: a handler's unread answer": marked(pg.MarkShared, unread(`"public".mine`)),
+		"kept: a handler's copy": marked(pg.MarkShared, func(conn *pgx.Conn) {
 			_, _ = conn.Exec(ctx, lockKeys)
 			_, _ = conn.PgConn().CopyFrom(ctx, unfed, `COPY mine FROM STDIN`)
-		},
+		}),
 	} {
 		config, err := pgx.ParseConfig(proxy.URL())
 		must(t, err)
@@ -75,10 +91,8 @@ func TestOnlySessionsWithSemelsLocksAndHalfARoundTripAreEnded(t *testing.T) {
 		return env.Count(`SELECT count(*) FROM pg_stat_activity
 			WHERE datname = current_database() AND starts_with(application_name, $1) AND state = 'active' AND wait_event_type = 'Client'`, prefix)
 	}
-	testenv.Eventually(t, "all are stuck", func() bool { return sessions("ended") == 2 && sessions("kept") == 3 })
+	testenv.Eventually(t, "all are stuck", func() bool { return sessions("ended") == 3 && sessions("kept") == 4 })
 
-	db, err := pg.New(env.Pool, "")
-	must(t, err)
 	var log strings.Builder
 	watching, stop := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
@@ -89,7 +103,7 @@ func TestOnlySessionsWithSemelsLocksAndHalfARoundTripAreEnded(t *testing.T) {
 
 	found, err := findStalled(ctx, db, 0)
 	must(t, err)
-	if kept := sessions("kept"); kept != 3 || len(found) > 0 || !strings.Contains(log.String(), "ended a session") {
-		t.Errorf("%d of 3 users' sessions are left, and %d count as stalled. The log:\n%s", kept, len(found), &log)
+	if kept := sessions("kept"); kept != 4 || len(found) > 0 || !strings.Contains(log.String(), "ended a session") {
+		t.Errorf("%d of 4 users' sessions are left, and %d count as stalled. The log:\n%s", kept, len(found), &log)
 	}
 }

@@ -8,6 +8,9 @@ import (
 	"github.com/cenkalti/backoff/v4"
 )
 
+// Longest stands for any longer time. A few of them add up, and take jitter, without overflowing.
+const Longest = 50 * 365 * 24 * time.Hour
+
 // Backoff is a wait that doubles, with jitter, and never gives up. It is for one
 // goroutine.
 type Backoff struct {
@@ -17,6 +20,7 @@ type Backoff struct {
 
 // NewBackoff returns a Backoff that starts near least and stays under most.
 func NewBackoff(least, most time.Duration) *Backoff {
+	least, most = min(least, Longest), min(most, Longest)
 	return &Backoff{most: most, policy: backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(least), backoff.WithMaxInterval(most), backoff.WithMultiplier(2),
 		backoff.WithRandomizationFactor(0.25),

@@ -2,6 +2,7 @@ package pace
 
 import (
 	"context"
+	"math"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -59,4 +60,12 @@ func TestAlarmRingsAtTheEarliestTimeAskedFor(t *testing.T) {
 		defer cancel()
 		wantWait(ctx, time.Second, false)
 	})
+}
+
+func TestLongestWaitDoesNotWrap(t *testing.T) {
+	for range 100 {
+		if wait := Nth(time.Second, math.MaxInt64, 400); wait < Longest/2 {
+			t.Fatalf("the wait is %s", wait)
+		}
+	}
 }

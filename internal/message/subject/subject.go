@@ -108,3 +108,34 @@ func Regexp(patterns ...string) string {
 	}
 	return "^(" + strings.Join(alternatives, "|") + ")$"
 }
+
+// Intersect returns patterns for the subjects that both lists match.
+func Intersect(a, b []string) []string {
+	var shared []string
+	for _, x := range a {
+		for _, y := range b {
+			if both, ok := intersect(strings.Split(x, "."), strings.Split(y, ".")); ok {
+				shared = append(shared, strings.Join(both, "."))
+			}
+		}
+	}
+	return Reduce(shared)
+}
+
+func intersect(a, b []string) (both []string, ok bool) {
+	for i := range min(len(a), len(b)) {
+		switch {
+		case a[i] == ">":
+			return append(both, b[i:]...), true
+		case b[i] == ">":
+			return append(both, a[i:]...), true
+		case a[i] == "*":
+			both = append(both, b[i])
+		case b[i] == "*", a[i] == b[i]:
+			both = append(both, a[i])
+		default:
+			return nil, false
+		}
+	}
+	return both, len(a) == len(b)
+}

@@ -86,3 +86,16 @@ func FuzzCheck(f *testing.F) {
 		}
 	})
 }
+
+func TestIntersect(t *testing.T) {
+	for pair, want := range map[[2]string]string{
+		{"a.b", "a.b"}: "a.b", {"a.b", "a.c"}: "", {"a.*", "*.b"}: "a.b", {"a.>", "*.b.*"}: "a.b.*",
+		{"a.>", "a"}: "", {"a.*", "a.>"}: "a.*", {">", "a.>"}: "a.>", {"a.*", "a.b.c"}: "",
+	} {
+		for _, p := range [][2]string{pair, {pair[1], pair[0]}} {
+			if got := strings.Join(Intersect(p[:1], p[1:]), " "); got != want {
+				t.Errorf("%q share %q, want %q", p, got, want)
+			}
+		}
+	}
+}
