@@ -1,4 +1,4 @@
-# Postgres and NATS for development, at the same addresses as `semel dev`:
+# Postgres and NATS for development, on the same ports as `semel dev`:
 #
 #   DATABASE_URL=postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable
 #   NATS_URL=nats://127.0.0.1:42229

@@ -40,7 +40,7 @@ func (d *doctor) examineBroker(ctx context.Context) error {
 			fault{used, Warning, "broker", "it was not checked, since there is no connection", "Give the address of the broker."})
 		return nil
 	}
-	_, err = d.js.AccountInfo(ctx)
+	err = d.pingBroker(ctx)
 	d.report("broker", "NATS", "JetStream answers", unanswered(err),
 		fault{!used, Warning, "unused", "no worker or outbox has used this schema, so no stream was checked", "Start a worker, and check again."})
 	if err != nil {

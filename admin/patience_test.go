@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -37,4 +38,16 @@ func TestNothingWaitsForEverForASilentPostgres(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
+}
+
+func TestDoctorAnswersWhileTheBrokerIsSilent(t *testing.T) {
+	d := newDesk(t)
+	d.Park("permanent")
+	wire, err := wirefault.StartNATS(d.NATS.URL())
+	d.must(err)
+	t.Cleanup(wire.Close)
+	_, js := testenv.Connect(t, wire.URL())
+	s := openSite(t, &testenv.Env{Pool: d.Pool, JS: js}, admin.ConsoleConfig{Authorize: asAda})
+	wire.BlackHole()
+	s.get("doctor").want(http.StatusOK, "the broker did not tell")
 }

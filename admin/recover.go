@@ -161,8 +161,11 @@ func (a *Admin) findLosses(ctx context.Context) (losses []Loss, unwatched []stri
 	for _, site := range sites {
 		var reading recovery.Reading
 		if askBroker {
-			reading, err = site.Compare(ctx)
-			askBroker = !errors.Is(err, context.DeadlineExceeded) // One wait for a silent broker is enough.
+			err = a.askBroker(ctx, func(ctx context.Context) (err error) {
+				reading, err = site.Compare(ctx)
+				return err
+			})
+			askBroker = !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, errNotConnected) // One wait for a silent broker is enough.
 		}
 		if !askBroker || errors.Is(err, recovery.ErrMirror) {
 			reading.Timeline, err = recovery.LoadTimeline(ctx, a.db, site.Name)

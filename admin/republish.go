@@ -22,6 +22,9 @@ func (a *Admin) republish(ctx context.Context, r Request) (*Result, error) {
 	if r.Filter.State = cmp.Or(r.Filter.State, stateSent); r.Filter.State != stateSent {
 		return nil, invalid("only sent messages can be published again")
 	}
+	if !a.js.Conn().IsConnected() {
+		return nil, a.failed(ctx, string(Republish), errNotConnected)
+	}
 	streams := &streamCheck{js: a.js, maxAges: map[string]time.Duration{}}
 	w := &bulk[*Message]{
 		Admin: a, Request: r, view: sentView, refuse: messageRefusal, screen: streams.skipStored,

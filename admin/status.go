@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/semel/semel/internal/schema"
 )
 
@@ -256,9 +258,11 @@ func (g Group) urgency() int {
 }
 
 func (a *Admin) askBacklog(ctx context.Context, c *Consumer) {
-	ctx, cancel := context.WithTimeout(ctx, brokerWait)
-	defer cancel()
-	durable, err := a.js.Consumer(ctx, c.Stream, c.Durable)
+	var durable jetstream.Consumer
+	err := a.askBroker(ctx, func(ctx context.Context) (err error) {
+		durable, err = a.js.Consumer(ctx, c.Stream, c.Durable)
+		return err
+	})
 	if err != nil {
 		c.BrokerError = err.Error()
 		return

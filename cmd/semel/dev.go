@@ -21,8 +21,9 @@ func devCommand(s *servers) *cobra.Command {
 		Use:   "dev",
 		Short: "Run Postgres and NATS on loopback for development",
 		Long: `Run Postgres and NATS on loopback until Ctrl-C, with Semel's tables and the
-streams TASKS (tasks.>) and EVENTS (events.>). The other commands and the
-examples use the default ports unless told otherwise.`,
+streams TASKS (tasks.>) and EVENTS (events.>). Both servers ask for a random
+secret, which is in the URLs that this prints. Your own semel commands and the
+examples find those URLs by themselves.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			for _, port := range []int{options.Postgres.Port, options.NATS.Port} {
@@ -33,6 +34,11 @@ examples use the default ports unless told otherwise.`,
 			if dir != "" {
 				options.Postgres.Dir, options.NATS.Dir = filepath.Join(dir, "postgres"), filepath.Join(dir, "nats")
 			}
+			secret, err := devSecret(dir)
+			if err != nil {
+				return err
+			}
+			options.Postgres.Password, options.NATS.Token = secret, secret
 			return runDev(cmd.Context(), options, s.schema, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}
@@ -53,6 +59,16 @@ func runDev(ctx context.Context, options devservers.Options, schema string, stdo
 	s := servers{databaseURL: running.Postgres.URL(), natsURL: running.NATS.URL(), schema: schema}
 	if err := prepareDev(ctx, &s); err != nil {
 		return err
+	}
+	// A second one, on other ports, does not take the user's commands away from the first.
+	if options.NATS.Port != devservers.DevNATSPort && anotherDevAnswers(ctx) {
+		_, _ = fmt.Fprintln(stderr, "Another `semel dev` is running, and your commands go to that one unless you export these URLs.")
+	} else {
+		withdraw, err := publishDevURLs(map[string]string{"DATABASE_URL": s.databaseURL, "NATS_URL": s.natsURL})
+		defer withdraw()
+		if err != nil {
+			_, _ = fmt.Fprintf(stderr, "Export these URLs, since they could not be left for your other commands: %v\n", err)
+		}
 	}
 	if _, err := fmt.Fprintf(stdout, "export DATABASE_URL='%s'\nexport NATS_URL='%s'\n", s.databaseURL, s.natsURL); err != nil {
 		return err

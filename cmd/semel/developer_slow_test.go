@@ -4,6 +4,7 @@ package main
 
 import (
 	"io"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
@@ -13,6 +14,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go"
+
+	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -41,7 +46,7 @@ func TestDemoCountsBothSidesAndServesItsData(t *testing.T) {
 		t.Error("terminal codes in a pipe")
 	}
 
-	address := devAwait(t, p, `(http://127\.0\.0\.1:\S+)\s`)[1]
+	address := devAwait(t, p, `console is at (http://\S+)\s`)[1]
 	for _, parked := range []string{"dead +permanent", "dead +undecodable", "conflict +conflict", "held +effect_unknown", "held +look_alike"} {
 		devAwait(t, p, parked)
 	}
@@ -75,9 +80,13 @@ func TestDevKeepsItsDataInADirectory(t *testing.T) {
 	devMust(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	devMust(t, os.Chmod(dir, 0o755))
+	secrets := map[string]bool{}
 	for round := range uint64(2) {
 		p, _ := devStart(t, "dev", "--postgres-port", "0", "--nats-port", "0", "--dir", dir)
 		urls := devAwait(t, p, devURLs)
+		if secrets[strings.Split(urls[1], "@")[0]] = true; len(secrets) != 1 {
+			t.Errorf("the secret has changed: %v", secrets)
+		}
 		tag, err := testenv.Pool(t, urls[1]).Exec(t.Context(),
 			`CREATE TABLE IF NOT EXISTS kept (); INSERT INTO kept DEFAULT VALUES; SELECT FROM kept`)
 		devMust(t, err)
@@ -133,4 +142,46 @@ func TestDevServesUntilInterruptedAndLeavesNothing(t *testing.T) {
 
 	devInterrupt(t, p, 0)
 	devRequireEmpty(t, tmp)
+}
+
+func TestDevLetsInOnlyItsOwnUsersCommandsAndExamples(t *testing.T) {
+	t.Parallel()
+	home := t.TempDir()
+	asUser := func(program string, args ...string) *process.Process {
+		return testenv.Start(t, process.Options{Path: testenv.Build(t, program), Args: args, Env: devHome(home)})
+	}
+	dev := asUser(".", "dev", "--postgres-port", "0", "--nats-port", "0")
+	urls := devAwait(t, dev, devURLs)
+
+	database, err := url.Parse(urls[1])
+	devMust(t, err)
+	database.User = url.UserPassword("app", "semel")
+	if _, err := pgx.Connect(t.Context(), database.String()); err == nil || !strings.Contains(err.Error(), "password authentication failed") {
+		t.Errorf("Postgres with a known password: %v", err)
+	}
+	if _, err := nats.Connect("nats://" + urls[2][strings.Index(urls[2], "@")+1:]); err == nil || !strings.Contains(err.Error(), "Authorization Violation") {
+		t.Errorf("NATS with no secret: %v", err)
+	}
+	files := func() (found []string) {
+		devMust(t, filepath.WalkDir(home, func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.Type().IsRegular() {
+				found = append(found, path)
+			}
+			return err
+		}))
+		return found
+	}
+	for _, file := range files() {
+		if info, err := os.Stat(file); err != nil || info.Mode().Perm() != 0o600 {
+			t.Errorf("%s: %v, %v", file, info.Mode(), err)
+		}
+	}
+
+	asUser("github.com/semel/semel/examples/orders")
+	submit := asUser(".", "submit", "tasks.orders.place", "--key", "o1", "--wait", `{"order_id":"o1","sku":"a","quantity":1,"cents":100}`)
+	devOutcome{status: testenv.Wait(t, submit), stdout: submit.Output()}.require(t, 0, "o1")
+	devInterrupt(t, dev, 0)
+	if left := files(); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
 }

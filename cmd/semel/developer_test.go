@@ -45,7 +45,12 @@ func devStart(t *testing.T, args ...string) (p *process.Process, tmp string) {
 	devMust(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(tmp) })
 	devMust(t, os.Chmod(tmp, 0o755))
-	return testenv.Start(t, process.Options{Path: testenv.Build(t, "."), Args: args, Dir: tmp, Env: []string{"TMPDIR=" + tmp}}), tmp
+	return testenv.Start(t, process.Options{Path: testenv.Build(t, "."), Args: args, Dir: tmp, Env: append(devHome(t.TempDir()), "TMPDIR="+tmp)}), tmp
+}
+
+// devHome is the environment of a user with that home, who has named no servers.
+func devHome(dir string) []string {
+	return []string{"HOME=" + dir, "XDG_CONFIG_HOME=" + dir, "AppData=" + dir, "DATABASE_URL=", "NATS_URL="}
 }
 
 // devAwait waits for a pattern in the output, and returns its submatches.

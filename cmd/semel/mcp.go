@@ -14,7 +14,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
-	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/request/gateway"
 )
 
@@ -52,7 +51,7 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 				}
 			}
 			// The pool connects when it is used, so that the gateway starts while Postgres is away.
-			cfg.Pool, err = pgxpool.New(cmd.Context(), cmp.Or(s.databaseURL, os.Getenv("DATABASE_URL"), devservers.DevPostgresURL))
+			cfg.Pool, err = pgxpool.New(cmd.Context(), cmp.Or(s.databaseURL, os.Getenv("DATABASE_URL"), localPostgres()))
 			if err != nil {
 				return fmt.Errorf("read the Postgres URL: %w", err)
 			}

@@ -35,7 +35,7 @@ func (s *servers) addFlags(root *cobra.Command) {
 
 // postgres returns a pool that has answered. The caller closes it.
 func (s *servers) postgres(ctx context.Context) (*pgxpool.Pool, error) {
-	pool, err := pgxpool.New(ctx, cmp.Or(s.databaseURL, os.Getenv("DATABASE_URL"), devservers.DevPostgresURL))
+	pool, err := pgxpool.New(ctx, cmp.Or(s.databaseURL, os.Getenv("DATABASE_URL"), localPostgres()))
 	if err != nil {
 		return nil, fmt.Errorf("read the Postgres URL: %w", err)
 	}
@@ -48,6 +48,9 @@ func (s *servers) postgres(ctx context.Context) (*pgxpool.Pool, error) {
 	return pool, nil
 }
 
+// localPostgres is the URL of this user's `semel dev`, or else that of docker-compose.yml.
+func localPostgres() string { return cmp.Or(devURL("DATABASE_URL"), devservers.ComposePostgresURL) }
+
 // answerWait is how long Postgres has for its first answer. A URL's
 // connect_timeout counts for each address that is tried, and once more for the answer.
 func answerWait(config *pgxpool.Config) time.Duration {
@@ -58,8 +61,8 @@ func answerWait(config *pgxpool.Config) time.Duration {
 }
 
 // jetStream connects to NATS. The caller closes the handle's Conn.
-func (s *servers) jetStream() (jetstream.JetStream, error) {
-	options := []nats.Option{nats.Name("semel"), nats.MaxReconnects(-1)}
+func (s *servers) jetStream(options ...nats.Option) (jetstream.JetStream, error) {
+	options = append(options, nats.Name("semel"), nats.MaxReconnects(-1))
 	if s.natsCreds != "" {
 		options = append(options, nats.UserCredentials(s.natsCreds))
 	}
@@ -69,7 +72,7 @@ func (s *servers) jetStream() (jetstream.JetStream, error) {
 	if s.natsCert != "" || s.natsKey != "" {
 		options = append(options, nats.ClientCert(s.natsCert, s.natsKey))
 	}
-	conn, err := nats.Connect(cmp.Or(s.natsURL, os.Getenv("NATS_URL"), devservers.DevNATSURL), options...)
+	conn, err := nats.Connect(cmp.Or(s.natsURL, os.Getenv("NATS_URL"), devURL("NATS_URL"), devservers.ComposeNATSURL), options...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS (set NATS_URL, or start `semel dev`): %w", err)
 	}

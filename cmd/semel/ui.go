@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -10,12 +11,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"os/user"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/spf13/cobra"
 
@@ -39,8 +42,9 @@ func uiCommand(s *servers) *cobra.Command {
 		Short: "Serve the web console",
 		Long: `Serve the web console, until interrupted.
 
-Any address but loopback needs a token, and so does --host. A browser asks for a
-user name and a password: give your own name, for the audit, and the token.`,
+A browser asks for a user name and a password: give your own name, for the audit,
+and the token. Unless you set one, the token is random, and is printed. Any
+address but loopback needs a token of your own, and so does --host.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o.token = cmp.Or(o.token, os.Getenv("SEMEL_UI_TOKEN"))
@@ -55,7 +59,7 @@ user name and a password: give your own name, for the audit, and the token.`,
 			}
 			defer pool.Close()
 			// The console is needed most when something is down.
-			js, err := s.jetStream()
+			js, err := s.jetStream(nats.RetryOnFailedConnect(true), nats.IgnoreAuthErrorAbort())
 			if err != nil {
 				cmd.PrintErrf("semel: going on without backlogs and republishing: %s\n", text.Safe(err.Error()))
 			} else {
@@ -66,7 +70,7 @@ user name and a password: give your own name, for the audit, and the token.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:7363", "address to listen on")
-	flags.StringVar(&o.token, "token", "", "secret that visitors must give (default $SEMEL_UI_TOKEN, which other users cannot see)")
+	flags.StringVar(&o.token, "token", "", "secret that visitors must give (default $SEMEL_UI_TOKEN, which other users cannot see, or a random one)")
 	flags.StringSliceVar(&o.hosts, "host", nil, "host name that visitors reach the console by; may be repeated")
 	flags.BoolVar(&o.readOnly, "read-only", false, "hide and refuse every action")
 	return cmd
@@ -83,7 +87,7 @@ func serveConsole(ctx context.Context, pool *pgxpool.Pool, js jetstream.JetStrea
 	return o.serve(ctx, listener, admin.Config{Pool: pool, JetStream: js, Schema: schema}, out)
 }
 
-// bind listens, unless that would let others in without a token.
+// bind listens, unless a console that is meant for others would have a token that only its own user is shown.
 func (o uiOptions) bind(ctx context.Context) (net.Listener, error) {
 	address, err := net.ResolveTCPAddr("tcp", o.listen)
 	switch {
@@ -107,31 +111,22 @@ func (o uiOptions) serve(ctx context.Context, listener net.Listener, config admi
 	if err != nil {
 		return err
 	}
-	local := "console"
-	if me, err := user.Current(); err == nil {
-		local = me.Username
-	}
 	handler, err := a.Console(admin.ConsoleConfig{Hosts: o.hosts, Authorize: func(r *http.Request) (admin.Access, error) {
-		actor := local
-		if o.token != "" {
-			name, _, _ := r.BasicAuth()
-			actor = cmp.Or(text.Clip(name, 64), "token")
-		}
-		return admin.Access{Actor: actor, ReadOnly: o.readOnly}, nil
+		name, _, _ := r.BasicAuth()
+		return admin.Access{Actor: cmp.Or(text.Clip(name, 64), "token"), ReadOnly: o.readOnly}, nil
 	}})
 	if err != nil {
 		return &exitError{exitUsage, err}
 	}
-	if o.token != "" {
-		handler = uiRequireToken(o.token, handler)
-	}
+	token := cmp.Or(o.token, rand.Text())
 	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
+		Handler: uiRequireToken(token, handler), ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 	}
 	defer server.Close()
 	ended := make(chan error, 1)
 	go func() { ended <- server.Serve(listener) }()
-	_, _ = fmt.Fprintf(out, "The console is at http://%s/ (Ctrl-C stops it)\n", listener.Addr())
+	_, _ = fmt.Fprint(out, o.welcome(listener.Addr(), token))
 	select {
 	case err := <-ended:
 		return err
@@ -144,8 +139,21 @@ func (o uiOptions) serve(ctx context.Context, listener net.Listener, config admi
 	return nil
 }
 
+// welcome shows a token only if it is random. One that was set may last, and must stay out of logs.
+func (o uiOptions) welcome(address net.Addr, token string) string {
+	if o.token != "" {
+		return fmt.Sprintf("The console is at http://%s/ (Ctrl-C stops it)\n", address)
+	}
+	name := "console"
+	if me, err := user.Current(); err == nil {
+		name = me.Username
+	}
+	link := url.URL{Scheme: "http", User: url.UserPassword(name, token), Host: address.String(), Path: "/"}
+	return fmt.Sprintf("The console is at %s (Ctrl-C stops it)\nIf a browser asks, give your name and the password %s\n", &link, token)
+}
+
 // uiRequireToken takes the token as a password or as a bearer token, and never
-// from a URL, which would leave it in histories and logs.
+// from a query, which would leave it in histories and logs.
 func uiRequireToken(token string, next http.Handler) http.Handler {
 	want := sha256.Sum256([]byte(token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -62,12 +62,14 @@ func uiWant(t *testing.T, url string, prepare func(*http.Request), status int, t
 	}
 }
 
-func TestUIOnLoopbackNeedsNoToken(t *testing.T) {
+func TestUIOnLoopbackPrintsARandomToken(t *testing.T) {
 	url := uiStart(t, func(ctx context.Context, env *testenv.Env, out io.Writer) bool {
 		return serveConsole(ctx, env.Pool, env.JS, "semel", "127.0.0.1:0", out) == nil
 	})
 	uiWant(t, url, nil, http.StatusOK, "Nothing waits for a person")
 	uiWant(t, url+"confirm?action=discard", nil, http.StatusOK, "dry run")
+	uiWant(t, url, func(r *http.Request) { r.URL.User = nil }, http.StatusUnauthorized, "token")
+	uiWant(t, url, func(r *http.Request) { r.SetBasicAuth("ada", "") }, http.StatusUnauthorized, "token")
 	uiWant(t, url, func(r *http.Request) { r.Host = "other.example" }, http.StatusForbidden, "--host")
 }
 
@@ -110,4 +112,31 @@ func TestUIRefusesToOpenUpWithoutAToken(t *testing.T) {
 			t.Errorf("ui %s: status %d and %q, want %d and %q", args, status, stderr.String(), exitUsage, want)
 		}
 	}
+}
+
+func TestUIReportsABrokerThatIsDownAndConnectsWhenItCan(t *testing.T) {
+	o := newOpShell(t)
+	o.Park("permanent")
+	o.NATS.Stop()
+	printed, out := io.Pipe()
+	ended := make(chan int, 1)
+	go func() {
+		defer out.Close()
+		ended <- run(t.Context(), []string{"ui", "--listen", "127.0.0.1:0", "--database-url", o.DatabaseURL, "--nats-url", o.NATS.URL()}, nil, out, t.Output())
+	}()
+	t.Cleanup(func() { testenv.Receive(t, "the console's end", ended) })
+	line, _ := bufio.NewReader(printed).ReadString('\n')
+	url := regexp.MustCompile(`http://\S+`).FindString(line)
+	uiWant(t, url+"doctor", nil, http.StatusOK, "not connected")
+	uiWant(t, url, nil, http.StatusOK, "no answer")
+
+	devMust(t, o.NATS.Start())
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	testenv.Eventually(t, "the console to connect", func() bool {
+		resp, err := client.Get(url + "doctor")
+		devMust(t, err)
+		defer resp.Body.Close()
+		page, _ := io.ReadAll(resp.Body)
+		return strings.Contains(string(page), "JetStream answers")
+	})
 }

@@ -7,7 +7,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -25,6 +24,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/examples/internal/app"
 	"github.com/semel/semel/migrations"
 )
 
@@ -53,12 +53,12 @@ func main() {
 }
 
 func run(ctx context.Context, listen string) error {
-	pool, err := pgxpool.New(ctx, cmp.Or(os.Getenv("DATABASE_URL"), "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"))
+	pool, err := pgxpool.New(ctx, app.DatabaseURL())
 	if err != nil {
 		return err
 	}
 	defer pool.Close()
-	conn, err := nats.Connect(cmp.Or(os.Getenv("NATS_URL"), "nats://127.0.0.1:42229"), nats.MaxReconnects(-1))
+	conn, err := nats.Connect(app.NATSURL(), nats.MaxReconnects(-1))
 	if err != nil {
 		return fmt.Errorf("connect to NATS: %w", err)
 	}

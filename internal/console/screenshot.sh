@@ -70,6 +70,6 @@ for ((round = 1; SECONDS < minutes * 60; round++)); do
 done
 
 start ui semel ui --listen 127.0.0.1:0
-console=$(await_line ui 'http://127\.0\.0\.1:[0-9]+')
+console=$(await_line ui 'http://[^ ]+')
 # The sandbox does not start as root, or in most containers.
 chromium --headless --no-sandbox --hide-scrollbars --window-size=1360,756 --screenshot="$picture" "$console"

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -26,11 +27,23 @@ import (
 	"github.com/semel/semel/migrations"
 )
 
-// The addresses of `semel dev`.
-const (
-	devPostgres = "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"
-	devNATS     = "nats://127.0.0.1:42229"
-)
+// DatabaseURL is where Postgres is.
+func DatabaseURL() string {
+	return serverURL("DATABASE_URL", "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable")
+}
+
+// NATSURL is where NATS is.
+func NATSURL() string { return serverURL("NATS_URL", "nats://127.0.0.1:42229") }
+
+// serverURL is the variable's value, or else what this user's `semel dev` has left
+// under that name, or else the address in docker-compose.yml.
+func serverURL(variable, compose string) string {
+	var dev []byte
+	if config, err := os.UserConfigDir(); err == nil {
+		dev, _ = os.ReadFile(filepath.Join(config, "semel", "dev", variable))
+	}
+	return cmp.Or(os.Getenv(variable), string(dev), compose)
+}
 
 // patience is how long a starting program waits for its servers. Once it runs,
 // it waits for ever.
@@ -62,19 +75,13 @@ type Servers struct {
 // TABLE IF NOT EXISTS statements, and creates the streams TASKS and EVENTS if
 // they are absent. Any number of processes may call it at once.
 func Connect(ctx context.Context, tables string) (*Servers, error) {
-	url := cmp.Or(os.Getenv("DATABASE_URL"), devPostgres)
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil {
-		return nil, fmt.Errorf("read DATABASE_URL: %w", err)
-	}
-	if !strings.Contains(url, "pool_max_conns") {
-		config.MaxConns = 16
-	}
 	s := new(Servers)
-	if s.Pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
-		return nil, err
-	}
-	err = waitFor(ctx, "Postgres", "DATABASE_URL", func(ctx context.Context) error { return s.createTables(ctx, tables) })
+	err := waitFor(ctx, "Postgres", "DATABASE_URL", func(ctx context.Context) error {
+		if err := s.openPool(ctx); err != nil {
+			return backoff.Permanent(err)
+		}
+		return s.createTables(ctx, tables)
+	})
 	if err == nil {
 		err = waitFor(ctx, "NATS", "NATS_URL", s.createStreams)
 	}
@@ -91,7 +98,24 @@ func (s *Servers) Close() {
 	if s.JetStream != nil {
 		s.JetStream.Conn().Close()
 	}
-	s.Pool.Close()
+	if s.Pool != nil {
+		s.Pool.Close()
+	}
+}
+
+// openPool reads the URL anew, since `semel dev` may have started since the last try.
+func (s *Servers) openPool(ctx context.Context) error {
+	s.Close()
+	url := DatabaseURL()
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return fmt.Errorf("read DATABASE_URL: %w", err)
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		config.MaxConns = 16
+	}
+	s.Pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	return err
 }
 
 func (s *Servers) createTables(ctx context.Context, tables string) error {
@@ -108,7 +132,7 @@ func (s *Servers) createTables(ctx context.Context, tables string) error {
 
 func (s *Servers) createStreams(ctx context.Context) error {
 	if s.JetStream == nil {
-		conn, err := nats.Connect(cmp.Or(os.Getenv("NATS_URL"), devNATS),
+		conn, err := nats.Connect(NATSURL(),
 			nats.MaxReconnects(-1), nats.ReconnectWait(250*time.Millisecond))
 		if err != nil {
 			return err
@@ -139,7 +163,8 @@ func waitFor(ctx context.Context, server, variable string, step func(context.Con
 		ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 		defer cancel()
 		err := step(ctx)
-		if refused(err) {
+		// `semel dev` listens a moment before it leaves its secret.
+		if refused(err) && os.Getenv(variable) != "" {
 			return backoff.Permanent(err)
 		}
 		return err

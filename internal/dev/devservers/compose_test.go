@@ -11,10 +11,10 @@ const composeFile = "../../../docker-compose.yml"
 
 func TestTheDevAddressesAgreeEverywhere(t *testing.T) {
 	t.Parallel()
-	if got := serverURL(PostgresOptions{Port: DevPostgresPort}.password(), DevPostgresPort); got != DevPostgresURL {
+	if got := serverURL("semel", DevPostgresPort); got != ComposePostgresURL {
 		t.Errorf("Postgres on the dev port has the URL %s", got)
 	}
-	if got := (&NATS{opts: NATSOptions{Port: DevNATSPort}}).URL(); got != DevNATSURL {
+	if got := (&NATS{opts: NATSOptions{Port: DevNATSPort}}).URL(); got != ComposeNATSURL {
 		t.Errorf("NATS on the dev port has the URL %s", got)
 	}
 	compose, err := os.ReadFile(composeFile)

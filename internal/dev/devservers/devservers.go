@@ -8,12 +8,16 @@ import (
 	"errors"
 )
 
-// The addresses of `semel dev`. docker-compose.yml publishes the same.
+// The ports of `semel dev`. docker-compose.yml publishes the same.
 const (
 	DevPostgresPort = 54329
 	DevNATSPort     = 42229
-	DevPostgresURL  = "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"
-	DevNATSURL      = "nats://127.0.0.1:42229"
+)
+
+// The addresses of the servers of docker-compose.yml.
+const (
+	ComposePostgresURL = "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"
+	ComposeNATSURL     = "nats://127.0.0.1:42229"
 )
 
 // Options configures Start. The zero value picks free ports and temporary

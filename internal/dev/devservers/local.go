@@ -35,6 +35,12 @@ func startLocal(ctx context.Context, bin string, opts PostgresOptions) (backend,
 	if err != nil {
 		return nil, err
 	}
+	if _, err := os.Stat(l.data()); err == nil {
+		// Before the server listens, so that the last password never opens it.
+		if err := l.executeAlone(ctx, "ALTER ROLE "+role+" PASSWORD '"+l.password+"'"); err != nil {
+			return nil, errors.Join(err, l.close())
+		}
+	}
 	if err := l.open(ctx, l.initialise); err != nil {
 		return nil, err
 	}
@@ -100,12 +106,17 @@ func (l *local) initialise(ctx context.Context) error {
 		return err
 	}
 	// Before the server starts, so that a data directory never lacks it.
-	create := l.command("postgres", "--single", "-D", l.data(), "-c", "exit_on_error=on", "postgres")
+	return l.executeAlone(ctx, "CREATE DATABASE "+database)
+}
+
+// executeAlone runs a statement on the data while no server does.
+func (l *local) executeAlone(ctx context.Context, sql string) error {
+	single := l.command("postgres", "--single", "-D", l.data(), "-c", "exit_on_error=on", "-c", "password_encryption=scram-sha-256", "postgres")
 	if l.opts.Dir == "" {
-		create.Args = slices.Insert(create.Args, 1, "-F")
+		single.Args = slices.Insert(single.Args, 1, "-F")
 	}
-	create.Stdin = strings.NewReader("CREATE DATABASE " + database + "\n")
-	_, err := process.Run(ctx, create)
+	single.Stdin = strings.NewReader(sql + "\n")
+	_, err := process.Run(ctx, single)
 	return err
 }
 

@@ -1,6 +1,7 @@
 package devservers
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -39,20 +40,16 @@ type PostgresOptions struct {
 	// Dir holds the data, is reused by the next start and is kept by Close.
 	// Default: a temporary directory. Docker cannot use it and is passed over.
 	Dir string
+	// Password is the role's, also in data that had another. It needs no quoting in SQL. Default: a
+	// random one, since the role is a superuser and every local account can reach loopback.
+	Password string
 	// Settings are server parameters, such as "shared_buffers".
 	Settings map[string]string
 	// Progress, if set, is told of steps that take long, such as a download.
 	Progress func(message string)
 }
 
-// password is random unless somebody has to find the server again: the role is
-// a superuser, and every local account can reach loopback.
-func (o PostgresOptions) password() string {
-	if o.Port != 0 || o.Dir != "" {
-		return "semel"
-	}
-	return rand.Text()
-}
+func (o PostgresOptions) password() string { return cmp.Or(o.Password, rand.Text()) }
 
 // arguments gives the settings in the form that the postgres command takes.
 func (o PostgresOptions) arguments(fixed map[string]string) []string {

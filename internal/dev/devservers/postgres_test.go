@@ -77,7 +77,7 @@ func TestADirKeepsItsDataForTheNextStart(t *testing.T) {
 	installed(t)
 	port, err := FreePort()
 	must(t, err)
-	opts := PostgresOptions{Source: SourceInstalled, Port: port, Dir: filepath.Join(openTempDir(t), "it's a", "dir")}
+	opts := PostgresOptions{Source: SourceInstalled, Port: port, Dir: filepath.Join(openTempDir(t), "it's a", "dir"), Password: "semel"}
 	first := startPostgres(t, opts)
 	if want := serverURL("semel", port); first.URL() != want {
 		t.Fatalf("the URL is %s, want %s", first.URL(), want)
@@ -89,7 +89,9 @@ func TestADirKeepsItsDataForTheNextStart(t *testing.T) {
 	wantTrue(t, first.URL(), "SELECT true")
 
 	must(t, first.Close())
+	opts.Password = ""
 	wantTrue(t, startPostgres(t, opts).URL(), "SELECT EXISTS (TABLE kept)")
+	wantError(t, execute(t.Context(), first.URL(), "SELECT"), "password authentication failed")
 }
 
 func TestBadOptionsAreNamed(t *testing.T) {
