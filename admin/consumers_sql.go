@@ -23,13 +23,13 @@ func readConsumers(ctx context.Context, db *pg.DB) ([]Consumer, error) {
 		return err
 	}, `SELECT c.name, c.stream, c.durable, c.seen_at, live.workers, overdue.tasks, overdue.oldest,
 			EXISTS (SELECT FROM {schema}.queued_intake WHERE consumer = c.name)
-				OR EXISTS (SELECT FROM {schema}.queued_tracks WHERE consumer = c.name COLLATE "C" AND state = 'ready')
-				OR EXISTS (SELECT FROM {schema}.queued_tracks WHERE consumer = c.name COLLATE "C" AND until < due.latest)
+				OR live.workers = 0 AND EXISTS (SELECT FROM {schema}.task_pending WHERE consumer = c.name AND due_at < now() AND state = 'queued' AND NOT behind)
 		FROM {schema}.task_consumers c,
 		LATERAL (SELECT count(*) AS workers FROM {schema}.upkeep_copies WHERE kind = 'worker' AND consumer = c.name AND alive_until > now()) live,
 		LATERAL (SELECT now() - $1::bigint * interval '1 ms' AS latest) due,
 		LATERAL (SELECT count(DISTINCT id) AS tasks, min(due_at) AS oldest FROM (
 				SELECT id, due_at FROM {schema}.task_pending p WHERE consumer = c.name AND due_at < due.latest AND envelope IS NOT NULL
+					AND state <> 'queued' AND NOT behind
 				UNION ALL SELECT task, due_at FROM {schema}.journal_wakeups w WHERE consumer = c.name AND due_at < due.latest
 					AND EXISTS (SELECT FROM {schema}.task_pending WHERE id = w.task AND state = 'waiting')
 			) t WHERE live.workers = 0 AND c.stream <> '') overdue`, overdueAfter.Milliseconds())

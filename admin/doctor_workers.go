@@ -67,6 +67,8 @@ func (d *doctor) examineQueues(s *Status) {
 		d.report("queue", "queue of "+q.Consumer, "it has a worker, and nothing in it waits for a person",
 			fault{q.stopped > 0, Warning, "queue_blocked", fmt.Sprintf("it has %s behind held or dead ones", text.Count(q.stopped, "task")),
 				"`semel status` names the first task of each ordering key. Redrive or discard it."},
+			fault{q.cycles.Count > 0, Problem, "queue_cycle", fmt.Sprintf("%s await children that are behind each other", text.Count(q.cycles.Count, "task")),
+				"`semel status` names them. Cancel one task of each cycle."},
 			fault{q.Queued.Count > 0 && !attended, Warning, "queue_unattended",
 				fmt.Sprintf("it has %s, and no live worker", text.Count(q.Queued.Count, "task")),
 				"Start a worker for it. Their messages are acked, so the broker's backlog does not show them."})

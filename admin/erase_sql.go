@@ -102,8 +102,7 @@ var unfinishedWork = []string{
 	unfinishedTask + `t.id IN (SELECT c.task FROM {schema}.journal_memos t JOIN {schema}.journal_memo_callers c ON c.memo = t.id WHERE ` + ofKey + `)`,
 	unfinishedTask + `t.id IN (SELECT c.task FROM {schema}.journal_effects t JOIN {schema}.journal_effect_callers c ON c.effect = t.id WHERE ` + ofKey + `)`,
 	unfinishedTask + `t.scope = $1::text AND t.key IN (SELECT key FROM {schema}.journal_answers t WHERE ` + ofKeyOrChild + `)`,
-	`SELECT task, consumer, key, route, 'queued' FROM ` + queuedMessages + ` t
-		WHERE NOT EXISTS (SELECT FROM {schema}.task_pending WHERE id = t.task) AND ` + ofKey,
+	`SELECT task, consumer, key, subject, 'queued' FROM {schema}.queued_intake t WHERE NOT parked AND ` + ofKey,
 	`SELECT id, consumer, key, name || ' ' || label, state FROM {schema}.journal_effects t WHERE ` + ofKey + ` AND state IN ('calling', 'unknown', 'held', 'undoing')`,
 	`SELECT id, consumer, key, subject, 'unsent' FROM ` + message.UnsentMessages + ` t WHERE ` + ofKeyOrSender,
 	// It would send its payload again.
@@ -163,7 +162,7 @@ func keysUnder(ctx context.Context, db *pg.DB, scope, root string) (keys []strin
 			UNION SELECT key FROM `+message.UnsentMessages+` o WHERE scope = $1::text AND parent IN (SELECT key FROM family)
 			UNION SELECT key FROM {schema}.relay_sent WHERE scope = $1::text AND parent IN (SELECT key FROM family)
 			UNION SELECT key FROM (SELECT scope, key, envelope FROM {schema}.task_pending WHERE aside
-				UNION ALL SELECT scope, key, envelope FROM `+queuedMessages+` q) unclaimed
+				UNION ALL SELECT scope, key, envelope FROM {schema}.queued_intake) unclaimed
 				WHERE scope = $1::text AND position($3::bytea IN envelope) > 0)`, scope, root, rootInEnvelope(root)).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&keys) })
 	err = db.ReadOnce(ctx, b)

@@ -81,7 +81,7 @@ func TestErasingRefusesAQueuedTask(t *testing.T) {
 	d.Run(t.Context(), w)
 	d.submit("tasks.shop.order", "head")
 	d.submit("tasks.shop.order", "behind")
-	d.await(2, `SELECT count(*) FROM semel.queued_entries`)
+	d.await(2, `SELECT count(*) FROM semel.task_pending`)
 	d.requireRefusal("behind", "which is queued")
 
 	// Only its header says where this one came from, as when the outbox's copy has been purged.
@@ -89,7 +89,7 @@ func TestErasingRefusesAQueuedTask(t *testing.T) {
 	semel.Identity{Key: "child", Root: "o1", Parent: "o1"}.SetHeader(child.Header)
 	_, err := d.JS.PublishMsg(t.Context(), child)
 	d.must(err)
-	d.await(3, `SELECT count(*) FROM semel.queued_entries`)
+	d.await(3, `SELECT count(*) FROM semel.task_pending`)
 	if _, err := d.Erase(t.Context(), admin.EraseRequest{Root: "o1", Actor: "tester"}); !errors.Is(err, admin.ErrUnfinished) {
 		t.Errorf("erasing the root of a queued task gave %v", err)
 	}

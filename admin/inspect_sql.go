@@ -15,11 +15,6 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// queuedMessages has the messages in all queues, whether or not they have been placed.
-const queuedMessages = `(SELECT task, consumer, scope, key, ordering_key, route, stored_at, envelope FROM {schema}.queued_intake
-	UNION ALL SELECT e.task, r.consumer, r.scope, e.key, r.ordering_key, e.route, e.stored_at, e.envelope
-		FROM {schema}.queued_entries e, LATERAL (SELECT * FROM {schema}.queued_tracks WHERE id = e.track OFFSET 0) r)`
-
 // keyState is the outcome of the key k, or else the state of its task.
 const keyState = `coalesce(outcome, (SELECT ` + schema.TaskState + ` FROM {schema}.task_pending WHERE id = k.id), 'held')`
 
@@ -27,7 +22,8 @@ const keyState = `coalesce(outcome, (SELECT ` + schema.TaskState + ` FROM {schem
 // concatenations and offsets keep the planner on the indexes of keys.
 var (
 	withKey       = schema.KeyRange("id", "$1::text") + ` AND key = $1::text`
-	queuedWithKey = queuedMessages + ` q WHERE ` + schema.KeyRange("q.task", "$1::text") + ` AND q.key = $1::text`
+	queuedWithKey = `(SELECT consumer, scope, hop, ordering_key, priority, stored_at FROM {schema}.queued_intake WHERE key = $1::text AND NOT parked
+		UNION ALL SELECT consumer, scope, hop, coalesce(ordering_key, ''), priority, stored_at FROM {schema}.task_pending WHERE key = $1::text AND state = 'queued') q`
 )
 
 func keysWhere(condition string) string {
@@ -65,16 +61,21 @@ func (t *Timeline) readOtherScopes(ctx context.Context, db *pg.DB) ([]string, er
 
 // readQueued has an event for each task in a consumer's queue that has not run yet.
 func (t *Timeline) readQueued(ctx context.Context, db *pg.DB) ([]Event, error) {
-	return readPart(ctx, db, t, `SELECT stored_at, now(), consumer, ordering_key FROM `+queuedWithKey+` AND scope = $2::text
-		AND NOT EXISTS (SELECT FROM {schema}.task_keys WHERE id = q.task AND `+schema.HasArrived+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`,
+	return readPart(ctx, db, t, `SELECT stored_at, now(), consumer, ordering_key, priority FROM `+queuedWithKey+` WHERE scope = $2::text
+		AND NOT EXISTS (SELECT FROM {schema}.task_keys WHERE `+withKey+` AND scope = q.scope AND hop = q.hop AND consumer || '' = q.consumer
+			AND `+schema.HasArrived+` OFFSET 0) ORDER BY stored_at LIMIT $3::int`,
 		func(rows pgx.Rows, e *Event) error {
 			var orderingKey string
 			var now time.Time
-			err := rows.Scan(&e.At, &now, &e.Consumer, &orderingKey)
+			var priority int
+			err := rows.Scan(&e.At, &now, &e.Consumer, &orderingKey, &priority)
 			e.Seconds = secondsBetween(e.At, now)
 			e.Kind, e.State, e.Summary = "task", "queued", "queued, and waits for its turn"
 			if orderingKey != "" {
 				e.Summary += " on the ordering key " + orderingKey
+			}
+			if priority != 0 {
+				e.Summary += ", with priority " + strconv.Itoa(priority)
 			}
 			return err
 		})

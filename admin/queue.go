@@ -1,23 +1,20 @@
 package admin
 
 import (
-	"cmp"
-	"context"
-	"slices"
 	"time"
 
-	"github.com/semel/semel/internal/queue"
+	"github.com/semel/semel/internal/schema"
 )
 
 // mostListed is how many scopes, and how many blocked keys, a [Queue] lists.
 const mostListed = 20
 
 // Queue is the backlog that a consumer keeps in Postgres if it uses ordering keys,
-// fair turns or consumer.PerScope. It has the tasks whose messages are acked, and that
-// have not ended or been parked.
+// fair turns, priorities or consumer.PerScope. It has the tasks whose messages are acked, and that
+// have not ended, taken a lease or been parked.
 type Queue struct {
 	Consumer string `json:"consumer"`
-	// Queued counts the tasks, including those that are running. Its Oldest is when the
+	// Queued counts the tasks, including short ones that are running. Its Oldest is when the
 	// stream stored the first.
 	Queued Level `json:"queued"`
 	// Unplaced is how many of them have no place in the order yet, because an earlier
@@ -27,6 +24,8 @@ type Queue struct {
 	// any.
 	Scopes     []ScopeBacklog `json:"scopes"`
 	ScopeCount int64          `json:"scope_count"`
+	// Priorities lists the 20 highest that tasks have. It is empty if all have 0.
+	Priorities []PriorityBacklog `json:"priorities"`
 	// Blocked lists the 20 blocked ordering keys that most need attention. BlockedCount
 	// counts all of them, and Behind all the tasks that they hold up.
 	Blocked      []BlockedKey `json:"blocked"`
@@ -35,11 +34,19 @@ type Queue struct {
 
 	// stopped is those of Behind that wait for a person.
 	stopped int64
+	// cycles is the first tasks of the ordering keys that wait for each other.
+	cycles Level
 }
 
 // ScopeBacklog is one scope's part of a [Queue].
 type ScopeBacklog struct {
 	Scope string `json:"scope"`
+	Level
+}
+
+// PriorityBacklog is the part of a [Queue] that has one priority.
+type PriorityBacklog struct {
+	Priority int `json:"priority"`
 	Level
 }
 
@@ -56,36 +63,22 @@ type BlockedKey struct {
 	Since  time.Time `json:"since"`
 	// Behind counts the later tasks.
 	Behind int64 `json:"behind"`
+	// WaitsFor is set if the first task is in a cycle: it awaits a child that is behind the
+	// first task of this ordering key, which in the end awaits one that is behind this.
+	WaitsFor string `json:"waits_for,omitempty"`
 }
 
-func (a *Admin) queues(ctx context.Context) ([]Queue, error) {
-	scopes, err := queue.QueuedScopes(ctx, a.db, "", mostListed)
-	if err != nil {
-		return nil, err
-	}
-	blocked, err := queue.BlockedKeys(ctx, a.db, "", mostListed)
-	if err != nil {
-		return nil, err
-	}
-	queues := []Queue{}
-	of := func(consumer string) *Queue {
-		i := slices.IndexFunc(queues, func(q Queue) bool { return q.Consumer == consumer })
-		if i < 0 {
-			i = len(queues)
-			queues = append(queues, Queue{Consumer: consumer, Scopes: []ScopeBacklog{}, Blocked: []BlockedKey{}})
+// reasonCycle is that of the tasks in a cycle, in [Status.Attention]. They are parked as waiting.
+const reasonCycle = "order_cycle"
+
+const cycleRemedy = "Each awaits a child that is behind another of them, so none can end. The queue's list names them. Cancel one task of each cycle."
+
+func (s *Status) noteCycles() {
+	for _, q := range s.Queues {
+		if q.cycles.Count > 0 {
+			s.Attention = append(s.Attention, Group{
+				Kind: KindTask, Consumer: q.Consumer, State: string(schema.Waiting), Reason: reasonCycle, Level: q.cycles, NeedsPerson: true, Remedy: cycleRemedy,
+			})
 		}
-		return &queues[i]
 	}
-	for _, s := range scopes {
-		q := of(s.Consumer)
-		q.Queued, q.Unplaced, q.ScopeCount = Level{s.Total, s.TotalOldest}, s.Unplaced, s.Scopes
-		q.Scopes = append(q.Scopes, ScopeBacklog{s.Scope, Level{s.Count, s.Oldest}})
-	}
-	for _, b := range blocked {
-		q := of(b.Consumer)
-		q.BlockedCount, q.Behind, q.stopped = b.Keys, b.TotalBehind, b.Stopped
-		q.Blocked = append(q.Blocked, BlockedKey{b.Scope, b.OrderingKey, b.Key, b.State, b.Reason, b.Since, b.Behind})
-	}
-	slices.SortFunc(queues, func(a, b Queue) int { return cmp.Compare(a.Consumer, b.Consumer) })
-	return queues, nil
 }

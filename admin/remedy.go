@@ -58,6 +58,9 @@ func Reasons() []string {
 // Remedy says in one line what to do about a reason. It is empty for one that
 // this release does not know.
 func Remedy(reason string) string {
+	if reason == reasonCycle {
+		return cycleRemedy
+	}
 	for _, r := range remedies {
 		if string(r.reason) == reason {
 			return r.remedy

@@ -181,9 +181,10 @@ func (a *Admin) measure(ctx context.Context, s *Status) (err error) {
 	if s.Paused, err = readPaused(ctx, a.db); err != nil {
 		return err
 	}
-	if s.Queues, err = a.queues(ctx); err != nil {
+	if s.Queues, err = readQueues(ctx, a.db); err != nil {
 		return err
 	}
+	s.noteCycles()
 	if s.Schedules, err = a.summarizeSchedules(ctx); err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ var tasksView = &view[*Task]{
 			CASE WHEN ` + schema.NeedsPerson + ` THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
 				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning'
 				ELSE left(md5(concat_ws(' ', extract(epoch FROM created_at), state, reason, ` + stepsTaken + `)), 12) END AS version
-		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending) p`,
+		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending WHERE state <> 'queued') p`,
 	hasKey: `key = ?::text`,
 	columns: `subject, attempts, abandoning, discarding, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown')
@@ -63,10 +63,11 @@ var effectOfTask = `e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WH
 // needsHook is true of a task p whose discard is left to a worker.
 const needsHook = `(NOT p.aside AND NOT p.discarding AND p.envelope IS NOT NULL AND p.consumer = ANY ((SELECT hooked FROM {schema}.task_roster)::text[]))`
 
-// queueRedrive makes locked tasks due, each at its time. A task that kept the reason
+// queueRedrive makes locked tasks due, each at its time or at the deadline of a wait. A task that kept the reason
 // no_handler would be dead again without its grace period.
 func queueRedrive(b *pg.Batch, ids []pg.ID, due []time.Time) {
-	b.Queue(`UPDATE {schema}.task_pending p SET `+schema.Afresh+`, due_at = r.due, reason = CASE WHEN reason = 'no_handler' THEN '' ELSE reason END
+	b.Queue(`UPDATE {schema}.task_pending p SET `+schema.Afresh+`, due_at = `+journal.DueWithWaits("r.due", "p.waits")+`,
+			reason = CASE WHEN reason = 'no_handler' THEN '' ELSE reason END
 		FROM unnest($1::uuid[], $2::timestamptz[]) AS r(id, due) WHERE p.id = r.id AND p.id = ANY ($1::uuid[])`, pg.IDArgs(ids), pg.TimeArgs(due))
 }
 
@@ -87,7 +88,9 @@ func queueDiscard(b *pg.Batch, ids []pg.ID, why string) {
 			WHERE p.id = ANY ($1::uuid[]) AND k.id = p.id AND NOT `+needsHook+`)) RETURNING waiters) `+journal.WakeWaiters, pg.IDArgs(ids), why)
 	b.Queue(`WITH asked AS (UPDATE {schema}.task_pending p SET `+schema.Afresh+`, due_at = now(), waits = NULL, discarding = true, reason = 'discarding', error = $2::text
 			WHERE id = ANY ($1::uuid[]) AND `+needsHook+` RETURNING id, aside, consumer, scope, key, hop),
-		gone AS (DELETE FROM {schema}.task_pending p WHERE id = ANY ($1::uuid[]) AND NOT `+needsHook+` RETURNING id, aside, consumer, scope, key, hop, attempts),
+		gone AS (DELETE FROM {schema}.task_pending p WHERE id = ANY ($1::uuid[]) AND NOT `+needsHook+`
+			RETURNING id, aside, consumer, scope, key, hop, attempts, track, position, behind),
+		vacated AS (`+schema.LeaveVacancies("gone")+`),
 		ended AS (UPDATE {schema}.task_keys k SET outcome = 'discarded', attempts = v.attempts, finished_at = now(), last_seen = greatest(last_seen, now())
 			FROM gone v WHERE k.id = v.id AND k.id = ANY ($1::uuid[]) AND NOT v.aside AND k.outcome IS NULL)
 		UPDATE {schema}.journal_effects SET state = 'rejected', error = $2::text, `+effectChanged+` WHERE state || '' = 'held' AND id = ANY (ARRAY(

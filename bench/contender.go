@@ -69,6 +69,7 @@ func contenders() map[string]*contender {
 		{name: "ordered-group", label: "Semel, 1,000 keys, group commit", Spec: ordered(worker.SemelGroup, 1000), target: 2},
 		{name: "ordered-hot", label: "Semel, one key, group commit", Spec: ordered(worker.SemelGroup, 1), target: 1},
 		{name: "ordered-behind", label: "Semel, 1,000 keys and a blocked one, group commit", Spec: ordered(worker.SemelGroup, 1000)},
+		{name: "stumbling", label: "Semel, a retry and a delayed, ordered event", Spec: worker.Spec{Kind: worker.SemelEach, Stumbles: true}},
 
 		// The job of examples/orders inside this program, where it can be set up and profiled.
 		{name: "inline-each", label: "Semel, transaction per task (inline)", Spec: spec(worker.SemelEach, 0), target: 1},

@@ -52,7 +52,7 @@ func (t *trial) count(ctx context.Context) (tally, error) {
 		return got, err
 	}
 	if t.isSemel() {
-		if err := t.db.QueryRow(ctx, `SELECT count(*) FROM semel.task_pending`).Scan(&got.parked); err != nil {
+		if err := t.db.QueryRow(ctx, `SELECT count(*) FROM semel.task_pending WHERE state <> 'queued'`).Scan(&got.parked); err != nil {
 			return got, err
 		}
 	}

@@ -73,7 +73,7 @@ func measurements() []measurement {
 		{name: "crowd", run: (*bench).crowd, lineUp: []string{"semel-long"}},
 		{name: "sizing", run: (*bench).sizing, lineUp: modes},
 		{name: "growth", run: (*bench).growth, lineUp: modes[1:]},
-		{name: "snapshot", run: (*bench).snapshot, lineUp: []string{"semel-each", "semel-long"}, extra: []string{"semel-group", "ordered-group"}},
+		{name: "snapshot", run: (*bench).snapshot, lineUp: []string{"semel-each", "semel-long", "ordered-group", "stumbling"}, extra: []string{"semel-group", "ordered-hot"}},
 		{name: "backlog", run: (*bench).backlog, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},
 		{name: "allfail", run: (*bench).allFail, lineUp: []string{"inline-each", "inline-group", "inline-group-1000", "inline-batch"}},
 		{name: "large", run: (*bench).large, lineUp: []string{"inline-group", "inline-batch"}, extra: []string{"inline-each"}},

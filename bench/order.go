@@ -42,7 +42,7 @@ func (t *trial) blockAccount(ctx context.Context) error {
 	}
 	for range patience / poll {
 		var placed bool
-		err := t.db.QueryRow(ctx, `SELECT count(*) > $1 FROM semel.queued_entries`, t.behind).Scan(&placed)
+		err := t.db.QueryRow(ctx, `SELECT count(*) > $1 FROM semel.task_pending WHERE track IS NOT NULL`, t.behind).Scan(&placed)
 		if err != nil || placed {
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 // snapshot holds a transaction open, so that no row that is gone can be removed, and
 // counts the pages that Postgres reads for each task as those rows pile up.
 func (b *bench) snapshot(ctx context.Context, lineUp []*contender) error {
-	const perSecond, windows, target = 100, 6, 3
+	const perSecond, windows, target = 100, 6, 2
 	window := 5 * b.duration
 	rows := [][]string{{"Contender", "Pages a task, at first", "At the end", "Ratio", "Target"}}
 	for _, c := range lineUp {

@@ -123,16 +123,21 @@ type Config struct {
 	// that is retrying, waiting, held or dead holds up those behind it, and no others.
 	//
 	// An empty key means no order, and an error makes the task dead. It must give the
-	// same key each time, and every copy of the consumer must have it. Messages are
-	// then copied to a queue in Postgres before they run; see docs/ordering.md.
+	// same key each time. A copy without it takes no tasks while one with it is alive.
+	// Messages are copied to a queue in Postgres before they run; see docs/ordering.md.
 	OrderingKey func(m Message) (string, error)
 	// PassDead lets the later tasks of an ordering key go on when its first is dead. If
 	// the dead one is redriven, it runs after those that are queued by then.
 	PassDead bool
 	// Fair has scopes take turns, so that one scope's backlog does not hold up another.
-	// Messages are copied to a queue in Postgres, as for OrderingKey. OrderingKey and
-	// [PerScope] imply it.
+	// Messages are copied to a queue in Postgres, as for OrderingKey. OrderingKey, Priority
+	// and [PerScope] imply it.
 	Fair bool
+	// Priority, if set, says how urgent a message is. Of the tasks that could start, those with
+	// the highest number do, but one in ten is taken from the lower ones. A task keeps its
+	// priority when it is retried or woken, and never overtakes one with its ordering key.
+	// Messages are copied to a queue in Postgres, as for OrderingKey.
+	Priority func(m Message) int
 	// ReadAhead bounds the queue in Postgres. Once about this many of its tasks could
 	// start, further messages are left in the stream, and only tasks in the queue take
 	// turns. Tasks that wait behind another, or because of [PerScope], do not count. The

@@ -10,8 +10,6 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
-	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/queue"
 )
 
 func snoozing(_ context.Context, _ pgx.Tx, _ *orderTask) error { return semel.Snooze(time.Hour) }
@@ -62,15 +60,7 @@ func TestSearchForDueTasksPassesOverThoseOfOtherCopies(t *testing.T) {
 			due_at, subject, envelope, stream, stream_seq)
 		SELECT gen_random_uuid(), true, 'orders', '', 'k' || n, '', 'retrying', 'no_handler', '', 0, 0, 0, false,
 			now() - interval '10 min', 'tasks.other', '\x0100', 'TASKS', n FROM generate_series(1, 100) n`)
-	db, err := pg.New(r.Pool, "")
-	must(t, err)
-	due := queue.Due{Consumer: "orders", Subjects: "^" + placeOrder + "$", Orphaned: time.Hour, Lease: time.Minute, Limit: 10,
-		Cursors: new(queue.DueCursors)}
-	_, err = queue.LeaseDueRows(t.Context(), db, due)
-	must(t, err)
-	r.wantCount(0, `SELECT count(*) FROM semel.task_pending WHERE reason = 'no_handler' AND due_at >= $1`, due.Cursors.Own.From())
-
-	// A task that becomes due behind that point is found all the same.
+	// A task that becomes due behind the cursor is found all the same.
 	w := each.handle(r.worker(func(cfg *consumer.Config) { cfg.Lease = time.Second }), place)
 	r.run(w)
 	r.order("first")

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ func TestScopesTakeTurns(t *testing.T) {
 	r.orderIn("x", orderIDs(5)...)
 	r.orderIn("y", orderIDs(3)...)
 	r.orderIn("z", orderIDs(1)...)
-	r.waitCount(10, `SELECT count(*) FROM semel.queued_entries`)
+	r.waitCount(10, `SELECT count(*) FROM semel.task_pending`)
 	g.open()
 	r.waitQueueEmpty()
 	got := testenv.Value[string](r.Env, `SELECT string_agg(scope, '' ORDER BY position) FROM orders`)
@@ -48,4 +49,22 @@ func TestDeadCopysTasksStopCountingAgainstTheCap(t *testing.T) {
 	r.run(long.placing(r.worker(), anything, consumer.PerScope(1)))
 	r.waitCount(2, `SELECT count(*) FROM orders`)
 	proxy.Heal()
+}
+
+func TestWokenTaskDoesNotWaitForAnotherScopesTimers(t *testing.T) {
+	r := newOrderedRig(t)
+	r.order("mine?")
+	r.orderIn("large", orderIDs(200)...)
+	var slept atomic.Bool
+	r.run(long.placing(r.worker(fair, concurrencyOf(2)), func(ctx context.Context, task *orderTask) error {
+		if task.Scope == "large" && !slept.Load() {
+			return semel.Snooze(time.Hour)
+		}
+		_ = slowly(ctx, task)
+		return awaiting(nil)(ctx, task)
+	}))
+	r.waitCount(201, `SELECT count(*) FROM semel.task_pending WHERE state IN ('retrying', 'waiting')`)
+	slept.Store(true)
+	r.Exec(`UPDATE semel.task_pending SET due_at = now() WHERE scope = 'large'`)
+	r.wantSignalledTaskToRunSoon("mine?")
 }

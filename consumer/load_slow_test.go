@@ -51,7 +51,7 @@ func TestReadAheadLeavesTheRestInTheStream(t *testing.T) {
 	r.order(orderIDs(tasks)...)
 	r.run(each.handle(r.worker(fair, readingAhead(10), concurrencyOf(1)), placeThen(g.pass)))
 	g.waitEntered(t, 1)
-	r.waitCount(1, `SELECT (count(*) >= 10)::int FROM semel.queued_tracks`)
+	r.waitCount(1, `SELECT (count(*) >= 10)::int FROM semel.task_pending`)
 	time.Sleep(time.Second) // Only time can show that nothing more is pulled.
 	if delivered := r.durable("orders").Delivered.Stream; delivered > 50 {
 		t.Errorf("%d tasks were pulled, with a ReadAhead of 10", delivered)
@@ -71,9 +71,9 @@ func TestOneSlowCountOfAFullQueueDoesNotStopThePulls(t *testing.T) {
 	r.order(orderIDs(tasks / 2)...)
 	r.run(each.handle(r.worker(fair, readingAhead(10), concurrencyOf(1), leaseOf(time.Minute)), placeThen(g.pass)))
 	g.waitEntered(t, 1)
-	r.waitCount(1, `SELECT (count(*) >= 10 AND NOT EXISTS (SELECT FROM semel.queued_intake))::int FROM semel.queued_tracks`)
+	r.waitCount(1, `SELECT (count(*) >= 10 AND NOT EXISTS (SELECT FROM semel.queued_intake))::int FROM semel.task_pending`)
 	must(t, pgx.BeginFunc(r.ctx(), r.Pool, func(tx pgx.Tx) error {
-		_, err := tx.Exec(r.ctx(), `LOCK semel.queued_tracks; SELECT pg_sleep(4.5)`)
+		_, err := tx.Exec(r.ctx(), `LOCK semel.task_pending; SELECT pg_sleep(4.5)`)
 		return err
 	}))
 	r.order(orderIDs(tasks)[tasks/2:]...)

@@ -14,6 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/testing/testenv"
@@ -128,11 +131,14 @@ func (r *rig) strand(ids ...string) {
 	r.order("lost-0")
 	durable, err := r.JS.Consumer(r.ctx(), "TASKS", "orders")
 	must(r.t, err)
-	_, err = durable.Next()
+	lost, err := durable.Next()
 	must(r.t, err)
 	r.order(ids...)
 	stop := r.run(group.placing(r.worker(byAccount, leaseOf(time.Hour)), anything))
-	r.waitCount(len(ids), `SELECT count(*) FROM semel.queued_intake`)
+	testenv.Eventually(r.t, "the others are copied", func() bool {
+		must(r.t, lost.InProgress())
+		return r.Count(`SELECT count(*) FROM semel.queued_intake`) == len(ids)
+	})
 	stop()
 }
 
@@ -230,4 +236,70 @@ func TestOrderHoldsOverCopiesRetriesAndDuplicates(t *testing.T) {
 			r.waitPlaced(fmt.Sprint("a", account), upTo(each))
 		}
 	})
+}
+
+func TestUrgentTasksGetAheadOfThousandsOfSlowOnes(t *testing.T) {
+	r := newRig(t)
+	for i := range 5000 {
+		_, err := r.JS.PublishMsgAsync(&nats.Msg{Subject: placeOrder, Header: keyed(fmt.Sprint("slow", i)), Data: []byte(`{}`)})
+		must(t, err)
+		if i%1000 == 999 {
+			<-r.JS.PublishAsyncComplete()
+		}
+	}
+	r.order(numbered("urgent!", 0, 10)...)
+	var slow, urgent, slowBeforeLast atomic.Int32
+	w := r.worker(urgentIfMarked, concurrencyOf(16), leaseOf(time.Minute))
+	consumer.HandleLong(w, placeOrder, func(ctx context.Context, task *longTask) (receipt, error) {
+		if strings.Contains(task.Key, "!") {
+			slowBeforeLast.Store(slow.Load())
+			urgent.Add(1)
+			return receipt{}, nil
+		}
+		slow.Add(1)
+		time.Sleep(500 * time.Millisecond)
+		return receipt{}, nil
+	})
+	r.run(w)
+	testenv.Eventually(t, "the urgent tasks have started", func() bool { return urgent.Load() == 10 })
+	if n := slowBeforeLast.Load(); n >= 300 {
+		t.Errorf("%d slow tasks started first", n)
+	}
+}
+
+// The lease is far longer than the test's patience.
+func TestCopyThatDiesWithMessagesInHandDoesNotStopTheOthersForALease(t *testing.T) {
+	t.Parallel()
+	for name, setting := range map[string]func(*consumer.Config){"fair": fair, "ordered": byAccount} {
+		t.Run(name, func(t *testing.T) {
+			r, g := newOrderedRig(t), newGate()
+			natsLink, viaNATS := r.natsProxy()
+			postgresLink, viaPostgres := r.postgresProxy()
+			pass, reached, _ := stopAt(t, "c-0")
+			dying := r.worker(setting, viaNATS, viaPostgres, leaseOf(time.Hour), func(cfg *consumer.Config) {
+				cfg.DrainTimeout = time.Millisecond
+				cfg.Key = func(m consumer.Message) (string, error) {
+					pass(m.Get(semel.HeaderKey))
+					return m.Get(semel.HeaderKey), nil
+				}
+			})
+			r.run(each.handle(dying, placeThen(g.pass)))
+			r.order("a-0")
+			g.waitEntered(t, 1)
+			r.order("c-0")
+			testenv.Receive(t, "the copy holds a message", reached)
+			natsLink.Cut()
+			postgresLink.Cut()
+			defer natsLink.Heal()
+			defer postgresLink.Heal()
+
+			r.order("a-1", "b-0")
+			r.run(each.placing(r.worker(setting, leaseOf(time.Hour)), anything))
+			r.waitCount(3, `SELECT count(*) FROM orders WHERE id <> 'c-0'`)
+			if name == "ordered" {
+				r.waitPlaced("a", "0 1")
+				r.waitPlaced("c", "0")
+			}
+		})
+	}
 }

@@ -105,12 +105,12 @@ func upTo(n int) string {
 func (r *rig) waitQueueEmpty() {
 	r.t.Helper()
 	r.waitAcked()
-	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.queued_intake) + (SELECT count(*) FROM semel.queued_entries) + (SELECT count(*) FROM semel.queued_tracks)`)
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.queued_intake) + (SELECT count(*) FROM semel.task_pending WHERE state = 'queued' OR behind OR track IS NOT NULL)`)
 }
 
 // waitBlocked waits until all is placed, and an account is held up with this many entries.
 func (r *rig) waitBlocked(account string, entries int) {
 	r.t.Helper()
-	r.waitCount(entries, `SELECT count(*) FROM semel.queued_tracks t JOIN semel.queued_entries e ON e.track = t.id
-		WHERE t.state = 'blocked' AND t.ordering_key = $1`, account)
+	r.waitCount(entries, `SELECT count(*) FROM semel.task_pending WHERE track IN (
+		SELECT track FROM semel.task_pending WHERE ordering_key = $1 AND NOT behind AND state NOT IN ('queued', 'running'))`, account)
 }

@@ -88,7 +88,7 @@ func TestDeadHeadThatIsPassedGoesLastWhenRedriven(t *testing.T) {
 		r.waitPlaced("a", "0 2")
 		broken.Store(false)
 		r.longOperate(admin.Redrive, "a-1")
-		r.waitCount(1, `SELECT count(*) FROM semel.queued_entries WHERE key = 'a-1'`)
+		r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE key = 'a-1' AND track IS NOT NULL AND behind`)
 		snoozing.Store(false)
 		r.waitPlaced("a", "0 2 3 4 1")
 		r.waitQueueEmpty()
@@ -102,8 +102,10 @@ func TestTaskThatIsParkedAlreadyHoldsUpTheRestOfItsGroup(t *testing.T) {
 		stop := r.run(m.placing(r.worker(byAccount), before))
 		r.waitBlocked("a", 3)
 		stop()
-		// As if the copy had died between parking the task and telling the queue.
-		r.Exec(`UPDATE semel.queued_entries SET parked = NULL; UPDATE semel.queued_tracks SET state = 'ready'`)
+		// As if the copy had died between parking the task and removing the row before it.
+		r.Exec(`UPDATE semel.task_pending SET behind = true;
+			INSERT INTO semel.task_pending SELECT (jsonb_populate_record(p, jsonb_build_object('id', gen_random_uuid(), 'aside', true,
+				'state', 'queued', 'behind', false, 'due_at', now(), 'position', 0))).* FROM semel.task_pending p WHERE key = 'a-1'`)
 		broken.Store(false)
 		r.run(m.placing(r.worker(byAccount), before))
 		r.waitBlocked("a", 3)
@@ -191,7 +193,7 @@ func TestMessageWithNoOrderingKeyIsDeadAndGoesLastWhenRedriven(t *testing.T) {
 	mended.Store(true)
 	broken.Store(false)
 	r.longOperate(admin.Redrive, "a-1")
-	r.waitCount(1, `SELECT count(*) FROM semel.queued_entries WHERE key = 'a-1'`)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE key = 'a-1' AND track IS NOT NULL AND behind`)
 	r.longOperate(admin.Redrive, "a-3")
 	r.waitPlaced("a", "0 3 1")
 	r.waitQueueEmpty()
@@ -230,7 +232,6 @@ func TestOrderIsSwitchedOnWithParkedTasksAndOffAgain(t *testing.T) {
 	stop = r.run(group.placing(r.worker(byAccount), before))
 	r.waitBlocked("a", 4)
 	r.longOperate(admin.Redrive, "a-1")
-	r.waitCount(1, `SELECT count(*) FROM semel.queued_entries WHERE due`)
 	r.longOperate(admin.Redrive, "a-0")
 	r.waitPlaced("a", "0 1")
 	r.waitBlocked("a", 2)

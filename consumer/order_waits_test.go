@@ -126,7 +126,7 @@ func TestOrderIsSwitchedOnWhileAParentAwaitsItsChild(t *testing.T) {
 	r.run(long.placing(r.worker(byOrderID), family))
 	r.waitBlocked("a", 3)
 	var child string
-	must(t, r.Pool.QueryRow(r.ctx(), `SELECT key FROM semel.task_pending WHERE key <> 'a-0'`).Scan(&child))
+	must(t, r.Pool.QueryRow(r.ctx(), `SELECT key FROM semel.task_pending WHERE key NOT LIKE 'a-%'`).Scan(&child))
 	_, err := r.tasksClient().Signal(r.ctx(), nil, child, "go", true)
 	must(t, err)
 	r.waitPlaced("a", "child? 0 1")

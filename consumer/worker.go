@@ -85,9 +85,13 @@ func New(cfg Config) (*Worker, error) {
 	e.Relay = w.relay // If it never runs, it reserves nothing.
 
 	cfg.Durable, cfg.DrainTimeout = cmp.Or(cfg.Durable, cfg.Name), cmp.Or(cfg.DrainTimeout, 20*time.Second)
+	ackWait := e.Lease
+	if cfg.OrderingKey != nil { // A message that a dead copy has pulled holds up every ordering key.
+		ackWait = min(ackWait, queue.BriefLease)
+	}
 	w.feed, err = broker.NewFeed(broker.FeedConfig{
 		JetStream: cfg.JetStream, Stream: cfg.Stream, Durable: cfg.Durable, Owner: cfg.Name, FormerOwner: cfg.FormerName,
-		Subjects: cfg.Subjects, Handled: w.patterns, Lease: e.Lease, MaxBytes: func() int { return queue.MaxBytes + w.relay.MaxPayload() }, Logger: e.Logger,
+		Subjects: cfg.Subjects, Handled: w.patterns, Lease: ackWait, MaxBytes: func() int { return queue.MaxBytes + w.relay.MaxPayload() }, Logger: e.Logger,
 	})
 	if err = cmp.Or(err, cfg.check()); err != nil {
 		return nil, err
@@ -158,6 +162,9 @@ func (w *Worker) schedulerConfig() queue.Config {
 	}
 	if w.cfg.OrderingKey != nil {
 		cfg.OrderingKey = func(m schema.Message) (string, error) { return w.cfg.OrderingKey(Message(m)) }
+	}
+	if w.cfg.Priority != nil {
+		cfg.Priority = func(m schema.Message) int { return w.cfg.Priority(Message(m)) }
 	}
 	return cfg
 }

@@ -97,7 +97,7 @@ func TestOneTenantsBacklogDoesNotHoldUpAnother(t *testing.T) {
 	inBankModes(t, 1, func(t *testing.T, b bank) {
 		// No posting ends until all are queued. Otherwise the position would depend on how
 		// many groups are taken before the worker has even seen the small tenant.
-		b.beforeInsert(`WHILE NOT EXISTS (SELECT FROM semel.queued_consumers WHERE placed > 5000) LOOP PERFORM pg_sleep(0.05); END LOOP;
+		b.beforeInsert(`WHILE (SELECT last_value <= 5001 FROM semel.queued_positions) LOOP PERFORM pg_sleep(0.05); END LOOP;
 			PERFORM pg_sleep(0.05)`)
 		for i := range 5000 {
 			b.post("large", fmt.Sprint("a", i%1000), i/1000)

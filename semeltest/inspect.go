@@ -101,7 +101,7 @@ func (p ParkedTask) String() string {
 func (e *Env) Parked() []ParkedTask {
 	e.t.Helper()
 	return collect(e, pgx.RowToStructByPos[ParkedTask],
-		`SELECT consumer, subject, scope, key, state, reason, error FROM semel.task_pending ORDER BY created_at`)
+		`SELECT consumer, subject, scope, key, state, reason, error FROM semel.task_pending WHERE state <> 'queued' ORDER BY created_at`)
 }
 
 func collect[Row any](e *Env, scan pgx.RowToFunc[Row], sql string) []Row {

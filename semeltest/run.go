@@ -111,13 +111,10 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	}
 	return append(busy, collect(e, pgx.RowTo[string], `
 		SELECT format('task "%s" of %s is %s', key, consumer, concat_ws(': ', state, nullif(reason, ''), nullif(error, '')))
-		FROM semel.task_pending WHERE state IN ('running', 'retrying') OR due_at <= now()
+		FROM semel.task_pending WHERE (state IN ('queued', 'running', 'retrying') OR due_at <= now()) AND NOT behind
 		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.journal_wakeups
 		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queued_intake
-		UNION ALL SELECT format('task "%s" of %s is queued', e.key, t.consumer)
-		FROM semel.queued_tracks t JOIN semel.queued_entries e ON e.track = t.id AND e.position = t.position
-		WHERE t.state <> 'blocked' OR NOT EXISTS (SELECT FROM semel.queued_entries own, semel.task_pending p
-			WHERE own.track = t.id AND own.position = t.position AND p.id IN (own.task, own.parked))
+		UNION ALL SELECT format('a task of %s is about to be first in its line', consumer) FROM semel.queued_vacancies
 		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.relay_outbox
 		UNION ALL SELECT format('a message to %s is unsent', subject) FROM semel.relay_bundled`)...), marks + "."
 }

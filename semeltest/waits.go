@@ -23,7 +23,7 @@ func (e *Env) Advance(d time.Duration) {
 	e.skips = append(e.skips, skip{time.Now(), d})
 	e.advanceSchedules(d)
 	e.Exec(`UPDATE semel.journal_waits SET deadline = deadline - $1::bigint * interval '1 microsecond' WHERE ended_at IS NULL`, d.Microseconds())
-	e.Exec(strings.ReplaceAll(`UPDATE {schema}.task_pending p SET due_at = `+journal.DueWithWaits("p.waits")+` WHERE waits IS NOT NULL`, "{schema}", "semel"))
+	e.Exec(strings.ReplaceAll(`UPDATE {schema}.task_pending p SET due_at = `+journal.DueWithWaits("due_at", "p.waits")+` WHERE waits IS NOT NULL`, "{schema}", "semel"))
 }
 
 // Signal sends a signal, as [tasks.Client.Signal] does, for the next [Env.Run] to

@@ -21,13 +21,12 @@ func rowsOfKey(key string) string {
 func onItsWay(key string) string {
 	return `((` + message.HasUnsent("key", "$1::text", key) + `
 		OR ` + key + ` IN (SELECT key FROM {schema}.queued_intake WHERE scope = $1::text)
-		OR EXISTS (SELECT FROM {schema}.queued_entries q WHERE ` + schema.KeyRange("q.task", key) + ` AND q.key = ` + key + `
-			AND (SELECT scope FROM {schema}.queued_tracks WHERE id = q.track) = $1::text OFFSET 0))
+		OR EXISTS (SELECT FROM {schema}.task_pending WHERE key = ` + key + ` AND scope = $1::text AND state = 'queued' OFFSET 0))
 			AND NOT EXISTS ` + rowsOfKey(key) + `
 		OR EXISTS (SELECT unnest(handed_to) FROM ` + rowsOfKey(key) + ` k EXCEPT SELECT hop FROM ` + rowsOfKey(key) + ` k WHERE ` + schema.HasArrived + `))`
 }
 
-const parkedTask = `(SELECT * FROM {schema}.task_pending WHERE key = $2::text AND scope = $1::text AND state <> 'conflict' ORDER BY aside, id LIMIT 1)`
+const parkedTask = `(SELECT * FROM {schema}.task_pending WHERE key = $2::text AND scope = $1::text AND state NOT IN ('conflict', 'queued') ORDER BY aside, id LIMIT 1)`
 
 var (
 	lastEnding = `SELECT consumer, outcome, result FROM ` + rowsOfKey("$2::text") + ` k WHERE finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1`
@@ -37,7 +36,7 @@ var (
 			coalesce((SELECT max(cancelled) FROM ` + rowsOfKey("$2::text") + ` k),
 				` + journal.StoredCancel("$4::uuid") + `, ''),
 			EXISTS (SELECT FROM family f WHERE ` + onItsWay("f.key") + `
-				OR EXISTS (SELECT FROM {schema}.task_pending WHERE key = f.key AND scope = $1::text AND state <> 'conflict' OFFSET 0)
+				OR EXISTS (SELECT FROM {schema}.task_pending WHERE key = f.key AND scope = $1::text AND state NOT IN ('conflict', 'queued') OFFSET 0)
 				OR EXISTS (SELECT FROM {schema}.journal_answers WHERE key = f.key AND scope = $1::text AND kind = 'child' AND state = 'open' OFFSET 0)
 				OR ` + message.HasUnsent("parent", "$1::text", "f.key") + `)`
 )

@@ -192,16 +192,16 @@ func endWait(b *pg.Batch, w *Wait, seen Sighting, r Ruling) {
 	}
 }
 
-// DueWithWaits is the due time of a row in task_pending that is parked on the given waits: the
-// first of their deadlines, if that is earlier. It is not in the past, where a cursor would miss it.
-func DueWithWaits(waits string) string {
-	return `least(due_at, (SELECT min(greatest(deadline, now())) FROM {schema}.journal_waits WHERE id = ANY (` + waits + `) AND deadline IS NOT NULL))`
+// DueWithWaits is the due time of a row in task_pending that is parked on the given waits: due, or the
+// first of their deadlines if that is earlier. It is not in the past, where a cursor would miss it.
+func DueWithWaits(due, waits string) string {
+	return `least(` + due + `, (SELECT min(greatest(deadline, now())) FROM {schema}.journal_waits WHERE id = ANY (` + waits + `) AND deadline IS NOT NULL))`
 }
 
 // ParkOn lists the waits of a task that has just been parked, and has a worker look at
 // them once this commits.
 func ParkOn(b *pg.Batch, task pg.ID, waits []pg.ID) {
-	b.Queue(`WITH parked AS (UPDATE {schema}.task_pending SET waits = $2::uuid[], due_at = `+DueWithWaits("$2::uuid[]")+`
+	b.Queue(`WITH parked AS (UPDATE {schema}.task_pending SET waits = $2::uuid[], due_at = `+DueWithWaits("due_at", "$2::uuid[]")+`
 			WHERE id = $1::uuid RETURNING id, consumer)
 		INSERT INTO {schema}.journal_wakeups (task, consumer) SELECT id, consumer FROM parked`, task.Arg(), pg.IDArgs(waits))
 }

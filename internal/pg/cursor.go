@@ -28,11 +28,19 @@ func DueSince(parameter string) string {
 	return `due_at BETWEEN coalesce(` + parameter + `::timestamptz, '-infinity') AND now()`
 }
 
+// CursorLimit is the furthest that a cursor goes, which leaves time for transactions to commit.
+const CursorLimit = `now() - interval '2 s'`
+
+// EntriesRead counts the entries of an index that the transaction has read.
+func EntriesRead(index string) string {
+	return `coalesce(pg_stat_get_xact_tuples_returned(to_regclass('{schema}.` + index + `')), 0)`
+}
+
 // CursorColumns finds a cursor's next place, and counts the entries of the index that
 // were read for it. rows is a FROM and a WHERE, and parameter takes CursorMove.Arg.
 func CursorColumns(index, rows, parameter string) string {
-	entriesRead := `coalesce(pg_stat_get_xact_tuples_returned(to_regclass('{schema}.` + index + `')), 0)`
-	return entriesRead + `, least(now() - interval '2 s', (SELECT due_at ` + rows + ` AND ` + DueSince(parameter) + ` ORDER BY due_at LIMIT 1)), ` + entriesRead
+	entriesRead := EntriesRead(index)
+	return entriesRead + `, least(` + CursorLimit + `, (SELECT due_at ` + rows + ` AND ` + DueSince(parameter) + ` ORDER BY due_at LIMIT 1)), ` + entriesRead
 }
 
 // CursorMove is one use of CursorColumns.

@@ -155,7 +155,7 @@ func (l *lanes) surplus(now time.Time) (removed []*Delivery) {
 			continue
 		}
 		rest := slices.DeleteFunc(b.singles[keep:], func(d *Delivery) bool {
-			if d.Deliveries > mostSurplusDeliveries {
+			if d.Msg != nil && d.Deliveries > mostSurplusDeliveries {
 				return false
 			}
 			removed = append(removed, d)

@@ -6,117 +6,92 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/schema"
-	"github.com/semel/semel/internal/task"
 )
 
-// Due says which tasks to take.
-type Due struct {
-	Consumer string
-	Subjects string // a regular expression
-	// Orphaned is how long a task on another subject must be overdue.
-	Orphaned time.Duration
-	Lease    time.Duration
-	Limit    int
-	// Running is the taker's own tasks. It knows that they have not crashed, even
-	// if an outage has let their leases lapse.
-	Running []pg.ID
-	// Horizon is how far ahead Taken.Next looks.
-	Horizon time.Duration
-	Cursors *DueCursors
+// mayRun is true of a due row that this copy may take. It has the parameters of mayRunArgs.
+const mayRun = `NOT behind AND envelope IS NOT NULL AND (token IS NULL OR id <> ALL ($2::uuid[]))
+	AND (state = 'queued' OR subject ~ $3::text OR due_at < now() - $4::interval)`
+
+// mayRunArgs is $1 to $4, and then more. own is the rows that the copy has leased. It knows
+// that their tasks have not crashed, even if an outage has let the leases lapse.
+func (q *store) mayRunArgs(own []pg.ID, more ...any) []any {
+	return append([]any{q.consumer, pg.IDArgs(own), q.subjects, q.orphaned}, more...)
 }
 
-// DueCursors is where a taker's searches start: for tasks on its subjects, for those
-// on others, and for wakeups.
-type DueCursors struct{ Own, Others, Wakeups pg.Cursor }
+// dueCursors is where a copy's searches start.
+type dueCursors struct{ Tasks, Wakeups, Vacancies pg.Cursor }
 
-// Taken is what LeaseDueRows found.
-type Taken struct {
-	Rows []*task.Pending
-	// Next is how soon another task is due, or 0 if none is within the horizon.
-	Next time.Duration
-	// HasWakeups is set if some of the consumer's tasks are to be looked at.
-	HasWakeups bool
+// dueNews is what a search has found.
+type dueNews struct {
+	Turns []dueTurn
+	// Next is how soon another task is due, or 0 if none is within duePoll.
+	Next                     time.Duration
+	HasWakeups, HasVacancies bool
+	// VacanciesFrom is a time before which no vacancy is known.
+	VacanciesFrom time.Time
+	// Ordered is set while a copy with ordering keys is alive, and WasOrdered if one ever was.
+	Ordered, WasOrdered bool
 }
 
 const (
-	// These have the consumer in $1 and the subjects in $2.
-	ownTasks    = `FROM {schema}.task_pending WHERE consumer = $1::text AND envelope IS NOT NULL AND subject ~ $2::text`
-	othersTasks = `FROM {schema}.task_pending WHERE consumer = $1::text AND envelope IS NOT NULL AND subject !~ $2::text`
-	ownWakeups  = `FROM {schema}.journal_wakeups WHERE consumer = $1::text`
-
-	dueColumns = `id, crashes, due_at, octet_length(envelope) + coalesce(octet_length(payload), 0) AS size`
-
-	// leaseDue goes on from a WITH that has locked the rows in candidates. It has the
-	// limit in $4, the token in $5, the lease in $6, task.SuspectCrashes in $7 and the bytes in $8.
-	leaseDue = `due AS MATERIALIZED (SELECT id, crashes FROM (
-			SELECT id, crashes, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM candidates LIMIT $4::int) c
-			WHERE before < $8::bigint)
-		UPDATE {schema}.task_pending p SET state = 'running', token = $5::uuid, due_at = clock_timestamp() + $6::interval,
-			crashes = p.crashes + (p.crashes < $7::int)::int, waits = NULL, updated_at = now(),
-			reason = CASE WHEN ` + schema.GoesOn + ` THEN reason ELSE 'woken' END, error = CASE WHEN ` + schema.GoesOn + ` THEN error ELSE '' END
-		WHERE p.id = ANY (ARRAY(SELECT id FROM due))
-		RETURNING p.id, p.aside, p.scope, p.key, p.hop, p.subject, p.envelope, p.payload, p.stream, p.stream_seq, p.stored_at,
-			coalesce((SELECT cancelled FROM {schema}.task_keys WHERE id = p.id), ''), ` + task.ProgressColumns + `, (SELECT crashes FROM due WHERE due.id = p.id)`
+	ownWakeups   = `FROM {schema}.journal_wakeups WHERE consumer = $1::text`
+	ownVacancies = `FROM {schema}.queued_vacancies WHERE consumer = $1::text`
 )
 
 var (
-	takeDue = `WITH own AS (
-			SELECT ` + dueColumns + ` ` + ownTasks + ` AND ` + pg.DueSince("$3") + ` AND id <> ALL ($9::uuid[])
-			ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED),
-		orphaned AS (
-			SELECT ` + dueColumns + ` ` + othersTasks + ` AND ` + pg.DueSince("$11") + ` AND due_at < now() - $10::interval AND id <> ALL ($9::uuid[])
-			ORDER BY due_at LIMIT $4::int FOR UPDATE SKIP LOCKED),
-		candidates AS (SELECT * FROM own UNION ALL SELECT * FROM orphaned), ` + leaseDue
+	findDue = dueTurns(`{schema}.task_pending WHERE consumer = $1::text AND ` + pg.DueSince("$5") + ` AND ` + mayRun)
 
-	nextDue = `SELECT ` + pg.CursorColumns("pending_by_due", ownTasks, "$3") + `, ` + pg.CursorColumns("pending_by_due", othersTasks, "$4") + `,
-		` + pg.CursorColumns("wakeups_by_due", ownWakeups, "$5") + `,
+	// The cursor of the tasks passes those that are due, since their turns remember them.
+	findNext = `SELECT ` + pg.CursorLimit + `, ` + pg.EntriesRead("pending_by_due") + `,
+		` + pg.CursorColumns("wakeups_by_due", ownWakeups, "$2") + `, ` + pg.CursorColumns("vacancies_by_due", ownVacancies, "$3") + `,
 		(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.task_pending
-			WHERE consumer = $1::text AND due_at > now() AND due_at <= now() + $6::interval),
-		(SELECT min(due_at) ` + ownWakeups + ` AND ` + pg.DueSince("$5") + `) IS NOT NULL`
+			WHERE consumer = $1::text AND due_at > now() AND due_at <= now() + $4::interval),
+		(SELECT min(due_at) ` + ownWakeups + ` AND ` + pg.DueSince("$2") + `) IS NOT NULL,
+		(SELECT min(due_at) ` + ownVacancies + ` AND ` + pg.DueSince("$3") + `) IS NOT NULL,
+		ordered_until > now() IS TRUE, ordered_until IS NOT NULL
+		FROM (SELECT (SELECT ordered_until FROM {schema}.queued_consumers WHERE consumer = $1::text)) c(ordered_until)`
 )
 
-// LeaseDueRows leases the tasks that are due, lapsed leases among them.
-func LeaseDueRows(ctx context.Context, db *pg.DB, due Due) (taken Taken, err error) {
-	token := pg.NewToken()
-	own, others, wakeups := due.Cursors.Own.Move(), due.Cursors.Others.Move(), due.Cursors.Wakeups.Move()
-	err = db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(takeDue, due.Consumer, due.Subjects, pg.TimeArg(own.From()), due.Limit, token.Arg(), due.Lease, task.SuspectCrashes, maxQueueBytes,
-			pg.IDArgs(due.Running), due.Orphaned, pg.TimeArg(others.From())),
-			func(rows pgx.Rows) error {
-				p, err := scanLeased(rows, token)
-				taken.Rows = append(taken.Rows, p)
-				return err
-			})
-		b.Queue(nextDue, due.Consumer, due.Subjects, own.Arg(), others.Arg(), wakeups.Arg(), due.Horizon).QueryRow(func(row pgx.Row) error {
-			return row.Scan(slices.Concat(own.Targets(), others.Targets(), wakeups.Targets(), []any{&taken.Next, &taken.HasWakeups})...)
+// Search looks for what has fallen due since the last search, lapsed leases included.
+func (q *store) Search(ctx context.Context, cursors *dueCursors, own []pg.ID) (news dueNews, err error) {
+	tasks, wakeups, vacancies := cursors.Tasks.Move(), cursors.Wakeups.Move(), cursors.Vacancies.Move()
+	err = q.db.Do(ctx, func(b *pg.Batch) {
+		b.Queue(`SELECT ` + pg.EntriesRead("pending_by_due")).QueryRow(func(row pgx.Row) error { return row.Scan(tasks.Targets()[0]) })
+		readTurns(b.Queue(findDue, q.mayRunArgs(own, tasks.Arg())...), &news.Turns)
+		b.Queue(findNext, q.consumer, wakeups.Arg(), vacancies.Arg(), duePoll).QueryRow(func(row pgx.Row) error {
+			return row.Scan(slices.Concat(tasks.Targets()[1:], wakeups.Targets(), vacancies.Targets(),
+				[]any{&news.Next, &news.HasWakeups, &news.HasVacancies, &news.Ordered, &news.WasOrdered})...)
 		})
 	})
 	if err != nil {
-		return Taken{}, err
+		return dueNews{}, err
 	}
-	others.End(due.Lease)
-	wakeups.End(due.Lease)
-	if own.End(due.Lease) {
-		taken.Next = time.Nanosecond
+	for _, move := range []*pg.CursorMove{tasks, wakeups, vacancies} {
+		move.End(q.lease)
 	}
-	return taken, nil
+	news.VacanciesFrom = vacancies.From()
+	return news, nil
 }
 
-// scanLeased reads a row that leaseDue returns. A damaged row is no error, since
-// that would keep its neighbours from running.
-func scanLeased(rows pgx.Rows, token pg.ID) (*task.Pending, error) {
-	p := &task.Pending{State: schema.Running, Token: token}
-	m := &p.Message
-	var envelope []byte
-	var sequence int64
-	var storedAt pgtype.Timestamptz
-	err := rows.Scan(append([]any{&p.ID, &p.Aside, &p.Scope, &p.Key, &p.Hop, &m.Subject, &envelope, &m.Payload, &m.Stream,
-		&sequence, &storedAt, &p.Cancelled}, p.Targets()...)...)
-	m.Sequence, m.StoredAt = uint64(sequence), storedAt.Time
-	p.Unreadable = m.OpenEnvelope(envelope)
-	return p, err
+// Runnable counts the queued tasks that have fallen due since a time, and could start now if
+// there were lanes for all.
+func (q *store) Runnable(ctx context.Context, since time.Time) (n int, err error) {
+	err = q.db.Do(ctx, func(b *pg.Batch) {
+		pg.Each(b.Queue(`SELECT route, count(*) FROM {schema}.task_pending WHERE consumer = $1::text AND `+pg.DueSince("$5")+`
+			AND state = 'queued' AND `+mayRun+` GROUP BY route, CASE WHEN route = ANY ($6::text[]) THEN scope END`,
+			q.mayRunArgs(nil, pg.TimeArg(since), q.caps.routes())...),
+			func(rows pgx.Rows) error {
+				var route string
+				var tasks int
+				err := rows.Scan(&route, &tasks)
+				if most := q.caps[route]; most > 0 {
+					tasks = min(tasks, most)
+				}
+				n += tasks
+				return err
+			})
+	})
+	return n, err
 }

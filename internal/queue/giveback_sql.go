@@ -1,102 +1,81 @@
 package queue
 
 import (
-	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 )
 
-// trackResult is what became of a track that was taken.
-type trackResult struct {
-	Track *track
-	// Ended is the entries whose tasks have.
-	Ended []*entry
-	// Parked is the entry that now has a row in task_pending, if any, and ParkedAs that row.
-	Parked   *entry
-	ParkedAs pg.ID
-	// Rest is how long nobody should take the track.
-	Rest time.Duration
-	// InDoubt is set if a task may have committed without saying so.
-	InDoubt bool
+// outcome is what became of a head and its followers.
+type outcome struct {
+	Head *head
+	// Stored is the rows that are set aside, and whose tasks have a result or a row of their own.
+	Stored []pg.ID
+	// Release is set if the head is to be taken again, after Rest.
+	Release bool
+	Rest    time.Duration
 }
 
-// entryRef finds an entry. Its message is checked too, since a crash of Postgres
-// may have undone its placing, and given its position to another.
-type entryRef struct {
-	track *track
-	entry *entry
-	// n and parkedAs are for the statements that have such a column.
-	n        int
-	parkedAs pg.ID
-}
+// mostVacancies is how many one exchange handles.
+const mostVacancies = 1000
 
-// referenced selects the entries e of a relation r that has the entryColumns.
-const referenced = `LATERAL (SELECT ctid AS row, * FROM {schema}.queued_entries
-	WHERE track = r.track AND position = r.position AND serial = r.serial AND stream_seq = r.stream_seq OFFSET 0) e`
+// promote finds the heads of the tracks in $2, from the positions in $3 on, and of those with a
+// vacancy since $4. $5 is whether a dead task is passed.
+//
+// The first row of a track is its head, with one exception: a descendant that has been placed
+// ahead of a task waits until that one's run is over. A first row that is passed leaves its
+// track. Then, or if a row is locked, the vacancy stays.
+var promote = `WITH noted AS (
+		DELETE FROM {schema}.queued_vacancies WHERE seq = ANY (ARRAY(SELECT seq ` + ownVacancies + `
+			AND due_at >= coalesce($4::timestamptz, '-infinity') ORDER BY due_at LIMIT $6::int)) RETURNING track, position),
+	first AS MATERIALIZED (
+		SELECT v.track, f.*, f.state = 'conflict' OR f.state = 'dead' AND $5::boolean AS passed, ahead.id AS overtaken, ahead.token
+		FROM (SELECT track, min(position) AS position FROM (TABLE noted UNION ALL SELECT * FROM unnest($2::uuid[], $3::bigint[])) v GROUP BY track) v
+		CROSS JOIN LATERAL (SELECT id, state, behind, position, rank FROM {schema}.task_pending
+			WHERE track = v.track AND position >= v.position ORDER BY position, rank, serial LIMIT 1) f
+		LEFT JOIN LATERAL (SELECT id, token FROM {schema}.task_pending
+			WHERE track = v.track AND position = f.position AND rank > f.rank AND NOT behind LIMIT 1) ahead ON true),
+	changing AS MATERIALIZED (
+		SELECT *, (SELECT state FROM {schema}.task_pending WHERE id = f.id FOR UPDATE SKIP LOCKED) IS NOT DISTINCT FROM state
+			AND (overtaken IS NULL OR (SELECT token IS NULL FROM {schema}.task_pending WHERE id = f.overtaken FOR UPDATE SKIP LOCKED) IS TRUE) AS locked
+		FROM first f WHERE (behind OR passed) AND token IS NULL ORDER BY position),
+	demoted AS (UPDATE {schema}.task_pending SET behind = true WHERE id = ANY (ARRAY(SELECT overtaken FROM changing WHERE locked))),
+	passed AS (UPDATE {schema}.task_pending SET behind = false, track = NULL WHERE id = ANY (ARRAY(SELECT id FROM changing WHERE locked AND passed))),
+	left_open AS (INSERT INTO {schema}.queued_vacancies (consumer, track, position) SELECT $1::text, track, position FROM changing WHERE passed OR NOT locked),
+	promoted AS (UPDATE {schema}.task_pending SET behind = false,
+			due_at = CASE WHEN due_at <= now() OR due_at IS NULL AND state = 'queued' THEN clock_timestamp() ELSE due_at END
+		WHERE id = ANY (ARRAY(SELECT id FROM changing WHERE locked AND NOT passed)) RETURNING scope, route, priority, due_at)
+	` + dueTurns(`promoted WHERE due_at <= clock_timestamp()`)
 
-func entryColumns(more ...pg.Column[entryRef]) []pg.Column[entryRef] {
-	return append(more,
-		pg.UUID("track", func(r entryRef) pg.ID { return r.track.ID }),
-		pg.Bigint("position", func(r entryRef) int64 { return r.entry.position }),
-		pg.Bigint("serial", func(r entryRef) int64 { return r.entry.serial }),
-		pg.Bigint("stream_seq", func(r entryRef) uint64 { return r.entry.Message.Sequence }))
-}
-
-var (
-	deleteEntries = pg.NewBulk(`DELETE FROM {schema}.queued_entries WHERE ctid = ANY (ARRAY(SELECT row FROM {rows}, `+referenced+`))`,
-		entryColumns()...)
-	markParked = pg.NewBulk(`UPDATE {schema}.queued_entries SET parked = found.parked FROM (
-			SELECT row, r.parked FROM {rows}, `+referenced+` WHERE e.parked IS NULL OFFSET 0) found
-		WHERE ctid = found.row`,
-		entryColumns(pg.UUID("parked", func(r entryRef) pg.ID { return r.parkedAs }))...)
-)
-
-func (q *store) giveBack(b *pg.Batch, returned []*trackResult) {
-	var ended, parked []entryRef
-	var mayHaveEnded []pg.ID
-	for _, r := range returned {
-		for _, e := range r.Ended {
-			ended = append(ended, entryRef{track: r.Track, entry: e})
+func (q *store) giveBack(b *pg.Batch, x *exchange) {
+	var stored, tokens, tracks []pg.ID
+	var positions []int64
+	for _, r := range x.Returned {
+		h := r.Head
+		stored = append(stored, r.Stored...)
+		if h.Aside && h.State != schema.Queued {
+			tokens = append(tokens, h.Token)
 		}
-		if r.Parked != nil {
-			parked = append(parked, entryRef{track: r.Track, entry: r.Parked, parkedAs: r.ParkedAs})
+		if r.Release {
+			task.Release(b, &h.Pending, r.Rest)
 		}
-		if r.Parked != nil || slices.ContainsFunc(r.Track.Entries, func(e *entry) bool { return e.Parked }) {
-			mayHaveEnded = append(mayHaveEnded, r.Track.ID)
+		if !h.Track.IsZero() {
+			tracks, positions = append(tracks, h.Track), append(positions, h.Position)
 		}
 	}
-	if len(ended) > 0 {
-		deleteEntries.Queue(b, ended)
+	if len(stored) > 0 { // A row that its task has taken over is no longer queued, and has no lease.
+		b.Queue(`DELETE FROM {schema}.task_pending WHERE id = ANY ($1::uuid[]) AND (state = 'queued' OR token = ANY ($2::uuid[]))`,
+			pg.IDArgs(stored), pg.IDArgs(tokens))
 	}
-	if len(parked) > 0 {
-		markParked.Queue(b, parked)
+	if len(tracks) == 0 && !x.Vacancies {
+		return
 	}
-	if len(mayHaveEnded) > 0 {
-		b.Queue(`DELETE FROM {schema}.queued_entries WHERE ctid = ANY (ARRAY(
-			SELECT e.row FROM unnest($1::uuid[]) AS r(id), LATERAL (SELECT * FROM {schema}.queued_tracks WHERE id = r.id OFFSET 0) t,
-				LATERAL (SELECT ctid AS row, * `+firstEntries+` LIMIT 1) e
-			WHERE `+hasEnded("$2::boolean")+`))`, pg.IDArgs(mayHaveEnded), q.PassDead)
-	}
-	release.Queue(b, returned)
+	from := pg.TimeArg(x.VacanciesFrom)
+	readTurns(b.Queue(promote, q.consumer, pg.IDArgs(tracks), positions, from, q.passDead, mostVacancies), &x.Promoted)
+	b.Queue(`SELECT (SELECT min(due_at) `+ownVacancies+` AND due_at >= coalesce($2::timestamptz, '-infinity')) IS NOT NULL`, q.consumer, from).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&x.VacanciesLeft) })
 }
-
-// release sets each track's state from its first entry. One in doubt is left to
-// lapse. Nothing behind a parked task can have run, whoever took the track before.
-var release = pg.NewBulk(`WITH found AS MATERIALIZED (
-		SELECT t.row, r.rest, r.in_doubt, e.position, e.route, e.parked IS NOT NULL AND NOT e.due AS blocked,
-			e.parked IS NULL AND e.position <= t.lapsed_through AS may_have_run
-		FROM {rows}
-		CROSS JOIN LATERAL (SELECT ctid AS row, * FROM {schema}.queued_tracks WHERE id = r.id AND token = r.token OFFSET 0) t
-		LEFT JOIN LATERAL (SELECT * `+firstEntries+` LIMIT 1) e ON true),
-	emptied AS (DELETE FROM {schema}.queued_tracks WHERE ctid = ANY (ARRAY(SELECT row FROM found WHERE position IS NULL)))
-	UPDATE {schema}.queued_tracks t SET position = f.position, route = f.route, token = NULL,
-		state = CASE WHEN blocked THEN 'blocked' WHEN in_doubt THEN 'taken' WHEN rest > 0 THEN 'resting' ELSE 'ready' END,
-		until = CASE WHEN NOT blocked AND (in_doubt OR rest > 0) THEN clock_timestamp() + rest * interval '1 ms' END,
-		lapses = CASE WHEN may_have_run THEN lapses ELSE 0 END,
-		lapsed_at = CASE WHEN may_have_run THEN lapsed_at END, lapsed_through = CASE WHEN may_have_run THEN lapsed_through END
-	FROM found f WHERE t.ctid = f.row AND f.position IS NOT NULL`,
-	pg.UUID("id", func(r *trackResult) pg.ID { return r.Track.ID }),
-	pg.UUID("token", func(r *trackResult) pg.ID { return r.Track.Token }),
-	pg.Bigint("rest", func(r *trackResult) int64 { return r.Rest.Milliseconds() }),
-	pg.Bool("in_doubt", func(r *trackResult) bool { return r.InDoubt }))

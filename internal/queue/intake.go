@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -10,13 +11,16 @@ import (
 	"github.com/semel/semel/internal/kit/probe"
 )
 
-// mostCopied is the most messages that wait to be copied.
-const mostCopied = 2000
+const (
+	// mostCopied is the most messages that wait to be copied.
+	mostCopied       = 2000
+	defaultReadAhead = 100_000
+)
 
 // intake copies messages to the queue in batches. It never waits for a lane, since
 // a message that is not acked holds up all that come after it.
 type intake struct {
-	q *queueing
+	s *Scheduler
 	// runnable estimates how many tasks in the queue could start. At readAhead, pulling stops.
 	runnable       atomic.Int64
 	readAhead      int
@@ -28,13 +32,13 @@ type intake struct {
 	closed  bool
 }
 
-func (in *intake) open(q *queueing, readAhead int) {
-	in.q, in.readAhead = q, readAhead
+func (in *intake) open(s *Scheduler) {
+	in.s, in.readAhead = s, cmp.Or(s.ReadAhead, defaultReadAhead)
 	in.arrived, in.roomy = make(chan struct{}, 1), make(chan struct{}, 1)
 }
 
 func (in *intake) add(d *Delivery) bool {
-	d.incoming = in.q.incoming(d)
+	d.incoming = in.s.incoming(d)
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.closed {
@@ -52,7 +56,7 @@ func (in *intake) demand() broker.Demand {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	most := min(mostCopied, in.readAhead)
-	failing := in.q.Postgres.Err() != nil
+	failing := in.s.Postgres.Err() != nil
 	backedUp := in.load.tasks > most/2 || in.load.bytes >= MaxBytes
 	if failing || backedUp || in.full() {
 		return broker.Demand{}
@@ -74,7 +78,7 @@ func (in *intake) run(ctx context.Context) {
 		}
 	}
 	for _, d := range in.take(true) {
-		in.q.giveBack(d)
+		in.s.giveBack(d)
 	}
 }
 
@@ -99,31 +103,35 @@ func (in *intake) copy(ctx context.Context, batch []*Delivery) {
 	for _, d := range batch {
 		switch {
 		case d.incoming == nil:
-			d.Route = &in.q.unrouted
-			in.q.Process(ctx, []*Delivery{d})
+			d.Route = &in.s.unrouted
+			in.s.Process(ctx, []*Delivery{d})
 		case err != nil:
-			in.q.Feed.GiveBack(d.Msg, min(time.Second, in.q.Engine.Lease))
+			in.s.Feed.GiveBack(d.Msg, min(time.Second, in.s.Engine.Lease))
 		default:
 			probe.At(ctx, probe.Event{Step: probe.BeforeAck, Identity: d.Identity, Name: d.Message.Subject})
-			in.q.Feed.Ack(d.Msg)
+			in.s.Feed.Ack(d.Msg)
 		}
 	}
-	in.q.Feed.FlushAcks()
-	in.q.Copied()
-	in.q.placer.alarm.Ring(0)
+	in.s.Feed.FlushAcks()
+	in.s.Copied()
+	if in.s.OrderingKey != nil || in.full() {
+		in.s.placer.alarm.Ring(0)
+	}
 }
 
 func (in *intake) store(ctx context.Context, tasks []*incomingTask) error {
 	if len(tasks) == 0 {
 		return nil
 	}
-	ctx, cancel := in.q.Engine.Detached(ctx)
+	ctx, cancel := in.s.Engine.Detached(ctx)
 	defer cancel()
-	err := in.q.store.Copy(ctx, tasks)
+	due, err := in.s.store.Copy(ctx, tasks)
 	if err != nil {
-		in.q.PostgresFailed(err)
+		in.s.PostgresFailed(err)
 		return err
 	}
+	in.s.order.leftUnplaced()
+	in.s.dispatcher.madeDue(due)
 	in.runnable.Add(int64(len(tasks)))
 	return nil
 }

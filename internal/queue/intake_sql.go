@@ -7,24 +7,25 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
 
-// incomingTask is a task on its way into the queue.
+// incomingTask is a task on its way to its place in the queue.
 type incomingTask struct {
-	Consumer    string
-	Identity    semel.Identity
+	Consumer string
+	Identity semel.Identity
+	// OrderingKey counts only if Ordered is set, which says that the copy has ordering keys.
 	OrderingKey string
+	Ordered     bool
 	// Route is the subject of its handler, or empty.
-	Route   string
-	Message *schema.Message
-	// Parked is its row in task_pending, if it has one.
-	Parked pg.ID
+	Route    string
+	Priority int32
+	Message  *schema.Message
+	// Row is its row in task_pending, if it has one already.
+	Row pg.ID
 	// Awaited is set if a parent waits for it.
 	Awaited bool
 
@@ -34,21 +35,32 @@ type incomingTask struct {
 // maxShownKey is how much of an ordering key is kept for operators.
 const maxShownKey = 256
 
-var incomingColumns = []pg.Column[*incomingTask]{
-	pg.Bigint("stream_seq", func(t *incomingTask) uint64 { return t.Message.Sequence }),
-	pg.Time("stored_at", func(t *incomingTask) time.Time { return t.Message.StoredAt }),
-	pg.UUID("task", func(t *incomingTask) pg.ID { return schema.TaskID(t.Consumer, t.Identity) }),
-	pg.UUID("track", func(t *incomingTask) pg.ID { return trackID(t.Consumer, t.Identity, t.OrderingKey) }),
-	pg.UUID("parked", func(t *incomingTask) pg.ID { return t.Parked }),
-	pg.Text("scope", func(t *incomingTask) string { return t.Identity.Scope }),
-	pg.Text("key", func(t *incomingTask) string { return t.Identity.Key }),
-	pg.Text("ordering_key", func(t *incomingTask) string { return text.Clip(t.OrderingKey, maxShownKey) }),
-	pg.Text("route", func(t *incomingTask) string { return text.Safe(t.Route) }),
-	pg.Text("stream", func(t *incomingTask) string { return t.Message.Stream }),
-	pg.Bytes("envelope", func(t *incomingTask) []byte { return t.Message.Envelope() }),
-	pg.Bytes("payload", func(t *incomingTask) []byte { return pg.NotNull(t.Message.Payload) }),
-	pg.Text("ancestors", func(t *incomingTask) string { return strings.Join(pg.ColumnOf(t.ancestors, pg.ID.String), ",") }),
+// incomingColumns leaves out the message of a task that has a row.
+func incomingColumns(more ...pg.Column[*incomingTask]) []pg.Column[*incomingTask] {
+	unlessStored := func(part func(*schema.Message) []byte) func(*incomingTask) []byte {
+		return func(t *incomingTask) []byte {
+			if !t.Row.IsZero() {
+				return []byte{}
+			}
+			return pg.NotNull(part(t.Message))
+		}
+	}
+	return append(more,
+		pg.Bigint("stream_seq", func(t *incomingTask) uint64 { return t.Message.Sequence }),
+		pg.Time("stored_at", func(t *incomingTask) time.Time { return t.Message.StoredAt }),
+		pg.UUID("task", func(t *incomingTask) pg.ID { return schema.TaskID(t.Consumer, t.Identity) }),
+		pg.Text("scope", func(t *incomingTask) string { return t.Identity.Scope }),
+		pg.Text("key", func(t *incomingTask) string { return t.Identity.Key }),
+		pg.Text("hop", func(t *incomingTask) string { return t.Identity.Hop }),
+		pg.Text("route", func(t *incomingTask) string { return text.Safe(t.Route) }),
+		pg.Int("priority", func(t *incomingTask) int { return int(t.Priority) }),
+		pg.Text("subject", func(t *incomingTask) string { return text.Safe(t.Message.Subject) }),
+		pg.Text("stream", func(t *incomingTask) string { return t.Message.Stream }),
+		pg.Bytes("envelope", unlessStored((*schema.Message).Envelope)),
+		pg.Bytes("payload", unlessStored(func(m *schema.Message) []byte { return m.Payload })))
 }
+
+func (t *incomingTask) shownKey() string { return text.Clip(t.OrderingKey, maxShownKey) }
 
 // inStreamOrder has each message once. With one order everywhere, two copies cannot deadlock.
 func inStreamOrder(tasks []*incomingTask) []*incomingTask {
@@ -59,136 +71,85 @@ func inStreamOrder(tasks []*incomingTask) []*incomingTask {
 	return slices.CompactFunc(tasks, func(a, b *incomingTask) bool { return inStream(a, b) == 0 })
 }
 
-// copyIn inserts the rows of a relation r. The watermark is read now, since a
-// purge holds it back only for messages that have not been acked. A message that
-// is there already is written again, so that the commit waits for a standby.
-func copyIn(rows, due string) string {
-	return `INSERT INTO {schema}.queued_intake AS i (consumer, stream_seq, stored_at, task, track, parked, due, unrun_at,
-			scope, key, ordering_key, route, stream, envelope, payload, ancestors)
-		SELECT $1::text, stream_seq, stored_at, task, track, parked, ` + due + `,
-			coalesce((SELECT last_seen FROM {schema}.task_keys k WHERE k.id = r.task),
-				CASE WHEN stored_at <= (SELECT watermark FROM {schema}.task_consumers WHERE name = $1::text) THEN stored_at END,
-				greatest(now(), stored_at)),
-			scope, key, ordering_key, route, stream, envelope, payload, string_to_array(nullif(ancestors, ''), ',')::uuid[]
-		FROM ` + rows + `
-		ON CONFLICT (consumer, stream_seq, stored_at) DO UPDATE SET parked = coalesce(excluded.parked, i.parked), due = i.due OR excluded.due`
+const watermark = `(SELECT watermark FROM {schema}.task_consumers WHERE name = $1::text)`
+
+// unrunAt is for a message r whose key may have run. The watermark is read before the ack,
+// since a purge holds it back only for messages that have not been acked.
+const unrunAt = `(SELECT last_seen FROM {schema}.task_keys k WHERE k.id = r.task), CASE WHEN stored_at <= ` + watermark + ` THEN stored_at END`
+
+// insertQueued starts the statement that makes rows of messages. What it selects is followed by
+// the id, due_at, unrun_at, ordering_key, and the columns that are given. While such a row
+// is there its key is not purged, so a task that had not run by then is never too old.
+func insertQueued(columns string) string {
+	return `INSERT INTO {schema}.task_pending (aside, consumer, state, reason, error, attempts, stalls, crashes, abandoning,
+			scope, key, hop, route, priority, subject, envelope, payload, stream, stream_seq, stored_at, id, due_at, unrun_at, ordering_key` + columns + `)
+		SELECT true, $1::text, 'queued', '', '', 0, 0, 0, false,
+			scope, key, hop, route, priority, subject, envelope, payload, stream, stream_seq, stored_at, `
 }
 
-var copyMessages = pg.NewBulk(copyIn("{rows}", "false"), incomingColumns...)
+var (
+	queueUnordered = pg.NewBulk(`WITH queued AS (`+insertQueued("")+`id, clock_timestamp(), coalesce(`+unrunAt+`, 'infinity'), CASE WHEN ordered THEN '' END
+			FROM {rows} ON CONFLICT (id) DO NOTHING RETURNING scope, route, priority, due_at) `+dueTurns("queued"),
+		incomingColumns(
+			pg.UUID("id", func(t *incomingTask) pg.ID { return schema.AsideID(t.Consumer, t.Message) }),
+			pg.Bool("ordered", func(t *incomingTask) bool { return t.Ordered }))...)
 
-// Copy stores messages, which may then be acked.
-func (q *store) Copy(ctx context.Context, tasks []*incomingTask) error {
+	takeIn = pg.NewBulk(`INSERT INTO {schema}.queued_intake AS i (consumer, stream_seq, stored_at, task, track, parked, unrun_at,
+				scope, key, hop, ordering_key, route, priority, subject, stream, envelope, payload, ancestors)
+			SELECT $1::text, stream_seq, stored_at, task, track, parked, coalesce(`+unrunAt+`, greatest(now(), stored_at)),
+				scope, key, hop, ordering_key, route, priority, subject, stream, envelope, payload, string_to_array(nullif(ancestors, ''), ',')::uuid[]
+			FROM {rows} ON CONFLICT (consumer, stream_seq, stored_at) DO UPDATE SET parked = i.parked OR excluded.parked`,
+		incomingColumns(
+			pg.UUID("track", func(t *incomingTask) pg.ID { return trackID(t.Consumer, t.Identity, t.OrderingKey) }),
+			pg.Text("ordering_key", (*incomingTask).shownKey),
+			pg.Bool("parked", func(t *incomingTask) bool { return !t.Row.IsZero() }),
+			pg.Text("ancestors", func(t *incomingTask) string { return strings.Join(pg.ColumnOf(t.ancestors, pg.ID.String), ",") }))...)
+)
+
+// shareIntake keeps intake_from as it is until the commit. It is also a write, so that the commit
+// waits for a standby even if every message is there already.
+const shareIntake = `SELECT FROM {schema}.queued_consumers WHERE consumer = $1::text FOR KEY SHARE`
+
+// queueIntake adds the tasks that have an ordering key to queued_intake.
+func (q *store) queueIntake(b *pg.Batch, tasks []*incomingTask) {
+	ordered := inStreamOrder(slices.DeleteFunc(slices.Clone(tasks), func(t *incomingTask) bool { return t.OrderingKey == "" }))
+	b.Queue(shareIntake, q.consumer)
+	if len(ordered) == 0 {
+		return
+	}
+	b.Queue(`UPDATE {schema}.queued_consumers SET intake_from = $2::bigint WHERE consumer = $1::text AND intake_from > $2::bigint`,
+		q.consumer, int64(ordered[0].Message.Sequence))
+	takeIn.Queue(b, ordered, q.consumer)
+}
+
+// Copy stores messages, which may then be acked. Those with no ordering key are due at once.
+func (q *store) Copy(ctx context.Context, tasks []*incomingTask) (due []dueTurn, err error) {
+	if err := q.findAncestors(ctx, tasks); err != nil {
+		return nil, err
+	}
+	unordered := inStreamOrder(slices.DeleteFunc(slices.Clone(tasks), func(t *incomingTask) bool { return t.OrderingKey != "" }))
+	err = q.db.Do(ctx, func(b *pg.Batch) {
+		q.queueIntake(b, tasks)
+		if len(unordered) > 0 {
+			readTurns(queueUnordered.Queue(b, unordered, q.consumer), &due)
+		}
+	})
+	return due, err
+}
+
+// File gives tasks that have rows their turns. One that has an ordering key and no track waits to be placed.
+func (q *store) File(ctx context.Context, tasks []*incomingTask) error {
 	if err := q.findAncestors(ctx, tasks); err != nil {
 		return err
 	}
-	return q.db.Do(ctx, func(b *pg.Batch) { copyMessages.Queue(b, inStreamOrder(tasks), q.consumer) })
-}
-
-// unplacedMessages describes the messages that have been copied and not placed.
-type unplacedMessages struct {
-	// LastArrival is 0 if there are none.
-	LastArrival int64
-	TopSequence uint64
-	// Oddest is the newest of them that was stored before one with no higher sequence,
-	// if OutOfStep is set, and otherwise the one with TopSequence.
-	Oddest    schema.Message
-	OutOfStep bool
-	// Reused is set if another of them has the sequence of Oddest.
-	Reused bool
-}
-
-// Unplaced reads them.
-func (q *store) Unplaced(ctx context.Context) (u unplacedMessages, err error) {
-	err = q.db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(`SELECT max(arrival) OVER (), max(stream_seq) OVER (), stream_seq, stored_at, out_of_step, reused FROM (
-				SELECT arrival, stream_seq, stored_at, max(stored_at) OVER (ORDER BY stream_seq) > stored_at AS out_of_step,
-					count(*) OVER (ORDER BY stream_seq RANGE CURRENT ROW) > 1 AS reused
-				FROM {schema}.queued_intake WHERE consumer = $1::text) i
-			ORDER BY out_of_step DESC, stored_at DESC, stream_seq DESC LIMIT 1`, q.consumer),
-			func(rows pgx.Rows) error {
-				return rows.Scan(&u.LastArrival, &u.TopSequence, &u.Oddest.Sequence, &u.Oddest.StoredAt, &u.OutOfStep, &u.Reused)
-			})
+	tasks = slices.SortedFunc(slices.Values(tasks), func(a, b *incomingTask) int { return slices.Compare(a.Row[:], b.Row[:]) })
+	return q.change(ctx, func(b *pg.Batch) {
+		for _, t := range tasks {
+			b.Queue(`UPDATE {schema}.task_pending SET scope = $2::text, key = $3::text, hop = $4::text, route = $5::text, priority = $6::int,
+					ordering_key = CASE WHEN track IS NULL AND $7::boolean THEN $8::text ELSE ordering_key END,
+					behind = behind OR track IS NULL AND $8::text <> '' WHERE id = $1::uuid`,
+				t.Row.Arg(), t.Identity.Scope, t.Identity.Key, t.Identity.Hop, text.Safe(t.Route), t.Priority, t.Ordered, t.shownKey())
+		}
+		q.queueIntake(b, tasks)
 	})
-	return u, err
-}
-
-// horizon selects messages of which every earlier one is known to be in Postgres.
-type horizon struct {
-	Sequence uint64
-	// Arrival and StoredAt are further upper bounds, if they are set.
-	Arrival  int64
-	StoredAt time.Time
-}
-
-// maxPlaced is about the most messages that one Place moves. Nothing is taken from
-// the queue meanwhile.
-const maxPlaced = 1000
-
-const withinHorizon = `consumer = $1::text AND stream_seq <= $2::bigint
-	AND ($3::bigint = 0 OR arrival <= $3::bigint) AND coalesce(stored_at <= $4::timestamptz, true)`
-
-// place has the consumer in $1, the horizon in $2 to $4, and the limits in $5 and $6.
-// It deletes by range and not by ctid, which would miss a row that Copy is writing again.
-// The range ends before a descendant whose ancestor may be in it, and has no place yet.
-//
-// A copy of a task that has ended, or that waits for a person, needs only an
-// answer, and gets a track to itself. A copy of a task in the queue goes right
-// behind it. An awaited descendant goes just ahead of its nearest ancestor in the
-// track. All else goes to the end.
-const place = `WITH moved AS (
-		DELETE FROM {schema}.queued_intake WHERE ` + withinHorizon + ` AND stream_seq <= (
-			SELECT greatest(min(stream_seq), least(max(stream_seq), min(stream_seq) FILTER (WHERE may_follow_ancestor) - 1)) FROM (
-			SELECT stream_seq, sum(size) OVER so_far - size AS before, awaited AND sum(parked) OVER so_far > parked AS may_follow_ancestor FROM (
-				SELECT stream_seq, octet_length(envelope) + octet_length(payload) AS size, ancestors IS NOT NULL AS awaited,
-					(parked IS NOT NULL)::int AS parked FROM {schema}.queued_intake
-				WHERE ` + withinHorizon + ` ORDER BY stream_seq LIMIT $5::int) oldest
-			WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)) sized WHERE before < $6::bigint)
-		RETURNING *),
-	numbered AS (
-		SELECT m.*, (SELECT placed FROM {schema}.queued_consumers WHERE consumer = $1::text) + row_number() OVER (ORDER BY stream_seq, stored_at) AS serial,
-			k.last_seen, m.parked IS NULL AND k.last_seen IS NOT NULL AND (k.outcome IS NOT NULL OR EXISTS (
-				SELECT FROM {schema}.task_pending p WHERE p.id = m.task AND p.state IN ('held', 'dead') AND p.stream_seq <> m.stream_seq OFFSET 0)) AS answered
-		FROM moved m LEFT JOIN LATERAL (SELECT outcome, last_seen FROM {schema}.task_keys k WHERE k.id = m.task OFFSET 0) k ON true),
-	alone AS (
-		SELECT n.*, coalesce(original.track, n.track) AS own_track, coalesce(original.position, ancestor.position, n.serial) AS own_position,
-			coalesce(original.rank, ancestor.rank - 1, 0) AS own_rank, original.track IS NOT NULL AS is_copy
-		FROM numbered n
-		LEFT JOIN LATERAL (SELECT track, position, rank, stream_seq = n.stream_seq AND stored_at = n.stored_at AS same_message
-			FROM (SELECT * FROM {schema}.queued_entries WHERE task = n.task OFFSET 0) e
-			ORDER BY same_message DESC, track = n.track DESC, serial LIMIT 1) known ON true
-		LEFT JOIN LATERAL (SELECT known.* WHERE known.track = n.track OR n.last_seen IS NULL) original ON true
-		LEFT JOIN LATERAL (SELECT * FROM (SELECT e.position, e.rank FROM unnest(n.ancestors) AS a(task),
-			LATERAL (SELECT * FROM {schema}.queued_entries WHERE task = a.task OFFSET 0) e
-			WHERE e.track = n.track ORDER BY e.position, e.rank LIMIT 1) found WHERE n.ancestors IS NOT NULL OFFSET 0) ancestor ON true
-		WHERE known.same_message IS NOT TRUE),
-	placed AS MATERIALIZED (
-		SELECT *, CASE WHEN answered THEN gen_random_uuid() ELSE first_value(own_track) OVER copies END AS to_track,
-			CASE WHEN answered THEN serial ELSE first_value(own_position) OVER copies END AS position,
-			CASE WHEN answered THEN 0 ELSE first_value(own_rank) OVER copies END AS rank,
-			last_seen IS NULL AND NOT is_copy AND row_number() OVER copies = 1
-				AND unrun_at > coalesce((SELECT watermark FROM {schema}.task_consumers WHERE name = $1::text), '-infinity') AS is_new
-		FROM alone WINDOW copies AS (PARTITION BY task ORDER BY answered, serial)),
-	entries AS (
-		INSERT INTO {schema}.queued_entries (track, position, rank, serial, task, parked, due, unrun_at, stream_seq, stored_at, key, route, stream, envelope, payload)
-		SELECT to_track, position, rank, serial, task, parked, due, CASE WHEN NOT is_new THEN least(unrun_at, last_seen) END,
-			stream_seq, stored_at, key, route, stream, envelope, payload FROM placed),
-	tracks AS (
-		INSERT INTO {schema}.queued_tracks (id, position, consumer, scope, route, ordering_key, state)
-		SELECT DISTINCT ON (to_track) to_track, position, $1::text, scope, route, CASE WHEN answered THEN '' ELSE ordering_key END, 'ready'
-		FROM placed ORDER BY to_track, position, rank, serial
-		ON CONFLICT (id) DO NOTHING),
-	overtaken AS (
-		UPDATE {schema}.queued_tracks SET state = 'ready' WHERE id = ANY (ARRAY(SELECT to_track FROM placed WHERE rank < 0)) AND state || '' = 'blocked'),
-	counted AS (
-		UPDATE {schema}.queued_consumers SET placed = placed + (SELECT count(*) FROM moved) WHERE consumer = $1::text AND EXISTS (SELECT FROM moved))
-	SELECT count(*) FROM moved`
-
-// Place gives the oldest messages within a horizon their positions. It returns
-// how many it moved.
-func (q *store) Place(ctx context.Context, h horizon) (messages int, err error) {
-	err = q.change(ctx, func(b *pg.Batch) {
-		b.Queue(place, q.consumer, int64(h.Sequence), h.Arrival, pg.TimeArg(h.StoredAt), maxPlaced, maxQueueBytes).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&messages) })
-	})
-	return messages, err
 }

@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -10,15 +9,14 @@ import (
 // lanes decides what runs next. A lane runs one task or one batch, and there are
 // as many as the concurrency. How many tasks the lanes ask for is in demand.go.
 //
-// Fresh tasks wait here for a lane. Parked tasks that are due wait in Postgres,
-// and are taken only for a lane that has been reserved. While both sorts want
-// more, each gets half.
+// Tasks wait here for a lane. But where fresh ones come straight from the feed, those
+// that are due wait in Postgres, and are taken only for a lane that has been reserved.
+// While both sorts want more, each gets half.
 type lanes struct {
 	process func([]*Delivery)
 	running sync.WaitGroup
-	// roomy, freed and emptied are signalled when there may be room for a pull, for a
-	// due task and for the queue's tasks.
-	roomy, freed, emptied chan struct{}
+	// roomy and emptied are signalled when there may be room for a pull, and for the queue's tasks.
+	roomy, emptied chan struct{}
 
 	mu       sync.Mutex
 	backlogs []*backlog
@@ -48,7 +46,7 @@ func (l *load) remove(other load) { l.add(load{-other.tasks, -other.bytes}) }
 type dueShare struct {
 	// busy is the lanes that run one, or are reserved.
 	busy int
-	// asking is set while reserve waits, and backedUp while more may be due than were taken.
+	// asking is set while reserve finds no lane, and backedUp while more may be due than were taken.
 	asking, backedUp bool
 	// hasOddLane says who gets the lane that cannot be halved: the sort that did not start last.
 	hasOddLane bool
@@ -71,7 +69,7 @@ func (j *job) batchedBytes() int {
 
 func (l *lanes) open(limit int, routes []*Route, process func([]*Delivery)) {
 	l.limit, l.process = limit, process
-	l.roomy, l.freed, l.emptied = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	l.roomy, l.emptied = make(chan struct{}, 1), make(chan struct{}, 1)
 	l.byRoute = map[*Route]*backlog{}
 	for _, r := range routes {
 		l.byRoute[r] = newBacklog(r)
@@ -179,62 +177,60 @@ func (l *lanes) done(j *job, took time.Duration) *job {
 	next := l.next()
 	l.fill()
 	signal(l.emptied)
-	if l.due.asking {
-		signal(l.freed)
-	}
 	if l.demand().Tasks > 0 {
 		signal(l.roomy)
 	}
 	return next
 }
 
-// reserve waits for lanes for due tasks, and takes up to n. It returns 0 if ctx
-// ends. Each call is followed by startReserved for each task, and one unreserve.
-func (l *lanes) reserve(ctx context.Context, n int) int {
-	for ctx.Err() == nil {
-		l.mu.Lock()
-		got := min(n, l.limit-l.busy)
-		l.busy += got
-		l.due.busy += got
-		l.due.asking = got == 0
-		l.mu.Unlock()
-		if got > 0 {
-			return got
-		}
-		signal(l.roomy) // Fresh tasks get their half only if some are waiting.
-		select {
-		case <-l.freed:
-		case <-ctx.Done():
-		}
-	}
-	return 0
-}
-
-// startReserved runs a due task in a lane from reserve.
-func (l *lanes) startReserved(d *Delivery) {
-	l.running.Go(func() { l.run(&job{batch: []*Delivery{d}}) })
-}
-
-// unreserve gives back the lanes from reserve for which no task was due.
-func (l *lanes) unreserve(unused int) {
+// reserve takes up to n free lanes for due tasks, if any are wanted. Unless it returns 0, startReserved must follow.
+func (l *lanes) reserve(wanted bool, n int) (got int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.busy -= unused
-	l.due.busy -= unused
-	l.due.backedUp, l.due.hasOddLane = unused == 0, false
-	l.fill()
-	signal(l.roomy)
-	signal(l.emptied)
+	if !wanted {
+		l.due.asking, l.due.backedUp = false, false
+		l.fill()
+		return 0
+	}
+	got = min(n, l.limit-l.busy)
+	l.busy += got
+	l.due.busy += got
+	l.due.asking = got == 0
+	if got == 0 {
+		signal(l.roomy) // Fresh tasks get their half only if some are waiting.
+	}
+	return got
 }
 
-// close returns the tasks that have not started, and takes no more.
-func (l *lanes) close() (unstarted []*Delivery) {
+// startReserved runs due tasks in lanes from reserve, unless the lanes have closed, and frees the rest.
+func (l *lanes) startReserved(due []*Delivery, reserved int, moreAreDue bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if reserved == 0 {
+		return true
+	}
+	if l.closed {
+		due = nil
+	}
+	for _, d := range due {
+		l.running.Go(func() { l.run(&job{batch: []*Delivery{d}}) })
+	}
+	l.busy -= reserved - len(due)
+	l.due.busy -= reserved - len(due)
+	l.due.backedUp, l.due.hasOddLane = moreAreDue, false
+	l.fill()
+	signal(l.roomy)
+	return !l.closed
+}
+
+// clear returns the tasks that have not started. With closing, the lanes take no more.
+func (l *lanes) clear(closing bool) (unstarted []*Delivery) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, b := range l.backlogs {
 		unstarted = append(unstarted, b.clear()...)
 	}
-	l.closed, l.waiting = true, load{}
+	l.closed, l.waiting = l.closed || closing, load{}
 	return unstarted
 }
 

@@ -200,8 +200,8 @@ func TestIdleWorkerWithSlowHandlersPullsOnlyForItsLanes(t *testing.T) {
 func TestOneLaneGoesToDueAndFreshTasksAlternately(t *testing.T) {
 	l, routes := stillLanes(1, 1)
 	arrive(l, routes[0], "a b")
-	l.reserve(t.Context(), 1)
-	l.unreserve(0)
+	l.reserve(true, 1)
+	l.due.backedUp = true // As startReserved leaves it, whose task would run.
 	fresh := l.done(new(job), quick)
 	if fresh == nil {
 		t.Fatal("a due task was not followed by a fresh one")

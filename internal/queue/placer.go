@@ -16,32 +16,36 @@ const (
 	recountAtLatest = 5 * time.Second
 )
 
+// skipEvery is how often the start of the intake is moved. Each move leaves a version of the consumer's row.
+const skipEvery = time.Second
+
 // placer gives copied messages their places. The copy that holds message 6 cannot
 // know where message 5 is. But a message is acked only once it is in Postgres, so
 // all up to the durable's ack floor are there, and can be placed in their order.
 type placer struct {
-	q     *queueing
-	alarm pace.Alarm
+	s      *Scheduler
+	health pace.Health
+	alarm  pace.Alarm
 	// stuckSince is when messages began to wait with none being placed, and stuckAt the floor then.
-	stuckSince time.Time
-	stuckAt    uint64
-	recountAt  time.Time
+	stuckSince        time.Time
+	stuckAt           uint64
+	recountAt, skipAt time.Time
 }
 
 func (p *placer) run(ctx context.Context) {
-	poll := min(time.Second, p.q.Engine.Lease/2)
+	poll := min(time.Second, p.s.Engine.Lease/2)
 	// The server takes a moment to move the floor after an ack.
 	pause := pace.NewBackoff(time.Millisecond, poll/4)
 	p.alarm.Repeat(ctx, 0, func() time.Duration {
 		wait := poll
-		if p.q.intake.full() {
+		if p.s.intake.full() {
 			wait = min(poll, max(time.Until(p.recountAt), recountEvery))
 		}
-		if p.q.Postgres.Err() != nil || p.q.Feed.Unreachable() != nil {
+		if p.s.Postgres.Err() != nil || p.s.Feed.Unreachable() != nil {
 			return wait
 		}
 		placed, more, err := p.step(ctx)
-		if ctx.Err() != nil || p.q.placing.Set(err) != nil {
+		if ctx.Err() != nil || p.health.Set(err) != nil {
 			return wait
 		}
 		if placed > 0 {
@@ -56,16 +60,22 @@ func (p *placer) run(ctx context.Context) {
 
 // step places what it can, and reports whether more may be waiting.
 func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
-	q := p.q
+	s := p.s
 	// The floor is read first, so that all below it are among the unplaced.
-	before, err := q.Feed.Progress(ctx)
+	before, err := s.Feed.Progress(ctx)
 	if err != nil {
 		return 0, false, fmt.Errorf("read the ack floor: %w", err)
 	}
-	bounded, cancel := q.Engine.Detached(ctx)
+	bounded, cancel := s.Engine.Detached(ctx)
 	defer cancel()
-	unplaced, err := q.store.Unplaced(bounded)
-	if err != nil || unplaced.LastArrival == 0 {
+	unplaced, err := s.store.Unplaced(bounded)
+	if err == nil && time.Now().After(p.skipAt) {
+		p.skipAt, err = time.Now().Add(skipEvery), s.store.SkipPlaced(bounded, before.Acked+1)
+	}
+	if err == nil && unplaced.Unordered > 0 && s.OrderingKey != nil {
+		return 0, true, s.order.takeOver(ctx, unplaced.Unordered)
+	}
+	if err != nil || unplaced.TopSequence == 0 {
 		p.stuckSince = time.Time{}
 		return 0, false, p.recount(ctx, 0, err)
 	}
@@ -81,26 +91,34 @@ func (p *placer) step(ctx context.Context) (placed int, more bool, err error) {
 }
 
 func (p *placer) place(ctx context.Context, h horizon) (placed int, err error) {
-	for moved := maxPlaced; moved >= maxPlaced && ctx.Err() == nil; placed += moved {
-		bounded, cancel := p.q.Engine.Detached(ctx)
-		moved, err = p.q.store.Place(bounded, h)
+	for ctx.Err() == nil {
+		bounded, cancel := p.s.Engine.Detached(ctx)
+		done, err := p.s.store.Place(bounded, h)
 		cancel()
-		if moved > 0 {
-			signal(p.q.dispatcher.news)
+		if err != nil {
+			return placed, err
+		}
+		placed += done.Messages
+		p.s.dispatcher.madeDue(done.Due)
+		if done.Vacancies {
+			p.s.due.alarm.Ring(0)
+		}
+		if done.Messages < maxPlaced {
+			break
 		}
 	}
-	return placed, err
+	return placed, nil
 }
 
 // horizon is usually the ack floor. But a stream that is made anew, or loses its
 // tail, uses its sequences again, and then the floor says nothing of older messages.
 func (p *placer) horizon(ctx context.Context, before broker.Progress, u unplacedMessages) (horizon, error) {
-	feed := p.q.Feed
+	feed := p.s.Feed
 	now, err := feed.Progress(ctx)
 	if err != nil || !now.Follows(before) {
 		return horizon{}, err
 	}
-	floor := horizon{Sequence: before.Acked, Arrival: u.LastArrival}
+	floor := horizon{Sequence: before.Acked, StoredAt: u.Newest}
 	if u.TopSequence <= now.Delivered && !u.OutOfStep {
 		return floor, nil
 	}
@@ -131,8 +149,8 @@ func (p *placer) checkStuck(floor uint64, placed int) error {
 	if placed > 0 || floor != p.stuckAt || p.stuckSince.IsZero() {
 		p.stuckSince, p.stuckAt = time.Now(), floor
 	}
-	patience := 3 * max(p.q.Feed.AckWait(), 5*time.Second)
-	if time.Since(p.stuckSince) < patience || p.q.intake.full() {
+	patience := 3 * max(p.s.Feed.AckWait(), 5*time.Second)
+	if time.Since(p.stuckSince) < patience || p.s.intake.full() {
 		return nil
 	}
 	return fmt.Errorf("no task can be placed, because the message after sequence %d has not been acked for over %s; "+
@@ -141,17 +159,20 @@ func (p *placer) checkStuck(floor uint64, placed int) error {
 
 // recount corrects the intake's estimate of the runnable tasks, unless the step has failed.
 func (p *placer) recount(ctx context.Context, placed int, failed error) error {
-	in := &p.q.intake
+	in := &p.s.intake
 	wanted := time.Now().After(p.recountAt) || in.full() && placed > 0
 	if failed != nil || !wanted {
 		return failed
 	}
-	ctx, cancel := p.q.Engine.Detached(ctx)
+	ctx, cancel := p.s.Engine.Detached(ctx)
 	defer cancel()
 	start := time.Now()
-	runnable, err := p.q.store.Runnable(ctx, p.q.caps)
-	if err != nil {
-		return err
+	runnable := 0
+	if since := p.s.dispatcher.oldestDue(); !since.IsZero() {
+		var err error
+		if runnable, err = p.s.store.Runnable(ctx, since); err != nil {
+			return err
+		}
 	}
 	in.runnable.Store(int64(runnable))
 	signal(in.roomy)

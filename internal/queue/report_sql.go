@@ -2,62 +2,50 @@ package queue
 
 import (
 	"context"
-	"time"
 
-	"github.com/semel/semel/internal/pg"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/semel/semel/internal/message"
+	"github.com/semel/semel/internal/telemetry"
 )
 
-// QueuedScope is how many of one scope's messages wait in a queue, parked ones apart.
-type QueuedScope struct {
-	Consumer, Scope string
-	Count           int64
-	Oldest          time.Time
-	// The rest is about all the consumer's scopes. Unplaced is part of Total.
-	Scopes, Total, Unplaced int64
-	TotalOldest             time.Time
-}
+// Relations for reports, about the consumer in $1, or about all if that is empty.
+const (
+	// Messages has those that are acked, and whose tasks have not ended, taken a lease or been parked.
+	Messages = `(SELECT consumer, scope, priority, stored_at, false AS unplaced FROM {schema}.task_pending WHERE $1::text IN ('', consumer) AND state = 'queued'
+		UNION ALL SELECT consumer, scope, priority, stored_at, true FROM {schema}.queued_intake WHERE $1::text IN ('', consumer) AND NOT parked)`
 
-// ofConsumer is true of the rows of the consumer in $1, or of all if that is empty.
-const ofConsumer = `$1::text IN ('', consumer)`
+	// ParkedHeads has the tasks that block their ordering keys, each with the number that it holds up.
+	ParkedHeads = `(SELECT id, consumer, scope, ordering_key, key, state, reason, created_at,
+			(SELECT count(*) FROM {schema}.task_pending WHERE track = h.track AND (key, hop) <> (h.key, h.hop)) AS behind
+		FROM {schema}.task_pending h WHERE $1::text IN ('', consumer) AND track IS NOT NULL AND NOT behind AND state NOT IN ('queued', 'running'))`
+)
 
-// QueuedScopes lists the scopes with the longest backlogs, up to limit for each consumer.
-func QueuedScopes(ctx context.Context, db *pg.DB, consumer string, limit int) ([]QueuedScope, error) {
-	return pg.Collect[QueuedScope](ctx, db, `SELECT consumer, scope, n, oldest, scopes, total, unplaced, total_oldest FROM (
-			SELECT consumer, scope, count(*) AS n, min(stored_at) AS oldest,
-				count(*) OVER whole AS scopes, (sum(count(*)) OVER whole)::bigint AS total,
-				(sum(count(*) FILTER (WHERE unplaced)) OVER whole)::bigint AS unplaced, min(min(stored_at)) OVER whole AS total_oldest,
-				row_number() OVER (whole ORDER BY count(*) DESC, scope) AS place
-			FROM (SELECT consumer, scope, stored_at, false AS unplaced FROM {schema}.queued_tracks t JOIN {schema}.queued_entries e ON e.track = t.id
-					WHERE `+ofConsumer+` AND e.parked IS NULL
-				UNION ALL SELECT consumer, scope, stored_at, true FROM {schema}.queued_intake WHERE `+ofConsumer+` AND parked IS NULL) queued
-			GROUP BY consumer, scope WINDOW whole AS (PARTITION BY consumer)) scopes
-		WHERE place <= $2::int ORDER BY consumer, place`, consumer, limit)
-}
+// Cycles has the heads that wait for each other for good, by id. Each awaits a descendant that is behind
+// the head of the ordering key waits_for. The search starts from the children that are behind, which are few.
+var Cycles = `(WITH RECURSIVE heads AS MATERIALIZED (
+		SELECT h.id, h.track, h.position, h.scope, h.waits FROM (
+			SELECT DISTINCT track FROM {schema}.task_pending
+			WHERE behind AND position('` + message.HeaderAwaited + `'::bytea IN envelope) > 0 LIMIT 1000) t,
+			LATERAL (SELECT * FROM {schema}.task_pending WHERE track = t.track ORDER BY position, rank, serial LIMIT 1) h),
+	awaited AS (
+		SELECT id AS head, track, position, scope, waits, false AS behind, ''::text AS ordering_key FROM heads
+		UNION SELECT parent.head, child.* FROM awaited parent, LATERAL (
+			SELECT c.track, c.position, c.scope, c.waits, c.behind, c.ordering_key
+			FROM {schema}.journal_waits w, {schema}.journal_answers a, {schema}.task_pending c
+			WHERE w.id = ANY (parent.waits) AND w.kind = 'children' AND w.deadline IS NULL AND a.id = ANY (w.answers) AND a.state = 'open'
+				AND c.key = a.child AND c.scope = parent.scope AND c.state <> 'conflict' OFFSET 0) child),
+	edges AS MATERIALIZED (
+		SELECT DISTINCT a.head, h.id AS blocker, a.ordering_key FROM awaited a JOIN heads h USING (track) WHERE a.behind AND a.position > h.position),
+	reached AS (TABLE edges UNION SELECT r.head, e.blocker, r.ordering_key FROM reached r JOIN edges e ON e.head = r.blocker)
+	SELECT head AS id, min(ordering_key) AS waits_for FROM reached WHERE blocker = head GROUP BY head)`
 
-// BlockedKey is an ordering key whose first task is parked.
-type BlockedKey struct {
-	Consumer, Scope, OrderingKey string
-	// Key, State, Reason and Since are those of the first task.
-	Key, State, Reason string
-	Since              time.Time
-	Behind             int64
-	// The rest is about all the consumer's blocked keys. Stopped counts the tasks
-	// that are behind a held or a dead one.
-	Keys, TotalBehind, Stopped int64
-}
-
-// BlockedKeys lists up to limit for each consumer: first those that need a
-// person, and then those with the most tasks behind them.
-func BlockedKeys(ctx context.Context, db *pg.DB, consumer string, limit int) ([]BlockedKey, error) {
-	return pg.Collect[BlockedKey](ctx, db, `SELECT consumer, scope, ordering_key, key, state, reason, created_at, behind, keys, total_behind, stopped FROM (
-			SELECT *, count(*) OVER whole AS keys, (sum(behind) OVER whole)::bigint AS total_behind,
-				coalesce(sum(behind) FILTER (WHERE state IN ('held', 'dead')) OVER whole, 0)::bigint AS stopped,
-				row_number() OVER (whole ORDER BY state IN ('held', 'dead') DESC, behind DESC, ordering_key) AS place
-			FROM (SELECT t.consumer, t.scope, t.ordering_key, e.key, p.state, p.reason, p.created_at,
-					(SELECT count(*) FROM {schema}.queued_entries WHERE track = t.id AND task <> e.task) AS behind
-				FROM (SELECT * FROM {schema}.queued_tracks WHERE `+ofConsumer+` AND ordering_key <> '') t,
-					LATERAL (SELECT * `+firstEntries+` LIMIT 1) e, LATERAL (SELECT * `+parkedRow+` LIMIT 1) p
-				WHERE e.parked IS NOT NULL) blocked
-			WINDOW whole AS (PARTITION BY consumer)) keys
-		WHERE place <= $2::int ORDER BY consumer, place`, consumer, limit)
+// level reads the queue's gauges.
+func (q *store) level(ctx context.Context, consumer string) (l telemetry.QueueLevel, err error) {
+	err = q.db.Read(ctx, func(rows pgx.Rows) error {
+		return rows.Scan(&l.Tasks, &l.Scopes, &l.LargestScope, &l.Oldest, &l.BlockedKeys, &l.Behind)
+	}, `SELECT * FROM (SELECT coalesce(sum(tasks), 0)::bigint, count(*), coalesce(max(tasks), 0), greatest(now() - min(oldest), '0') FROM (
+			SELECT count(*) AS tasks, min(stored_at) AS oldest FROM `+Messages+` m GROUP BY scope) scopes) queued,
+		(SELECT count(*), coalesce(sum(behind), 0)::bigint FROM `+ParkedHeads+` h) blocked`, consumer)
+	return l, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 )
@@ -35,6 +37,7 @@ type Config struct {
 
 	// Package consumer documents these.
 	OrderingKey    func(schema.Message) (string, error)
+	Priority       func(schema.Message) int
 	Fair, PassDead bool
 	ReadAhead      int
 }
@@ -46,16 +49,32 @@ type Scheduler struct {
 	// unrouted is for tasks that are parked without a handler.
 	unrouted     Route
 	lanes        lanes
-	queue        *queueing
+	store        *store
+	intake       intake
+	placer       placer
+	order        orderGuard
 	due          dueSearch
+	dispatcher   dispatcher
 	stopHandlers context.CancelFunc
 }
 
 // Open returns a scheduler, once the consumer's queue is fit for the settings.
-func Open(ctx context.Context, cfg Config) (s *Scheduler, err error) {
-	s = &Scheduler{Config: cfg, unrouted: Route{Handler: &task.Handler{Route: "(none)"}, Size: 1}}
-	s.queue, err = openQueueing(ctx, s)
-	if err != nil {
+func Open(ctx context.Context, cfg Config) (*Scheduler, error) {
+	s := &Scheduler{Config: cfg, unrouted: Route{Handler: &task.Handler{Route: "(none)"}, Size: 1}}
+	e := s.Engine
+	s.store = &store{
+		db: e.DB, consumer: e.Name, lease: e.Lease, subjects: subject.Regexp(Patterns(s.Routes)...), orphaned: e.NoHandlerGrace,
+		caps: scopeCaps{}, passDead: s.PassDead,
+	}
+	for _, r := range s.Routes {
+		if r.PerScope > 0 {
+			s.store.caps[r.Pattern] = min(r.PerScope, math.MaxInt32)
+		}
+	}
+	s.intake.open(s)
+	s.dispatcher.open(s)
+	s.placer.s, s.placer.health.Name, s.placer.health.Logger = s, "ordering the queue", e.Logger
+	if err := s.order.open(ctx, s); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -68,8 +87,24 @@ func (s *Scheduler) Start(ctx context.Context, intake, support *pace.Group) {
 	s.stopHandlers = stop
 	routes := append(slices.Clone(s.Routes), &s.unrouted)
 	s.lanes.open(s.Engine.Concurrency, routes, func(batch []*Delivery) { s.Process(handlers, batch) })
-	intake.Go(s.takeDue)
-	s.queue.start(intake, support)
+	intake.Go(s.watchDue)
+	support.Go(s.dispatcher.renew)
+	if s.OrderingKey != nil {
+		support.Go(s.order.keepSaying)
+	}
+	intake.Go(func(taking context.Context) {
+		support.Go(func(ctx context.Context) { s.dispatcher.run(taking, ctx) })
+		if !s.queues() { // It places only what copies with ordering keys have left.
+			select {
+			case <-s.order.wasOrdered:
+			case <-taking.Done():
+				return
+			}
+		}
+		intake.Go(s.intake.run)
+		intake.Go(s.placer.run)
+		support.Go(s.observe)
+	})
 }
 
 // AwaitDemand implements [broker.Receiver]. It first gives back what was pulled in vain.
@@ -77,28 +112,39 @@ func (s *Scheduler) AwaitDemand(ctx context.Context) broker.Demand {
 	for _, d := range s.lanes.surplus(time.Now()) {
 		s.giveBack(d)
 	}
-	if s.queue.draining {
-		return s.lanes.awaitDemand(ctx, surplusAfter/2)
+	switch {
+	case s.order.standsBy():
+		s.giveBackAll(false)
+		pace.Sleep(ctx, surplusAfter/2)
+		return broker.Demand{}
+	case s.queues():
+		return s.intake.awaitDemand(ctx, surplusAfter/2)
 	}
-	return s.queue.intake.awaitDemand(ctx, surplusAfter/2)
+	return s.lanes.awaitDemand(ctx, surplusAfter/2)
 }
 
 // Receive implements [broker.Receiver]. A message goes straight to the lanes, unless
 // the consumer has a use for the queue.
 func (s *Scheduler) Receive(msg *nats.Msg, stored schema.Message, deliveries int) bool {
 	d := &Delivery{Msg: msg, Arrival: task.Arrival{Message: stored, Deliveries: deliveries}}
-	if s.queue.draining {
+	if s.order.standsBy() {
+		return false
+	}
+	if !s.queues() {
 		s.prepare(d)
 		return s.lanes.add(d)
 	}
 	s.route(d)
-	return s.queue.intake.add(d)
+	return s.intake.add(d)
 }
 
 // Report takes a task's result, which may let the next of its track run, or make it due later.
 func (s *Scheduler) Report(d *Delivery, r task.Result) {
 	if d.stretch != nil {
 		d.stretch.report(d, r.Outcome)
+	}
+	if r.Outcome == task.Parked && d.Msg != nil {
+		s.order.leftUnplaced()
 	}
 	if r.Outcome == task.Parked && r.State == schema.Retrying {
 		s.due.alarm.Ring(r.DueIn)
@@ -111,17 +157,19 @@ func (s *Scheduler) Pause() { s.lanes.pause(true) }
 // Resume undoes Pause.
 func (s *Scheduler) Resume() {
 	s.lanes.pause(false)
-	s.due.alarm.Ring(0)
+	s.due.rewind()
 }
 
 // Health says why the queue does not move, or is nil.
 func (s *Scheduler) Health() error {
-	return errors.Join(s.queue.placing.Err(), s.queue.dispatching.Err())
+	return errors.Join(s.placer.health.Err(), s.dispatcher.health.Err())
 }
 
 // Close gives back the tasks that have not started, and takes no more fresh ones.
-func (s *Scheduler) Close() {
-	for _, d := range s.lanes.close() {
+func (s *Scheduler) Close() { s.giveBackAll(true) }
+
+func (s *Scheduler) giveBackAll(closing bool) {
+	for _, d := range s.lanes.clear(closing) {
 		s.giveBack(d)
 	}
 }
@@ -167,4 +215,15 @@ func (s *Scheduler) giveBack(d *Delivery) {
 		d.stretch.giveBack()
 	}
 	s.Feed.GiveBack(d.Msg, 0)
+}
+
+// observe reads the queue's gauges from Postgres at each collection, until ctx ends.
+func (s *Scheduler) observe(ctx context.Context) {
+	stop, err := s.Engine.Telemetry.ObserveQueue(s.store.level)
+	if err != nil {
+		s.Engine.Logger.Warn("semel: the queue has no metrics", "error", err)
+		return
+	}
+	<-ctx.Done()
+	stop()
 }

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -12,7 +13,6 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
-	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -31,15 +31,16 @@ type rig struct {
 	// sequences numbers the tasks as they are first mentioned.
 	sequences map[string]uint64
 	storedAt  time.Time
+	turns     turns
+	cursors   dueCursors
 }
 
 func newRig(t *testing.T) *rig {
 	r := &rig{Env: testenv.NewMigrated(t), t: t, sequences: map[string]uint64{}, storedAt: time.Now().Truncate(time.Microsecond)}
 	db, err := pg.New(r.Pool, "")
 	must(t, err)
-	r.q = newStore(db, "orders")
-	r.q.Lease = time.Hour
-	_, err = r.q.Open(t.Context())
+	r.q = &store{db: db, consumer: "orders", lease: time.Hour, subjects: ".", orphaned: time.Hour}
+	_, err = r.q.SayOrdered(t.Context(), time.Hour)
 	must(t, err)
 	return r
 }
@@ -53,20 +54,22 @@ func (r *rig) incoming(name string) *incomingTask {
 		id = semel.Identity{Scope: scope, Key: key}
 	}
 	orderingKey, _, _ := strings.Cut(id.Key, "-")
-	return &incomingTask{Consumer: "orders", Identity: id, OrderingKey: orderingKey, Route: "work",
+	return &incomingTask{Consumer: "orders", Identity: id, OrderingKey: orderingKey, Ordered: true, Route: "work",
 		Message: &schema.Message{Subject: id.Key, Stream: "TASKS", Sequence: r.sequences[name], StoredAt: r.storedAt}}
 }
 
 func (r *rig) copy(names ...string) {
 	r.t.Helper()
-	must(r.t, r.q.Copy(r.t.Context(), pg.ColumnOf(names, r.incoming)))
+	_, err := r.q.Copy(r.t.Context(), pg.ColumnOf(names, r.incoming))
+	must(r.t, err)
 }
 
 func (r *rig) place(upTo uint64) int {
 	r.t.Helper()
 	placed, err := r.q.Place(r.t.Context(), horizon{Sequence: upTo})
 	must(r.t, err)
-	return placed
+	r.turns.add(placed.Due...)
+	return placed.Messages
 }
 
 func (r *rig) add(names ...string) {
@@ -77,72 +80,58 @@ func (r *rig) add(names ...string) {
 	}
 }
 
-// take takes tracks and reads them.
-func (r *rig) take(want wantedTracks) []*track {
+func (r *rig) exchange(room int, returned ...*outcome) []*head {
 	r.t.Helper()
-	tracks, err := r.q.Exchange(r.t.Context(), nil, want)
+	x := &exchange{Returned: returned, Vacancies: true, Shares: r.turns.deal(room, r.q.caps)}
+	must(r.t, r.q.Exchange(r.t.Context(), x))
+	r.turns.add(x.Promoted...)
+	r.turns.settle(x.Shares)
+	r.turns.endRest()
+	return x.Taken
+}
+
+// wantTaken searches, takes up to ten heads, and compares them and their followers.
+func (r *rig) wantTaken(want string) []*head {
+	r.t.Helper()
+	r.exchange(0)
+	news, err := r.q.Search(r.t.Context(), &r.cursors, nil)
 	must(r.t, err)
-	for _, t := range tracks {
-		t.Depth = 10
+	r.turns.add(news.Turns...)
+	return r.wantHeads(r.exchange(10), want)
+}
+
+func (r *rig) wantHeads(heads []*head, want string) []*head {
+	r.t.Helper()
+	for _, h := range heads {
+		h.Depth = 10
 	}
-	must(r.t, r.q.Read(r.t.Context(), tracks))
-	return tracks
-}
-
-// wantTaken takes up to ten tracks, and compares their entries.
-func (r *rig) wantTaken(want string) []*track {
-	r.t.Helper()
-	tracks := r.take(wantedTracks{Tracks: 10})
-	r.wantEntries(tracks, want)
-	return tracks
-}
-
-func (r *rig) wantEntries(tracks []*track, want string) {
-	r.t.Helper()
-	got := strings.Join(pg.ColumnOf(tracks, func(t *track) string {
-		return strings.Join(pg.ColumnOf(t.Entries, func(e *entry) string { return e.Message.Subject }), " ")
+	if len(heads) > 0 {
+		must(r.t, r.q.Read(r.t.Context(), heads))
+	}
+	got := strings.Join(pg.ColumnOf(heads, func(h *head) string {
+		return strings.Join(append([]string{h.Message.Subject}, pg.ColumnOf(h.Followers, func(f *follower) string { return f.Message.Subject })...), " ")
 	}), " | ")
 	if got != want {
 		r.t.Fatalf("took %q, want %q", got, want)
 	}
+	return heads
 }
 
-func (r *rig) giveBack(results ...*trackResult) {
-	r.t.Helper()
-	_, err := r.q.Exchange(r.t.Context(), results, wantedTracks{})
-	must(r.t, err)
-}
+// ended is the outcome of a head whose own task has ended.
+func ended(h *head) *outcome { return &outcome{Head: h, Stored: []pg.ID{h.ID}} }
 
-func (r *rig) sweep(held ...schema.Lease) {
-	r.t.Helper()
-	must(r.t, r.q.Sweep(r.t.Context(), &sweepRound{Held: held, MaxDepth: 1}))
-}
-
-// park gives a track back with its first task snoozing, and returns that task's row.
-func (r *rig) park(t *track) *task.Pending {
-	r.t.Helper()
-	m := t.Entries[0].Message
-	id := schema.TaskID("orders", semel.Identity{Key: m.Subject})
-	r.Exec(`INSERT INTO semel.task_pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning,
-			due_at, subject, envelope, stream, stream_seq, stored_at)
-		VALUES ($1, false, 'orders', '', $2, '', 'retrying', 'snoozed', '', 0, 0, 0, false, now() + interval '1 hour', $2, $3, 'TASKS', $4, $5)`,
-		id.Arg(), m.Subject, m.Envelope(), int64(m.Sequence), m.StoredAt)
-	r.giveBack(&trackResult{Track: t, Parked: t.Entries[0], ParkedAs: id})
-	return &task.Pending{ID: id, Token: pg.NewToken()}
-}
-
-func (r *rig) ask(name string, row *task.Pending) {
-	r.t.Helper()
-	asking := r.incoming(name)
-	asking.Parked = row.ID
-	_, err := r.q.Ask(r.t.Context(), []*incomingTask{asking}, []*task.Pending{row})
-	must(r.t, err)
+// become leaves a task's row as the engine does when the task takes a lease or is parked.
+func (r *rig) become(name, state string) {
+	r.Exec(`UPDATE semel.task_pending SET id = $1, aside = false, state = $3, token = CASE WHEN $3 = 'running' THEN token END,
+		due_at = now() + interval '1 hour' WHERE key = $2`, schema.TaskID("orders", semel.Identity{Key: name}).Arg(), name, state)
+	r.Exec(r.q.db.SQL(schema.LeaveVacancies(`(SELECT * FROM semel.task_pending WHERE key = $1 AND token IS NULL)`)), name)
 }
 
 func TestMessagesArePlacedOnceInStreamOrderAndUpToTheHorizon(t *testing.T) {
 	r := newRig(t)
 	r.sequences = map[string]uint64{"a-1": 1, "b-1": 2, "a-2": 3, "a-3": 4}
 	r.copy("a-3", "a-2", "a-2")
+	must(t, r.q.SkipPlaced(t.Context(), everything))
 	r.copy("b-1", "a-1")
 	if placed := r.place(3); placed != 3 {
 		t.Fatalf("placed %d messages, want 3", placed)
@@ -155,83 +144,100 @@ func TestMessagesArePlacedOnceInStreamOrderAndUpToTheHorizon(t *testing.T) {
 
 func TestScopesTakeTurnsWithinTheirCaps(t *testing.T) {
 	r := newRig(t)
+	r.q.caps = scopeCaps{"work": 2}
 	r.add("x/a", "x/b", "x/c", "y/d", "y/e", "y/f", "z/g")
-	caps := scopeCaps{"work": 2}
-	first := r.take(wantedTracks{Tracks: 2, Caps: caps})
-	r.wantEntries(first, "a | d")
-	r.wantEntries(r.take(wantedTracks{Tracks: 10, After: first[1].turn, Caps: caps}), "g | b | e")
-	r.wantEntries(r.take(wantedTracks{Tracks: 10, Caps: caps}), "")
-	r.giveBack(&trackResult{Track: first[0], Ended: first[0].Entries})
-	r.wantEntries(r.take(wantedTracks{Tracks: 10, Caps: caps}), "c")
+	first := r.wantHeads(r.exchange(2), "a | d")
+	r.wantTaken("g | b | e")
+	r.wantTaken("")
+	r.wantHeads(r.exchange(10, ended(first[0])), "c")
+}
+
+func TestPrioritiesOfAScopeShareItsCap(t *testing.T) {
+	r := newRig(t)
+	r.q.caps = scopeCaps{"work": 2}
+	r.add("a", "b", "c", "d")
+	r.Exec(`UPDATE semel.task_pending SET priority = 1 WHERE key > 'b'`)
+	r.wantTaken("c | d")
+}
+
+func TestLowerPrioritiesKeepTheirShare(t *testing.T) {
+	var list turns
+	for priority := range int32(3) {
+		list.add(dueTurn{turn: turn{Priority: priority}})
+	}
+	got := map[int32]int{}
+	for range 100 {
+		shares := list.deal(1, nil)
+		shares[0].Taken, shares[0].Next = 1, time.Now()
+		got[shares[0].Priority]++
+		list.settle(shares)
+	}
+	if want := map[int32]int{2: 90, 1: 5, 0: 5}; !maps.Equal(got, want) {
+		t.Errorf("of 100 tasks the priorities got %v, want %v", got, want)
+	}
 }
 
 func TestTrackThatIsGivenBackGoesOnFromItsFirstTaskThatHasNotEnded(t *testing.T) {
 	r := newRig(t)
 	r.add("a-1", "a-2", "b-1", "c-1")
-	tracks := r.wantTaken("a-1 a-2 | b-1 | c-1")
-	a, b, c := tracks[0], tracks[1], tracks[2]
-	r.giveBack(&trackResult{Track: a, Ended: a.Entries[:1]}, &trackResult{Track: b, Ended: b.Entries}, &trackResult{Track: c, Rest: time.Hour})
-	r.sweep()
+	heads := r.wantTaken("a-1 a-2 | b-1 | c-1")
+	r.exchange(0, ended(heads[0]), ended(heads[1]), &outcome{Head: heads[2], Release: true, Rest: time.Hour})
 	r.wantTaken("a-2")
-	if left := r.Count(`SELECT count(*) FROM semel.queued_tracks`); left != 2 {
-		t.Errorf("%d tracks are left, want 2", left)
-	}
+	r.WantRows(`SELECT key FROM semel.task_pending ORDER BY key`, "a-2", "c-1")
 }
 
-func TestSweepFreesOnlyTracksWhoseLeaseWasNotRenewed(t *testing.T) {
-	r := newRig(t)
-	r.add("a-1", "b-1")
-	tracks := r.wantTaken("a-1 | b-1")
-	r.Exec(`UPDATE semel.queued_tracks SET until = now() - interval '1 second'`)
-	r.sweep(tracks[0].Lease)
-	if lapses := r.wantTaken("b-1")[0].Lapses; lapses != 1 {
-		t.Errorf("the track has %d lapses, want 1", lapses)
-	}
-	r.giveBack(&trackResult{Track: tracks[1]}) // The copy that lost it cannot take it from the next.
-	r.wantTaken("")
-}
-
-func TestParkedTaskBlocksItsTrackUntilItHasEnded(t *testing.T) {
+func TestLapsedLeaseIsCountedForTheWholeGroup(t *testing.T) {
 	r := newRig(t)
 	r.add("a-1", "a-2")
-	r.park(r.wantTaken("a-1 a-2")[0])
-	r.sweep()
+	lost := r.wantTaken("a-1 a-2")[0]
+	r.Exec(`UPDATE semel.task_pending SET due_at = now() WHERE token IS NOT NULL`)
+	r.wantTaken("a-1 a-2")
+	r.WantRows(`SELECT key || ' ' || crashes FROM semel.task_pending ORDER BY key`, "a-1 2", "a-2 2")
+	r.exchange(0, &outcome{Head: lost, Release: true}) // The copy that lost it cannot take it from the next.
 	r.wantTaken("")
-	r.Exec(`DELETE FROM semel.task_pending`)
-	r.sweep()
-	r.giveBack(&trackResult{Track: r.wantTaken("a-1 a-2")[0]})
+}
+
+func TestParkedTaskBlocksItsTrackUntilItIsGone(t *testing.T) {
+	r := newRig(t)
+	r.add("a-1", "a-2")
+	r.wantTaken("a-1 a-2")
+	r.become("a-1", "retrying") // Its copy dies before it tells the queue.
+	r.wantTaken("")
+	r.Exec(`DELETE FROM semel.task_pending WHERE key = 'a-1'`)
+	must(t, r.q.TookOver(t.Context(), 0))
 	r.wantTaken("a-2")
 }
 
-func TestParkedTaskIsResumedOnlyIfItAsksWithItsLease(t *testing.T) {
+func TestPromotionThatMeetsALockIsTriedAgain(t *testing.T) {
 	r := newRig(t)
-	r.add("a-1")
-	row := r.park(r.wantTaken("a-1")[0])
-	r.ask("a-1", row) // As a copy that froze, while the task ran elsewhere and snoozed.
-	r.wantTaken("")
-	if due := r.Count(`SELECT count(*) FROM semel.queued_entries WHERE due`); due != 0 {
-		t.Fatal("a snooze was cut short")
-	}
-
-	r.Exec(`UPDATE semel.task_pending SET state = 'running', token = $1`, row.Token.Arg())
-	r.ask("a-1", row)
-	tracks := r.wantTaken("a-1")
-	resumed, err := r.q.Resume(t.Context(), tracks)
-	must(t, err)
-	if got := resumed[tracks[0]]; got == nil || got.ID != row.ID {
-		t.Errorf("resumed %+v, want the row %s", got, row.ID)
-	}
+	r.add("a-1", "a-2", "a-3")
+	first := r.wantTaken("a-1 a-2 a-3")[0]
+	must(t, pgx.BeginFunc(t.Context(), r.Pool, func(tx pgx.Tx) error {
+		_, err := tx.Exec(t.Context(), `DELETE FROM semel.task_pending WHERE key = 'a-2'`)
+		r.exchange(0, ended(first))
+		r.wantTaken("")
+		return err
+	}))
+	r.wantTaken("a-3")
 }
 
-func TestTrackThatACrashHasUndoneIsNotReadFromTheMiddle(t *testing.T) {
+func TestDescendantWaitsUntilItsAncestorsRunIsOver(t *testing.T) {
 	r := newRig(t)
-	r.add("x-0", "a-0", "a-1")
-	tracks, err := r.q.Exchange(t.Context(), nil, wantedTracks{Tracks: 2})
+	r.add("a-1", "a-2")
+	r.wantTaken("a-1 a-2")
+	r.become("a-1", "running")
+	child := r.incoming("a-child")
+	child.ancestors = []pg.ID{schema.TaskID("orders", semel.Identity{Key: "a-1"})}
+	_, err := r.q.Copy(t.Context(), []*incomingTask{child})
 	must(t, err)
-	r.Exec(`DELETE FROM semel.queued_entries; DELETE FROM semel.queued_tracks; UPDATE semel.queued_consumers SET placed = 0`)
-	r.add("a-0", "a-1")
-	must(t, r.q.Read(t.Context(), tracks))
-	r.wantEntries(tracks, " | ")
+	r.place(everything)
+	r.wantTaken("")
+	r.become("a-1", "retrying")
+	head := r.wantTaken("a-child")[0]
+	r.Exec(`UPDATE semel.task_pending SET due_at = now() WHERE key = 'a-1'`)
+	r.wantTaken("")
+	r.exchange(0, ended(head))
+	r.wantTaken("a-1 a-2")
 }
 
 // wantCheap runs statements, and fails if they scan a table of the queue or read more than most index entries.
@@ -241,7 +247,7 @@ func (r *rig) wantCheap(what string, most int, fill func(*pg.Batch)) {
 	count := func(b *pg.Batch, i int) {
 		b.Queue(`SELECT sum(pg_stat_get_xact_numscans(oid)) FILTER (WHERE relkind = 'r'),
 				sum(pg_stat_get_xact_tuples_returned(oid)) FILTER (WHERE relkind = 'i')
-			FROM pg_class WHERE relname LIKE 'queue%'`).QueryRow(func(row pgx.Row) error { return row.Scan(&scans[i], &entries[i]) })
+			FROM pg_class WHERE relname ~ 'queue|pending|vacancies'`).QueryRow(func(row pgx.Row) error { return row.Scan(&scans[i], &entries[i]) })
 	}
 	must(r.t, r.q.change(r.t.Context(), func(b *pg.Batch) {
 		count(b, 0)
@@ -255,31 +261,44 @@ func (r *rig) wantCheap(what string, most int, fill func(*pg.Batch)) {
 	}
 }
 
+func names(format string, n int) (all []string) {
+	for i := range n {
+		all = append(all, fmt.Sprintf(format, i))
+	}
+	return all
+}
+
+// cheapSteps takes a few tasks through the queue, and checks the cost of each step.
+func (r *rig) cheapSteps(format string) {
+	r.t.Helper()
+	const few, most = 10, 200
+	must(r.t, r.q.SkipPlaced(r.t.Context(), uint64(len(r.sequences)+1)))
+	since, err := r.q.db.Now(r.t.Context())
+	must(r.t, err)
+	r.copy(names(format, few)...)
+	r.wantCheap("placing", most, func(b *pg.Batch) { b.Queue(place, "orders", everything, nil, maxPlaced, MaxBytes) })
+	x := &exchange{Shares: []*share{{dueTurn: dueTurn{turn{Filed: true, Scope: "x", Route: "work"}, since}, Tasks: few, Cap: 10_000}}}
+	r.wantCheap("taking", most, func(b *pg.Batch) { r.q.take(b, x) })
+	if len(x.Taken) != few {
+		r.t.Fatalf("took %d tasks, want %d", len(x.Taken), few)
+	}
+	for _, h := range x.Taken {
+		h.Depth = few
+	}
+	r.wantCheap("reading", most, func(b *pg.Batch) {
+		readHeads.Queue(b, x.Taken, x.Taken[0].Token.Arg(), MaxBytes)
+		readFollowers.Queue(b, x.Taken, x.Taken[0].Token.Arg(), MaxBytes)
+	})
+	results := pg.ColumnOf(x.Taken, ended)
+	r.wantCheap("giving back one", most, func(b *pg.Batch) { r.q.giveBack(b, &exchange{Returned: results[:1], VacanciesFrom: since}) })
+	r.wantCheap("giving back several", most, func(b *pg.Batch) { r.q.giveBack(b, &exchange{Returned: results[1:], VacanciesFrom: since}) })
+}
+
 // The plans are made while the tables are known to be empty, and must suit them when they are full.
 func TestCostOfAStepDoesNotGrowWithTheBacklog(t *testing.T) {
 	r := newRig(t)
-	r.Exec(`VACUUM ANALYZE semel.queued_intake, semel.queued_entries, semel.queued_tracks`)
-	const few, most = 10, 200
-	names := func(format string, n int) (all []string) {
-		for i := range n {
-			all = append(all, fmt.Sprintf(format, i))
-		}
-		return all
-	}
-	steps := func(round string) {
-		r.copy(names("a/"+round+"%d", few)...)
-		r.wantCheap("placing", most, func(b *pg.Batch) {
-			b.Queue(place, "orders", everything, 0, nil, maxPlaced, MaxBytes)
-		})
-		results := pg.ColumnOf(r.take(wantedTracks{Tracks: few / 2}), func(t *track) *trackResult { return &trackResult{Track: t, Ended: t.Entries[:1]} })
-		r.wantCheap("giving back one", most, func(b *pg.Batch) { r.q.giveBack(b, results[:1]) })
-		r.wantCheap("giving back several", most, func(b *pg.Batch) { r.q.giveBack(b, results[1:]) })
-		r.wantCheap("taking", most, func(b *pg.Batch) {
-			b.Queue(take, "orders", "", "", few, []string{"work"}, []int32{100}, pg.NewToken().Arg(), time.Hour)
-		})
-	}
-	steps("early")
+	r.Exec(`VACUUM ANALYZE semel.queued_intake, semel.task_pending, semel.queued_vacancies`)
+	r.cheapSteps("x/early%d")
 	r.add(slices.Concat(names("deep/a-%d", 2000), names("wide/b%d", 2000))...)
-	r.Exec(`VACUUM semel.queued_intake`) // Or placing would step over the dead entries of that backlog.
-	steps("late")
+	r.cheapSteps("x/late%d")
 }

@@ -1,151 +1,223 @@
 package queue
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/task"
 )
 
-// turn is the tracks of one scope whose first tasks have one handler. Turns are
-// served in the order of their names, round and round.
-type turn struct{ Scope, Route string }
+// head is a row that has been leased.
+type head struct {
+	// Pending has the crashes from before the lease. Its State is Queued or Running, and
+	// its Message is empty until it has been read.
+	task.Pending
+	// lease and isQueued are as in Pending, which Read writes while the lease is being renewed.
+	lease    schema.Lease
+	isQueued bool
+	turn     turn
+	Track    pg.ID
+	// Position is its place, if it has a track.
+	Position int64
 
-// scopeCaps is the most tracks of one scope that may be taken at once, by route.
-type scopeCaps map[string]int
-
-func (c scopeCaps) args() (routes []string, caps []int32) {
-	routes, caps = []string{}, []int32{}
-	for route, most := range c {
-		routes, caps = append(routes, route), append(caps, int32(min(most, 1<<31-1)))
-	}
-	return routes, caps
-}
-
-// wantedTracks says which tracks to take.
-type wantedTracks struct {
-	Tracks int
-	// After is the turn that was served last.
-	After turn
-	Caps  scopeCaps
-}
-
-// track is one that has been taken.
-type track struct {
-	schema.Lease
-	turn
-	// Lapses is how many copies took its first tasks and never reported back.
-	Lapses int
-	// Depth is how many entries Read fetches. It starts at 1.
-	Depth int
-	// Entries is its first, from Read. It may be empty.
-	Entries []*entry
-
-	// unrunAt is a time before which no copy can have run its entries.
-	unrunAt time.Time
-}
-
-// entry is a task in a track.
-type entry struct {
-	Route   string
-	Message schema.Message
-	// Unreadable says why Message has no headers, and perhaps no subject.
-	Unreadable error
-	// Parked is set if the task has had a row in task_pending, and Due if that waits only for its turn.
-	Parked, Due bool
+	// Depth is how many rows of its track to read, itself included.
+	Depth   int
+	WasRead bool
+	// OrderingKey is nil if no copy has been asked for it.
+	OrderingKey *string
 	// UnrunAt is the time to compare with the watermark, if the task's key is unknown.
 	UnrunAt time.Time
-
-	position, serial int64
+	// Followers is the queued rows right behind it, which its lease covers.
+	Followers []*follower
 }
 
-const readyTurn = `SELECT scope, route FROM {schema}.queued_tracks WHERE consumer = $1::text AND state = 'ready'`
+type follower struct {
+	ID         pg.ID
+	Crashes    int
+	UnrunAt    time.Time
+	Message    schema.Message
+	Unreadable error
+}
 
-// take has the consumer in $1, wantedTracks in $2 to $6, and the token and the lease's length in $7 and $8.
-// It steps through the index from one turn to the next, however many tracks each has.
-const take = `WITH RECURSIVE later AS (
-		(` + readyTurn + ` AND (scope, route) > ($2::text, $3::text) ORDER BY scope, route LIMIT 1)
-		UNION ALL SELECT next.* FROM later t, LATERAL (` + readyTurn + ` AND (scope, route) > (t.scope, t.route) ORDER BY scope, route LIMIT 1) next),
-	earlier AS (
-		(` + readyTurn + ` ORDER BY scope, route LIMIT 1)
-		UNION ALL SELECT next.* FROM earlier t, LATERAL (` + readyTurn + ` AND (scope, route) > (t.scope, t.route) ORDER BY scope, route LIMIT 1) next
-		WHERE (t.scope, t.route) < ($2::text, $3::text)),
-	turns AS MATERIALIZED (SELECT *, row_number() OVER () AS turn FROM (
-		SELECT scope, route, room FROM (SELECT * FROM later UNION ALL SELECT * FROM earlier WHERE (scope, route) <= ($2::text, $3::text)) t,
-			LATERAL (SELECT ($6::int[])[array_position($5::text[], t.route)] AS cap) c,
-			LATERAL (SELECT CASE WHEN cap IS NULL THEN $4::int ELSE cap - (SELECT count(*) FROM {schema}.queued_tracks
-				WHERE consumer = $1::text AND scope = t.scope AND route = t.route AND until IS NOT NULL AND token IS NOT NULL) END AS room OFFSET 0) r
-		WHERE room > 0 LIMIT $4::int) open),
+// exchange is one transaction that gives rows back, finds new heads, and leases rows.
+type exchange struct {
+	Returned []*outcome
+	// Vacancies is set if there may be some, from VacanciesFrom on.
+	Vacancies     bool
+	VacanciesFrom time.Time
+	Shares        []*share
+	// Own is the rows that the copy has leased.
+	Own []pg.ID
+
+	// The rest is the answer. Promoted is the turns of the new heads.
+	Taken         []*head
+	Promoted      []dueTurn
+	VacanciesLeft bool
+	Now           time.Time
+}
+
+// dueAt is the due time as pending_by_turn and pending_by_lease have it.
+const dueAt = `coalesce(due_at, 'infinity')`
+
+// dueInTurn selects columns of the first rows that are due in the turn r. rest is a LIMIT and what follows it.
+func dueInTurn(columns, rest string) string {
+	const from = ` FROM {schema}.task_pending WHERE consumer = $1::text AND ` + mayRun
+	return `(SELECT * FROM (SELECT ` + columns + from + ` AND r.filed AND scope = r.scope AND route = r.route AND priority = r.priority
+			AND ` + dueAt + ` BETWEEN r.since AND statement_timestamp() ORDER BY ` + dueAt + ` ` + rest + `) filed
+		UNION ALL SELECT * FROM (SELECT ` + columns + from + ` AND NOT r.filed AND route IS NULL
+			AND due_at BETWEEN r.since AND statement_timestamp() ORDER BY due_at ` + rest + `) unfiled)`
+}
+
+var shareColumns = []pg.Column[*share]{
+	pg.Bool("filed", func(s *share) bool { return s.Filed }),
+	pg.Text("scope", func(s *share) string { return s.Scope }),
+	pg.Text("route", func(s *share) string { return s.Route }),
+	pg.Int("priority", func(s *share) int { return int(s.Priority) }),
+	pg.Time("since", func(s *share) time.Time { return s.Since }),
+	pg.Int("tasks", func(s *share) int { return s.Tasks }),
+	pg.Int("cap", func(s *share) int { return s.Cap }),
+}
+
+// takeDue has the token in $5, the lease and the brief one in $6 and $7, the routes with a cap in $8,
+// and in $9 the number of crashes from which a parked task's run is counted only when it starts.
+var takeDue = pg.NewBulk(`WITH shares AS MATERIALIZED (
+		SELECT r.*, row_number() OVER () AS n, CASE WHEN cap < 0 THEN tasks ELSE greatest(0, least(tasks, cap - (
+			SELECT count(*) FROM {schema}.task_pending WHERE consumer = $1::text AND scope = r.scope AND route = r.route
+				AND token IS NOT NULL AND `+dueAt+` > statement_timestamp()))) END AS room FROM {rows}),
 	picked AS MATERIALIZED (
-		SELECT t.*, turn, row_number() OVER (PARTITION BY turn ORDER BY position) AS round FROM turns, LATERAL (
-			SELECT ctid AS row, id, scope, route, position, lapses, lapsed_at FROM {schema}.queued_tracks
-			WHERE consumer = $1::text AND state = 'ready' AND scope = turns.scope AND route = turns.route
-			ORDER BY position LIMIT least(room, ($4::int - 1) / (SELECT count(*) FROM turns) + 1)) t
-		ORDER BY round, turn LIMIT $4::int),
-	taken AS (UPDATE {schema}.queued_tracks SET state = 'taken', token = $7::uuid, taken_at = now(), until = clock_timestamp() + $8::interval
-		WHERE ctid = ANY (ARRAY(SELECT row FROM picked)))
-	SELECT id, scope, route, lapses, coalesce(lapsed_at, now()) FROM picked ORDER BY round, turn`
+		SELECT r.n, p.* FROM shares r, LATERAL `+dueInTurn(`id, aside, state, crashes, track, position`, `LIMIT r.room FOR UPDATE SKIP LOCKED`)+` p),
+	leased AS (UPDATE {schema}.task_pending SET token = $5::uuid, waits = NULL, updated_at = now(),
+			due_at = clock_timestamp() + CASE WHEN state = 'queued' AND route <> ALL ($8::text[]) THEN $7::interval ELSE $6::interval END,
+			crashes = crashes + (crashes < $9::int OR state = 'queued')::int,
+			state = CASE WHEN state = 'queued' THEN state ELSE 'running' END,
+			reason = CASE WHEN state = 'queued' OR `+schema.GoesOn+` THEN reason ELSE 'woken' END,
+			error = CASE WHEN `+schema.GoesOn+` THEN error ELSE '' END
+		WHERE id = ANY (ARRAY(SELECT id FROM picked)))
+	SELECT n, id, aside, CASE WHEN state = 'queued' THEN state ELSE 'running' END, crashes, track, coalesce(position, 0) FROM picked`, shareColumns...)
 
-// Exchange gives back tracks, and takes others, in the order of their turns.
-func (q *store) Exchange(ctx context.Context, returned []*trackResult, want wantedTracks) (taken []*track, err error) {
-	token := pg.NewToken()
-	routes, caps := want.Caps.args()
-	err = q.change(ctx, func(b *pg.Batch) {
-		if len(returned) > 0 {
-			q.giveBack(b, returned)
+var nextDue = pg.NewBulk(`SELECT (SELECT due_at FROM `+dueInTurn(`due_at`, `LIMIT 1`)+` first) FROM {rows}`, shareColumns...)
+
+// Exchange runs x. Its commit does not wait for the disk. All that a crash can lose is
+// worked out again, and a task that relies on it commits later in the same log.
+func (q *store) Exchange(ctx context.Context, x *exchange) error {
+	return q.change(ctx, func(b *pg.Batch) {
+		b.Queue(`SELECT set_config('synchronous_commit', 'off', true), now()`).QueryRow(func(row pgx.Row) error { return row.Scan(nil, &x.Now) })
+		q.giveBack(b, x)
+		if len(x.Shares) > 0 {
+			q.take(b, x)
 		}
-		if want.Tracks == 0 {
-			return
-		}
-		pg.Each(b.Queue(take, q.consumer, want.After.Scope, want.After.Route, want.Tracks, routes, caps, token.Arg(), q.Lease),
-			func(rows pgx.Rows) error {
-				t := &track{Lease: schema.Lease{Token: token}, Depth: 1}
-				taken = append(taken, t)
-				return rows.Scan(&t.ID, &t.Scope, &t.Route, &t.Lapses, &t.unrunAt)
-			})
 	})
-	if err != nil {
-		return nil, err
-	}
-	return taken, nil
 }
 
-// Read fetches the first entries of tracks. If they are too large, the first of
-// each come before the second of any. A track whose lease is gone has none: a crash of
-// Postgres may have undone it, and given the entries other positions.
-func (q *store) Read(ctx context.Context, tracks []*track) error {
+// take leaves in x.Taken the first row of each turn, then the second of each, and so on.
+func (q *store) take(b *pg.Batch, x *exchange) {
+	token, round, answered := pg.NewToken(), map[*head]int{}, 0
+	args := q.mayRunArgs(x.Own, token.Arg(), q.lease, q.briefLease(), q.caps.routes(), task.SuspectCrashes)
+	pg.Each(takeDue.Queue(b, x.Shares, args...), func(rows pgx.Rows) error {
+		h := &head{Pending: task.Pending{Token: token}, Depth: 1}
+		var n int
+		if err := rows.Scan(&n, &h.ID, &h.Aside, &h.State, &h.Crashes, &h.Track, &h.Position); err != nil {
+			return err
+		}
+		s := x.Shares[n-1]
+		s.Taken++
+		h.lease, h.isQueued = schema.Lease{ID: h.ID, Token: token}, h.State == schema.Queued
+		h.turn, round[h], x.Taken = s.turn, s.Taken, append(x.Taken, h)
+		return nil
+	})
+	pg.Each(nextDue.Queue(b, x.Shares, q.mayRunArgs(x.Own)...), func(rows pgx.Rows) error {
+		if answered++; answered == len(x.Shares) {
+			slices.SortStableFunc(x.Taken, func(a, b *head) int {
+				return cmp.Or(cmp.Compare(b.turn.Priority, a.turn.Priority), cmp.Compare(round[a], round[b]))
+			})
+		}
+		return rows.Scan(pg.NullTime(&x.Shares[answered-1].Next))
+	})
+}
+
+// The statements below read the rows h that still have the lease in $1. A crash of Postgres may have undone it.
+const (
+	leasedHeads = `(SELECT r.*, row_number() OVER () AS n FROM {rows}) r,
+		LATERAL (SELECT * FROM {schema}.task_pending WHERE id = r.id AND token = $1::uuid OFFSET 0) h`
+	behindHead = `LATERAL (SELECT *, row_number() OVER () AS nth FROM (
+		SELECT id, state, behind, crashes, unrun_at, envelope, payload, stream, stream_seq, stored_at FROM {schema}.task_pending
+		WHERE track = h.track AND (position, rank, serial) > (h.position, h.rank, h.serial) ORDER BY position, rank, serial LIMIT r.depth - 1) next) f`
+	// A task that is in a worker's hands for longer than keys are kept may have run elsewhere meanwhile.
+	messageColumns = `least(coalesce(unrun_at, stored_at), now()), envelope, payload, stream, stream_seq, stored_at`
+	messageSize    = `octet_length(envelope) + coalesce(octet_length(payload), 0)`
+)
+
+var (
+	headColumns = []pg.Column[*head]{pg.UUID("id", func(h *head) pg.ID { return h.ID }), pg.Int("depth", func(h *head) int { return h.Depth })}
+
+	readHeads = pg.NewBulk(`SELECT n, scope, key, hop, ordering_key, subject,
+			CASE WHEN aside THEN '' ELSE coalesce((SELECT cancelled FROM {schema}.task_keys WHERE id = p.id), '') END, `+task.ProgressColumns+`, `+messageColumns+`
+		FROM (SELECT n, h.*, sum(`+messageSize+`) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before FROM `+leasedHeads+`) p
+		WHERE coalesce(before, 0) < $2::bigint`, headColumns...)
+
+	// If they are too large, the first follower of each head comes before the second of any.
+	readFollowers = pg.NewBulk(`SELECT n, nth, id, crashes, `+messageColumns+` FROM (
+			SELECT *, sum(`+messageSize+`) OVER (ORDER BY nth, n ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+			FROM (SELECT n, f.* FROM `+leasedHeads+`, `+behindHead+` WHERE f.state = 'queued' AND f.behind) f) f
+		WHERE coalesce(before, 0) < $2::bigint ORDER BY nth, n`, headColumns...)
+
+	// Any task of a group may be the one that kills its process, so after a crash all are counted.
+	suspectFollowers = pg.NewBulk(`UPDATE {schema}.task_pending p SET crashes = p.crashes + 1 + (p.crashes = 0)::int WHERE id = ANY (ARRAY(
+			SELECT f.id FROM `+leasedHeads+`, `+behindHead+`, LATERAL (
+				SELECT FROM {schema}.task_pending WHERE id = f.id AND state = 'queued' FOR UPDATE SKIP LOCKED) free))`, headColumns...)
+)
+
+// Read fetches the messages of heads that share a lease, and their followers, as far as they
+// fit. A damaged row is no error, since that would keep its neighbours from running.
+func (q *store) Read(ctx context.Context, heads []*head) error {
+	token := heads[0].Token.Arg()
+	deep := slices.DeleteFunc(slices.Clone(heads), func(h *head) bool { return h.Depth == 1 })
+	crashed := slices.DeleteFunc(slices.Clone(deep), func(h *head) bool { return h.Crashes == 0 })
 	return q.db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(`SELECT n, position, serial, route, parked IS NOT NULL, due, unrun_at, envelope, payload, stream, stream_seq, stored_at FROM (
-				SELECT r.n, e.*, sum(size) OVER (ORDER BY nth, r.n ROWS UNBOUNDED PRECEDING) - size AS before
-				FROM unnest($1::uuid[], $2::uuid[], $3::int[]) WITH ORDINALITY AS r(id, token, depth, n),
-					LATERAL (SELECT id, position FROM {schema}.queued_tracks WHERE id = r.id AND token = r.token OFFSET 0) t, LATERAL (
-					SELECT *, row_number() OVER () AS nth, octet_length(envelope) + octet_length(payload) AS size
-					FROM (SELECT * `+firstEntries+` LIMIT r.depth) first) e) sized
-			WHERE before < $4::bigint ORDER BY nth, n`,
-			pg.ColumnOf(tracks, func(t *track) pgtype.UUID { return t.ID.Arg() }),
-			pg.ColumnOf(tracks, func(t *track) pgtype.UUID { return t.Token.Arg() }),
-			pg.ColumnOf(tracks, func(t *track) int32 { return int32(t.Depth) }), maxQueueBytes),
-			func(rows pgx.Rows) error {
-				e := new(entry)
-				m := &e.Message
-				var n int
-				var envelope []byte
-				err := rows.Scan(&n, &e.position, &e.serial, &e.Route, &e.Parked, &e.Due, pg.NullTime(&e.UnrunAt),
-					&envelope, &m.Payload, &m.Stream, &m.Sequence, &m.StoredAt)
-				if err != nil {
+		pg.Each(readHeads.Queue(b, heads, token, maxQueueBytes), func(rows pgx.Rows) error {
+			var n int
+			var read head
+			progress := read.Targets()
+			err := scanMessage(rows, &read.UnrunAt, &read.Message, &read.Unreadable, slices.Concat(
+				[]any{&n, &read.Scope, &read.Key, &read.Hop, &read.OrderingKey, &read.Message.Subject, &read.Cancelled}, progress[:len(progress)-1]))
+			if err != nil {
+				return err
+			}
+			h := heads[n-1]
+			read.ID, read.Aside, read.State, read.Token, read.Crashes = h.ID, h.Aside, h.State, h.Token, h.Crashes
+			h.Pending, h.OrderingKey, h.UnrunAt, h.WasRead = read.Pending, read.OrderingKey, read.UnrunAt, true
+			return nil
+		})
+		if len(deep) > 0 {
+			pg.Each(readFollowers.Queue(b, deep, token, maxQueueBytes), func(rows pgx.Rows) error {
+				var n, nth int
+				f := new(follower)
+				if err := scanMessage(rows, &f.UnrunAt, &f.Message, &f.Unreadable, []any{&n, &nth, &f.ID, &f.Crashes}); err != nil {
 					return err
 				}
-				t := tracks[n-1]
-				if e.UnrunAt.IsZero() || t.unrunAt.Before(e.UnrunAt) {
-					e.UnrunAt = t.unrunAt
+				if h := deep[n-1]; nth == len(h.Followers)+1 { // There is no parked row between them.
+					h.Followers = append(h.Followers, f)
 				}
-				e.Unreadable = m.OpenEnvelope(envelope)
-				t.Entries = append(t.Entries, e)
 				return nil
 			})
+		}
+		if len(crashed) > 0 {
+			suspectFollowers.Queue(b, crashed, token)
+		}
 	})
+}
+
+// scanMessage reads some columns, and then messageColumns.
+func scanMessage(rows pgx.Rows, unrunAt *time.Time, m *schema.Message, unreadable *error, first []any) error {
+	var envelope []byte
+	var sequence int64
+	err := rows.Scan(append(first, unrunAt, &envelope, &m.Payload, &m.Stream, &sequence, pg.NullTime(&m.StoredAt))...)
+	m.Sequence, *unreadable = uint64(sequence), m.OpenEnvelope(envelope)
+	return err
 }

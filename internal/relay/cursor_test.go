@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/queue"
 	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/testing/relaytest"
 	"github.com/semel/semel/internal/testing/testenv"
@@ -88,22 +87,6 @@ func TestOldSnapshotDoesNotSlowTheRelay(t *testing.T) {
 	})
 	if read >= 1000 {
 		t.Errorf("15 messages took %d entries of the indexes", read)
-	}
-}
-
-func TestOldSnapshotDoesNotSlowTheSearchForDueTasks(t *testing.T) {
-	r := relaytest.New(t)
-	db := behindOldSnapshot(t, r, "task_pending",
-		`aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, stream, stream_seq`,
-		`false, 'c', '', '', '', 'running', '', '', 0, 0, 0, false, '', '', 0`)
-	due := queue.Due{Consumer: "c", Orphaned: time.Hour, Lease: time.Minute, Limit: 10, Horizon: time.Second, Cursors: new(queue.DueCursors)}
-	poll := func() {
-		_, err := queue.LeaseDueRows(t.Context(), db, due)
-		check(t, err)
-	}
-	poll()
-	if read := entriesRead(t, r, db, "task_pending", poll); read >= 1000 {
-		t.Errorf("a poll took %d entries of the indexes", read)
 	}
 }
 

@@ -22,3 +22,10 @@ const ParkedSince = `CASE WHEN v.state <> 'retrying' THEN v.created_at
 
 // HasArrived is true of a row of task_keys, unless it only holds a cancel for a task that has not come.
 const HasArrived = `(outcome IS NULL OR finished_at IS NOT NULL)`
+
+// LeaveVacancies has a worker find the heads of the tracks of some rows of task_pending. Every
+// statement that ends or parks a task must come with it, or the tasks behind that one stay blocked.
+func LeaveVacancies(rows string) string {
+	return `INSERT INTO {schema}.queued_vacancies (consumer, track, position)
+		SELECT consumer, track, position FROM ` + rows + ` ended WHERE track IS NOT NULL AND NOT behind`
+}

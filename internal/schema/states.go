@@ -5,6 +5,7 @@ type State string
 
 // The states of a row in pending.
 const (
+	Queued   State = "queued"   // acked, and yet to claim its key
 	Running  State = "running"  // under a lease
 	Retrying State = "retrying" // due at a set time
 	Waiting  State = "waiting"  // until one of its waits can end

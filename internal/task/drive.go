@@ -38,10 +38,7 @@ const (
 func (e *Engine) Process(ctx context.Context, h *Handler, arrivals []*Arrival, report func(i int, r Result)) {
 	tasks := make([]*task, len(arrivals))
 	for i, a := range arrivals {
-		tasks[i] = e.newTask(ctx, h, a, func(r Result) {
-			e.settleAside(ctx, a, r)
-			report(i, r)
-		})
+		tasks[i] = e.newTask(ctx, h, a, func(r Result) { report(i, r) })
 	}
 	e.drive(ctx, tasks)
 }

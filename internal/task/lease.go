@@ -62,7 +62,7 @@ func (tr *transaction) putLeases() *pg.Batch {
 		if row.Crashes < suspectCrashes {
 			row.Crashes++ // Any other end of the run overwrites this.
 		}
-		keys, writes = append(keys, journal.TaskKey{ID: row.ID, Key: row.Key}), append(writes, &PendingWrite{Pending: row, Over: t.replaces})
+		keys, writes = append(keys, journal.TaskKey{ID: row.ID, Key: row.Key}), append(writes, &PendingWrite{Pending: row, Over: t.replaces, From: t.queuedRow()})
 	}
 	if len(keys) == 0 {
 		return b
@@ -152,7 +152,7 @@ func (e *Engine) renew() {
 	asked, renewing := time.Now(), l.all()
 	ctx, cancel := context.WithTimeout(context.Background(), max(e.Lease/2, time.Second))
 	defer cancel()
-	stopped, err := renewLeases(ctx, e.DB, renewing, e.Lease)
+	stopped, err := RenewLeases(ctx, e.DB, renewing, e.Lease)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

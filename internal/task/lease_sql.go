@@ -10,10 +10,10 @@ import (
 	"github.com/semel/semel/internal/schema"
 )
 
-// renewLeases extends leases, and returns those whose tasks must stop: true for one
+// RenewLeases extends leases, and returns those whose tasks must stop: true for one
 // that is lost, and false for one that is cancelled. It passes over a row that is
 // locked: while it is, nobody can take it over.
-func renewLeases(ctx context.Context, db *pg.DB, leases []schema.Lease, length time.Duration) (lost map[schema.Lease]bool, err error) {
+func RenewLeases(ctx context.Context, db *pg.DB, leases []schema.Lease, length time.Duration) (lost map[schema.Lease]bool, err error) {
 	ids, tokens := schema.LeaseArgs(leases)
 	lost = map[schema.Lease]bool{}
 	err = db.Do(ctx, func(b *pg.Batch) {
@@ -42,7 +42,8 @@ func renewLeases(ctx context.Context, db *pg.DB, leases []schema.Lease, length t
 // commit. It also starts the keys' retention from now.
 func endLeases(b *pg.Batch, leases ...schema.Lease) {
 	ids, tokens := schema.LeaseArgs(leases)
-	b.Queue(`WITH changed AS (DELETE FROM {schema}.task_pending WHERE `+schema.Leased+` RETURNING id),
+	b.Queue(`WITH changed AS (DELETE FROM {schema}.task_pending WHERE `+schema.Leased+` RETURNING id, consumer, track, position, behind),
+		vacated AS (`+schema.LeaveVacancies("changed")+`),
 		seen AS (UPDATE {schema}.task_keys SET last_seen = now() WHERE id = ANY ($1::uuid[]) AND last_seen < now()) `+schema.RequireLeased, ids, tokens)
 }
 
@@ -56,17 +57,9 @@ func chargeCrash(ctx context.Context, db *pg.DB, l schema.Lease, crashes, attemp
 	return held, err
 }
 
-// dropAside removes a message that was set aside, once the inbox has it.
-func dropAside(ctx context.Context, db *pg.DB, l schema.Lease) error {
-	return db.Do(ctx, func(b *pg.Batch) {
-		b.Queue(`DELETE FROM {schema}.task_pending WHERE id = $1::uuid AND token = $2::uuid AND aside`, l.ID.Arg(), l.Token.Arg())
-	})
-}
-
-// Release gives back a task that was taken and not run.
-func Release(ctx context.Context, db *pg.DB, l schema.Lease, crashes int, dueIn time.Duration) error {
-	return db.Do(ctx, func(b *pg.Batch) {
-		b.Queue(`UPDATE {schema}.task_pending SET state = 'retrying', token = NULL, crashes = $3::int, due_at = clock_timestamp() + $4::interval
-			WHERE id = $1::uuid AND token = $2::uuid`, l.ID.Arg(), l.Token.Arg(), crashes, dueIn)
-	})
+// Release gives back a row that was leased, with the counts that p has.
+func Release(b *pg.Batch, p *Pending, dueIn time.Duration) {
+	b.Queue(`UPDATE {schema}.task_pending SET state = CASE WHEN state = 'queued' THEN state ELSE 'retrying' END, token = NULL, crashes = $3::int,
+			stalls = greatest(stalls, $4::int), due_at = clock_timestamp() + $5::interval
+		WHERE id = $1::uuid AND token = $2::uuid`, p.ID.Arg(), p.Token.Arg(), p.Crashes, p.Stalls, dueIn)
 }

@@ -13,8 +13,12 @@ import (
 // one call of Process: there, an arrival runs only if those before it in its track
 // have ended or commit with it.
 
-// Queued is what the queue knows of an arrival.
+// Queued is what the queue knows of an arrival whose row is set aside.
 type Queued struct {
+	// Row becomes the task's own if it takes a lease or is parked, and so keeps its place.
+	// Otherwise the queue removes it, as it would ack a message.
+	Row pg.ID
+	// Track is the same for the arrivals that must keep their order.
 	Track pg.ID
 	// UnrunAt takes the place of the message's own time against the watermark, so
 	// that a long wait in the queue makes no task too old.
@@ -43,6 +47,14 @@ func (a *Arrival) unrunAt() time.Time {
 		return a.Queued.UnrunAt
 	}
 	return a.Message.StoredAt
+}
+
+// queuedRow is the row that is to become the task's own, unless it has one.
+func (t *task) queuedRow() pg.ID {
+	if t.Queued == nil || t.lease != nil || !t.replaces.IsZero() {
+		return pg.ID{}
+	}
+	return t.Queued.Row
 }
 
 // Ended reports whether the arrival needs nothing more, so that the next of its track may run.

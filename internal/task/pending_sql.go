@@ -75,6 +75,8 @@ type PendingWrite struct {
 	*Pending
 	// Over is the lease that the row must have, if it exists.
 	Over pg.ID
+	// From is a row that is set aside and becomes this one, if it is not zero.
+	From pg.ID
 	// Written is the answer.
 	Written bool
 }
@@ -121,12 +123,36 @@ var putPending = pg.NewBulk(`
 
 // writePending writes rows. It never replaces a stored message.
 func writePending(b *pg.Batch, consumer string, rows ...*PendingWrite) {
-	q := putPending.Queue(b, rows, consumer)
-	pg.ReturnedIDs(q, func(written map[pg.ID]bool) {
-		for _, p := range rows {
+	var put []*PendingWrite
+	for _, p := range rows {
+		if p.From.IsZero() {
+			put = append(put, p)
+		} else {
+			takeOverRow(b, p)
+		}
+	}
+	if len(put) == 0 {
+		return
+	}
+	pg.ReturnedIDs(putPending.Queue(b, put, consumer), func(written map[pg.ID]bool) {
+		for _, p := range put {
 			p.Written = written[p.ID]
 		}
 	})
+}
+
+// takeOverRow writes p over the row that has its message. If that is gone, a key would be left
+// with no row, so the transaction fails. A task that stays aside leaves a row to whoever came first.
+func takeOverRow(b *pg.Batch, p *PendingWrite) {
+	b.Queue(`WITH changed AS (UPDATE {schema}.task_pending SET id = $2::uuid, aside = $3::boolean, scope = $4::text, key = $5::text, hop = $6::text,
+				subject = $7::text, state = $8::text, reason = $9::text, error = $10::text, attempts = $11::int, stalls = $12::int, crashes = $13::int,
+				abandoning = $14::boolean, may_expire = $17::boolean, token = $15::uuid, created_at = now(), updated_at = now(),
+				due_at = CASE WHEN $8::text IN ('running', 'retrying') THEN clock_timestamp() + $16::interval END
+			WHERE id = $1::uuid AND (state = 'queued' OR NOT $3::boolean) RETURNING id)
+		SELECT CASE WHEN EXISTS (TABLE changed) THEN true WHEN $3::boolean THEN false ELSE {schema}.fail('`+pg.CodeLeaseLost+`') END`,
+		p.From.Arg(), p.ID.Arg(), p.Aside, p.Scope, p.Key, p.Hop, text.Safe(p.Message.Subject), string(p.State), string(p.Reason),
+		text.Clip(p.Error, schema.MaxError), p.Attempts, p.Stalls, p.Crashes, p.Abandoning, p.Token.Arg(), p.DueIn, p.MayExpire).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&p.Written) })
 }
 
 func (p *PendingWrite) envelope() []byte {
@@ -134,6 +160,11 @@ func (p *PendingWrite) envelope() []byte {
 		return nil
 	}
 	return p.Message.Envelope()
+}
+
+// leaveVacancy is for a task that has been parked. If it is a head, a descendant may now take its place.
+func leaveVacancy(b *pg.Batch, id pg.ID) {
+	b.Queue(schema.LeaveVacancies(`(SELECT * FROM {schema}.task_pending WHERE id = $1::uuid OFFSET 0)`), id.Arg())
 }
 
 // logAttempt adds p, as it was just written, to its task's history.

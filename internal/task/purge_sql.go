@@ -21,9 +21,6 @@ import (
 // keepsKey lists what makes a task unresolved, in any consumer. While one of them
 // holds, the key stays, and so does all that hangs on it.
 var keepsKey = []string{
-	// A queued task may have been cancelled. The first test spares all others the hashing.
-	`((SELECT EXISTS (SELECT FROM {schema}.queued_consumers)) AND EXISTS (SELECT FROM {schema}.queued_entries q
-		WHERE ` + schema.KeyRange("q.task", "t.key") + ` AND q.key = t.key OFFSET 0))`,
 	`EXISTS (SELECT FROM {schema}.task_pending p WHERE p.key = t.key AND p.scope = t.scope OFFSET 0)`,
 }
 

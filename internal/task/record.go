@@ -105,12 +105,15 @@ func (tr *transaction) park(ctx context.Context, t *task) error {
 			return fmt.Errorf("park: %w", err)
 		}
 	}
-	row, replaces := t.pending(d.state(), d.count(t.progress)), t.replaces
+	row, replaces, from := t.pending(d.state(), d.count(t.progress)), t.replaces, t.queuedRow()
 	row.DueIn = d.After
 	if d.aside {
 		row.Aside, row.ID = true, schema.AsideID(e.Name, &t.Message)
-		if t.row != nil {
-			row.ID, replaces = t.row.ID, t.row.Token
+		switch {
+		case t.row != nil:
+			row.ID, replaces, from = t.row.ID, t.row.Token, pg.ID{}
+		case t.Queued != nil:
+			row.ID = t.Queued.Row
 		}
 	}
 	t.result = Result{Outcome: Parked, State: row.State, Reason: d.Reason, DueIn: d.After, Err: d.Err}
@@ -121,8 +124,9 @@ func (tr *transaction) park(ctx context.Context, t *task) error {
 	if t.key.Placeholder && !d.aside {
 		revive(b, &t.key)
 	}
-	write := &PendingWrite{Pending: row, Over: replaces}
+	write := &PendingWrite{Pending: row, Over: replaces, From: from}
 	writePending(b, e.Name, write)
+	leaveVacancy(b, row.ID)
 	if len(d.waits) > 0 {
 		journal.ParkOn(b, row.ID, d.waits)
 	}

@@ -141,7 +141,7 @@ func TestRenewalTellsLostFromCancelledAndPassesOverALockedRow(t *testing.T) {
 	testenv.Must(t, err)
 	defer tx.End(t.Context())
 
-	got, err := renewLeases(t.Context(), r.DB(), []schema.Lease{held, locked, cancelled, taken, ended}, time.Hour)
+	got, err := RenewLeases(t.Context(), r.DB(), []schema.Lease{held, locked, cancelled, taken, ended}, time.Hour)
 	if want := (map[schema.Lease]bool{cancelled: false, taken: true, ended: true}); err != nil || !maps.Equal(got, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
@@ -158,7 +158,9 @@ func TestStaleHolderChangesNothing(t *testing.T) {
 	if charged, err := chargeCrash(ctx, db, stale, 1, 1); err != nil || charged {
 		t.Errorf("charging a crash: %v, %v", charged, err)
 	}
-	testenv.Must(t, Release(ctx, db, stale, 1, 0))
+	r.do(func(b *pg.Batch) {
+		Release(b, &Pending{ID: stale.ID, Token: stale.Token, Progress: Progress{Crashes: 1}}, 0)
+	})
 	r.WantRows(`SELECT state || ' ' || crashes FROM semel.task_pending`, "running 0", "running 0")
 }
 
@@ -237,7 +239,7 @@ func TestTasksReadFewRowsOfFullTables(t *testing.T) {
 				transact(fmt.Sprint(name, " of ", n), opening(), b)
 			}
 			each("the leases", db.ByIndex(), func(b *pg.Batch) { writePending(b, "shop", rows...) })
-			_, err := renewLeases(ctx, db, leases, time.Minute)
+			_, err := RenewLeases(ctx, db, leases, time.Minute)
 			step(fmt.Sprint("the renewal of ", n), err)
 			each("the finish", closing(db), func(b *pg.Batch) {
 				queueFinishes(b, pg.ColumnOf(claims, func(c *Claim) Finish { return Finish{ID: c.ID, Ending: schema.Done} }))

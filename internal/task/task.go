@@ -29,7 +29,7 @@ type Arrival struct {
 	Request bool
 	// TakenBy is a consumer that may have run the message, before this one had a handler for it.
 	TakenBy string
-	// Queued is set if it comes from the queue.
+	// Queued is set if it comes from a row that does not hold its key.
 	Queued *Queued
 
 	// row is the due row that it comes from. Its lease is the arrival's.

@@ -22,7 +22,7 @@ func Observe(db *pg.DB, t *telemetry.Telemetry) (stop func(), err error) {
 func levels(ctx context.Context, db *pg.DB, consumer string) ([]telemetry.Level, error) {
 	return pg.Collect[telemetry.Level](ctx, db, `
 		SELECT 'task', state, reason, count(*), now() - min(`+schema.ParkedSince+`) FROM {schema}.task_pending v
-			WHERE consumer = $1::text AND state <> 'running' GROUP BY state, reason
+			WHERE consumer = $1::text AND state NOT IN ('running', 'queued') GROUP BY state, reason
 		UNION ALL SELECT 'effect', 'unknown', '', count(*), coalesce(now() - min(created_at), '0') FROM {schema}.journal_effects
 			WHERE consumer = $1::text AND (state = 'unknown' OR state = 'calling' AND deadline < now()) AND NOT `+journal.IsSaidAbsent+`
 		UNION ALL SELECT 'outbox', '', '', count(*), coalesce(now() - min(not_before), '0') FROM `+message.UnsentMessages+` o

@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/migrations"
+	"github.com/semel/semel/outbox"
 )
 
 // The sizes are those of examples/orders.
@@ -30,7 +32,7 @@ func (p *process) semel(ctx context.Context) error {
 	if p.Accounts > 0 {
 		config.OrderingKey = func(m consumer.Message) (string, error) { return m.Get(job.AccountHeader), nil }
 	}
-	if p.Stress {
+	if p.Stress || p.Stumbles {
 		config.Subjects, config.Logger = []string{"tasks.>"}, p.log
 		config.MaxAttempts, config.MinBackoff, config.MaxBackoff = 10, time.Millisecond, time.Millisecond
 	}
@@ -68,7 +70,14 @@ func (p *process) commitMode() []consumer.Option {
 
 func (p *process) semelPlace(ctx context.Context, tx pgx.Tx, task *consumer.Task[job.Order]) (job.Placed, error) {
 	placed := job.Placed{ID: task.Data.ID}
-	task.Emit("placed", job.EventSubject, placed)
+	var options []outbox.Option
+	if p.Stumbles {
+		if task.Attempt == 1 {
+			return placed, errors.New("the first attempt fails")
+		}
+		options = []outbox.Option{outbox.Delay(100 * time.Millisecond), outbox.OrderingKey(task.Data.SKU)}
+	}
+	task.Emit("placed", job.EventSubject, placed, options...)
 	return placed, p.place(ctx, tx, task.Data)
 }
 

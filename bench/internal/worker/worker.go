@@ -50,6 +50,8 @@ type Spec struct {
 	Group int
 	// Accounts, if set, has Semel keep order, and is how many ordering keys its orders have.
 	Accounts int
+	// Stumbles makes every task fail once, and delays and orders its event.
+	Stumbles bool
 	// Stress adds the handlers of the loads that only Semel is put under.
 	Stress bool
 	// Pool, if set, is the pool's size.

@@ -24,7 +24,7 @@ var lastTick = `(
 			SELECT consumer FROM {schema}.task_keys k WHERE ` + schema.KeyRange("k.id", "s.last_key") + `
 				AND k.key = s.last_key AND k.scope = s.scope AND k.hop = '' AND finished_at IS NOT NULL
 			UNION ALL SELECT consumer ` + pendingTick + ` AND state IN ('dead', 'conflict')) AS consumers OFFSET 0) ended
-		LEFT JOIN (SELECT state, reason ` + pendingTick + ` AND state NOT IN ('dead', 'conflict') ORDER BY state <> 'held' LIMIT 1) parked ON true,
+		LEFT JOIN (SELECT state, reason ` + pendingTick + ` AND state NOT IN ('queued', 'dead', 'conflict') ORDER BY state <> 'held' LIMIT 1) parked ON true,
 		LATERAL (SELECT count(*) > 0 AS by_any,
 				coalesce(bool_or(c.name IN (SELECT consumer FROM {schema}.upkeep_copies WHERE alive_until > now())), false) AS by_live
 			FROM {schema}.schedule_consumers c WHERE s.last_key IS NOT NULL AND ` + takesSubject + `
@@ -33,7 +33,5 @@ var lastTick = `(
 const pendingTick = `FROM {schema}.task_pending p WHERE p.key = s.last_key AND p.scope = s.scope AND p.hop = ''`
 
 // isQueued is true while an ordered or fair consumer has the last tick in its queue, and has not begun it.
-var isQueued = `(EXISTS (SELECT FROM {schema}.queued_entries q WHERE ` + schema.KeyRange("q.task", "s.last_key") + ` AND q.key = s.last_key
-			AND (SELECT scope FROM {schema}.queued_tracks WHERE id = q.track) = s.scope
-			AND NOT EXISTS (SELECT FROM {schema}.task_pending WHERE id IN (q.task, q.parked) OFFSET 0) OFFSET 0)
+const isQueued = `(EXISTS (SELECT ` + pendingTick + ` AND state = 'queued' OFFSET 0)
 		OR coalesce((s.scope, s.last_key) IN (SELECT scope, key FROM {schema}.queued_intake) AND s.last_key IS NOT NULL, false))`

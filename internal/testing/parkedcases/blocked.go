@@ -29,7 +29,7 @@ func (l *Lab) Block(config consumer.Config, orderingKey string) (stop func()) {
 	}
 	stop = l.Run(l.t.Context(), w)
 	testenv.Eventually(l.t, "the ordering key to be blocked", func() bool {
-		return l.Count(`SELECT count(*) FROM semel.queued_entries e JOIN semel.queued_tracks t ON t.id = e.track WHERE state = 'blocked'`) == 4
+		return l.Count(`SELECT count(*) FROM semel.task_pending WHERE track IN (SELECT track FROM semel.task_pending WHERE state = 'dead')`) == 4
 	})
 	return stop
 }

@@ -64,7 +64,7 @@ func (r *rig) finish(ctx context.Context) error {
 		}
 		if !busy && err == nil {
 			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.task_pending WHERE due_at IS NOT NULL)
-				OR EXISTS (SELECT FROM semel.queued_intake) OR EXISTS (SELECT FROM semel.queued_entries)
+				OR EXISTS (SELECT FROM semel.queued_intake) OR EXISTS (SELECT FROM semel.task_pending WHERE behind)
 				OR EXISTS (SELECT FROM semel.task_pending WHERE state = 'waiting')
 				OR EXISTS (SELECT FROM `+ticketsSchema+`.task_pending WHERE due_at IS NOT NULL OR state = 'waiting')
 				OR EXISTS (SELECT FROM semel.relay_outbox) OR EXISTS (SELECT FROM semel.relay_bundles)`).Scan(&busy)
@@ -83,7 +83,7 @@ func (r *rig) describe() string {
 	rows, _ := r.pool.Query(ctx, `
 		SELECT format('%s tasks of %s are %s (%s), such as %s: %s', count(*), consumer, state, reason, min(key), min(error))
 		FROM semel.task_pending GROUP BY consumer, state, reason
-		UNION ALL SELECT format('%s tracks are %s', count(*), state) FROM semel.queued_tracks GROUP BY state
+		UNION ALL SELECT format('%s tasks are behind another', count(*)) FROM semel.task_pending WHERE behind
 		UNION ALL SELECT format('%s messages are not placed', count(*)) FROM semel.queued_intake
 		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.relay_outbox GROUP BY reason`)
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])

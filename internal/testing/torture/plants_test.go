@@ -60,8 +60,8 @@ var plants = []plant{
 		quietKind, "reminders",
 	},
 	{
-		"a task that is retrying loses its place", g7, "internal/queue/stretch.go",
-		"return !unordered ||", "return !unordered && !ON ||",
+		"a task that is retrying loses its place", g7, "internal/task/record.go",
+		"t.replaces, t.queuedRow()\n", "t.replaces, t.queuedRow()\nif ON {\nfrom = pg.ID{}\n}\n",
 		quietKind, "none",
 	},
 	{

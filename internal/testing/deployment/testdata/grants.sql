@@ -11,7 +11,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE
        semel.journal_effects, semel.journal_effect_callers, semel.journal_pauses, semel.journal_limits, semel.journal_permits,
        semel.journal_memos, semel.journal_memo_callers, semel.journal_failures,
        semel.journal_waits, semel.journal_answers, semel.journal_wakeups,
-       semel.queued_consumers, semel.queued_intake, semel.queued_entries, semel.queued_tracks,
+       semel.queued_consumers, semel.queued_intake, semel.queued_vacancies,
        semel.relay_outbox, semel.relay_bundles, semel.relay_sent, semel.relay_keeps,
        semel.recovery_beats, semel.recovery_losses, semel.recovery_old_roots,
        semel.upkeep_copies, semel.upkeep_failures, semel.gateway_requests
