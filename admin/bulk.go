@@ -210,6 +210,7 @@ func (w *bulk[R]) preview(ctx context.Context, batch []*target[R]) error {
 func (w *bulk[R]) judgeAgain(t *target[R], record R) {
 	if t.Skipped = w.judge(record, t.record.summary().version()); t.Skipped == "" {
 		t.Rewind = record.summary().Rewind
+		t.What, _ = w.describe(record)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -119,6 +120,11 @@ func (t *Timeline) tell(ctx context.Context, db *pg.DB, audit []AuditEntry) erro
 			add(m.CreatedAt, "message", m.Consumer, "", m.State, fmt.Sprintf("sent %s, stored in %s at %d", m.Subject, m.Stream, m.Sequence), string(m.Payload))
 		} else {
 			add(m.CreatedAt, "message", m.Consumer, "", m.State, m.Subject+" is "+m.State+" in the outbox", cmp.Or(m.Error, string(m.Payload)))
+		}
+	}
+	for i, e := range t.Events {
+		if e.Kind == "attempt" || e.Kind == "operator" { // An earlier release stored their errors whole.
+			t.Events[i].Detail = redact.Text(e.Detail)
 		}
 	}
 	slices.SortStableFunc(t.Events, func(a, b Event) int { return a.At.Compare(b.At) })

@@ -30,6 +30,17 @@ func cancelChildrenOf(ctx context.Context, db *pg.DB, tx *pg.Tx, tasks []summary
 	return err
 }
 
+// findOutlived marks the dead tasks whose parents have been told so.
+func findOutlived(b *pg.Batch, tasks []*Task) {
+	answers := pg.ColumnOf(tasks, func(t *Task) pg.ID { return journal.ChildID(semel.Identity{Scope: t.Scope, Key: t.Key}) })
+	pg.ReturnedIDs(b.Queue(`SELECT id FROM {schema}.journal_answers WHERE id = ANY ($1::uuid[]) AND state = 'dead'`, pg.IDArgs(answers)),
+		func(told map[pg.ID]bool) {
+			for i, t := range tasks {
+				t.outlived = told[answers[i]] && t.State == string(schema.Dead)
+			}
+		})
+}
+
 // giveUpUnclaimed is for messages that are given up before they have claimed a key. A
 // child's parent is answered, and its key is cancelled, since another copy of its message may come.
 func giveUpUnclaimed(ctx context.Context, db *pg.DB, tx *pg.Tx, messages []summary, why string) error {

@@ -41,6 +41,8 @@ type Task struct {
 	inDoubt bool
 	// keyTaken is set for a conflict whose key still belongs to the other message.
 	keyTaken bool
+	// outlived is set by a redrive, for a child whose parent has its death for an answer.
+	outlived bool
 	// standing names its calls that are done and have no Undo.
 	standing string
 	// discarding is set if a worker has yet to run its OnEnd hook.
@@ -158,7 +160,14 @@ type AuditEntry struct {
 }
 
 // record is a *Task, an *Effect or a *Message.
-type record interface{ summary() summary }
+type record interface {
+	summary() summary
+	errorText() *string
+}
+
+func (t *Task) errorText() *string    { return &t.Error }
+func (e *Effect) errorText() *string  { return &e.Error }
+func (m *Message) errorText() *string { return &m.Error }
 
 // summary is what paging, actions and the console's lists need of any record.
 type summary struct {

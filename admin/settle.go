@@ -18,6 +18,8 @@ func (r *Request) signed(what string) string {
 	return text.Safe(what)
 }
 
+const outlived = "its parent has been told that it is dead, and may have done without it"
+
 func (a *Admin) onTasks(r Request) *bulk[*Task] {
 	w := &bulk[*Task]{Admin: a, Request: r, view: tasksView}
 	w.refuse = func(action Action, t *Task) string {
@@ -30,18 +32,28 @@ func (a *Admin) onTasks(r Request) *bulk[*Task] {
 			return why
 		case action == Redrive && t.State == string(schema.Held) && !r.Filter.named() && r.Filter.Reason == "":
 			return "it is held, and running it again may repeat something; select it by ref, key or reason"
+		case action == Redrive && t.outlived && !r.Filter.named():
+			return outlived + "; to run it all the same, select it by ref or key"
 		case r.From == "":
 			return ""
 		}
 		return rewindRefusal(t)
 	}
-	if r.From != "" {
-		w.study = func(b *pg.Batch, tasks []*Task) { planRewinds(b, tasks, r.From) }
+	if r.Action == Redrive {
+		w.study = func(b *pg.Batch, tasks []*Task) {
+			findOutlived(b, tasks)
+			if r.From != "" {
+				planRewinds(b, tasks, r.From)
+			}
+		}
 	}
 	w.describe = func(t *Task) (string, string) {
 		what := t.Subject
 		if r.Action == Abandon && t.standing != "" {
 			what += " [calls that have no Undo and will stand: " + text.Clip(t.standing, 300) + "]"
+		}
+		if t.outlived {
+			what += " [" + outlived + "]"
 		}
 		detail := fmt.Sprintf("%s; %s, from %s at %d",
 			text.Count(t.Attempts, "attempt"), text.Count(t.size, "byte"), t.stream, t.sequence)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/pg"
 )
 
@@ -142,11 +143,20 @@ func (v *view[R]) query(sel selection) (string, []any) {
 		recordColumns, errorText, v.columns, bodies, v.from, &c, order, len(c.args)+1), append(c.args, sel.Limit)
 }
 
+// read redacts the row's error, which an earlier release may have stored whole.
+func (v *view[R]) read(rows pgx.Rows) (R, error) {
+	row, err := v.scan(rows)
+	if err == nil {
+		*row.errorText() = redact.Text(*row.errorText())
+	}
+	return row, err
+}
+
 // each calls visit with every selected row.
 func (v *view[R]) each(ctx context.Context, db *pg.DB, sel selection, visit func(R)) error {
 	sql, args := v.query(sel)
 	return db.Read(ctx, func(rows pgx.Rows) error {
-		row, err := v.scan(rows)
+		row, err := v.read(rows)
 		if err == nil {
 			visit(row)
 		}
@@ -167,7 +177,7 @@ func (v *view[R]) lock(ctx context.Context, db *pg.DB, sel selection) (tx *pg.Tx
 		sql += ` FOR UPDATE OF v`
 	}
 	pg.Each(b.Queue(sql, args...), func(rows pgx.Rows) error {
-		row, err := v.scan(rows)
+		row, err := v.read(rows)
 		locked = append(locked, row)
 		return err
 	})

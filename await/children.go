@@ -17,7 +17,7 @@ import (
 // it waits for. This message stands even if the task never commits. The payload is
 // encoded with the handler's codec, unless it is a []byte.
 func Emit(ctx context.Context, name, subject string, payload any, options ...outbox.Option) error {
-	_, err := send(ctx, journal.WaitEmit, name, subject, payload, options)
+	_, err := send(ctx, &journal.Wait{Kind: journal.WaitEmit, Name: name}, subject, payload, options)
 	return err
 }
 
@@ -33,11 +33,12 @@ type Child[T any] struct {
 // worker must use the same schema. If it could not be sent, waiting for it returns
 // the error. Cancelling or abandoning this task cancels the child.
 func Start[T any](ctx context.Context, name, subject string, payload any, options ...outbox.Option) *Child[T] {
-	key, err := send(ctx, journal.WaitStart, name, subject, payload, options)
+	needsResult := canon.NeedsResult[T](canon.EncodingFor(ctx, *new(T)))
+	key, err := send(ctx, &journal.Wait{Kind: journal.WaitStart, Name: name, NeedsResult: needsResult}, subject, payload, options)
 	return &Child[T]{name: name, key: key, err: err}
 }
 
-func send(ctx context.Context, kind journal.WaitKind, name, subject string, payload any, options []outbox.Option) (key string, err error) {
+func send(ctx context.Context, w *journal.Wait, subject string, payload any, options []outbox.Option) (key string, err error) {
 	run, err := runFrom(ctx)
 	if err != nil {
 		return "", err
@@ -48,8 +49,8 @@ func send(ctx context.Context, kind journal.WaitKind, name, subject string, payl
 	}
 	data, encoding := canon.EncodingFor(ctx, payload).Marshal(payload)
 	draft := message.Draft{Subject: subject, Payload: data, Header: opts.Header, Delay: opts.Delay, OrderingKey: opts.OrderingKey}
-	err = run.Waits.Send(ctx, kind, name, draft, encoding)
-	return run.Waits.Recipient(kind, name).Key, err
+	err = run.Waits.Send(ctx, w, draft, encoding)
+	return run.Waits.Recipient(w.Kind, w.Name).Key, err
 }
 
 // Key is the child's key, which is the same on every run.

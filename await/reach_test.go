@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -259,4 +260,64 @@ func TestCancelOutlastsTheDelayOfItsTask(t *testing.T) {
 	must(t, err)
 	r.Exec(`UPDATE semel.relay_outbox SET not_before = now(), due_at = now()`)
 	r.wantUnpaid("renewal")
+}
+
+func TestBroadRedriveSkipsAChildThatItsParentHasOutlived(t *testing.T) {
+	r := newRig(t)
+	var mended atomic.Bool
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		switch {
+		case task.Data == 1:
+			_, err := await.Start[string](ctx, "book", "tasks.job", 0).Result(ctx)
+			if _, dead := errors.AsType[*await.ChildError](err); !dead {
+				return "", err
+			}
+			return "another airline", nil
+		case !mended.Load():
+			return "", errors.New("the airline is down")
+		}
+		return "booked", nil
+	}))
+	r.submit("parent", 1)
+	r.submit("alone", 0)
+	r.wantResult("parent", "another airline")
+	r.waitPhase("alone", tasks.Dead)
+	child := testenv.Value[string](r.Env, `SELECT key FROM semel.task_keys WHERE parent = 'parent'`)
+	mended.Store(true)
+
+	operator, err := admin.New(admin.Config{Pool: r.Pool})
+	must(t, err)
+	redrive := func(filter admin.Filter, dryRun bool) *admin.Result {
+		result, err := operator.Do(t.Context(), admin.Request{Action: admin.Redrive, Filter: filter, DryRun: dryRun, Actor: "ann"})
+		must(t, err)
+		return result
+	}
+	for _, dryRun := range []bool{true, false} {
+		result := redrive(admin.Filter{State: "dead"}, dryRun)
+		wantEqual(t, "applied and skipped", fmt.Sprint(result.Applied, result.Skipped), "1 1")
+	}
+	r.wantResult("alone", "booked")
+	r.waitPhase(child, tasks.Dead)
+	if shown := redrive(admin.Filter{Key: child}, true).Targets[0]; shown.Skipped != "" || !strings.Contains(shown.What, "its parent has been told") {
+		t.Errorf("the preview of the child by its key is %+v", shown)
+	}
+}
+
+func TestChildIsNotAnsweredByAConsumerThatOnlyWatches(t *testing.T) {
+	r := newRig(t)
+	r.run(r.payer(func() {}))()
+	audit := r.bare("audit")
+	consumer.Handle(audit, "tasks.*", func(context.Context, pgx.Tx, *consumer.Task[int]) (struct{}, error) { return struct{}{}, nil })
+	r.run(audit)
+	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
+		return await.Start[string](ctx, "part", []string{"tasks.pay", "tasks.watched"}[task.Data], 0).Result(ctx)
+	}))
+	r.submit("k", 0)
+	r.waitCount(1, `SELECT count(*) FROM semel.task_keys WHERE parent = 'k' AND outcome = 'done'`)
+	r.run(r.payer(func() {}))
+	r.waitCount(1, `SELECT count(*) FROM endings`)
+	wantEqual(t, "the parent's ending", r.endings("k"), "done")
+
+	r.submit("with no other consumer", 1)
+	r.waitCount(1, `SELECT count(*) FROM endings WHERE reason LIKE '%gave none%'`)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/schema"
 )
 
@@ -86,6 +87,7 @@ func (c *Client) State(ctx context.Context, key string) (State, error) {
 	if err != nil {
 		return State{}, fmt.Errorf("semel: read the state of key %q: %w", key, err)
 	}
+	state.Error = redact.Text(state.Error) // An earlier release stored it whole.
 	return state, nil
 }
 

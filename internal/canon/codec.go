@@ -37,6 +37,9 @@ var ErrNoResult = errors.New("its handler gave none; ask for a struct{} if you n
 
 // ReadResult decodes a task's result. Under a user's encoding, no bytes may be a value.
 func ReadResult[T any](e Encoding, result []byte, into *T) error {
+	if len(result) == 0 && NeedsResult[T](e) {
+		return ErrNoResult
+	}
 	switch any(into).(type) {
 	case *struct{}:
 		return nil
@@ -45,10 +48,17 @@ func ReadResult[T any](e Encoding, result []byte, into *T) error {
 			return nil
 		}
 	}
-	if _, isJSON := e.(Codec); isJSON && len(result) == 0 {
-		return ErrNoResult
-	}
 	return e.Unmarshal(result, into)
+}
+
+// NeedsResult reports whether no bytes are no value of T.
+func NeedsResult[T any](e Encoding) bool {
+	switch any((*T)(nil)).(type) {
+	case *struct{}, *[]byte, *any:
+		return false
+	}
+	_, isJSON := e.(Codec)
+	return isJSON
 }
 
 // Codec is the default encoding of payloads and results: JSON, with []byte

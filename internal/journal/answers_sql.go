@@ -65,9 +65,18 @@ func loadAnswers(ctx context.Context, db *pg.DB, ids []pg.ID, values bool) (answ
 const WakeWaiters = `INSERT INTO {schema}.journal_wakeups (task, consumer)
 	SELECT DISTINCT task, consumer FROM {schema}.journal_waits WHERE id = ANY (ARRAY(SELECT unnest(waiters) FROM settled))`
 
+// leftToAnother is true if an ending lacks the result that the answer a needs, and another consumer
+// of the child has yet to end it. The first may only have been watching, as an audit does.
+func leftToAnother(ending string) string {
+	return `(a.needs_result AND ` + ending + `.state = 'given' AND coalesce(octet_length(` + ending + `.value), 0) = 0
+		AND EXISTS (SELECT FROM {schema}.task_routes t WHERE t.dropped_at IS NULL AND a.subject ~ t.pattern AND NOT EXISTS (
+			SELECT FROM {schema}.task_keys k WHERE ` + IsHopOf("a.scope", "a.child") + `
+				AND k.consumer || '' = t.consumer AND k.hop = '' AND k.finished_at IS NOT NULL OFFSET 0) OFFSET 0))`
+}
+
 var settleAnswers = pg.NewBulk(`
 	WITH settled AS (UPDATE {schema}.journal_answers a SET state = r.state, value = r.value, error = r.error, settled_at = clock_timestamp()
-		FROM {rows} WHERE a.id = r.id AND a.state = 'open' RETURNING waiters) `+WakeWaiters,
+		FROM {rows} WHERE a.id = r.id AND a.state = 'open' AND NOT `+leftToAnother("r")+` RETURNING waiters) `+WakeWaiters,
 	pg.UUID("id", func(a Answer) pg.ID { return a.ID }),
 	pg.Text("state", func(a Answer) string { return string(a.State) }),
 	pg.Bytes("value", func(a Answer) []byte { return a.Value }),
@@ -101,7 +110,7 @@ var answerRepeats = pg.NewBulk(`WITH known AS (SELECT r.id, e.* FROM {rows}, LAT
 				FROM {schema}.task_keys WHERE id = r.task AND finished_at IS NOT NULL
 			UNION ALL SELECT 'dead', NULL, error FROM {schema}.task_pending WHERE id = r.task AND state = 'dead') e),
 		settled AS (UPDATE {schema}.journal_answers a SET state = known.state, value = known.value, error = known.error, settled_at = clock_timestamp()
-			FROM known WHERE a.id = known.id AND a.state = 'open' RETURNING waiters) `+WakeWaiters,
+			FROM known WHERE a.id = known.id AND a.state = 'open' AND NOT `+leftToAnother("known")+` RETURNING waiters) `+WakeWaiters,
 	pg.UUID("id", func(r Repeat) pg.ID { return ChildID(r.Child) }),
 	pg.UUID("task", func(r Repeat) pg.ID { return r.Task }))
 

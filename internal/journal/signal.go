@@ -15,9 +15,9 @@ import (
 )
 
 // Send puts a message in the outbox now, unless an earlier run has. encoding is
-// the error of encoding its payload.
-func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft message.Draft, encoding error) error {
-	w := &Wait{Kind: kind, Name: name, Inside: enclosing(ctx)}
+// the error of encoding its payload. w needs only its kind, its name and NeedsResult.
+func (r *Waits) Send(ctx context.Context, w *Wait, draft message.Draft, encoding error) error {
+	w.Inside = enclosing(ctx)
 	begun, _, err := r.step(ctx, w)
 	if err != nil {
 		return err
@@ -31,7 +31,7 @@ func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft mess
 	}
 	row, err := r.host.Compose(to, draft)
 	if err := errors.Join(encoding, err, r.once(w, draft)); err != nil {
-		return r.host.Fail(schema.ReasonBadMessage, fmt.Errorf("message %q: %w", name, err))
+		return r.host.Fail(schema.ReasonBadMessage, fmt.Errorf("message %q: %w", w.Name, err))
 	}
 	if begun {
 		return nil
@@ -39,7 +39,7 @@ func (r *Waits) Send(ctx context.Context, kind WaitKind, name string, draft mess
 	if err := r.guard(ctx, w); err != nil {
 		return err
 	}
-	if kind == WaitStart {
+	if w.Kind == WaitStart {
 		w.Answers = []pg.ID{ChildID(to)}
 		row.Message.Header[message.HeaderAwaited] = []string{"true"}
 		row.NeedsListener = true

@@ -40,6 +40,8 @@ type Wait struct {
 	Timed   bool
 	// Inside is the memos and effects from within which a message is sent.
 	Inside []pg.ID
+	// NeedsResult is set if an ending with no result is of no use to the parent of the child which it starts.
+	NeedsResult bool
 	// round is that of the child which it starts.
 	round int
 }
@@ -94,9 +96,9 @@ func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Ou
 		schema.FenceLeases(b, h.LeaseLength, h.Lease)
 		b.Queue(insertWait, waitArgs(h, w, sentWinner)...)
 		if w.Kind == WaitStart {
-			b.Queue(`INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, child, waiters, round, subject)
-				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid], $7::int, $8::text)`,
-				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg(), w.round, text.Safe(row.Message.Subject))
+			b.Queue(`INSERT INTO {schema}.journal_answers (id, scope, key, kind, name, state, child, waiters, round, subject, needs_result)
+				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid], $7::int, $8::text, $9::boolean)`,
+				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg(), w.round, text.Safe(row.Message.Subject), w.NeedsResult)
 		}
 		message.Enqueue(b, []*message.Outgoing{row}, h.LeaseLength)
 	})

@@ -7,12 +7,14 @@ import (
 
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/pg"
 )
 
 // Enrol puts a worker's consumer on the roster, with the subjects that it has handlers for,
 // and says whether it has an OnEnd hook. A new one gets the placeholders of the cancels that are stored.
 func Enrol(ctx context.Context, db *pg.DB, consumer string, hooked bool, subjects ...string) error {
+	patterns := pg.ColumnOf(subjects, func(s string) string { return subject.Regexp(s) })
 	subjects = pg.ColumnOf(subjects, text.Safe)
 	var listed, unchanged bool
 	err := db.Do(ctx, func(b *pg.Batch) {
@@ -30,8 +32,8 @@ func Enrol(ctx context.Context, db *pg.DB, consumer string, hooked bool, subject
 			b.Queue(`UPDATE {schema}.task_roster SET consumers = array_remove(consumers, $1::text) || $1::text,
 				hooked = array_remove(hooked, $1::text) || CASE WHEN $2::boolean THEN ARRAY[$1::text] END`, consumer, hooked)
 			b.Queue(`UPDATE {schema}.task_routes SET dropped_at = now() WHERE consumer = $1::text AND dropped_at IS NULL`, consumer)
-			b.Queue(`INSERT INTO {schema}.task_routes (consumer, subject) SELECT DISTINCT $1::text, unnest($2::text[])
-				ON CONFLICT (consumer, subject) DO UPDATE SET dropped_at = NULL`, consumer, subjects)
+			b.Queue(`INSERT INTO {schema}.task_routes (consumer, subject, pattern) SELECT DISTINCT $1::text, * FROM unnest($2::text[], $3::text[])
+				ON CONFLICT (consumer, subject) DO UPDATE SET dropped_at = NULL`, consumer, subjects, patterns)
 			pg.Each(b.Queue(`SELECT scope, key, error FROM {schema}.journal_answers a
 				WHERE kind = 'cancel' AND subject IS NULL AND NOT $1::boolean AND `+journal.CancelStands, listed), func(rows pgx.Rows) error {
 				p := placeholder{Hop: journal.Hop{Consumer: consumer}}

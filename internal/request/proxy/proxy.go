@@ -22,6 +22,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/dedupe/httpkey"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/request/httpserve"
 	"github.com/semel/semel/internal/task"
@@ -90,7 +91,7 @@ func New(cfg Config) (*Proxy, error) {
 	cfg.Name = cmp.Or(cfg.Name, defaultPrefix+cfg.Upstream.Host+strings.TrimSuffix(cfg.Upstream.EscapedPath(), "/"))
 	cfg.Timeout = cmp.Or(cfg.Timeout, DefaultTimeout)
 	cfg.MaxResponseBytes = cmp.Or(cfg.MaxResponseBytes, request.DefaultMaxSize)
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	cfg.Logger = redact.Logger(cfg.Logger)
 	if cfg.Timeout < 0 {
 		return nil, errors.New("the timeout is negative")
 	}
