@@ -1,13 +1,13 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"net/http"
 
 	"github.com/semel/semel/internal/console"
+	"github.com/semel/semel/internal/kit/redact"
 )
 
 // ConsoleConfig says who may use a console, and under which names.
@@ -44,7 +44,7 @@ func (a *Admin) Console(config ConsoleConfig) (http.Handler, error) {
 			return console.Access(access), err
 		},
 		Hosts:   config.Hosts,
-		Logger:  cmp.Or(config.Logger, slog.Default()),
+		Logger:  redact.Logger(config.Logger),
 		Remedy:  Remedy,
 		Invalid: ErrInvalid,
 		Act:     a.consolePage((*visit).act),

@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/telemetry"
@@ -71,7 +72,7 @@ type Relay struct {
 func New(cfg Config) (*Relay, error) {
 	cfg.Lease = min(cmp.Or(cfg.Lease, schema.DefaultLease), pace.Longest)
 	cfg.Poll = cmp.Or(cfg.Poll, min(time.Second, cfg.Lease/2))
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	cfg.Logger = redact.Logger(cfg.Logger)
 	switch {
 	case cfg.JetStream == nil:
 		return nil, errors.New("semel: Config.JetStream is required")

@@ -19,6 +19,7 @@ import (
 
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
@@ -101,7 +102,7 @@ func New(cfg Config) (*Engine, error) {
 		*d = min(*d, pace.Longest)
 	}
 	cfg.Concurrency = min(cmp.Or(cfg.Concurrency, 32), 1<<30) // So that sums of it cannot overflow.
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("consumer", cfg.Name)
+	cfg.Logger = redact.Logger(cfg.Logger).With("consumer", cfg.Name)
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}

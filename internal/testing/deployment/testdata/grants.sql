@@ -16,4 +16,4 @@ GRANT SELECT, INSERT, UPDATE, DELETE
        semel.recovery_beats, semel.recovery_losses, semel.recovery_old_roots,
        semel.upkeep_copies, semel.upkeep_failures, semel.gateway_requests
     TO semel_worker;
-GRANT SELECT, INSERT, UPDATE ON semel.task_routes TO semel_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON semel.task_routes TO semel_worker;
