@@ -61,6 +61,7 @@ type erasable struct {
 var erasables = []erasable{
 	{name: "keys", table: "task_keys", where: ofKeyByID, values: []string{"result"}, texts: []string{"cancelled"}},
 	{name: "effects", table: "journal_effects", where: ofKey, values: []string{"input", "output"}, texts: []string{"error"}},
+	{name: "callers", table: "gateway_calls", where: `t.effect IN (SELECT id FROM {schema}.journal_effects t WHERE ` + ofKey + `)`},
 	{name: "memos", table: "journal_memos", where: ofKey, values: []string{"value"}},
 	{name: "failures", table: "journal_failures", where: ofKey},
 	{name: "attempts", table: "task_attempts", where: ofKey, texts: []string{"error"}},

@@ -40,6 +40,8 @@ type shop struct {
 	runs    atomic.Int64
 	// signedOut makes the server's Scope fail.
 	signedOut atomic.Bool
+	// refusal, if set, answers the next call in the server's place.
+	refusal atomic.Pointer[http.HandlerFunc]
 	// during runs in the tool, after its insert.
 	during atomic.Pointer[func() error]
 }
@@ -63,7 +65,16 @@ func newShop(t *testing.T) *shop {
 	mcp.AddTool(s.server, &mcp.Tool{Name: "buy"}, s.buy)
 	s.addCount(true)
 
-	s.web = httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.server }, &mcp.StreamableHTTPOptions{Stateless: true}))
+	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return s.server }, &mcp.StreamableHTTPOptions{Stateless: true})
+	s.web = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Mcp-Method") == "tools/call" {
+			if refusal := s.refusal.Swap(nil); refusal != nil {
+				(*refusal)(w, r)
+				return
+			}
+		}
+		handler.ServeHTTP(w, r)
+	}))
 	t.Cleanup(s.web.Close)
 	s.connect()
 	s.ledger, err = effect.NewLedger(effect.Config{Pool: s.Pool, Name: "agent", Logger: testenv.Logger(t)})

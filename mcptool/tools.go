@@ -14,6 +14,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/digest"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/request"
@@ -60,7 +61,7 @@ func Open(ctx context.Context, session *mcp.ClientSession, cfg Config) (*Tools, 
 	if err := text.CheckName("Config.Name", cfg.Name); err != nil {
 		return nil, semel.Permanent(err)
 	}
-	// Every run asks, so that a dead session is found before it makes a call's outcome unknown.
+	// Every run asks, so that a dead session is often found before the model is asked.
 	var offered []*mcp.Tool
 	for tool, err := range session.Tools(ctx, nil) {
 		if err != nil {
@@ -83,7 +84,7 @@ func Open(ctx context.Context, session *mcp.ClientSession, cfg Config) (*Tools, 
 	return t, nil
 }
 
-// checkConfig refuses a misspelt name, which would leave a tool without its guard.
+// checkConfig refuses a misspelt name, which would leave a tool without its guard, or make different calls equal.
 func (t *Tools) checkConfig() error {
 	named := slices.Clone(t.cfg.ReadOnly)
 	for name := range t.cfg.KeyArguments {
@@ -99,6 +100,12 @@ func (t *Tools) checkConfig() error {
 		if t.find(name) == nil {
 			return fmt.Errorf("semel: the Config of %s names the tool %q, which the server does not have", t.cfg.Name, name)
 		}
+		schema, _ := json.Marshal(t.find(name).InputSchema) // It has just been decoded.
+		for _, path := range append([]string{t.cfg.KeyArguments[name]}, t.cfg.Effects[name].Fields...) {
+			if path != "" && mcpmeta.Lacks(schema, path) {
+				return fmt.Errorf("semel: the Config of %s names the argument %q, which is not in the input schema of the tool %q", t.cfg.Name, path, name)
+			}
+		}
 	}
 	return nil
 }
@@ -111,7 +118,7 @@ func (t *Tools) find(name string) *mcp.Tool {
 }
 
 // Call calls a tool, or replays what an earlier run of the task got. A tool that
-// only reads is a memo. Any other is an effect, and gets its reference as the key.
+// only reads is a memo. Any other is an [effect.Tool], and gets its reference as the key.
 //
 // A call is known by its tool, its arguments, and how many equal calls this run
 // has made before it. So calls may run in parallel, and the ids that a model
@@ -142,7 +149,7 @@ func (t *Tools) Call(ctx context.Context, name string, arguments json.RawMessage
 
 	if t.reads(tool) {
 		return effect.Memo(ctx, e.Name+" "+label, func(ctx context.Context) (*mcp.CallToolResult, error) {
-			return t.send(ctx, &mcp.CallToolParams{Name: name, Arguments: members})
+			return t.send(ctx, &mcp.CallToolParams{Name: name, Arguments: members}, true)
 		})
 	}
 	e.Call = func(ctx context.Context, reference string, recorded json.RawMessage) (*mcp.CallToolResult, error) {
@@ -153,9 +160,9 @@ func (t *Tools) Call(ctx context.Context, name string, arguments json.RawMessage
 		if keyArgument != "" {
 			members[keyArgument] = json.RawMessage(`"` + reference + `"`)
 		}
-		return t.send(ctx, &mcp.CallToolParams{Name: name, Arguments: members, Meta: mcp.Meta{mcpmeta.Key: reference}})
+		return t.send(ctx, &mcp.CallToolParams{Name: name, Arguments: members, Meta: mcp.Meta{mcpmeta.Key: reference}}, false)
 	}
-	return e.Do(ctx, label, arguments)
+	return effect.Tool(journal.WithFormerLabel(ctx, label), e, arguments)
 }
 
 func (t *Tools) reads(tool *mcp.Tool) bool {
@@ -165,8 +172,7 @@ func (t *Tools) reads(tool *mcp.Tool) bool {
 	return slices.Contains(t.cfg.ReadOnly, tool.Name) || tool.Annotations != nil && tool.Annotations.ReadOnlyHint
 }
 
-// nextLabel includes the hop, since the ledger is shared across hops and each
-// hop counts its calls from one.
+// nextLabel names the memo of a read. Schema version 2 gave a write this label too, so it cannot change.
 func (t *Tools) nextLabel(ctx context.Context, fingerprint []byte) string {
 	call := digest.Hex("semel/tool-label/v1", semel.FromContext(ctx).Hop, string(fingerprint))[:24]
 	t.mu.Lock()
@@ -177,48 +183,30 @@ func (t *Tools) nextLabel(ctx context.Context, fingerprint []byte) string {
 
 // send turns a server's error into a result, so that it is recorded. Otherwise a
 // rerun would repeat a call that the model had seen fail, and had made anew.
-func (t *Tools) send(ctx context.Context, params *mcp.CallToolParams) (*mcp.CallToolResult, error) {
-	result, err := t.session.CallTool(ctx, params)
-	if refusal := serverError(err); refusal != nil {
-		return failed(cmp.Or(refusal.Message, "The server refused the call.")), nil
+func (t *Tools) send(ctx context.Context, params *mcp.CallToolParams, reads bool) (*mcp.CallToolResult, error) {
+	var x exchange
+	result, err := t.session.CallTool(x.watch(ctx), params)
+	var outcome request.Outcome
+	var refusal *jsonrpc.Error
+	if err != nil {
+		outcome, refusal = x.judge(ctx, t.session, err)
+	} else {
+		problem, _ := result.Meta[mcpmeta.Problem].(string)
+		reply := request.ToolReply{Responded: true, NeedsInput: result.NeedsInput(), Problem: request.Code(problem)}
+		outcome, err = reply.Outcome(), errors.New(reply.String())
 	}
+	const needsInput = "The call was not run, because the tool needs input that this client cannot give."
 	switch {
-	case err != nil:
-		return nil, err
-	case result.NeedsInput():
-		return failed("The call was not run, because the tool needs input that this client cannot give."), nil
-	case leavesDoubt(result):
-		return nil, semel.Unknown(fmt.Errorf("the server's guard answered %q", result.Meta[mcpmeta.Problem]))
-	case result.Meta[mcpmeta.Problem] == string(request.CodeNoScope):
-		// The key was not looked up, so this says nothing about an earlier call with it.
-		return nil, semel.Definite(errors.New("the server cannot tell whose call this is"))
+	case result != nil && result.NeedsInput(), refusal != nil && refusal.Code == mcp.CodeURLElicitationRequired:
+		return failed(needsInput), nil
+	case refusal != nil && (outcome == request.Done || reads && outcome == request.Unknown && !request.LostRequest(refusal.Code)):
+		return failed(cmp.Or(refusal.Message, "The server refused the call.")), nil
+	case outcome == request.Done:
+		return result, nil
+	case outcome == request.NotRun || reads:
+		return nil, semel.Definite(err)
 	}
-	return result, nil
-}
-
-// serverError is nil for the errors of a connection, to which the SDK gives codes too.
-func serverError(err error) *jsonrpc.Error {
-	const firstLocal, lastLocal = -32005, -32000
-	refusal, ok := errors.AsType[*jsonrpc.Error](err)
-	if !ok {
-		return nil
-	}
-	if refusal.Code == jsonrpc.CodeInvalidParams || mcpmeta.NotRun(refusal.Code) {
-		return refusal
-	}
-	for code := int64(firstLocal); code <= lastLocal; code++ {
-		if errors.Is(err, &jsonrpc.Error{Code: code}) {
-			return nil
-		}
-	}
-	return refusal
-}
-
-// leavesDoubt reports whether a result comes from [Middleware] or `semel mcp`,
-// and says that the key has no answer yet.
-func leavesDoubt(result *mcp.CallToolResult) bool {
-	code, _ := result.Meta[mcpmeta.Problem].(string)
-	return slices.Contains([]request.Code{request.CodeHeld, request.CodeRunning, request.CodeUnavailable, request.CodeFailed}, request.Code(code))
+	return nil, semel.Unknown(err)
 }
 
 func failed(why string) *mcp.CallToolResult {

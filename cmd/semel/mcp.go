@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -17,7 +19,11 @@ import (
 	"github.com/semel/semel/internal/request/gateway"
 )
 
-const minGatewayLease = 100 * time.Millisecond
+const (
+	minGatewayLease = 100 * time.Millisecond
+	// gatewayDatabase leaves DATABASE_URL to a server that has a database of its own.
+	gatewayDatabase = "SEMEL_DATABASE_URL"
+)
 
 func mcpCommand(s *servers) *cobra.Command {
 	var cfg gateway.Config
@@ -30,7 +36,10 @@ both sides speak stdio. With --upstream, both speak streamable HTTP.
 
 A call that is sent again while it runs, or after its answer was lost, gets the
 first call's answer. One whose outcome is unknown is held until a lookup tool or
-'semel resolve' settles it. All else passes through.`,
+'semel resolve' settles it. All else passes through.
+
+Postgres is found by --database-url, $SEMEL_DATABASE_URL or $DATABASE_URL. The
+variable that is used is not passed on to the server.`,
 		Example: "  semel mcp -- npx -y @modelcontextprotocol/server-memory\n" +
 			"  semel mcp --upstream http://127.0.0.1:9000/mcp --listen 127.0.0.1:8082",
 		Args: func(cmd *cobra.Command, command []string) error {
@@ -45,6 +54,7 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, command []string) (err error) {
+			s.databaseURL = cmp.Or(s.databaseURL, os.Getenv(gatewayDatabase))
 			if file != "" {
 				if cfg.Rules, err = gateway.ReadRules(file); err != nil {
 					return &exitError{exitUsage, err}
@@ -70,20 +80,39 @@ first call's answer. One whose outcome is unknown is held until a lookup tool or
 			brokenPipes := make(chan os.Signal, 1)
 			signal.Notify(brokenPipes, syscall.SIGPIPE)
 			defer signal.Stop(brokenPipes)
+			defer limitMemory(gateway.MaxInFlight)()
 			if upstream != "" {
 				return serveMCP(cmd, cfg, upstream, listen)
 			}
-			return gateway.ServeStdio(cmd.Context(), cfg, command, gateway.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()})
+			server := gateway.Command{Args: command, Environ: serversEnviron(s.databaseURL != "", cfg)}
+			return gateway.ServeStdio(cmd.Context(), cfg, server, gateway.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()})
 		},
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // What follows the server's command is the server's.
 	flags.StringVar(&file, "config", "", "YAML or JSON `file` with the tools' policies")
+	flags.StringVar(&cfg.Name, "name", "", "`name` under which calls are recorded (default: made from the URL, or the command and its directory)")
 	flags.StringVar(&upstream, "upstream", "", "`URL` of the one server to forward to")
 	flags.StringVar(&listen, "listen", "127.0.0.1:8082", "with --upstream, the `address` to listen on")
 	flags.StringVar(&metrics, "metrics", "", "`address` on which to serve /metrics for Prometheus, such as 127.0.0.1:9464")
 	flags.DurationVar(&cfg.Lease, "lease", gateway.DefaultLease, "how long a call counts as running after its gateway has died")
 	return cmd
+}
+
+// serversEnviron is this process's environment, without the way into Semel's database.
+func serversEnviron(urlGiven bool, cfg gateway.Config) []string {
+	withheld := []string{gatewayDatabase}
+	if !urlGiven && os.Getenv("DATABASE_URL") != "" {
+		withheld = append(withheld, "DATABASE_URL")
+		cfg.Logger.Info("semel: DATABASE_URL is kept from the server; if it needs one, give the gateway's in " + gatewayDatabase)
+	}
+	if os.Getenv("PGPASSWORD") == cfg.Pool.Config().ConnConfig.Password {
+		withheld = append(withheld, "PGPASSWORD")
+	}
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.Contains(withheld, name)
+	})
 }
 
 func serveMCP(cmd *cobra.Command, cfg gateway.Config, upstream, listen string) error {

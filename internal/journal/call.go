@@ -131,9 +131,7 @@ func (r *Run) newCall(ctx context.Context, req Request) *call {
 		Consumer: r.Consumer, Hop: id.Hop, Undoable: req.Undo != nil, Fingerprint: c.fingerprint(req.Input), Input: req.Input,
 		Inside: enclosing(ctx),
 	}
-	for _, name := range req.FormerNames {
-		c.formerIDs = append(c.formerIDs, EffectID(name, id.Scope, id.Key, req.Label))
-	}
+	c.formerIDs = formerIDs(ctx, req)
 	return c
 }
 

@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"context"
+
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
 )
@@ -8,6 +10,27 @@ import (
 // EffectID is the id of an effect's record, and the reference of its calls.
 func EffectID(name, scope, key, label string) pg.ID {
 	return pg.HashID("semel/effect/v1", name, scope, key, label).AsUUID()
+}
+
+type formerLabelKey struct{}
+
+// WithFormerLabel says under which label schema version 2 recorded the call that is made with ctx.
+func WithFormerLabel(ctx context.Context, label string) context.Context {
+	return context.WithValue(ctx, formerLabelKey{}, label)
+}
+
+// formerIDs is where else a call's record may be.
+func formerIDs(ctx context.Context, req Request) (ids []pg.ID) {
+	id := semel.FromContext(ctx)
+	for _, name := range req.FormerNames {
+		ids = append(ids, EffectID(name, id.Scope, id.Key, req.Label))
+	}
+	if label, ok := ctx.Value(formerLabelKey{}).(string); ok {
+		for _, name := range append([]string{req.Name}, req.FormerNames...) {
+			ids = append(ids, EffectID(name, id.Scope, id.Key, label))
+		}
+	}
+	return ids
 }
 
 // UndoID is the id of the record of an effect's undo.

@@ -61,5 +61,8 @@ func (s *series) take(ctx context.Context, name string) (n int, giveBack func())
 func (r *Run) ToolLabel(ctx context.Context, tool string, fingerprint []byte) (label string, giveBack func()) {
 	n, giveBack := r.series.take(ctx, "tool\n"+tool+"\n"+string(fingerprint))
 	parts := append(pg.ColumnOf(enclosing(ctx), pg.ID.String), string(fingerprint))
+	if hop := semel.FromContext(ctx).Hop; hop != "" { // Hops share their calls, and each counts from one.
+		parts = append(parts, hop)
+	}
 	return fmt.Sprintf("%.16s #%d", digest.Hex("semel/tool/v1", parts...), n), giveBack
 }

@@ -1,6 +1,9 @@
 package request
 
-import "net/http"
+import (
+	"fmt"
+	"net/http"
+)
 
 // Outcome is what an upstream's answer proves about the call that it was sent.
 type Outcome int
@@ -84,22 +87,52 @@ func (r ToolReply) Outcome() Outcome {
 		return NotRun // From a tool, it would have the status 200.
 	}
 	switch r.Code {
-	case rpcParse, rpcInvalidRequest, rpcMethodNotFound, rpcHeaderMismatch, rpcUnsupportedVersion:
-		if r.RefusesAll != nil && r.RefusesAll() {
-			return NotRun
-		}
-		return Unknown
-	case rpcConnectionClosed, rpcTimeout, rpcClientClosing, rpcServerClosing, rpcRejected, rpcCancelled,
-		http.StatusRequestTimeout, http.StatusBadGateway, http.StatusGatewayTimeout: // Some use a status for a code.
+	case rpcUnsupportedVersion:
+		return r.unlessRefusesAll(true)
+	case rpcParse, rpcInvalidRequest, rpcHeaderMismatch, rpcConnectionClosed, rpcTimeout:
+		// Servers also give these, with a transport's status, to a session that they do not know.
+		return r.unlessRefusesAll(refusedByTransport(r.Status))
+	}
+	if r.Code == rpcMethodNotFound || LostRequest(r.Code) {
 		return Unknown
 	}
 	switch r.Problem {
-	case CodeNoScope, CodeNotSent:
+	case CodeNoScope, CodeNotSent, CodeOverloaded, CodeOtherCaller, CodeOtherName:
 		return NotRun
 	case CodeHeld, CodeRunning, CodeUnavailable, CodeFailed:
 		return Unknown
 	}
 	return Done
+}
+
+// LostRequest reports whether a JSON-RPC error says that the one who gives it got no answer from further on.
+func LostRequest(code int64) bool {
+	switch code {
+	case rpcConnectionClosed, rpcTimeout, rpcClientClosing, rpcServerClosing, rpcRejected, rpcCancelled,
+		http.StatusRequestTimeout, http.StatusBadGateway, http.StatusGatewayTimeout: // Some use a status for a code.
+		return true
+	}
+	return false
+}
+
+func (r ToolReply) unlessRefusesAll(plausible bool) Outcome {
+	if plausible && r.RefusesAll != nil && r.RefusesAll() {
+		return NotRun
+	}
+	return Unknown
+}
+
+// String says what the server has answered, in none of its own words.
+func (r ToolReply) String() string {
+	switch {
+	case r.NeedsInput:
+		return "the tool asked for more input"
+	case r.Problem != "":
+		return fmt.Sprintf("the server's guard answered %.40q", r.Problem)
+	case r.Code != 0:
+		return fmt.Sprintf("the server answered with the error %d", r.Code)
+	}
+	return fmt.Sprintf("the server answered HTTP %d with no result", r.Status)
 }
 
 // refusedByTransport reports whether MCP's HTTP transport, or a server in front of

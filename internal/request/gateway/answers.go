@@ -1,11 +1,13 @@
 package gateway
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"time"
 
-	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/request/mcpmeta"
@@ -32,9 +34,11 @@ func invalid(err error) object {
 	return problem(request.CodeBadRequest, "The call was not run, because %v. Correct it and call again.", err)
 }
 
-func tooBusy() object {
-	return problem(request.CodeUnavailable, "The call was not run, because %d others are in progress. Call again shortly.", maxCalls)
+func misconfigured(err error) object {
+	return problem(request.CodeNotSent, "The call was not run, because the gateway is configured wrongly: %v. Tell the user.", err)
 }
+
+const tooManyBytes = "the message was not passed on, because too many bytes are in flight; send it again shortly"
 
 func notSent(err error) object {
 	return problem(request.CodeNotSent, "The call was not run: %v. Nothing was changed, and it is safe to call again.", err)
@@ -48,6 +52,42 @@ func (g *gateway) unavailable(c *call, err error) object {
 
 func streamBroke() object {
 	return problem(request.CodeRunning, "The connection broke, and the call has gone on. Call again with the same arguments to get its answer.")
+}
+
+func stoppedWaiting() object {
+	return problem(request.CodeRunning, "An equal call is still running. Call again with the same arguments.")
+}
+
+func keyOfAnother(c *call, r *record) object {
+	return problem(request.CodeOtherCaller, "The call was not run: its idempotency key was used by a caller who looks different (%s). "+
+		"If that was you, the call has been sent, and a new key would repeat it.", c.difference(r))
+}
+
+func answerOfAnother(c *call, r *record) object {
+	return problem(request.CodeOtherCaller, "The call was not run: an equal call has run, and its answer is kept for a caller who looks different (%s). "+
+		"If that was you, do not repeat it. Otherwise call again in at most %s.", c.difference(r), (replayFor - r.sinceChange).Round(time.Second))
+}
+
+func underAnotherName(r *record) object {
+	return problem(request.CodeOtherName, "The call was not run: it was already sent with this idempotency key to the server %s, which may be this one at "+
+		"another address. If it is, start the gateway with `--name %[1]s`. If not, give --name any other name.", r.Name)
+}
+
+// stillUnknown keeps what a server has said of a call from a caller who may not have made it.
+func stillUnknown(c *call, r *record) object {
+	if isOwn(r) {
+		return outcomeUnknown(c, r.ID, r.Error)
+	}
+	return problem(request.CodeHeld, "The call was not run: it equals one whose outcome is unknown, from a caller who looks different (%s). "+
+		"Do not work around this. A person can settle that call with `semel resolve %s --done` or `--absent`.", c.difference(r), r.ID)
+}
+
+// withMessage adds the words of a JSON-RPC error, which are shown but not stored.
+func withMessage(cause string, failure object) string {
+	if message := failure.text("message"); message != "" {
+		return cause + ": " + text.Clip(message, 500)
+	}
+	return cause
 }
 
 func keyReused() object {
@@ -66,9 +106,9 @@ func outcomeUnknown(c *call, reference pg.ID, cause string) object {
 		cmp.Or(cause, "the gateway stopped while it ran"), next, reference)
 }
 
-func awaitsApproval(r *journal.Effect) object {
+func awaitsApproval(reference pg.ID) object {
 	return problem(request.CodeHeld, "The call was not run: an equal one has already been made, and this repeat is held for a person. "+
-		"If it is meant to happen twice, ask the user to run `semel approve %s`, then call again with the same arguments.", r.ID)
+		"If it is meant to happen twice, ask the user to run `semel approve %s`, then call again with the same arguments.", reference)
 }
 
 func wasRejected() object {
@@ -77,25 +117,46 @@ func wasRejected() object {
 
 // stored is a response as the ledger keeps it.
 func stored(reply object) []byte {
-	output := encode(reply.without("id").with("jsonrpc", version))
-	if len(output) > schema.MaxValue {
-		return encode(problem(request.CodeResponseTooLarge, "The call has run, but its answer of %d bytes was too large to keep. Do not call again to get it.", len(output)))
+	var output []byte
+	size := len(reply["result"]) + len(reply["error"])
+	if size <= schema.MaxValue {
+		output = encode(reply.without("id").with("jsonrpc", version))
+		size = len(output)
+	}
+	if size > schema.MaxValue {
+		return encode(problem(request.CodeResponseTooLarge, "The call has run, but its answer of %d bytes was too large to keep. Do not call again to get it.", size))
 	}
 	return output
 }
 
 const replayNotice = "This is a replay: an equal call had already run, and this is its answer. The tool was not run again."
 
-// replayed is the response of a record that is done. Models do not see _meta,
-// so a replay that the caller has not asked for is also announced in the text.
-func replayed(r *journal.Effect, announce bool) object {
-	if schema.IsErased(r.Output) {
-		return problem(request.CodeErased, "The call has already run, and its answer has since been erased. Do not call again to get it.")
+// storedResponse reads the output of a record that is done. If the tool has an output
+// schema, clients take a result without content that fits it only as an error. So
+// what a person or a lookup gave may not be usable as a success.
+func storedResponse(output []byte, outputSchema func() string) (_ object, usable bool) {
+	if schema.IsErased(output) {
+		return problem(request.CodeErased, "The call has already run, and its answer has since been erased. Do not call again to get it."), true
 	}
-	reply := parse(r.Output)
+	reply := parse(output)
+	result := reply.child("result")
 	if !reply.has("jsonrpc") || !reply.isResponse() {
-		reply = response(resolvedResult(r.Output))
+		result = resolvedResult(output)
+	} else if !bytes.Contains(result["content"][:min(len(result["content"]), 100)], []byte(foundByLookup)) {
+		return reply, true
 	}
+	wanted := outputSchema()
+	if mcpmeta.IsNull([]byte(wanted)) || mcpmeta.Fits([]byte(wanted), result["structuredContent"]) {
+		return response(result), true
+	}
+	notice := textBlock("The call succeeded, so do not call again. This is marked as an error only because its structured result was lost.")
+	return response(result.without("structuredContent").with("isError", encode(true)).
+		with("content", encode(append([]json.RawMessage{notice}, member[[]json.RawMessage](result, "content")...)))), false
+}
+
+// replayed marks a stored response. Models do not see _meta, so a replay that
+// the caller has not asked for is also announced in the text.
+func replayed(reply object, announce bool) object {
 	result := reply.child("result")
 	if result == nil {
 		if failure := reply.child("error"); announce && failure != nil {

@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"encoding/json"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
 )
@@ -48,13 +50,23 @@ func TestOrdinaryFilesReadAlike(t *testing.T) {
 	}
 }
 
-func TestOnlyCredentialsMakeAPrincipal(t *testing.T) {
-	var guess Rules
+func TestEveryJSONFileReadsAsJSONHasIt(t *testing.T) {
+	rules, err := parseRules([]byte("\ufeff{\"tools\"\n:\t{\"a\\/b \\ud83d\\ude00\":{\"key_from\":\"\\\"\u0085\x7f#\\\\\"}}}"))
+	if got := rules.of("a/b 😀").keyFrom; err != nil || got != "\"\u0085\x7f#\\" {
+		t.Errorf("got %q, %v", got, err)
+	}
+	if _, err := parseRules([]byte("{\"tools\"\n:{\"\\/\":\n{\"policy\":\"once\"}}}")); err == nil || !strings.Contains(err.Error(), "line 3") {
+		t.Errorf("got %v, want a mistake in line 3", err)
+	}
+}
+
+func TestTheGuessOfSchemaVersion2DoesNotChange(t *testing.T) {
+	var rules Rules
 	for variable, counts := range map[string]bool{
 		"GITHUB_TOKEN=a": true, "BRAVE_API_KEY=a": true, "DSN=postgres://u:p@db/x": true,
 		"DATABASE_URL=postgres://u:p@db/x": false, "PGPASSWORD=a": false, "SSH_AUTH_SOCK=/a": false, "PATH=/a": false, "XAUTHORITY=/a": false,
 	} {
-		if got := guess.scopeOfProcess([]string{variable}) != ""; got != counts {
+		if got := rules.callerOfProcess(nil, []string{variable}, "").guess != ""; got != counts {
 			t.Errorf("%s counts: %v", variable, got)
 		}
 	}
@@ -62,12 +74,23 @@ func TestOnlyCredentialsMakeAPrincipal(t *testing.T) {
 		"Authorization": true, "X-Api-Key": true, "X-Auth-Token": true, "Cookie": true,
 		"Idempotency-Key": false, "Mcp-Param-Key": false, "Mcp-Session-Id": false, "User-Agent": false, "Semel-Scope": false,
 	} {
-		if got := guess.scopeOfRequest(http.Header{name: {"a"}}) != ""; got != counts {
+		if got := rules.callerOfRequest(&http.Request{Header: http.Header{name: {"a"}}}).guess != ""; got != counts {
 			t.Errorf("%s counts: %v", name, got)
 		}
 	}
-	listed := Rules{credentials: []string{"x-user"}}
-	if listed.scopeOfRequest(http.Header{"X-User": {"a"}, "Authorization": {"1"}}) != listed.scopeOfRequest(http.Header{"X-User": {"a"}}) {
-		t.Error("a header that is not listed counts")
+}
+
+func FuzzParseAgreesWithEncodingJSON(f *testing.F) {
+	for _, seed := range []string{`{}`, ` {"a" : [1,{"b":"}\\"}] ,"\u0061":"\",:", "":{}} `, `[{}]`, `{"a":`, `null`} {
+		f.Add([]byte(seed))
 	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		var want object
+		if json.Unmarshal(data, &want) != nil || len(want) >= maxMembers {
+			want = nil
+		}
+		if got := parse(data); !reflect.DeepEqual(got, want) {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
 }

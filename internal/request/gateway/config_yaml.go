@@ -10,11 +10,14 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/canon"
 )
 
 // These are the shape of the file. A value stays a node, which has its line and tells an empty
@@ -38,7 +41,7 @@ type (
 
 func parseRules(data []byte) (Rules, error) {
 	var file fileSettings
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder := yaml.NewDecoder(bytes.NewReader(jsonAsYAML(data)))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil && !errors.Is(err, io.EOF) {
 		return Rules{}, err
@@ -66,6 +69,28 @@ func parseRules(data []byte) (Rules, error) {
 		rules.tools[name] = c.rule(name, file.Tools[name])
 	}
 	return rules, c.err
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"(\s*:)?|\t`)
+
+// jsonAsYAML rewrites what JSON allows and the YAML parser does not, and keeps each
+// value on its line: some escapes, tabs, and a line break before a colon.
+func jsonAsYAML(data []byte) []byte {
+	if !json.Valid(canon.TrimBOM(data)) {
+		return data
+	}
+	return jsonString.ReplaceAllFunc(data, func(token []byte) []byte {
+		end := bytes.LastIndexByte(token, '"') + 1
+		var value string
+		if json.Unmarshal(token[:end], &value) != nil {
+			return []byte(" ")
+		}
+		quoted := strconv.QuoteToASCII(value)
+		if end < len(token) {
+			quoted += ": " + strings.Repeat("\n ", bytes.Count(token, []byte("\n")))
+		}
+		return []byte(quoted)
+	})
 }
 
 // checker reads values, and keeps the first mistake. An absent setting reads as zero.

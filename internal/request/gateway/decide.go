@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/semel/semel/internal/journal"
@@ -20,104 +21,150 @@ const (
 type action int
 
 const (
-	send     action = iota // commit an intent and call the upstream
-	attach                 // wait for a call that is running
-	await                  // wait to learn whether an answer was delivered
-	share                  // give the answer of the request's own key, or of the call that it waited for
-	replay                 // give an earlier call's answer, and tell the model so
-	hold                   // record the call for a person to approve
-	held                   // say that it still waits for that person
-	rejected               // say that the person has refused it
-	inDoubt                // try the lookup, or say that the outcome is unknown
-	conflict               // say that the key belongs to another call
+	send       action = iota // call the upstream, under the record if there is one
+	attach                   // wait for the answer of a call that is running
+	await                    // wait for another caller's call to end, or for an answer to be delivered
+	share                    // give the answer of the request's own key, or of the call that it waited for
+	replay                   // give an earlier call's answer, and tell the model so
+	hold                     // record the call, as a repeat of the record, for a person to approve
+	held                     // say that it still waits for that person
+	rejected                 // say that the person has refused it
+	inDoubt                  // try the lookup, or say that the outcome is unknown
+	conflict                 // say that the key belongs to another call
+	keyTaken                 // say that the key was used by a caller who looks different
+	answerOwed               // say that an equal call's answer is kept for such a caller
+	renamed                  // say that the call was made under another of the default names
 )
 
 type decision struct {
 	action action
-	record *journal.Effect
+	record *record
 }
 
-// decide is the gateway's table of behaviour. fresh is the record that the call
-// gets if it is a new one.
-func decide(c *call, h *ToolHistory, fresh *journal.Effect) decision {
-	// The record of the request's key, or the one that it has been waiting for.
-	if own := h.Named; own != nil {
-		switch {
-		case !bytes.Equal(own.Fingerprint, c.fingerprint):
-			return decision{conflict, own}
-		case own.State == journal.EffectDone:
-			return decision{share, own}
-		case running(own):
-			return decision{attach, own}
-		case unknown(own): // Open is read later, and shows it as running if its lease was renewed in between.
-			return decision{inDoubt, own}
+// decide is the gateway's table of behaviour. The newest record is first.
+func (g *gateway) decide(c *call, records []*record) decision {
+	var keyed, equal []*record
+	for _, r := range records {
+		if r.standing = c.standingTo(r); r.standing == stranger {
+			continue
+		}
+		if r.ID == c.joined || c.key != "" && r.Key == c.key && !hadNoKey(r) {
+			keyed = append(keyed, r)
+		}
+		if r.Name == g.Name && bytes.Equal(r.Fingerprint, c.fingerprint) {
+			equal = append(equal, r)
 		}
 	}
-	if open := find(h.Open, unknown); open != nil {
-		return decision{inDoubt, open}
+	here := func(r *record) bool { return r.Name == g.Name }
+	if r := find(keyed, here, isOwn, stands); r != nil {
+		return decideOwn(c, r)
 	}
-	if c.key != "" {
-		return decision{send, again(h.Named, fresh)}
+	if r := find(keyed, here, stands); r != nil {
+		return decision{keyTaken, r}
 	}
-	if open := find(h.Open, running); open != nil {
-		return decision{attach, open}
+	if r := find(keyed, stands); r != nil {
+		return decision{renamed, r}
 	}
-	switch {
-	case beingDelivered(h):
-		return decision{action: await}
-	case undelivered(h):
-		return decision{replay, h.Done}
-	case c.rule.marked() && h.Done != nil && h.SinceDone < c.rule.window:
-		return decideRepeat(c, h, fresh)
-	case h.Last != nil && h.Last.State == journal.EffectFailed && hadNoKey(h.Last):
-		return decision{send, again(h.Last, fresh)}
+	if r := find(equal, unknown); r != nil {
+		return decision{inDoubt, r}
 	}
-	return decision{send, fresh}
+	if c.key == "" {
+		return decideKeyless(c, equal)
+	}
+	// A call that did nothing binds its key to no caller.
+	failed := find(keyed, here, func(r *record) bool { return r.Scope == c.scope })
+	if failed != nil && isOwn(failed) && !bytes.Equal(failed.Fingerprint, c.fingerprint) {
+		return decision{conflict, failed}
+	}
+	return decision{send, failed}
 }
 
-// decideRepeat is for a marked tool that is called again within its window.
-func decideRepeat(c *call, h *ToolHistory, fresh *journal.Effect) decision {
-	switch last := h.Last; {
-	case c.rule.policy == policyReplay:
-		return decision{replay, h.Done}
+// decideOwn is for the record of the request's key, or the one that it has been waiting for.
+func decideOwn(c *call, r *record) decision {
+	switch {
+	case !bytes.Equal(r.Fingerprint, c.fingerprint):
+		return decision{conflict, r}
+	case done(r):
+		return decision{share, r}
+	case running(r):
+		return decision{attach, r}
+	case r.State == journal.EffectUnknown && strings.HasPrefix(r.Error, guardKnowsKey) && c.forwardsKey():
+		return decision{send, r}
+	}
+	return decision{inDoubt, r}
+}
+
+func decideKeyless(c *call, equal []*record) decision {
+	for _, row := range []struct {
+		action action
+		record *record
+	}{
+		{attach, find(equal, isOwn, running)},
+		{await, find(equal, isOwn, beingDelivered)},
+		{replay, find(equal, isOwn, undelivered)},
+		{await, find(equal, running)},
+		{await, find(equal, beingDelivered)},
+		{answerOwed, find(equal, undelivered)},
+	} {
+		if row.record != nil {
+			return decision(row)
+		}
+	}
+	last := find(equal, isOwn)
+	recent := func(r *record) bool { return c.rule.marked() && done(r) && r.sinceChange < c.rule.window }
+	if r := find(equal, isOwn, recent); r != nil && c.rule.policy == policyReplay {
+		return decision{replay, r}
+	}
+	if r := find(equal, recent); r != nil {
+		return decideRepeat(last, r)
+	}
+	// A tool that asks for more input sees one reference in all its rounds.
+	if last != nil && last.State == journal.EffectFailed && hadNoKey(last) {
+		return decision{send, last}
+	}
+	return decision{action: send}
+}
+
+// decideRepeat is for a call that needs a person's approval, since it repeats earlier.
+// last is the caller's own last such call.
+func decideRepeat(last, earlier *record) decision {
+	switch {
+	case last == nil:
 	case last.State == journal.EffectHeld:
 		return decision{held, last}
 	case last.State == journal.EffectRejected:
 		return decision{rejected, last}
 	case last.State == journal.EffectFailed && last.Approved:
-		return decision{send, again(last, fresh)}
+		return decision{send, last}
 	}
-	fresh.Resembles = h.Done.ID
-	return decision{hold, fresh}
+	return decision{hold, earlier}
 }
 
-// again reuses the record of a call that did nothing, so that a tool which asks
-// for more input sees one key in all its rounds.
-func again(earlier, fresh *journal.Effect) *journal.Effect {
-	if earlier == nil {
-		return fresh
-	}
-	earlier.Input = fresh.Input
-	return earlier
-}
+func isOwn(r *record) bool   { return r.standing == own }
+func done(r *record) bool    { return r.State == journal.EffectDone }
+func running(r *record) bool { return r.State == journal.EffectCalling && r.SinceDeadline < 0 }
 
-func running(r *journal.Effect) bool { return r.State == journal.EffectCalling && r.SinceDeadline < 0 }
-
-func unknown(r *journal.Effect) bool {
+func unknown(r *record) bool {
 	return r.State == journal.EffectUnknown || r.State == journal.EffectCalling && !running(r)
 }
 
-func beingDelivered(h *ToolHistory) bool {
-	return h.Done != nil && h.Delivery == RequestWaiting && h.SinceReady < deliverWithin
+// stands reports whether a call did or may have done something.
+func stands(r *record) bool { return done(r) || running(r) || unknown(r) }
+
+func beingDelivered(r *record) bool {
+	return done(r) && r.delivery == waiting && r.sinceReady < deliverWithin
 }
 
-func undelivered(h *ToolHistory) bool {
-	return h.Done != nil && h.Delivery != RequestAnswered && h.SinceDone < replayFor && !h.MovedOn
+func undelivered(r *record) bool {
+	return done(r) && r.delivery != answered && r.sinceChange < replayFor
 }
 
-func find(records []*journal.Effect, match func(*journal.Effect) bool) *journal.Effect {
-	if i := slices.IndexFunc(records, match); i >= 0 {
-		return records[i]
+// find returns the first record that meets all the conditions.
+func find(records []*record, conditions ...func(*record) bool) *record {
+	for _, r := range records {
+		if !slices.ContainsFunc(conditions, func(meets func(*record) bool) bool { return !meets(r) }) {
+			return r
+		}
 	}
 	return nil
 }

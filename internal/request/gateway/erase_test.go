@@ -11,6 +11,7 @@ func TestARepeatOfAnErasedCallIsToldSo(t *testing.T) {
 		c.call("pay", a).wantFresh(t, "run 2")
 		r.operate("erase", "--scope", "alice", "--all", "--yes")
 		r.awaitRows(0, `journal_effects WHERE position('Elm' IN input) > 0 OR position('run ' IN output) > 0`)
+		r.awaitRows(0, `gateway_calls`)
 		c.keyed("k", "write", a).wantProblem(t, "erased")
 		c.call("pay", a).wantProblem(t, "erased")
 		r.wantRuns(2)

@@ -23,6 +23,7 @@ import (
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/request"
 )
 
 // maxResumes is how often in a row a stream is resumed in vain before it counts as broken.
@@ -30,35 +31,17 @@ const maxResumes = 3
 
 func isStream(resp *http.Response) bool {
 	kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
-	return kind == "text/event-stream"
+	return kind == "text/event-stream" && resp.StatusCode/100 == 2
 }
 
-// event is a server-sent event. Any of its parts may be empty.
-type event struct {
-	id, retry string
-	message   []byte
-}
-
-func (e event) bytes() (b []byte) {
-	if e.id == "" && e.retry == "" && len(e.message) == 0 {
-		return []byte(":\n\n") // The server is keeping the connection alive.
-	}
-	if e.id != "" {
-		b = fmt.Appendf(b, "id: %s\n", e.id)
-	}
-	if e.retry != "" {
-		b = fmt.Appendf(b, "retry: %s\n", e.retry)
-	}
-	if len(e.message) > 0 {
-		b = append(b, "event: message\n"...)
-	}
-	return fmt.Appendf(b, "data: %s\n\n", bytes.ReplaceAll(e.message, []byte("\n"), []byte("\ndata: ")))
+func messageEvent(message object) []byte {
+	return fmt.Appendf(nil, "event: message\ndata: %s\n\n", encode(message))
 }
 
 // ownEventID stands in for the id of an event in a write's stream. With the
 // upstream's id, a client could collect the answer there, unseen by the gateway.
 func ownEventID(c *call) string {
-	return ownPrefix + base64.RawURLEncoding.EncodeToString(c.message["id"]) + "." + c.request.ID.String() + "." + semel.NewKey()
+	return ownPrefix + base64.RawURLEncoding.EncodeToString(c.message["id"]) + "." + c.id.String() + "." + semel.NewKey()
 }
 
 // readEventID returns the ids that the client and the ledger have for the
@@ -84,43 +67,49 @@ func (w *web) answerResume(out http.ResponseWriter, r *http.Request) bool {
 	// The answer may count as delivered, and then the repeat would be sent.
 	ctx, cancel := bounded(r.Context())
 	defer cancel()
-	if err := endToolRequest(ctx, w.db, request, RequestLeft); err != nil {
+	if err := endRequest(ctx, w.journal.DB, request, left); err != nil {
 		w.Logger.Error("semel: a stream was not resumed, because Postgres did not answer", "error", err)
 		writeJSON(out, http.StatusServiceUnavailable, protocolError(id, jsonrpc.CodeInternalError, "the database is unavailable; resume the stream again"))
 		return true
 	}
 	out.Header().Set("Content-Type", "text/event-stream")
-	_, _ = out.Write(event{message: encode(streamBroke().with("id", id))}.bytes())
+	_, _ = out.Write(messageEvent(streamBroke().with("id", id)))
 	return true
 }
 
-// readResponse returns the response to a request, and hands relay the events
-// that come before it.
-func (w *web) readResponse(ctx context.Context, resp *http.Response, header http.Header, request object, relay func(event)) (object, error) {
+// readReply returns the reply to the request with the id, and hands relay the
+// events that come before it.
+func (l *httpLink) readReply(ctx context.Context, resp *http.Response, header http.Header, id json.RawMessage, relay func([]byte)) (reply, error) {
+	got := reply{status: resp.StatusCode, header: resp.Header, room: l.web.newRoom()}
 	if !isStream(resp) {
-		body, err := readAll(resp.Body)
-		if err != nil {
-			return nil, brokeOff(ctx, err)
+		body, err := io.ReadAll(io.LimitReader(metered{ctx, resp.Body, got.room}, maxMessage+1))
+		if len(body) > maxMessage {
+			err = errTooLarge
 		}
-		reply := parse(canon.TrimBOM(body))
-		if !reply.isResponse() {
-			return nil, fmt.Errorf("the server answered HTTP %d with no JSON-RPC response", resp.StatusCode)
+		switch message, succeeded := parse(canon.TrimBOM(body)), got.status/100 == 2; {
+		case err != nil && (succeeded || request.OutcomeOfStatus(got.status) != request.NotRun):
+			return got, brokeOff(ctx, err)
+		case err != nil: // The status says enough.
+		case message.isResponse() && (succeeded || idOf(message["id"]) == idOf(id)):
+			got.object, got.raw = message, body
+		default:
+			got.raw = body
 		}
-		return reply, nil
+		return got, nil
 	}
 
-	s := &stream{id: idOf(request["id"]), relay: relay, changed: w.catalog.forget, retry: 250 * time.Millisecond}
-	reply, err := s.read(resp.Body)
+	s := &stream{link: l, id: idOf(id), relay: relay, answer: &got, retry: 250 * time.Millisecond}
+	err := s.read(ctx, resp.Body)
 	// Before revision 2026-07-28, a server may close a stream and expect to be asked for the rest.
 	for vain := 0; err != nil && s.resumable(err) && vain < maxResumes && pace.Sleep(ctx, s.retry); vain++ {
 		resume := header.Clone()
 		resume.Set("Last-Event-ID", s.lastEvent)
-		rest, failed := w.reading.RoundTrip(w.newRequest(ctx, http.MethodGet, resume, nil))
+		rest, failed := l.web.reading.RoundTrip(l.web.newRequest(ctx, http.MethodGet, resume, nil))
 		if failed != nil {
 			continue
 		}
-		if rest.StatusCode == http.StatusOK && isStream(rest) {
-			reply, err = s.read(rest.Body)
+		if isStream(rest) {
+			err = s.read(ctx, rest.Body)
 		}
 		_ = rest.Body.Close()
 		if s.lastEvent != resume.Get("Last-Event-ID") {
@@ -128,73 +117,91 @@ func (w *web) readResponse(ctx context.Context, resp *http.Response, header http
 		}
 	}
 	if err != nil {
-		return nil, brokeOff(ctx, err)
+		return got, brokeOff(ctx, err)
 	}
-	return reply, nil
+	return got, nil
 }
 
 func brokeOff(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return fmt.Errorf("the server's answer broke off: %w", err)
+	return cmp.Or(ctx.Err(), fmt.Errorf("the server's answer broke off: %w", err))
 }
 
 // stream is the server-sent events that answer one request.
 type stream struct {
-	id      string
-	relay   func(event)
-	changed func()
+	link   *httpLink
+	id     string
+	relay  func(event []byte)
+	answer *reply
 
 	lastEvent string
 	retry     time.Duration
 }
 
+// event is a server-sent event. raw is its lines as they were sent, but for its id.
+type event struct {
+	raw, data []byte
+	name, id  string
+}
+
 func (s *stream) resumable(err error) bool { return s.lastEvent != "" && !errors.Is(err, errTooLarge) }
 
-// read returns the response, or else why the stream ended.
-func (s *stream) read(body io.Reader) (object, error) {
+// read sets the answer, or else returns why the stream ended.
+func (s *stream) read(ctx context.Context, body io.Reader) error {
 	var next event
-	for reader := bufio.NewReader(body); ; {
+	for reader := bufio.NewReader(metered{ctx, body, s.answer.room}); ; {
 		line, err := readLine(reader)
 		if err != nil {
 			// Some servers end the stream without the empty line after its last event.
-			if last := parse(next.message); s.isAnswer(last) {
-				return last, nil
+			if next.raw = append(bytes.TrimRight(next.raw, "\r\n"), "\n\n"...); s.takeAnswer(next) {
+				return nil
 			}
-			return nil, err
+			return err
 		}
-		field, value, _ := bytes.Cut(canon.TrimBOM(line), []byte(":"))
-		value = bytes.TrimPrefix(value, []byte(" "))
-		switch string(field) {
-		case "data":
-			next.message = append(append(next.message, value...), '\n')
-		case "id":
-			next.id = string(value)
-		case "retry":
-			if millis, err := strconv.ParseUint(string(value), 10, 31); err == nil {
-				s.retry, next.retry = time.Duration(millis)*time.Millisecond, string(value)
-			}
-		}
-		if len(next.message) > maxMessage {
-			return nil, errTooLarge
-		}
-		if len(line) > 0 {
+		// A comment that keeps the connection alive need not be followed by an empty line.
+		whole := len(bytes.TrimRight(line, "\r\n")) == 0 || line[0] == ':' && next.raw == nil
+		s.add(&next, line)
+		switch {
+		case len(next.raw) > maxMessage:
+			return errTooLarge
+		case !whole:
 			continue
+		case s.takeAnswer(next):
+			return nil
+		case bytes.Contains(next.data, []byte(listChanged)):
+			s.link.web.catalog.forget()
 		}
-		message := parse(next.message)
-		if s.isAnswer(message) {
-			return message, nil
-		}
-		if message.method() == methodListChanged {
-			s.changed()
-		}
-		next.message = bytes.TrimSpace(next.message)
-		s.relay(next)
+		s.relay(next.raw)
+		s.answer.room.release()
 		next, s.lastEvent = event{}, cmp.Or(next.id, s.lastEvent)
 	}
 }
 
-func (s *stream) isAnswer(message object) bool {
-	return message.isResponse() && idOf(message["id"]) == s.id
+func (s *stream) add(e *event, line []byte) {
+	field, value, _ := bytes.Cut(bytes.TrimRight(canon.TrimBOM(line), "\r\n"), []byte(":"))
+	value = bytes.TrimPrefix(value, []byte(" "))
+	switch string(field) {
+	case "data":
+		e.data = append(append(e.data, value...), '\n')
+	case "event":
+		e.name = string(value)
+	case "id":
+		if e.id = string(value); e.id != "" {
+			line = []byte("id: " + ownEventID(s.link.call) + "\n")
+		}
+	case "retry":
+		if millis, err := strconv.ParseUint(string(value), 10, 31); err == nil {
+			s.retry = time.Duration(millis) * time.Millisecond
+		}
+	}
+	e.raw = append(e.raw, line...)
+}
+
+// takeAnswer passes over an event of another name, as clients do.
+func (s *stream) takeAnswer(e event) bool {
+	message := parse(e.data)
+	if cmp.Or(e.name, "message") != "message" || !message.isResponse() || idOf(message["id"]) != s.id {
+		return false
+	}
+	s.answer.object, s.answer.raw = message, e.raw
+	return true
 }

@@ -1,12 +1,13 @@
 // Package gateway is `semel mcp`: it stands between any MCP client and a server
 // that cannot be changed, and makes the server's tools safe to retry.
 //
-// Each call of a tool that writes is a record of the effect ledger, so operators
+// Each call of a tool that writes is sent and recorded by the journal, so operators
 // see and resolve it like any other. decide.go has the rules, and serve.go a
 // request's life. stdio.go and http.go pass all other messages through.
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -19,7 +20,7 @@ import (
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/pg"
-	"github.com/semel/semel/internal/telemetry"
+	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/upkeep"
 	"github.com/semel/semel/migrations"
 )
@@ -32,17 +33,19 @@ const (
 	// crossing is how long after an answer its client's cancellation may still
 	// have been sent before the answer arrived.
 	crossing = 10 * time.Second
-	// maxCalls bounds the writes that run or wait at once.
-	maxCalls = 4096
 )
 
 // Config is what both transports need.
 type Config struct {
 	Pool   *pgxpool.Pool
 	Schema string
-	Rules  Rules
-	Lease  time.Duration
-	Logger *slog.Logger
+	// Name is the consumer that the records belong to. The default is made from the upstream.
+	Name  string
+	Rules Rules
+	Lease time.Duration
+	// Patience is how long an HTTP client may leave an answer unread. The default is 30 seconds.
+	Patience time.Duration
+	Logger   *slog.Logger
 	// MeterProvider may be nil.
 	MeterProvider metric.MeterProvider
 }
@@ -50,46 +53,70 @@ type Config struct {
 // gateway guards the tools of one upstream.
 type gateway struct {
 	Config
-	name    string
-	db      *pg.DB
+	// unnamed is set if Name is the default.
+	unnamed bool
+	journal *journal.Ledger
 	upkeep  func(context.Context)
 	catalog catalog
 
-	telemetry *telemetry.Telemetry
-
 	migrated atomic.Bool
+	outage   atomic.Pointer[outage]
+
+	requests, working, answers *request.Budget
+	overflow                   chan struct{}
 
 	mu sync.Mutex
 	// calls is the requests being served that write, or are not yet known to read.
 	calls map[*call]struct{}
-	// flights has a channel for each call that this copy is making. It is closed
-	// when the ledger has the outcome.
-	flights map[pg.ID]chan struct{}
+	// flights is the calls that this copy is making, by their references.
+	flights map[pg.ID]*flight
+}
+
+// outage is the last failure of Postgres.
+type outage struct {
+	at  time.Time
+	err error
 }
 
 // newGateway does not need Postgres to be up: reads work without it.
-func newGateway(ctx context.Context, cfg Config, name string) (*gateway, error) {
+func newGateway(ctx context.Context, cfg Config, defaultName string) (*gateway, error) {
+	g := &gateway{
+		Config: cfg, unnamed: cfg.Name == "", calls: map[*call]struct{}{}, flights: map[pg.ID]*flight{},
+		requests: request.NewBudget(maxRequests), working: request.NewBudget(maxWork), answers: request.NewBudget(maxAnswers),
+		overflow: make(chan struct{}, 1),
+	}
+	g.Name = cmp.Or(cfg.Name, defaultName)
 	effects, err := effect.NewLedger(effect.Config{
-		Pool: cfg.Pool, Schema: cfg.Schema, Name: name, Retention: retention, Logger: cfg.Logger, MeterProvider: cfg.MeterProvider,
+		Pool: cfg.Pool, Schema: cfg.Schema, Name: g.Name, Retention: retention, Logger: cfg.Logger, MeterProvider: cfg.MeterProvider,
 	})
 	if err != nil {
 		return nil, err
 	}
 	run := journal.FromContext(effects.Context(ctx))
-	g := &gateway{
-		Config: cfg, name: name, db: run.DB, upkeep: run.Caller.Upkeep, telemetry: run.Telemetry,
-		calls: map[*call]struct{}{}, flights: map[pg.ID]chan struct{}{},
-	}
-	if _, err := upkeep.Observe(g.db, g.telemetry); err != nil { // The gauges last as long as the process.
+	g.journal, g.upkeep = run.Ledger, run.Caller.Upkeep
+	if _, err := upkeep.Observe(run.DB, run.Telemetry); err != nil { // The gauges last as long as the process.
 		return nil, err
 	}
 	switch err := g.migrate(ctx); {
 	case pg.Misconfigured(err):
 		return nil, err
 	case err != nil:
-		g.Logger.Warn("semel: tools that write are refused until Postgres answers; set DATABASE_URL, or start `semel dev`", "error", err)
+		g.Logger.Warn("semel: tools that write are refused until Postgres answers; set SEMEL_DATABASE_URL, or start `semel dev`", "error", err)
 	}
 	return g, nil
+}
+
+// reach fails if Postgres cannot take a call. One that has waited for its turn
+// through a failure shares it, or the messages behind it would wait for each in turn.
+func (g *gateway) reach(ctx context.Context, c *call) error {
+	if last := g.outage.Load(); c.turn != nil && last != nil && last.at.After(c.arrived) {
+		return last.err
+	}
+	err := g.migrate(ctx)
+	if err != nil {
+		g.outage.Store(&outage{time.Now(), err})
+	}
+	return err
 }
 
 func (g *gateway) migrate(ctx context.Context) error {
@@ -115,24 +142,13 @@ func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), roundTrip)
 }
 
-// track lets a cancellation find a call, until it is released.
-func (g *gateway) track(c *call) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.calls[c] = struct{}{}
-}
-
-func (g *gateway) overloaded() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return len(g.calls) > maxCalls
-}
-
 func (g *gateway) release(c *call) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.calls, c)
+	c.replied.Store(true)
 	close(c.ended)
+	c.cancel()
 }
 
 // serving returns the calls that match.
@@ -147,17 +163,23 @@ func (g *gateway) serving(match func(*call) bool) (found []*call) {
 	return found
 }
 
-// absorbCancellation notes that a client has stopped waiting, and reports
-// whether to keep that from the upstream. A write that is cut short has an
-// unknown outcome, so it goes on. It may be running in another copy.
-func (g *gateway) absorbCancellation(ctx context.Context, from origin, notification object) bool {
-	handle := g.handle(from, notification.child("params")["requestId"])
-	here := g.serving(func(c *call) bool { return c.request.Handle == handle })
-	for _, c := range here {
-		c.cancelled.Store(true)
+// abandon marks the calls that a cancellation names, and returns them. A write
+// that is cut short has an unknown outcome, so it goes on.
+func (g *gateway) abandon(handle pg.ID) []*call {
+	calls := g.serving(func(c *call) bool { return c.handle == handle })
+	for _, c := range calls {
+		c.abandon()
 	}
+	return calls
+}
+
+func isRunning(c *call) bool { return !c.replied.Load() }
+
+// noteCancellation records that a client has stopped waiting, and reports whether
+// that may be for a write, which may be running in another copy.
+func (g *gateway) noteCancellation(ctx context.Context, handle pg.ID) bool {
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	found, err := cancelToolRequest(ctx, g.db, handle, crossing)
-	return len(here) > 0 || found || err != nil
+	found, err := cancelRequest(ctx, g.journal.DB, handle)
+	return found || err != nil
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -19,13 +21,19 @@ import (
 
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/httpserve"
+	"github.com/semel/semel/internal/request/httpwait"
 )
 
 const (
 	headerSession = "Mcp-Session-Id"
 	dialTimeout   = 10 * time.Second
-	// transferTimeout bounds the reading of a request, and each write to a client.
+	// transferTimeout bounds the reading of a request.
 	transferTimeout = time.Minute
+	// listChanged is in the notification that a server's tools have changed. A false alarm only costs a new list.
+	listChanged = "list_changed"
 )
 
 // ParseUpstream reads the one URL that a gateway forwards to.
@@ -56,7 +64,7 @@ type web struct {
 // ServeHTTP stands between the clients on listener and upstream. It returns when
 // ctx has ended and the calls in flight have been recorded.
 func ServeHTTP(ctx context.Context, cfg Config, upstream *url.URL, listener net.Listener) error {
-	g, err := newGateway(ctx, cfg, upstreamName(upstream.Host, "http", upstream.String()))
+	g, err := newGateway(ctx, cfg, defaultName(upstream.Host, "http", upstream.String()))
 	if err != nil {
 		return err
 	}
@@ -74,6 +82,9 @@ func ServeHTTP(ctx context.Context, cfg Config, upstream *url.URL, listener net.
 		Handler: w, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(g.Logger.Handler(), slog.LevelWarn),
 	}
+	if tcp, ok := listener.(*net.TCPListener); ok {
+		listener = httpserve.Limit(server, tcp, maxConnections, func(*request.Problem) { g.count(ctx, handledOverloaded) })
+	}
 	stopped := make(chan error, 1)
 	go func() { stopped <- server.Serve(listener) }()
 	select {
@@ -87,20 +98,36 @@ func ServeHTTP(ctx context.Context, cfg Config, upstream *url.URL, listener net.
 }
 
 func (w *web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
+	patient := httpwait.NewWriter(out, r, cmp.Or(w.Patience, httpwait.Patience))
+	defer patient.Finish()
+	// At a shutdown, a write that has stood still since then is given up.
+	defer w.afterClosing(stopGrace, func() { _ = http.NewResponseController(out).SetWriteDeadline(time.Now()) })()
+	w.route(patient, r)
+}
+
+// afterClosing calls f a while after the gateway has begun to shut down, unless stop is called first.
+func (w *web) afterClosing(grace time.Duration, f func()) (stop func()) {
+	wanted, cancel := context.WithCancel(context.Background())
+	unregister := context.AfterFunc(w.closing, func() {
+		if pace.Sleep(wanted, grace) {
+			f()
+		}
+	})
+	return func() { unregister(); cancel() }
+}
+
+func (w *web) route(out http.ResponseWriter, r *http.Request) {
 	if !fromThisMachine(r) {
 		writeJSON(out, http.StatusForbidden, protocolError(nil, jsonrpc.CodeInvalidRequest, "on loopback, Host and Origin must name this machine"))
 		return
 	}
-	body, err := readBody(out, r)
-	if err != nil {
-		status := http.StatusBadRequest
-		if errors.Is(err, errTooLarge) {
-			status = http.StatusRequestEntityTooLarge
-		}
-		writeJSON(out, status, protocolError(nil, jsonrpc.CodeInvalidRequest, err.Error()))
+	share := w.requests.Share()
+	defer share.Release()
+	body, read := w.readBody(out, r, share)
+	if !read {
 		return
 	}
-	from := origin{scope: w.Rules.scopeOfRequest(r.Header), session: r.Header.Get(headerSession)}
+	from := w.Rules.callerOfRequest(r)
 	var message, refusal object
 	if len(body) > 0 {
 		message, refusal = readClient(body)
@@ -110,7 +137,7 @@ func (w *web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 		writeJSON(out, http.StatusBadRequest, refusal)
 		return
 	case method == methodCall:
-		if w.guard(out, r, from, message) {
+		if w.guard(out, r, from, message, body) {
 			return
 		}
 	case w.answerResume(out, r):
@@ -128,51 +155,65 @@ func (w *web) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 }
 
 // guard serves a call, or reports false if it only reads.
-func (w *web) guard(out http.ResponseWriter, r *http.Request, from origin, message object) bool {
-	via := newHTTPLink(w, out, r)
-	c := w.newCall(from, message, via)
-	via.call = c
-	w.track(c) // The client may cancel while the upstream lists its tools.
-	if w.reads(r.Context(), c) {
+func (w *web) guard(out http.ResponseWriter, r *http.Request, from caller, message object, body []byte) bool {
+	c := w.newCall(context.WithoutCancel(r.Context()), from, message, body)
+	via := &httpLink{
+		web: w, call: c, header: forwardable(r.Header), out: out, answered: make(chan struct{}),
+		stopWatching: context.AfterFunc(r.Context(), c.cancel),
+	}
+	c.link = via
+	if w.reads(c) {
 		w.release(c)
-		w.count(r.Context(), handledRead)
 		return false
 	}
 	// The response ends when the handler returns, which need not wait for the ledger.
-	served := make(chan struct{})
-	w.background.Go(func() {
-		defer close(served)
-		w.serve(via.client, c)
-	})
+	w.background.Go(func() { w.serve(c) })
 	select {
 	case <-via.answered:
-	case <-served:
+	case <-c.ended:
 	}
 	return true
 }
 
-func readBody(out http.ResponseWriter, r *http.Request) ([]byte, error) {
-	if r.ContentLength > maxMessage {
-		return nil, errTooLarge
-	}
-	if r.ContentLength == 0 {
-		return nil, nil
-	}
-	control := http.NewResponseController(out)
-	_ = control.SetReadDeadline(time.Now().Add(transferTimeout))
-	body, err := readAll(r.Body)
-	if err == nil {
-		_ = control.SetReadDeadline(time.Time{})
-	}
-	return canon.TrimBOM(body), err
+// absorbCancellation reports whether a cancellation is that of a write, and so ends at the gateway.
+func (w *web) absorbCancellation(ctx context.Context, from caller, notification object) bool {
+	handle := w.handle(from, notification.child("params")["requestId"])
+	here := w.abandon(handle)
+	return w.noteCancellation(ctx, handle) || len(here) > 0
 }
 
-func readAll(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, maxMessage+1))
-	if len(data) > maxMessage {
-		return nil, errTooLarge
+// readBody takes the request's memory and reads it, or else refuses it.
+func (w *web) readBody(out http.ResponseWriter, r *http.Request, share *request.Share) (body []byte, read bool) {
+	control := http.NewResponseController(out)
+	err := request.ErrNoRoom
+	if share.Take(perRequest) {
+		stop := w.afterClosing(stopGrace, func() { _ = control.SetReadDeadline(time.Now()) })
+		err = httpwait.ReadWithin(out, r, transferTimeout, func() (err error) {
+			body, err = share.ReadAll(r.Body, r.ContentLength, maxMessage)
+			return err
+		})
+		stop()
 	}
-	return data, err
+	status, why := http.StatusBadRequest, fmt.Sprint(err)
+	switch {
+	case err == nil:
+		return canon.TrimBOM(body), true
+	case errors.Is(err, request.ErrTooLarge):
+		status, why = http.StatusRequestEntityTooLarge, errTooLarge.Error()
+	case errors.Is(err, request.ErrNoRoom):
+		status, why = http.StatusServiceUnavailable, tooManyBytes
+		out.Header().Set("Retry-After", "1")
+		w.count(r.Context(), handledOverloaded)
+	}
+	share.Release()
+	// Some clients read no response until they have sent all of the request.
+	_ = control.EnableFullDuplex()
+	out.Header().Set("Connection", "close")
+	writeJSON(out, status, protocolError(nil, jsonrpc.CodeInvalidRequest, why))
+	_ = control.Flush()
+	_ = control.SetReadDeadline(time.Now().Add(stopGrace))
+	_, _ = io.Copy(io.Discard, r.Body)
+	return nil, false
 }
 
 // fromThisMachine keeps web pages from a gateway on loopback. The upstream cannot
@@ -197,14 +238,16 @@ func isLoopback(address string) bool {
 
 // postponeDelete keeps a session until its writes have ended, since a server
 // cancels what a deleted session was doing. It reports false if there are none.
-func (w *web) postponeDelete(r *http.Request, from origin) bool {
-	calls := w.serving(func(c *call) bool { return c.origin == from && from.session != "" && !c.replied.Load() })
+func (w *web) postponeDelete(r *http.Request, from caller) bool {
+	calls := w.serving(func(c *call) bool {
+		return from.session != "" && c.session == from.session && c.scope == from.scope && isRunning(c)
+	})
 	if len(calls) == 0 {
 		return false
 	}
 	header := forwardable(r.Header)
 	for _, c := range calls {
-		c.cancelled.Store(true)
+		c.abandon()
 	}
 	w.background.Go(func() {
 		for _, c := range calls {
@@ -228,7 +271,7 @@ func (w *web) pass(out http.ResponseWriter, r *http.Request, body []byte, messag
 	if r.Method == http.MethodGet || message.method() == "subscriptions/listen" {
 		grace = 0
 	}
-	defer context.AfterFunc(w.closing, func() { time.AfterFunc(grace, cancel) })()
+	defer w.afterClosing(grace, cancel)()
 
 	r = r.WithContext(ctx)
 	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
@@ -239,7 +282,7 @@ func (w *web) pass(out http.ResponseWriter, r *http.Request, body []byte, messag
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			if isRedirect(resp) {
-				return redirected(resp)
+				return redirected(resp.StatusCode)
 			}
 			resp.Body = &changeWatcher{ReadCloser: resp.Body, changed: w.catalog.forget}
 			return nil
@@ -260,12 +303,11 @@ func isRedirect(resp *http.Response) bool {
 }
 
 // redirected is an error, because a client that followed would go round the gateway.
-func redirected(resp *http.Response) error {
-	return fmt.Errorf("the server redirects with %d; give --upstream its final URL", resp.StatusCode)
+func redirected(status int) error {
+	return fmt.Errorf("the server redirects with %d; give --upstream its final URL", status)
 }
 
-// changeWatcher notices, in a stream that passes through, the word that tools
-// have changed. A false alarm only costs a new list.
+// changeWatcher notices, in a stream that passes through, the word that tools have changed.
 type changeWatcher struct {
 	io.ReadCloser
 	changed func()
@@ -273,18 +315,19 @@ type changeWatcher struct {
 }
 
 func (c *changeWatcher) Read(b []byte) (int, error) {
-	const word = "list_changed"
 	n, err := c.ReadCloser.Read(b)
 	seen := append(c.tail, b[:n]...)
-	if bytes.Contains(seen, []byte(word)) {
+	if bytes.Contains(seen, []byte(listChanged)) {
 		c.changed()
 	}
-	c.tail = append(seen[:0], seen[max(0, len(seen)-len(word)+1):]...)
+	c.tail = append(seen[:0], seen[max(0, len(seen)-len(listChanged)+1):]...)
 	return n, err
 }
 
 func writeJSON(out http.ResponseWriter, status int, message object) {
 	out.Header().Set("Content-Type", "application/json")
+	body := encode(message)
+	out.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	out.WriteHeader(status)
-	_, _ = out.Write(encode(message)) // A client that has gone needs no answer.
+	_, _ = out.Write(body) // A client that has gone needs no answer.
 }

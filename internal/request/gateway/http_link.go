@@ -5,14 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"fmt"
 	"maps"
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/request"
@@ -26,26 +22,12 @@ type httpLink struct {
 	call   *call
 	header http.Header
 	out    http.ResponseWriter
-	// client ends when the client hangs up before it has its answer.
-	client       context.Context
+	// stopWatching reports whether the client is still there, and keeps its hanging up from counting as leaving.
 	stopWatching func() bool
 	// answered is closed when out is no longer used.
 	answered chan struct{}
 
-	status    int
-	streaming bool
-	broken    bool
-	// refusal is the body with which the upstream turned the request away. The
-	// client gets that as it is, so that it can sign in or open a new session.
-	refusal []byte
-}
-
-func newHTTPLink(w *web, out http.ResponseWriter, r *http.Request) *httpLink {
-	client, hangUp := context.WithCancel(context.WithoutCancel(r.Context()))
-	return &httpLink{
-		web: w, header: forwardable(r.Header), out: out, status: http.StatusOK, answered: make(chan struct{}),
-		client: client, stopWatching: context.AfterFunc(r.Context(), hangUp),
-	}
+	streaming, broken bool
 }
 
 // forwardable leaves compression to the transport, since the gateway reads responses.
@@ -54,6 +36,7 @@ func forwardable(header http.Header) http.Header {
 	request.DropHopByHop(header)
 	header.Del("Accept-Encoding")
 	header.Del("Expect")
+	header["User-Agent"] = append([]string{}, header["User-Agent"]...) // Without the entry, net/http sends its own.
 	return header
 }
 
@@ -63,58 +46,30 @@ func (w *web) newRequest(ctx context.Context, method string, header http.Header,
 	return req
 }
 
-func (l *httpLink) forward(ctx context.Context, request object) (object, error) {
+func (l *httpLink) forward(ctx context.Context, call []byte) (reply, error) {
 	if name := l.call.rule.keyArgument; name != "" && l.call.sessionless() {
-		l.repeatInHeaders(ctx, l.header, l.call.tool, object{name: request.child("params").child("arguments")[name]})
+		l.repeatInHeaders(ctx, l.header, l.call.tool, object{name: split(call).child("params").child("arguments")[name]})
 	}
-	resp, err := l.web.writing.RoundTrip(l.web.newRequest(ctx, http.MethodPost, l.header, encode(request)))
+	resp, err := l.web.writing.RoundTrip(l.web.newRequest(ctx, http.MethodPost, l.header, call))
 	if class, _ := semel.Classify(err); class == semel.ClassPermanent {
-		return nil, semel.Definite(err)
+		return reply{}, semel.Definite(err)
 	} else if err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	defer resp.Body.Close()
-	switch status := resp.StatusCode; {
-	case status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect:
-		return nil, semel.Definite(redirected(resp))
-	case status/100 == 4:
-		return l.turnedAway(resp)
-	case status/100 != 2:
-		return nil, fmt.Errorf("the server answered HTTP %d", status)
-	}
-	l.adoptHeader(resp)
+	request.DropHopByHop(resp.Header)
 	if isStream(resp) {
+		maps.Copy(l.out.Header(), resp.Header)
+		l.out.WriteHeader(resp.StatusCode)
 		l.streaming = true
 		l.write(nil)
 	}
-	return l.web.readResponse(ctx, resp, l.header, request, l.relay)
+	return l.readReply(ctx, resp, l.header, l.call.message["id"], func(event []byte) { l.write(event) })
 }
 
-func (l *httpLink) relay(e event) {
-	if e.id != "" {
-		e.id = ownEventID(l.call)
-	}
-	l.write(e.bytes())
-}
+func (l *httpLink) busy() bool { return false }
 
-func (l *httpLink) turnedAway(resp *http.Response) (object, error) {
-	body, _ := readAll(resp.Body) // The status says enough.
-	l.adoptHeader(resp)
-	l.status = resp.StatusCode
-	// Revision 2026-07-28 gives this error the status 400 even if the tool itself returned it.
-	if reply := parse(body); l.status == http.StatusBadRequest && reply.errorCode() == jsonrpc.CodeInvalidParams {
-		return reply, nil
-	}
-	l.refusal = append([]byte{}, body...)
-	return nil, semel.Definite(fmt.Errorf("the server answered HTTP %d", resp.StatusCode))
-}
-
-func (l *httpLink) adoptHeader(resp *http.Response) {
-	request.DropHopByHop(resp.Header)
-	maps.Copy(l.out.Header(), resp.Header)
-}
-
-func (l *httpLink) ask(ctx context.Context, method string, params object) (object, error) {
+func (l *httpLink) ask(ctx context.Context, method string, params object) (reply, error) {
 	header := l.header.Clone()
 	maps.DeleteFunc(header, func(name string, _ []string) bool {
 		return strings.HasPrefix(name, headerParameter) || name == "Mcp-Name" || name == "Mcp-Method" || name == semel.HeaderKey
@@ -126,16 +81,15 @@ func (l *httpLink) ask(ctx context.Context, method string, params object) (objec
 			l.repeatInHeaders(ctx, header, tool, params.child("arguments"))
 		}
 	}
-	question := newRequest(ownID(), method, params)
-	resp, err := l.web.reading.RoundTrip(l.web.newRequest(ctx, http.MethodPost, header, encode(question)))
+	id := ownID(l.call.message["id"])
+	resp, err := l.web.reading.RoundTrip(l.web.newRequest(ctx, http.MethodPost, header, encode(newRequest(id, method, params))))
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("the server answered HTTP %d", resp.StatusCode)
-	}
-	return l.web.readResponse(ctx, resp, header, question, func(event) {})
+	got, err := l.readReply(ctx, resp, header, id, func([]byte) {})
+	got.release()
+	return got, err
 }
 
 // repeatInHeaders sets the headers in which a tool wants arguments repeated.
@@ -152,33 +106,28 @@ func (l *httpLink) repeatInHeaders(ctx context.Context, header http.Header, tool
 	}
 }
 
-func (l *httpLink) answer(response object) bool {
+func (l *httpLink) answer(r reply) bool {
 	defer close(l.answered)
-	// A client may hang up as soon as it has its answer, which is not leaving.
 	present := l.stopWatching()
-	body := []byte(encode(response))
 	switch {
-	case l.streaming:
-		return l.write(event{message: body}.bytes()) && present
-	case l.refusal != nil:
-		body = l.refusal
-	default:
-		l.out.Header().Set("Content-Type", "application/json")
+	case l.streaming && r.raw == nil:
+		r.raw = messageEvent(r.object)
+	case !l.streaming:
+		if r.header == nil {
+			r.raw, r.status, r.header = encode(r.object), http.StatusOK, http.Header{"Content-Type": {"application/json"}}
+		}
+		maps.Copy(l.out.Header(), r.header)
+		l.out.Header().Set("Content-Length", strconv.Itoa(len(r.raw)))
+		l.out.WriteHeader(r.status)
 	}
-	l.out.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	l.out.WriteHeader(l.status)
-	return l.write(body) && present
+	return l.write(r.raw) && present
 }
 
 // write gives up on a client that does not read, so that the call can go on.
 func (l *httpLink) write(data []byte) bool {
-	if l.broken {
-		return false
+	if !l.broken {
+		_, err := l.out.Write(data)
+		l.broken = err != nil || http.NewResponseController(l.out).Flush() != nil
 	}
-	control := http.NewResponseController(l.out)
-	_ = control.SetWriteDeadline(time.Now().Add(transferTimeout))
-	_, err := l.out.Write(data)
-	l.broken = err != nil || control.Flush() != nil
-	_ = control.SetWriteDeadline(time.Time{})
 	return !l.broken
 }

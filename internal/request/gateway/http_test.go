@@ -35,7 +35,7 @@ func TestOnlyARefusalFreesACall(t *testing.T) {
 		w.WriteHeader(int(status.Load()))
 		_, _ = io.WriteString(w, "the upstream's words")
 	})
-	for code, want := range map[int]int64{401: 2, 404: 2, 429: 2, 307: 2, 200: 1, 202: 1, 303: 1, 500: 1, 502: 1, 503: 1} {
+	for code, want := range map[int]int64{401: 2, 404: 2, 429: 2, 307: 2, 200: 1, 202: 1, 303: 1, 409: 1, 422: 1, 424: 1, 499: 1, 500: 1, 502: 1, 503: 1} {
 		status.Store(int64(code))
 		calls.Store(0)
 		post(t, url, callBody(1, fmt.Sprintf(`{"n":%d}`, code)))
@@ -43,7 +43,7 @@ func TestOnlyARefusalFreesACall(t *testing.T) {
 		if calls.Load() != want {
 			t.Errorf("after %d there were %d calls, want %d", code, calls.Load(), want)
 		}
-		if code/100 == 4 && (got != code || body != "the upstream's words") {
+		if code/100 == 4 && want == 2 && (got != code || body != "the upstream's words") {
 			t.Errorf("a refusal with %d became %d %s", code, got, body)
 		}
 	}

@@ -2,14 +2,13 @@ package gateway
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 )
 
 var errTooLarge = fmt.Errorf("a message is over the limit of %d bytes", maxMessage)
 
-// readLine returns the next line without its ending. A line that is too long is
+// readLine returns the next line, with its ending. A line that is too long is
 // skipped, with errTooLarge.
 func readLine(r *bufio.Reader) ([]byte, error) {
 	var line []byte
@@ -26,7 +25,7 @@ func readLine(r *bufio.Reader) ([]byte, error) {
 		case err != nil && size == 0:
 			return nil, err
 		default:
-			return bytes.TrimRight(line, "\r\n"), nil
+			return line, nil
 		}
 	}
 }

@@ -14,11 +14,19 @@ import (
 
 const lookupTimeout = 30 * time.Second
 
+// foundByLookup begins the answer of a call that a lookup has settled, and tells it from the tool's own.
+const foundByLookup = "The call took effect. Its own answer was lost, and "
+
 // lookUp asks the configured tool what became of a call, and reports whether
-// that settles it. If so, r has the state and the output that were found.
-func (g *gateway) lookUp(ctx context.Context, c *call, r *journal.Effect) bool {
+// that settles it. If so, r has the state that was found.
+func (g *gateway) lookUp(ctx context.Context, c *call, r *record) bool {
 	l := c.rule.lookup
 	if l == nil {
+		return false
+	}
+	room := g.newRoom()
+	defer room.release()
+	if g.load(ctx, r, room) != nil {
 		return false
 	}
 	result, err := l.ask(ctx, c, r)
@@ -32,10 +40,12 @@ func (g *gateway) lookUp(ctx context.Context, c *call, r *journal.Effect) bool {
 	change := journal.Change{ID: r.ID, Token: r.Token}
 	switch {
 	case done && !absent && !member[bool](result, "isError"):
-		// The lookup's structured content would not fit the schema of the tool that was called.
-		found := textBlock("The call took effect. Its own answer was lost, and " + l.tool + " reports this:")
-		content := append([]json.RawMessage{found}, member[[]json.RawMessage](result, "content")...)
-		change.To, change.Output = journal.EffectDone, stored(response(object{"content": encode(content)}))
+		content := append([]json.RawMessage{textBlock(foundByLookup + l.tool + " reports this:")}, member[[]json.RawMessage](result, "content")...)
+		found := object{"content": encode(content)}
+		if result.has("structuredContent") {
+			found["structuredContent"] = result["structuredContent"]
+		}
+		change.To, change.Output = journal.EffectDone, stored(response(found))
 	case absent && !done && cannotLand:
 		change.To, change.Error = journal.EffectFailed, "a lookup found nothing"
 	default:
@@ -43,14 +53,16 @@ func (g *gateway) lookUp(ctx context.Context, c *call, r *journal.Effect) bool {
 	}
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	if journal.ApplyChanges(ctx, g.db, []*journal.Change{&change}) != nil {
+	if journal.ApplyChanges(ctx, g.journal.DB, []*journal.Change{&change}) != nil {
 		return false
 	}
-	r.State, r.Output = change.To, change.Output
+	if change.Changed {
+		r.State, r.size = change.To, r.size+len(change.Output)
+	}
 	return true
 }
 
-func (l *lookup) ask(ctx context.Context, c *call, r *journal.Effect) (object, error) {
+func (l *lookup) ask(ctx context.Context, c *call, r *record) (object, error) {
 	recorded, arguments := parse(r.Input).child("arguments"), object{}
 	for name, value := range l.arguments {
 		source, variable := strings.CutPrefix(l.arguments.text(name), "$")
@@ -67,7 +79,7 @@ func (l *lookup) ask(ctx context.Context, c *call, r *journal.Effect) (object, e
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookupTimeout)
 	defer cancel()
-	return c.askAlongside(ctx, methodCall, object{"name": encode(l.tool), "arguments": encode(arguments)})
+	return c.query(ctx, methodCall, object{"name": encode(l.tool), "arguments": encode(arguments)})
 }
 
 // says reports whether a result's text or structured content has the pattern.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"slices"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
@@ -17,8 +18,8 @@ const (
 	methodCancelled   = "notifications/cancelled"
 	methodListChanged = "notifications/tools/list_changed"
 
-	// maxMessage bounds every message that the gateway holds in memory.
-	maxMessage = 32 << 20
+	// maxMembers bounds an object that the gateway looks into, each of whose members costs more than its text.
+	maxMembers = 4096
 )
 
 // object is a JSON object whose members stay as they were written. The SDK's
@@ -27,11 +28,60 @@ type object map[string]json.RawMessage
 
 // parse returns nil if data is not a JSON object.
 func parse(data []byte) object {
-	var o object
-	if json.Unmarshal(data, &o) != nil {
+	if !json.Valid(data) {
 		return nil
 	}
+	return split(data)
+}
+
+// split is parse for valid JSON. The members are slices of data, where
+// encoding/json would copy a large message once for each level.
+func split(data []byte) object {
+	if data = bytes.TrimSpace(data); len(data) == 0 || data[0] != '{' {
+		return nil
+	}
+	o, depth, start, colon := object{}, 0, 1, 0
+	for i := 0; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			for i++; data[i] != '"'; i++ {
+				if data[i] == '\\' {
+					i++
+				}
+			}
+		case c == '{' || c == '[':
+			depth++
+		case depth > 1 && (c == '}' || c == ']'):
+			depth--
+		case depth == 1 && c == ':':
+			colon = i
+		case depth == 1 && (c == ',' || c == '}') && colon > start:
+			var name string
+			if len(o) == maxMembers || json.Unmarshal(data[start:colon], &name) != nil {
+				return nil
+			}
+			o[name], start = slices.Clip(bytes.TrimSpace(data[colon+1:i])), i+1
+		}
+	}
 	return o
+}
+
+// batchHas reports whether data is a JSON array, and whether one of its objects matches.
+func batchHas(data []byte, match func(object) bool) (isBatch, found bool) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if opening, _ := decoder.Token(); opening != json.Delim('[') || !json.Valid(data) {
+		return false, false
+	}
+	for !found && decoder.More() {
+		var item json.RawMessage
+		_ = decoder.Decode(&item) // It is valid.
+		message := split(item)
+		if message == nil {
+			return false, false
+		}
+		isBatch, found = true, match(message)
+	}
+	return isBatch, found
 }
 
 // encode writes a value on one line. It is for values that always encode.
@@ -50,7 +100,7 @@ func member[T any](o object, name string) (value T) {
 }
 
 func (o object) text(name string) string  { return member[string](o, name) }
-func (o object) child(name string) object { return parse(o[name]) }
+func (o object) child(name string) object { return split(o[name]) }
 func (o object) has(name string) bool     { return !mcpmeta.IsNull(o[name]) }
 
 // with returns a copy that has the member.
@@ -103,14 +153,12 @@ func readClient(data []byte) (message, refusal object) {
 		}
 		return message, nil
 	}
-	var batch []object
-	if err := json.Unmarshal(data, &batch); err != nil || len(batch) == 0 {
+	isBatch, hasCall := batchHas(data, func(message object) bool { return message.method() == methodCall })
+	if !isBatch {
 		return nil, protocolError(nil, jsonrpc.CodeParseError, "the message is not a JSON-RPC object")
 	}
-	for _, message := range batch {
-		if message.method() == methodCall {
-			return nil, protocolError(nil, jsonrpc.CodeInvalidRequest, "tools/call cannot be part of a batch; send it by itself")
-		}
+	if hasCall {
+		return nil, protocolError(nil, jsonrpc.CodeInvalidRequest, "tools/call cannot be part of a batch; send it by itself")
 	}
 	return nil, nil
 }

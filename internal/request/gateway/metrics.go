@@ -18,6 +18,8 @@ const (
 	handledConflict    handling = "conflict"
 	handledInvalid     handling = "invalid"
 	handledUnavailable handling = "unavailable"
+	handledOverloaded handling = "overloaded"
+	handledOtherCaller handling = "other_caller"
 	handledLeft        handling = "left"
 )
 
@@ -25,9 +27,10 @@ const (
 var handlingOf = map[action]handling{
 	send: handledSent, attach: handledLeft, await: handledLeft, share: handledShared, replay: handledReplayed,
 	hold: handledHeld, held: handledHeld, rejected: handledRejected, inDoubt: handledUnknown, conflict: handledConflict,
+	keyTaken: handledOtherCaller, answerOwed: handledOtherCaller, renamed: handledConflict,
 }
 
 // count has no label for the tool, since a client may send any name.
 func (g *gateway) count(ctx context.Context, h handling) {
-	g.telemetry.CountToolRequest(ctx, string(h))
+	g.journal.Telemetry.CountToolRequest(ctx, string(h))
 }

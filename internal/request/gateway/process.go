@@ -3,6 +3,7 @@ package gateway
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,10 +11,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"strings"
+	"runtime"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/semel/semel"
@@ -34,7 +33,6 @@ type process struct {
 	cmd    *exec.Cmd
 	// reaped is closed when the process has ended, and exited when its output has been read too.
 	reaped, exited chan struct{}
-	stopping       atomic.Bool
 
 	writing sync.Mutex
 	in      *os.File
@@ -42,9 +40,18 @@ type process struct {
 	mu sync.Mutex
 	// failure is why no more responses will come.
 	failure error
-	// The requests that wait for a response, by id: the gateway's and the client's.
-	own    map[string]chan object
-	passed map[string]json.RawMessage
+	// pending is the requests that have had no response, by the id that the server knows.
+	pending map[string]*pending
+}
+
+type pending struct {
+	// id is the sender's. The server knows the same, unless that was still in use.
+	id, sentAs json.RawMessage
+	// replies is nil for a request whose response goes straight to the client.
+	replies chan reply
+	isWrite bool
+	// abandoned is set once nobody waits. The id stays in use, since a response may still come.
+	abandoned bool
 }
 
 func startProcess(s *server) (*process, error) {
@@ -58,20 +65,23 @@ func startProcess(s *server) (*process, error) {
 		return nil, errors.Join(err, in.Close())
 	}
 	defer theirOut.Close()
-	cmd := exec.Command(s.command[0], s.command[1:]...)
+	cmd := exec.Command(s.command.Args[0], s.command.Args[1:]...)
+	cmd.Env, cmd.SysProcAttr = s.command.Environ, boundToGateway()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = theirIn, theirOut, forgiving{s.stderr}, lingerFor
-	if err := cmd.Start(); err != nil {
+	p := &process{server: s, cmd: cmd, in: in, reaped: make(chan struct{}), exited: make(chan struct{}), pending: map[string]*pending{}}
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread() // It is the thread that the server is bound to.
+		err := cmd.Start()
+		if started <- err; err == nil {
+			_ = cmd.Wait() // ProcessState says the same.
+			close(p.reaped)
+			_ = out.SetReadDeadline(time.Now().Add(lingerFor))
+		}
+	}()
+	if err := <-started; err != nil {
 		return nil, errors.Join(err, in.Close(), out.Close())
 	}
-	p := &process{
-		server: s, cmd: cmd, in: in, reaped: make(chan struct{}), exited: make(chan struct{}),
-		own: map[string]chan object{}, passed: map[string]json.RawMessage{},
-	}
-	go func() {
-		_ = cmd.Wait() // ProcessState says the same.
-		close(p.reaped)
-		_ = out.SetReadDeadline(time.Now().Add(lingerFor))
-	}()
 	go p.watch(out)
 	return p, nil
 }
@@ -109,15 +119,20 @@ func (p *process) watch(out *os.File) {
 	}
 
 	p.mu.Lock()
-	passed := p.passed
-	p.failure, p.passed = failure, nil
+	var owed []json.RawMessage
+	for _, request := range p.pending {
+		if request.replies == nil && !request.abandoned {
+			owed = append(owed, request.id)
+		}
+	}
+	p.failure = failure
 	p.mu.Unlock()
-	for _, id := range passed {
+	for _, id := range owed {
 		p.server.fail(id, failure)
 	}
 	p.server.changed()
 	switch {
-	case p.stopping.Load():
+	case p.server.stopping.Load():
 	case !p.server.spoke.Load():
 		p.server.unusable(failure)
 	default:
@@ -138,76 +153,124 @@ func (p *process) dispatch(line []byte) {
 	if message.method() == methodListChanged {
 		p.server.changed()
 	}
-	if id := idOf(message["id"]); message.isResponse() && !p.release(id) && strings.HasPrefix(id, `"`+ownPrefix) {
+	var request *pending
+	if id := idOf(message["id"]); message.isResponse() {
 		p.mu.Lock()
-		defer p.mu.Unlock()
-		if waiting := p.own[id]; waiting != nil {
-			waiting <- message
-			delete(p.own, id)
-		}
+		request = p.pending[id]
+		delete(p.pending, id)
+		p.mu.Unlock()
+	}
+	if request != nil && !bytes.Equal(request.id, request.sentAs) {
+		message = message.with("id", request.id)
+		line = encode(message)
+	}
+	if request == nil || request.replies == nil {
+		p.server.toClient(line)
 		return
 	}
-	p.server.toClient(line)
+	response := reply{object: message, raw: line}
+	if request.isWrite {
+		p.server.reserve(&response)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if request.abandoned {
+		response.release()
+	} else {
+		request.replies <- response
+	}
 }
 
 // isProtocol is false for what a server prints by mistake, such as its log.
 func isProtocol(message object, line []byte) bool {
-	if message != nil {
-		return message.has("jsonrpc")
-	}
-	var batch []object
-	return json.Unmarshal(line, &batch) == nil && len(batch) > 0 && batch[0].has("jsonrpc")
+	has := func(message object) bool { return message.has("jsonrpc") }
+	_, found := batchHas(line, has)
+	return found || has(message)
 }
 
-// exchange sends a request under an id of the gateway's own, since a client that
-// has given up may use its id again.
-func (p *process) exchange(ctx context.Context, request object) (object, error) {
-	id, reply := ownID(), make(chan object, 1)
+// register notes a request, and returns its line. That has another id only if the
+// request's is in use, as it may be if a client has given up on a call.
+func (p *process) register(request *pending, line []byte) ([]byte, error) {
+	message := split(line)
+	request.id = bytes.Clone(message["id"])
+	request.sentAs = request.id
 	p.mu.Lock()
-	p.own[string(id)] = reply
-	p.mu.Unlock()
-	defer func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.own, string(id))
-	}()
-	if err := p.write(ctx, encode(request.with("id", id))); err != nil {
-		return nil, err
+	defer p.mu.Unlock()
+	if p.failure != nil || message == nil {
+		return line, p.failure
 	}
-	select {
-	case response := <-reply:
-		return response, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case <-p.exited:
+	for p.pending[idOf(request.sentAs)] != nil {
+		request.sentAs = ownID(request.id)
+		line = encode(message.with("id", request.sentAs))
 	}
-	if len(reply) > 0 {
-		return <-reply, nil
-	}
-	return nil, p.failure
+	p.pending[idOf(request.sentAs)] = request
+	return line, nil
 }
 
-// pass sends a client's request, and sees to it that it is answered.
-func (p *process) pass(id json.RawMessage, line []byte) {
-	p.mu.Lock()
-	failure := p.failure
-	if failure == nil && id != nil {
-		p.passed[idOf(id)] = id
+func (p *process) exchange(ctx context.Context, line []byte, turn *turn) (reply, error) {
+	request := &pending{replies: make(chan reply, 1), isWrite: turn != nil}
+	line, err := p.register(request, line)
+	if err != nil {
+		return reply{}, semel.Definite(err)
 	}
-	p.mu.Unlock()
-	if failure != nil {
-		p.server.fail(id, failure)
+	err = p.write(ctx, line)
+	turn.leave()
+	if err == nil {
+		select {
+		case response := <-request.replies:
+			return response, nil
+		case <-ctx.Done():
+		case <-p.exited:
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if request.abandoned = true; len(request.replies) > 0 {
+		return <-request.replies, nil
+	}
+	return reply{}, cmp.Or(err, ctx.Err(), p.failure)
+}
+
+// pass sends a client's request or batch, and sees to it that a request is answered.
+func (p *process) pass(line []byte) {
+	request := new(pending)
+	line, err := p.register(request, line)
+	if err != nil {
+		p.server.fail(request.id, err)
 		return
 	}
 	_ = p.write(context.Background(), line) // A failure ends the process, and watch then answers.
 }
 
-func (p *process) release(id string) bool {
+func (p *process) cancel(notification object, line []byte) (found bool) {
+	params := notification.child("params")
+	id := idOf(params["requestId"])
+	p.mu.Lock()
+	for _, request := range p.pending {
+		if request.replies == nil && !request.abandoned && idOf(request.id) == id {
+			found, request.abandoned = true, true
+			if !bytes.Equal(request.id, request.sentAs) {
+				line = encode(notification.with("params", encode(params.with("requestId", request.sentAs))))
+			}
+		}
+	}
+	p.mu.Unlock()
+	if found {
+		_ = p.write(context.Background(), line) // A process that has exited has no use for it.
+	}
+	return found
+}
+
+// busy reports whether anyone waits for the server.
+func (p *process) busy() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	_, found := p.passed[id]
-	delete(p.passed, id)
-	return found
+	for _, request := range p.pending {
+		if !request.abandoned {
+			return true
+		}
+	}
+	return false
 }
 
 // write ends a process that does not take the line, since half a line would
@@ -241,20 +304,6 @@ func (p *process) hasExited() bool {
 func (p *process) kill() {
 	_ = p.cmd.Process.Kill() // It may have ended already.
 	<-p.reaped
-}
-
-// stop ends the process in the steps that the protocol asks of a client.
-func (p *process) stop() {
-	p.stopping.Store(true)
-	for _, step := range []func() error{p.in.Close, func() error { return p.cmd.Process.Signal(syscall.SIGTERM) }} {
-		_ = step()
-		select {
-		case <-p.exited:
-			return
-		case <-time.After(stopGrace):
-		}
-	}
-	p.kill()
 }
 
 func closed(c <-chan struct{}) bool {

@@ -32,6 +32,7 @@ func TestPublishedPrograms(t *testing.T) {
 			t.Run("sdk"+sdk+"/"+server, func(t *testing.T) { n.seesTheSame(t, sdk, server) })
 		}
 		t.Run("sdk"+sdk+"/retry", func(t *testing.T) { n.retries(t, sdk) })
+		t.Run("sdk"+sdk+"/two memories", func(t *testing.T) { n.losesNoWrite(t, sdk) })
 	}
 	for _, revision := range []string{previous, current} {
 		t.Run("conformance/"+revision, func(t *testing.T) { n.conforms(t, revision) })
@@ -77,6 +78,17 @@ func (n npm) retries(t *testing.T, sdk string) {
 	calls := env.Count(`SELECT sum(attempt)::int FROM semel.journal_effects`)
 	if !strings.Contains(got, "timed out") || !strings.Contains(got, "operation completed") || calls != 1 {
 		t.Errorf("after %d calls, the client saw:\n%s", calls, got)
+	}
+}
+
+// losesNoWrite has two servers with files of their own, which get equal writes at the same moments.
+func (n npm) losesNoWrite(t *testing.T, sdk string) {
+	t.Parallel()
+	env, files := testenv.New(t), t.TempDir()
+	got := n.client(t, append(env.Environ(), "MEMORY_FILE_PATH="+filepath.Join(files, "first"), "SECOND_FILE="+filepath.Join(files, "second")),
+		sdk, "twins", semelProgram(t), "mcp", "--", "node", n.program("server-memory"))
+	if calls := env.Count(`SELECT count(*) FROM semel.journal_effects WHERE state = 'done'`); got != "10\n10\n" || calls != 20 {
+		t.Errorf("after %d of 20 writes, the servers have these numbers of entities:\n%s", calls, got)
 	}
 }
 

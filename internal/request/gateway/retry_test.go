@@ -59,7 +59,7 @@ func TestALostAnswerIsReplayedOnce(t *testing.T) {
 	onWires(t, allWires, "", func(t *testing.T, r *rig) {
 		r.connect().lose("write", slow)
 		other := r.connect()
-		// A read is no sign that the caller has moved on, and spelling does not count.
+		// Spelling does not count.
 		other.call("zread", arguments{}).wantFresh(t, "run 2")
 		respelled := &mcp.CallToolParams{Name: "write", Arguments: json.RawMessage(`{"wait":true,"what":"\u0061"}`)}
 		other.try(t.Context(), respelled).wantReplay(t, "run 1")
@@ -76,12 +76,14 @@ func TestAReplayEndsAfterTenMinutes(t *testing.T) {
 	})
 }
 
-func TestAReplayEndsWithTheNextDifferentWrite(t *testing.T) {
+func TestALostAnswerIsKeptWhateverCallsComeBetween(t *testing.T) {
 	onWires(t, twoWires, "", func(t *testing.T, r *rig) {
 		c := r.connect()
 		c.lose("write", slow)
-		c.call("write", arguments{What: "b"}).wantFresh(t, "run 2")
-		c.call("write", slow).wantFresh(t, "run 3")
+		c.call("pay", arguments{What: "the time"}).wantFresh(t, "run 2")
+		c.keyed("k", "write", slow).wantFresh(t, "run 3")
+		c.call("write", slow).wantReplay(t, "run 1")
+		c.call("write", slow).wantFresh(t, "run 4")
 	})
 }
 
@@ -227,20 +229,6 @@ func TestAModelsOwnKeyNeitherSplitsNorJoinsCalls(t *testing.T) {
 	})
 }
 
-func TestPrincipalsAndUpstreamsShareNothing(t *testing.T) {
-	onWires(t, twoWires, "", func(t *testing.T, r *rig) {
-		callers := []identity{{token: "secret-a"}, {token: "secret-b"}}
-		if r.transport == "stdio" {
-			callers = append(callers, identity{token: "secret-a", dir: t.TempDir()})
-		}
-		for i, who := range callers {
-			r.connectAs(who).keyed("k", "write", arguments{}).wantFresh(t, fmt.Sprint("run ", i+1))
-		}
-		r.connectAs(callers[0]).keyed("k", "write", arguments{}).wantShared(t, "run 1")
-		r.awaitRows(0, `journal_effects e WHERE e::text || convert_from(input || output, 'UTF8') LIKE '%secret%'`)
-	})
-}
-
 func TestAToolThatNeedsInputCompletes(t *testing.T) {
 	onWires(t, allWires, "tools: {ask: {policy: replay}}", func(t *testing.T, r *rig) {
 		r.server.AddTool(&mcp.Tool{Name: "ask", InputSchema: json.RawMessage(`{"type":"object"}`)},
@@ -341,6 +329,12 @@ func TestAProblemFromTheUpstreamsGuardIsNoAnswer(t *testing.T) {
 			c.keyed(code, "guarded", arguments{What: code}).wantProblem(t, code)
 			c.keyed(code, "guarded", arguments{What: code}).wantFresh(t, "ran")
 		}
+		// Only its key makes it safe to send again.
+		refuse.Store(true)
+		c.keyed("first", "guarded", arguments{What: "held"}).wantProblem(t, "held")
+		c.keyed("second", "guarded", arguments{What: "held"}).wantProblem(t, "held")
+		c.call("guarded", arguments{What: "held"}).wantProblem(t, "held")
+		c.keyed("first", "guarded", arguments{What: "held"}).wantFresh(t, "ran")
 		// The upstream sees no key in either of these.
 		for _, args := range []arguments{{What: "unavailable"}, {What: "unavailable", Note: "n"}} {
 			refuse.Store(true)

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -62,6 +63,8 @@ type rig struct {
 	breakUpstream func()
 	// intercept, if set, may answer a request to the HTTP server in its place.
 	intercept func(http.ResponseWriter, *http.Request) bool
+	// script, if set, talks to the client over stdio in the server's place.
+	script func(net.Conn)
 
 	mu   sync.Mutex
 	runs []arguments
@@ -84,9 +87,7 @@ func newRig(t testing.TB, w wire, config string) *rig {
 	env := testenv.New(t)
 	r := &rig{wire: w, t: t, env: env, database: env.DatabaseURL, open: make(chan struct{}), flags: []string{"mcp", "--lease", "2s"}}
 	if config != "" {
-		file := filepath.Join(t.TempDir(), "tools.yaml")
-		must(t, os.WriteFile(file, []byte(config), 0o600))
-		r.flags = append(r.flags, "--config", file)
+		r.flags = append(r.flags, configured(t, config)...)
 	}
 	r.server = mcp.NewServer(&mcp.Implementation{Name: "upstream", Version: "1"}, &mcp.ServerOptions{PageSize: 2})
 	r.addTool("write", nil)
@@ -102,8 +103,15 @@ func newRig(t testing.TB, w wire, config string) *rig {
 	return r
 }
 
+// configured returns the flags that give a gateway this configuration.
+func configured(t testing.TB, config string) []string {
+	file := filepath.Join(t.TempDir(), "tools.yaml")
+	must(t, os.WriteFile(file, []byte(config), 0o600))
+	return []string{"--config", file}
+}
+
 func (r *rig) addTool(name string, hints *mcp.ToolAnnotations) {
-	schema := json.RawMessage(`{"type":"object","properties":{"key":{"type":"string","x-mcp-header":"Key"}}}`)
+	schema := json.RawMessage(`{"type":"object","properties":{"key":{"type":"string","x-mcp-header":"Key"},"what":{},"note":{}}}`)
 	r.server.AddTool(&mcp.Tool{Name: name, Annotations: hints, InputSchema: schema},
 		func(ctx context.Context, req *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			var args arguments
@@ -173,10 +181,14 @@ func (r *rig) serveBridges() {
 			}
 			r.mu.Lock()
 			conns = append(conns, conn)
-			starting := r.starting
+			starting, script := r.starting, r.script
 			r.mu.Unlock()
 			if starting != nil {
 				<-starting
+			}
+			if script != nil {
+				go script(conn)
+				continue
 			}
 			_, _ = r.server.Connect(context.Background(), &mcp.IOTransport{Reader: conn, Writer: conn}, nil)
 		}
@@ -241,7 +253,9 @@ type client struct {
 // identity is who a client is. The zero value has no credentials.
 type identity struct {
 	token, dir string
-	options    *mcp.ClientOptions
+	// flags are added to the rig's.
+	flags   []string
+	options *mcp.ClientOptions
 }
 
 func (r *rig) connect() *client { return r.connectAs(identity{}) }
@@ -252,11 +266,11 @@ func (r *rig) connectAs(who identity) *client {
 	var transport mcp.Transport
 	if r.transport == "http" {
 		var gateway *process.Process
-		gateway, c.url = listen(r.t, environ, append(r.flags, "--upstream", r.address)...)
+		gateway, c.url = listen(r.t, environ, slices.Concat(r.flags, who.flags, []string{"--upstream", r.address})...)
 		c.kill, c.log = gateway.Kill, gateway.Stderr
 		transport = &mcp.StreamableClientTransport{Endpoint: c.url + "/any/path", DisableStandaloneSSE: true, HTTPClient: &http.Client{Transport: bearer(who.token)}}
 	} else {
-		cmd := exec.Command(semelProgram(r.t), append(r.flags, "--", testenv.Build(r.t, "./testdata/bridge"), r.address)...)
+		cmd := exec.Command(semelProgram(r.t), slices.Concat(r.flags, who.flags, []string{"--", testenv.Build(r.t, "./testdata/bridge"), r.address})...)
 		cmd.Env, cmd.Dir = append(environ, "SHOP_API_TOKEN="+who.token), who.dir
 		c.kill = func() { _ = cmd.Process.Kill() }
 		transport = &mcp.CommandTransport{Command: cmd}

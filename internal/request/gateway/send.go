@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,149 +9,128 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/journal"
-	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/request/mcpmeta"
 )
 
-// recordFor is how long an outcome is kept in memory while Postgres is away.
-const recordFor = 5 * time.Minute
+// guardKnowsKey begins the error of a call that is unknown, but may be sent again under its key.
+const guardKnowsKey = "the server's guard has its key"
 
-// send makes a call whose intent is committed, records how it ended and answers
-// the client. started is a time before the intent.
-func (g *gateway) send(ctx context.Context, c *call, r *journal.Effect, started time.Time) {
-	land := g.takeOff(ctx, c, r.ID)
-	defer land()
-	stopWatching := context.AfterFunc(ctx, func() { g.endRequest(ctx, c, RequestLeft) })
+// flight is the gateway's part in a call that the journal sends: it asks the
+// upstream, and gives the client what that has said.
+type flight struct {
+	g      *gateway
+	c      *call
+	client context.Context
 
-	reply, err := c.attempt(ctx, r.ID, started)
-	change, reply := outcome(c, r, reply, err)
-	g.telemetry.CountEffect(ctx, g.name, string(change.To))
-	if change.To == journal.EffectUnknown {
-		g.Logger.Warn("semel: a call's outcome is unknown, and equal calls are held until it is resolved",
-			"tool", r.Label, "reference", r.ID, "error", change.Error)
+	reference pg.ID
+	// landed is closed when the journal has the outcome.
+	landed chan struct{}
+	// answer gives the client its response, the first time that it is called.
+	answer func() delivery
+}
+
+func (g *gateway) newFlight(client context.Context, c *call) *flight {
+	late := func() delivery {
+		c.tell(notSent(errors.New("the timeout passed before the call was made")))
+		return refused
 	}
-	record := func(ctx context.Context) error {
-		err := journal.ApplyChanges(ctx, g.db, []*journal.Change{&change})
-		return err
-	}
-	once, cancel := bounded(ctx)
-	recorded := record(once) == nil
-	cancel()
+	return &flight{g: g, c: c, client: client, landed: make(chan struct{}), answer: late}
+}
+
+func (f *flight) send(ctx context.Context, r *journal.Effect) ([]byte, error) {
+	g, c := f.g, f.c
+	f.reference = r.ID
+	g.mu.Lock()
+	g.flights[r.ID] = f
+	g.mu.Unlock()
+
+	stopWatching := context.AfterFunc(f.client, func() { g.end(ctx, c, left) })
+	got, err := c.forward(ctx, c.outgoing(r.ID))
 	stopWatching() // A client may go as soon as it has its answer, which is not leaving.
-
+	shown, err := c.judge(ctx, r, got, err)
+	f.answer = sync.OnceValue(func() delivery {
+		defer got.release()
+		got.turn.await(nil)
+		if state := c.deliver(shown); err == nil {
+			return state
+		}
+		return refused
+	})
 	// The client gets its answer even if Postgres is away. The intent keeps a repeat from being sent.
-	state := RequestRefused
-	if change.To == journal.EffectDone {
-		state = c.deliver(reply)
-	} else {
-		c.reply(reply)
+	go func() {
+		select {
+		case <-f.landed:
+		case <-time.After(roundTrip):
+			f.answer()
+		}
+	}()
+	if err != nil {
+		return nil, err
 	}
-	if !recorded {
-		g.insist(ctx, record)
-	}
-	land()
-	g.endRequest(ctx, c, state)
+	return stored(got.object), nil
 }
 
-// attempt counts the timeout from before the intent, so that a process which was
-// frozen makes no call after a lookup may have been believed.
-func (c *call) attempt(ctx context.Context, reference pg.ID, started time.Time) (object, error) {
-	if time.Since(started) > c.rule.timeout || time.Since(started.Round(0)) > c.rule.timeout {
-		return nil, semel.Definite(errors.New("the timeout passed before the call was made"))
+// land ends the request, once the journal has recorded the outcome or has given that up.
+func (f *flight) land(state journal.EffectState, unrecorded error) {
+	g := f.g
+	g.mu.Lock()
+	if g.flights[f.reference] == f {
+		delete(g.flights, f.reference)
 	}
-	late := fmt.Errorf("the server did not answer within %s", c.rule.timeout)
-	ctx, cancel := context.WithDeadlineCause(context.WithoutCancel(ctx), started.Add(c.rule.timeout), late)
-	defer cancel()
-	return c.forward(ctx, c.outgoing(reference))
+	g.mu.Unlock()
+	close(f.landed)
+	if state == journal.EffectUnknown || unrecorded != nil {
+		g.Logger.Warn("semel: a call's outcome is unknown, and equal calls are held until it is resolved",
+			"tool", f.c.label(), "reference", f.reference, "unrecorded", unrecorded)
+	}
+	g.end(f.client, f.c, f.answer())
 }
 
-// outcome is what the ledger and the client are told of a call that has ended.
-func outcome(c *call, r *journal.Effect, reply object, err error) (journal.Change, object) {
-	change := journal.Change{ID: r.ID, Attempt: r.Attempt + 1, From: []string{string(journal.EffectCalling), string(journal.EffectUnknown)}}
-	code := request.Code(reply.child("result").child("_meta").text(mcpmeta.Problem))
-	guardSaid := fmt.Sprintf("the server's guard answered %q", code)
-	switch class, _ := semel.Classify(err); {
-	case class == semel.ClassDefinite:
-		change.To, change.Error, reply = journal.EffectFailed, err.Error(), notSent(err)
-	case err != nil:
-		change.To, change.Error, reply = journal.EffectUnknown, err.Error(), outcomeUnknown(c, r.ID, err.Error())
-	case needsInput(reply.child("result")):
-		change.To, change.Error = journal.EffectFailed, "the tool asked for more input"
-	case mcpmeta.NotRun(reply.errorCode()):
-		change.To, change.Error = journal.EffectFailed, fmt.Sprintf("the server refused it with error %d", reply.errorCode())
-	case code == request.CodeNoScope, code == request.CodeNotSent:
-		change.To, change.Error = journal.EffectFailed, guardSaid
-	case leavesDoubt(code) && c.forwardsKey(): // The guard will know a resend by its key.
-		change.To, change.Error = journal.EffectFailed, guardSaid
-	case leavesDoubt(code):
-		change.To, change.Error, reply = journal.EffectUnknown, guardSaid, outcomeUnknown(c, r.ID, guardSaid)
+// judge returns what the client is shown of a call, and the call's error as the journal reads it.
+func (c *call) judge(ctx context.Context, r *journal.Effect, got reply, err error) (shown reply, _ error) {
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil && !isDefinite(err) {
+		err = fmt.Errorf("the server did not answer within %s", c.rule.timeout)
+	}
+	said := request.ToolReply{
+		Status: got.status, Responded: got.object != nil, Code: got.errorCode(), NeedsInput: needsInput(got.child("result")),
+		Problem: request.Code(got.child("result").child("_meta").text(mcpmeta.Problem)),
+		RefusesAll: func() bool {
+			ctx, cancel := context.WithTimeout(ctx, listTimeout)
+			defer cancel()
+			other, err := c.ask(ctx, methodList, c.alongside(object{}))
+			return err == nil && other.status == got.status && other.errorCode() == got.errorCode()
+		},
+	}
+	resend, outcome := r.State == journal.EffectUnknown, request.Unknown
+	if err == nil {
+		outcome, err = said.Outcome(), errors.New(said.String())
+	}
+	switch {
+	case outcome == request.Done:
+		return got, nil
+	case outcome == request.NotRun && got.status/100 != 3:
+		shown, err = got, semel.Definite(err) // The client needs it as it is, to sign in or to give more input.
+	case outcome == request.NotRun:
+		err = semel.Definite(redirected(got.status))
+		shown = c.response(notSent(err))
+	case isDefinite(err):
+		shown = c.response(notSent(err))
+	case said.Problem != "" && c.forwardsKey():
+		shown, resend = got, true
 	default:
-		// An answer counts even if a person has said absent meanwhile.
-		change.To, change.Output, change.From = journal.EffectDone, stored(reply), append(change.From, string(journal.EffectFailed))
+		shown = c.response(outcomeUnknown(c, r.ID, withMessage(err.Error(), got.child("error"))))
 	}
-	return change, reply
+	if resend {
+		err = semel.Unknown(fmt.Errorf("%s, and %w", guardKnowsKey, err))
+	}
+	return shown, err
 }
 
-// leavesDoubt reports whether a problem, from an upstream that has mcptool's
-// middleware or is a gateway itself, says that the call has no answer yet.
-func leavesDoubt(code request.Code) bool {
-	return code == request.CodeHeld || code == request.CodeRunning || code == request.CodeUnavailable || code == request.CodeFailed
+func isDefinite(err error) bool {
+	class, _ := semel.Classify(err)
+	return class == semel.ClassDefinite
 }
 
 func needsInput(result object) bool { return result.text("resultType") == "input_required" }
-
-// takeOff lists the call as this copy's, and renews its lease until land is called.
-func (g *gateway) takeOff(ctx context.Context, c *call, effect pg.ID) (land func()) {
-	landed, lease := make(chan struct{}), cmp.Or(g.Lease, DefaultLease)
-	g.mu.Lock()
-	g.flights[effect] = landed
-	g.mu.Unlock()
-
-	flying, stopRenewing := context.WithCancel(context.WithoutCancel(ctx))
-	go pace.Every(flying, lease/4, func() {
-		ctx, cancel := bounded(ctx)
-		defer cancel()
-		_ = renewToolCall(ctx, g.db, effect, c.request.ID, lease) // If it lapses, repeats are held until the answer comes.
-	})
-	return sync.OnceFunc(func() {
-		stopRenewing()
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if g.flights[effect] == landed {
-			delete(g.flights, effect)
-		}
-		close(landed)
-	})
-}
-
-// withdraw takes back an intent whose commit went unanswered, and which no call follows.
-func (g *gateway) withdraw(ctx context.Context, c *call, d decision, cause error) {
-	if d.action != send || d.record == nil || pg.NotCommitted(cause) {
-		return
-	}
-	g.insist(ctx, func(ctx context.Context) error {
-		back := journal.Change{ID: d.record.ID, Token: c.request.ID, To: journal.EffectFailed, Error: "not called: " + cause.Error()}
-		err := journal.ApplyChanges(ctx, g.db, []*journal.Change{&back})
-		return err
-	})
-}
-
-// insist writes what only this process knows, through an outage.
-func (g *gateway) insist(ctx context.Context, write func(context.Context) error) {
-	ctx, giveUp := context.WithTimeout(context.WithoutCancel(ctx), recordFor)
-	defer giveUp()
-	for pause := pace.NewBackoff(20*time.Millisecond, 250*time.Millisecond); ; {
-		once, cancel := bounded(ctx)
-		err := write(once)
-		cancel()
-		if err == nil {
-			return
-		}
-		if pg.Misconfigured(err) || !pause.Wait(ctx) {
-			g.Logger.Error("semel: a call's ending could not be recorded, so an equal call will be held or replayed", "error", err)
-			return
-		}
-	}
-}

@@ -13,27 +13,31 @@ import (
 	"github.com/semel/semel/internal/pg"
 )
 
-// serve answers a call of a tool that writes. ctx ends when the client has
-// gone. That ends a wait, but never a call to the upstream.
-func (g *gateway) serve(ctx context.Context, c *call) { g.count(ctx, g.answerWrite(ctx, c)) }
+// deliveryFor is how long it is remembered that an answer was delivered, while Postgres is away.
+const deliveryFor = 5 * time.Minute
+
+// serve answers a call of a tool that writes. The end of its client ends a
+// wait, but never a call to the upstream.
+func (g *gateway) serve(c *call) {
+	defer g.release(c)
+	g.count(c.client, g.answerWrite(c.client, c))
+}
 
 func (g *gateway) answerWrite(ctx context.Context, c *call) handling {
-	g.track(c)
-	defer g.release(c)
-	if g.overloaded() {
-		c.reply(tooBusy())
-		return handledUnavailable
-	}
 	if c.tool == "" {
-		c.reply(protocolError(nil, jsonrpc.CodeInvalidParams, "the call names no tool"))
+		c.tell(protocolError(nil, jsonrpc.CodeInvalidParams, "the call names no tool"))
 		return handledInvalid
 	}
 	if err := g.identify(c); err != nil {
-		c.reply(invalid(err))
+		c.tell(invalid(err))
 		return handledInvalid
 	}
-	if err := g.migrate(ctx); err != nil {
-		c.reply(g.unavailable(c, err))
+	if err := g.checkRule(ctx, c); err != nil {
+		c.tell(misconfigured(err))
+		return handledInvalid
+	}
+	if err := g.reach(ctx, c); err != nil {
+		c.tell(g.unavailable(c, err))
 		return handledUnavailable
 	}
 	g.upkeep(context.WithoutCancel(ctx))
@@ -41,43 +45,47 @@ func (g *gateway) answerWrite(ctx context.Context, c *call) handling {
 	pause := pace.NewBackoff(2*time.Millisecond, 200*time.Millisecond)
 	lookedUp := map[pg.ID]bool{}
 	for {
-		started := time.Now()
 		d, err := g.step(ctx, c)
 		switch {
 		case errors.Is(err, errChanged):
 			continue
 		case err != nil:
-			g.refuse(ctx, c, g.unavailable(c, err))
-			g.withdraw(ctx, c, d, err)
 			return handledUnavailable
+		case d.action != await: // It may yet be sent, and later messages must not overtake it.
+			c.turn.leave()
 		}
-		switch d.action {
-		case send:
-			g.send(ctx, c, d.record, started)
+		switch r := d.record; d.action {
 		case attach, await:
-			if g.wait(ctx, d, pause) {
+			if g.wait(ctx, r, pause) {
 				continue
 			}
-			g.endRequest(ctx, c, RequestLeft)
+			c.tell(stoppedWaiting())
+			g.end(ctx, c, left)
 		case share, replay:
-			g.endRequest(ctx, c, c.deliver(replayed(d.record, d.action == replay)))
+			return g.replay(ctx, c, d)
 		case inDoubt:
-			if !lookedUp[d.record.ID] && g.lookUp(ctx, c, d.record) {
+			// Under another caller's credentials, a lookup would not see the call.
+			if isOwn(r) && !lookedUp[r.ID] && g.lookUp(ctx, c, r) {
 				// A new key does not name the record, so the next step would send the call.
-				if d.record.State == journal.EffectDone && c.key != "" && c.key != d.record.Key {
-					g.endRequest(ctx, c, c.deliver(replayed(d.record, true)))
-					return handledReplayed
+				if done(r) && c.key != "" && c.key != r.Key {
+					return g.replay(ctx, c, decision{replay, r})
 				}
-				lookedUp[d.record.ID] = true
+				lookedUp[r.ID] = true
 				continue
 			}
-			g.refuse(ctx, c, outcomeUnknown(c, d.record.ID, d.record.Error))
+			g.refuse(ctx, c, stillUnknown(c, r))
 		case hold, held:
-			g.refuse(ctx, c, awaitsApproval(d.record))
+			g.refuse(ctx, c, awaitsApproval(r.ID))
 		case rejected:
 			g.refuse(ctx, c, wasRejected())
 		case conflict:
 			g.refuse(ctx, c, keyReused())
+		case keyTaken:
+			g.refuse(ctx, c, keyOfAnother(c, r))
+		case answerOwed:
+			g.refuse(ctx, c, answerOfAnother(c, r))
+		case renamed:
+			g.refuse(ctx, c, underAnotherName(r))
 		}
 		return handlingOf[d.action]
 	}
@@ -85,106 +93,151 @@ func (g *gateway) answerWrite(ctx context.Context, c *call) handling {
 
 var errChanged = errors.New("the record has changed")
 
-// step decides what the request does next, and commits that.
+// step decides what the request does next, and if that is to be sent, has the
+// journal see it through. After any error but errChanged the client has been told.
 func (g *gateway) step(ctx context.Context, c *call) (d decision, err error) {
+	f := g.newFlight(ctx, c)
+	state, err := g.journal.Send(ctx, journal.Admission{
+		Timeout: c.rule.timeout, Lease: cmp.Or(g.Lease, DefaultLease), Call: f.send,
+		Admit: func(intent *journal.Intent) (err error) {
+			d, err = g.admit(ctx, c, intent)
+			if err != nil && !errors.Is(err, errChanged) {
+				g.outage.Store(&outage{time.Now(), err})
+				g.refuse(ctx, c, g.unavailable(c, err)) // Taking the intent back may be slow.
+			}
+			return err
+		},
+	})
+	if state == "" {
+		return d, err
+	}
+	f.land(state, err)
+	return d, nil
+}
+
+// admit decides under a lock, and commits what it has decided. So of two equal
+// requests that arrive together, the second sees what the first has done.
+func (g *gateway) admit(ctx context.Context, c *call, intent *journal.Intent) (d decision, err error) {
+	defer g.work(c)()
 	ctx, cancel := bounded(ctx)
 	defer cancel()
-	fresh, named := g.newRecord(c), c.joined
-	if c.key != "" {
-		named = fresh.ID
-	}
-	var step ToolStep
-	written, err := stepTool(ctx, g.db, c.request, named, c.likeness, func(h *ToolHistory) ToolStep {
-		d = decide(c, h, fresh)
-		step = g.stepFor(c, d)
-		return step
-	})
-	switch {
-	case err != nil:
+	var records []*record
+	likeness, db := g.likeness(c.scope, c), g.journal.DB
+	b := db.OwnBatch(roundTrip)
+	b.Lock(likeness.String())
+	g.readRecords(b, c, &records)
+	tx, err := db.Begin(ctx, b)
+	if err != nil {
 		return d, err
-	case !written:
-		return d, errChanged
-	case step.Record != nil && step.To != journal.EffectHeld:
-		c.joined = step.Record.ID
 	}
+	defer tx.End(ctx)
+
+	d, b = g.decide(c, records), db.NewBatch()
+	var joins pg.ID
+	switch r := d.record; d.action {
+	case send, hold:
+		// With no window, guard_until is the time of sending, and orders a likeness's calls.
+		intent.Record, intent.Likeness, intent.Hold = g.recordFor(c, d), likeness, d.action == hold
+		intent.Resembles = intent.Record.Resembles
+		journal.QueueIntents(b, 0, []*journal.Intent{intent})
+		describe(b, c, intent)
+		if d.action == send {
+			joins = intent.Record.ID
+			join(b, c, joins, intent.Token)
+		}
+	case attach, share, replay, inDoubt:
+		underNewKey := d.action == inDoubt && c.key != ""
+		if isOwn(r) && r.ID != c.joined && !underNewKey {
+			joins = r.ID
+			join(b, c, joins, pg.ID{})
+		}
+	}
+	if err := tx.Commit(ctx, b); err != nil {
+		return d, err
+	}
+	if intent.Record != nil && intent.State == "" {
+		intent.Record = nil
+		return d, errChanged
+	}
+	if intent.Record != nil {
+		intent.Record.Input = nil // It is a copy of the arguments, for which there is no room while the call runs.
+	}
+	c.joined = cmp.Or(joins, c.joined)
 	if d.action == hold {
+		d.record = &record{Effect: *intent.Record}
 		g.Logger.Warn("semel: a repeated call is held; approve or reject it", "tool", d.record.Label, "reference", d.record.ID)
 	}
 	return d, nil
 }
 
-func (g *gateway) stepFor(c *call, d decision) ToolStep {
-	switch d.action {
-	case send:
-		return ToolStep{Record: d.record, To: journal.EffectCalling, Lease: cmp.Or(g.Lease, DefaultLease)}
-	case hold:
-		return ToolStep{Record: d.record, To: journal.EffectHeld}
-	case attach, share, replay:
-		if d.record.ID != c.joined {
-			return ToolStep{Record: d.record}
-		}
-	case inDoubt:
-		if c.key == "" && d.record.ID != c.joined {
-			return ToolStep{Record: d.record}
-		}
-	}
-	return ToolStep{}
-}
-
 // wait returns when it is worth looking again, or false if the client has gone.
 // Only a call in another copy has to be polled for.
-func (g *gateway) wait(ctx context.Context, d decision, pause *pace.Backoff) bool {
-	var landed chan struct{}
-	if d.record != nil {
-		g.mu.Lock()
-		landed = g.flights[d.record.ID]
-		g.mu.Unlock()
-	}
-	if landed == nil {
+func (g *gateway) wait(ctx context.Context, r *record, pause *pace.Backoff) bool {
+	g.mu.Lock()
+	f := g.flights[r.ID]
+	g.mu.Unlock()
+	if f == nil {
 		return pause.Wait(ctx)
 	}
 	select {
-	case <-landed:
+	case <-f.landed:
 		return true
 	case <-ctx.Done():
 		return false
 	}
 }
 
-// reply writes a response under the request's id.
-func (c *call) reply(response object) bool {
-	if result := response.child("result"); c.sessionless() && result != nil && !result.has("resultType") {
-		response = response.with("result", encode(result.with("resultType", encode("complete"))))
+// replay gives the client a stored answer.
+func (g *gateway) replay(ctx context.Context, c *call, d decision) handling {
+	room := g.newRoom()
+	defer room.release()
+	if err := g.load(ctx, d.record, room); err != nil {
+		g.refuse(ctx, c, g.unavailable(c, err))
+		return handledUnavailable
 	}
-	c.replied.Store(true)
-	return c.answer(response.with("id", c.message["id"]))
+	response, usable := storedResponse(d.record.Output, func() string { return g.catalog.facts(ctx, c, c.tool).outputSchema.Value() })
+	state := c.deliver(c.response(replayed(response, d.action == replay)))
+	if !usable {
+		state = refused // A model may well call again after an error, and must get the same.
+	}
+	g.end(ctx, c, state)
+	return handlingOf[d.action]
 }
 
-// deliver gives the client a call's answer, and says whether it got there.
-func (c *call) deliver(response object) RequestState {
-	if c.reply(response) && !c.cancelled.Load() {
-		return RequestAnswered
+// load reads a record's input and output, once there is room for them.
+func (g *gateway) load(ctx context.Context, r *record, room *room) error {
+	if err := room.take(ctx, r.size); err != nil {
+		return err
 	}
-	return RequestLeft
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	return readValues(ctx, g.journal.DB, r)
 }
 
 // refuse gives the client an error in place of an answer.
 func (g *gateway) refuse(ctx context.Context, c *call, problem object) {
-	c.reply(problem)
-	g.endRequest(ctx, c, RequestRefused)
+	c.tell(problem)
+	g.end(ctx, c, refused)
 }
 
-func (g *gateway) endRequest(ctx context.Context, c *call, state RequestState) {
+// end records how a request has ended. One that is left waiting counts as not
+// answered, so only an answer is worth insisting on.
+func (g *gateway) end(ctx context.Context, c *call, state delivery) {
 	if c.joined.IsZero() {
 		return
 	}
-	end := func(ctx context.Context) error { return endToolRequest(ctx, g.db, c.request.ID, state) }
-	// A request that is left waiting counts as not answered, so only an answer is worth insisting on.
-	if state == RequestAnswered {
-		g.insist(ctx, end)
-		return
+	insisting, giveUp := context.WithTimeout(context.WithoutCancel(ctx), deliveryFor)
+	defer giveUp()
+	for pause := pace.NewBackoff(20*time.Millisecond, 250*time.Millisecond); ; {
+		once, cancel := bounded(ctx)
+		err := endRequest(once, g.journal.DB, c.id, state)
+		cancel()
+		if err == nil || state != answered {
+			return
+		}
+		if pg.Misconfigured(err) || !pause.Wait(insisting) {
+			g.Logger.Error("semel: an answer could not be recorded as delivered, so an equal call will get it again", "error", err)
+			return
+		}
 	}
-	ctx, cancel := bounded(ctx)
-	defer cancel()
-	_ = end(ctx)
 }

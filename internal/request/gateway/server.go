@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -24,15 +25,17 @@ var errExited = errors.New("the server has exited")
 // server is an upstream that speaks stdio. If its process exits, the next
 // request starts another. No request is ever sent to both.
 type server struct {
-	command  []string
+	command  Command
 	stderr   io.Writer
 	logger   *slog.Logger
-	toClient func(line []byte) bool
+	toClient func(line []byte)
+	// reserve is called for the response to a write, before the server's next line is read.
+	reserve func(*reply)
 	// changed is called when the server's tools may have changed.
 	changed func()
 	// unusable is called if the server exits without ever having said anything.
 	unusable func(error)
-	spoke    atomic.Bool
+	spoke, stopping atomic.Bool
 
 	current atomic.Pointer[process]
 
@@ -49,6 +52,9 @@ func (s *server) process(ctx context.Context) (*process, error) {
 	if p := s.current.Load(); p != nil && !p.hasExited() {
 		return p, nil
 	}
+	if s.stopping.Load() {
+		return nil, errors.New("the gateway is shutting down")
+	}
 	p, err := startProcess(s)
 	if err != nil {
 		return nil, fmt.Errorf("start the server: %w", err)
@@ -59,7 +65,7 @@ func (s *server) process(ctx context.Context) (*process, error) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), restartTimeout)
 	defer cancel()
-	if _, err = p.exchange(ctx, s.initialize); err == nil {
+	if _, err = p.exchange(ctx, encode(s.initialize), nil); err == nil {
 		err = p.write(ctx, encode(s.initialized))
 	}
 	if err != nil {
@@ -69,13 +75,14 @@ func (s *server) process(ctx context.Context) (*process, error) {
 	return p, nil
 }
 
-// exchange sends a request whose response the gateway wants for itself.
-func (s *server) exchange(ctx context.Context, request object) (object, error) {
+// exchange sends a request whose response the gateway wants for itself. A client's
+// call has a turn, which it leaves once it is written.
+func (s *server) exchange(ctx context.Context, line []byte, turn *turn) (reply, error) {
 	p, err := s.process(ctx)
 	if err != nil {
-		return nil, semel.Definite(err)
+		return reply{}, semel.Definite(err)
 	}
-	return p.exchange(ctx, request)
+	return p.exchange(ctx, line, turn)
 }
 
 // pass sends a client's line on as it is. message is nil for a batch.
@@ -91,7 +98,7 @@ func (s *server) pass(ctx context.Context, message object, line []byte) {
 		return
 	}
 	s.noteHandshake(message)
-	p.pass(message["id"], line)
+	p.pass(line)
 }
 
 func (s *server) noteHandshake(message object) {
@@ -108,11 +115,35 @@ func (s *server) noteHandshake(message object) {
 	}
 }
 
-// release forgets a request that was passed on, and reports whether there was one.
-func (s *server) release(id string) bool { return s.current.Load().release(id) }
+// cancel passes on the cancellation of a request that was passed on, and reports whether it was one.
+func (s *server) cancel(notification object, line []byte) bool {
+	return s.current.Load().cancel(notification, line)
+}
+
+func (s *server) busy() bool { return s.current.Load().busy() }
 
 func (s *server) fail(id json.RawMessage, err error) {
 	s.toClient(encode(protocolError(id, jsonrpc.CodeInternalError, err.Error()+"; send the request again")))
 }
 
-func (s *server) stop() { s.current.Load().stop() }
+// loseTime gives up soon on a line that the server is not reading.
+func (s *server) loseTime() { _ = s.current.Load().in.SetWriteDeadline(time.Now().Add(stopGrace)) }
+
+// stop ends the server in the steps that the protocol asks of a client. It does
+// not wait out a step once the client itself has taken the next.
+func (s *server) stop(terminate, kill <-chan struct{}) {
+	s.stopping.Store(true)
+	p := s.current.Load()
+	wait := func(cutShort <-chan struct{}) {
+		select {
+		case <-p.exited:
+		case <-cutShort:
+		case <-time.After(stopGrace):
+		}
+	}
+	_ = p.in.Close()
+	wait(terminate)
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // It may have ended already.
+	wait(kill)
+	p.kill()
+}

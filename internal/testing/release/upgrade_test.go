@@ -45,7 +45,7 @@ type kind struct {
 }
 
 func kindsOf(format int) []kind {
-	all := slices.Concat([]kind{afterALoss}, taskKinds, effectKinds, waitKinds, queueKinds, messageKinds, requestKinds(), leftRunningKinds)
+	all := slices.Concat([]kind{afterALoss}, taskKinds, effectKinds, waitKinds, queueKinds, messageKinds, requestKinds(), toolKinds, leftRunningKinds)
 	return slices.DeleteFunc(all, func(k kind) bool { return format < k.since || k.until != 0 && format > k.until })
 }
 

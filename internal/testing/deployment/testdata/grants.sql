@@ -14,6 +14,6 @@ GRANT SELECT, INSERT, UPDATE, DELETE
        semel.queued_consumers, semel.queued_intake, semel.queued_vacancies,
        semel.relay_outbox, semel.relay_bundles, semel.relay_sent, semel.relay_keeps,
        semel.recovery_beats, semel.recovery_losses, semel.recovery_old_roots,
-       semel.upkeep_copies, semel.upkeep_failures, semel.gateway_requests
+       semel.upkeep_copies, semel.upkeep_failures, semel.gateway_calls, semel.gateway_requests
     TO semel_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON semel.task_routes TO semel_worker;

@@ -8,15 +8,19 @@ const modules = sdk === "1"
 const { Client, StdioClientTransport, StreamableHTTPClientTransport } =
   Object.assign({}, ...await Promise.all(modules.map((name) => import("@modelcontextprotocol/" + name))));
 
-const client = new Client({ name: "test", version: "1" }, {
-  capabilities: { sampling: {} },
-  ...(sdk === "2" && { versionNegotiation: { mode: "auto" } }),
-});
-const sampling = sdk === "1" ? (await import("@modelcontextprotocol/sdk/types.js")).CreateMessageRequestSchema : "sampling/createMessage";
-client.setRequestHandler(sampling, () => ({ model: "none", role: "assistant", content: { type: "text", text: "sampled" } }));
-await client.connect(command.startsWith("http:")
-  ? new StreamableHTTPClientTransport(new URL(command))
-  : new StdioClientTransport({ command, args, env: process.env }));
+async function connect(env) {
+  const client = new Client({ name: "test", version: "1" }, {
+    capabilities: { sampling: {} },
+    ...(sdk === "2" && { versionNegotiation: { mode: "auto" } }),
+  });
+  const sampling = sdk === "1" ? (await import("@modelcontextprotocol/sdk/types.js")).CreateMessageRequestSchema : "sampling/createMessage";
+  client.setRequestHandler(sampling, () => ({ model: "none", role: "assistant", content: { type: "text", text: "sampled" } }));
+  await client.connect(command.startsWith("http:")
+    ? new StreamableHTTPClientTransport(new URL(command))
+    : new StdioClientTransport({ command, args, env }));
+  return client;
+}
+const client = await connect(process.env);
 
 const print = (value) => console.log(JSON.stringify(value));
 const call = (name, input, options) => {
@@ -50,6 +54,18 @@ await {
     print(await call("create_entities", { entities }));
     print(await call("read_graph", {}));
     print(await call("delete_entities", { entityNames: ["lamp"] }));
+  },
+  // A second server has another file, and each gets the same writes.
+  async twins() {
+    const both = [client, await connect({ ...process.env, MEMORY_FILE_PATH: process.env.SECOND_FILE })];
+    for (let i = 0; i < 10; i++) {
+      const entities = [{ name: "item " + i, entityType: "item", observations: [] }];
+      await Promise.all(both.map((c) => c.callTool({ name: "create_entities", arguments: { entities } })));
+    }
+    for (const c of both) {
+      print((await c.callTool({ name: "read_graph", arguments: {} })).structuredContent.entities.length);
+    }
+    await both[1].close();
   },
   async simple() {
     print(await call("test_simple_text", {}));

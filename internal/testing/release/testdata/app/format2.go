@@ -88,6 +88,7 @@ func extendDoors(doors map[string]door, pool *pgxpool.Pool) error {
 		receipt, err := client.Signal(ctx, nil, key(ctx), name, name+"-payload")
 		return string(receipt.Status), err
 	}
+	doors["tools"] = toolsDoor(pool)
 	doors["cancel"] = func(ctx context.Context, _ string) (string, error) {
 		receipt, err := client.Cancel(ctx, nil, key(ctx), "withdrawn")
 		return string(receipt.Status), err
