@@ -147,7 +147,7 @@ linters:
             - github.com/semel/semel/internal/task
           deny: *upwards
         doors:
-          files: ["${base-path}/{dedupe,outbox,effect,await,tasks,migrations,admin,internal/request,internal/console}/**.go", "!$test"]
+          files: ["${base-path}/{dedupe,outbox,effect,await,tasks,sqltx,migrations,admin,internal/request,internal/console}/**.go", "!$test"]
           deny:
             - {pkg: github.com/semel/semel/consumer, desc: only a worker needs it; the other packages stand without}
         tasks-know-no-broker:

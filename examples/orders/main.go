@@ -19,11 +19,14 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/examples/internal/app"
+	"github.com/semel/semel/sqltx"
 )
 
 // The table has no unique constraint, so that a duplicate would show.
 const tables = `CREATE TABLE IF NOT EXISTS orders (
 	order_id text NOT NULL, sku text NOT NULL, quantity bigint NOT NULL, cents bigint NOT NULL)`
+
+const insertOrder = `INSERT INTO orders (order_id, sku, quantity, cents) VALUES ($1, $2, $3, $4)`
 
 // Order is the task.
 type Order struct {
@@ -50,9 +53,20 @@ func place(ctx context.Context, tx pgx.Tx, task *consumer.Task[Order]) (Receipt,
 	if err := order.check(); err != nil {
 		return Receipt{}, err
 	}
-	_, err := tx.Exec(ctx, `INSERT INTO orders (order_id, sku, quantity, cents) VALUES ($1, $2, $3, $4)`,
-		order.ID, order.SKU, order.Quantity, order.Cents)
-	if err != nil {
+	if _, err := tx.Exec(ctx, insertOrder, order.ID, order.SKU, order.Quantity, order.Cents); err != nil {
+		return Receipt{}, err
+	}
+	task.Emit("placed", "events.orders.placed", Placed{ID: order.ID})
+	return Receipt{ID: order.ID, Cents: order.Cents}, nil
+}
+
+// placeBySQL is place for code that uses database/sql, as an ORM does.
+func placeBySQL(ctx context.Context, tx pgx.Tx, task *consumer.Task[Order]) (Receipt, error) {
+	order := task.Data
+	if err := order.check(); err != nil {
+		return Receipt{}, err
+	}
+	if _, err := sqltx.Tx(tx).ExecContext(ctx, insertOrder, order.ID, order.SKU, order.Quantity, order.Cents); err != nil {
 		return Receipt{}, err
 	}
 	task.Emit("placed", "events.orders.placed", Placed{ID: order.ID})
@@ -92,11 +106,12 @@ func main() {
 		"each":  func(w *consumer.Worker) { consumer.Handle(w, subject, place) },
 		"group": func(w *consumer.Worker) { consumer.Handle(w, subject, place, consumer.GroupCommit(256)) },
 		"batch": func(w *consumer.Worker) { consumer.HandleBatch(w, subject, placeAll) },
+		"sql":   func(w *consumer.Worker) { consumer.Handle(w, subject, placeBySQL) },
 	}
 	register := modes["each"]
-	flag.Func("mode", "a transaction for `each` order (the default), for a group of them, or for a batch with one statement", func(mode string) error {
+	flag.Func("mode", "a transaction for `each` order (the default), for a group of them, or for a batch with one statement; or sql, for each through database/sql", func(mode string) error {
 		if register = modes[mode]; register == nil {
-			return errors.New("use each, group or batch")
+			return errors.New("use each, group, batch or sql")
 		}
 		return nil
 	})

@@ -19,8 +19,8 @@ const (
 
 // Code is the SQLSTATE in err, or empty.
 func Code(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr.Code
+	if coded, ok := errors.AsType[serverError](err); ok {
+		return coded.SQLState()
 	}
 	return ""
 }
@@ -115,3 +115,9 @@ func explain(err error) error {
 
 // ErrUnusable marks a database that Semel cannot run on as it is.
 var ErrUnusable = errors.New("unusable database")
+
+// serverError is an error of Postgres, from pgx or from the driver of a caller's *sql.Tx.
+type serverError interface {
+	error
+	SQLState() string
+}

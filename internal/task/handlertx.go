@@ -1,9 +1,11 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
+	"sync"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
@@ -25,19 +27,50 @@ var (
 // tasks.
 type handlerTx struct {
 	pgx.Tx
-	returned  *atomic.Bool
+	*loan
 	savepoint bool
 }
 
-func lend(tx pgx.Tx) *handlerTx { return &handlerTx{Tx: tx, returned: new(atomic.Bool)} }
+// loan is what a transaction shares with its savepoints.
+type loan struct {
+	returned atomic.Bool
 
-func (t *handlerTx) takeBack() { t.returned.Store(true) }
+	mu     sync.Mutex
+	checks []func() error
+}
+
+func lend(tx pgx.Tx) *handlerTx { return &handlerTx{Tx: tx, loan: new(loan)} }
+
+// OnReturn is for package sqltx. The error of check keeps the transaction from committing.
+func (l *loan) OnReturn(check func() error) {
+	l.mu.Lock()
+	returned := l.returned.Load()
+	if !returned {
+		l.checks = append(l.checks, check)
+	}
+	l.mu.Unlock()
+	if returned {
+		_ = check() // It is too late to matter.
+	}
+}
+
+func (l *loan) takeBack() (err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, check := range l.checks {
+		err = cmp.Or(err, check())
+	}
+	l.checks = nil
+	l.returned.Store(true)
+	return err
+}
 
 // lendTo lends tx to the user's code, and takes it back.
 func (e *Engine) lendTo(tx pgx.Tx, code func(pgx.Tx) error) error {
 	lent := lend(tx)
-	defer lent.takeBack()
-	return afterUse(tx, e.Contain(func() error { return code(lent) }))
+	defer func() { _ = lent.takeBack() }() // In case the code ends its goroutine.
+	err := e.Contain(func() error { return code(lent) })
+	return afterUse(tx, cmp.Or(err, lent.takeBack()))
 }
 
 var (
@@ -110,7 +143,7 @@ func (t *handlerTx) Begin(ctx context.Context) (pgx.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &handlerTx{Tx: nested, returned: t.returned, savepoint: true}, nil
+	return &handlerTx{Tx: nested, loan: t.loan, savepoint: true}, nil
 }
 
 func (t *handlerTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {

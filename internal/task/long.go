@@ -58,8 +58,8 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 	case errors.Is(err, ErrTxEnded): // Nothing may lead to a rerun.
 	case blocked != nil:
 		err = blocked // Whatever the handler made of it.
-	case err == nil:
-		err = spoiled
+	case err == nil, errors.Is(err, errAborted):
+		err = cmp.Or(spoiled, err)
 	}
 	if err == nil {
 		t.step, t.ran = finish, run

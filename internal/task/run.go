@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -175,8 +176,9 @@ func (r *Run) isClosed() bool {
 func (r *Run) close() error {
 	r.opening.Lock()
 	defer r.opening.Unlock()
+	var misused error
 	if r.lent != nil {
-		r.lent.takeBack()
+		misused = r.lent.takeBack()
 	}
 	if r.task != nil {
 		r.effects.Close(errReturned)
@@ -184,5 +186,5 @@ func (r *Run) close() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed = true
-	return r.spoiled
+	return cmp.Or(r.spoiled, misused)
 }
