@@ -21,6 +21,7 @@ const (
 	ResolveAbsent Action = "resolve-absent" // it did not happen, so it may be called again once its Settle is over
 	Approve       Action = "approve"        // a look-alike is meant, so call it
 	Reject        Action = "reject"         // a look-alike is a repeat, so never call it
+	Acknowledge   Action = "acknowledge"    // a call of a cancelled task stands, and has been dealt with
 	Retry         Action = "retry"          // try a stuck message now
 	Drop          Action = "drop"           // never send a stuck message
 	Republish     Action = "republish"      // send again a message that the broker has lost
@@ -31,7 +32,7 @@ func (a Action) Kind() Kind {
 	switch a {
 	case Redrive, Discard, Abandon:
 		return KindTask
-	case ResolveDone, ResolveAbsent, Approve, Reject:
+	case ResolveDone, ResolveAbsent, Approve, Reject, Acknowledge:
 		return KindEffect
 	case Retry, Drop, Republish:
 		return KindMessage
@@ -114,6 +115,7 @@ func (a *Admin) Do(ctx context.Context, request Request) (*Result, error) {
 	if err := request.check(); err != nil {
 		return nil, err
 	}
+	request.Filter = a.filterMeant(ctx, request.Filter)
 	if request.Preview != nil {
 		request.Filter = request.Preview.bind(request.Filter)
 	}

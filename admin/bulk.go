@@ -312,7 +312,7 @@ func (w *bulk[R]) entry(record R) schema.AuditRecord {
 	if w.Note != "" {
 		detail += "; note: " + w.Note
 	}
-	return schema.AuditRecord{Target: r.ID, Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, Detail: text.Safe(detail)}
+	return schema.AuditRecord{Target: r.ID, Consumer: r.Consumer, Scope: r.Scope, Key: r.Key, Parent: r.Parent, Detail: text.Safe(detail)}
 }
 
 func skip[R record](batch []*target[R], why string) {

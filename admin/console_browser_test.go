@@ -7,8 +7,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 
@@ -27,7 +32,7 @@ func openBrowser(t *testing.T, address string) browser {
 	// The sandbox does not start as root, or in most containers. By default a page
 	// that has loaded but is not yet painted ignores clicks.
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.Flag("allow-pre-commit-input", true),
-		chromedp.WindowSize(1360, 1000), chromedp.WSURLReadTimeout(testenv.Timeout))
+		chromedp.IgnoreCertErrors, chromedp.WindowSize(1360, 1000), chromedp.WSURLReadTimeout(testenv.Timeout))
 	ctx, cancel := context.WithTimeout(context.Background(), 8*testenv.Timeout)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
@@ -129,10 +134,12 @@ func TestBrowserFiltersPagesAndActsInBulk(t *testing.T) {
 
 	b.load(chromedp.Navigate(s.base + "tasks?subject=tasks.*.place"))
 	b.click(`button[value="redrive"]`, "Redrive: 109 tasks", "subject tasks.*.place")
-	b.click("#confirm", "109 tasks redriven")
-	if got := b.eval(`document.querySelector("progress").checkVisibility()`); got != "false" {
-		t.Error("the progress bar outlasts the action")
-	}
+	b.do(chromedp.Click(chromedp.CSS("#confirm")))
+	testenv.Eventually(t, "the progress to give way to the result", func() bool {
+		done, _ := chromedp.Run(b.ctx, chromedp.Evaluate[bool](`location.pathname.endsWith("/result") && document.readyState == "complete"`))
+		return done // It fails while the page changes.
+	})
+	b.load(chromedp.Reload(), "109 tasks redriven")
 	shop.await(109, `orders`)
 	shop.await(1, `semel.task_pending`)
 
@@ -161,4 +168,59 @@ func TestBrowserCannotPostFromAnotherOrigin(t *testing.T) {
 	t.Cleanup(other.Close)
 	openBrowser(t, other.URL).click("button", "came from another site")
 	shop.wantUntouched()
+}
+
+// The proxy strips its prefix and, as many do by default, names the console's own address as the host.
+func TestBrowserOnAPhoneBehindATLSProxy(t *testing.T) {
+	d := newDesk(t)
+	approvals := d.Approvals()
+	approvals.Ask("", "refund-17", parkedcases.Request{Checks: 2})
+	d.approveAsBob("refund-17")
+	approvals.AwaitEnd("refund-17", "done")
+	d.Block(d.Config("bank"), "account-1")
+	d.Park("limited")
+	d.timedOutCharge(time.Hour)
+	console, err := url.Parse(serveSite(t, "", consoleOf(t, d.Env, admin.ConsoleConfig{Authorize: asAda})).base)
+	d.must(err)
+	proxy := httptest.NewTLSServer(http.StripPrefix("/ops/semel", &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(console) }}))
+	t.Cleanup(proxy.Close)
+	base := proxy.URL + "/ops/semel/"
+	b := openBrowser(t, base)
+	b.do(chromedp.EmulateViewport(390, 800))
+	fits := func(name string) {
+		t.Helper()
+		const outside = `[...document.querySelectorAll("main :is(td, .node, .twig, button, .button, .notice)")]
+			.filter(e => e.getBoundingClientRect().right > innerWidth).map(e => e.innerText).join(" | ")`
+		if got := b.eval(outside); got != "" || b.eval(`document.documentElement.scrollWidth <= innerWidth`) != "true" {
+			t.Errorf("%s is wider than a phone: %s", name, got)
+		}
+		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+		d.must(err)
+		d.must(os.WriteFile(filepath.Join(t.ArtifactDir(), name+".png"), picture, 0o600))
+	}
+	for name, path := range map[string]string{
+		"overview": "", "key": "key?key=refund-17", "tree": "tree?key=refund-17", "cancel": "cancel?key=k", "sent": "messages?state=sent",
+		"queued": "key?key=post-2", "tasks": "tasks", "doctor": "doctor", "schedules": "schedules",
+	} {
+		b.load(chromedp.Navigate(base + path))
+		fits(name)
+	}
+
+	b.load(chromedp.Navigate(base + "effects?consumer=shop"))
+	b.click(`button[value="resolve-absent"]`, "takes effect at")
+	fits("absent")
+	b.click(`.back`)
+	if got := b.eval("location"); got != base+"effects?consumer=shop" {
+		t.Errorf("going back led to %s", got)
+	}
+	b.click(`button[value="resolve-done"]`, `"id" (a string)`)
+	b.click("#confirm", "it needs an output")
+	fits("refused")
+	b.do(chromedp.SendKeys(chromedp.CSS(`[name="output"]`), `{"id":"ch_1"}`))
+	b.click("#confirm", "1 effect resolved as done")
+	fits("result")
+	b.load(chromedp.Reload(), "1 effect resolved as done")
+	if got := b.eval("location"); !strings.HasPrefix(got, base+"result?") {
+		t.Errorf("the result is at %s", got)
+	}
 }

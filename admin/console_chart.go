@@ -51,13 +51,14 @@ type chartTick struct{ At, Label string }
 
 // DuplicateShare is the part of all finished arrivals that were duplicates.
 func (c chart) DuplicateShare() string {
-	return fmt.Sprintf("%.1f%%", 100*float64(c.Total.Duplicates)/float64(max(c.Total.Done+c.Total.Duplicates, 1)))
+	return fmt.Sprintf("%.1f%%", 100*float64(c.Total.Duplicates)/float64(max(c.Total.Done+c.Total.GivenUp+c.Total.Duplicates, 1)))
 }
 
 // drawChart lays the minutes out as bars.
 func drawChart(minutes []Minute, span chartSpan) (c chart) {
 	add := func(to *Minute, m Minute) {
 		to.Done, to.Duplicates, to.Parked = to.Done+m.Done, to.Duplicates+m.Duplicates, to.Parked+m.Parked
+		to.GivenUp += m.GivenUp
 	}
 	var tallest int64
 	for group := range slices.Chunk(minutes, span.minutesPerBar) {
@@ -66,7 +67,7 @@ func drawChart(minutes []Minute, span chartSpan) (c chart) {
 			add(&sum, m)
 		}
 		add(&c.Total, sum)
-		tallest = max(tallest, sum.Done+sum.Duplicates+sum.Parked)
+		tallest = max(tallest, sum.Done+sum.Duplicates+sum.GivenUp+sum.Parked)
 		c.Bars = append(c.Bars, chartBar{Minute: sum})
 	}
 	percent := func(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }
@@ -79,10 +80,10 @@ func drawChart(minutes []Minute, span chartSpan) (c chart) {
 	for i := range c.Bars {
 		bar, y := &c.Bars[i], 1.0
 		bar.X, bar.Width = percent((float64(i)+.12)*slot), percent(.76*slot)
-		for j, n := range []int64{bar.Done, bar.Duplicates, bar.Parked} {
+		for j, n := range []int64{bar.Done, bar.Duplicates, bar.GivenUp, bar.Parked} {
 			if height := float64(n) / float64(lines*step); n > 0 {
 				y -= height
-				bar.Parts = append(bar.Parts, chartPart{[]string{"done", "duplicates", "parked"}[j], percent(y), percent(height)})
+				bar.Parts = append(bar.Parts, chartPart{[]string{"done", "duplicates", "given-up", "parked"}[j], percent(y), percent(height)})
 			}
 		}
 		if bar.At.Unix()/60/int64(span.minutesPerBar)%int64(span.barsPerTick) == 0 {

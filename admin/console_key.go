@@ -4,7 +4,9 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/semel/semel/internal/console"
 	"github.com/semel/semel/internal/kit/text"
@@ -17,8 +19,26 @@ type keyPage struct {
 	Drawn, Folded []Child
 }
 
-// Traceable is false for a sent message that no inbox here has. Its key has no timeline to link to.
-func (*keyPage) Traceable(child Child) bool { return child.Consumer != "" || child.State != stateSent }
+// ChildLink leads to a child's page.
+func (p *keyPage) ChildLink(child Child) string {
+	return messageLink(p.Scope, child.Key, child.createdAt)
+}
+
+// messageLink leads to the page of a message's key. Only the time finds an old one that no inbox has.
+func messageLink(scope, key string, createdAt time.Time) string {
+	if createdAt.IsZero() {
+		return console.KeyLink(scope, key)
+	}
+	return console.KeyLink(scope, key) + "&created=" + strconv.FormatInt(createdAt.UnixMicro(), 10)
+}
+
+// SentLink is the link of a sent message's key. It is empty for any other record.
+func (s summary) SentLink() string {
+	if s.State != stateSent {
+		return ""
+	}
+	return messageLink(s.Scope, s.Key, s.CreatedAt)
+}
 
 // Erased reports whether some of the key's data has been erased.
 func (p *keyPage) Erased() bool {
@@ -37,18 +57,17 @@ func (v *visit) key(ctx context.Context) error {
 	if strings.TrimSpace(key) == "" {
 		return v.Redirect("./")
 	}
-	timeline, err := v.admin.Inspect(ctx, v.Form.Get("scope"), key)
+	var createdAt time.Time
+	if micros, err := strconv.ParseUint(v.Form.Get("created"), 10, 56); err == nil {
+		createdAt = time.UnixMicro(int64(micros))
+	}
+	key = v.admin.keyMeant(ctx, key)
+	timeline, err := v.admin.timeline(ctx, v.Form.Get("scope"), key, createdAt)
 	if err != nil {
 		return err
 	}
-	// The search box knows no scope, and what is pasted may have space around it.
-	if len(timeline.Events) == 0 && !v.Form.Has("scope") {
-		if len(timeline.OtherScopes) == 1 {
-			return v.Redirect(console.Link("key", "key", key, "scope", timeline.OtherScopes[0]))
-		}
-		if trimmed := strings.TrimSpace(key); trimmed != key && len(timeline.OtherScopes) == 0 {
-			return v.Redirect(console.Link("key", "key", trimmed))
-		}
+	if len(timeline.Events) == 0 && len(timeline.OtherScopes) == 1 && !v.Form.Has("scope") { // The search box knows no scope.
+		return v.Redirect(console.KeyLink(timeline.OtherScopes[0], key))
 	}
 	status := http.StatusOK
 	if len(timeline.Events) == 0 && len(timeline.OtherScopes) == 0 {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+
+	"github.com/semel/semel/internal/schema"
 )
 
 type overviewPage struct {
@@ -17,7 +19,7 @@ type overviewPage struct {
 	// Urgent needs a person, and Retrying does not.
 	Urgent, Retrying []groupRow
 	// Waiting is the tasks and messages that need a person. An effect is left
-	// out, as it would count a second time beside its task.
+	// out, as it would count a second time beside its task, unless that has ended.
 	Waiting Level
 }
 
@@ -55,7 +57,7 @@ func (p *overviewPage) place(group Group) {
 		p.Retrying = append(p.Retrying, groupRow{Group: group})
 		return
 	}
-	if group.Kind != KindEffect {
+	if group.Kind != KindEffect || group.Reason == string(schema.ReasonNoUndo) {
 		p.Waiting.add(group.Level)
 	}
 	for i, row := range p.Urgent {

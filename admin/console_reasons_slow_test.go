@@ -97,8 +97,8 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 			if typed != nil && lab.Count(`SELECT count(*) FROM orders WHERE charge = 'found-at-the-provider'`) != 1 {
 				t.Error("the handler did not get the output that was typed")
 			}
-			if r.want.delivered > 0 && len(s.get("key?key="+c.Key).all("a", "class", "child", "href", "key?")) > 0 {
-				t.Error("the lineage links to a sent message's key, which has no timeline")
+			if r.want.delivered > 0 {
+				s.get("key?key="+c.Key).follow("class", "child").want(http.StatusOK, "sent out."+r.reason)
 			}
 			if links := s.get("").all("a", "href", "reason="+r.reason); len(links) > 0 {
 				t.Error("the overview still lists the reason")

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -25,9 +26,11 @@ type treePage struct {
 // treeNode is one key, with its task at each consumer and hop.
 type treeNode struct {
 	Scope, Key string
-	IsTop      bool
-	Tasks      []treeTask
-	Children   []*treeNode
+	// Name is what its parent called it, if that is known.
+	Name     string
+	IsTop    bool
+	Tasks    []treeTask
+	Children []*treeNode
 }
 
 // tree draws what a key has started, a generation at a time.
@@ -64,15 +67,20 @@ func (p *treePage) grow(ctx context.Context, db *pg.DB) error {
 		if len(rows) > room {
 			p.Truncated, rows = true, rows[:room]
 		}
+		started, err := readStarted(ctx, db, p.Top.Scope, generation, pg.ColumnOf(rows, func(t treeTask) string { return t.Key }))
+		if err != nil {
+			return err
+		}
 		generation, room = nil, room-len(rows)
 		for _, row := range rows {
 			// Producers write the lineage, so it may have a loop. A key is drawn once.
 			node := nodes[row.Key]
 			if node == nil {
-				node = &treeNode{Scope: p.Top.Scope, Key: row.Key}
+				node = &treeNode{Scope: p.Top.Scope, Key: row.Key, Name: started[row.Key].Name}
 				nodes[row.Key], generation = node, append(generation, row.Key)
 				nodes[row.Parent].Children = append(nodes[row.Parent].Children, node)
 			}
+			row.Subject = cmp.Or(row.Subject, started[row.Key].Subject)
 			known := slices.ContainsFunc(node.Tasks, func(t treeTask) bool { return t.Consumer == row.Consumer && t.Hop == row.Hop })
 			if !known {
 				node.Tasks = append(node.Tasks, row)

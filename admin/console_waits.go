@@ -42,11 +42,12 @@ type sendPage struct {
 	Name, ID, Payload, Note string
 	Phase                   tasks.Phase
 	Receipt, Meaning        string
+	Standing                []StandingCall
 }
 
 func (v *visit) readSendPage(action string) (*sendPage, error) {
 	get := v.Form.Get
-	_, err := v.ReadFilter(nil, "action", "scope", "key", "name", "id", "payload", "note")
+	_, err := v.ReadFilter(nil, "action", "scope", "key", "name", "id", "payload", "note", "standing")
 	return &sendPage{
 		Action: action, Scope: get("scope"), Key: get("key"),
 		Name: get("name"), ID: get("id"), Payload: strings.TrimSpace(get("payload")), Note: strings.TrimSpace(get("note")),
@@ -85,6 +86,13 @@ func (v *visit) showSendForm(ctx context.Context, page *sendPage, refused error)
 		return err
 	}
 	page.Phase = state.Phase
+	if page.Action == auditCancel {
+		preview, err := v.admin.PreviewCancel(ctx, page.Scope, page.Key)
+		if err != nil {
+			return err
+		}
+		page.Standing = preview.Standing
+	}
 	unfinished, err := v.admin.Tasks(ctx, Filter{Scope: &page.Scope, Key: page.Key}, Page{})
 	if err != nil {
 		return err
@@ -112,7 +120,11 @@ func (v *visit) send(ctx context.Context) error {
 	case auditSend:
 		receipt, err = v.admin.Send(ctx, request)
 	default:
-		receipt, err = v.admin.Cancel(ctx, CancelRequest{Scope: page.Scope, Key: page.Key, Reason: page.Note, Actor: v.Access.Actor})
+		shown := new(CancelPreview)
+		for reference := range strings.FieldsSeq(v.Form.Get("standing")) {
+			shown.Standing = append(shown.Standing, StandingCall{Reference: reference})
+		}
+		receipt, err = v.admin.Cancel(ctx, CancelRequest{Preview: shown, Scope: page.Scope, Key: page.Key, Reason: page.Note, Actor: v.Access.Actor})
 	}
 	if err != nil {
 		return v.showSendForm(ctx, page, err)

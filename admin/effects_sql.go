@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -13,6 +14,7 @@ import (
 // openEffects finds, without reading the whole ledger, the calls in flight and
 // the records that need a decision.
 const openEffects = `SELECT id FROM {schema}.journal_effects WHERE state IN ('calling', 'unknown', 'held')
+	UNION ALL SELECT effect FROM {schema}.journal_standing
 	UNION ALL SELECT e.id FROM {schema}.task_pending v, LATERAL (SELECT id FROM {schema}.journal_effects e
 		WHERE e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE key = v.key AND scope = v.scope
 				UNION ALL SELECT effect FROM {schema}.journal_effect_callers WHERE task = v.id))
@@ -26,7 +28,8 @@ var effectsView = &view[*Effect]{
 	from: `SELECT *, created_at AS since_at, attempt || '.' || shown_state AS version,
 			CASE WHEN state = 'calling' THEN deadline ELSE updated_at END AS changed_at,
 			CASE WHEN shown_state = 'unknown' THEN 'effect_unknown' WHEN state = 'held' THEN 'look_alike'
-				WHEN state = 'rejected' AND undoes IS NOT NULL THEN 'undo_failed' ELSE '' END AS shown_reason
+				WHEN state = 'rejected' AND undoes IS NOT NULL THEN 'undo_failed'
+				WHEN state = 'done' AND EXISTS (SELECT FROM {schema}.journal_standing WHERE effect = e.id OFFSET 0) THEN 'no_undo' ELSE '' END AS shown_reason
 		FROM (SELECT *, CASE WHEN state = 'calling' AND deadline < now() THEN 'unknown'
 			WHEN ` + journal.IsAbsentByNow + ` THEN 'failed' ELSE state END AS shown_state
 			FROM {schema}.journal_effects) e`,
@@ -46,7 +49,7 @@ var effectsView = &view[*Effect]{
 		if e.saidAbsent {
 			e.Error, e.AbsentAt = strings.TrimPrefix(e.Error, journal.SaidAbsent), e.settlesAt
 		}
-		e.Actions = allowed(e, effectRefusal, ResolveDone, ResolveAbsent, Approve, Reject)
+		e.Actions = allowed(e, effectRefusal, ResolveDone, ResolveAbsent, Approve, Reject, Acknowledge)
 		return e, err
 	},
 	locks: []string{
@@ -74,3 +77,20 @@ func settleEffects(b *pg.Batch, ids []pg.ID, s settlement) {
 	b.Queue(`UPDATE {schema}.task_pending SET `+schema.Afresh+`, due_at = now() WHERE id = ANY (`+journal.TasksOfEffects+`)
 		AND state IN ('held', 'retrying') AND reason IN ('effect_unknown', 'effect_partial', 'look_alike', 'undo_failed', 'misread')`, pg.IDArgs(ids))
 }
+
+func acknowledge(b *pg.Batch, ids []pg.ID, _ []*Effect) {
+	b.Queue(`DELETE FROM {schema}.journal_standing WHERE effect = ANY ($1::uuid[])`, pg.IDArgs(ids))
+}
+
+// readStandingCalls reads the calls with no Undo that a key's unfinished tasks, and those of its children, have made or may have.
+func readStandingCalls(ctx context.Context, db *pg.DB, scope, key string) ([]StandingCall, error) {
+	return pg.Collect[StandingCall](ctx, db, `WITH RECURSIVE family AS (SELECT $1::text AS key UNION SELECT a.child FROM family f,
+			LATERAL (SELECT child FROM {schema}.journal_answers WHERE key = f.key AND scope = $2::text AND kind = 'child' OFFSET 0) a)
+		SELECT e.id::text, v.key, e.name || ' (' || e.label || ')', e.state FROM family f,
+			LATERAL (SELECT * FROM {schema}.task_pending WHERE key = f.key AND scope = $2::text AND NOT aside OFFSET 0) v,
+			LATERAL (SELECT * FROM {schema}.journal_effects e WHERE `+effectOfTask+` AND `+mayStand+` OFFSET 0) e
+		ORDER BY e.created_at`, key, scope)
+}
+
+// mayStand is true of an effect that did or may have done something, and cannot be undone.
+const mayStand = `state || '' IN ('calling', 'unknown', 'done') AND ` + journal.HasNoUndo

@@ -33,6 +33,8 @@ type EraseRequest struct {
 	DeleteMessages bool
 	// DryRun reports what would be erased, and changes nothing.
 	DryRun bool
+	// Preview is the result of a dry run. Nothing is erased if there is now more to erase than it showed.
+	Preview *Erasure
 	// Actor is required, and Note says why. Both stay in the audit for good.
 	Actor, Note string
 }
@@ -129,6 +131,10 @@ func (a *Admin) erase(ctx context.Context, r EraseRequest) (*Erasure, error) {
 	if r.DryRun || !preview.found() {
 		return a.conclude(r, preview, nil), nil
 	}
+	if err := r.Preview.covers(preview); err != nil {
+		return nil, err
+	}
+	selection.shown = r.Preview
 	var gone map[string]bool
 	if r.DeleteMessages {
 		gone, err = a.deleteMessages(ctx, preview.sent)
@@ -152,6 +158,26 @@ func (a *Admin) selectForErasure(ctx context.Context, r EraseRequest) (selection
 		selection.Keys, err = keysUnder(ctx, a.db, r.Scope, r.Root)
 	}
 	return selection, err
+}
+
+// covers refuses a report that has more than the preview e. With no preview it refuses none.
+func (e *Erasure) covers(report *erasureReport) error {
+	if e == nil {
+		return nil
+	}
+	for table, rows := range report.Rows {
+		if rows > e.Rows[table] {
+			return fmt.Errorf("%s has more to erase than the preview showed, so nothing was erased; look at it again", table)
+		}
+	}
+	shown := map[StreamMessage]bool{}
+	for _, m := range e.Messages {
+		shown[m] = true
+	}
+	if slices.ContainsFunc(report.sent, func(m sentCopy) bool { return !shown[m.StreamMessage] }) {
+		return errors.New("a message has been sent since the preview, so nothing was erased; look at it again")
+	}
+	return nil
 }
 
 // conclude adds to a report what Postgres does not tell.

@@ -19,6 +19,8 @@ const actionErase = "erase"
 
 // erasureSelection selects some keys of a scope, or all of them if Keys is nil.
 type erasureSelection struct {
+	// shown is the preview that the erasure may not go beyond, if there is one.
+	shown *Erasure
 	Scope string
 	Keys  []string
 }
@@ -211,6 +213,9 @@ func eraseData(ctx context.Context, db *pg.DB, e erasureSelection, gone []string
 	defer tx.End(ctx)
 	if len(report.Unfinished) > 0 {
 		return report, nil
+	}
+	if err := e.shown.covers(report); err != nil {
+		return nil, err
 	}
 	b = db.NewBatch()
 	schema.Audit(b, entry.Actor, actionErase, []schema.AuditRecord{entry})

@@ -28,6 +28,8 @@ type Event struct {
 	Summary string `json:"summary"`
 	// Detail is an error, a value or a note, cut to 4 KiB.
 	Detail string `json:"detail,omitempty"`
+	// Sender is who sent a signal, a message for a mailbox or a cancel, if that is known.
+	Sender string `json:"sender,omitempty"`
 	// Seconds is how long a step or the stay in the queue took. It is 0 if that is not known.
 	Seconds float64 `json:"seconds,omitempty"`
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/semel/semel/internal/pg"
 )
 
 // Timeline is all that is known of a key in one scope.
@@ -52,6 +54,11 @@ type Child struct {
 	Consumer string `json:"consumer"`
 	State    string `json:"state"`
 	Subject  string `json:"subject,omitempty"`
+	// Name is what its parent called it, if that was in await.Start.
+	Name string `json:"name,omitempty"`
+
+	// createdAt is that of its message, if no inbox has it.
+	createdAt time.Time
 }
 
 // maxPart is the most entries in one part of a timeline.
@@ -60,6 +67,11 @@ const maxPart = 200
 // Inspect returns a key's timeline, over all consumers and hops. A sent message
 // shows under the task that sent it and under the task that it started.
 func (a *Admin) Inspect(ctx context.Context, scope, key string) (*Timeline, error) {
+	return a.timeline(ctx, scope, a.keyMeant(ctx, key), time.Time{})
+}
+
+// timeline finds a key that only a sent message has if that is among the latest, or was created at the given time.
+func (a *Admin) timeline(ctx context.Context, scope, key string, createdAt time.Time) (*Timeline, error) {
 	ctx, cancel := a.bounded(ctx, 1)
 	defer cancel()
 	if key == "" {
@@ -69,13 +81,13 @@ func (a *Admin) Inspect(ctx context.Context, scope, key string) (*Timeline, erro
 		return nil, err
 	}
 	t := &Timeline{Scope: scope, Key: key}
-	if err := a.inspect(ctx, t); err != nil {
+	if err := a.inspect(ctx, t, createdAt); err != nil {
 		return nil, a.failed(ctx, "inspect "+key, err)
 	}
 	return t, nil
 }
 
-func (a *Admin) inspect(ctx context.Context, t *Timeline) (err error) {
+func (a *Admin) inspect(ctx context.Context, t *Timeline, createdAt time.Time) (err error) {
 	// First, so that a task which leaves its queue meanwhile shows twice, and not never.
 	if t.Events, err = t.readQueued(ctx, a.db); err != nil {
 		return err
@@ -107,7 +119,19 @@ func (a *Admin) inspect(ctx context.Context, t *Timeline) (err error) {
 	if err := a.inspectMessages(ctx, t, sel); err != nil {
 		return err
 	}
+	if len(t.Receipts)+len(t.Tasks)+len(t.Effects)+len(t.Messages) == 0 {
+		if err := a.inspectSent(ctx, t, sel, createdAt); err != nil {
+			return err
+		}
+	}
 	t.completeChildren()
+	started, err := readStarted(ctx, a.db, t.Scope, []string{t.Key}, pg.ColumnOf(t.Children, func(c Child) string { return c.Key }))
+	if err != nil {
+		return err
+	}
+	for i, child := range t.Children {
+		t.Children[i].Name, t.Children[i].Subject = started[child.Key].Name, cmp.Or(child.Subject, started[child.Key].Subject)
+	}
 	audit, _, err := readAudit(ctx, a.db, sel, 0)
 	if err != nil {
 		return err
@@ -131,6 +155,22 @@ func (a *Admin) inspectMessages(ctx context.Context, t *Timeline, sel selection)
 	return err
 }
 
+// inspectSent is for the key of an event that no inbox here has taken.
+func (a *Admin) inspectSent(ctx context.Context, t *Timeline, sel selection, createdAt time.Time) error {
+	places, err := findSent(ctx, a.db, t.Key, createdAt)
+	for _, place := range places {
+		if place.Scope == t.Scope {
+			sel.CreatedAt = append(sel.CreatedAt, place.CreatedAt)
+		} else if !slices.Contains(t.OtherScopes, place.Scope) {
+			t.OtherScopes = append(t.OtherScopes, place.Scope)
+		}
+	}
+	if err == nil && sel.CreatedAt != nil {
+		t.Messages, err = part(ctx, a, t, sentView, sel)
+	}
+	return err
+}
+
 // descendsFrom passes over a handoff, whose parent is the key itself.
 func (t *Timeline) descendsFrom(root, parent string) {
 	if t.Root == "" && root != t.Key {
@@ -150,11 +190,11 @@ func (t *Timeline) completeChildren() {
 		}
 	}
 	for i, child := range t.Children {
-		t.Children[i].Subject, known[child.Key] = subjects[child.Key], true
+		t.Children[i].Subject, known[child.Key] = cmp.Or(child.Subject, subjects[child.Key]), true
 	}
 	for _, m := range t.Messages {
 		if !known[m.Key] {
-			t.Children = append(t.Children, Child{Key: m.Key, State: m.State, Subject: m.Subject})
+			t.Children = append(t.Children, Child{Key: m.Key, State: m.State, Subject: m.Subject, createdAt: m.CreatedAt})
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -47,8 +48,8 @@ func (t *Timeline) readReceipts(ctx context.Context, db *pg.DB) ([]Receipt, erro
 
 // readChildren reads those that an inbox of this schema has.
 func (t *Timeline) readChildren(ctx context.Context, db *pg.DB) ([]Child, error) {
-	return readPart(ctx, db, t, `SELECT key, consumer, `+keyState+keysWhere(`parent = $1::text AND parent <> '' AND key <> $1::text`),
-		func(rows pgx.Rows, c *Child) error { return rows.Scan(&c.Key, &c.Consumer, &c.State) })
+	return readPart(ctx, db, t, `SELECT key, consumer, coalesce(subject, ''), `+keyState+keysWhere(`parent = $1::text AND parent <> '' AND key <> $1::text`),
+		func(rows pgx.Rows, c *Child) error { return rows.Scan(&c.Key, &c.Consumer, &c.Subject, &c.State) })
 }
 
 func (t *Timeline) readOtherScopes(ctx context.Context, db *pg.DB) ([]string, error) {
@@ -149,12 +150,16 @@ func (t *Timeline) readWaits(ctx context.Context, db *pg.DB) ([]Event, error) {
 
 // readSendings has an event for each of the latest signals and cancels that the key was sent.
 func (t *Timeline) readSendings(ctx context.Context, db *pg.DB) ([]Event, error) {
-	events, err := readPart(ctx, db, t, `SELECT at, kind, name, receipt, detail FROM {schema}.task_receipts
+	events, err := readPart(ctx, db, t, `SELECT at, kind, name, receipt, detail, sender, (SELECT substr(value, 1, `+strconv.Itoa(2*schema.MaxError)+`)
+			FROM {schema}.journal_answers a WHERE r.receipt IN ('stored', 'delivered') AND a.key = r.key AND a.scope = r.scope AND a.kind = r.kind AND a.name = r.name
+				AND a.settled_at BETWEEN r.at - interval '5 s' AND r.at ORDER BY a.settled_at DESC LIMIT 1)
+		FROM {schema}.task_receipts r
 		WHERE key = $1::text AND scope = $2::text ORDER BY seq + 0 DESC LIMIT $3::int`,
 		func(rows pgx.Rows, e *Event) error {
 			var name string
-			err := rows.Scan(&e.At, &e.Kind, &name, &e.State, &e.Detail)
-			e.Summary, e.Detail = strings.TrimSpace(e.Kind+" "+name)+": "+e.State, text.Clip(e.Detail, schema.MaxError)
+			var payload []byte
+			err := rows.Scan(&e.At, &e.Kind, &name, &e.State, &e.Detail, &e.Sender, &payload)
+			e.Summary, e.Detail = strings.TrimSpace(e.Kind+" "+name)+": "+e.State, cmp.Or(clipDetail(string(payload)), text.Clip(e.Detail, schema.MaxError))
 			return err
 		})
 	slices.Reverse(events)

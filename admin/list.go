@@ -66,7 +66,7 @@ func (a *Admin) Audit(ctx context.Context, filter Filter, page Page) (List[Audit
 	ctx, cancel := a.bounded(ctx, 1)
 	defer cancel()
 	found := List[AuditEntry]{Items: []AuditEntry{}}
-	sel, err := page.selection(kindAudit, filter)
+	sel, err := page.selection(kindAudit, a.filterMeant(ctx, filter))
 	if err != nil {
 		return found, err
 	}
@@ -99,7 +99,7 @@ func list[T any, R pointerTo[T]](ctx context.Context, a *Admin, kind Kind, view 
 	ctx, cancel := a.bounded(ctx, 1)
 	defer cancel()
 	found := List[T]{Items: []T{}}
-	sel, err := page.selection(kind, filter)
+	sel, err := page.selection(kind, a.filterMeant(ctx, filter))
 	if err != nil {
 		return found, err
 	}

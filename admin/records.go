@@ -72,7 +72,7 @@ type Effect struct {
 	// State is calling, unknown, done, failed, rejected, held, undoing or
 	// undone. A call that is past its deadline is unknown.
 	State string `json:"state"`
-	// Reason is effect_unknown, look_alike or undo_failed, or empty if the
+	// Reason is effect_unknown, look_alike, undo_failed or no_undo, or empty if the
 	// effect needs no decision.
 	Reason  string `json:"reason"`
 	Error   string `json:"error"`
@@ -177,6 +177,8 @@ type summary struct {
 	Tries     int
 	CreatedAt time.Time
 	Actions   []Action
+	// Parent is the key that sent a message.
+	Parent string
 }
 
 // version changes when a decision about the record would be out of date.
@@ -187,12 +189,12 @@ func (s summary) version() string {
 
 func (t *Task) summary() summary {
 	target := Target{Ref: t.Ref, Consumer: t.Consumer, Scope: t.Scope, Key: t.Key, What: t.Subject, State: t.State, Reason: t.Reason, Rewind: t.rewind}
-	return summary{target, t.id, t.Error, t.Attempts, t.CreatedAt, t.Actions}
+	return summary{target, t.id, t.Error, t.Attempts, t.CreatedAt, t.Actions, ""}
 }
 
 func (e *Effect) summary() summary {
 	target := Target{Ref: e.Ref, Consumer: e.Consumer, Scope: e.Scope, Key: e.Key, What: e.Name + " " + e.Label, State: e.State, Reason: e.Reason}
-	return summary{target, e.id, e.Error, e.Attempt, e.CreatedAt, e.Actions}
+	return summary{target, e.id, e.Error, e.Attempt, e.CreatedAt, e.Actions, ""}
 }
 
 func (m *Message) summary() summary {
@@ -200,5 +202,5 @@ func (m *Message) summary() summary {
 	if m.version != "" {
 		target.Ref += "@" + m.version
 	}
-	return summary{target, m.id, m.Error, m.Failures, m.CreatedAt, m.Actions}
+	return summary{target, m.id, m.Error, m.Failures, m.CreatedAt, m.Actions, m.Parent}
 }

@@ -39,6 +39,7 @@ var remedies = []struct {
 	{schema.ReasonMisread, "A stored value cannot be read. If a field was renamed, give it its old JSON name and deploy. If a call's output was refused, resolve the call with another. Then redrive."},
 	{schema.ReasonUnreachedCall, "A run left the path of an earlier one, whose calls stand. Deploy the old path and redrive, redrive from the step that the error names, or abandon the task."},
 	{schema.ReasonUndoFailed, "An undo was rejected, or is not declared. Undo it by hand and resolve it as done, or resolve it as absent to try again."},
+	{schema.ReasonNoUndo, "Its task was cancelled, and the call has no Undo, so it stands. Reverse it by hand if that is wanted, then acknowledge it."},
 	{schema.ReasonNoStream, "No stream takes this subject. Create one and retry, or drop the message."},
 	{schema.ReasonTooLarge, "The message is over the stream's or the server's size limit. Raise the limit and retry, or drop it."},
 	{schema.ReasonRefused, "The broker refused the message, perhaps because the stream is full. Fix what the error names, then retry."},

@@ -29,6 +29,8 @@ func (a *Admin) onEffects(r Request) *bulk[*Effect] {
 	case ResolveDone:
 		w.foretell = func(t *Target, e *Effect) { t.Expects = e.expects() }
 		w.vet = func(e *Effect) string { return e.misfit(r.Output) }
+	case Acknowledge:
+		w.write = acknowledge
 	case ResolveAbsent:
 		w.foretell = func(t *Target, e *Effect) { t.EffectiveAt = e.settlesAt }
 		w.write = func(b *pg.Batch, _ []pg.ID, effects []*Effect) { resolveAbsent(b, effects, r.settlement()) }

@@ -53,6 +53,12 @@ func taskRefusal(action Action, t *Task) string {
 func effectRefusal(action Action, e *Effect) string {
 	lookAlike := e.Reason == string(schema.ReasonLookAlike)
 	switch deciding := action == Approve || action == Reject; {
+	case action == Acknowledge && e.Reason != string(schema.ReasonNoUndo):
+		return "it is no call that stands after a cancel"
+	case action == Acknowledge:
+		return ""
+	case e.Reason == string(schema.ReasonNoUndo):
+		return "it is done, and stands; acknowledge it"
 	case deciding && !lookAlike:
 		return "it is " + e.State + ", and no held look-alike"
 	case deciding:

@@ -16,6 +16,7 @@ const namedScopes = 10
 // scopes, if only others have a task with the key. The scope is never guessed, since one
 // tenant's answer must not reach another's task.
 func (a *Admin) CheckEmptyScope(ctx context.Context, key string) error {
+	key = a.keyMeant(ctx, key)
 	if err := checkAddress("", key); err != nil {
 		return err
 	}

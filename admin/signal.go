@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -37,6 +38,8 @@ type CancelRequest struct {
 	EmptyScope bool
 	// Reason is stored with the task, and in the audit. Default: "cancelled by" and the actor.
 	Reason string
+	// Preview, if set, refuses the cancel if a call with no Undo has begun since.
+	Preview *CancelPreview
 	// Actor is who cancels, and is required.
 	Actor string
 }
@@ -69,6 +72,7 @@ func (a *Admin) give(ctx context.Context, action, noun string, r SignalRequest, 
 	if err := checkText("note", r.Note); err != nil {
 		return tasks.Receipt{}, err
 	}
+	r.Key = a.keyMeant(ctx, r.Key)
 	entry := sending{action: action, scope: r.Scope, emptyScope: r.EmptyScope, key: r.Key, actor: r.Actor, note: r.Note}
 	entry.what = fmt.Sprintf("%s %s of %s", noun, r.Name, text.Count(len(r.Payload), "byte"))
 	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
@@ -81,6 +85,10 @@ func (a *Admin) Cancel(ctx context.Context, r CancelRequest) (tasks.Receipt, err
 	if err := checkText("reason", r.Reason); err != nil {
 		return tasks.Receipt{}, err
 	}
+	r.Key = a.keyMeant(ctx, r.Key)
+	if err := a.checkPreview(ctx, r); err != nil {
+		return tasks.Receipt{}, err
+	}
 	entry := sending{action: auditCancel, scope: r.Scope, emptyScope: r.EmptyScope, key: r.Key, actor: r.Actor, what: "the cancel", note: r.Reason}
 	return a.send(ctx, entry, func(ctx context.Context, tx pgx.Tx) (tasks.Receipt, error) {
 		return a.tasks.Cancel(ctx, tx, r.Key, cmp.Or(r.Reason, "cancelled by "+r.Actor))
@@ -89,6 +97,7 @@ func (a *Admin) Cancel(ctx context.Context, r CancelRequest) (tasks.Receipt, err
 
 // State is [tasks.Client.State], in the given scope.
 func (a *Admin) State(ctx context.Context, scope, key string) (tasks.State, error) {
+	key = a.keyMeant(ctx, key)
 	if err := checkAddress(scope, key); err != nil {
 		return tasks.State{}, err
 	}
@@ -129,7 +138,7 @@ func (a *Admin) send(ctx context.Context, s sending, deliver delivery) (tasks.Re
 	}
 	ctx, cancel := a.bounded(ctx, sendFactor)
 	defer cancel()
-	ctx = semel.WithScope(ctx, s.scope)
+	ctx = journal.WithSender(semel.WithScope(ctx, s.scope), s.actor)
 	receipt, err := a.sendOnce(ctx, s, deliver)
 	for pg.Collision(err) {
 		receipt, err = a.sendOnce(ctx, s, deliver)

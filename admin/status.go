@@ -127,7 +127,10 @@ type Minute struct {
 	At         time.Time `json:"at"`
 	Done       int64     `json:"done"`
 	Duplicates int64     `json:"duplicates"`
-	Parked     int64     `json:"parked"`
+	// Parked counts the tasks that came to need a person: dead, held or a conflict.
+	Parked int64 `json:"parked"`
+	// GivenUp counts those that were cancelled, abandoned or discarded, or that expired.
+	GivenUp int64 `json:"given_up"`
 }
 
 const (

@@ -50,7 +50,11 @@ func readPaused(ctx context.Context, db *pg.DB) ([]Pause, error) {
 // readActivity returns each of the last minutes, this one included, for a consumer
 // or, if that is empty, for all.
 func readActivity(ctx context.Context, db *pg.DB, consumer string, minutes int) ([]Minute, error) {
-	return pg.Collect[Minute](ctx, db, `SELECT minute, coalesce(sum(done), 0)::bigint, coalesce(sum(duplicates), 0)::bigint, coalesce(sum(parked), 0)::bigint
+	return pg.Collect[Minute](ctx, db, `SELECT minute, coalesce(sum(done), 0)::bigint, coalesce(sum(duplicates), 0)::bigint, coalesce(sum(parked), 0)::bigint,
+			coalesce(sum(given_up), 0)::bigint
 		FROM generate_series(date_trunc('minute', now()) - ($2::int - 1) * interval '1 min', now(), interval '1 min') AS m(minute)
-		LEFT JOIN (SELECT * FROM {schema}.task_activity WHERE $1::text IN ('', consumer)) a USING (minute) GROUP BY 1 ORDER BY 1`, consumer, minutes)
+		LEFT JOIN (SELECT minute, done, duplicates, parked, given_up FROM {schema}.task_activity WHERE $1::text IN ('', consumer)
+			UNION ALL SELECT date_trunc('minute', min(at)), 0, 0, 0, 1 FROM {schema}.admin_audit
+				WHERE action = 'discard' AND at > now() - $2::int * interval '1 min' AND $1::text IN ('', consumer) GROUP BY target) a USING (minute)
+		GROUP BY 1 ORDER BY 1`, consumer, minutes)
 }

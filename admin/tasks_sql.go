@@ -26,9 +26,9 @@ var tasksView = &view[*Task]{
 			AND NOT ` + journal.IsAbsentByNow + ` OFFSET 0),
 		state = 'conflict' AND EXISTS (SELECT FROM {schema}.task_keys WHERE ` + schema.KeyRange("id", "v.key") + ` AND ` + ofTasksHop + ` OFFSET 0),
 		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq, stored_at,
-		coalesce((SELECT string_agg(e.name || ' (' || e.label || ')', ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
+		coalesce((SELECT string_agg(e.name || ' (' || e.label || CASE e.state WHEN 'done' THEN ')' ELSE ') if it happened' END, ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
 			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + `) || ` + journal.ForeignCalls("v.id") + `)
-				AND e.state || '' = 'done' AND NOT e.undoable AND e.undoes IS NULL), '')`,
+				AND ` + mayStand + `), '')`,
 	bodies:      [2]string{"envelope", "payload"},
 	hasEnvelope: true,
 	scan: func(rows pgx.Rows) (*Task, error) {

@@ -21,7 +21,7 @@ type treeTask struct {
 func nodesOf(condition string) string {
 	return `SELECT k.key, k.parent, k.consumer, k.hop,
 			CASE WHEN k.outcome = 'abandoned' AND k.cancelled IS NOT NULL THEN 'cancelled' ELSE coalesce(k.outcome, p.state, 'held') END AS state,
-			coalesce(p.reason, '') AS reason, coalesce(p.subject, '') AS subject, p.stuck IS TRUE AS stuck, k.outcome IS NULL AS unfinished
+			coalesce(p.reason, '') AS reason, coalesce(p.subject, k.subject, '') AS subject, p.stuck IS TRUE AS stuck, k.outcome IS NULL AS unfinished
 		FROM (SELECT * FROM {schema}.task_keys WHERE scope = $2::text AND ` + condition + ` AND ` + schema.HasArrived + ` OFFSET 0) k
 		LEFT JOIN LATERAL (SELECT ` + schema.TaskState + ` AS state, reason, subject, ` + schema.NeedsPerson + ` AS stuck
 			FROM {schema}.task_pending WHERE id = k.id OFFSET 0) p ON true`

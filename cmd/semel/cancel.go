@@ -15,15 +15,22 @@ func cancelCommand(s *servers) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if request.Preview, err = a.PreviewCancel(cmd.Context(), request.Scope, request.Key); err != nil {
+			return err
+		}
 		preview := stateSheet(request.Scope, request.Key, state)
-		preview.section("cancel: would stop this key's task and its children, now or when it arrives, and undo their effects.")
+		preview.section("cancel: would stop this key's task and its children, now or when it arrives, and undo their effects that have an Undo.")
+		for _, call := range request.Preview.Standing {
+			preview.row(call.String())
+		}
 		return confirm(cmd, preview)
 	}
 	cmd := &cobra.Command{
 		Use:   "cancel KEY",
 		Short: "Cancel a task and its children, and print what became of that",
 		Long: `Cancel the task with this key, whether it is running, parked, waiting or yet to
-arrive. A worker undoes its effects. The exit status is 0 for each receipt.`,
+arrive. A worker undoes its effects. A call with no Undo stands, and then needs
+attention. The exit status is 0 for each receipt.`,
 		Example: `  semel cancel refund-17 --reason 'the customer withdrew'`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

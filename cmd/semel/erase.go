@@ -74,6 +74,7 @@ func (r *eraseRun) run(cmd *cobra.Command, a *admin.Admin) error {
 		if err := confirm(cmd, erasureSheet(preview, r.DeleteMessages)); err != nil {
 			return err
 		}
+		r.Preview = preview
 	}
 	erasure, err := a.Erase(cmd.Context(), r.EraseRequest)
 	return r.report(cmd, erasure, err)

@@ -60,13 +60,16 @@ func timelineSheet(t *admin.Timeline) *sheet {
 		if e.Detail != "" {
 			e.Summary += ": " + text.Clip(e.Detail, detailWidth)
 		}
+		if e.Sender != "" {
+			e.Summary += " (from " + e.Sender + ")"
+		}
 		s.row(shownTime(e.At), e.Consumer, text.Clip(e.Hop, 8), e.Took(), e.Summary)
 	}
 	if len(t.Children) > 0 {
-		s.section("CHILD", "CONSUMER", "STATE", "SUBJECT")
+		s.section("CHILD", "CONSUMER", "STATE", "SUBJECT", "NAME")
 	}
 	for _, c := range t.Children {
-		s.row(c.Key, c.Consumer, c.State, c.Subject)
+		s.row(c.Key, c.Consumer, c.State, c.Subject, c.Name)
 	}
 	open := func(kind, ref, state, reason string, actions []admin.Action, body admin.Data) {
 		s.section(kind, ref)

@@ -51,6 +51,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.AddCommand(developerCommands(s)...)
 	root.AddCommand(operatorCommands(s)...)
 	root.AddCommand(proxyCommand(s), mcpCommand(s), uiCommand(s))
+	allowDays(root)
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

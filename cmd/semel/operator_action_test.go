@@ -15,3 +15,20 @@ func TestConfirmedActionTakesOnlyWhatItShowed(t *testing.T) {
 		t.Errorf("%d of the tasks that came or changed are left, want 2", left)
 	}
 }
+
+func TestCommandsTakeDaysAndPastedKeys(t *testing.T) {
+	o := newOpShell(t)
+	pasted := o.Park("permanent").Key + " "
+	o.says(o.semel(0, "list", "--since", "7d", "--key", pasted), "order-permanent")
+	o.says(o.semel(0, "inspect", pasted), "account is closed")
+	o.says(o.semel(0, "redrive", "--key", pasted, "--spread", "1d", "--dry-run"), "would apply to 1 task")
+	o.says(o.semel(0, "cancel", pasted, "--yes"), "delivered")
+}
+
+func TestCancelShowsTheCallsThatWouldStand(t *testing.T) {
+	o := newOpShell(t)
+	c := o.Park("effect_unknown")
+	const stands = "has no Undo. It may have happened"
+	o.says(o.confirmAfter(func() { o.Exec(`UPDATE semel.journal_effects SET undoable = false`) }, exitUsage, "cancel", c.Key), "was not cancelled", stands)
+	o.says(o.confirmAfter(func() {}, 0, "cancel", c.Key), stands, "delivered")
+}

@@ -5,8 +5,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/kit/text"
 )
 
 // addFilterFlags adds the flags that apply to a kind, or to the audit if that is empty.
@@ -31,7 +33,7 @@ func addFilterFlags(cmd *cobra.Command, kind admin.Kind, f *admin.Filter) {
 		f.Scope = &value
 		return nil
 	})
-	flags.Func("since", "only those from this `time` on: an age such as 2h, or RFC 3339", timeFlag(&f.Since))
+	flags.Func("since", "only those from this `time` on: an age such as 2h or 7d, or RFC 3339", timeFlag(&f.Since))
 	flags.Func("before", "only those unchanged after this `time`", timeFlag(&f.Before))
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	if kind == "" {
@@ -54,13 +56,35 @@ func addFilterFlags(cmd *cobra.Command, kind admin.Kind, f *admin.Filter) {
 
 func timeFlag(into *time.Time) func(string) error {
 	return func(value string) (err error) {
-		if age, err := time.ParseDuration(value); err == nil && age >= 0 {
+		if age, err := text.ParseDuration(value); err == nil && age >= 0 {
 			*into = time.Now().Add(-age)
 			return nil
 		}
 		if *into, err = time.Parse(time.RFC3339, value); err != nil {
-			return errors.New("give an age such as 90m, or a time such as 2026-01-31T08:00:00Z")
+			return errors.New("give an age such as 90m or 7d, or a time such as 2026-01-31T08:00:00Z")
 		}
 		return nil
 	}
+}
+
+// allowDays has every flag that is a length of time take days and weeks too.
+func allowDays(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(f *pflag.Flag) {
+		if f.Value.Type() == "duration" {
+			f.Value = durationWithDays{f.Value}
+		}
+	})
+	for _, sub := range cmd.Commands() {
+		allowDays(sub)
+	}
+}
+
+type durationWithDays struct{ pflag.Value }
+
+func (d durationWithDays) Set(typed string) error {
+	length, err := text.ParseDuration(typed)
+	if err != nil {
+		return err
+	}
+	return d.Value.Set(length.String())
 }

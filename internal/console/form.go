@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/request/httpwait"
 )
 
@@ -44,12 +45,19 @@ func (v *Visit) readPostedForm() error {
 	return nil
 }
 
+// namesWithoutSpace are the fields in which space around a value can only have come from pasting it.
+var namesWithoutSpace = []string{"consumer", "subject", "stream"}
+
 // ReadFilter fills in the fields from the form, which may also have the others
 // that are named. Any other name is an error, since to ignore one would widen an action.
 func (v *Visit) ReadFilter(fields []FilterField, others ...string) (FilterForm, error) {
 	form := FilterForm{Fields: fields, Values: url.Values{}}
 	for i, field := range form.Fields {
-		if value := v.Form.Get(field.Name); value != "" {
+		value := v.Form.Get(field.Name)
+		if slices.Contains(namesWithoutSpace, field.Name) && strings.TrimSpace(value) != "" {
+			value = strings.TrimSpace(value)
+		}
+		if value != "" {
 			form.Fields[i].Value = value
 			form.Values.Set(field.Name, value)
 		}
@@ -69,9 +77,9 @@ func (v *Visit) Duration(name string) (time.Duration, error) {
 	if value == "" {
 		return 0, nil
 	}
-	d, err := time.ParseDuration(value)
+	d, err := text.ParseDuration(value)
 	if err != nil || d <= 0 {
-		return 0, fmt.Errorf("%w: %q is not a length of time such as 90s, 15m or 2h", v.server.Invalid, value)
+		return 0, fmt.Errorf("%w: %q is not a length of time such as 90s, 2h or 7d", v.server.Invalid, value)
 	}
 	return d, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -143,7 +144,7 @@ func AnswerSignal(ctx context.Context, g pg.Guest, s *Signal, value []byte, rece
 		if receipt == ReceiptStored || receipt == ReceiptDelivered {
 			b.Queue(giveRound, s.id.Arg(), s.Scope, s.Key, s.Name, s.ID, value, string(s.Channel))
 		}
-		WriteReceipt(b, s.Scope, s.Key, string(s.Channel), s.Name, receipt, "")
+		WriteReceipt(ctx, b, s.Scope, s.Key, string(s.Channel), s.Name, receipt, "")
 	})
 }
 
@@ -154,8 +155,21 @@ const giveRound = `WITH settled AS (INSERT INTO {schema}.journal_answers (id, sc
 	ON CONFLICT (id) DO UPDATE SET state = 'given', sent_id = excluded.sent_id, value = excluded.value, settled_at = excluded.settled_at
 	RETURNING waiters) ` + WakeWaiters
 
-// WriteReceipt records what a sender was told, for the key's timeline.
-func WriteReceipt(b *pg.Batch, scope, key, kind, name string, receipt Receipt, detail string) {
-	b.Queue(`INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail) VALUES ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text)`,
-		scope, key, kind, name, string(receipt), text.Clip(detail, schema.MaxError))
+type senderKey struct{}
+
+// WithSender names the person on whose behalf a signal or a cancel is sent.
+func WithSender(ctx context.Context, actor string) context.Context {
+	return context.WithValue(ctx, senderKey{}, actor)
+}
+
+// WriteReceipt records what a sender was told, for the key's timeline. The sender is a
+// person, or else the task of ctx, or else all that is known of a program: its role.
+func WriteReceipt(ctx context.Context, b *pg.Batch, scope, key, kind, name string, receipt Receipt, detail string) {
+	sender, _ := ctx.Value(senderKey{}).(string)
+	if task := semel.FromContext(ctx).Key; sender == "" && task != "" {
+		sender = "the task " + task
+	}
+	b.Queue(`INSERT INTO {schema}.task_receipts (scope, key, kind, name, receipt, detail, sender)
+		VALUES ($1::text, $2::text, $3::text, $4::text, $5::text, $6::text, coalesce(nullif($7::text, ''), 'a program with the role ' || session_user))`,
+		scope, key, kind, name, string(receipt), text.Clip(detail, schema.MaxError), text.Safe(sender))
 }

@@ -52,6 +52,9 @@ const (
 	ReasonLimited       Reason = "limited"         // retrying: a limit has no room for its next call
 )
 
+// ReasonNoUndo is why a call that is done needs attention: its task was cancelled, and it stands.
+const ReasonNoUndo Reason = "no_undo"
+
 // The reasons why an outgoing message is stuck. The relay keeps trying.
 const (
 	ReasonNoStream   Reason = "no_stream"

@@ -35,7 +35,7 @@ func Cancel(ctx context.Context, g pg.Guest, scope, key, reason string, spare fu
 		return "", journal.Standing{}, err
 	}
 	receipt := before[key].CancelReceipt()
-	return receipt, before[key], g.Send(ctx, func(b *pg.Batch) { journal.WriteReceipt(b, scope, key, "cancel", "", receipt, reason) })
+	return receipt, before[key], g.Send(ctx, func(b *pg.Batch) { journal.WriteReceipt(ctx, b, scope, key, "cancel", "", receipt, reason) })
 }
 
 // cancelChildren cancels what a task has started and that has not ended.

@@ -65,7 +65,15 @@ func (e *Engine) wrapUp(ctx context.Context, run *Run) error {
 		return journal.Interrupted(fmt.Errorf("cancel the task's children: %w", err))
 	}
 	announceWakeups(e.DB.Schema())
-	return e.Undo(ctx, run)
+	if err := e.Undo(ctx, run); err != nil || t.cancelled == "" {
+		return err
+	}
+	bounded, cancel = e.Borrow(ctx)
+	defer cancel()
+	if err := journal.FlagStandingCalls(bounded, e.DB, e.Name, t.Identity); err != nil {
+		return journal.Interrupted(fmt.Errorf("note the calls that stand: %w", err))
+	}
+	return nil
 }
 
 // ending is how a task that has run finishes its key, and why if it is not done.

@@ -14,7 +14,7 @@ const ReportEvery = 5 * time.Second
 
 // chores is the state of an engine's upkeep.
 type chores struct {
-	done, duplicates, parked atomic.Int64
+	done, givenUp, duplicates, parked atomic.Int64
 
 	// For an engine with no worker.
 	busy    atomic.Bool
@@ -23,13 +23,18 @@ type chores struct {
 	purgeAt time.Time
 }
 
+// count leaves out a task that goes on by itself, which would count again at each try. A
+// discard is counted from the audit, since a worker sees only some.
 func (c *chores) count(r Result) {
+	goesOn := r.State == schema.Retrying || r.State == schema.Waiting
 	switch {
-	case r.Outcome == Done && r.Ending != schema.Expired:
+	case r.Outcome == Done && r.Ending == schema.Done:
 		c.done.Add(1)
+	case r.Outcome == Done && r.Ending != schema.Discarded:
+		c.givenUp.Add(1)
 	case r.Outcome == Duplicate:
 		c.duplicates.Add(1)
-	case r.recorded && r.Outcome.Stored():
+	case r.recorded && r.Outcome.Stored() && !goesOn:
 		c.parked.Add(1)
 	}
 }
@@ -37,12 +42,13 @@ func (c *chores) count(r Result) {
 // Report adds what has happened since the last call to the console's counts.
 func (e *Engine) Report(ctx context.Context) error {
 	done, duplicates, parked := e.chores.done.Swap(0), e.chores.duplicates.Swap(0), e.chores.parked.Swap(0)
-	if done+duplicates+parked == 0 {
+	givenUp := e.chores.givenUp.Swap(0)
+	if done+givenUp+duplicates+parked == 0 {
 		return nil
 	}
 	ctx, cancel := e.Bounded(ctx)
 	defer cancel()
-	return addActivity(ctx, e.DB, e.Name, done, duplicates, parked)
+	return addActivity(ctx, e.DB, e.Name, done, duplicates, parked, givenUp)
 }
 
 // Purger runs purges on the engine's schema.

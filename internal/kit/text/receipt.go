@@ -31,7 +31,7 @@ func receiptMeaning(sent, receipt string) string {
 		{"send", "conflict"}:    "A message with this id was sent before, with another payload. The first one stands.",
 		{"send", "late"}:        "The task had ended, and never sees it.",
 		{"cancel", "stored"}:    "No task with this key has started. If one is queued or arrives, it will not run.",
-		{"cancel", "delivered"}: "The task stops, with the children that it started, and a worker undoes its effects.",
+		{"cancel", "delivered"}: "The task stops, with the children that it started, and a worker undoes its effects that have an Undo. A call with none stands, and needs attention.",
 		{"cancel", "duplicate"}: "It was cancelled before. Nothing was changed.",
 		{"cancel", "late"}:      "The task had ended. Nothing was changed.",
 	}[[2]string{sent, receipt}]

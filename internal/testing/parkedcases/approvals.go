@@ -36,10 +36,10 @@ type Request struct {
 	HoldLast bool
 }
 
-// NeedsNoRemedy reports whether a reason is a step in the life of a task that waits.
+// NeedsNoRemedy reports whether a reason is a step in the life of a task that waits or is cancelled.
 // Park does not produce those: the tests that use [Approvals] go through them.
 func NeedsNoRemedy(reason string) bool {
-	return reason == "waiting" || reason == "woken" || reason == "discarding"
+	return reason == "no_undo" || reason == "waiting" || reason == "woken" || reason == "discarding"
 }
 
 // Approvals starts a worker.

@@ -9,7 +9,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON semel.schedules, semel.schedule_consumer
 GRANT SELECT, INSERT, UPDATE, DELETE
     ON semel.task_keys, semel.task_pending, semel.task_attempts, semel.task_activity, semel.task_receipts, semel.task_roster,
        semel.journal_effects, semel.journal_effect_callers, semel.journal_pauses, semel.journal_limits, semel.journal_permits,
-       semel.journal_memos, semel.journal_memo_callers, semel.journal_failures,
+       semel.journal_memos, semel.journal_memo_callers, semel.journal_failures, semel.journal_standing,
        semel.journal_waits, semel.journal_answers, semel.journal_wakeups,
        semel.queued_consumers, semel.queued_intake, semel.queued_vacancies,
        semel.relay_outbox, semel.relay_bundles, semel.relay_sent, semel.relay_keeps,
