@@ -33,13 +33,15 @@ func (w *Worker) add(pattern string, s *settings, size int, h *task.Handler) {
 	w.routes = append(w.routes, &queue.Route{Pattern: pattern, Fingerprint: s.fingerprint, Handler: h, Size: max(size, 1), PerScope: s.perScope})
 }
 
+var errRunTwice = errors.New("semel: Run may be called once; make a new Worker")
+
 // seal ends registration.
 func (w *Worker) seal() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
 	case w.started:
-		return errors.New("semel: Run may be called once; make a new Worker")
+		return errRunTwice
 	case len(w.routes)+len(w.invalid) == 0:
 		return errors.New("semel: the worker has no handler")
 	}

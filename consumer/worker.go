@@ -5,7 +5,7 @@
 // duplicate gets the first result. A task that cannot finish now is parked:
 // copied to Postgres, acked, and run again when it is due.
 //
-// Make a [Worker] with [New], give it handlers with [Handle], [HandleBatch] and
+// Make a [Worker] with [New] or [Connect], give it handlers with [Handle], [HandleBatch] and
 // [HandleLong], and call [Worker.Run]. [Submit] sends it a task.
 package consumer
 
@@ -36,6 +36,9 @@ import (
 // processes.
 type Worker struct {
 	cfg Config
+	// ownsServers is set if Connect made the connections.
+	ownsServers bool
+
 	// A task passes through these in their order, and settle.go then acks it.
 	feed      *broker.Feed
 	scheduler *queue.Scheduler // nil until Run has reached Postgres
@@ -112,8 +115,12 @@ func New(cfg Config) (*Worker, error) {
 // handler, a schema that is not migrated, a missing stream, an unsafe durable,
 // a new name that would run old tasks again, or a NATS connection that has closed for good.
 func (w *Worker) Run(ctx context.Context) error {
-	if err := w.seal(); err != nil {
-		return err
+	unfit := w.seal()
+	if !errors.Is(unfit, errRunTwice) {
+		defer w.Close()
+	}
+	if unfit != nil {
+		return unfit
 	}
 	link := pace.NewGroup(ctx)
 	defer link.Stop()
