@@ -26,8 +26,9 @@ const (
 	// the same while there is none.
 	poll     = time.Second
 	idlePoll = 2 * time.Second
-	// longestLook is the most time between two looks at a tick that waits.
-	longestLook = 5 * time.Second
+	// longestLook is the most time between two looks at a tick that waits. A full round adds longestCrowdedLook.
+	longestLook        = 5 * time.Second
+	longestCrowdedLook = 25 * time.Second
 	// reportEvery is for a change to the stream's subjects.
 	reportEvery = time.Minute
 )
@@ -123,7 +124,7 @@ func (t *Ticker) round(ctx context.Context) (int, error) {
 	var ticks []*message.Outgoing
 	for _, l := range looks {
 		most := max(1, min(roundTicks, roundBytes/max(len(l.Payload), 1))/len(looks))
-		ticks = append(ticks, l.advance(now, most)...)
+		ticks = append(ticks, l.advance(now, most, len(looks))...)
 	}
 	b := t.DB.NewBatch()
 	message.Enqueue(b, ticks, 0)
@@ -152,14 +153,14 @@ type look struct {
 	error  string
 }
 
-// advance returns up to most ticks, and moves the schedule past them.
-func (l *look) advance(now time.Time, most int) []*message.Outgoing {
+// advance returns up to most ticks, and moves the schedule past them. crowd is the size of the round.
+func (l *look) advance(now time.Time, most, crowd int) []*message.Outgoing {
 	if l.Next.After(now) {
 		return nil
 	}
 	if !l.Overlap && l.previous.unfinished() {
 		l.unread = l.previous.inStream()
-		l.lookAgain()
+		l.lookAgain(crowd)
 		return nil
 	}
 	if !l.Overlap {
@@ -176,10 +177,12 @@ func (l *look) advance(now time.Time, most int) []*message.Outgoing {
 }
 
 // lookAgain waits half as long again each time, so that the end of a short task is seen soon,
-// and a tick that waits for days costs little.
-func (l *look) lookAgain() {
+// and a tick that waits for days costs little. A crowd waits longer, or looking at it would take
+// the time that its tasks need.
+func (l *look) lookAgain(crowd int) {
 	const first, mostLooks = 2 * time.Millisecond, 30
-	l.again = min(time.Duration(float64(first)*math.Pow(1.5, float64(l.looks))), longestLook)
+	longest := longestLook + time.Duration(crowd-1)*longestCrowdedLook/roundSize
+	l.again = min(time.Duration(float64(first)*float64(crowd)*math.Pow(1.5, float64(l.looks))), longest)
 	l.looks = min(l.looks+1, mostLooks)
 }
 

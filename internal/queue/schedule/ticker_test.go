@@ -178,13 +178,15 @@ func TestTicksForAnotherProgramAreNotWaitedFor(t *testing.T) {
 
 func TestManySchedules(t *testing.T) { manySchedules(t, 500) }
 
-// manySchedules gives each of n scopes two ticks, with three workers.
+// manySchedules gives each of n schedules two ticks, with three workers.
 func manySchedules(t *testing.T, n int) {
 	r := newRig(t)
 	began := time.Now()
 	must(t, pgx.BeginFunc(t.Context(), r.Pool, func(tx pgx.Tx) error {
 		for i := range n {
-			if _, err := r.client.SetSchedule(semel.WithScope(t.Context(), fmt.Sprint("tenant-", i)), tx, hourly()); err != nil {
+			s := hourly()
+			s.Name = fmt.Sprint("report-", i/4)
+			if _, err := r.client.SetSchedule(semel.WithScope(t.Context(), fmt.Sprint("tenant-", i%4)), tx, s); err != nil {
 				return err
 			}
 		}
@@ -203,7 +205,7 @@ func manySchedules(t *testing.T, n int) {
 	r.await(2*n, `SELECT count(*) FROM runs`)
 	t.Log("ran in", time.Since(began))
 	r.await(2*n, `SELECT count(*) FROM semel.relay_sent`)
-	r.want(n, `SELECT count(*) FROM runs a JOIN runs b USING (scope) WHERE a.tick < b.tick AND a.place < b.place`)
+	r.want(n, `SELECT count(*) FROM (SELECT tick > lag(tick) OVER (PARTITION BY scope, split_part(key, ':', 2) ORDER BY place) AS later FROM runs) r WHERE later`)
 	listed := 0
 	for page := (admin.Page{Limit: 300}); ; {
 		list, err := r.admin.Schedules(t.Context(), nil, page)
