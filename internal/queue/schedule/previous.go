@@ -13,7 +13,7 @@ type previous struct {
 	// unsent is set while it is in the outbox, and stuck says why if the relay has failed.
 	unsent bool
 	stuck  schema.Reason
-	// ended is set if a consumer has finished it, or has it as dead.
+	// ended is set if a consumer has finished it, has it as dead, or has acked all up to it.
 	ended bool
 	// unread is set if a consumer takes its subject, and has neither ended nor acked it.
 	// unreadByLive is set if such a consumer has a worker.

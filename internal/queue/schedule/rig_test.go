@@ -80,6 +80,7 @@ func (r *rig) start(spec worker) (stop func()) {
 	if cfg.Name == "" {
 		cfg.Name = "reports"
 	}
+	cfg.Alongside = slices.DeleteFunc([]string{"reports", "retired", "slow"}, func(name string) bool { return name == cfg.Name })
 	if spec.subject == "" {
 		spec.subject = "tasks.report"
 	}

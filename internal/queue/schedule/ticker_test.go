@@ -132,6 +132,7 @@ func TestTicksWaitWhileOnlyTheirConsumerIsDown(t *testing.T) {
 
 func TestATickDoesNotWaitForOneOfWhichNoTraceIsLeft(t *testing.T) {
 	r := newRig(t)
+	r.start(worker{Config: consumer.Config{Name: "retired"}})()
 	r.set(hourly())
 	r.advance(time.Hour)
 	stop := r.start(worker{Config: consumer.Config{Retention: time.Second}})
