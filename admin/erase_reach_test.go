@@ -144,7 +144,7 @@ func TestErasingRefusesAMessageThatOneOfTwoConsumersHasYetToTake(t *testing.T) {
 	d := newDesk(t)
 	start := func(name string) (stop func()) {
 		config := d.Config(name)
-		config.Subjects = []string{"tasks.shop.>"}
+		config.Subjects, config.Alongside = []string{"tasks.shop.>"}, []string{"slow"}
 		w := d.worker(config)
 		consumer.Handle(w, "tasks.shop.order", func(_ context.Context, _ pgx.Tx, task *consumer.Task[int]) (int, error) {
 			if task.Key == "o1" && name == "shop" {

@@ -131,7 +131,7 @@ func (p *pile) timePurge(ctx context.Context, delayed int) (time.Duration, error
 
 // timeBystanders runs a relay, and returns the longest time from a message's commit to its being marked sent.
 func (p *pile) timeBystanders(ctx context.Context, window time.Duration) (longest time.Duration, wal int64, err error) {
-	_, streamErr := p.freshStream(ctx, "BYSTANDERS", "bystander")
+	_, streamErr := p.freshStream(ctx, "BYSTANDERS", "bystander", false)
 	box, boxErr := outbox.New(outbox.Config{Name: "bench"})
 	relay, relayErr := outbox.NewRelay(outbox.RelayConfig{Pool: p.pool, JetStream: p.js, Logger: slog.New(slog.DiscardHandler)})
 	before, walErr := p.db.wal(ctx)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/admin"
@@ -203,4 +204,19 @@ func TestRenameWaitsUntilTheOldNameIsDone(t *testing.T) {
 	r.operate(admin.Discard, "dead")
 	r.work(r.deploy("shop", "tasks.place", formerly("orders")), "shop", "tasks.place", "p")
 	r.wantRan("shop p")
+}
+
+func TestAdoptedDurableIsNotReplacedByOneThatStartsOver(t *testing.T) {
+	r := newRig(t)
+	r.submit("tasks.place", "before-semel", 1)
+	r.createDurable(jetstream.ConsumerConfig{Durable: "orders", DeliverPolicy: jetstream.DeliverNewPolicy})
+	r.work(r.deploy("orders", "tasks.place"), "orders", "tasks.place", "p1")
+	wantError(t, r.deploy("orders", "tasks.place", func(cfg *consumer.Config) { cfg.Durable = "other" }).Run(r.ctx()), "would start over")
+	must(t, r.JS.DeleteConsumer(r.ctx(), "TASKS", "orders"))
+	wantError(t, r.deploy("orders", "tasks.place").Run(r.ctx()), "would start over")
+
+	must(t, r.JS.DeleteStream(r.ctx(), "TASKS"))
+	r.Stream("TASKS", "tasks.>")
+	r.work(r.deploy("orders", "tasks.place"), "orders", "tasks.place", "p2")
+	r.wantRan("orders p1", "orders p2")
 }

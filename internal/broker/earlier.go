@@ -52,7 +52,7 @@ type owedMessage struct {
 }
 
 // Resume tells the feed, before Bind, on which subjects its durable has passed over nothing.
-// It calls record when there are more.
+// It calls record when those change.
 func (f *Feed) Resume(covered []string, record func(ctx context.Context, covered []string) error) {
 	f.earlier.covered, f.earlier.record = covered, record
 }
@@ -61,9 +61,10 @@ func (f *Feed) Resume(covered []string, record func(ctx context.Context, covered
 // which is less than was covered if two copies have widened it at once.
 func (f *Feed) planEarlier(ctx context.Context, stream jetstream.Stream, had []string, durable *jetstream.ConsumerConfig) error {
 	e, filter := &f.earlier, subject.Reduce(Filter(durable))
+	recorded := slices.Equal(subject.Reduce(e.covered), filter)
 	e.covered = subject.Intersect(e.covered, had)
 	added := slices.DeleteFunc(slices.Clone(filter), func(pattern string) bool { return subject.AnyCovers(e.covered, pattern) })
-	if len(added) == 0 || slices.Equal(filter, e.goal) {
+	if recorded && len(added) == 0 || slices.Equal(filter, e.goal) {
 		return nil
 	}
 	if durable.Metadata[OwnerKey] == "" { // Its earlier tasks may have run before Semel kept their keys.

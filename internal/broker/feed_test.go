@@ -88,7 +88,7 @@ func TestFeedPullsWhatIsAskedForAndRepeatsOnlyWhatIsGivenBack(t *testing.T) {
 		must(t, err)
 	}
 	feed, r := newFeed(t, env, "orders"), receiver{make(chan int, 1), make(chan *nats.Msg, 10)}
-	feed.Resume([]string{">"}, nil)
+	feed.Resume([]string{">"}, func(context.Context, []string) error { return nil })
 	must(t, feed.Bind(ctx))
 	running := pace.NewGroup(ctx)
 	defer running.Stop()

@@ -11,13 +11,13 @@ import (
 
 // Survey is a durable as it is before Bind, or as Bind would create it.
 type Survey struct {
-	// Ours is set if it exists, and Semel has created it for this consumer.
-	Ours   bool
-	Filter []string
+	// Ours is set if Semel has created it for this consumer, and Foreign if somebody else has.
+	Exists, Ours, Foreign bool
+	Filter                []string
 	// From is the first sequence that it may yet deliver.
 	From uint64
-	// StreamBegan is the stream's [Began].
-	StreamBegan time.Time
+	// These are the stream's [Began] and [Seen].
+	StreamBegan, StreamSeen time.Time
 }
 
 // Survey changes nothing. Its errors are those of Bind.
@@ -33,11 +33,13 @@ func (f *Feed) survey(ctx context.Context) (Survey, error) {
 	if err != nil {
 		return Survey{}, err
 	}
-	survey := Survey{Filter: f.filter(), From: 1, StreamBegan: Began(stream.CachedInfo())}
+	survey := Survey{Filter: f.filter(), From: 1, StreamBegan: Began(stream.CachedInfo()), StreamSeen: Seen(stream.CachedInfo())}
 	durable, err := stream.Consumer(ctx, f.cfg.Durable)
 	switch {
-	case errors.Is(err, jetstream.ErrConsumerNotFound), errors.Is(err, jetstream.ErrNotPullConsumer):
+	case errors.Is(err, jetstream.ErrConsumerNotFound):
 		return survey, nil
+	case errors.Is(err, jetstream.ErrNotPullConsumer):
+		err = refuseFlaw(Push)
 	case err == nil:
 		err = f.checkOwner(&durable.CachedInfo().Config)
 	}
@@ -45,7 +47,9 @@ func (f *Feed) survey(ctx context.Context) (Survey, error) {
 		return survey, fmt.Errorf("durable %s on stream %s: %w", f.cfg.Durable, f.cfg.Stream, err)
 	}
 	info := durable.CachedInfo()
-	survey.Ours, survey.Filter, survey.From = info.Config.Metadata[OwnerKey] == f.cfg.Owner, Filter(&info.Config), AckedThrough(info)+1
+	owner := info.Config.Metadata[OwnerKey]
+	survey.Exists, survey.Ours, survey.Foreign = true, owner == f.cfg.Owner, owner == ""
+	survey.Filter, survey.From = Filter(&info.Config), AckedThrough(info)+1
 	return survey, nil
 }
 

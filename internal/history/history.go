@@ -61,7 +61,9 @@ type record struct {
 	Worked time.Time
 	// Started is its first start, or zero if that is long ago.
 	Started time.Time
-	routes  routes
+	// AdoptedAt is a time of its stream, in nanoseconds, if Semel did not create its durable. Otherwise it is 0.
+	AdoptedAt int64
+	routes    routes
 }
 
 // routes has the patterns for which a consumer has had handlers, and since when.
@@ -91,6 +93,9 @@ func (s *Start) Check(ctx context.Context, durable broker.Survey) error {
 	switch {
 	case self.RenamedTo != "" && self.RenamedTo != s.FormerName:
 		return refuse("it has been renamed to %[1]q, and would run that consumer's tasks again; to go back to this name, set Config.FormerName to %[1]q", self.RenamedTo)
+	case !durable.Exists && (s.wasAdopted(self) || s.wasAdopted(former)):
+		return refuse("durable %s does not exist, and Semel did not create the last one; a new one would start over, with tasks that "+
+			"ran before Semel kept their keys. Create it yourself, starting at the first message that was not handled", s.Durable)
 	case former.Name != "" && !(former.RenamedTo == s.Name && former.Renamed):
 		return s.succeed(ctx, former)
 	case self.Filter != nil || !self.Worked.IsZero() || durable.Ours:
@@ -102,6 +107,11 @@ func (s *Start) Check(ctx context.Context, durable broker.Survey) error {
 		return err
 	}
 	return s.refuseTakenHistory(ctx, others)
+}
+
+// wasAdopted reports whether a consumer has read this very stream through a durable that Semel did not create.
+func (s *Start) wasAdopted(r record) bool {
+	return r.Stream == s.Stream && r.AdoptedAt != 0 && s.durable.StreamBegan.UnixNano() <= r.AdoptedAt
 }
 
 // refuseTakenHistory counts only what there was when this worker began to start, so that

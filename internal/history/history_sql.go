@@ -21,11 +21,12 @@ func (s *Start) read(ctx context.Context) (map[string]record, error) {
 	all := map[string]record{}
 	return all, s.do(ctx, func(b *pg.Batch) {
 		b.Queue(`SELECT now() - $1::interval`, time.Since(s.Began)).QueryRow(func(row pgx.Row) error { return row.Scan(&s.began) })
-		pg.Each(b.Queue(`SELECT name, stream, durable, filter, alongside, coalesce(renamed_to, ''), renamed_at IS NOT NULL, started_at,
+		pg.Each(b.Queue(`SELECT name, stream, durable, filter, alongside, coalesce(renamed_to, ''), renamed_at IS NOT NULL, started_at, coalesce(adopted_at, 0),
 			greatest(watermark, (SELECT max(last_seen) FROM {schema}.task_keys WHERE consumer = c.name)) FROM {schema}.task_consumers c`),
 			func(rows pgx.Rows) error {
 				r := record{routes: routes{}}
-				err := rows.Scan(&r.Name, &r.Stream, &r.Durable, &r.Filter, &r.Alongside, &r.RenamedTo, &r.Renamed, pg.NullTime(&r.Started), pg.NullTime(&r.Worked))
+				err := rows.Scan(&r.Name, &r.Stream, &r.Durable, &r.Filter, &r.Alongside, &r.RenamedTo, &r.Renamed, pg.NullTime(&r.Started), &r.AdoptedAt,
+					pg.NullTime(&r.Worked))
 				all[r.Name] = r
 				return err
 			})
@@ -48,8 +49,9 @@ func (s *Start) settle(ctx context.Context, original []string) error {
 		b.Queue(`UPDATE {schema}.task_routes SET added_at = $3::timestamptz WHERE consumer = $1::text AND subject = ANY ($2::text[])
 			AND (SELECT filter IS NULL FROM {schema}.task_consumers WHERE name = $1::text)`, s.Name, original, pg.TimeArg(always))
 		b.Queue(`UPDATE {schema}.task_consumers SET filter = coalesce(filter, $2::text[]), alongside = coalesce($3::text[], '{}'),
-			started_at = CASE WHEN filter IS NULL AND $4::boolean THEN now() ELSE started_at END WHERE name = $1::text`,
-			s.Name, s.durable.Filter, s.Alongside, s.isNew)
+			started_at = CASE WHEN filter IS NULL AND $4::boolean THEN now() ELSE started_at END,
+			adopted_at = CASE WHEN $5::boolean THEN $6::bigint ELSE adopted_at END WHERE name = $1::text`,
+			s.Name, s.durable.Filter, s.Alongside, s.isNew, s.durable.Foreign, s.durable.StreamSeen.UnixNano())
 	})
 }
 

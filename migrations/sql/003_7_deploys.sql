@@ -2,6 +2,7 @@ ALTER TABLE {schema}.task_consumers
     ADD filter     text[], -- on these subjects its durable has passed over no message; NULL until its worker has started
     ADD alongside  text[] NOT NULL DEFAULT '{}', -- the consumers whose messages it is meant to take too
     ADD started_at timestamptz, -- its worker's first start, if that was with this version
+    ADD adopted_at bigint, -- if Semel did not create its durable: a time at which that one's stream existed, as in recovery_beats
     ADD renamed_to text,
     ADD renamed_at timestamptz; -- NULL until the new name has all its keys
 

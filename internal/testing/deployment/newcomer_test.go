@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -45,15 +44,9 @@ func publish(t *testing.T, checkout string) (env []string) {
 }
 
 func TestANewcomerInstallsTheCLIAndRunsTheREADMEsWorker(t *testing.T) {
-	readme, err := os.ReadFile("../../../README.md")
-	must(t, err)
-	worker := regexp.MustCompile("(?s)```go\n(package main\n.*?)```").FindSubmatch(readme)
-	if worker == nil {
-		t.Fatal("the README has no Go block that starts with package main")
-	}
 	home := t.TempDir()
 	env := append(publish(t, "../../.."), "GOBIN="+home)
-	must(t, os.WriteFile(filepath.Join(home, "main.go"), worker[1], 0o600))
+	must(t, os.WriteFile(filepath.Join(home, "main.go"), []byte(readmeWorker(t)), 0o600))
 	for _, args := range []string{"install " + module + "/cmd/semel@latest", "mod init worker", "get " + module, "mod tidy", "build -o worker"} {
 		command(t, home, env, "go", strings.Fields(args)...)
 	}

@@ -75,9 +75,12 @@ func TestEverythingWorksThroughPgBouncerInTransactionMode(t *testing.T) {
 	for mode, settings := range modes {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t, testenv.New(t))
+			s := newSite(t, testenv.NewMigrated(t))
+			wantDurable := s.WatchCommits()
+			s.Exec(`DO 'BEGIN EXECUTE format(''ALTER DATABASE %I SET synchronous_commit = off'', current_database()); END'`)
 			s.pool = testenv.Pool(t, bounce(t, s.DatabaseURL, settings)+"&default_query_exec_mode="+mode)
 			s.exercise()
+			wantDurable("task_keys", "journal_effects", "journal_memos", "relay_sent")
 		})
 	}
 }

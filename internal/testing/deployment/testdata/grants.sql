@@ -1,6 +1,6 @@
 -- All that a worker and its relay need in Semel's schema. The owner migrates.
 GRANT USAGE ON SCHEMA semel TO semel_worker;
-GRANT EXECUTE ON FUNCTION semel.fail TO semel_worker;
+GRANT EXECUTE ON FUNCTION semel.fail, semel.require_version TO semel_worker;
 GRANT SELECT ON semel.migrations, semel.relay_bundled TO semel_worker;
 GRANT SELECT, INSERT, UPDATE ON semel.task_consumers TO semel_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON semel.schedules, semel.schedule_consumers, semel.schedule_clock TO semel_worker;
