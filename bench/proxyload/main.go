@@ -1,0 +1,107 @@
+// Proxyload measures a real `semel proxy`: its peak memory under loads that are meant to
+// exhaust it, and what it adds to a call. It needs Linux, and prints Markdown.
+//
+//	go build -o /tmp/semel ./cmd/semel
+//	go run -C bench ./proxyload -semel /tmp/semel
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"net/http/httptest"
+	"os"
+	"os/signal"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/semel/semel/internal/dev/devservers"
+	"github.com/semel/semel/internal/dev/process"
+)
+
+type rig struct {
+	semel string
+	// capMB, if set, is the proxy's limit on writable memory, beyond which it dies.
+	capMB    int
+	database string
+	upstream *httptest.Server
+}
+
+func main() {
+	r := new(rig)
+	flag.StringVar(&r.semel, "semel", "semel", "`path` of the command")
+	flag.IntVar(&r.capMB, "cap", 0, "run the proxy under prlimit --data, with this many `MB`")
+	only := flag.String("only", "", "run only the loads that match this `regexp`; the cost of a call is \"cost\"")
+	flag.Parse()
+	chosen, err := regexp.Compile(*only)
+	if err == nil {
+		err = r.run(chosen)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (r *rig) run(chosen *regexp.Regexp) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{Own: true}) // WAL is counted for a whole server.
+	if err != nil {
+		return err
+	}
+	defer postgres.Close()
+	r.database, r.upstream = postgres.URL(), httptest.NewServer(upstream())
+	defer r.upstream.Close()
+
+	fmt.Println("| Load | Peak resident | Answers | Slowest refusal | Small requests beside it |\n|---|---:|---|---:|---|")
+	for _, l := range loads() {
+		if chosen.MatchString(l.name) {
+			err = errors.Join(err, r.withProxy(ctx, l.measure))
+		}
+	}
+	if chosen.MatchString("cost") {
+		err = errors.Join(err, r.withProxy(ctx, r.measureCost))
+	}
+	return err
+}
+
+type proxy struct {
+	*process.Process
+	address string
+}
+
+var listening = regexp.MustCompile(`Listening on http://(\S+),`)
+
+func (r *rig) withProxy(ctx context.Context, use func(context.Context, proxy) error) error {
+	command := []string{r.semel, "proxy", "--listen", "127.0.0.1:0", "--upstream", r.upstream.URL, "--database-url", r.database}
+	if r.capMB > 0 {
+		command = append([]string{"prlimit", fmt.Sprint("--data=", r.capMB*1_000_000)}, command...)
+	}
+	started, err := process.Start(process.Options{Path: command[0], Args: command[1:]})
+	if err != nil {
+		return err
+	}
+	defer started.Kill()
+	for ctx.Err() == nil && started.Alive() == nil {
+		if match := listening.FindStringSubmatch(started.Output()); match != nil {
+			return errors.Join(use(ctx, proxy{started, match[1]}), started.Alive())
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return errors.Join(ctx.Err(), started.Alive())
+}
+
+var highWaterMark = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+func (p proxy) peakMB() (int, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
+	match := highWaterMark.FindSubmatch(status)
+	if match == nil {
+		return 0, errors.Join(errors.New("the proxy's peak memory cannot be read"), err)
+	}
+	kib, err := strconv.Atoi(string(match[1]))
+	return kib * 1024 / 1_000_000, err
+}
