@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel/dedupe/httpkey"
+	"github.com/semel/semel/migrations"
 )
 
 const costCalls = 100
@@ -36,7 +37,11 @@ func (r *rig) measureCost(ctx context.Context, p proxy) error {
 		return err
 	}
 	defer pool.Close()
-	keys, err := httpkey.New(httpkey.Config{Pool: pool, Name: "bench", Scope: func(*http.Request) (string, error) { return "", nil }})
+	const schema = "middleware" // The proxy may be of another release.
+	if err := migrations.Up(ctx, pool, schema); err != nil {
+		return err
+	}
+	keys, err := httpkey.New(httpkey.Config{Pool: pool, Schema: schema, Name: "bench", Scope: func(*http.Request) (string, error) { return "", nil }})
 	if err != nil {
 		return err
 	}

@@ -73,12 +73,16 @@ type proxy struct {
 	address string
 }
 
-var listening = regexp.MustCompile(`Listening on http://(\S+),`)
+var (
+	listening    = regexp.MustCompile(`Listening on http://(\S+),`)
+	causeOfDeath = regexp.MustCompile(`(?m)^(runtime|fatal error|panic)\b.*`)
+)
 
 func (r *rig) withProxy(ctx context.Context, use func(context.Context, proxy) error) error {
 	command := []string{r.semel, "proxy", "--listen", "127.0.0.1:0", "--upstream", r.upstream.URL, "--database-url", r.database}
 	if r.capMB > 0 {
-		command = append([]string{"prlimit", fmt.Sprint("--data=", r.capMB*1_000_000)}, command...)
+		// The limit also counts the stack that is set aside for each thread, which is 8 MB by default.
+		command = append([]string{"prlimit", "--stack=1048576", fmt.Sprint("--data=", r.capMB*1_000_000)}, command...)
 	}
 	started, err := process.Start(process.Options{Path: command[0], Args: command[1:]})
 	if err != nil {
@@ -87,7 +91,11 @@ func (r *rig) withProxy(ctx context.Context, use func(context.Context, proxy) er
 	defer started.Kill()
 	for ctx.Err() == nil && started.Alive() == nil {
 		if match := listening.FindStringSubmatch(started.Output()); match != nil {
-			return errors.Join(use(ctx, proxy{started, match[1]}), started.Alive())
+			err := use(ctx, proxy{started, match[1]})
+			if started.Exited() {
+				return fmt.Errorf("the proxy died: %s", causeOfDeath.FindString(started.Output()))
+			}
+			return err
 		}
 		time.Sleep(10 * time.Millisecond)
 	}

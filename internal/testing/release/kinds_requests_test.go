@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -22,13 +23,16 @@ import (
 type request struct{ query, contentType, encoding, body string }
 
 // post returns the status and the body, as in "200 charge#1".
-func (r record) post(url string, sent request) string {
+func (r record) post(url string, sent request, header ...string) string {
 	r.t.Helper()
 	req, err := http.NewRequestWithContext(r.t.Context(), http.MethodPost, r.expand(url)+sent.query, strings.NewReader(sent.body))
 	must(r.t, err)
 	req.Close = true
 	req.Header.Set("Idempotency-Key", r.key)
 	req.Header.Set("Content-Type", sent.contentType)
+	for i := 0; i < len(header); i += 2 {
+		req.Header.Set(header[i], header[i+1])
+	}
 	if sent.encoding != "" {
 		req.Header.Set("Content-Encoding", sent.encoding)
 	}
@@ -149,7 +153,34 @@ func requestKinds() (kinds []kind) {
 			})
 		}
 	}
-	return append(kinds, inboxAndToolKinds...)
+	return slices.Concat(kinds, callerKinds(), inboxAndToolKinds)
+}
+
+// callerKinds has calls through the proxy whose scope is a token, and whose fingerprint has a cookie.
+func callerKinds() (kinds []kind) {
+	ask := func(r record, what, token, cookie string) string {
+		return r.post(r.server("proxy")+"/"+what+"/KEY", jsonBody(`{}`), "Authorization", token, "Cookie", cookie)
+	}
+	for _, c := range []struct{ what, answer, state string }{{"charge", "200 charge#1", "done"}, {"lost", `"code":"held"`, "unknown"}} {
+		kinds = append(kinds, kind{
+			key:    "proxy-caller-" + c.what,
+			before: func(r record) { r.wantIn(ask(r, c.what, "ann", "a"), c.answer) },
+			stored: []string{`effects WHERE key = 'KEY' AND scope <> '' AND state = '` + c.state + `'`},
+			after: func(r record) {
+				r.wantIn(ask(r, c.what, "renewed", "a"), "caller_differs")
+				r.wantIn(r.ask("proxy", c.what, jsonBody(`{}`)), "caller_differs")
+				r.wantIn(ask(r, c.what, "ann", "other"), "key_reused")
+				r.wantIn(ask(r, c.what, "ann", "a"), c.answer)
+				if c.state == "unknown" {
+					r.resolveAsDone()
+					r.wantIn(ask(r, c.what, "renewed", "a"), "caller_differs")
+					r.wantIn(ask(r, c.what, "ann", "a"), "found")
+				}
+			},
+			want: []string{"call " + c.what + " KEY"},
+		})
+	}
+	return kinds
 }
 
 var inboxAndToolKinds = []kind{
