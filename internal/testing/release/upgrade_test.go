@@ -70,6 +70,7 @@ func upgrade(t *testing.T, r release, old, current programs) {
 		t.Fatalf("migrate said %q", said)
 	}
 	u.wantReleaseLockedOut()
+	u.succeed("owner", current.semel, "recover", "--no-rewind", "--yes") // The alarm of afterALoss would stop every call.
 
 	u.startUpgraded(current)
 	u.each("after", func(k kind) func(record) { return k.after })
