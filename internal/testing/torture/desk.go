@@ -25,6 +25,7 @@ func deskConsumer(s workerSettings, provider providerClient) consumerSpec {
 			serving, ctx := errgroup.WithContext(ctx)
 			serving.Go(func() error { return serveSignups(ctx, s, cfg) })
 			serving.Go(func() error { return serveGateway(ctx, s, cfg) })
+			serving.Go(func() error { return serveProxy(ctx, s, cfg) })
 			return serving.Wait()
 		},
 	}

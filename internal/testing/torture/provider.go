@@ -21,7 +21,7 @@ func startProvider() (*provider.Server, error) {
 	return provider.Start(provider.Config{Tools: []string{string(tipTool)}, Plan: func(c provider.Call) provider.Fate {
 		to := service(c.Service)
 		switch {
-		case to == tipTool:
+		case to == tipTool, to == bookingService:
 			return provider.Fate{}
 		case strings.HasPrefix(c.Service, "visits/"):
 			return provider.Fate{Delay: visitTime}

@@ -31,7 +31,7 @@ var signups = &scenario{
 // each restart, and another program might have taken it meanwhile.
 type door string
 
-const signupDoor, gatewayDoor door = "http", "mcp"
+const signupDoor, gatewayDoor, proxyDoor door = "http", "mcp", "api"
 
 func (d door) path(s workerSettings) string { return s.Log + "." + string(d) }
 
@@ -57,18 +57,22 @@ func serveSignups(ctx context.Context, s workerSettings, cfg consumer.Config) er
 	if err != nil {
 		return err
 	}
-	listener, err := signupDoor.open(s)
-	if err != nil {
-		return err
-	}
-	server := &http.Server{ReadHeaderTimeout: patience, Handler: keys.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return signupDoor.serve(ctx, s, keys.Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		nonce, err := signUp(r)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprint(w, nonce)
-	}))}
+	})))
+}
+
+func (d door) serve(ctx context.Context, s workerSettings, handler http.Handler) error {
+	listener, err := d.open(s)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{ReadHeaderTimeout: patience, Handler: handler}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })() // Its clients try again elsewhere.
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
