@@ -164,7 +164,7 @@ func ReadAll(r io.Reader, declared int64, limit int, grow func(size int) bool) (
 			switch {
 			case len(body) > limit:
 				return nil, ErrTooLarge
-			case err == io.EOF: //nolint:errorlint // A wrapped EOF is a body that broke off.
+			case err == io.EOF: // A wrapped EOF is a body that broke off.
 				return body, nil
 			case err != nil:
 				return nil, err

@@ -8,8 +8,10 @@ import (
 )
 
 const (
-	// DefaultMaxInFlight and MinInFlight are for Config.MaxInFlight.
-	DefaultMaxInFlight, MinInFlight = 256 << 20, 64 << 20
+	// DefaultMaxInFlight is the default of Config.MaxInFlight.
+	DefaultMaxInFlight = 256 << 20
+	// MinInFlight is the least that it may be.
+	MinInFlight = 64 << 20
 
 	// ParseCopies is how many times its size a body can take while it is fingerprinted.
 	ParseCopies = 16
