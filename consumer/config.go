@@ -58,7 +58,8 @@ type Config struct {
 	Concurrency int
 	// Lease is how soon a dead worker's tasks and messages are taken over: it is
 	// the durable's ack wait, a long task's lease and the relay's claim. A live
-	// worker renews all three. The default is 30 seconds.
+	// worker renews all three. The default is 30 seconds. With OrderingKey, the ack
+	// wait is 3 seconds at most.
 	Lease time.Duration
 	// IdleTimeout is how long a handler may leave its transaction idle before
 	// Postgres ends it, which is what frees a frozen worker's keys. The default

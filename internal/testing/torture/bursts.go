@@ -4,17 +4,19 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/kit/pace"
 )
 
 // A burst sends more tasks at once than each of three limits lets through, and then
-// one tenant's flood, with another tenant's single task behind it.
+// one tenant's flood, with another tenant's single task and an urgent one of its own behind it.
 var bursts = &scenario{
 	name: "bursts", perShare: 0.2,
 	tables:    `CREATE TABLE exports (position bigserial, n integer NOT NULL)`,
@@ -43,8 +45,10 @@ var (
 
 const (
 	floodSubject = "tasks.tenants.flood"
+	// urgentSuffix ends the key of a task with a higher priority.
+	urgentSuffix = "-urgent"
 	floodSize    = 48
-	// The tasks of a burst are numbered from a multiple of this. The flood comes first, and then the single task.
+	// The tasks of a burst are numbered from a multiple of this. The flood comes first, and then the single task and the urgent one.
 	burstSpan = 100
 
 	recordExport = `INSERT INTO exports (n) VALUES ($1)`
@@ -81,7 +85,10 @@ func exporting(step func(ctx context.Context, n int) (int64, error)) func(contex
 func tenantsConsumer(provider providerClient) consumerSpec {
 	return consumerSpec{
 		name: "tenants", subjects: "tasks.tenants.*",
-		configure: func(cfg *consumer.Config) { cfg.Fair, cfg.Concurrency = true, 2 },
+		configure: func(cfg *consumer.Config) {
+			cfg.Fair, cfg.Concurrency = true, 2
+			cfg.Priority = func(m consumer.Message) int { return strings.Count(m.Get(semel.HeaderKey), urgentSuffix) }
+		},
 		register: func(w *consumer.Worker) {
 			visit := func(ctx context.Context, n int) (int64, error) { return provider.visit(ctx, perScope.visits, n) }
 			consumer.HandleLong(w, perScope.subject, exporting(visit), consumer.PerScope(perScope.most))
@@ -103,6 +110,8 @@ func burstLetters(burst int) (letters []letter) {
 	}
 	add(floodSize, floodSubject, "large")
 	add(1, floodSubject, "small")
+	add(1, floodSubject, "large")
+	letters[len(letters)-1].key += urgentSuffix
 	for _, q := range quotas {
 		add(q.burst, q.subject, "limited")
 	}
@@ -133,12 +142,12 @@ func (s burstSender) judge(ctx context.Context, plays int, log providerLog, v *v
 	return nil
 }
 
-// judgeFloods requires that most single tasks got ahead of a quarter of their flood. Not all
+// judgeFloods requires that most single and most urgent tasks got ahead of a quarter of their flood. Not all
 // can, since a fault may strike the worker that has one.
 func (v *verdict) judgeFloods(floods int, rows map[int][]exportRow) {
 	// enoughFloods is the fewest of which faults cannot have spoilt half.
 	const enoughFloods = 20
-	fair := 0
+	fair, urgent := 0, 0
 	for burst := range floods {
 		letters, whole := burstLetters(burst), true
 		for _, l := range letters {
@@ -147,16 +156,25 @@ func (v *verdict) judgeFloods(floods int, rows map[int][]exportRow) {
 		if !whole {
 			continue
 		}
-		single := rows[letters[floodSize].n][0]
-		overtaken := slices.DeleteFunc(letters[:floodSize], func(l letter) bool { return rows[l.n][0].Position < single.Position })
-		if len(overtaken) >= floodSize/4 {
+		gotAhead := func(late letter) bool {
+			overtaken := slices.DeleteFunc(slices.Clone(letters[:floodSize]), func(l letter) bool { return rows[l.n][0].Position < rows[late.n][0].Position })
+			return len(overtaken) >= floodSize/4
+		}
+		if gotAhead(letters[floodSize]) {
 			fair++
+		}
+		if gotAhead(letters[floodSize+1]) {
+			urgent++
 		}
 	}
 	if floods >= enoughFloods && fair < floods/2 {
 		v.add("Fair", fmt.Sprintf("a small tenant got ahead of only %d of %d floods", fair, floods))
 	}
+	if floods >= enoughFloods && urgent < floods/2 {
+		v.add("Priority", fmt.Sprintf("an urgent task got ahead of only %d of %d floods", urgent, floods))
+	}
 	v.saw("Floods that a small tenant's task got ahead of", fair)
+	v.saw("Floods that an urgent task got ahead of", urgent)
 }
 
 // judgeQuota lets a few visits pass their limit. A worker that is frozen or cut off

@@ -251,16 +251,21 @@ func TestTheCheckerSeesALimitPassed(t *testing.T) {
 	}
 }
 
-func TestTheCheckerSeesASmallTenantWait(t *testing.T) {
-	judge := func(v *verdict, place int) {
+func TestTheCheckerSeesASmallTenantOrAnUrgentTaskWait(t *testing.T) {
+	judge := func(v *verdict, places [2]int) {
 		rows := map[int][]exportRow{}
 		for burst := range 20 {
 			for _, l := range burstLetters(burst) {
 				rows[l.n] = []exportRow{{Position: l.n}}
 			}
-			rows[burst*burstSpan+floodSize][0].Position = burst*burstSpan + place
+			for i, place := range places {
+				rows[burst*burstSpan+floodSize+i][0].Position = burst*burstSpan + place
+			}
 		}
 		v.judgeFloods(20, rows)
 	}
-	tryDamage(t, func() int { return floodSize / 2 }, judge, map[string]damage[int]{"last": {func(place *int) { *place = floodSize }, "Fair"}})
+	tryDamage(t, func() [2]int { return [2]int{floodSize / 2, 1} }, judge, map[string]damage[[2]int]{
+		"the small tenant is last": {func(places *[2]int) { places[0] = floodSize }, "Fair"},
+		"the urgent task is last":  {func(places *[2]int) { places[1] = floodSize }, "Priority"},
+	})
 }

@@ -31,6 +31,7 @@ func orderedConsumer() consumerSpec {
 		name: "accounts", subjects: orderedSubjects, relays: true,
 		configure: func(cfg *consumer.Config) {
 			cfg.PassDead = true
+			cfg.Priority = func(m consumer.Message) int { return int(m.Sequence % 3) } // It must reorder no account.
 			cfg.OrderingKey = func(m consumer.Message) (string, error) {
 				var t task
 				err := json.Unmarshal(m.Payload, &t)
