@@ -102,10 +102,10 @@ func queueRepublish(b *pg.Batch, messages []*Message) {
 	}
 	b.Queue(`WITH lost AS (DELETE FROM {schema}.relay_sent WHERE created_at = ANY ($3::timestamptz[]) AND id = ANY ($1::uuid[]) RETURNING *)
 		INSERT INTO {schema}.relay_outbox (id, seq, created_at, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload,
-			needs_listener)
+			republished, needs_listener)
 		OVERRIDING SYSTEM VALUE
 		SELECT r.fresh, seq, created_at, now(), now(), consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload,
-			position($4::bytea IN envelope) > 0
+			true, position($4::bytea IN envelope) > 0
 		FROM lost JOIN unnest($1::uuid[], $2::uuid[]) AS r(id, fresh) USING (id) ORDER BY seq`,
 		pg.IDArgs(ids), pg.IDArgs(fresh), pg.TimeArgs(created), []byte(message.HeaderAwaited))
 }

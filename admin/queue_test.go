@@ -53,6 +53,7 @@ func TestPriorityShowsInStatusAndConsole(t *testing.T) {
 	site := openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda})
 	site.get("").want(http.StatusOK, "Queued tasks, by priority")
 	site.get("key?key=post-2").want(http.StatusOK, "with priority 7")
+	site.get("key?key=post-0").want(http.StatusOK, "Priority")
 }
 
 func TestTransfersThatAwaitEachOtherNeedAttention(t *testing.T) {

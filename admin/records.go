@@ -22,6 +22,7 @@ type Task struct {
 	Reason     string    `json:"reason"`
 	Error      string    `json:"error"`
 	Attempts   int       `json:"attempts"`
+	Priority   int       `json:"priority,omitempty"`
 	Abandoning bool      `json:"abandoning"`
 	CreatedAt  time.Time `json:"created_at"`
 	UpdatedAt  time.Time `json:"updated_at"`

@@ -21,7 +21,7 @@ var tasksView = &view[*Task]{
 				ELSE left(md5(concat_ws(' ', extract(epoch FROM created_at), state, reason, ` + stepsTaken + `)), 12) END AS version
 		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending WHERE state <> 'queued') p`,
 	hasKey: `key = ?::text`,
-	columns: `subject, attempts, abandoning, discarding, aside, envelope IS NULL,
+	columns: `subject, attempts, priority, abandoning, discarding, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown')
 			AND NOT ` + journal.IsAbsentByNow + ` OFFSET 0),
 		state = 'conflict' AND EXISTS (SELECT FROM {schema}.task_keys WHERE ` + schema.KeyRange("id", "v.key") + ` AND ` + ofTasksHop + ` OFFSET 0),
@@ -35,7 +35,7 @@ var tasksView = &view[*Task]{
 		t := new(Task)
 		var envelope []byte
 		err := rows.Scan(&t.id, &t.Ref, &t.Consumer, &t.Scope, &t.Key, &t.Hop, &t.State, &t.Reason, &t.CreatedAt, &t.Error,
-			&t.Subject, &t.Attempts, &t.Abandoning, &t.discarding, &t.aside, &t.request, &t.inDoubt, &t.keyTaken,
+			&t.Subject, &t.Attempts, &t.Priority, &t.Abandoning, &t.discarding, &t.aside, &t.request, &t.inDoubt, &t.keyTaken,
 			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, pg.NullTime(&t.storedAt), &t.standing, &envelope, &t.Payload)
 		var stored schema.Message
 		_ = stored.OpenEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.

@@ -39,6 +39,7 @@ type Outgoing struct {
 	Bundle *Bundle
 
 	// The rest is set only on a row that was read from the table.
+	Seq       int64
 	CreatedAt time.Time
 	Failures  int
 	// Unanswered means that an earlier copy may still be on its way to the stream.

@@ -65,6 +65,7 @@ func (q *store) giveBack(b *pg.Batch, x *exchange) {
 		}
 		if !h.Track.IsZero() {
 			tracks, positions = append(tracks, h.Track), append(positions, h.Position)
+			q.floors.Pass(h.Track.String(), h.Position)
 		}
 	}
 	if len(stored) > 0 { // A row that its task has taken over is no longer queued, and has no lease.

@@ -70,8 +70,9 @@ const maxPlaced = 1000
 
 const withinHorizon = inIntake + ` AND stream_seq <= $2::bigint AND coalesce(stored_at <= $3::timestamptz, true)`
 
-// The parts of the statement place, which has the consumer in $1, the horizon in $2 and $3, and the limits in $4 and $5.
-const (
+// The parts of the statement place, which has the consumer in $1, the horizon in $2 and $3, the limits in $4 and $5,
+// and the floors in $6 and $7.
+var (
 	// moved goes by range, which includes a row that Copy is writing again. The range ends
 	// before a descendant whose ancestor may be in it, and has no place yet.
 	moved = `moved AS (
@@ -106,7 +107,8 @@ const (
 	// That is searched from its end, where the rows that are gone are fewest.
 	placed = `placed AS MATERIALIZED (
 		SELECT *, CASE WHEN to_track IS NULL THEN false WHEN parked OR row_number() OVER (PARTITION BY to_track ORDER BY position, rank, serial) > 1 THEN true
-			ELSE (SELECT true FROM {schema}.task_pending p WHERE p.track = to_track ORDER BY p.position DESC LIMIT 1) IS NOT NULL END AS behind
+			ELSE (SELECT true FROM {schema}.task_pending p WHERE p.track = to_track AND p.position >= ` + pg.Floor("to_track::text", "$6", "$7") + `
+				ORDER BY p.position DESC LIMIT 1) IS NOT NULL END AS behind
 		FROM (SELECT *, CASE WHEN NOT answered THEN first_value(own_track) OVER copies END AS to_track,
 				first_value(own_position) OVER copies AS position, first_value(own_rank) OVER copies AS rank
 			FROM located WINDOW copies AS (PARTITION BY task ORDER BY answered, serial)) l ORDER BY serial)`
@@ -129,6 +131,10 @@ var place = `WITH ` + moved + `, ` + located + `, ` + placed + `, ` + joined + `
 	SELECT (SELECT count(*) FROM moved), EXISTS (SELECT FROM placed WHERE parked OR rank < 0), due.*
 	FROM (SELECT) one LEFT JOIN (SELECT scope, route, priority, min(due_at) FROM queued WHERE due_at IS NOT NULL GROUP BY 1, 2, 3) due ON true ORDER BY 6`
 
+func (q *store) placeArgs(h horizon) []any {
+	return append([]any{q.consumer, int64(h.Sequence), pg.TimeArg(h.StoredAt), maxPlaced, maxQueueBytes}, q.floors.Args()...)
+}
+
 // placement is what Place has done.
 type placement struct {
 	Messages  int
@@ -139,7 +145,10 @@ type placement struct {
 // Place moves the oldest messages within a horizon to their tracks.
 func (q *store) Place(ctx context.Context, h horizon) (p placement, err error) {
 	err = q.change(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(place, q.consumer, int64(h.Sequence), pg.TimeArg(h.StoredAt), maxPlaced, maxQueueBytes), func(rows pgx.Rows) error {
+		if raise := q.floors.Busy(); raise != nil { // Rows are placed only under this lock, and below others only beside one that is there.
+			raise.Queue(b, `SELECT min(position) FROM {schema}.task_pending WHERE track = r.line::uuid AND position >= r.floor`)
+		}
+		pg.Each(b.Queue(place, q.placeArgs(h)...), func(rows pgx.Rows) error {
 			var scope, route *string
 			var priority *int32
 			var since time.Time

@@ -30,6 +30,8 @@ type store struct {
 	caps     scopeCaps
 	// passDead lets a track go on past a task that is dead.
 	passDead bool
+	// floors is by track.
+	floors pg.Floors
 }
 
 // scopeCaps is the most tasks of one scope that may be leased at once, by route.

@@ -276,7 +276,7 @@ func (r *rig) cheapSteps(format string) {
 	since, err := r.q.db.Now(r.t.Context())
 	must(r.t, err)
 	r.copy(names(format, few)...)
-	r.wantCheap("placing", most, func(b *pg.Batch) { b.Queue(place, "orders", everything, nil, maxPlaced, MaxBytes) })
+	r.wantCheap("placing", most, func(b *pg.Batch) { b.Queue(place, r.q.placeArgs(horizon{Sequence: everything})...) })
 	x := &exchange{Shares: []*share{{dueTurn: dueTurn{turn{Filed: true, Scope: "x", Route: "work"}, since}, Tasks: few, Cap: 10_000}}}
 	r.wantCheap("taking", most, func(b *pg.Batch) { r.q.take(b, x) })
 	if len(x.Taken) != few {
@@ -301,4 +301,29 @@ func TestCostOfAStepDoesNotGrowWithTheBacklog(t *testing.T) {
 	r.cheapSteps("x/early%d")
 	r.add(slices.Concat(names("deep/a-%d", 2000), names("wide/b%d", 2000))...)
 	r.cheapSteps("x/late%d")
+}
+
+func TestOldSnapshotSlowsNoStep(t *testing.T) {
+	r := newRig(t)
+	old, err := r.Pool.BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+	must(t, err)
+	defer func() { must(t, old.Rollback(t.Context())) }()
+	_, err = old.Exec(t.Context(), `SELECT 1`)
+	must(t, err)
+	r.add(slices.Concat(names("x/gone%d", 1000), names("x/late0-%d", 1000))...)
+	r.Exec(`UPDATE semel.task_pending SET due_at = now() - interval '1 hour'; DELETE FROM semel.task_pending`)
+	n := 0
+	testenv.Eventually(t, "the busy track has a floor", func() bool {
+		n++
+		time.Sleep(50 * time.Millisecond) // Few rows are then above the floor.
+		r.add(fmt.Sprint("x/late0-again", n))
+		r.exchange(0, ended(r.exchange(1)[0]))
+		return r.q.floors.Args()[1] != nil
+	})
+	r.cheapSteps("x/late%d")
+
+	r.wantTaken("")
+	if from := r.cursors.Tasks.From(); time.Since(from) > time.Minute {
+		t.Errorf("the next search starts from %s", from)
+	}
 }

@@ -128,7 +128,7 @@ func TestBundleThatWasTakenOverIsStillMarkedSent(t *testing.T) {
 	db, err := pg.New(r.Pool, "")
 	check(t, err)
 	r.Exec(`UPDATE semel.relay_bundles SET due_at = now()`)
-	offer, err := relay.OfferOutgoing(t.Context(), db, relay.OfferRequest{Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor)})
+	offer, err := relay.OfferOutgoing(t.Context(), db, relay.OfferRequest{Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Floors: new(relay.LineFloors)})
 	check(t, err)
 	check(t, offer.Claim(t.Context(), time.Minute))
 	wantCount(t, r, 10, `SELECT count(*) FROM semel.relay_outbox`)

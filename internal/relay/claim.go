@@ -22,6 +22,7 @@ func (r *Relay) claim(ctx context.Context, js jetstream.JetStream) (*batch, *Off
 	clogged := r.clogged.Swap(false)
 	r.nextOffer.Newest = clogged && !r.nextOffer.Newest
 	r.nextOffer.Limit = r.limit.get()
+	_ = r.floors.Raise(ctx, r.DB) // Lower floors only cost time.
 	offer, err := OfferOutgoing(ctx, r.DB, r.nextOffer)
 	if err != nil {
 		return nil, nil, fmt.Errorf("read the outbox: %w", err)

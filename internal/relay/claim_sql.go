@@ -35,9 +35,10 @@ type OrderedLine struct{ Scope, OrderingKey string }
 type OfferRequest struct {
 	Limit int
 	Lease time.Duration
-	// Cursor and BundleCursor are the relay's own. Horizon is how far ahead Offer.Next looks.
+	// Cursor, BundleCursor and Floors are the relay's own. Horizon is how far ahead Offer.Next looks.
 	Cursor, BundleCursor *pg.Cursor
 	Horizon              time.Duration
+	Floors               *LineFloors
 	// Newest takes the messages that fell due last, to get past a pile of stuck ones.
 	Newest bool
 	// LongLines comes from the last offer. Only the head of each is looked at.
@@ -67,14 +68,14 @@ type Offer struct {
 	waiting []pg.ID
 }
 
-const outgoingColumns = `id, consumer, scope, key, hop, parent, coalesce(ordering_key, ''), envelope, payload, failures,
+const outgoingColumns = `id, seq, consumer, scope, key, hop, parent, coalesce(ordering_key, ''), envelope, payload, failures,
 	coalesce(floor_stream, ''), coalesce(floor_created, 0), coalesce(floor_seq, 0), coalesce(floor_time, 0),
 	created_at, needs_listener, unanswered, coalesce(fenced_until <= now(), false)`
 
 func (o *Offer) scan(rows pgx.Rows, extra ...any) (*message.Outgoing, error) {
 	row := new(message.Outgoing)
 	var envelope []byte
-	err := rows.Scan(append(extra, &row.ID, &row.Consumer, &row.Identity.Scope, &row.Identity.Key, &row.Identity.Hop, &row.Identity.Parent,
+	err := rows.Scan(append(extra, &row.ID, &row.Seq, &row.Consumer, &row.Identity.Scope, &row.Identity.Key, &row.Identity.Hop, &row.Identity.Parent,
 		&row.OrderingKey, &envelope, &row.Message.Payload, &row.Failures,
 		&row.SearchFrom.Stream, &row.SearchFrom.Created, &row.SearchFrom.Sequence, &row.SearchFrom.Time,
 		&row.CreatedAt, &row.NeedsListener, &row.Unanswered, &row.FencePassed)...)
@@ -87,7 +88,11 @@ func (o *Offer) scan(rows pgx.Rows, extra ...any) (*message.Outgoing, error) {
 	return row, nil
 }
 
-const behindAnother = `(SELECT min(seq) FROM {schema}.relay_outbox e WHERE e.scope = o.scope AND e.ordering_key = o.ordering_key) < o.seq`
+// behindAnother is true of a message o that has one before it, from floor on. The search goes backwards, where fewer are gone.
+func behindAnother(floor string) string {
+	return `(SELECT true FROM {schema}.relay_outbox e WHERE e.scope = o.scope AND e.ordering_key = o.ordering_key
+		AND e.seq < o.seq AND e.seq >= ` + floor + ` ORDER BY e.seq DESC LIMIT 1) IS NOT NULL`
+}
 
 const longLines = `unnest($3::text[], $4::text[]) AS line(scope, ordering_key)`
 
@@ -95,13 +100,14 @@ func offerStatement(order string) string {
 	const sized = `SELECT *, octet_length(payload) + octet_length(envelope) AS size`
 	return `SELECT waits, locked, ` + outgoingColumns + ` FROM (
 		SELECT *, count(*) OVER () AS locked, sum(size) OVER (ORDER BY seq ` + order + `) - size AS bytes_before FROM (
-			SELECT * FROM (` + sized + `, ordering_key IS NOT NULL AND ` + behindAnother + ` AS waits FROM {schema}.relay_outbox o
+			SELECT * FROM (` + sized + `, ordering_key IS NOT NULL AND ` + behindAnother(lineFloor("o", "$6", "$7")) + ` AS waits FROM {schema}.relay_outbox o
 				WHERE ` + pg.DueSince("$5") + `
 					AND (reason IS NOT NULL OR subject NOT IN (SELECT blocked_subject FROM (` + BlockedSubjects + `) b))
 					AND (ordering_key IS NULL OR (scope, ordering_key) NOT IN (SELECT * FROM ` + longLines + `))
 				ORDER BY due_at ` + order + ` LIMIT $1::int FOR UPDATE OF o SKIP LOCKED) others
 			UNION ALL SELECT * FROM (` + sized + `, false FROM {schema}.relay_outbox o WHERE due_at + interval '0' <= now() AND id = ANY (ARRAY(
-				SELECT (SELECT id FROM {schema}.relay_outbox WHERE scope = line.scope AND ordering_key = line.ordering_key ORDER BY seq LIMIT 1)
+				SELECT (SELECT id FROM {schema}.relay_outbox WHERE scope = line.scope AND ordering_key = line.ordering_key
+					AND seq >= ` + lineFloor("line", "$6", "$7") + ` ORDER BY seq LIMIT 1)
 				FROM ` + longLines + `)) FOR UPDATE OF o SKIP LOCKED) heads) due) sized
 		WHERE bytes_before < $2::bigint ORDER BY seq`
 }
@@ -129,7 +135,8 @@ func OfferOutgoing(ctx context.Context, db *pg.DB, request OfferRequest) (*Offer
 	var unbundled bool
 	b := db.OwnBatch(request.Lease)
 	b.Queue(unbundleLapsed, pg.TimeArg(request.BundleCursor.From())).Exec(pg.Affected(&unbundled))
-	pg.Each(b.Queue(statement, request.Limit, batchBytes, scopes, orderingKeys, pg.TimeArg(request.Cursor.From())), func(rows pgx.Rows) error {
+	args := append([]any{request.Limit, batchBytes, scopes, orderingKeys, pg.TimeArg(request.Cursor.From())}, request.Floors.Args()...)
+	pg.Each(b.Queue(statement, args...), func(rows pgx.Rows) error {
 		var waits bool
 		o, err := offer.scan(rows, &waits, &locked)
 		if err != nil {
@@ -175,7 +182,7 @@ func OfferOutgoing(ctx context.Context, db *pg.DB, request OfferRequest) (*Offer
 // keepLongLines carries over those of the lines that are still long.
 func (o *Offer) keepLongLines(b *pg.Batch, scopes, orderingKeys []string) {
 	pg.Each(b.Queue(`SELECT * FROM unnest($1::text[], $2::text[]) AS line(scope, ordering_key) WHERE EXISTS (
-		SELECT FROM {schema}.relay_outbox WHERE scope = line.scope AND ordering_key = line.ordering_key OFFSET $3::int - 1)`, scopes, orderingKeys, pileSize),
+		SELECT FROM {schema}.relay_outbox WHERE scope = line.scope AND ordering_key = line.ordering_key ORDER BY seq DESC OFFSET $3::int - 1)`, scopes, orderingKeys, pileSize),
 		func(rows pgx.Rows) error {
 			line, err := pgx.RowToStructByPos[OrderedLine](rows)
 			o.LongLines = append(o.LongLines, line)
@@ -238,7 +245,7 @@ func (o *Offer) Claim(ctx context.Context, lease time.Duration) error {
 	if len(o.waiting) > 0 {
 		b.Queue(`UPDATE {schema}.relay_outbox o SET token = NULL,
 			due_at = now() + least(interval '1 s' + (now() - created_at) / 2, interval '5 min')
-			WHERE id = ANY ($1::uuid[]) AND `+behindAnother, pg.IDArgs(o.waiting))
+			WHERE id = ANY ($1::uuid[]) AND `+behindAnother("0"), pg.IDArgs(o.waiting))
 	}
 	token := pg.NewToken()
 	var rows []*message.Outgoing

@@ -55,6 +55,7 @@ type Relay struct {
 	fastPath  fastPath
 	late      lateCopies
 	limit     batchLimit
+	floors    LineFloors
 
 	nextOffer OfferRequest // only for the goroutine of Run
 	// clogged is set when most of a batch could not be sent.
@@ -88,7 +89,7 @@ func New(cfg Config) (*Relay, error) {
 	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
 	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
 	r.listeners.byStream, r.readings.byStream = map[string]filters{}, map[string]*reading{}
-	r.nextOffer = OfferRequest{Lease: cfg.Lease, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Horizon: cfg.Poll}
+	r.nextOffer = OfferRequest{Lease: cfg.Lease, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Floors: &r.floors, Horizon: cfg.Poll}
 	return r, nil
 }
 

@@ -49,6 +49,9 @@ func (r *Relay) settle(ctx context.Context, chains []chain) {
 	if err != nil {
 		_ = r.health.Set(fmt.Errorf("mark messages sent: %w", err))
 	}
+	for _, s := range sent {
+		r.floors.Sent(s.Row)
+	}
 	r.reportDoubled(ctx, doubted)
 	r.late.note(chains, err != nil, r.Lease)
 	r.countLateCopies(ctx)

@@ -180,8 +180,9 @@ func CountLateCopies(ctx context.Context, db *pg.DB, copies []LateCopy) (marked 
 
 var wakeNext = pg.NewBulk(`
 	UPDATE {schema}.relay_outbox SET due_at = greatest(not_before, now()) WHERE token IS NULL AND reason IS NULL AND id = ANY (ARRAY(
-		SELECT (SELECT id FROM {schema}.relay_outbox WHERE scope = k.scope AND ordering_key = k.ordering_key ORDER BY seq LIMIT 1)
-		FROM (SELECT DISTINCT * FROM {rows}) k))`,
+		SELECT (SELECT id FROM {schema}.relay_outbox WHERE scope = k.scope AND ordering_key = k.ordering_key AND seq > k.seq ORDER BY seq LIMIT 1)
+		FROM (SELECT scope, ordering_key, max(seq) AS seq FROM {rows} GROUP BY 1, 2) k))`,
+	pg.Bigint("seq", func(o *message.Outgoing) int64 { return o.Seq }),
 	pg.Text("scope", func(o *message.Outgoing) string { return o.Identity.Scope }),
 	pg.Text("ordering_key", func(o *message.Outgoing) string { return o.OrderingKey }))
 
