@@ -94,7 +94,8 @@ func New(cfg Config) (*Worker, error) {
 	}
 	w.feed, err = broker.NewFeed(broker.FeedConfig{
 		JetStream: cfg.JetStream, Stream: cfg.Stream, Durable: cfg.Durable, Owner: cfg.Name, FormerOwner: cfg.FormerName,
-		Subjects: cfg.Subjects, Handled: w.patterns, Lease: ackWait, MaxBytes: func() int { return queue.MaxBytes + w.relay.MaxPayload() }, Logger: e.Logger,
+		Subjects: cfg.Subjects, Handled: w.patterns, Lease: ackWait, KeepLease: cfg.OrderingKey != nil,
+		MaxBytes: func() int { return queue.MaxBytes + w.relay.MaxPayload() }, Logger: e.Logger,
 	})
 	if err = cmp.Or(err, cfg.check()); err != nil {
 		return nil, err

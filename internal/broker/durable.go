@@ -139,7 +139,7 @@ func (f *Feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 }
 
 // update widens the filter of Semel's own durable for a new handler. It sets the
-// ack wait only at the start, so that copies with two settings do not fight.
+// ack wait at the start and later only lowers it, so that copies with two settings do not fight.
 func (f *Feed) update(ctx context.Context, stream jetstream.Stream, durable jetstream.Consumer) (jetstream.Consumer, error) {
 	config := durable.CachedInfo().Config
 	owner := config.Metadata[OwnerKey]
@@ -148,7 +148,8 @@ func (f *Feed) update(ctx context.Context, stream jetstream.Stream, durable jets
 	}
 	has := Filter(&config)
 	wider := subject.Reduce(slices.Concat(has, f.filter()))
-	newLease := f.bound == nil && config.AckWait != f.cfg.Lease && len(config.BackOff) == 0
+	tooLong := f.cfg.KeepLease && config.AckWait > f.cfg.Lease
+	newLease := (tooLong || f.bound == nil && config.AckWait != f.cfg.Lease) && len(config.BackOff) == 0
 	if owner == f.cfg.Owner && !newLease && slices.Equal(wider, subject.Reduce(has)) {
 		return durable, nil
 	}

@@ -42,6 +42,8 @@ type FeedConfig struct {
 	Handled func() []string
 	// Lease is the ack wait of the feed's own durable.
 	Lease time.Duration
+	// KeepLease restores it if another copy has set a longer one.
+	KeepLease bool
 	// MaxBytes bounds one pull.
 	MaxBytes func() int
 	Logger   *slog.Logger

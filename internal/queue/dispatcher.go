@@ -133,13 +133,17 @@ func (d *dispatcher) renew(ctx context.Context) {
 	q := d.s.store
 	pace.Every(ctx, q.briefLease()/6, func() {
 		byLength := map[time.Duration][]schema.Lease{}
+		byEngine := map[pg.ID]bool{}
+		for _, id := range d.s.Engine.Leased() {
+			byEngine[id] = true
+		}
 		d.mu.Lock()
 		for h, extended := range d.held {
 			length := q.lease
 			if h.isQueued && q.caps[h.turn.Route] == 0 {
 				length = q.briefLease()
 			}
-			if time.Since(extended) > length/6 {
+			if !byEngine[h.lease.ID] && time.Since(extended) > length/6 {
 				byLength[length], d.held[h] = append(byLength[length], h.lease), time.Now()
 			}
 		}
