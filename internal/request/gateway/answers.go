@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/request"
@@ -17,7 +18,7 @@ import (
 // problem is an error of the gateway's own. It is a tool's result and no error
 // of the protocol, since only a result is shown to the model.
 func problem(code request.Code, format string, args ...any) object {
-	return response(textResult(fmt.Sprintf(format, args...)).
+	return response(textResult(redact.Text(fmt.Sprintf(format, args...))).
 		with("isError", encode(true)).
 		with("_meta", encode(object{mcpmeta.Problem: encode(code)})))
 }

@@ -172,3 +172,19 @@ func TestAShutdownFinishesTheCallsInFlight(t *testing.T) {
 	}
 	r.awaitRows(1, `gateway_requests WHERE state = 'answered'`)
 }
+
+func TestTheUpstreamsKeyIsNotToldToAClient(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, overHTTP, "tools: {write: {policy: write}}")
+	r.intercept = func(w http.ResponseWriter, req *http.Request) bool {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":1,"error":{"code":-32001,"message":"%s timed out"}}`, req.RequestURI)
+		return true
+	}
+	_, url := listen(t, r.env.Environ(), append(r.flags, "--upstream", r.address+"?key=hunter2")...)
+	for range 2 { // The second is answered from the record.
+		if _, body := post(t, url, callBody(1, `{}`)); strings.Contains(body, "hunter2") || !strings.Contains(body, "unknown") {
+			t.Errorf("the client got %s", body)
+		}
+	}
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/request/mcpmeta"
 )
 
@@ -140,7 +141,7 @@ func response(result object) object { return object{"jsonrpc": version, "result"
 
 // protocolError is a JSON-RPC error. A nil id is written as null.
 func protocolError(id json.RawMessage, code int, message string) object {
-	return object{"jsonrpc": version, "id": id, "error": encode(object{"code": encode(code), "message": encode("semel mcp: " + message)})}
+	return object{"jsonrpc": version, "id": id, "error": encode(object{"code": encode(code), "message": encode("semel mcp: " + redact.Text(message))})}
 }
 
 // readClient parses what a client has sent. The message is nil for a batch,
