@@ -154,7 +154,7 @@ func (x *exchange) fail(resp *http.Response, body []byte) error {
 		_ = resp.Body.Close() // Nothing more is read from it.
 		body = []byte(clean)
 		resp.Header.Del("Content-Length")
-		x.unstored = newResponse(x.req, resp.StatusCode, resp.Header, body) //nolint:bodyclose // The caller closes it.
+		x.unstored = newResponse(x.req, resp.StatusCode, resp.Header, body)
 	}
 	err := httpkey.Statuses{resp.StatusCode: semel.ClassDefinite}.Check(&http.Response{StatusCode: resp.StatusCode, Header: resp.Header})
 	_, wait := semel.Classify(err)

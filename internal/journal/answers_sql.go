@@ -76,7 +76,8 @@ func leftToAnother(ending string) string {
 
 var settleAnswers = pg.NewBulk(`
 	WITH settled AS (UPDATE {schema}.journal_answers a SET state = r.state, value = r.value, error = r.error, settled_at = clock_timestamp()
-		FROM {rows} WHERE a.id = r.id AND a.state = 'open' AND NOT `+leftToAnother("r")+` RETURNING waiters) `+WakeWaiters,
+		FROM {rows} WHERE a.id = r.id AND a.id = ANY (ARRAY(SELECT id FROM {rows})) AND a.state = 'open'
+			AND NOT `+leftToAnother("r")+` RETURNING waiters) `+WakeWaiters,
 	pg.UUID("id", func(a Answer) pg.ID { return a.ID }),
 	pg.Text("state", func(a Answer) string { return string(a.State) }),
 	pg.Bytes("value", func(a Answer) []byte { return a.Value }),
@@ -110,7 +111,8 @@ var answerRepeats = pg.NewBulk(`WITH known AS (SELECT r.id, e.* FROM {rows}, LAT
 				FROM {schema}.task_keys WHERE id = r.task AND finished_at IS NOT NULL
 			UNION ALL SELECT 'dead', NULL, error FROM {schema}.task_pending WHERE id = r.task AND state = 'dead') e),
 		settled AS (UPDATE {schema}.journal_answers a SET state = known.state, value = known.value, error = known.error, settled_at = clock_timestamp()
-			FROM known WHERE a.id = known.id AND a.state = 'open' AND NOT `+leftToAnother("known")+` RETURNING waiters) `+WakeWaiters,
+			FROM known WHERE a.id = known.id AND a.id = ANY (ARRAY(SELECT id FROM known)) AND a.state = 'open'
+				AND NOT `+leftToAnother("known")+` RETURNING waiters) `+WakeWaiters,
 	pg.UUID("id", func(r Repeat) pg.ID { return ChildID(r.Child) }),
 	pg.UUID("task", func(r Repeat) pg.ID { return r.Task }))
 
