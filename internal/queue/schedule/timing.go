@@ -20,7 +20,7 @@ type timing interface {
 }
 
 // The longest wait is 40 years, for a 29 February on a given weekday.
-var parser = cron.NewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
+var parser = cron.MustNewParser(cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow |
 	cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(41)
 
 var errNeverFires = errors.New("it never fires")
