@@ -109,6 +109,7 @@ func (w *bulk[R]) choose(ctx context.Context) (todo []*target[R], err error) {
 	}
 	// A sweep over a consumer's parked tasks must not end those that wait in good health.
 	sel.SkipWaiting = w.Action.Kind() == KindTask && !w.Filter.asksForWaiting()
+	sel.SkipQueued = w.Action.Kind() == KindTask && !w.Filter.named() && w.Filter.State == ""
 	sel.NoErrors = true // They are read under the locks, for the audit.
 	if w.Preview != nil && sel.IDs == nil {
 		sel.IDs = []pg.ID{} // The preview applied to nothing, and nil would select all.

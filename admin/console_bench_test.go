@@ -65,3 +65,24 @@ func BenchmarkConsole(b *testing.B) {
 		})
 	}
 }
+
+func BenchmarkStatusOfManyParkedTasks(b *testing.B) {
+	env := testenv.NewMigrated(b)
+	env.Exec(`INSERT INTO semel.task_pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, envelope, payload, stream, stream_seq)
+		SELECT md5(i::text)::uuid, false, 'c' || i % 4, '', 'k' || i, '', (ARRAY['dead', 'retrying', 'waiting'])[1 + i % 3], 'failed', 'no such item', 3, 0, 0, false, 't', '\x010174', '{}', 'TASKS', i
+		FROM generate_series(1, 30000) i; ANALYZE`)
+	a, err := admin.New(admin.Config{Pool: env.Pool, JetStream: env.JS})
+	testenv.Must(b, err)
+	b.Run("status", func(b *testing.B) {
+		for b.Loop() {
+			_, err := a.Status(b.Context())
+			testenv.Must(b, err)
+		}
+	})
+	b.Run("doctor", func(b *testing.B) {
+		for b.Loop() {
+			_, err := a.Doctor(b.Context())
+			testenv.Must(b, err)
+		}
+	})
+}

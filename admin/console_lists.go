@@ -126,6 +126,9 @@ func (c recordCards) rows() (rows []summary) {
 }
 
 func errorOrWaits(t Task) string {
+	if t.Behind != nil && t.Error == "" {
+		return "Behind " + t.Behind.String() + "."
+	}
 	if t.State != "waiting" || len(t.Waits) == 0 {
 		return t.Error
 	}

@@ -36,8 +36,7 @@ var effectsView = &view[*Effect]{
 	hasKey: `key = ?::text`,
 	columns: `id::text AS reference, name, label, attempt, coalesce(undoes::text, ''), coalesce(resembles::text, ''),
 		coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''), approved, state = 'done' AND error <> '', updated_at, first_sent_at,
-		` + journal.IsSaidAbsent + `, CASE WHEN shown_state = 'unknown' AND ` + journal.SettledAt + ` > now()
-			AND NOT EXISTS (SELECT FROM {schema}.gateway_requests WHERE effect = v.id) THEN ` + journal.SettledAt + ` END, shape,
+		` + journal.IsSaidAbsent + `, CASE WHEN shown_state = 'unknown' AND ` + journal.SettledAt + ` > now() THEN ` + journal.SettledAt + ` END, shape,
 		shape IS NULL AND EXISTS (SELECT FROM {schema}.task_pending WHERE key = v.key AND scope = v.scope AND NOT aside AND envelope IS NOT NULL OFFSET 0)`,
 	bodies: [2]string{"input", "output"},
 	scan: func(rows pgx.Rows) (*Effect, error) {

@@ -82,6 +82,9 @@ func (t *Timeline) tell(ctx context.Context, db *pg.DB, audit []AuditEntry) erro
 		return err
 	}
 	for _, task := range t.Tasks {
+		if task.State == string(schema.Queued) {
+			continue // It has its event already.
+		}
 		if !task.storedAt.IsZero() {
 			add(task.CreatedAt, "queue", task.Consumer, task.Hop, "", "left the queue", "").Seconds = secondsBetween(task.storedAt, task.CreatedAt)
 		}

@@ -74,7 +74,7 @@ func checkText(what, s string) error {
 func states(kind Kind) []string {
 	switch kind {
 	case KindTask:
-		return []string{"running", "retrying", "waiting", "held", "dead", "conflict"}
+		return []string{"queued", "running", "retrying", "waiting", "held", "dead", "conflict"}
 	case KindEffect:
 		return []string{"calling", "unknown", "done", "failed", "rejected", "held", "undoing", "undone"}
 	default:
@@ -154,6 +154,7 @@ func (f Filter) selection(kind Kind) (selection, map[pg.ID]string, error) {
 		sel.Open = f.Reason != "" || slices.Contains([]string{"", "calling", "unknown", "held"}, f.State)
 		sel.Undecided = f.State == ""
 	}
+	sel.SkipUnblocked = kind == KindTask && !f.named() && f.Root == "" && f.State == ""
 	versions := make(map[pg.ID]string, len(f.Refs))
 	for _, ref := range f.Refs {
 		written, version, _ := strings.Cut(ref, "@")

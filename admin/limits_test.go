@@ -7,6 +7,7 @@ import (
 
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/kit/text"
+	"github.com/semel/semel/internal/pg"
 )
 
 func TestLimitShowsInStatusAndConsole(t *testing.T) {
@@ -25,4 +26,14 @@ func TestLimitShowsInStatusAndConsole(t *testing.T) {
 		t.Errorf("the limit is %+v", limit)
 	}
 	openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda}).get("").want(http.StatusOK, name, text.Seconds(limit.WaitedSeconds), "for 29 min")
+}
+
+func TestOperatorsReadsAreNotCompiled(t *testing.T) {
+	d := newDesk(t)
+	db, err := pg.New(d.Pool, "")
+	d.must(err)
+	settings, err := pg.Collect[struct{ JIT string }](t.Context(), db, `SELECT current_setting('jit')`)
+	if d.must(err); settings[0].JIT != "off" {
+		t.Errorf("jit is %s", settings[0].JIT)
+	}
 }

@@ -33,7 +33,8 @@ const (
 	maxLimit     = 1000
 )
 
-// Tasks lists unfinished tasks, oldest first.
+// Tasks lists unfinished tasks, oldest first. A queued one that only waits for its turn is
+// left out, unless the filter names Refs, a Key, a Root or that state.
 func (a *Admin) Tasks(ctx context.Context, filter Filter, page Page) (List[Task], error) {
 	found, err := list(ctx, a, KindTask, tasksView, filter, page)
 	if err != nil {

@@ -198,3 +198,15 @@ func TestEraseTakesNoMoreThanItsPreview(t *testing.T) {
 	d.must(err)
 	d.require(0, `SELECT count(*) FROM semel.task_keys WHERE position('decided' IN result) > 0`)
 }
+
+func TestTaskBehindADeadHeadIsListedAndNamesIt(t *testing.T) {
+	d := newDesk(t)
+	d.Block(d.Config("bank"), "account-1")
+	s := d.site()
+	for _, filter := range []string{"key=post-2", "consumer=bank", "state=queued"} {
+		s.get("tasks?"+filter).want(http.StatusOK, "post-2", "Behind post-0, which is dead (permanent).")
+	}
+	s.get("key?key=post-2").follow("class", "mono head").want(http.StatusOK, "Key post-0", "the account is closed")
+	d.do(onKey(admin.Discard, "post-2"), 0, 1)
+	d.do(admin.Request{Action: admin.Discard, All: true, DryRun: true}, 1, 0)
+}

@@ -7,7 +7,7 @@ import (
 	"github.com/semel/semel/internal/pg"
 )
 
-// Task is a task that is not finished: parked, or running under a lease.
+// Task is a task that is not finished: queued, parked, or running under a lease.
 type Task struct {
 	// Ref names the task as it was seen. See [Filter.Refs].
 	Ref      string `json:"ref"`
@@ -16,7 +16,7 @@ type Task struct {
 	Key      string `json:"key"` // empty if the message had no usable key
 	Hop      string `json:"hop"`
 	Subject  string `json:"subject"`
-	// State is running, retrying, waiting, held, dead or conflict. A task whose
+	// State is queued, running, retrying, waiting, held, dead or conflict. A task whose
 	// lease has lapsed is retrying.
 	State      string    `json:"state"`
 	Reason     string    `json:"reason"`
@@ -27,6 +27,8 @@ type Task struct {
 	CreatedAt  time.Time `json:"created_at"`
 	UpdatedAt  time.Time `json:"updated_at"`
 	DueAt      time.Time `json:"due_at,omitzero"` // zero while it is in a wait, or needs a person
+	// Behind is the first task of its ordering key, if that is another.
+	Behind *Head `json:"behind,omitempty"`
 	// Waits are its open waits. A list gives 10 signals and children for each task, and a timeline 200.
 	Waits []Wait `json:"waits,omitempty"`
 	// Header and Payload are read only if the filter names Refs or a Key.
@@ -56,6 +58,21 @@ type Task struct {
 	size     int
 	stream   string
 	sequence uint64
+}
+
+// Head is the task that the others of an ordering key wait for. It has their scope.
+type Head struct {
+	Key    string `json:"key"`
+	State  string `json:"state"`
+	Reason string `json:"reason"`
+}
+
+// String is for a task that is behind the head.
+func (h Head) String() string {
+	if h.Reason == "" || h.Reason == h.State {
+		return h.Key + ", which is " + h.State
+	}
+	return h.Key + ", which is " + h.State + " (" + h.Reason + ")"
 }
 
 // Effect is a record of the ledger of outside calls.

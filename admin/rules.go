@@ -30,6 +30,8 @@ func (t *Task) waitsForOutcome() bool {
 
 func taskRefusal(action Action, t *Task) string {
 	switch {
+	case t.State == string(schema.Queued):
+		return "it is queued, and has yet to run; cancel it, or deal with the task that it is behind"
 	case t.State == string(schema.Running):
 		return "a worker is running it"
 	case t.State == string(schema.Waiting) && action == Redrive:

@@ -22,7 +22,7 @@ func readGroups(ctx context.Context, db *pg.DB) ([]Group, error) {
 		err := rows.Scan(&g.Kind, &g.Consumer, &g.State, &g.Reason, &g.Count, &g.Oldest, &g.NeedsPerson)
 		g.Remedy = Remedy(g.Reason)
 		return err
-	}, group("task", tasksView.from, schema.ParkedSince, schema.NeedsPerson, "true")+
+	}, group("task", tasksView.from, schema.ParkedSince, schema.NeedsPerson, `state <> 'queued'`)+
 		` UNION ALL `+group("effect", effectsView.from, "created_at", `shown_state <> 'unknown' OR NOT `+journal.IsSaidAbsent+` AND `+noRetry,
 		`shown_reason <> '' AND id = ANY (ARRAY(`+openEffects+`))`)+
 		` UNION ALL `+group("message", unsentView.from, "not_before", "true", "true"))

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"encoding/json"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -19,7 +20,7 @@ var tasksView = &view[*Task]{
 			CASE WHEN ` + schema.NeedsPerson + ` THEN to_hex((extract(epoch FROM updated_at) * 1000000)::bigint)
 				WHEN discarding THEN 'discarding' WHEN abandoning THEN 'abandoning'
 				ELSE left(md5(concat_ws(' ', extract(epoch FROM created_at), state, reason, ` + stepsTaken + `)), 12) END AS version
-		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending WHERE state <> 'queued') p`,
+		FROM (SELECT *, ` + schema.TaskState + ` AS shown_state FROM {schema}.task_pending) p`,
 	hasKey: `key = ?::text`,
 	columns: `subject, attempts, priority, abandoning, discarding, aside, envelope IS NULL,
 		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown')
@@ -28,15 +29,20 @@ var tasksView = &view[*Task]{
 		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq, stored_at,
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || CASE e.state WHEN 'done' THEN ')' ELSE ') if it happened' END, ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
 			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + `) || ` + journal.ForeignCalls("v.id") + `)
-				AND ` + mayStand + `), '')`,
+				AND ` + mayStand + `), ''),
+		CASE WHEN behind THEN (SELECT json_build_object('key', key, 'state', ` + schema.TaskState + `, 'reason', reason)::text FROM {schema}.task_pending
+			WHERE track = v.track ORDER BY position, rank, serial LIMIT 1) END`,
 	bodies:      [2]string{"envelope", "payload"},
 	hasEnvelope: true,
 	scan: func(rows pgx.Rows) (*Task, error) {
 		t := new(Task)
-		var envelope []byte
+		var envelope, head []byte
 		err := rows.Scan(&t.id, &t.Ref, &t.Consumer, &t.Scope, &t.Key, &t.Hop, &t.State, &t.Reason, &t.CreatedAt, &t.Error,
 			&t.Subject, &t.Attempts, &t.Priority, &t.Abandoning, &t.discarding, &t.aside, &t.request, &t.inDoubt, &t.keyTaken,
-			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, pg.NullTime(&t.storedAt), &t.standing, &envelope, &t.Payload)
+			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, pg.NullTime(&t.storedAt), &t.standing, &head, &envelope, &t.Payload)
+		if err == nil && head != nil {
+			err = json.Unmarshal(head, &t.Behind)
+		}
 		var stored schema.Message
 		_ = stored.OpenEnvelope(envelope) // A task with a damaged one must still be listed, to be discarded.
 		t.Header, t.Actions = stored.Header, allowed(t, taskRefusal, Redrive, Abandon, Discard)

@@ -28,6 +28,8 @@ type selection struct {
 
 	// StuckBefore keeps to the unsent messages that are known to have been stuck by then.
 	StuckBefore time.Time
+	// SkipQueued leaves out the tasks that have yet to run, and SkipUnblocked those of them that no other is in the way of.
+	SkipQueued, SkipUnblocked bool
 	// SkipWaiting leaves out the tasks that are in a wait.
 	SkipWaiting bool
 	// Open keeps to the effects that are calling or need a decision, and
@@ -114,6 +116,12 @@ func (v *view[R]) query(sel selection) (string, []any) {
 	}
 	if sel.SkipWaiting {
 		c.terms = append(c.terms, `shown_state <> 'waiting'`)
+	}
+	if sel.SkipQueued {
+		c.terms = append(c.terms, `state <> 'queued'`)
+	}
+	if sel.SkipUnblocked {
+		c.terms = append(c.terms, `(state <> 'queued' OR behind)`)
 	}
 	if sel.Open {
 		c.terms = append(c.terms, `id = ANY (ARRAY(`+openEffects+`))`)

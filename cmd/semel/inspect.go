@@ -83,6 +83,9 @@ func timelineSheet(t *admin.Timeline) *sheet {
 		if open("Task", task.Ref, task.State, task.Reason, task.Actions, task.Payload); task.State == "retrying" {
 			s.row("Due (UTC)", shownTime(task.DueAt))
 		}
+		if task.Behind != nil {
+			s.row("Behind", task.Behind.String())
+		}
 		addWaits(s, task.Waits)
 	}
 	for _, e := range t.Effects {

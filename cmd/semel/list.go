@@ -88,6 +88,9 @@ func listOf[T any](s *servers, use, short string, kind admin.Kind,
 
 // errorOrWait is a task's error, or for a waiting one what it waits for.
 func errorOrWait(t admin.Task) string {
+	if t.Behind != nil && t.Error == "" {
+		return "behind " + t.Behind.String()
+	}
 	if t.State != "waiting" || len(t.Waits) == 0 {
 		return text.Clip(t.Error, errorWidth)
 	}

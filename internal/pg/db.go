@@ -149,10 +149,11 @@ func (db *DB) ReadOnce(ctx context.Context, b *Batch) error {
 	return err
 }
 
-// Read runs one query, planned freely, and calls scan for each of its rows.
+// Read runs one query, planned freely, and calls scan for each of its rows. Compiling
+// a query with many subqueries takes far longer than running it, so JIT is off.
 func (db *DB) Read(ctx context.Context, scan func(pgx.Rows) error, statement string, args ...any) error {
 	b := db.BeginBatch(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
-	b.Queue(`SELECT ` + noTimeouts)
+	b.Queue(`SELECT set_config('jit', 'off', true), ` + noTimeouts)
 	Each(b.Queue(statement, args...), scan)
 	return db.ReadOnce(ctx, b)
 }

@@ -50,12 +50,13 @@ func (g *gateway) readRecords(b *pg.Batch, c *call, into *[]*record) {
 	if c.rule.marked() {
 		newest = maxCompared
 	}
-	pg.Each(b.Queue(`SELECT e.id, name, scope, key, label, e.state, attempt, token, e.fingerprint, error, resembles, approved,
+	pg.Each(b.Queue(`SELECT e.id, name, scope, key, label, CASE WHEN `+journal.IsAbsentByNow+` THEN 'failed' ELSE state END,
+			attempt, token, e.fingerprint, error, resembles, approved,
 			coalesce(clock_timestamp() - deadline, '0'), octet_length(input) + coalesce(octet_length(output), 0), c.effect IS NOT NULL, c.asker,
-			coalesce(r.state, 'refused'), clock_timestamp() - updated_at, clock_timestamp() - greatest(updated_at, r.at)
+			coalesce(r.delivery, 'refused'), clock_timestamp() - updated_at, clock_timestamp() - greatest(updated_at, r.at)
 		FROM {schema}.journal_effects e
 		LEFT JOIN LATERAL (SELECT * FROM {schema}.gateway_calls WHERE effect = e.id LIMIT 1) c ON true
-		LEFT JOIN LATERAL (SELECT at, state FROM {schema}.gateway_requests WHERE effect = e.id ORDER BY at DESC LIMIT 1) r ON true
+		LEFT JOIN LATERAL (SELECT at, state AS delivery FROM {schema}.gateway_requests WHERE effect = e.id ORDER BY at DESC LIMIT 1) r ON true
 		WHERE e.id = ANY ($1::uuid[]
 			|| ARRAY(SELECT id FROM {schema}.journal_effects WHERE key = $2::text AND state || '' <> 'failed' AND CASE WHEN name = $3::text THEN NOT $4::boolean
 				ELSE $5::boolean AND name LIKE '`+defaultPrefix+`%' AND fingerprint = $6::bytea AND (scope = $7::text OR NOT $4::boolean) END LIMIT 10)

@@ -182,6 +182,8 @@ func TestABrokenUpstreamHoldsTheCall(t *testing.T) {
 
 		if r.revision == current {
 			r.operate("resolve", reference, "--absent", "--yes")
+			c.call("write", slow).wantProblem(t, "held") // It may yet land.
+			r.env.Exec(`UPDATE semel.journal_effects SET deadline = deadline - interval '1 h' WHERE id = $1`, reference)
 			c.call("write", slow).wantFresh(t, fmt.Sprint("run ", runs+1))
 		} else {
 			r.operate("resolve", reference, "--done", "--output", `{"id":"ch_1"}`, "--yes")
