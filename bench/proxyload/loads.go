@@ -129,8 +129,12 @@ func (c crowd) visit(ctx context.Context, address string, report func(answer str
 	if c.deaf {
 		_ = conn.(*net.TCPConn).SetReadBuffer(4 << 10) // Or the kernel would take it all.
 	}
-	_, _ = fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: shop\r\nIdempotency-Key: %s\r\n", c.line, semel.NewKey())
-	_, _ = conn.Write(c.rest) // A failure shows in the answer.
+	_, _ = fmt.Fprintf(conn, "%s HTTP/1.1\r\nHost: localhost\r\nIdempotency-Key: %s\r\n", c.line, semel.NewKey())
+	parts := net.Buffers{c.rest}
+	if before, after, found := bytes.Cut(c.rest, ownKey); found {
+		parts = net.Buffers{before, []byte(semel.NewKey()), after}
+	}
+	go func() { _, _ = parts.WriteTo(conn) }() // A failure shows in the answer, which may come first.
 	line, err := bufio.NewReaderSize(conn, 64).ReadString('\n')
 	switch fields := strings.Fields(line); {
 	case len(fields) > 1:
@@ -142,9 +146,9 @@ func (c crowd) visit(ctx context.Context, address string, report func(answer str
 	}
 }
 
-// call makes a small request under a new key.
+// call makes a small request under a new key, which suits the proxy and the gateway.
 func call(ctx context.Context, url string) (time.Duration, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(`{"cents":100}`))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(toolCall("write", []byte(semel.NewKey()), 0)))
 	if err != nil {
 		return 0, err
 	}
@@ -156,7 +160,8 @@ func call(ctx context.Context, url string) (time.Duration, error) {
 		return time.Since(start), err
 	}
 	defer resp.Body.Close()
-	if _, err = io.Copy(io.Discard, resp.Body); resp.StatusCode != http.StatusOK {
+	body, err := io.ReadAll(resp.Body)
+	if resp.StatusCode != http.StatusOK || bytes.Contains(body, []byte("semel/problem")) {
 		err = fmt.Errorf("%s answered %s", url, resp.Status)
 	}
 	return time.Since(start), err

@@ -1,5 +1,5 @@
-// Proxyload measures a real `semel proxy`: its peak memory under loads that are meant to
-// exhaust it, and what it adds to a call. It needs Linux, and prints Markdown.
+// Proxyload measures a real `semel proxy` and `semel mcp`: their peak memory under loads that are meant to
+// exhaust them, and what the proxy adds to a call. It needs Linux, and prints Markdown.
 //
 //	go build -o /tmp/semel ./cmd/semel
 //	go run -C bench ./proxyload -semel /tmp/semel
@@ -59,11 +59,18 @@ func (r *rig) run(chosen *regexp.Regexp) error {
 	fmt.Println("| Load | Peak resident | Answers | Slowest refusal | Small requests beside it |\n|---|---:|---|---:|---|")
 	for _, l := range loads() {
 		if chosen.MatchString(l.name) {
-			err = errors.Join(err, r.withProxy(ctx, l.measure))
+			err = errors.Join(err, r.with(ctx, "proxy", r.upstream.URL, l.measure))
+		}
+	}
+	server := httptest.NewServer(tools())
+	defer server.Close()
+	for _, l := range gatewayLoads() {
+		if chosen.MatchString(l.name) {
+			err = errors.Join(err, r.with(ctx, "mcp", server.URL, l.measure))
 		}
 	}
 	if chosen.MatchString("cost") {
-		err = errors.Join(err, r.withProxy(ctx, r.measureCost))
+		err = errors.Join(err, r.with(ctx, "proxy", r.upstream.URL, r.measureCost))
 	}
 	return err
 }
@@ -78,8 +85,8 @@ var (
 	causeOfDeath = regexp.MustCompile(`(?m)^(runtime|fatal error|panic)\b.*`)
 )
 
-func (r *rig) withProxy(ctx context.Context, use func(context.Context, proxy) error) error {
-	command := []string{r.semel, "proxy", "--listen", "127.0.0.1:0", "--upstream", r.upstream.URL, "--database-url", r.database}
+func (r *rig) with(ctx context.Context, subcommand, upstream string, use func(context.Context, proxy) error) error {
+	command := []string{r.semel, subcommand, "--listen", "127.0.0.1:0", "--upstream", upstream, "--database-url", r.database}
 	if r.capMB > 0 {
 		// The limit also counts the stack that is set aside for each thread, which is 8 MB by default.
 		command = append([]string{"prlimit", "--stack=1048576", fmt.Sprint("--data=", r.capMB*1_000_000)}, command...)

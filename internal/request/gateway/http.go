@@ -211,7 +211,7 @@ func (w *web) readBody(out http.ResponseWriter, r *http.Request, share *request.
 	out.Header().Set("Connection", "close")
 	writeJSON(out, status, protocolError(nil, jsonrpc.CodeInvalidRequest, why))
 	_ = control.Flush()
-	_ = control.SetReadDeadline(time.Now().Add(stopGrace))
+	_ = control.SetReadDeadline(time.Now().Add(lingerFor))
 	_, _ = io.Copy(io.Discard, r.Body)
 	return nil, false
 }
