@@ -18,7 +18,7 @@ const (
 	handledConflict    handling = "conflict"
 	handledInvalid     handling = "invalid"
 	handledUnavailable handling = "unavailable"
-	handledOverloaded handling = "overloaded"
+	handledOverloaded  handling = "overloaded"
 	handledOtherCaller handling = "other_caller"
 	handledLeft        handling = "left"
 )

@@ -34,7 +34,7 @@ type server struct {
 	// changed is called when the server's tools may have changed.
 	changed func()
 	// unusable is called if the server exits without ever having said anything.
-	unusable func(error)
+	unusable        func(error)
 	spoke, stopping atomic.Bool
 
 	current atomic.Pointer[process]

@@ -104,7 +104,7 @@ func (s *stdio) shutDown() {
 	}
 	drained, hurry, lastMoment := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	go func() {
-		s.admitting.Lock() // Whoever has it next sees that the gateway is ending, and adds nothing to busy.
+		s.admitting.Lock()   // Whoever has it next sees that the gateway is ending, and adds nothing to busy.
 		s.admitting.Unlock() //nolint:staticcheck // It is a barrier.
 		s.busy.Wait()
 		close(drained)
