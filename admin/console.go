@@ -60,6 +60,7 @@ func (a *Admin) Console(config ConsoleConfig) (http.Handler, error) {
 			"messages":  a.consoleList(KindMessage),
 			"schedules": a.consolePage((*visit).schedules),
 			"schedule":  a.consolePage((*visit).schedule),
+			"pauses":    a.consolePage((*visit).pauses),
 			"audit":     a.consolePage((*visit).audit),
 			"doctor":    a.consolePage((*visit).doctor),
 			"key":       a.consolePage((*visit).key),
@@ -96,6 +97,8 @@ type consoleView struct {
 	Tree      *treePage
 	Schedules *schedulesPage
 	Schedule  *schedulePage
+	Pauses    *pausesPage
+	Pause     *pausePage
 	Findings  []Finding
 	// Records are shown in full, with their actions.
 	Records recordCards

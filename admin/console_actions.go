@@ -117,6 +117,9 @@ func (v *visit) showDryRun(ctx context.Context, request Request, form console.Fi
 }
 
 func (v *visit) act(ctx context.Context) error {
+	if isPauseAction(v.Form.Get("action")) {
+		return v.changePause(ctx, false)
+	}
 	if isScheduleAction(v.Form.Get("action")) {
 		return v.changeSchedule(ctx)
 	}

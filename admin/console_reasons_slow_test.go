@@ -45,6 +45,7 @@ func TestConsoleFindsAndSettlesEachReason(t *testing.T) {
 		{"effect_paused", admin.Redrive, books{orders: 1, charges: 1}},
 		{"look_alike", admin.Approve, books{orders: 1, charges: 1}},
 		{"look_alike", admin.Reject, books{}},
+		{"paused", admin.Redrive, books{orders: 1, charges: 1}},
 		{"limited", admin.Redrive, books{orders: 1, charges: 1}},
 		{"misread", admin.Redrive, books{orders: 1, charges: 1}},
 		{"unreached_call", admin.Redrive, books{orders: 1, charges: 1}},

@@ -99,6 +99,7 @@ func (d *doctor) examine(ctx context.Context) error {
 		return err
 	}
 	d.examineAttendance(status)
+	d.examinePauses(status)
 	unsent, stuck := status.Outbox.Unsent, status.Outbox.Stuck
 	lag := status.At.Sub(unsent.Oldest).Round(time.Second)
 	d.report("outbox", "outbox", "no message is stuck or late",

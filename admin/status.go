@@ -54,6 +54,8 @@ type Consumer struct {
 	Held        Level  `json:"held"`
 	Dead        Level  `json:"dead"`
 	Conflicts   Level  `json:"conflicts"`
+	// DurablePausedUntil is set while the durable is paused in NATS. That stops only its messages; see [Admin.Pause].
+	DurablePausedUntil time.Time `json:"durable_paused_until,omitzero"`
 	// Waiting is the tasks that wait for a signal, a child or a time.
 	Waiting Level `json:"waiting"`
 	// Workers counts the running copies of the worker. One that was killed counts for up
@@ -75,14 +77,6 @@ type Outbox struct {
 	Delayed int64 `json:"delayed"`
 	// Unverified counts the kept messages that a stream may hold twice.
 	Unverified int64 `json:"unverified"`
-}
-
-// Pause is an effect that is not being called, after a run of unknown outcomes.
-type Pause struct {
-	Name     string `json:"name"`
-	Unknowns int    `json:"unknowns"`
-	// Until is when the next trial call may be made.
-	Until time.Time `json:"until"`
 }
 
 // Limit is the state of an effect.Limit that was used in the last day, summed over all
@@ -181,7 +175,7 @@ func (a *Admin) measure(ctx context.Context, s *Status) (err error) {
 	if s.Limits, err = readLimits(ctx, a.db); err != nil {
 		return err
 	}
-	if s.Paused, err = readPaused(ctx, a.db); err != nil {
+	if s.Paused, err = a.readPaused(ctx); err != nil {
 		return err
 	}
 	if s.Queues, err = readQueues(ctx, a.db); err != nil {
@@ -273,6 +267,9 @@ func (a *Admin) askBacklog(ctx context.Context, c *Consumer) {
 	}
 	info := durable.CachedInfo()
 	c.Backlog = new(int64(info.NumPending) + int64(info.NumAckPending))
+	if info.Paused && info.Config.PauseUntil != nil {
+		c.DurablePausedUntil = *info.Config.PauseUntil
+	}
 	unfetched := info.NumPending > 0 && info.NumWaiting == 0 && info.NumAckPending == 0
 	c.Unattended = c.Unattended || unfetched && c.Workers == 0
 }

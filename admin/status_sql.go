@@ -42,11 +42,6 @@ func readLimits(ctx context.Context, db *pg.DB) ([]Limit, error) {
 		FROM {schema}.journal_limits l GROUP BY name ORDER BY name`)
 }
 
-// readPaused lists the effects that are paused.
-func readPaused(ctx context.Context, db *pg.DB) ([]Pause, error) {
-	return pg.Collect[Pause](ctx, db, `SELECT name, unknowns, until FROM {schema}.journal_pauses WHERE until IS NOT NULL ORDER BY name`)
-}
-
 // readActivity returns each of the last minutes, this one included, for a consumer
 // or, if that is empty, for all.
 func readActivity(ctx context.Context, db *pg.DB, consumer string, minutes int) ([]Minute, error) {

@@ -13,6 +13,8 @@ const bystanderTarget = 0.9
 // A crowd is parked tasks that should cost other work nothing.
 type crowd struct {
 	size int
+	// queued is set if its tasks have not claimed their keys, and so do not count as parked.
+	queued bool
 	// park leaves that many rows in Semel's pending table.
 	park func(t *trial, ctx context.Context, n int) error
 	// work does the other work, and returns its rate.
@@ -23,6 +25,7 @@ type crowd struct {
 type side struct {
 	db      *database
 	parked  int
+	queued  bool
 	rates   sample
 	peakRSS int64
 	// idleShare and idleStatements are the share of a core and the statements a second.
@@ -33,7 +36,7 @@ type side struct {
 // returns the table of the report.
 func (b *bench) beside(ctx context.Context, c *contender, unit string, cr crowd) ([][]string, error) {
 	c = stressed(c)
-	empty, full := &side{}, &side{}
+	empty, full := &side{}, &side{parked: cr.size, queued: cr.queued}
 	for _, s := range []*side{empty, full} {
 		db, err := b.newDatabase(ctx)
 		if err != nil {
@@ -43,7 +46,6 @@ func (b *bench) beside(ctx context.Context, c *contender, unit string, cr crowd)
 		s.db = db
 	}
 	err := b.tryOn(ctx, c, full, func(t *trial) error {
-		t.sent.parked, full.parked = cr.size, cr.size
 		if err := cr.park(t, ctx, cr.size); err != nil {
 			return err
 		}
@@ -83,7 +85,9 @@ func (b *bench) beside(ctx context.Context, c *contender, unit string, cr crowd)
 
 func (b *bench) tryOn(ctx context.Context, c *contender, s *side, measure func(*trial) error) error {
 	res, err := b.try(ctx, c, s.db, func(t *trial) (result, error) {
-		t.sent.parked = s.parked
+		if !s.queued {
+			t.sent.parked = s.parked
+		}
 		return result{}, measure(t)
 	})
 	s.peakRSS = max(s.peakRSS, res.peakRSS)

@@ -180,7 +180,7 @@ func TestAnUnreadIntentMeetsWhatAReadWouldHave(t *testing.T) {
 	const open = `INSERT INTO semel.journal_effects (id, name, scope, key, label, consumer, hop, state, attempt, token, undoable, fingerprint, input, error)
 		VALUES (gen_random_uuid(), 'charge', '', 'o', 'other', 'orders', '', 'unknown', 1, gen_random_uuid(), false, '', '1', '')`
 	for name, c := range map[string]struct{ meanwhile, state string }{
-		"a pause":        {`INSERT INTO semel.journal_pauses VALUES ('charge', 5, '1 hour', now() + interval '1 hour')`, "retrying"},
+		"a pause":        {`INSERT INTO semel.journal_breakers VALUES ('charge', 5, '1 hour', now() + interval '1 hour')`, "retrying"},
 		"an open effect": {open, "held"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -16,11 +16,11 @@ var (
 	ErrUnknown = journal.ErrUnknown
 	// ErrHeld means that the call resembles an earlier one and waits for a person.
 	ErrHeld = journal.ErrHeld
-	// ErrPaused means that the call was not made, because its provider has left
-	// too many in a row unanswered.
+	// ErrPaused means that the call was not made, because an operator has paused
+	// it or its task, or because its provider has left too many in a row unanswered.
 	ErrPaused = journal.ErrPaused
 	// ErrLimited means that the call or memo was not made, because its [Limit] has no
-	// room soon. [semel.Classify] gives the time after which to try again.
+	// room soon. [semel.Classify] tells a program with no worker when to try again.
 	ErrLimited = journal.ErrLimited
 	// ErrRejected means that the provider or a person has refused the call for
 	// good. A replay has the text of the first error. It matches that error too, if the task went on from it.

@@ -70,7 +70,7 @@ func TestAFailureThatTheProviderReplaysPausesNobodyElse(t *testing.T) {
 		r.pass(settled)
 	}
 	r.says(err, "send 6 with this reference", "replaying a failure", "new key")
-	equal(r, "pauses", value[int](r, `SELECT count(until) FROM semel.journal_pauses`), 0)
+	equal(r, "pauses", value[int](r, `SELECT count(until) FROM semel.journal_breakers`), 0)
 }
 
 func TestASnoozeFromACallSaysWhatToUseInstead(t *testing.T) {

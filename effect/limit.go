@@ -4,9 +4,9 @@ package effect
 // processes that share the schema. The zero value is no limit.
 //
 // A call waits for its turn before its intent is recorded and before its Timeout
-// starts. It waits in place for up to two seconds. For a longer wait it fails with
-// [ErrLimited], and its task is parked until there is room, with no attempt spent.
-// Replays, lookups and undos take no turn.
+// starts. It waits in place for up to two seconds, in at most a quarter of a worker's
+// lanes. Otherwise it fails with [ErrLimited], and its task is parked with no attempt
+// spent. Parked tasks get their turns oldest first. Replays, lookups and undos take no turn.
 //
 // When a limited call returns [semel.RetryAfter], no process starts another under
 // that limit until the time has passed, or an hour if that is sooner.

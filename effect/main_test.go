@@ -102,7 +102,7 @@ func (r *rig) crash(e charger, key, label string, step probe.Step) {
 // that a slow machine changes no result.
 func (r *rig) pass(d time.Duration) {
 	r.t.Helper()
-	r.exec(`WITH paused AS (UPDATE semel.journal_pauses SET until = until - $1::interval),
+	r.exec(`WITH paused AS (UPDATE semel.journal_breakers SET until = until - $1::interval),
 			remembered AS (UPDATE semel.journal_memos SET created_at = created_at - $1::interval)
 		UPDATE semel.journal_effects SET created_at = created_at - $1::interval, updated_at = updated_at - $1::interval,
 			first_sent_at = first_sent_at - $1::interval, deadline = deadline - $1::interval, guard_until = guard_until - $1::interval`, d)

@@ -45,7 +45,7 @@ func TestAClearAnswerEndsARunOfUnknowns(t *testing.T) {
 	r.next(losesCall, works, losesCall, busy, losesCall, declines, losesCall)
 	for i, want := range []error{effect.ErrUnknown, nil, effect.ErrUnknown, errBusy, effect.ErrUnknown, errDeclined, effect.ErrUnknown} {
 		r.do(r.run(strconv.Itoa(i)), r.pausing(), "a", want)
-		equal(r, "pauses", value[int](r, `SELECT count(until) FROM semel.journal_pauses`), 0)
+		equal(r, "pauses", value[int](r, `SELECT count(until) FROM semel.journal_breakers`), 0)
 	}
 }
 
@@ -53,7 +53,7 @@ func TestThePauseGrowsUntilItsOneTrialSucceeds(t *testing.T) {
 	r := newRig(t)
 	r.pause()
 	for _, seconds := range []time.Duration{1, 2, 4, 8, 16, 32, 60, 60} {
-		equal(r, "the pause", value[time.Duration](r, `SELECT length FROM semel.journal_pauses`), seconds*time.Second)
+		equal(r, "the pause", value[time.Duration](r, `SELECT length FROM semel.journal_breakers`), seconds*time.Second)
 		r.pass(2 * time.Hour)
 		r.next(losesCall)
 		r.do(r.run(semel.NewKey()), r.pausing(), "a", effect.ErrUnknown)

@@ -84,7 +84,7 @@ func (w *world) wait(d time.Duration) {
 func newWorld(base *rig, t *rapid.T) *world {
 	r := *base
 	r.provider, r.t = newProvider(), t
-	r.exec(`DELETE FROM semel.journal_effects; DELETE FROM semel.journal_pauses`)
+	r.exec(`DELETE FROM semel.journal_effects; DELETE FROM semel.journal_breakers`)
 	w := &world{rig: &r, draw: t, key: semel.NewKey(), e: r.blind(), firstSeen: map[string]time.Duration{}}
 	w.e.KeyWindow = rapid.SampledFrom([]time.Duration{0, time.Hour}).Draw(t, "window")
 	w.e.Call = func(_ context.Context, reference string, in charge) (receipt, error) {

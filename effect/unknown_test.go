@@ -56,7 +56,7 @@ func TestAnUnknownThatIsNotResentIsNeverCalledDefinite(t *testing.T) {
 	_, err := e.Do(ended, "a", ten)
 	r.class(err, semel.ClassUnknown)
 
-	r.exec(`UPDATE semel.journal_pauses SET until = now() + interval '1 hour'`)
+	r.exec(`UPDATE semel.journal_breakers SET until = now() + interval '1 hour'`)
 	_, err = e.Do(r.run("k"), "a", ten)
 	r.is(err, effect.ErrPaused)
 	r.class(err, semel.ClassUnknown)

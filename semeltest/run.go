@@ -12,6 +12,7 @@ import (
 
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/schema/pause"
 )
 
 // Run starts the workers, waits until all is quiet, and stops them. Quiet means
@@ -104,7 +105,7 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	busy, marks = e.dueSchedules()
 	for _, c := range e.durables() {
 		empty, err := broker.Drained(ctx, e.JetStream, c.Stream, c.Name)
-		if e.must("read the backlog of "+c.Name, err); !empty {
+		if e.must("read the backlog of "+c.Name, err); !empty && e.Count(isPaused, c.Stream, c.Name) == 0 {
 			busy = append(busy, fmt.Sprintf("%s has %d messages that are not acked", c.Name, max(1, int(c.NumPending)+c.NumAckPending)))
 		}
 		marks += fmt.Sprint(c.Name, c.Delivered.Consumer, ";")
@@ -112,6 +113,7 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 	return append(busy, collect(e, pgx.RowTo[string], `
 		SELECT format('task "%s" of %s is %s', key, consumer, concat_ws(': ', state, nullif(reason, ''), nullif(error, '')))
 		FROM semel.task_pending WHERE (state IN ('queued', 'running', 'retrying') OR due_at <= now()) AND NOT behind
+			AND (token IS NOT NULL AND due_at > now() OR NOT `+strings.ReplaceAll(pause.Covers("consumer"), "{schema}", "semel")+`)
 		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.journal_wakeups
 		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queued_intake
 		UNION ALL SELECT format('a task of %s is about to be first in its line', consumer) FROM semel.queued_vacancies

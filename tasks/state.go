@@ -46,6 +46,8 @@ type State struct {
 	// Until is its next retry, or the earliest deadline of its waits.
 	Until time.Time `json:"until,omitzero"`
 	Waits []Wait    `json:"waits,omitempty"`
+	// Paused is set while an operator's pause keeps it from running.
+	Paused bool `json:"paused,omitempty"`
 	// Unread has the messages of the key's mailboxes that no task has taken.
 	Unread []Unread `json:"unread,omitempty"`
 	// Result is as its handler's codec encoded it.

@@ -10,6 +10,7 @@ import (
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/schema/pause"
 )
 
 // rowsOfKey has the rows in task_keys of the key that the expression gives, in the scope $1.
@@ -30,6 +31,7 @@ const parkedTask = `(SELECT * FROM {schema}.task_pending WHERE key = $2::text AN
 
 var (
 	lastEnding = `SELECT consumer, outcome, result FROM ` + rowsOfKey("$2::text") + ` k WHERE finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1`
+	isPaused   = `SELECT EXISTS (SELECT FROM {schema}.task_pending WHERE key = $2::text AND scope = $1::text AND state <> 'conflict' AND ` + pause.Covers("consumer") + `)`
 	workLeft   = `WITH RECURSIVE family(key) AS (SELECT $2::text
 			UNION SELECT k.key FROM family f, LATERAL (SELECT key FROM {schema}.task_keys WHERE parent = f.key AND parent <> '' AND scope = $1::text OFFSET 0) k)
 		SELECT ` + onItsWay("$2::text") + ` OR EXISTS (SELECT FROM {schema}.journal_answers WHERE id = $3::uuid AND state = 'open'),
@@ -65,6 +67,7 @@ func readState(ctx context.Context, db *pg.DB, scope, key string) (s State, err 
 			s.addWait(w)
 			return err
 		})
+	b.Queue(isPaused, scope, key).QueryRow(func(row pgx.Row) error { return row.Scan(&s.Paused) })
 	journal.ReadUnread(b, []semel.Identity{{Scope: scope, Key: key}}, func(_ int, m journal.Unread) {
 		s.Unread = append(s.Unread, Unread{Mailbox: m.Mailbox, ID: m.ID, Payload: m.Payload})
 	})

@@ -18,7 +18,7 @@ const (
 func operatorCommands(s *servers) []*cobra.Command {
 	return []*cobra.Command{
 		statusCommand(s), inspectCommand(s), listCommand(s), doctorCommand(s), versionCommand(),
-		redriveCommand(s), discardCommand(s), abandonCommand(s),
+		pauseCommand(s), resumeCommand(s), redriveCommand(s), discardCommand(s), abandonCommand(s),
 		signalCommand(s), sendCommand(s), cancelCommand(s), stateCommand(s), scheduleCommand(s),
 		resolveCommand(s), approveCommand(s), rejectCommand(s), acknowledgeCommand(s),
 		retryCommand(s), dropCommand(s), republishCommand(s), recoverCommand(s), eraseCommand(s),

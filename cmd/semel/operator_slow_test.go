@@ -52,6 +52,7 @@ var opWays = []opWay{
 	{reason: "look_alike", command: "approve", outcome: "done", orders: 1, charges: 1},
 	{reason: "look_alike", command: "reject", thenDead: true, outcome: "discarded"},
 	{reason: "look_alike", command: "discard", outcome: "discarded"},
+	{reason: "paused", command: "redrive", outcome: "done", orders: 1, charges: 1},
 	{reason: "limited", command: "redrive", outcome: "done", orders: 1, charges: 1},
 	{reason: "misread", command: "redrive", outcome: "done", orders: 1, charges: 1},
 	{reason: "unreached_call", command: "abandon", outcome: "abandoned", charges: 1, refunds: 1},

@@ -59,6 +59,9 @@ func stateSheet(scope, key string, state tasks.State) *sheet {
 			s.row(line[0], text.Clip(line[1], detailWidth))
 		}
 	}
+	if state.Paused {
+		s.row("Paused", "by an operator; see `semel status`")
+	}
 	if state.Erased {
 		s.row("Result", schema.Erased)
 	}

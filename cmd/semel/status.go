@@ -90,9 +90,7 @@ func statusSheet(status *admin.Status) *sheet {
 		}
 		s.row(line)
 	}
-	for _, p := range status.Paused {
-		s.row(fmt.Sprintf("Paused: %s, after %s in a row; the next trial is in %s.", p.Name, text.Count(p.Unknowns, "unknown"), shownAge(p.Until, status.At)))
-	}
+	s.addPauses(status)
 	for _, l := range status.Losses {
 		s.section(fmt.Sprintf("Postgres has lost commits of %s, which is intact until %s. Run `semel recover`.", l.Consumer, intactUntil(l)))
 	}

@@ -21,6 +21,8 @@ func WordingOf(action string) Wording {
 		"signal":         {"Signal", "signalled", "The task gets this payload when it waits for the signal, now or later. A signal is given once: the first payload stands.", true},
 		"send":           {"Message", "sent a message", "The task gets this payload when it reads the mailbox, after the messages that were sent before.", true},
 		"cancel":         {"Cancel", "cancelled", "The task stops, with the children that it started, and a worker undoes their effects that have an Undo. A call with none stands, and then needs attention. A task that has yet to arrive will not run.", true},
+		"pause":          {"Pause", "paused", "Within two seconds no such task starts, and a running one makes no new call. No attempt is spent, and other work goes on.", false},
+		"resume":         {"Resume", "resumed", "Its tasks go on where they stopped, in their order.", false},
 		"retry":          {"Retry", "retried", "A relay tries to send the message now.", false},
 		"drop":           {"Drop", "dropped", "The message is never sent, and those behind it in its ordering key go on.", true},
 		"republish":      {"Republish", "republished", "A message that the broker has lost is sent again. One that it still has is skipped.", false},

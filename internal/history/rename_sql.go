@@ -66,6 +66,8 @@ func (s *Start) inherit(ctx context.Context, former record) (acked uint64, strea
 			SELECT $2::text, $3::text, $4::text, $5::interval, watermark, $6::text[] FROM {schema}.task_consumers WHERE name = $1::text
 			ON CONFLICT (name) DO UPDATE SET watermark = greatest(c.watermark, excluded.watermark), filter = coalesce(c.filter, excluded.filter),
 				renamed_to = NULL, renamed_at = NULL`, former.Name, s.Name, s.Stream, s.Durable, s.Retention, former.Filter)
+		b.Queue(`UPDATE {schema}.task_pauses p SET applies_to = $2::text WHERE applies_to = $1::text
+			AND NOT EXISTS (SELECT FROM {schema}.task_pauses WHERE kind = p.kind AND applies_to = $2::text AND name = p.name)`, former.Name, s.Name)
 		b.Queue(`INSERT INTO {schema}.task_routes AS r (consumer, subject, pattern, added_at, dropped_at)
 			SELECT $2::text, subject, pattern, added_at, coalesce(dropped_at, now()) FROM {schema}.task_routes WHERE consumer = $1::text
 			ON CONFLICT (consumer, subject) DO UPDATE SET added_at = least(r.added_at, excluded.added_at)`, former.Name, s.Name)

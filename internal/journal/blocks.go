@@ -32,7 +32,7 @@ const (
 	// refused is an effect that was turned away for the sake of an open or unreached
 	// one. It stops no other effect, since one of them may be that one.
 	refused
-	// postponed is a step that must wait for its limit. It stops only what has not
+	// postponed is a step that must wait for its limit or for an operator's pause. It stops only what has not
 	// begun: if parallel steps lost their answers to it, no run would get further.
 	postponed
 )

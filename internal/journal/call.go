@@ -90,7 +90,7 @@ func (r *Run) Do(ctx context.Context, req Request) error {
 	err = c.deliver(ctx)
 	stop, stopped := err.(*Stop) //nolint:errorlint // Only this call's own decision counts.
 	switch {
-	case stopped && stop.Reason == schema.ReasonLimited && !c.inDoubt():
+	case stopped && stop.postpones && !c.inDoubt():
 		own.kind, own.err = postponed, stop
 	case stopped && !c.repeats.IsZero():
 		own.kind, own.behind, own.err, own.heldRecord = refused, c.repeats, stop, c.want.ID
@@ -169,7 +169,7 @@ func (c *call) answer(ctx context.Context) (output []byte, err error) {
 // step is the table of a record's states.
 func (c *call) step(ctx context.Context) ([]byte, error) {
 	readAt := time.Now()
-	pause, open, err := c.read(ctx)
+	breaker, open, err := c.read(ctx)
 	if err != nil {
 		return nil, c.interrupted("read the ledger", err)
 	}
@@ -208,20 +208,20 @@ func (c *call) step(ctx context.Context) ([]byte, error) {
 			return nil, err
 		}
 		if c.mayResend(r, time.Since(readAt)) && !c.sent && !inFlight(r) {
-			return c.send(ctx, sending{record: r, pause: pause, resend: true, readAt: readAt})
+			return c.send(ctx, sending{record: r, breaker: breaker, resend: true, readAt: readAt})
 		}
 		return nil, c.resolve(ctx, r)
 	case EffectFailed, "":
-		return c.start(ctx, r, pause, open)
+		return c.start(ctx, r, breaker, open)
 	}
 	return nil, c.errorf("its record is in the state %q, which this release does not know", r.State)
 }
 
 // read sets c.last, to c.want if there is no record. It returns the effect's
 // pause and the task's open effects.
-func (c *call) read(ctx context.Context) (Pause, []*Effect, error) {
+func (c *call) read(ctx context.Context) (Breaker, []*Effect, error) {
 	if c.recallRecord() {
-		return Pause{}, nil, nil
+		return Breaker{}, nil, nil
 	}
 	query := EffectQuery{Want: &c.want, FormerIDs: c.formerIDs, ForeignTask: c.foreignTask()}
 	if !c.isUnwinding() {
@@ -231,7 +231,7 @@ func (c *call) read(ctx context.Context) (Pause, []*Effect, error) {
 	reading, err := readEffect(bounded, c.run.DB, query)
 	cancel()
 	if err != nil {
-		return Pause{}, nil, err
+		return Breaker{}, nil, err
 	}
 	if query.HistoryOf != nil {
 		c.run.noteHistory(*query.HistoryOf, reading.History)
@@ -243,7 +243,7 @@ func (c *call) read(ctx context.Context) (Pause, []*Effect, error) {
 		c.last, c.want.ID, c.formerIDs = reading.Record, reading.Record.ID, nil
 		c.run.noteDecided(reading.Record)
 	}
-	return reading.Pause, reading.Open, nil
+	return reading.Breaker, reading.Open, nil
 }
 
 // foreignTask is the calling task, if the record has another identity than it.

@@ -11,7 +11,7 @@ import (
 )
 
 // start makes a call that no earlier one can have taken effect before.
-func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect) ([]byte, error) {
+func (c *call) start(ctx context.Context, r *Effect, breaker Breaker, open []*Effect) ([]byte, error) {
 	switch {
 	case c.settleOnly:
 		return nil, errNothingDone
@@ -24,7 +24,7 @@ func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect
 		if err := c.doubtAfterLoss(ctx); err != nil {
 			return nil, err
 		}
-		return c.send(ctx, sending{record: r, pause: pause})
+		return c.send(ctx, sending{record: r, breaker: breaker})
 	}
 	// A model that asks again under a new label must not get past an earlier call.
 	if i := slices.IndexFunc(open, c.standsInTheWay); i >= 0 {
@@ -58,7 +58,7 @@ func (c *call) start(ctx context.Context, r *Effect, pause Pause, open []*Effect
 	if err := c.refusalSince(ctx); err != nil {
 		return nil, err
 	}
-	return c.send(ctx, sending{record: r, pause: pause})
+	return c.send(ctx, sending{record: r, breaker: breaker})
 }
 
 // letOthersReach gives the run's other goroutines one chance to settle an open call of an earlier

@@ -77,7 +77,7 @@ func TestIntentIsWrittenOnlyOverTheRecordThatWasRead(t *testing.T) {
 func TestUnreadIntentStopsAtAnOpenCallOrAPause(t *testing.T) {
 	r := newTables(t)
 	r.intend(newIntent("open", "a"))
-	r.Exec(`INSERT INTO semel.journal_pauses VALUES ('mail', 1, '1 s', now())`)
+	r.Exec(`INSERT INTO semel.journal_breakers VALUES ('mail', 1, '1 s', now())`)
 	intents := []*Intent{newIntent("open", "b"), newIntent("paused", "b"), newIntent("free", "b")}
 	intents[1].Record.Name = "mail"
 	for _, in := range intents {
@@ -133,7 +133,7 @@ func TestPauseCountsEachCallOnceAndLetsOneTrialThrough(t *testing.T) {
 	note := func(call byte, state EffectState, trial bool, want ...string) {
 		t.Helper()
 		r.change(Change{ID: pg.ID{call}, Health: Health{Name: "charge", State: state, Trial: trial, PauseAfter: 2}})
-		r.WantRows(`SELECT concat_ws(' ', unknowns, CASE WHEN until IS NOT NULL THEN length END) FROM semel.journal_pauses`, want...)
+		r.WantRows(`SELECT concat_ws(' ', unknowns, CASE WHEN until IS NOT NULL THEN length END) FROM semel.journal_breakers`, want...)
 	}
 	note(1, EffectUnknown, false, "1")
 	note(1, EffectUnknown, false, "1")
@@ -141,7 +141,7 @@ func TestPauseCountsEachCallOnceAndLetsOneTrialThrough(t *testing.T) {
 	note(1, EffectUnknown, false, "1")
 	note(2, EffectUnknown, false, "2 00:00:01")
 	note(3, EffectFailed, false, "2 00:00:01")
-	r.Exec(`UPDATE semel.journal_pauses SET until = now()`)
+	r.Exec(`UPDATE semel.journal_breakers SET until = now()`)
 	for _, want := range []bool{true, false} {
 		if won, err := startTrial(t.Context(), r.DB(), "charge", time.Hour); err != nil || won != want {
 			t.Errorf("a trial: %v, %v; want %v", won, err, want)
@@ -155,9 +155,9 @@ func TestLimitSpacesTurnsAndCountsPermits(t *testing.T) {
 	r := newTables(t)
 	want := func(request TurnRequest, verdict TurnVerdict, hours time.Duration) {
 		t.Helper()
-		got, wait, err := takeTurn(t.Context(), r.DB(), request)
-		if err != nil || got != verdict || wait.Round(time.Hour) != hours*time.Hour {
-			t.Errorf("%s: %q after %v, %v; want %q after %d hours", request.Name, got, wait, err, verdict, hours)
+		got, err := takeTurn(t.Context(), r.DB(), request)
+		if err != nil || got.Verdict != verdict || got.Wait.Round(time.Hour) != hours*time.Hour {
+			t.Errorf("%s: %q after %v, %v; want %q after %d hours", request.Name, got.Verdict, got.Wait, err, verdict, hours)
 		}
 	}
 	rate := TurnRequest{LimitID: LimitID{Name: "rate"}, Spacing: 4 * time.Hour, BurstTime: 4 * time.Hour, Patience: 6 * time.Hour}
@@ -173,14 +173,18 @@ func TestLimitSpacesTurnsAndCountsPermits(t *testing.T) {
 	permit := func(token byte) TurnRequest {
 		return TurnRequest{LimitID: id, AtOnce: 1, Permit: pg.ID{token}, Lease: time.Hour, Patience: 6 * time.Hour}
 	}
+	end := func(token byte, closeFor time.Duration) {
+		_, err := endTurn(t.Context(), r.DB(), mover{}, id, pg.ID{token}, closeFor)
+		testenv.Must(t, err)
+	}
 	want(permit(1), TurnTaken, 0)
 	want(permit(2), TurnFull, 0)
 	r.Exec(`UPDATE semel.journal_permits SET expires_at = now()`)
 	want(permit(2), TurnTaken, 0)
 	testenv.Must(t, renewPermit(t.Context(), r.DB(), id, pg.ID{1}, time.Hour))
-	testenv.Must(t, endTurn(t.Context(), r.DB(), id, pg.ID{2}, 0))
+	end(2, 0)
 	want(permit(3), TurnFull, 0)
-	testenv.Must(t, endTurn(t.Context(), r.DB(), id, pg.ID{1}, 2*time.Hour))
+	end(1, 2*time.Hour)
 	want(permit(3), TurnTaken, 2)
 }
 

@@ -81,8 +81,8 @@ type EffectQuery struct {
 
 // Reading answers an EffectQuery.
 type Reading struct {
-	Record *Effect // nil if there is none
-	Pause  Pause
+	Record  *Effect // nil if there is none
+	Breaker Breaker
 	// Open is the open effects of the caller's task, this one included.
 	Open    []*Effect
 	History []*Effect
@@ -123,7 +123,7 @@ func readEffect(ctx context.Context, db *pg.DB, q EffectQuery) (r Reading, err e
 			}
 		}
 		ReadEffects(b, &r.Open, ofTask+` AND `+isOpen, e.Key, e.Scope, e.Consumer, e.Hop)
-		readPause(b, e.Name, &r.Pause)
+		readBreaker(b, e.Name, &r.Breaker)
 		if q.HistoryOf != nil {
 			readHistory(b, &r.History, e.Consumer, *q.HistoryOf)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/schema/pause"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -23,6 +24,8 @@ type Host interface {
 	Contain(fn func() error) error
 	// Backoff is the wait after the given attempt has failed.
 	Backoff(attempt int) time.Duration
+	// MadeDue says that parked tasks have been made due.
+	MadeDue()
 	// Transact runs body in a transaction, and commits it with the statements of closing. An
 	// error that is no *Stop means that it was rolled back.
 	Transact(ctx context.Context, body func(context.Context, pgx.Tx) error, closing func(*pg.Batch)) error
@@ -37,6 +40,10 @@ type Ledger struct {
 	Consumer  string
 	// LeaseLength is how far an intent extends its task's lease.
 	LeaseLength time.Duration
+	// Pauses is what operators have paused.
+	Pauses *pause.View
+	// Lanes is how many tasks the process runs at once.
+	Lanes int
 	// AttemptsPerStep counts a task's attempts from its last recorded step. See Run.RenewsAttempts.
 	AttemptsPerStep bool
 	// Effects is a worker's []effect.Declared, a type that this package cannot name. It is nil elsewhere.
@@ -44,10 +51,11 @@ type Ledger struct {
 	// Watch is set in a worker, which can tell when Postgres has lost commits.
 	Watch Watch
 
-	recent      recent
-	reported    reportedTopics
-	permitLines permitLines
-	writes      writes
+	recent       recent
+	reported     reportedTopics
+	permitQueues permitQueues
+	lines        lines
+	writes       writes
 }
 
 // Caller is the task on whose behalf a run uses the ledger. A program with no
@@ -55,6 +63,8 @@ type Ledger struct {
 type Caller struct {
 	Identity semel.Identity
 	Lease    schema.Lease
+	// Subject is that of the task's message.
+	Subject string
 	// StoredAt is when the broker stored the task's message.
 	StoredAt time.Time
 	// Unrecorded is set if the ledger had nothing for the task's key when it got its lease.
@@ -90,6 +100,13 @@ type Stop struct {
 	Spend bool
 	// Effect is the record, as it was read, that a held task waits for.
 	Effect *Effect
+	// Line is the limit in whose line the task is to wait.
+	Line LimitID
+	// PausedEffect is the effect that an operator has paused, if the task is to wait for that.
+	PausedEffect string
+
+	// postpones is set if the steps that are under way may finish, and be recorded.
+	postpones bool
 }
 
 func (s *Stop) Error() string { return s.Err.Error() }

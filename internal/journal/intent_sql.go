@@ -105,7 +105,7 @@ var putIntents = pg.NewBulk(`
 	SELECT id, name, scope, key, label, undoes, consumer, hop, state, attempt + (state = 'calling')::int, token, undoable,
 		fingerprint, input, '', CASE WHEN state = 'calling' THEN clock_timestamp() END, `+deadlineIn("timeout")+`, likeness,
 		CASE WHEN likeness IS NOT NULL THEN clock_timestamp() + guard_for * interval '1 microsecond' END, resembles, nullif(inside::uuid[], '{}')
-	FROM r WHERE NOT unread OR NOT EXISTS (SELECT FROM {schema}.journal_pauses WHERE name = r.name AND until IS NOT NULL OFFSET 0)
+	FROM r WHERE NOT unread OR NOT EXISTS (SELECT FROM {schema}.journal_breakers WHERE name = r.name AND until IS NOT NULL OFFSET 0)
 		AND NOT EXISTS (SELECT FROM {schema}.journal_effects WHERE `+ofEachTask+` AND `+isOpen+` OFFSET 0)
 	ON CONFLICT (id) DO UPDATE SET consumer = excluded.consumer, hop = excluded.hop, state = excluded.state,
 		attempt = excluded.attempt, token = excluded.token, undoable = excluded.undoable, updated_at = clock_timestamp(),

@@ -29,6 +29,8 @@ var ErrLimited = errors.New("put off by a limit")
 const (
 	// limitPatience is the longest that a call waits in place. For more, its task is parked.
 	limitPatience = 2 * time.Second
+	// briefWait is how long any call may. It does not count as waiting, since parking would keep its lane for about as long.
+	briefWait = 25 * time.Millisecond
 	// maxNestedWait is how much longer a call waits inside another under the same limit.
 	maxNestedWait = time.Minute
 	// turnSlack is how late a call may start on its turn. A second's turns are spread
@@ -59,17 +61,17 @@ type turn struct {
 	unreported time.Time
 	// startAt is when the call was meant to start.
 	startAt time.Time
+	// inLine is how long its task had stood in the line.
+	inLine time.Duration
+	// inPlace is set while it counts among the calls that keep their lanes.
+	inPlace bool
 }
 
 // outerTurn is the key, in the context of a limited call, of its turn.
 type outerTurn LimitID
 
-// takeTurn returns when the call may start, or with a Stop. Without one, the
-// turn must be ended. For the zero Limit it is nil, which may be ended too.
+// takeTurn returns when the limit lets the call start, or with a Stop. Without one, the turn must be ended.
 func (r *Run) takeTurn(ctx context.Context, limit Limit) (*turn, *Stop) {
-	if limit.Name == "" {
-		return nil, nil
-	}
 	start := time.Now()
 	t := &turn{run: r, unreported: start, request: TurnRequest{
 		LimitID: LimitID{Name: limit.Name}, AtOnce: limit.AtOnce, Lease: r.LeaseLength, Patience: limitPatience,
@@ -78,22 +80,25 @@ func (r *Run) takeTurn(ctx context.Context, limit Limit) (*turn, *Stop) {
 	if limit.PerScope {
 		t.request.Scope = semel.FromContext(ctx).Scope
 	}
-	if outer, nested := ctx.Value(outerTurn(t.request.LimitID)).(*turn); nested {
+	switch outer, nested := ctx.Value(outerTurn(t.request.LimitID)).(*turn); {
+	case nested:
 		// If the task were parked, its outer call would take the next turn again.
 		t.request.Patience += min(t.request.Spacing, maxNestedWait)
-		t.sharesPermit = outer.sharesPermit || outer.permit != nil
-	}
-	if t.sharesPermit {
-		t.request.AtOnce = 0 // It would otherwise wait for the call that it is part of.
+		t.sharesPermit = outer.sharesPermit || outer.permit != nil // It would otherwise wait for the call that it is part of.
+	case r.canBeParked():
+		t.request.Task, t.request.Consumer, t.request.StoredAt = r.Caller.Lease.ID, r.Consumer, r.Caller.StoredAt
+		t.request.Patience = briefWait
+		defer t.stopWaiting()
 	}
 	stop := t.await(ctx)
 	if stop == nil {
-		r.Telemetry.CountLimitWait(ctx, limit.Name, time.Since(start), false)
+		r.Telemetry.CountLimitWait(ctx, limit.Name, time.Since(start)+t.inLine, t.inLine > 0)
 		return t, nil
 	}
 	t.end(ctx, nil)
-	r.Telemetry.CountLimitWait(ctx, limit.Name, time.Since(start)+stop.Wait, true)
-	Withhold(ctx, new(*stop)) // A copy, since the caller adds to its error.
+	if stop.Line.Name == "" { // A wait in the line is counted when it ends.
+		r.Telemetry.CountLimitWait(ctx, limit.Name, time.Since(start)+stop.Wait, true)
+	}
 	return nil, stop
 }
 
@@ -128,41 +133,47 @@ func (t *turn) afterIntent(ctx context.Context) time.Time {
 	if t == nil || !t.isLate() {
 		return time.Now()
 	}
-	t.request.Patience = 2 * limitPatience
-	verdict, wait, err := t.ask(ctx, 0, pg.ID{})
-	if err != nil || verdict != TurnTaken {
-		wait = 0
+	t.request.Patience, t.request.Task = 2*limitPatience, pg.ID{}
+	answer, err := t.ask(ctx, t.request)
+	if err != nil || answer.Verdict != TurnTaken {
+		return time.Now()
 	}
-	return time.Now().Add(wait)
+	return time.Now().Add(answer.Wait)
 }
 
 // reserve returns the time at which the call may start.
 func (t *turn) reserve(ctx context.Context) (time.Time, *Stop) {
-	var verdict TurnVerdict
-	var wait time.Duration
+	var answer TurnAnswer
 	var err error
-	if t.request.AtOnce > 0 && t.permit == nil {
-		verdict, wait, err = t.askWithPermit(ctx)
+	if t.request.AtOnce > 0 && t.permit == nil && !t.sharesPermit {
+		answer, err = t.askWithPermit(ctx)
 	} else {
-		verdict, wait, err = t.ask(ctx, 0, pg.ID{})
+		answer, err = t.ask(ctx, t.request)
 	}
 	switch {
 	case err != nil:
 		return time.Time{}, Interrupted(semel.Definite(fmt.Errorf("ask the limit %s: %w", t.request.Name, err)))
-	case verdict == TurnTaken:
-		return time.Now().Add(wait), nil
-	case verdict == TurnTooFar:
-		return time.Time{}, t.putOff(wait+rand.N(limitPatience/4), ErrLimited)
+	case answer.Verdict == TurnTaken:
+		t.inLine += answer.InLine
+		return time.Now().Add(answer.Wait), nil
+	case !t.request.Task.IsZero():
+		if isNear := answer.Verdict != TurnBehind && answer.Wait <= limitPatience; isNear && t.startWaiting() {
+			return t.reserve(ctx)
+		}
+		stop := t.putOff(lineFallback, ErrLimited)
+		stop.Line = t.request.LimitID
+		return time.Time{}, stop
+	case answer.Verdict == TurnTooFar:
+		return time.Time{}, t.putOff(answer.Wait+rand.N(limitPatience/4), ErrLimited)
 	case ctx.Err() != nil:
 		return time.Time{}, t.cutShort(ctx)
 	}
 	return time.Time{}, t.putOff(limitPatience/2+rand.N(limitPatience), ErrLimited)
 }
 
-func (t *turn) ask(ctx context.Context, atOnce int, permit pg.ID) (TurnVerdict, time.Duration, error) {
-	request, now := t.request, time.Now()
-	request.AtOnce, request.Permit, request.Waited = atOnce, permit, now.Sub(t.unreported)
-	t.unreported = now
+func (t *turn) ask(ctx context.Context, request TurnRequest) (TurnAnswer, error) {
+	now := time.Now()
+	request.Waited, t.unreported = now.Sub(t.unreported), now
 	bounded, cancel := t.run.Borrow(ctx)
 	defer cancel()
 	return takeTurn(bounded, t.run.DB, request)
@@ -182,7 +193,7 @@ func (t *turn) closesBefore(ctx context.Context, startAt time.Time) bool {
 
 func (t *turn) putOff(wait time.Duration, why error) *Stop {
 	err := semel.RetryAfter(wait, fmt.Errorf("limit %s: %w", t.request.Name, why))
-	return &Stop{State: schema.Retrying, Reason: schema.ReasonLimited, Wait: wait, Err: err}
+	return &Stop{State: schema.Retrying, Reason: schema.ReasonLimited, Wait: wait, Err: err, postpones: true}
 }
 
 // cutShort spends no attempt, even if it is the handler's own time that has run out.
@@ -211,11 +222,15 @@ func (t *turn) end(ctx context.Context, failure error) {
 	if t.permit != nil {
 		token = t.permit.token
 		t.permit.stopRenewing()
-		defer t.run.permitLines.announce(t.request.LimitID)
+		defer t.run.permitQueues.announce(t.request.LimitID)
 	}
 	bounded, cancel := t.run.Borrow(ctx)
 	defer cancel()
-	if err := endTurn(bounded, t.run.DB, t.request.LimitID, token, closeFor); err != nil {
+	woken, err := endTurn(bounded, t.run.DB, t.run.mover(), t.request.LimitID, token, closeFor)
+	if woken > 0 {
+		t.run.MadeDue()
+	}
+	if err != nil {
 		t.run.Logger.Warn("semel: a limit was not told of a call's end; its permit lapses by itself", "limit", t.request.Name, "error", err)
 	}
 }

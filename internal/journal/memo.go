@@ -193,13 +193,13 @@ func (m remembering) refusal(ctx context.Context) error {
 	return nil
 }
 
-// takeTurn waits for the memo's limit. What has come to stand in its way meanwhile
+// takeTurn heeds pauses, and waits for the memo's limit. What has come to stand in its way meanwhile
 // still stops it.
 func (m remembering) takeTurn(ctx context.Context) (*turn, error) {
 	if m.Limit.Name != "" && ctx.Err() != nil { // It is not the limit that has taken the time.
 		return nil, m.errorf("%w", semel.Definite(context.Cause(ctx)))
 	}
-	turn, stop := m.run.takeTurn(ctx, m.Limit)
+	turn, stop := m.run.mayCall(ctx, "", m.Limit)
 	if stop != nil {
 		stop.Err = m.errorf("%w", stop.Err)
 		m.run.setBlock(block{step: m.step, scope: m.id.Scope, key: m.id.Key, kind: postponed, err: stop})

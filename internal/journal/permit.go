@@ -19,27 +19,28 @@ type permit struct {
 }
 
 // askWithPermit asks until the limit is no longer full, or patience has run out.
-func (t *turn) askWithPermit(ctx context.Context) (TurnVerdict, time.Duration, error) {
-	patience, cancel := context.WithTimeout(ctx, limitPatience)
+func (t *turn) askWithPermit(ctx context.Context) (TurnAnswer, error) {
+	patience, cancel := context.WithTimeout(ctx, min(t.request.Patience, limitPatience))
 	defer cancel()
-	line, leave := t.run.permitLines.join(t.request.LimitID)
+	queue, leave := t.run.permitQueues.join(t.request.LimitID)
 	defer leave()
 	select {
-	case line.head <- struct{}{}:
-		defer func() { <-line.head }()
+	case queue.head <- struct{}{}:
+		defer func() { <-queue.head }()
 	case <-patience.Done(): // It still asks once, which also reports its wait.
 	}
 	for {
-		token := pg.NewToken()
-		verdict, wait, err := t.ask(ctx, t.request.AtOnce, token)
-		if err == nil && verdict == TurnTaken {
-			t.permit = t.run.keepPermit(ctx, t.request.LimitID, token)
+		request := t.request
+		request.Permit = pg.NewToken()
+		answer, err := t.ask(ctx, request)
+		if err == nil && answer.Verdict == TurnTaken {
+			t.permit = t.run.keepPermit(ctx, request.LimitID, request.Permit)
 		}
-		if err != nil || verdict != TurnFull || patience.Err() != nil {
-			return verdict, wait, err
+		if err != nil || answer.Verdict != TurnFull || patience.Err() != nil {
+			return answer, err
 		}
 		select {
-		case <-line.freed:
+		case <-queue.freed:
 		case <-time.After(permitPoll):
 		case <-patience.Done():
 		}
@@ -71,47 +72,47 @@ func (l *Ledger) renewPermit(ctx context.Context, id LimitID, token pg.ID) {
 	}
 }
 
-// permitLines lets one waiter of a process ask a full limit, while the others
+// permitQueues lets one waiter of a process ask a full limit, while the others
 // stand behind it.
-type permitLines struct {
-	mu    sync.Mutex
-	lines map[LimitID]*permitLine
+type permitQueues struct {
+	mu     sync.Mutex
+	queues map[LimitID]*permitQueue
 }
 
-type permitLine struct {
+type permitQueue struct {
 	// head is held by the waiter that asks. freed tells it that a call here has ended.
 	head, freed chan struct{}
 	waiters     int
 }
 
-func (p *permitLines) join(id LimitID) (line *permitLine, leave func()) {
+func (p *permitQueues) join(id LimitID) (queue *permitQueue, leave func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lines == nil {
-		p.lines = map[LimitID]*permitLine{}
+	if p.queues == nil {
+		p.queues = map[LimitID]*permitQueue{}
 	}
-	line = p.lines[id]
-	if line == nil {
-		line = &permitLine{head: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
-		p.lines[id] = line
+	queue = p.queues[id]
+	if queue == nil {
+		queue = &permitQueue{head: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+		p.queues[id] = queue
 	}
-	line.waiters++
-	return line, func() {
+	queue.waiters++
+	return queue, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		line.waiters--
-		if line.waiters == 0 {
-			delete(p.lines, id)
+		queue.waiters--
+		if queue.waiters == 0 {
+			delete(p.queues, id)
 		}
 	}
 }
 
-func (p *permitLines) announce(id LimitID) {
+func (p *permitQueues) announce(id LimitID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if line := p.lines[id]; line != nil {
+	if queue := p.queues[id]; queue != nil {
 		select {
-		case line.freed <- struct{}{}:
+		case queue.freed <- struct{}{}:
 		default:
 		}
 	}

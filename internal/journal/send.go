@@ -22,8 +22,8 @@ const recordFor = 5 * time.Minute
 
 // sending is a decision to call.
 type sending struct {
-	record *Effect
-	pause  Pause
+	record  *Effect
+	breaker Breaker
 	// resend is set if an earlier call may have taken effect. The record was read
 	// no sooner than readAt.
 	resend bool
@@ -36,8 +36,8 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	if ctx.Err() != nil {
 		return nil, c.cancelled(ctx)
 	}
-	if s.pause.Left > 0 {
-		return nil, c.passPause(ctx, s.pause) // It takes no turn from its limit.
+	if s.breaker.Left > 0 {
+		return nil, c.passBreaker(ctx, s.breaker) // It takes no turn from its limit.
 	}
 	turn, err := c.takeTurn(ctx)
 	if err != nil {
@@ -48,7 +48,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	if err := c.stopAfterLoss(); err != nil {
 		return nil, err
 	}
-	if err := c.passPause(ctx, s.pause); err != nil {
+	if err := c.passBreaker(ctx, s.breaker); err != nil {
 		return nil, err
 	}
 	c.probe(ctx, probe.BeforeIntent)
@@ -69,7 +69,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	var health Health
 	if called {
 		answer = err
-		health = Health{Name: c.Name, State: state, Trial: s.pause.Paused, PauseAfter: c.PauseAfter}
+		health = Health{Name: c.Name, State: state, Trial: s.breaker.Paused, PauseAfter: c.PauseAfter}
 		c.run.Telemetry.CountEffect(ctx, c.Name, string(state))
 	}
 	telemetry.End(span, string(state), err)
@@ -95,10 +95,10 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	return output, nil
 }
 
-// takeTurn waits for the effect's limit. What has come to stand in a new call's way
+// takeTurn heeds pauses, and waits for the effect's limit. What has come to stand in a new call's way
 // meanwhile still stops it.
 func (c *call) takeTurn(ctx context.Context) (*turn, error) {
-	turn, stop := c.run.takeTurn(ctx, c.Limit)
+	turn, stop := c.run.mayCall(ctx, c.Name, c.Limit)
 	switch {
 	case stop != nil && c.inDoubt():
 		stop.Err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, stop.Err))
@@ -216,12 +216,12 @@ func overdue(ctx context.Context) bool {
 	return time.Until(deadline) <= 0 || time.Until(deadline.Round(0)) <= 0
 }
 
-// passPause lets one trial call through when a pause has run out.
-func (c *call) passPause(ctx context.Context, pause Pause) error {
-	if !pause.Paused {
+// passBreaker lets one trial call through when a pause has run out.
+func (c *call) passBreaker(ctx context.Context, breaker Breaker) error {
+	if !breaker.Paused {
 		return nil
 	}
-	if pause.Left <= 0 {
+	if breaker.Left <= 0 {
 		ctx, cancel := c.run.Borrow(ctx)
 		defer cancel()
 		won, err := startTrial(ctx, c.run.DB, c.Name, c.Timeout)
@@ -232,7 +232,7 @@ func (c *call) passPause(ctx context.Context, pause Pause) error {
 			return nil
 		}
 	}
-	wait := min(max(pause.Left, 0), pause.Length) + rand.N(pause.Length/2+1)
+	wait := min(max(breaker.Left, 0), breaker.Length) + rand.N(breaker.Length/2+1)
 	err := semel.RetryAfter(wait, c.errorf("%w", ErrPaused))
 	if c.inDoubt() {
 		err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, ErrPaused))

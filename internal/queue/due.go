@@ -83,6 +83,7 @@ func (s *Scheduler) searchDue(ctx context.Context) (next time.Duration, err erro
 	if err != nil {
 		return 0, err
 	}
+	s.heedPauses()
 	s.dispatcher.searched(news)
 	next = news.Next
 	if since := time.Since(time.Unix(0, s.due.expected.Load())); since < expectedFor {

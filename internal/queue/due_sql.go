@@ -8,11 +8,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema/pause"
 )
 
 // mayRun is true of a due row that this copy may take. It has the parameters of mayRunArgs.
-const mayRun = `NOT behind AND envelope IS NOT NULL AND (token IS NULL OR id <> ALL ($2::uuid[]))
-	AND (state = 'queued' OR subject ~ $3::text OR due_at < now() - $4::interval)`
+var mayRun = `NOT behind AND envelope IS NOT NULL AND (token IS NULL OR id <> ALL ($2::uuid[]))
+	AND (state = 'queued' OR subject ~ $3::text OR due_at < now() - $4::interval) AND NOT ` + pause.Covers("$1::text")
 
 // mayRunArgs is $1 to $4, and then more. own is the rows that the copy has leased. It knows
 // that their tasks have not crashed, even if an outage has let the leases lapse.
@@ -58,6 +59,7 @@ var (
 func (q *store) Search(ctx context.Context, cursors *dueCursors, own []pg.ID) (news dueNews, err error) {
 	tasks, wakeups, vacancies := cursors.Tasks.Move(), cursors.Wakeups.Move(), cursors.Vacancies.Move()
 	err = q.db.Do(ctx, func(b *pg.Batch) {
+		q.pauses.Refresh(b)
 		b.Queue(`SELECT ` + pg.EntriesRead("pending_by_due")).QueryRow(func(row pgx.Row) error { return row.Scan(tasks.Targets()[0]) })
 		readTurns(b.Queue(findDue, q.mayRunArgs(own, tasks.Arg())...), &news.Turns)
 		b.Queue(findNext, q.consumer, wakeups.Arg(), vacancies.Arg(), duePoll).QueryRow(func(row pgx.Row) error {

@@ -52,16 +52,24 @@ func (in *intake) add(d *Delivery) bool {
 
 func (in *intake) full() bool { return in.runnable.Load() >= int64(in.readAhead) }
 
-func (in *intake) demand() broker.Demand {
+func (in *intake) isBackedUp() bool { return in.room() == 0 }
+
+// room is how many more messages may wait to be copied.
+func (in *intake) room() int {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	most := min(mostCopied, in.readAhead)
-	failing := in.s.Postgres.Err() != nil
-	backedUp := in.load.tasks > most/2 || in.load.bytes >= MaxBytes
-	if failing || backedUp || in.full() {
+	if in.load.tasks > most/2 || in.load.bytes >= MaxBytes {
+		return 0
+	}
+	return most - in.load.tasks
+}
+
+func (in *intake) demand() broker.Demand {
+	if in.s.Postgres.Err() != nil || in.full() {
 		return broker.Demand{}
 	}
-	return broker.Demand{Tasks: most - in.load.tasks}
+	return broker.Demand{Tasks: in.room()}
 }
 
 func (in *intake) awaitDemand(ctx context.Context, most time.Duration) broker.Demand {

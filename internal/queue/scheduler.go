@@ -14,6 +14,7 @@ import (
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/schema/pause"
 	"github.com/semel/semel/internal/task"
 )
 
@@ -56,6 +57,8 @@ type Scheduler struct {
 	due          dueSearch
 	dispatcher   dispatcher
 	stopHandlers context.CancelFunc
+	// heeded is the pauses as of the last search for due tasks.
+	heeded []pause.Pause
 }
 
 // Open returns a scheduler, once the consumer's queue is fit for the settings.
@@ -64,7 +67,7 @@ func Open(ctx context.Context, cfg Config) (*Scheduler, error) {
 	e := s.Engine
 	s.store = &store{
 		db: e.DB, consumer: e.Name, lease: e.Lease, subjects: subject.Regexp(Patterns(s.Routes)...), orphaned: e.NoHandlerGrace,
-		caps: scopeCaps{}, passDead: s.PassDead,
+		caps: scopeCaps{}, passDead: s.PassDead, pauses: e.Ledger.Pauses,
 	}
 	for _, r := range s.Routes {
 		if r.PerScope > 0 {
@@ -74,6 +77,9 @@ func Open(ctx context.Context, cfg Config) (*Scheduler, error) {
 	s.intake.open(s)
 	s.dispatcher.open(s)
 	s.placer.s, s.placer.health.Name, s.placer.health.Logger = s, "ordering the queue", e.Logger
+	if _, err := s.store.pauses.Current(ctx); err != nil {
+		return nil, err
+	}
 	if err := s.order.open(ctx, s); err != nil {
 		return nil, err
 	}
@@ -86,8 +92,13 @@ func (s *Scheduler) Start(ctx context.Context, intake, support *pace.Group) {
 	handlers, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stopHandlers = stop
 	routes := append(slices.Clone(s.Routes), &s.unrouted)
+	if slices.ContainsFunc(s.Routes, func(r *Route) bool { return r.Handler.Long != nil }) {
+		intake.Go(s.Engine.Ledger.MoveLines)
+	}
 	s.lanes.open(s.Engine.Concurrency, routes, func(batch []*Delivery) { s.Process(handlers, batch) })
 	intake.Go(s.watchDue)
+	intake.Go(s.intake.run)
+	support.Go(s.observePauses)
 	support.Go(s.dispatcher.renew)
 	if s.OrderingKey != nil {
 		support.Go(s.order.keepSaying)
@@ -101,7 +112,6 @@ func (s *Scheduler) Start(ctx context.Context, intake, support *pace.Group) {
 				return
 			}
 		}
-		intake.Go(s.intake.run)
 		intake.Go(s.placer.run)
 		support.Go(s.observe)
 	})
@@ -115,27 +125,32 @@ func (s *Scheduler) AwaitDemand(ctx context.Context) broker.Demand {
 	switch {
 	case s.order.standsBy():
 		s.giveBackAll(false)
+		fallthrough
+	case s.pauses().OfConsumer() != nil:
 		pace.Sleep(ctx, surplusAfter/2)
 		return broker.Demand{}
 	case s.queues():
 		return s.intake.awaitDemand(ctx, surplusAfter/2)
+	case s.intake.isBackedUp(): // With the messages of a paused scope or subject.
+		pace.Sleep(ctx, firstLook)
+		return broker.Demand{}
 	}
 	return s.lanes.awaitDemand(ctx, surplusAfter/2)
 }
 
 // Receive implements [broker.Receiver]. A message goes straight to the lanes, unless
-// the consumer has a use for the queue.
+// it is paused or the consumer has a use for the queue.
 func (s *Scheduler) Receive(msg *nats.Msg, stored schema.Message, deliveries int) bool {
 	d := &Delivery{Msg: msg, Arrival: task.Arrival{Message: stored, Deliveries: deliveries}}
 	if s.order.standsBy() {
 		return false
 	}
-	if !s.queues() {
-		s.prepare(d)
-		return s.lanes.add(d)
-	}
 	s.route(d)
-	return s.intake.add(d)
+	if s.queues() || s.isPaused(d) {
+		return s.intake.add(d)
+	}
+	s.fingerprint(d)
+	return s.lanes.add(d)
 }
 
 // Report takes a task's result, which may let the next of its track run, or make it due later.
@@ -195,6 +210,10 @@ func (s *Scheduler) route(d *Delivery) {
 // prepare is route for a task that is about to run, and so needs its fingerprint.
 func (s *Scheduler) prepare(d *Delivery) {
 	s.route(d)
+	s.fingerprint(d)
+}
+
+func (s *Scheduler) fingerprint(d *Delivery) {
 	if d.Route != &s.unrouted {
 		d.Fingerprint, d.Malformed = d.Route.Fingerprint(d.Message.Subject, d.Message.Payload)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema/pause"
 )
 
 // store is one consumer's queue: its rows in task_pending.
@@ -20,6 +21,7 @@ import (
 // that acts on an old answer meets the key's claim, as for any duplicate. The lease
 // of a queued row only spares such meetings, and counts towards the cap of its scope.
 type store struct {
+	pauses   *pause.View
 	db       *pg.DB
 	consumer string
 	lease    time.Duration

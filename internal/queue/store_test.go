@@ -13,6 +13,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/schema/pause"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -39,7 +40,7 @@ func newRig(t *testing.T) *rig {
 	r := &rig{Env: testenv.NewMigrated(t), t: t, sequences: map[string]uint64{}, storedAt: time.Now().Truncate(time.Microsecond)}
 	db, err := pg.New(r.Pool, "")
 	must(t, err)
-	r.q = &store{db: db, consumer: "orders", lease: time.Hour, subjects: ".", orphaned: time.Hour}
+	r.q = &store{db: db, consumer: "orders", lease: time.Hour, subjects: ".", orphaned: time.Hour, pauses: pause.NewView(db, "orders")}
 	_, err = r.q.SayOrdered(t.Context(), time.Hour)
 	must(t, err)
 	return r

@@ -67,7 +67,7 @@ const dueAt = `coalesce(due_at, 'infinity')`
 
 // dueInTurn selects columns of the first rows that are due in the turn r. rest is a LIMIT and what follows it.
 func dueInTurn(columns, rest string) string {
-	const from = ` FROM {schema}.task_pending WHERE consumer = $1::text AND ` + mayRun
+	from := ` FROM {schema}.task_pending WHERE consumer = $1::text AND ` + mayRun
 	return `(SELECT * FROM (SELECT ` + columns + from + ` AND r.filed AND scope = r.scope AND route = r.route AND priority = r.priority
 			AND ` + dueAt + ` BETWEEN r.since AND statement_timestamp() ORDER BY ` + dueAt + ` ` + rest + `) filed
 		UNION ALL SELECT * FROM (SELECT ` + columns + from + ` AND NOT r.filed AND route IS NULL

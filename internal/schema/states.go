@@ -49,6 +49,7 @@ const (
 	ReasonSharedCall    Reason = "shared_call"     // held: the task of another consumer has made a call with the same key, effect and label
 	ReasonMisread       Reason = "misread"         // held: a stored value has a member that was renamed, or an output is of no use
 	ReasonUnreachedCall Reason = "unreached_call"  // held: a run has left the path of an earlier one
+	ReasonPaused        Reason = "paused"          // retrying: an operator has paused its consumer, scope or subject
 	ReasonLimited       Reason = "limited"         // retrying: a limit has no room for its next call
 )
 

@@ -8,6 +8,7 @@ import (
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // commit parks the tasks that have a decision, and then sends the finished keys,
@@ -49,6 +50,9 @@ func (tr *transaction) commit(ctx context.Context) *failure {
 	committed = true
 	for _, t := range tr.tasks {
 		t.logParked(ctx, e.Logger)
+		if t.decision != nil && (t.decision.line.Name != "" || t.lastReason() == schema.ReasonLimited) {
+			e.Ledger.LineChanged()
+		}
 		if t.awaited() || t.decision != nil && len(t.decision.waits) > 0 {
 			announceWakeups(e.DB.Schema())
 		}

@@ -49,6 +49,10 @@ type Decision struct {
 	cost cost
 	// effect is the record, as it was read, that a held task waits for.
 	effect *journal.Effect
+	// line is the limit that it waits for, if any.
+	line journal.LimitID
+	// pausedEffect is the effect whose pause it waits out, if any.
+	pausedEffect string
 	// aside is set if the task holds no key.
 	aside bool
 	// waits is what can make the task due before its time.
@@ -162,7 +166,7 @@ func (v evidence) blameless() bool {
 
 // stopped is the decision that the ledger has made.
 func stopped(stop *journal.Stop, err error) Decision {
-	d := Decision{Next: Next(stop.State), Reason: stop.Reason, Err: err, After: stop.Wait, effect: stop.Effect}
+	d := Decision{Next: Next(stop.State), Reason: stop.Reason, Err: err, After: stop.Wait, effect: stop.Effect, line: stop.Line, pausedEffect: stop.PausedEffect}
 	if stop.Spend {
 		d.cost = attempt
 	}

@@ -2,6 +2,7 @@ package task
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/semel/semel/internal/pg"
@@ -60,11 +61,12 @@ func (e *Engine) drive(ctx context.Context, tasks []*task) {
 	}
 	var tries repeats
 	for len(g.rest) > 0 {
+		e.parkPaused(ctx, g.rest)
 		part := g.nextPart()
 		f := e.takeStep(ctx, part)
 		switch {
 		case f == nil:
-		case tries.again(ctx, part[0].step, part, f):
+		case errors.Is(f.err, errPaused), tries.again(ctx, part[0].step, part, f):
 			continue
 		case len(part) == 1:
 			e.afterFailure(ctx, part[0], f)

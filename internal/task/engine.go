@@ -24,6 +24,7 @@ import (
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/schema/pause"
 	"github.com/semel/semel/internal/telemetry"
 )
 
@@ -125,7 +126,8 @@ func New(cfg Config) (*Engine, error) {
 		spare:    make(chan func()),
 		suspects: semaphore.NewWeighted(allSuspects),
 	}
-	e.Ledger = &journal.Ledger{Host: e, DB: db, Telemetry: tel, Logger: cfg.Logger, Consumer: cfg.Name, LeaseLength: cfg.Lease}
+	e.Ledger = &journal.Ledger{Host: e, DB: db, Telemetry: tel, Logger: cfg.Logger, Consumer: cfg.Name, LeaseLength: cfg.Lease, Lanes: cfg.Concurrency}
+	e.Ledger.Pauses = pause.NewView(db, cfg.Name)
 	e.shortEffects = e.Ledger.ClosedRun(errTxOpen)
 	return e, nil
 }

@@ -20,7 +20,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 	}
 	var run *Run
 	run = e.newRun(t, e.Ledger.NewRun(journal.Caller{
-		Identity: t.Identity, StoredAt: t.Message.StoredAt, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
+		Identity: t.Identity, Subject: t.Message.Subject, StoredAt: t.Message.StoredAt, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
 		Unrecorded: t.unrecorded, Request: t.requestFingerprint(), AfterFailure: t.Request || t.progress.hasFailed(),
 		Stopping:   func() bool { return ctx.Err() != nil },
 		OwnHopOnly: t.cancelled != "",

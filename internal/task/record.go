@@ -14,6 +14,7 @@ import (
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/schema/pause"
 )
 
 // record writes a decision. It goes through the claim, so it never replaces a
@@ -127,6 +128,12 @@ func (tr *transaction) park(ctx context.Context, t *task) error {
 	write := &PendingWrite{Pending: row, Over: replaces, From: from}
 	writePending(b, e.Name, write)
 	leaveVacancy(b, row.ID)
+	if d.line.Name != "" {
+		journal.JoinLine(b, e.Name, row.ID, d.line)
+	}
+	if d.pausedEffect != "" {
+		pause.StopAt(b, row.ID, d.pausedEffect)
+	}
 	if len(d.waits) > 0 {
 		journal.ParkOn(b, row.ID, d.waits)
 	}

@@ -68,7 +68,11 @@ func (e *Engine) callEach(ctx context.Context, h *Handler, tx pgx.Tx, runs []*Ru
 			return errGroupTooLarge
 		case i > 0 && ctx.Err() != nil:
 			return ctx.Err()
-		case !run.expiry.begin():
+		}
+		if err := run.heedPauses(ctx); err != nil {
+			return err
+		}
+		if !run.expiry.begin() {
 			continue
 		}
 		err := e.lendTo(tx, func(tx pgx.Tx) error { return h.Short(run.Context(ctx), tx, run) })
@@ -86,6 +90,11 @@ func (e *Engine) callEach(ctx context.Context, h *Handler, tx pgx.Tx, runs []*Ru
 
 // callBatch calls a Batch handler. It sets culprit if it knows which run failed.
 func (e *Engine) callBatch(ctx context.Context, h *Handler, tx pgx.Tx, runs []*Run, culprit *atomic.Pointer[Run]) error {
+	for _, run := range runs {
+		if err := run.heedPauses(ctx); err != nil {
+			return err
+		}
+	}
 	runs = slices.DeleteFunc(slices.Clone(runs), func(run *Run) bool { return !run.expiry.begin() })
 	if len(runs) == 0 {
 		return nil

@@ -27,6 +27,9 @@ func ExpectWakeups(schema string) { notifyListeners(schema, false) }
 // announceWakeups tells them of some that have been.
 func announceWakeups(schema string) { notifyListeners(schema, true) }
 
+// MadeDue implements [journal.Host].
+func (e *Engine) MadeDue() { announceWakeups(e.DB.Schema()) }
+
 func notifyListeners(schema string, committed bool) {
 	for engine, notify := range listeners.Range {
 		if engine.(*Engine).DB.Schema() == schema {

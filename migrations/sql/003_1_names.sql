@@ -12,7 +12,7 @@ ALTER TABLE {schema}.effects RENAME TO journal_effects;
 ALTER TABLE {schema}.memos RENAME TO journal_memos;
 ALTER TABLE {schema}.effect_callers RENAME TO journal_effect_callers;
 ALTER TABLE {schema}.memo_callers RENAME TO journal_memo_callers;
-ALTER TABLE {schema}.pauses RENAME TO journal_pauses;
+ALTER TABLE {schema}.pauses RENAME TO journal_breakers;
 ALTER TABLE {schema}.waits RENAME TO journal_waits;
 ALTER TABLE {schema}.answers RENAME TO journal_answers;
 ALTER TABLE {schema}.wakeups RENAME TO journal_wakeups;

@@ -138,7 +138,7 @@ func TestAStored500EndsWithAdviceAndPausesNothing(t *testing.T) {
 	if parked := fmt.Sprint(env.Parked()); !strings.Contains(parked, "is dead") || !strings.Contains(parked, "replaying a failure") {
 		t.Errorf("after %s, parked: %s", stripe.summary(), parked)
 	}
-	if env.Count(`SELECT count(*) FROM semel.journal_pauses WHERE unknowns > 1`) > 0 {
+	if env.Count(`SELECT count(*) FROM semel.journal_breakers WHERE unknowns > 1`) > 0 {
 		t.Error("one call was counted twice towards a pause")
 	}
 }

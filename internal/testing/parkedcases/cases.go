@@ -21,7 +21,7 @@ func stateOf(reason string) string {
 	for state, reasons := range map[string][]string{
 		"dead":     {"failed", "panic", "permanent", "crashed", "no_key", "invalid_key", "no_ordering_key", "undecodable", "bad_expiry", "bad_message", "no_handler"},
 		"conflict": {"conflict"},
-		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused", "limited"},
+		"retrying": {"snoozed", "interrupted", "abandoning", "effect_paused", "paused", "limited"},
 		"held": {"too_old", "unclassified", "tx_ended", "dead_hook", "effect_unknown", "effect_partial", "look_alike", "undo_failed",
 			"misread", "unreached_call", "shared_call"},
 		stuck: {"no_stream", "too_large", "refused", "no_answer", "no_listener"},
@@ -123,7 +123,7 @@ func (c *Case) provoke(config consumer.Config) {
 		c.submit("long", c.Key+"-first", 100)
 		c.awaitKey(c.Key+"-first", "held", "effect_unknown")
 		c.submit("long", c.Key, 200)
-	case "interrupted", "abandoning", "unclassified", "effect_unknown", "effect_partial", "undo_failed", "limited", "misread", "unreached_call":
+	case "interrupted", "abandoning", "unclassified", "effect_unknown", "effect_partial", "undo_failed", "paused", "limited", "misread", "unreached_call":
 		c.submit("long", c.Key, 100)
 	default:
 		c.submit("short", c.Key, 100)
@@ -162,6 +162,7 @@ func (c *Case) Mend() {
 	if c.mended.Store(true); c.State == stuck {
 		c.lab.StreamWith(jetstream.StreamConfig{Name: c.outStream(), Subjects: []string{c.outSubject()}})
 	}
+	c.lab.Exec(`DELETE FROM semel.task_pauses WHERE applies_to = $1`, c.Reason)
 	c.start(c.lab.Config(c.Reason))
 }
 

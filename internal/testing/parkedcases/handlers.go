@@ -70,6 +70,8 @@ func (c *Case) long(ctx context.Context, task *consumer.LongTask[order], charge 
 		return "", ctx.Err()
 	case "unclassified":
 		return "", fmt.Errorf("ask the warehouse: %w", io.ErrUnexpectedEOF)
+	case "paused":
+		return "", c.runIntoPause(ctx)
 	case "limited":
 		return "", exceedLimit(ctx)
 	case "misread":

@@ -19,6 +19,7 @@ func deskConsumer(s workerSettings, provider providerClient) consumerSpec {
 			consumer.HandleLong(w, quoteSubject, giveQuote)
 			consumer.HandleLong(w, profileSubject, saveProfile)
 			consumer.HandleLong(w, payoutSubject, payOut(provider))
+			registerCoupons(w)
 			registerLimited(w, provider)
 		},
 		beside: func(ctx context.Context, cfg consumer.Config) error {

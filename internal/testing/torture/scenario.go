@@ -17,6 +17,7 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/outbox"
 	"github.com/semel/semel/tasks"
 )
 
@@ -42,7 +43,7 @@ type player interface {
 	judge(ctx context.Context, plays int, log providerLog, v *verdict) error
 }
 
-var scenarios = []*scenario{claims, reminders, tickets, quotes, erasures, payouts, bursts, signups, bookings, tips, alarms}
+var scenarios = []*scenario{claims, reminders, tickets, quotes, coupons, erasures, payouts, bursts, signups, bookings, tips, alarms}
 
 func scenariosNamed(list string) ([]*scenario, error) {
 	named := []*scenario{}
@@ -162,9 +163,9 @@ func (b *notebook[T]) write(n int, told T) {
 }
 
 // ask submits a task until its worker has answered. The error is that answer, unless ctx has ended.
-func ask[Out any](ctx context.Context, r *rig, subject, key string, t task) (result Out, answer error) {
+func ask[Out any](ctx context.Context, r *rig, subject, key string, t task, options ...outbox.Option) (result Out, answer error) {
 	_ = insist(ctx, func(ctx context.Context) error { // The last error is in answer too.
-		result, answer = consumer.SubmitAndWait[Out](ctx, r.js, subject, key, t)
+		result, answer = consumer.SubmitAndWait[Out](ctx, r.js, subject, key, t, options...)
 		answers := []error{semel.ErrConflict, semel.ErrParked, semel.ErrGivenUp, semel.ErrErased}
 		if slices.ContainsFunc(answers, func(final error) bool { return errors.Is(answer, final) }) {
 			return nil

@@ -23,6 +23,8 @@ const (
 
 	g10 promise = "G10" // An answer goes only to who asked, and another caller's repeat is not forwarded.
 	g11 promise = "G11" // Each tick of a schedule becomes one task.
+
+	controls promise = "Controls" // A task does not run in a pause, nor begin after its expiry.
 )
 
 const checkFailed = "the check failed"

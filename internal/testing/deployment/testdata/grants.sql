@@ -2,13 +2,13 @@
 GRANT USAGE ON SCHEMA semel TO semel_worker;
 GRANT EXECUTE ON FUNCTION semel.fail, semel.require_version TO semel_worker;
 GRANT SELECT ON semel.migrations, semel.relay_bundled TO semel_worker;
-GRANT SELECT, INSERT, UPDATE ON semel.task_consumers TO semel_worker;
+GRANT SELECT, INSERT, UPDATE ON semel.task_consumers, semel.task_pauses TO semel_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON semel.schedules, semel.schedule_consumers, semel.schedule_clock TO semel_worker;
 -- The purge locks the rows that it deletes, which takes UPDATE even on the
 -- tables that are only appended to.
 GRANT SELECT, INSERT, UPDATE, DELETE
     ON semel.task_keys, semel.task_pending, semel.task_attempts, semel.task_activity, semel.task_receipts, semel.task_roster,
-       semel.journal_effects, semel.journal_effect_callers, semel.journal_pauses, semel.journal_limits, semel.journal_permits,
+       semel.journal_effects, semel.journal_effect_callers, semel.journal_breakers, semel.journal_limits, semel.journal_permits,
        semel.journal_memos, semel.journal_memo_callers, semel.journal_failures, semel.journal_standing,
        semel.journal_waits, semel.journal_answers, semel.journal_wakeups,
        semel.queued_consumers, semel.queued_intake, semel.queued_vacancies,
