@@ -78,15 +78,12 @@ func (t *Timeline) tell(ctx context.Context, db *pg.DB, audit []AuditEntry) erro
 		t.Events = append(t.Events, Event{At: at, Kind: kind, Consumer: consumer, Hop: hop, State: state, Summary: summary, Detail: clipDetail(detail)})
 		return &t.Events[len(t.Events)-1]
 	}
-	if err := t.addEvents(ctx, db, t.readWaits, t.readSendings); err != nil {
+	if err := t.addEvents(ctx, db, t.readQueueTimes, t.readWaits, t.readSendings); err != nil {
 		return err
 	}
 	for _, task := range t.Tasks {
 		if task.State == string(schema.Queued) {
 			continue // It has its event already.
-		}
-		if !task.storedAt.IsZero() {
-			add(task.CreatedAt, "queue", task.Consumer, task.Hop, "", "left the queue", "").Seconds = secondsBetween(task.storedAt, task.CreatedAt)
 		}
 		add(task.CreatedAt, "task", task.Consumer, task.Hop, task.State, "stored "+cmp.Or(task.Subject, "a request")+", now "+task.State, "")
 	}

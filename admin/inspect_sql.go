@@ -46,6 +46,19 @@ func (t *Timeline) readReceipts(ctx context.Context, db *pg.DB) ([]Receipt, erro
 		})
 }
 
+// readQueueTimes has an event for each task that has left the queue, whether or not it has ended.
+func (t *Timeline) readQueueTimes(ctx context.Context, db *pg.DB) ([]Event, error) {
+	return readPart(ctx, db, t, `SELECT stored_at, begun_at, consumer, hop FROM {schema}.task_keys WHERE `+withKey+` AND scope = $2::text AND stored_at IS NOT NULL
+		UNION ALL SELECT stored_at, created_at, consumer, hop FROM {schema}.task_pending
+			WHERE key = $1::text AND scope = $2::text AND stored_at IS NOT NULL AND state <> 'queued' LIMIT $3::int`,
+		func(rows pgx.Rows, e *Event) error {
+			var stored time.Time
+			err := rows.Scan(&stored, &e.At, &e.Consumer, &e.Hop)
+			e.Kind, e.Summary, e.Seconds = "queue", "left the queue", secondsBetween(stored, e.At)
+			return err
+		})
+}
+
 // readChildren reads those that an inbox of this schema has.
 func (t *Timeline) readChildren(ctx context.Context, db *pg.DB) ([]Child, error) {
 	return readPart(ctx, db, t, `SELECT key, consumer, coalesce(subject, ''), `+keyState+keysWhere(`parent = $1::text AND parent <> '' AND key <> $1::text`),
@@ -104,11 +117,11 @@ func (t *Timeline) readAttempts(ctx context.Context, db *pg.DB) ([]Event, error)
 }
 
 func (t *Timeline) readMemos(ctx context.Context, db *pg.DB) ([]Event, error) {
-	return readPart(ctx, db, t, `SELECT created_at, consumer, hop, `+memoTitle+`, substr(value, 1, `+strconv.Itoa(2*schema.MaxError)+`)
+	return readPart(ctx, db, t, `SELECT created_at, coalesce(extract(epoch FROM took), 0)::float8, consumer, hop, `+memoTitle+`, substr(value, 1, `+strconv.Itoa(2*schema.MaxError)+`)
 		FROM {schema}.journal_memos WHERE key = $1::text AND scope = $2::text ORDER BY created_at LIMIT $3::int`,
 		func(rows pgx.Rows, e *Event) error {
 			var value []byte
-			err := rows.Scan(&e.At, &e.Consumer, &e.Hop, &e.Summary, &value)
+			err := rows.Scan(&e.At, &e.Seconds, &e.Consumer, &e.Hop, &e.Summary, &value)
 			e.Kind, e.Detail = "memo", clipDetail(string(value))
 			return err
 		})

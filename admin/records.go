@@ -54,7 +54,6 @@ type Task struct {
 	rewind   *Rewind
 	noRewind string
 	// These describe its message.
-	storedAt time.Time
 	size     int
 	stream   string
 	sequence uint64

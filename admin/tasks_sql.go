@@ -26,7 +26,7 @@ var tasksView = &view[*Task]{
 		NOT aside AND EXISTS (SELECT FROM {schema}.journal_effects e WHERE ` + effectOfTask + ` AND e.state || '' IN ('calling', 'unknown')
 			AND NOT ` + journal.IsAbsentByNow + ` OFFSET 0),
 		state = 'conflict' AND EXISTS (SELECT FROM {schema}.task_keys WHERE ` + schema.KeyRange("id", "v.key") + ` AND ` + ofTasksHop + ` OFFSET 0),
-		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq, stored_at,
+		updated_at, CASE WHEN ` + schema.GoesOn + ` THEN due_at END, coalesce(octet_length(payload), 0), stream, stream_seq,
 		coalesce((SELECT string_agg(e.name || ' (' || e.label || CASE e.state WHEN 'done' THEN ')' ELSE ') if it happened' END, ', ' ORDER BY e.created_at) FROM {schema}.journal_effects e
 			WHERE NOT v.aside AND e.id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects WHERE ` + ofTasksKey + `) || ` + journal.ForeignCalls("v.id") + `)
 				AND ` + mayStand + `), ''),
@@ -39,7 +39,7 @@ var tasksView = &view[*Task]{
 		var envelope, head []byte
 		err := rows.Scan(&t.id, &t.Ref, &t.Consumer, &t.Scope, &t.Key, &t.Hop, &t.State, &t.Reason, &t.CreatedAt, &t.Error,
 			&t.Subject, &t.Attempts, &t.Priority, &t.Abandoning, &t.discarding, &t.aside, &t.request, &t.inDoubt, &t.keyTaken,
-			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, pg.NullTime(&t.storedAt), &t.standing, &head, &envelope, &t.Payload)
+			&t.UpdatedAt, pg.NullTime(&t.DueAt), &t.size, &t.stream, &t.sequence, &t.standing, &head, &envelope, &t.Payload)
 		if err == nil && head != nil {
 			err = json.Unmarshal(head, &t.Behind)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/admin"
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
@@ -122,4 +124,24 @@ func TestAJournalTooLargeForOneReadIsReplayedWhole(t *testing.T) {
 	r.submit("k", 0)
 	r.wantResult("k", fmt.Sprint(memos*size))
 	wantEqual(t, "pages that were fetched", asked.Load(), memos)
+}
+
+func TestInspectTimesAFinishedTasksMemoAndItsStayInTheQueue(t *testing.T) {
+	const took = 50 * time.Millisecond
+	r := newRig(t)
+	r.submit("k", 0)
+	time.Sleep(took) // It is the stay that is measured.
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		return effect.Memo(ctx, "plan", func(context.Context) (string, error) { time.Sleep(took); return "done", nil })
+	}))
+	r.wantResult("k", "done")
+	operator, err := admin.New(admin.Config{Pool: r.Pool})
+	must(t, err)
+	timeline, err := operator.Inspect(t.Context(), "", "k")
+	must(t, err)
+	for _, summary := range []string{"left the queue", "memo plan"} {
+		if !slices.ContainsFunc(timeline.Events, func(e admin.Event) bool { return e.Summary == summary && e.Seconds >= took.Seconds() }) {
+			t.Errorf("%q has no time: %+v", summary, timeline.Events)
+		}
+	}
 }

@@ -1,6 +1,7 @@
 package await_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,4 +49,25 @@ func TestMemoThatIsTriedAgainHasItsSignalAgain(t *testing.T) {
 	r.signal("k", "approval", yes, tasks.Stored)
 	r.submit("k", 0)
 	r.wantResult("k", "true")
+}
+
+func TestMemoThatIsReplayedHasUsedUpItsSignal(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		for _, cents := range []int{500, 90_000} {
+			label := fmt.Sprint("pay ", cents)
+			_, err := effect.Memo(ctx, label, func(ctx context.Context) (verdict, error) { return await.Signal[verdict](ctx, "approval", 0) })
+			if err == nil {
+				_, err = r.charge.Do(ctx, label, cents)
+			}
+			if err = cmp.Or(err, rerun(ctx, label)); err != nil {
+				return "", err
+			}
+		}
+		return "paid both", nil
+	}))
+	r.signal("k", "approval", yes, tasks.Stored)
+	r.submit("k", 0)
+	r.wantStopped("k", tasks.Dead, "await.Next")
+	wantEqual(t, "payments", r.calls.Load(), 1)
 }

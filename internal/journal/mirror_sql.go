@@ -54,6 +54,16 @@ type mirror[R any] struct {
 // taskArgs gives each argument its type, also if a source does not use it.
 const taskArgs = `WITH args AS (SELECT $1::text, $2::text, $3::text, $4::text, $5::uuid) `
 
+// updater is a mirror of any kind, with its source.
+type updater struct {
+	queue       func(*pg.Batch)
+	keepIfRight func() bool
+}
+
+func (m *mirror[R]) of(s source[R], h Holder) updater {
+	return updater{func(b *pg.Batch) { m.update(b, s, h) }, m.keepIfRight}
+}
+
 // update queues the read of what is new.
 func (m *mirror[R]) update(b *pg.Batch, s source[R], h Holder) {
 	version := cmp.Or(s.version, `s.xmin::text::bigint`)
@@ -91,13 +101,17 @@ func (m *mirror[R]) wholeUpTo() int64 {
 	return min(newest, lacking-1)
 }
 
-// isRight reports whether an update has made the copy equal to what Postgres has.
-func (m *mirror[R]) isRight() bool {
+// keepIfRight reports whether an update has made the copy equal to what Postgres has, and otherwise empties it.
+func (m *mirror[R]) keepIfRight() bool {
 	var sum int64
 	for _, r := range m.rows {
 		sum += r.mark
 	}
-	return m.sum == nil || *m.sum == sum
+	isRight := m.sum == nil || *m.sum == sum
+	if m.sum = nil; !isRight {
+		m.rows = nil
+	}
+	return isRight
 }
 
 // inOrder returns the rows, oldest first.

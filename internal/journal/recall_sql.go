@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"slices"
 
 	"github.com/semel/semel/internal/pg"
 )
@@ -102,24 +103,22 @@ var childrenOfKey = source[childRow]{
 // update brings the journal up to date, in one round trip unless it has changed in other ways
 // than by new writes. The journal is of no use after an error.
 func (j *taskJournal) update(ctx context.Context, db *pg.DB, h Holder, withWaits bool) error {
-	read := func(b *pg.Batch) {
-		j.memos.update(b, memosOfTask, h)
-		j.calls.update(b, callsOfTask, h)
-		j.failures.update(b, failuresOfTask, h)
-		if withWaits {
-			j.waits.update(b, waitsOfTask, h)
-			j.children.update(b, childrenOfKey, h)
+	parts := []updater{j.memos.of(memosOfTask, h), j.calls.of(callsOfTask, h), j.failures.of(failuresOfTask, h)}
+	if withWaits {
+		parts = append(parts, j.waits.of(waitsOfTask, h), j.children.of(childrenOfKey, h))
+	}
+	for len(parts) > 0 { // One that is read anew is right, so this ends after two turns.
+		err := db.Do(ctx, func(b *pg.Batch) {
+			for _, part := range parts {
+				part.queue(b)
+			}
+		})
+		if err != nil {
+			return err
 		}
+		parts = slices.DeleteFunc(parts, func(part updater) bool { return part.keepIfRight() })
 	}
-	if err := db.Do(ctx, read); err != nil || j.isRight() {
-		return err
-	}
-	*j = taskJournal{}
-	return db.Do(ctx, read)
-}
-
-func (j *taskJournal) isRight() bool {
-	return j.memos.isRight() && j.calls.isRight() && j.failures.isRight() && j.waits.isRight() && j.children.isRight()
+	return nil
 }
 
 func (j *taskJournal) size() int {

@@ -38,7 +38,7 @@ type Wait struct {
 	// Timeout, if Timed, sets the deadline when the wait is first opened.
 	Timeout time.Duration
 	Timed   bool
-	// Inside is the memos and effects from within which a message is sent.
+	// Inside is the memos and effects from within which it is taken.
 	Inside []pg.ID
 	// NeedsResult is set if an ending with no result is of no use to the parent of the child which it starts.
 	NeedsResult bool
@@ -71,11 +71,11 @@ func (h Holder) WaitID(kind WaitKind, name string) pg.ID {
 const insertWait = `INSERT INTO {schema}.journal_waits (id, task, consumer, scope, key, hop, kind, name, answers, deadline, winner, ended_at, inside)
 	VALUES ($1::uuid, $2::uuid, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text, $9::uuid[],
 		CASE WHEN $10::boolean THEN clock_timestamp() + $11::bigint * interval '1 microsecond' END,
-		nullif($12::text, ''), CASE WHEN $12::text <> '' THEN clock_timestamp() END, CASE WHEN $13::boolean THEN $14::text::uuid[] END)`
+		nullif($12::text, ''), CASE WHEN $12::text <> '' THEN clock_timestamp() END, $13::text::uuid[])`
 
 func waitArgs(h Holder, w *Wait, winner string) []any {
 	return []any{w.ID.Arg(), h.Lease.ID.Arg(), h.Consumer, h.Identity.Scope, h.Identity.Key, h.Identity.Hop,
-		string(w.Kind), w.Name, pg.IDArgs(w.Answers), w.Timed, w.Timeout.Microseconds(), winner, w.sends(), idsAsText(w.Inside)}
+		string(w.Kind), w.Name, pg.IDArgs(w.Answers), w.Timed, w.Timeout.Microseconds(), winner, idsAsText(w.Inside)}
 }
 
 // insertOpenWait stores a wait and its deadline, unless an earlier run has.

@@ -39,12 +39,13 @@ func RenewLeases(ctx context.Context, db *pg.DB, leases []schema.Lease, length t
 
 // endLeases removes leased tasks' rows, or fails the transaction with
 // CodeLeaseLost. It is a write, and goes last: a read would let a stale holder
-// commit. It also starts the keys' retention from now.
+// commit. It also starts the keys' retention from now, and keeps their time in the queue.
 func endLeases(b *pg.Batch, leases ...schema.Lease) {
 	ids, tokens := schema.LeaseArgs(leases)
-	b.Queue(`WITH changed AS (DELETE FROM {schema}.task_pending WHERE `+schema.Leased+` RETURNING id, consumer, track, position, behind),
+	b.Queue(`WITH changed AS (DELETE FROM {schema}.task_pending WHERE `+schema.Leased+` RETURNING id, consumer, track, position, behind, stored_at, created_at),
 		vacated AS (`+schema.LeaveVacancies("changed")+`),
-		seen AS (UPDATE {schema}.task_keys SET last_seen = now() WHERE id = ANY ($1::uuid[]) AND last_seen < now()) `+schema.RequireLeased, ids, tokens)
+		seen AS (UPDATE {schema}.task_keys k SET last_seen = greatest(last_seen, now()), stored_at = c.stored_at, begun_at = c.created_at
+			FROM changed c WHERE k.id = c.id) `+schema.RequireLeased, ids, tokens)
 }
 
 // chargeCrash counts a run as a crash before it starts, since a task that kills its

@@ -54,3 +54,7 @@ FROM calls f JOIN calls later ON later.task = f.task AND later.updated_at > f.cr
 WHERE f.state = 'failed' AND f.attempt > 0 AND NOT f.approved
 GROUP BY f.task, f.task_consumer, f.task_scope, f.task_key, f.task_hop, f.waiting, f.id, f.updated_at, f.name, f.label, f.key, f.error
 HAVING NOT f.waiting OR max(later.updated_at) > f.updated_at;
+
+-- When the stream stored a finished task's message, and when the task got its row in task_pending.
+-- Both are NULL for one that never had a row, whose claim would otherwise be larger.
+ALTER TABLE {schema}.task_keys ADD stored_at timestamptz, ADD begun_at timestamptz;
