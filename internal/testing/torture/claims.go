@@ -65,6 +65,7 @@ func claimsConsumer(provider providerClient) consumerSpec {
 			})
 			consumer.Handle(w, reviewSubject, reviewClaim)
 			consumer.HandleLong(w, reminderSubject, remind)
+			consumer.HandleLong(w, fallbackSubject, provider.fallBack)
 			consumer.Handle(w, alarmSubject, ringAlarm)
 		},
 	}

@@ -27,6 +27,7 @@ const (
 
 func payOut(provider providerClient) func(context.Context, *consumer.LongTask[task]) (int64, error) {
 	transfer := provider.payment("transfer", transfers, refunds)
+	transfer.Undo, transfer.UndoLookup = nil, nil // No payout is abandoned.
 	transfer.LookAlike = &effect.LookAlike[request]{Window: time.Hour, Exact: func(r request) []string { return []string{strconv.Itoa(r.N)} }}
 	return func(ctx context.Context, t *consumer.LongTask[task]) (int64, error) {
 		payment, err := transfer.Do(ctx, "payout", request{N: t.Data.N})

@@ -70,6 +70,11 @@ var plants = []plant{
 		quietKind, "quotes",
 	},
 	{
+		"a rerun forgets what the run before it has met", g9, "internal/journal/recall.go",
+		"failures := journal.failureRecords()", "if ON {\n*journal = taskJournal{waits: journal.waits}\n}\nfailures := journal.failureRecords()",
+		quietKind, "fallbacks",
+	},
+	{
 		"the proxy takes every caller for the first", g10, "internal/request/proxy/caller.go",
 		"return c.input.Asker.Differences(w.asker), false", "if ON {\nreturn nil, false\n}\nreturn c.input.Asker.Differences(w.asker), false",
 		quietKind, "bookings",
@@ -129,7 +134,7 @@ func writeOverlay(t *testing.T) string {
 // The runs with planted bugs need a build tag. This tells whoever moves their code at once.
 func TestEachGuaranteeHasABugThatCanBePlanted(t *testing.T) {
 	writeOverlay(t)
-	for _, guarantee := range []promise{g1, g2, g3, g4, g5, g6, g7, g8, g10, g11} {
+	for _, guarantee := range []promise{g1, g2, g3, g4, g5, g6, g7, g8, g9, g10, g11} {
 		if !slices.ContainsFunc(plants, func(p plant) bool { return p.breaks == guarantee }) {
 			t.Errorf("no bug breaks %s", guarantee)
 		}

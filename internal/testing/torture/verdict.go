@@ -20,6 +20,7 @@ const (
 	g6 promise = "G6" // A wait ends once, as its senders were told.
 	g7 promise = "G7" // Tasks with one ordering key keep their order.
 	g8 promise = "G8" // Stored values come back as they went in.
+	g9 promise = "G9" // A rerun retraces the run before it.
 
 	g10 promise = "G10" // An answer goes only to who asked, and another caller's repeat is not forwarded.
 	g11 promise = "G11" // Each tick of a schedule becomes one task.
