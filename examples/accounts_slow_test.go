@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -48,10 +50,16 @@ func (b bank) post(scope, account string, n int) {
 
 func (b bank) postings() int { return b.Count(`SELECT count(*) FROM postings`) }
 
-func TestAccountsKeepTheirOrderThroughKillsDuplicatesAndFailures(t *testing.T) {
+func TestAccountsKeepTheirOrderThroughKillsPausesDuplicatesAndFailures(t *testing.T) {
 	inBankModes(t, 3, func(t *testing.T, b bank) {
 		const accounts, waves, perWave = 20, 3, 20
 		b.beforeInsert(`IF random() < 0.01 THEN RAISE check_violation; END IF`)
+		operator, err := admin.New(admin.Config{Pool: b.Pool})
+		must(t, err)
+		pauses := [waves]admin.PauseRequest{
+			{Consumer: "accounts", Scope: "bank", Actor: "test"}, {Consumer: "accounts", Actor: "test"},
+			{Consumer: "accounts", Subject: "tasks.accounts.post", Actor: "test"},
+		}
 		for n := range waves * perWave {
 			for account := range accounts {
 				b.post("bank", fmt.Sprint("a", account), n)
@@ -60,8 +68,16 @@ func TestAccountsKeepTheirOrderThroughKillsDuplicatesAndFailures(t *testing.T) {
 			b.post("bank", fmt.Sprint("a", n%accounts), n/2)
 			if n%perWave == perWave-1 {
 				b.await("the wave to be under way", func() bool { return b.postings() > (n+1-perWave)*accounts })
+				pause := pauses[n/perWave]
+				_, err := operator.Pause(t.Context(), pause)
+				must(t, err)
 				b.kill(1)
 				b.start(1)
+				if n/perWave == 0 { // Once, it lasts until every copy must have heeded it.
+					time.Sleep(2 * time.Second)
+				}
+				_, err = operator.Resume(t.Context(), pause)
+				must(t, err)
 			}
 		}
 		const total = accounts * waves * perWave

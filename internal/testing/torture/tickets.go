@@ -60,6 +60,7 @@ func repeatOf(n int) repeat {
 func ticketsConsumer(provider providerClient) consumerSpec {
 	const issue = `INSERT INTO tickets (n, stored_at) VALUES ($1, $2)`
 	fare := provider.payment("fare", fares, refunds)
+	fare.Undo, fare.UndoLookup = nil, nil // No ticket is abandoned.
 	return consumerSpec{
 		name: "tickets", stream: ticketsStream, subjects: "tickets.*",
 		configure: func(cfg *consumer.Config) {
