@@ -134,7 +134,7 @@ type ledgerReads struct{ atomic.Int32 }
 
 func (l *ledgerReads) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
 	for _, q := range data.Batch.QueuedQueries {
-		if strings.Contains(q.SQL, `value FROM "semel".journal_memos`) || strings.Contains(q.SQL, "fingerprint, input,") {
+		if strings.Contains(q.SQL, `value FROM "semel".journal_memos`) || strings.Contains(q.SQL, "clock_timestamp() - first_sent_at") {
 			l.Add(1)
 			break
 		}

@@ -77,7 +77,7 @@ func TestBundledMessagesAreKeptLikeAnyOthers(t *testing.T) {
 	wantCount(t, r, 0, bundled)
 	for _, msg := range r.Messages(relaytest.Stream) {
 		same := r.Count(`SELECT count(*) FROM semel.relay_sent s JOIN semel.task_keys k ON k.key = s.parent AND k.finished_at = s.created_at
-			WHERE s.id = $1 AND s.key = $2 AND stream_seq = $3 AND payload = coalesce($4, ''::bytea) AND subject = $5 AND stream = 'EVENTS' AND s.consumer = 'fan'`,
+			WHERE s.id = $1 AND s.key = $2 AND stream_seq = $3 AND payload = coalesce($4, ''::bytea) AND s.subject = $5 AND stream = 'EVENTS' AND s.consumer = 'fan'`,
 			msg.Header.Get(jetstream.MsgIDHeader), msg.Header.Get(semel.HeaderKey), msg.Sequence, msg.Data, msg.Subject)
 		if same != 1 {
 			t.Errorf("message %d has %d records that match it", msg.Sequence, same)
