@@ -36,7 +36,7 @@ var effectsView = &view[*Effect]{
 	hasKey: `key = ?::text`,
 	columns: `id::text AS reference, name, label, attempt, coalesce(undoes::text, ''), coalesce(resembles::text, ''),
 		coalesce((SELECT key FROM {schema}.journal_effects WHERE id = v.resembles), ''), approved, state = 'done' AND error <> '', updated_at, first_sent_at,
-		` + journal.IsSaidAbsent + `, CASE WHEN shown_state = 'unknown' AND ` + journal.SettledAt + ` > now() THEN ` + journal.SettledAt + ` END, shape,
+		` + schema.IsSaidAbsent + `, CASE WHEN shown_state = 'unknown' AND ` + journal.SettledAt + ` > now() THEN ` + journal.SettledAt + ` END, shape,
 		shape IS NULL AND EXISTS (SELECT FROM {schema}.task_pending WHERE key = v.key AND scope = v.scope AND NOT aside AND envelope IS NOT NULL OFFSET 0)`,
 	bodies: [2]string{"input", "output"},
 	scan: func(rows pgx.Rows) (*Effect, error) {
@@ -46,7 +46,7 @@ var effectsView = &view[*Effect]{
 			&e.ResemblesKey, &e.Approved, &e.unreadable, &e.UpdatedAt, pg.NullTime(&e.firstSentAt),
 			&e.saidAbsent, pg.NullTime(&e.settlesAt), &e.shape, &e.undeclared, &e.Input, &e.Output)
 		if e.saidAbsent {
-			e.Error, e.AbsentAt = strings.TrimPrefix(e.Error, journal.SaidAbsent), e.settlesAt
+			e.Error, e.AbsentAt = strings.TrimPrefix(e.Error, schema.SaidAbsent), e.settlesAt
 		}
 		e.Actions = allowed(e, effectRefusal, ResolveDone, ResolveAbsent, Approve, Reject, Acknowledge)
 		return e, err

@@ -7,6 +7,7 @@ import (
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 func (a *Admin) onEffects(r Request) *bulk[*Effect] {
@@ -62,7 +63,7 @@ func resolveAbsent(b *pg.Batch, effects []*Effect, s settlement) {
 		}
 	}
 	settleEffects(b, now, s)
-	settleEffects(b, later, settlement{To: journal.EffectUnknown, Error: journal.SaidAbsent + s.Error})
+	settleEffects(b, later, settlement{To: journal.EffectUnknown, Error: schema.SaidAbsent + s.Error})
 }
 
 // expects describes the output that its handler needs. It is empty if that needs none.

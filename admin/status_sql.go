@@ -5,7 +5,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -23,7 +22,7 @@ func readGroups(ctx context.Context, db *pg.DB) ([]Group, error) {
 		g.Remedy = Remedy(g.Reason)
 		return err
 	}, group("task", tasksView.from, schema.ParkedSince, schema.NeedsPerson, `state <> 'queued'`)+
-		` UNION ALL `+group("effect", effectsView.from, "created_at", `shown_state <> 'unknown' OR NOT `+journal.IsSaidAbsent+` AND `+noRetry,
+		` UNION ALL `+group("effect", effectsView.from, "created_at", `shown_state <> 'unknown' OR NOT `+schema.IsSaidAbsent+` AND `+noRetry,
 		`shown_reason <> '' AND id = ANY (ARRAY(`+openEffects+`))`)+
 		` UNION ALL `+group("message", unsentView.from, "not_before", "true", "true"))
 }

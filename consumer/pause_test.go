@@ -90,7 +90,9 @@ func TestAPausedConsumerRunsNoFreshDueOrWokenTask(t *testing.T) {
 	}
 	r.order("woken", "due")
 	metrics := sdkmetric.NewManualReader()
-	r.run(r.longWorker(think, func(cfg *consumer.Config) { cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(metrics)) }))
+	r.run(r.longWorker(think, func(cfg *consumer.Config) {
+		cfg.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(metrics))
+	}))
 	r.run(r.longWorker(think))
 	r.waitCount(2, `SELECT count(*) FROM semel.task_pending WHERE state = 'waiting'`)
 	resume := r.pauseHeeded(wholeConsumer)

@@ -16,7 +16,7 @@ type pauseRun struct {
 	do func(*admin.Admin, context.Context, admin.PauseRequest) (*admin.PauseResult, error)
 	// The sentences for a preview, a change and no change, each about what is paused.
 	would, did, unchanged string
-	yes, asJSON bool
+	yes, asJSON           bool
 }
 
 func pauseCommand(s *servers) *cobra.Command {

@@ -96,7 +96,7 @@ func (s *Start) Check(ctx context.Context, durable broker.Survey) error {
 	case !durable.Exists && (s.wasAdopted(self) || s.wasAdopted(former)):
 		return refuse("durable %s does not exist, and Semel did not create the last one; a new one would start over, with tasks that "+
 			"ran before Semel kept their keys. Create it yourself, starting at the first message that was not handled", s.Durable)
-	case former.Name != "" && !(former.RenamedTo == s.Name && former.Renamed):
+	case former.Name != "" && (former.RenamedTo != s.Name || !former.Renamed):
 		return s.succeed(ctx, former)
 	case self.Filter != nil || !self.Worked.IsZero() || durable.Ours:
 		return nil

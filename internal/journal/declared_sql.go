@@ -5,24 +5,19 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
-
-// SaidAbsent begins the error of an unknown record that a person has resolved as absent
-// before its Settle was over. The record stays unknown, since the call may yet land.
-const SaidAbsent = "semel: absent once its Settle is over: "
 
 // Conditions on a row of journal_effects.
 const (
 	// SettledAt is when its last call can no longer land. Until a caller has noted the Settle, that is the default.
 	SettledAt = `(deadline + coalesce(settle, interval '1 min'))`
-	// IsSaidAbsent is true if it has the error [SaidAbsent].
-	IsSaidAbsent = `(state || '' = 'unknown' AND starts_with(error, '` + SaidAbsent + `'))`
-	// IsAbsentByNow is true if that has taken effect, though no caller has come by to write it.
-	IsAbsentByNow = `(` + IsSaidAbsent + ` AND ` + SettledAt + ` <= now())`
+	// IsAbsentByNow is true if [schema.SaidAbsent] has taken effect, though no caller has come by to write it.
+	IsAbsentByNow = `(` + schema.IsSaidAbsent + ` AND ` + SettledAt + ` <= now())`
 )
 
 func (e *Effect) saidAbsent() bool {
-	return e.State == EffectUnknown && strings.HasPrefix(e.Error, SaidAbsent)
+	return e.State == EffectUnknown && strings.HasPrefix(e.Error, schema.SaidAbsent)
 }
 
 // WriteAbsent closes a consumer's records that are absent by now and have no task to come by, so that they can be purged.
@@ -31,7 +26,7 @@ func WriteAbsent(ctx context.Context, db *pg.DB, consumer string) error {
 		b.Queue(`UPDATE {schema}.journal_effects SET state = 'failed', error = substr(error, length($2::text) + 1), token = gen_random_uuid(), updated_at = clock_timestamp()
 			WHERE id = ANY (ARRAY(SELECT id FROM {schema}.journal_effects e WHERE state IN ('calling', 'unknown', 'held') AND consumer || '' = $1::text AND `+IsAbsentByNow+`
 				AND NOT EXISTS (SELECT FROM {schema}.task_pending p WHERE p.key = e.key AND p.scope = e.scope AND p.envelope IS NOT NULL OFFSET 0)
-				AND NOT EXISTS (SELECT FROM {schema}.journal_effect_callers c WHERE c.effect = e.id OFFSET 0) FOR UPDATE SKIP LOCKED))`, consumer, SaidAbsent)
+				AND NOT EXISTS (SELECT FROM {schema}.journal_effect_callers c WHERE c.effect = e.id OFFSET 0) FOR UPDATE SKIP LOCKED))`, consumer, schema.SaidAbsent)
 	})
 }
 

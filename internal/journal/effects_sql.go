@@ -190,7 +190,7 @@ func HasOpenEffect(ctx context.Context, db *pg.DB, tx *pg.Tx, consumer string, i
 // EffectUnchanged reports whether a record is still in e's state and attempt,
 // and keeps it so until tx ends.
 func EffectUnchanged(ctx context.Context, db *pg.DB, tx *pg.Tx, e *Effect) (unchanged bool, err error) {
-	err = tx.Pgx().QueryRow(ctx, db.SQL(`SELECT coalesce((SELECT state = $2::text AND attempt = $3::int AND `+IsSaidAbsent+` = $4::boolean FROM {schema}.journal_effects
+	err = tx.Pgx().QueryRow(ctx, db.SQL(`SELECT coalesce((SELECT state = $2::text AND attempt = $3::int AND `+schema.IsSaidAbsent+` = $4::boolean FROM {schema}.journal_effects
 		WHERE id = $1::uuid FOR SHARE), false)`), e.ID.Arg(), string(e.State), e.Attempt, e.saidAbsent()).Scan(&unchanged)
 	return unchanged, err
 }

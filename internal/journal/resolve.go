@@ -59,7 +59,7 @@ func (c *call) resolve(ctx context.Context, r *Effect) error {
 	case inFlight(r):
 		wait = min(wait, 10*time.Millisecond-r.SinceDeadline)
 	case saidAbsent && untilSettled <= 0:
-		return c.change(ctx, r, EffectFailed, nil, strings.TrimPrefix(r.Error, SaidAbsent))
+		return c.change(ctx, r, EffectFailed, nil, strings.TrimPrefix(r.Error, schema.SaidAbsent))
 	case saidAbsent && c.Lookup == nil:
 		wait = untilSettled + 10*time.Millisecond
 	case saidAbsent:

@@ -3,7 +3,6 @@ package upkeep
 import (
 	"context"
 
-	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -24,7 +23,7 @@ func levels(ctx context.Context, db *pg.DB, consumer string) ([]telemetry.Level,
 		SELECT 'task', state, reason, count(*), now() - min(`+schema.ParkedSince+`) FROM {schema}.task_pending v
 			WHERE consumer = $1::text AND state NOT IN ('running', 'queued') GROUP BY state, reason
 		UNION ALL SELECT 'effect', 'unknown', '', count(*), coalesce(now() - min(created_at), '0') FROM {schema}.journal_effects
-			WHERE consumer = $1::text AND (state = 'unknown' OR state = 'calling' AND deadline < now()) AND NOT `+journal.IsSaidAbsent+`
+			WHERE consumer = $1::text AND (state = 'unknown' OR state = 'calling' AND deadline < now()) AND NOT `+schema.IsSaidAbsent+`
 		UNION ALL SELECT 'outbox', '', '', count(*), coalesce(now() - min(not_before), '0') FROM `+message.UnsentMessages+` o
 			WHERE not_before <= now()`, consumer)
 }

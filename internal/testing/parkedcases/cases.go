@@ -11,6 +11,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/testing/testenv"
 )
@@ -134,7 +135,7 @@ func (c *Case) provoke(config consumer.Config) {
 func (c *Case) chargeInAnotherConsumer() {
 	l, name := c.lab, c.Reason+"-first"
 	config := l.Config(name)
-	config.DisableRelay = true
+	config.DisableRelay, config.Effects = true, []effect.Declared{c.charge()}
 	w, err := consumer.New(config)
 	l.must(err)
 	subject := "tasks." + name + ".long"
