@@ -47,6 +47,7 @@ func contenders() map[string]*contender {
 		{name: "baseline", label: "Hand-written inbox and outbox", Spec: spec(worker.Baseline, 16), sweep: conns},
 		{name: "semel-each", label: "Semel, transaction per task", mode: "each", target: 1},
 		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 4},
+		{name: "semel-sql", label: "Semel, transaction per task through database/sql", mode: "sql"},
 		{name: "semel-batch", label: "Semel, batch handler", mode: "batch", target: 8},
 		{name: "unprotected", label: "Unprotected consumer", Spec: spec(worker.Unprotected, 64), sweep: []int{16, 32, 64, 128}, unprotected: true},
 		{name: "nats", label: "NATS alone, no database", Spec: spec(worker.NATS, 256), sweep: []int{64, 256, 1024}, unprotected: true, noRows: true},

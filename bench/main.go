@@ -56,7 +56,7 @@ func measurements() []measurement {
 		{
 			name: "throughput", run: (*bench).throughput,
 			lineUp: slices.Concat(modes, []string{"unprotected", "nats", "watermill", "dbos", "river"}),
-			extra:  []string{"inline-each", "inline-group", "inline-batch"},
+			extra:  []string{"semel-sql", "inline-each", "inline-group", "inline-batch"},
 		},
 		{name: "hot", run: (*bench).hotRows, lineUp: []string{"baseline-hot", "semel-hot"}},
 		{name: "fence", run: (*bench).fence, lineUp: slices.Concat(modes[1:], []string{"fenced-each", "fenced-group", "fenced-batch"})},
