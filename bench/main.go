@@ -77,7 +77,7 @@ func measurements() []measurement {
 		{name: "backlog", run: (*bench).backlog, lineUp: []string{"semel-group"}, extra: []string{"semel-each", "semel-batch"}},
 		{name: "allfail", run: (*bench).allFail, lineUp: []string{"inline-each", "inline-group", "inline-group-1000", "inline-batch"}},
 		{name: "large", run: (*bench).large, lineUp: []string{"inline-group", "inline-batch"}, extra: []string{"inline-each"}},
-		{name: "paused", run: (*bench).paused, lineUp: []string{"inline-group"}, extra: []string{"inline-each"}},
+		{name: "paused", run: (*bench).paused, lineUp: []string{"inline-group"}, extra: []string{"inline-each", "inline-batch"}},
 		{name: "unhandled", run: (*bench).unhandled, lineUp: []string{"inline-each"}, extra: []string{"inline-group", "inline-batch"}},
 		{name: "purging", run: (*bench).purging, lineUp: []string{"semel-group"}},
 		{name: "stuck", run: (*bench).stuck, lineUp: []string{"semel-group"}},
