@@ -38,6 +38,10 @@ func (r *rig) runListener() {
 		}
 		return "whole", err
 	})
+	r.run(w)
+}
+
+func (r *rig) run(w *consumer.Worker) {
 	ctx, stop := context.WithCancel(context.Background())
 	stopped := make(chan error)
 	go func() { stopped <- w.Run(ctx) }()
