@@ -132,9 +132,6 @@ func TestOutputThatDoesNotDecodeCanBeReplacedOnce(t *testing.T) {
 			d.do(onKey(admin.ResolveDone, c.Key), 0, 1)
 			d.do(with(onRef(admin.ResolveDone, ref), `"ch-`+c.Key+`"`), 1, 0)
 			d.do(with(onRef(admin.ResolveDone, ref), `"another"`), 0, 1)
-			if !want.abandon {
-				d.do(onKey(admin.Redrive, c.Key), 1, 0)
-			}
 			c.AwaitSettled()
 			if c.Orders() != want.orders || c.Charges() != 1 || c.Refunds() != want.refunds {
 				t.Errorf("%d orders, %d charges and %d refunds, want %d, 1 and %d", c.Orders(), c.Charges(), c.Refunds(), want.orders, want.refunds)

@@ -37,7 +37,7 @@ var remedies = []struct {
 	{schema.ReasonLookAlike, "A call resembles a recent one under another key or label. Approve it if it is meant, and reject it if it is a repeat."},
 	{schema.ReasonLimited, "A limit has no room for its next call. It runs again by itself; raise the limit if the wait keeps growing."},
 	{schema.ReasonSharedCall, "The task of another consumer has made a call with the same key, effect and label. If both must call, give this effect another name, deploy and redrive. If one call is enough, discard."},
-	{schema.ReasonMisread, "A stored value cannot be read. If a field was renamed, give it its old JSON name and deploy. If a call's output was refused, resolve the call with another. Then redrive."},
+	{schema.ReasonMisread, "A stored value cannot be read. If a field was renamed, give it its old JSON name, deploy and redrive. If a call's output was refused, resolve the call with another, and the task goes on."},
 	{schema.ReasonUnreachedCall, "A run left the path of an earlier one, whose calls stand. Deploy the old path and redrive, redrive from the step that the error names, or abandon the task."},
 	{schema.ReasonUndoFailed, "An undo was rejected, or is not declared. Undo it by hand and resolve it as done, or resolve it as absent to try again."},
 	{schema.ReasonNoUndo, "Its task was cancelled, and the call has no Undo, so it stands. Reverse it by hand if that is wanted, then acknowledge it."},
