@@ -37,7 +37,7 @@ func borrow(ctx context.Context, server string) (backend, error) {
 }
 
 func (b *borrowed) createDatabase(ctx context.Context, template string) (string, func() error, error) {
-	url, drop, err := createDatabase(ctx, b.server, template)
+	url, drop, err := createDatabase(ctx, b.server, template, false)
 	if err != nil {
 		return "", nil, err
 	}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,7 +29,8 @@ const emptyTemplate = "template0"
 // may be connected.
 func (p *Postgres) CopyDatabase(ctx context.Context, template string) (url string, drop func(), err error) {
 	create := func(ctx context.Context, template string) (string, func() error, error) {
-		return createDatabase(ctx, p.url, template)
+		l, isLocal := p.backend.(*local)
+		return createDatabase(ctx, p.url, template, isLocal && slices.Contains(memoryDirs(), filepath.Dir(l.dir)))
 	}
 	if b, ok := p.backend.(*borrowed); ok {
 		create = b.createDatabase
@@ -40,7 +43,7 @@ func (p *Postgres) CopyDatabase(ctx context.Context, template string) (url strin
 	return url, func() { _ = remove() }, nil
 }
 
-func createDatabase(ctx context.Context, server, template string) (string, func() error, error) {
+func createDatabase(ctx context.Context, server, template string, inMemory bool) (string, func() error, error) {
 	u, err := url.Parse(server)
 	if err != nil || (u.Scheme != "postgres" && u.Scheme != "postgresql") {
 		// The parser's own error would show the password.
@@ -72,7 +75,12 @@ func createDatabase(ctx context.Context, server, template string) (string, func(
 	finish, cancel := context.WithTimeout(context.WithoutCancel(ctx), startTimeout)
 	defer cancel()
 	defer func() { _ = conn.Close(finish) }()
-	if _, err := conn.Exec(finish, "CREATE DATABASE "+name+" TEMPLATE "+pgx.Identifier{template}.Sanitize()); err != nil {
+	create := "CREATE DATABASE " + name + " TEMPLATE " + pgx.Identifier{template}.Sanitize()
+	// Copying the files is quicker where checkpoints cost nothing. Before 15 it is the only way.
+	if inMemory && conn.PgConn().ParameterStatus("server_version") >= "15" {
+		create += " STRATEGY file_copy"
+	}
+	if _, err := conn.Exec(finish, create); err != nil {
 		return "", nil, fmt.Errorf("create a private database: %w", err)
 	}
 	drop := func() error {

@@ -50,9 +50,13 @@ func (a account) makeDir(dir string) error {
 }
 
 // tempDir falls back on /tmp, since root's TMPDIR may be closed to the account.
-func (a account) tempDir(prefix string) (string, error) {
+func (a account) tempDir(prefix string, inMemory bool) (string, error) {
+	parents := []string{os.TempDir(), "/tmp"}
+	if inMemory {
+		parents = append(memoryDirs(), parents...)
+	}
 	var errs []error
-	for _, parent := range []string{os.TempDir(), "/tmp"} {
+	for _, parent := range parents {
 		parent, err := filepath.Abs(parent)
 		if err != nil {
 			return "", err

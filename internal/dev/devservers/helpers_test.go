@@ -93,7 +93,7 @@ func openTempDir(t *testing.T) string {
 	t.Helper()
 	a, err := serverAccount()
 	must(t, err)
-	dir, err := a.tempDir("semel-test-")
+	dir, err := a.tempDir("semel-test-", false)
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	return dir

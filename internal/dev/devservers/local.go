@@ -3,6 +3,10 @@ package devservers
 import (
 	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -54,7 +58,7 @@ func newLocal(bin string, opts PostgresOptions, password string) (*local, error)
 		return nil, err
 	}
 	if opts.Dir == "" {
-		l.dir, err = l.account.tempDir("semel-postgres-")
+		l.dir, err = l.account.tempDir("semel-postgres-", opts.Quick)
 	} else {
 		l.dir, err = l.account.keptDir(opts.Dir)
 	}
@@ -90,7 +94,7 @@ func (l *local) url() string  { return serverURL(l.password, l.port) }
 func (l *local) initialise(ctx context.Context) error {
 	passwordFile := filepath.Join(l.dir, "password")
 	defer func() { _ = os.Remove(passwordFile) }()
-	if err := os.WriteFile(passwordFile, []byte(l.password), 0o600); err != nil {
+	if err := os.WriteFile(passwordFile, []byte(l.secret()), 0o600); err != nil {
 		return err
 	}
 	if err := l.account.own(passwordFile); err != nil {
@@ -107,6 +111,23 @@ func (l *local) initialise(ctx context.Context) error {
 	}
 	// Before the server starts, so that a data directory never lacks it.
 	return l.executeAlone(ctx, "CREATE DATABASE "+database)
+}
+
+// secret is the password as initdb gets it. A random one cannot be guessed, so a quick server has
+// it hashed with one round of SCRAM. The usual 4,096 would be paid for at every connection.
+func (l *local) secret() string {
+	if !l.opts.Quick || l.opts.Password != "" {
+		return l.password
+	}
+	sign := func(key []byte, text string) []byte {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(text))
+		return mac.Sum(nil)
+	}
+	salt, encode := rand.Text(), base64.StdEncoding.EncodeToString
+	salted := sign([]byte(l.password), salt+"\x00\x00\x00\x01")
+	stored := sha256.Sum256(sign(salted, "Client Key"))
+	return "SCRAM-SHA-256$1:" + encode([]byte(salt)) + "$" + encode(stored[:]) + ":" + encode(sign(salted, "Server Key"))
 }
 
 // executeAlone runs a statement on the data while no server does.

@@ -21,6 +21,8 @@ type NATSOptions struct {
 	// Dir holds the streams, is reused by the next start and is kept by Close.
 	// Default: a temporary directory.
 	Dir string
+	// Quick is as in PostgresOptions.
+	Quick bool
 	// MaxPayload is the size limit of a message in bytes. Default: 1 MiB.
 	MaxPayload int32
 	// User and Password, or else Token, are demanded of clients if set.
@@ -47,7 +49,7 @@ func StartNATS(opts NATSOptions) (*NATS, error) {
 	n := &NATS{opts: opts, temporary: opts.Dir == ""}
 	if n.temporary {
 		var err error
-		if n.opts.Dir, err = os.MkdirTemp("", "semel-nats-"); err != nil {
+		if n.opts.Dir, err = (account{}).tempDir("semel-nats-", opts.Quick); err != nil {
 			return nil, fmt.Errorf("start NATS: %w", err)
 		}
 	}

@@ -3,6 +3,7 @@ package testenv
 import (
 	"context"
 	"errors"
+	"flag"
 	"testing"
 	"time"
 
@@ -62,6 +63,8 @@ func Database(t testing.TB) string {
 }
 
 func apply(options []Option) (opts devservers.Options) {
+	measuring := flag.Lookup("test.bench").Value.String() != ""
+	opts.Postgres.Quick, opts.NATS.Quick = !measuring, !measuring
 	for _, option := range options {
 		option(&opts)
 	}

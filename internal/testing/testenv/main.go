@@ -42,7 +42,7 @@ const leastParallel = 4
 func Main(m *testing.M, leaks ...goleak.Option) {
 	var postgres *devservers.Postgres
 	shared.postgres = sync.OnceValues(func() (_ *devservers.Postgres, err error) {
-		postgres, err = devservers.StartPostgres(context.Background(), devservers.PostgresOptions{})
+		postgres, err = devservers.StartPostgres(context.Background(), apply(nil).Postgres)
 		return postgres, err
 	})
 	shared.template = sync.OnceValues(makeTemplate)

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package devservers
+
+func memoryDirs() []string { return nil }
