@@ -105,7 +105,7 @@ linters:
             - github.com/semel/semel/internal/message
           deny: *upwards
         features:
-          files: ["${base-path}/internal/{journal,relay}/**.go", "!$test"]
+          files: ["${base-path}/internal/{journal,progress,relay}/**.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/semel/semel/internal/kit
@@ -116,6 +116,7 @@ linters:
             - github.com/semel/semel/internal/message
             - github.com/semel/semel/internal/upkeep
             - github.com/semel/semel/internal/broker
+            - github.com/semel/semel/internal/progress
           deny: *upwards
         task:
           files: ["${base-path}/internal/{task,recovery,history}/**.go", "!$test"]
@@ -129,6 +130,7 @@ linters:
             - github.com/semel/semel/internal/message
             - github.com/semel/semel/internal/upkeep
             - github.com/semel/semel/internal/broker
+            - github.com/semel/semel/internal/progress
             - github.com/semel/semel/internal/journal
           deny: *upwards
         queue:
@@ -143,15 +145,16 @@ linters:
             - github.com/semel/semel/internal/message
             - github.com/semel/semel/internal/upkeep
             - github.com/semel/semel/internal/broker
+            - github.com/semel/semel/internal/progress
             - github.com/semel/semel/internal/journal
             - github.com/semel/semel/internal/task
           deny: *upwards
         doors:
-          files: ["${base-path}/{dedupe,outbox,effect,await,tasks,sqltx,migrations,admin,internal/request,internal/console}/**.go", "!$test"]
+          files: ["${base-path}/{dedupe,outbox,effect,await,progress,tasks,sqltx,migrations,admin,internal/request,internal/console}/**.go", "!$test"]
           deny:
             - {pkg: github.com/semel/semel/consumer, desc: only a worker needs it; the other packages stand without}
         tasks-know-no-broker:
-          files: ["${base-path}/internal/{pg,schema,message,journal,task}/**.go", "!$test"]
+          files: ["${base-path}/internal/{pg,schema,message,journal,progress,task}/**.go", "!$test"]
           deny:
             - {pkg: github.com/nats-io, desc: a program with no broker uses this package}
         examples-use-the-public-api:

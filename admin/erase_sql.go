@@ -39,7 +39,8 @@ func selected(column string) string {
 }
 
 var (
-	ofKey = `t.scope = $1::text AND ` + selected("key")
+	ofKey     = `t.scope = $1::text AND ` + selected("key")
+	ofKeysLog = `t.log = ANY (ARRAY(SELECT id FROM {schema}.progress_logs t WHERE ` + ofKey + `))`
 	// A message belongs to the task that it starts, and to the one that sent it.
 	ofKeyOrSender = `t.scope = $1::text AND (` + selected("key") + ` OR ` + selected("parent") + `)`
 	// A parent has a copy of its child's result.
@@ -66,6 +67,9 @@ var erasables = []erasable{
 	{name: "callers", table: "gateway_calls", where: `t.effect IN (SELECT id FROM {schema}.journal_effects t WHERE ` + ofKey + `)`},
 	{name: "memos", table: "journal_memos", where: ofKey, values: []string{"value"}},
 	{name: "failures", table: "journal_failures", where: ofKey},
+	{name: "progress", table: "progress_events", where: ofKeysLog},
+	{name: "progress", table: "progress_steps", where: ofKeysLog},
+	{name: "progress", table: "progress_logs", where: ofKey},
 	{name: "attempts", table: "task_attempts", where: ofKey, texts: []string{"error"}},
 	// A signal whose task has yet to come goes whole, so that no wait is given the marker.
 	{name: "answers", table: "journal_answers", where: ofKey + ` AND ` + awaitsItsTask},

@@ -16,12 +16,14 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/progress"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 )
@@ -45,7 +47,12 @@ type Config struct {
 }
 
 // Client is safe for concurrent use.
-type Client struct{ db *pg.DB }
+type Client struct {
+	db  *pg.DB
+	hub *progress.Hub
+	// stateReads keeps a crowd of readers from taking the whole pool.
+	stateReads *semaphore.Weighted
+}
 
 // New returns a Client. It does not connect.
 func New(cfg Config) (*Client, error) {
@@ -56,7 +63,7 @@ func New(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{db: db}, nil
+	return &Client{db: db, hub: progress.NewHub(db), stateReads: semaphore.NewWeighted(3)}, nil
 }
 
 // Status is what became of a signal or a cancel.
@@ -200,6 +207,7 @@ func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work fun
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	defer c.hub.Expect(scope, key)
 	var receipt Receipt
 	try := func() error {
 		return c.db.In(ctx, tx, func(g pg.Guest) (err error) {

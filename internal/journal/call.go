@@ -147,6 +147,9 @@ func (c *call) deliver(ctx context.Context) error {
 		c.run.noteReplayed(c.want.ID)
 	}
 	c.run.noteStanding(ctx, c.want.ID, true)
+	if err := c.run.Caller.Progress.Stands(ctx, c.want.ID, nil); err != nil {
+		return Interrupted(c.errorf("it is done, but: %w", err))
+	}
 	err = c.Read(output)
 	if err == nil {
 		return nil

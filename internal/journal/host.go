@@ -10,6 +10,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/progress"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/schema/pause"
 	"github.com/semel/semel/internal/telemetry"
@@ -85,6 +86,8 @@ type Caller struct {
 	Refusal func(ctx context.Context) error
 	// OwnHopOnly keeps Abandon from the effects of the key's other hops.
 	OwnHopOnly bool
+	// Progress is nil unless the run may write some.
+	Progress *progress.Writer
 }
 
 // Stop is the error by which the ledger tells its host that the task cannot go

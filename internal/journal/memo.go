@@ -162,6 +162,7 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 	var failure error
 	defer func() { turn.end(ctx, failure) }()
 	inside, frame := withFrame(turn.within(ctx), m.at)
+	inside, written := m.run.Caller.Progress.Begin(inside, m.step)
 	if failure = probe.Failure(ctx, probe.Event{Identity: m.id, Name: m.Name}); failure == nil {
 		failure = m.traced(inside, m.Make)
 	}
@@ -173,13 +174,15 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 		return nil, halt{m.errorf("not stored: %w", *why)}
 	}
 	if failure != nil {
+		withdrawProgress(ctx, written, failure)
 		return nil, m.errorf("%w", changedNothing(failure))
 	}
 	fresh, err := m.Encode()
 	if err != nil {
+		written.Withdraw()
 		return nil, semel.Permanent(m.errorf("%w", err))
 	}
-	return fresh, nil
+	return fresh, m.keepProgress(ctx, written, fresh)
 }
 
 func (m remembering) refusal(ctx context.Context) error {
@@ -248,6 +251,9 @@ func (m remembering) deliver(ctx context.Context, stored []byte) error {
 		err := halt{semel.Permanent(m.errorf("it is used twice in one run; give each use its own name"))}
 		m.run.setBlock(block{step: pg.NewToken(), scope: m.id.Scope, key: m.id.Key, err: err}) // No later step lifts it.
 		return err
+	}
+	if err := m.run.Caller.Progress.Stands(ctx, m.step, stored); err != nil {
+		return m.unavailable(err)
 	}
 	err := m.Read(stored)
 	switch {

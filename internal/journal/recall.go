@@ -93,7 +93,7 @@ func (r *Run) readJournal(ctx context.Context) (*taskJournal, error) {
 	journal := r.recent.take(r.Caller.Lease.ID)
 	ctx, cancel := r.Borrow(ctx)
 	defer cancel()
-	return journal, journal.update(ctx, r.DB, r.holder(), r.waits != nil)
+	return journal, journal.update(ctx, r.DB, r.holder(), r.waits != nil, r.Caller.Progress.Look)
 }
 
 func (c *recall) adopt(j *taskJournal, failures []failureRecord) {

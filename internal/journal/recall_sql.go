@@ -102,7 +102,7 @@ var childrenOfKey = source[childRow]{
 
 // update brings the journal up to date, in one round trip unless it has changed in other ways
 // than by new writes. The journal is of no use after an error.
-func (j *taskJournal) update(ctx context.Context, db *pg.DB, h Holder, withWaits bool) error {
+func (j *taskJournal) update(ctx context.Context, db *pg.DB, h Holder, withWaits bool, also func(*pg.Batch)) error {
 	parts := []updater{j.memos.of(memosOfTask, h), j.calls.of(callsOfTask, h), j.failures.of(failuresOfTask, h)}
 	if withWaits {
 		parts = append(parts, j.waits.of(waitsOfTask, h), j.children.of(childrenOfKey, h))
@@ -112,6 +112,7 @@ func (j *taskJournal) update(ctx context.Context, db *pg.DB, h Holder, withWaits
 			for _, part := range parts {
 				part.queue(b)
 			}
+			also(b)
 		})
 		if err != nil {
 			return err

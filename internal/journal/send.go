@@ -63,6 +63,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	c.probe(ctx, probe.BeforeCall)
 
 	calling, span := c.run.Telemetry.StartEffect(calling, s.record.Name, s.record.Label, s.record.ID, s.record.Attempt+1)
+	calling, written := c.run.Caller.Progress.Begin(calling, s.record.ID)
 	output, called, err := c.attempt(calling, s)
 	frame.failed.Store(err != nil)
 	state := stateAfter(err)
@@ -74,6 +75,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 	}
 	telemetry.End(span, string(state), err)
 	c.failed, c.advice = err, s.advice(err)
+	keepCallsProgress(ctx, written, err)
 	c.probe(ctx, probe.AfterCall)
 
 	change := s.outcome(output, err)

@@ -23,6 +23,7 @@ import (
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/progress"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/schema/pause"
 	"github.com/semel/semel/internal/telemetry"
@@ -80,6 +81,7 @@ type Engine struct {
 	suspects *semaphore.Weighted
 	leases   leases
 	chores   chores
+	progress *progress.Store
 
 	leasing, finishing pg.Gatherer[*task]
 }
@@ -128,6 +130,7 @@ func New(cfg Config) (*Engine, error) {
 	}
 	e.Ledger = &journal.Ledger{Host: e, DB: db, Telemetry: tel, Logger: cfg.Logger, Consumer: cfg.Name, LeaseLength: cfg.Lease, Lanes: cfg.Concurrency}
 	e.Ledger.Pauses = pause.NewView(db, cfg.Name)
+	e.progress = &progress.Store{DB: db, Telemetry: tel, Logger: cfg.Logger, Borrow: e.Borrow, LeaseLength: cfg.Lease}
 	e.shortEffects = e.Ledger.ClosedRun(errTxOpen)
 	return e, nil
 }

@@ -23,6 +23,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 		Identity: t.Identity, Subject: t.Message.Subject, StoredAt: t.Message.StoredAt, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
 		Unrecorded: t.unrecorded, Request: t.requestFingerprint(), AfterFailure: t.Request || t.progress.hasFailed(),
 		Stopping:   func() bool { return ctx.Err() != nil },
+		Progress:   e.newProgress(t),
 		OwnHopOnly: t.cancelled != "",
 		Refusal:    func(ctx context.Context) error { return run.refusal(ctx) },
 	}))
@@ -53,6 +54,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 	if run.effects.RenewsAttempts() {
 		t.progress.Attempts = 0
 	}
+	_ = run.closeProgress(ctx, cmp.Or(err, spoiled)) // Its failure blocks the run.
 	blocked := run.blockage()
 	switch {
 	case errors.Is(err, ErrTxEnded): // Nothing may lead to a rerun.
@@ -112,6 +114,9 @@ func (r *Run) Tx(ctx context.Context) (pgx.Tx, error) {
 		return r.lent, nil
 	}
 	if err := r.blockage(); err != nil {
+		return nil, err
+	}
+	if err := r.closeProgress(ctx, nil); err != nil { // A flush needs the row that the transaction locks.
 		return nil, err
 	}
 	tr, err := r.Engine.reclaim(ctx, r.task)

@@ -11,6 +11,7 @@ import (
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/progress"
 	"github.com/semel/semel/internal/schema"
 )
 
@@ -205,12 +206,14 @@ func (r purgeRound) purgeKeys(ctx context.Context, db *pg.DB, inWorkersPlace boo
 			waits AS (DELETE FROM {schema}.journal_waits WHERE key = ANY (ARRAY(SELECT key FROM purged)) AND task IN (SELECT id FROM purged)),
 			memos AS (DELETE FROM {schema}.journal_memos t WHERE `+ofPurgedTask+` AND NOT `+memoIsShared+`),
 			failures AS (DELETE FROM {schema}.journal_failures t WHERE `+ofPurgedTask+`),
+			`+progress.Purge+`,
 			newest AS (SELECT max(last_seen) AS at, array_agg(key) AS keys FROM purged),
 			advanced AS (UPDATE {schema}.task_consumers
 				SET watermark = greatest(watermark, newest.at, CASE WHEN $6::boolean THEN newest.at + $2::interval END)
 				FROM newest WHERE name = $1::text AND newest.at IS NOT NULL)
 			SELECT keys, `+horizon+` FROM newest`, c.Name, c.Retention, limit, pg.TimeArg(r.since), pg.TimeArg(r.backlog), inWorkersPlace).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&keys, &until) })
+		b.Queue(progress.DropEmptyLogs)
 		if c.Stream != "" {
 			b.Queue(purgeStrayPlaceholders, c.Name, c.Retention, limit)
 		}

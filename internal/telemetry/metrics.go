@@ -17,7 +17,7 @@ type instruments struct {
 	tasks, duplicates, effects, consumed, attempted, sent, unverified metric.Int64Counter
 	processing, serving, sending, limited                             metric.Float64Histogram
 
-	purgeFailures, stuck, toolRequests, problems metric.Int64Counter
+	purgeFailures, stuck, toolRequests, problems, progress metric.Int64Counter
 
 	parked, inWait, waiting, unknown metric.Int64ObservableGauge
 	parkedAge, lag                   metric.Float64ObservableGauge
@@ -70,6 +70,7 @@ func (t *Telemetry) makeInstruments() (errs []error) {
 	t.purgeFailures = counter("semel.purge.failures", "{round}", "Rounds of purging that failed.")
 	t.toolRequests = counter("semel.mcp.requests", "{request}", "Requests for a tool, by what the MCP gateway did with them.")
 	t.problems = counter("semel.request.problems", "{request}", "HTTP and gRPC requests that Semel answered in place of their handler, by code.")
+	t.progress = counter("semel.progress.events", "{event}", "Events of progress that were stored or refused, and resets.")
 	t.parked = gauge("semel.parked", "{task}", "Parked tasks, by state and reason.")
 	t.inWait = gauge("semel.waiting", "{task}", "Tasks that wait for a signal, a child or a time.")
 	t.parkedAge = age("semel.parked.age", "Age of the oldest parked task.")

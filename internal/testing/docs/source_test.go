@@ -18,7 +18,7 @@ const module = "github.com/semel/semel"
 // packages are those that a block may use with no import, by name.
 var packages = map[string]string{
 	"context": "context", "errors": "errors", "fmt": "fmt", "http": "net/http", "io": "io", "log": "log", "os": "os",
-	"reflect": "reflect", "signal": "os/signal", "sql": "database/sql", "syscall": "syscall", "testing": "testing", "time": "time",
+	"reflect": "reflect", "signal": "os/signal", "sql": "database/sql", "json": "encoding/json", "strings": "strings", "syscall": "syscall", "testing": "testing", "time": "time",
 
 	"attribute": "go.opentelemetry.io/otel/attribute",
 	"baggage":   "go.opentelemetry.io/otel/baggage",

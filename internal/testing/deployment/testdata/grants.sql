@@ -17,3 +17,4 @@ GRANT SELECT, INSERT, UPDATE, DELETE
        semel.upkeep_copies, semel.upkeep_failures, semel.gateway_calls, semel.gateway_requests
     TO semel_worker;
 GRANT SELECT, INSERT, UPDATE, DELETE ON semel.task_routes TO semel_worker;
+GRANT SELECT, INSERT, UPDATE, DELETE ON semel.progress_logs, semel.progress_events, semel.progress_steps TO semel_worker;
