@@ -44,6 +44,7 @@ var packages = map[string]string{
 	"mcptool":    module + "/mcptool",
 	"migrations": module + "/migrations",
 	"outbox":     module + "/outbox",
+	"progress":   module + "/progress",
 	"semel":      module,
 	"semeltest":  module + "/semeltest",
 	"tasks":      module + "/tasks",
