@@ -45,6 +45,7 @@ func contenders() map[string]*contender {
 	byName := map[string]*contender{}
 	for _, c := range []*contender{
 		{name: "baseline", label: "Hand-written inbox and outbox", Spec: spec(worker.Baseline, 16), sweep: conns},
+		{name: "tuned", label: "Hand-written, one round trip for each task", Spec: spec(worker.Tuned, 32), sweep: conns},
 		{name: "semel-each", label: "Semel, transaction per task", mode: "each", target: 1},
 		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 4},
 		{name: "semel-sql", label: "Semel, transaction per task through database/sql", mode: "sql"},

@@ -55,13 +55,13 @@ func measurements() []measurement {
 	return []measurement{
 		{
 			name: "throughput", run: (*bench).throughput,
-			lineUp: slices.Concat(modes, []string{"unprotected", "nats", "watermill", "dbos", "river"}),
+			lineUp: slices.Concat(modes, []string{"tuned", "unprotected", "nats", "watermill", "dbos", "river"}),
 			extra:  []string{"semel-sql", "inline-each", "inline-group", "inline-batch"},
 		},
 		{name: "hot", run: (*bench).hotRows, lineUp: []string{"baseline-hot", "semel-hot"}},
 		{name: "fence", run: (*bench).fence, lineUp: slices.Concat(modes[1:], []string{"fenced-each", "fenced-group", "fenced-batch"})},
 		{name: "scopes", run: (*bench).scopes, lineUp: modes[1:3], extra: modes[3:]},
-		{name: "distance", run: (*bench).distance, lineUp: modes},
+		{name: "distance", run: (*bench).distance, lineUp: slices.Concat(modes, []string{"tuned"})},
 		{name: "order", run: (*bench).order, lineUp: []string{"baseline", "ordered-each", "ordered-group", "ordered-hot", "ordered-behind"}},
 		{name: "latency", run: (*bench).latency, lineUp: modes},
 		{name: "idle", run: (*bench).idle, lineUp: modes[:2], extra: modes[2:]},

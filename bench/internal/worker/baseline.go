@@ -29,6 +29,16 @@ const (
 // transaction per task, and a relay that is woken in process and pipelines a
 // batch of publishes.
 func (p *process) baseline(ctx context.Context) error {
+	return p.withOutbox(ctx, func(ctx context.Context, d delivery) error {
+		return p.once(ctx, d.key, d.order, func(tx pgx.Tx, event []byte) error {
+			_, err := tx.Exec(ctx, `INSERT INTO outbox (subject, payload) VALUES ($1, $2)`, job.EventSubject, event)
+			return err
+		})
+	})
+}
+
+// withOutbox makes the inbox and the outbox, and relays what commit writes to the latter.
+func (p *process) withOutbox(ctx context.Context, commit func(context.Context, delivery) error) error {
 	if _, err := p.pool.Exec(ctx, createInbox+";"+createOutbox); err != nil {
 		return err
 	}
@@ -37,10 +47,7 @@ func (p *process) baseline(ctx context.Context) error {
 	group.Go(func() error { return p.relay(ctx, wake) })
 	group.Go(func() error {
 		return p.each(ctx, func(ctx context.Context, d delivery) error {
-			err := p.once(ctx, d.key, d.order, func(tx pgx.Tx, event []byte) error {
-				_, err := tx.Exec(ctx, `INSERT INTO outbox (subject, payload) VALUES ($1, $2)`, job.EventSubject, event)
-				return err
-			})
+			err := commit(ctx, d)
 			select {
 			case wake <- struct{}{}:
 			default:

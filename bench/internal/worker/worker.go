@@ -26,6 +26,7 @@ type Kind string
 // The implementations.
 const (
 	Baseline    Kind = "baseline"
+	Tuned       Kind = "tuned"
 	Unprotected Kind = "unprotected"
 	NATS        Kind = "nats"
 	Watermill   Kind = "watermill"
@@ -117,7 +118,7 @@ func Run(ctx context.Context, spec Spec, databaseURL, natsURL string) error {
 	p := &process{Spec: spec, pool: pool, js: js, log: log}
 
 	run, ok := map[Kind]func(context.Context) error{
-		Baseline: p.baseline, Unprotected: p.unprotected, NATS: p.natsAlone,
+		Baseline: p.baseline, Tuned: p.tuned, Unprotected: p.unprotected, NATS: p.natsAlone,
 		Watermill: p.watermill, DBOS: p.dbos, DBOSLong: p.dbosLong, River: p.river,
 		SemelEach: p.semel, SemelGroup: p.semel, SemelBatch: p.semel, SemelLong: p.semel,
 	}[spec.Kind]
