@@ -64,7 +64,8 @@ func TestConversationReadsEachTurnOnce(t *testing.T) {
 	read, transactions := wire.Stats().ToClient-before, wire.TakeTraffic().Transactions
 	t.Logf("%d turns: %d bytes read, %d transactions, %s", *turns, read, transactions, time.Since(began))
 	idle := int64(20 * time.Since(began).Seconds()) // A worker also polls.
-	if read > int64(2*answerSize**turns)+1000*idle || transactions > int64(transactionsPerTurn**turns)+idle {
+	looks := 5*idle + int64(*turns)                 // Its lookout asks every 10 ms, and after each Send.
+	if read > int64(2*answerSize**turns)+1000*idle+200*looks || transactions > int64(transactionsPerTurn**turns)+idle+looks {
 		t.Errorf("%d turns of %d bytes read %d bytes in %d transactions", *turns, answerSize, read, transactions)
 	}
 }

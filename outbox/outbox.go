@@ -121,5 +121,6 @@ func (o *Outbox) write(ctx context.Context, tx pgx.Tx, id semel.Identity, subjec
 	if err := b.SendAsGuest(ctx, tx); err != nil {
 		return fmt.Errorf("semel: enqueue the message with key %q: %w", id.Key, err)
 	}
+	o.db.ExpectWork()
 	return nil
 }

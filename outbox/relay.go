@@ -33,8 +33,9 @@ type RelayConfig struct {
 	// Lease is how soon the messages of a relay that died are taken over. The
 	// default is 30 seconds.
 	Lease time.Duration
-	// Poll is how often an idle relay looks for messages. The default is one
-	// second, or half the lease if that is less. See also [Relay.Wake].
+	// Poll is the longest that a message waits for an idle relay, if its transaction went
+	// on for over two seconds after writing it. Others are found within 125 ms. The default
+	// is one second, or half the lease if that is less. See also [Relay.Wake].
 	Poll time.Duration
 	// KeepSent is how long sent messages are kept, to be published again if the
 	// broker loses them. The default is 24 hours. It is for every sender on the schema
@@ -97,7 +98,7 @@ func (r *Relay) Run(ctx context.Context) error {
 }
 
 // Wake makes the relay look at the outbox now. Call it after a commit, to spare
-// the messages the wait for the next poll.
+// the messages the wait for its next look.
 func (r *Relay) Wake() { r.relay.Wake() }
 
 // Health returns nil while the relay runs and reaches both servers.

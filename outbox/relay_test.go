@@ -74,7 +74,8 @@ func TestWakeSparesThePoll(t *testing.T) {
 	r.Enqueue(subject, []string{"first"})
 	relay := r.Relay(outbox.RelayConfig{Poll: time.Hour, Lease: time.Hour})
 	r.Drained()
-	r.Enqueue(subject, []string{"second"})
+	r.Enqueue(subject, []string{"second"}, outbox.Delay(time.Hour))
+	r.Exec(`UPDATE semel.relay_outbox SET due_at = now() - interval '1 min', not_before = now() - interval '1 min'`) // As from a slow transaction.
 	relay.Wake()
 	r.WantOnce("first", "second")
 }

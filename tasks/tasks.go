@@ -225,7 +225,7 @@ func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work fun
 	case err != nil:
 		return Receipt{}, fmt.Errorf("semel: %s the task with key %q: %w", verb, key, err)
 	}
-	task.ExpectWakeups(c.db.Schema())
+	c.db.ExpectWork()
 	return receipt, nil
 }
 

@@ -35,7 +35,7 @@ is for programs that only enqueue. Any number of relays may run at once.`,
 		},
 	}
 	cmd.Flags().DurationVar(&config.Lease, "lease", 0, "how soon a dead relay's messages are taken over (default 30s)")
-	cmd.Flags().DurationVar(&config.Poll, "poll", 0, "how often to look for new messages (default 1s, or half the lease if less)")
+	cmd.Flags().DurationVar(&config.Poll, "poll", 0, "how often to look for the messages of slow transactions (default 1s, or half the lease if less)")
 	cmd.Flags().DurationVar(&config.KeepSent, "keep-sent", 0, "how long sent messages are kept (default 24h)")
 	return cmd
 }

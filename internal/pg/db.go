@@ -33,6 +33,7 @@ type DB struct {
 	// version is the schema's version that each transaction requires, or 0.
 	version int
 	texts   sync.Map // statement with {schema} -> statement to send
+	lookout lookout
 }
 
 // New checks the schema's name. The pool may be nil if only the callers'

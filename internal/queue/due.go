@@ -13,32 +13,20 @@ import (
 )
 
 const (
-	// duePoll is the longest time between two searches for due tasks.
+	// duePoll is the longest time between two searches for due tasks, unless the lookout sees nothing for them.
 	duePoll = time.Second
 	// eagerPoll is that of a worker whose tasks can be woken or queued by other processes.
 	eagerPoll = 600 * time.Millisecond
-	// A wakeup from this process is looked for often, and then ever less so, since
-	// only its sender knows when its transaction commits.
-	firstLook   = 5 * time.Millisecond
-	expectedFor = 2 * time.Second
+	// firstLook is the least.
+	firstLook = 5 * time.Millisecond
 )
 
 // dueSearch is what one search for due tasks leaves to the next.
 type dueSearch struct {
 	alarm   pace.Alarm
 	cursors dueCursors
-	// expected is when, in Unix nanoseconds, this process last wrote a wakeup that
-	// it had not yet committed.
-	expected atomic.Int64
 	// fromStart is set if the next search must not trust its cursor.
 	fromStart atomic.Bool
-}
-
-func (d *dueSearch) wakeupsWritten(committed bool) {
-	if !committed {
-		d.expected.Store(time.Now().UnixNano())
-	}
-	d.alarm.Ring(firstLook)
 }
 
 // rewind has tasks found at once that fell due while they could not be taken.
@@ -49,11 +37,19 @@ func (d *dueSearch) rewind() {
 
 // watchDue tells the dispatcher of the tasks that fall due, and makes due those that are woken.
 func (s *Scheduler) watchDue(ctx context.Context) {
-	defer s.Engine.Listen(s.due.wakeupsWritten)()
+	defer s.Engine.Listen(func() { s.due.alarm.Ring(firstLook) })()
 	poll := min(duePoll, s.Engine.Lease/2)
 	if s.queues() || slices.ContainsFunc(s.Routes, func(r *Route) bool { return r.Handler.Long != nil }) {
 		poll = min(poll, eagerPoll)
 	}
+	watching := pace.NewGroup(ctx)
+	defer watching.Stop()
+	watching.Go(func(ctx context.Context) {
+		s.Engine.DB.Watch(ctx, pg.Watch{
+			Name: s.Engine.Name, Newest: newestWakeup, Anything: anyNews,
+			Poll: func() { s.due.alarm.Ring(0) }, Every: poll, Idle: s.store.pauses.SawNone,
+		})
+	})
 	s.due.alarm.Repeat(ctx, 0, func() time.Duration {
 		if s.Postgres.Err() != nil {
 			return poll
@@ -63,6 +59,9 @@ func (s *Scheduler) watchDue(ctx context.Context) {
 			s.order.lostSight()
 			s.PostgresFailed(err)
 			return poll
+		}
+		if next == 0 && len(s.heeded) == 0 { // The end of a pause leaves the lookout nothing to see.
+			return pg.IdleRest(poll, s.Engine.Lease)
 		}
 		return min(max(cmp.Or(next, poll), firstLook), poll)
 	})
@@ -86,9 +85,6 @@ func (s *Scheduler) searchDue(ctx context.Context) (next time.Duration, err erro
 	s.heedPauses()
 	s.dispatcher.searched(news)
 	next = news.Next
-	if since := time.Since(time.Unix(0, s.due.expected.Load())); since < expectedFor {
-		next = min(cmp.Or(next, duePoll), max(firstLook, since/4))
-	}
 	if news.HasWakeups {
 		next, err = time.Nanosecond, journal.Wake(ctx, e.DB, e.Name, &s.due.cursors.Wakeups)
 	}

@@ -55,6 +55,14 @@ var (
 		FROM (SELECT (SELECT ordered_until FROM {schema}.queued_consumers WHERE consumer = $1::text)) c(ordered_until)`
 )
 
+// What the lookout asks between searches. anyNews must be true whenever a search would find something.
+var (
+	newestWakeup = pg.NewestDue(ownWakeups)
+	anyNews      = pg.AnyDue(`FROM {schema}.task_pending WHERE consumer = $1::text`) + ` OR ` + pg.AnyDue(ownWakeups) + ` OR ` + pg.AnyDue(ownVacancies) + `
+		OR ` + pause.Any + `
+		OR EXISTS (SELECT FROM {schema}.queued_consumers WHERE consumer = $1::text AND ordered_until IS NOT NULL)`
+)
+
 // Search looks for what has fallen due since the last search, lapsed leases included.
 func (q *store) Search(ctx context.Context, cursors *dueCursors, own []pg.ID) (news dueNews, err error) {
 	tasks, wakeups, vacancies := cursors.Tasks.Move(), cursors.Wakeups.Move(), cursors.Vacancies.Move()

@@ -21,10 +21,11 @@ import (
 // reconnect buffer: a buffered publish could land minutes late, after another
 // relay has proved it absent.
 type connection struct {
-	template    jetstream.JetStream
-	logger      *slog.Logger
-	ackWait     time.Duration
-	reconnected func()
+	template jetstream.JetStream
+	logger   *slog.Logger
+	ackWait  time.Duration
+	// changed is called when the connection is lost, and when it is back.
+	changed func()
 
 	mu      sync.Mutex
 	js      jetstream.JetStream
@@ -61,9 +62,10 @@ func (c *connection) dial() (jetstream.JetStream, error) {
 	opts.ReconnectBufSize, opts.AllowReconnect, opts.MaxReconnect, opts.RetryOnFailedConnect = -1, true, -1, false
 	opts.ReconnectWait, opts.PingInterval = min(opts.ReconnectWait, 500*time.Millisecond), min(opts.PingInterval, 10*time.Second)
 	// The user's callbacks are about the user's connection.
-	opts.ClosedCB, opts.DisconnectedCB, opts.DisconnectedErrCB, opts.ConnectedCB = nil, nil, nil, nil
+	opts.ClosedCB, opts.DisconnectedCB, opts.ConnectedCB = nil, nil, nil
 	opts.DiscoveredServersCB, opts.ReconnectErrCB, opts.LameDuckModeHandler = nil, nil, nil
-	opts.ReconnectedCB = func(*nats.Conn) { c.reconnected() }
+	opts.ReconnectedCB = func(*nats.Conn) { c.changed() }
+	opts.DisconnectedErrCB = func(*nats.Conn, error) { c.changed() }
 	opts.AsyncErrorCB = func(_ *nats.Conn, _ *nats.Subscription, err error) {
 		c.logger.Error("semel: NATS reported an error to the relay", "error", err)
 	}

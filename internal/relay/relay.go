@@ -86,7 +86,7 @@ func New(cfg Config) (*Relay, error) {
 	r.health.Name, r.health.Logger = "the relay", cfg.Logger
 	// A publish must time out while its claim holds, or the failure is never recorded.
 	ackWait := min(cfg.Lease/2, 5*time.Second)
-	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, reconnected: r.Wake}
+	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, changed: r.Wake}
 	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
 	r.listeners.byStream, r.readings.byStream = map[string]filters{}, map[string]*reading{}
 	r.nextOffer = OfferRequest{Lease: cfg.Lease, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Floors: &r.floors, Horizon: cfg.Poll}
@@ -117,6 +117,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	var loops sync.WaitGroup
 	loops.Go(func() { r.runFastPath(ctx, work) })
 	loops.Go(func() { r.purge(ctx) })
+	loops.Go(func() { r.watch(ctx) })
 
 	pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
 	r.alarm.Repeat(ctx, 0, func() time.Duration {
@@ -163,7 +164,7 @@ func (r *Relay) step(ctx context.Context) (wait time.Duration, err error) {
 	case offer.Next > 0:
 		return min(offer.Next, r.Poll), nil
 	}
-	return r.Poll, nil
+	return pg.IdleRest(r.Poll, r.Lease), nil
 }
 
 // deliver takes a claimed batch to its end.

@@ -12,31 +12,25 @@ import (
 )
 
 // listeners is the engines of this process that take due tasks.
-var listeners sync.Map // *Engine -> func(committed bool)
+var listeners sync.Map // *Engine -> func()
 
-// Listen has notify called when this process writes wakeups in the engine's schema.
-func (e *Engine) Listen(notify func(committed bool)) (stop func()) {
+// Listen has notify called when this process has committed wakeups in the engine's schema.
+func (e *Engine) Listen(notify func()) (stop func()) {
 	listeners.Store(e, notify)
 	return func() { listeners.Delete(e) }
 }
 
-// ExpectWakeups tells this process's workers on a schema of wakeups that are about
-// to be committed.
-func ExpectWakeups(schema string) { notifyListeners(schema, false) }
-
-// announceWakeups tells them of some that have been.
-func announceWakeups(schema string) { notifyListeners(schema, true) }
-
-// MadeDue implements [journal.Host].
-func (e *Engine) MadeDue() { announceWakeups(e.DB.Schema()) }
-
-func notifyListeners(schema string, committed bool) {
+// announceWakeups tells this process's workers on a schema of wakeups that have been committed.
+func announceWakeups(schema string) {
 	for engine, notify := range listeners.Range {
 		if engine.(*Engine).DB.Schema() == schema {
-			notify.(func(bool))(committed)
+			notify.(func())()
 		}
 	}
 }
+
+// MadeDue implements [journal.Host].
+func (e *Engine) MadeDue() { announceWakeups(e.DB.Schema()) }
 
 // Reserve implements wait.Host.
 func (r *Run) Reserve(row *message.Outgoing) (done func(committed bool)) {

@@ -21,6 +21,9 @@ func coveredBy(pauses string) string {
 		OR reason = 'effect_paused' AND paused_effect IN (SELECT name FROM ` + pauses + ` AND kind = 'effect')) IS TRUE`
 }
 
+// Any is true if the consumer in $1 has a pause.
+const Any = `EXISTS (SELECT FROM {schema}.task_pauses WHERE applies_to IN ($1::text, ''))`
+
 const selectPauses = `SELECT kind, applies_to, name, pattern, actor, note, since FROM {schema}.task_pauses`
 
 func collect(q *pgx.QueuedQuery, take func([]Pause) error) {

@@ -76,15 +76,23 @@ func (v *View) Refresh(b *pg.Batch) {
 	}
 }
 
+// SawNone keeps the list fresh between polls. Any was false in a statement that was sent after asked.
+func (v *View) SawNone(asked time.Time) {
+	_ = v.keep(nil, asked) // Only a pause's pattern can fail.
+}
+
 func (v *View) read(b *pg.Batch) {
 	asked := time.Now()
-	readOfConsumer(b, v.consumer, func(all []Pause) error {
-		list, err := newList(all, asked)
-		for err == nil {
-			if last := v.Last(); last.asked.After(asked) || v.last.CompareAndSwap(last, list) {
-				break
-			}
+	readOfConsumer(b, v.consumer, func(all []Pause) error { return v.keep(all, asked) })
+}
+
+// keep stores a list, unless there is a later one.
+func (v *View) keep(all []Pause, asked time.Time) error {
+	list, err := newList(all, asked)
+	for err == nil {
+		if last := v.Last(); last.asked.After(asked) || v.last.CompareAndSwap(last, list) {
+			break
 		}
-		return err
-	})
+	}
+	return err
 }
