@@ -48,7 +48,7 @@ func TestCopiesAndConflictsInOneBatch(t *testing.T) {
 		r.wantCount(4, `SELECT count(*) FROM semel.task_pending WHERE state = 'conflict'`)
 		r.wantCount(2, `SELECT duplicates FROM semel.task_keys WHERE key = 'o'`)
 		wantEqual(t, "attempts", r.waitParked("bad", "dead").Attempts, 1)
-	}, group, batch)
+	}, group, batch, pipelined)
 }
 
 func TestLockedRowCostsABatchNoAttempt(t *testing.T) {
@@ -66,7 +66,7 @@ func TestLockedRowCostsABatchNoAttempt(t *testing.T) {
 		must(t, other.Commit(t.Context()))
 		r.wantOnce(6)
 		r.wantCount(2, `SELECT sold FROM stock`)
-	}, group, batch)
+	}, group, batch, pipelined)
 }
 
 func TestResultsThatCannotBeStoredMakeOnlyTheirTaskDead(t *testing.T) {

@@ -27,7 +27,7 @@ func TestTaskThatKillsItsProcessEndsDeadAlone(t *testing.T) {
 		wantEqual(t, "attempts", r.wantParked("o3", "dead", "crashed", "process died").Attempts, 2)
 		r.wantOnce(5)
 		r.wantNoAttemptSpent("o3")
-	})
+	}, everyShortMode...)
 }
 
 func TestFrozenWorkerLosesItsKeysAndCommitsNothing(t *testing.T) {
@@ -49,7 +49,7 @@ func TestFrozenWorkerLosesItsKeysAndCommitsNothing(t *testing.T) {
 		r.waitCount(1, `SELECT count(*) FROM orders WHERE id = 'later'`)
 		r.waitCount(1, `SELECT least(count(*), 1) FROM semel.task_keys WHERE key = 'o2' AND duplicates > 0`)
 		r.wantOnce(5)
-	})
+	}, everyShortMode...)
 }
 
 func TestLongTaskThatKillsItsProcessEndsDeadAndItsNeighboursDoNot(t *testing.T) {

@@ -29,7 +29,7 @@ func TestKillAtAnyStepLeavesOneRowAndOneEvent(t *testing.T) {
 				r.run(m.handle(r.worker(), place))
 				r.wantOnce(8)
 				r.wantNoAttemptSpent()
-			})
+			}, everyShortMode...)
 		})
 	}
 }
@@ -107,7 +107,7 @@ func TestCommitThatLandsAfterTheRetryBeganIsNotRepeated(t *testing.T) {
 		r.wantOnce(4)
 		wantEqual(t, "late commits", fault.Committed(), 1)
 		r.wantNoAttemptSpent()
-	})
+	}, everyShortMode...)
 }
 
 func (r *rig) waitForLockWait() {
@@ -146,5 +146,5 @@ func TestNothingIsAckedBeforeItsCommit(t *testing.T) {
 		wantEqual(t, "events", len(r.Messages("EVENTS")), 0)
 		close(proceed)
 		r.wantOnce(1)
-	})
+	}, everyShortMode...)
 }

@@ -129,7 +129,7 @@ func TestOnlyTheLastAttemptLeavesRowsAndEvents(t *testing.T) {
 		r.wantOnce(1)
 		r.wantCount(3, `SELECT attempt FROM orders WHERE id = 'o'`)
 		r.wantCount(0, `SELECT count(*) FROM semel.task_pending`)
-	})
+	}, everyShortMode...)
 }
 
 func TestRetriesAreDueAsThePolicySays(t *testing.T) {
@@ -178,7 +178,7 @@ func TestSnoozesDeadlocksAndLostConnectionsSpendNoAttempt(t *testing.T) {
 		})))
 		r.wantOnce(len(troubles))
 		r.wantNoAttemptSpent()
-	})
+	}, everyShortMode...)
 }
 
 func TestHandlerThatOutlastsItsTimeSpendsAnAttempt(t *testing.T) {
@@ -223,7 +223,7 @@ func TestHandlerThatEndsItsGoroutineEndsDead(t *testing.T) {
 		r.waitParked("o2", "dead")
 		r.wantOnce(3)
 		r.wantNoAttemptSpent("o2")
-	})
+	}, everyShortMode...)
 }
 
 func TestAbandonedTaskIsFinal(t *testing.T) {

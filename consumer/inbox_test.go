@@ -30,7 +30,7 @@ func TestDuplicateGetsTheFirstResultAndSendsNothing(t *testing.T) {
 		wantEqual(t, "handler calls", calls.Load(), 1)
 		r.wantCount(1, `SELECT count(*) FROM semel.task_keys WHERE duplicates > 0 AND last_seen > finished_at`)
 		r.wantCount(1, `SELECT count(*) FROM semel.relay_sent`)
-	})
+	}, everyShortMode...)
 }
 
 func TestKeyReusedForOtherContentIsAConflict(t *testing.T) {
@@ -46,7 +46,7 @@ func TestKeyReusedForOtherContentIsAConflict(t *testing.T) {
 		wantEqual(t, "the stored message", string(r.waitParked("k", "conflict").Payload), `{"id":"o","cents":2}`)
 		wantEqual(t, "the first record", testenv.Value[string](r.Env, record), before)
 		r.wantOnce(1)
-	})
+	}, everyShortMode...)
 }
 
 func TestTwentyCopiesEnterTheHandlerOnce(t *testing.T) {
@@ -122,7 +122,7 @@ func TestDuplicateOfAParkedTaskIsAckedAndNotRun(t *testing.T) {
 		wantEqual(t, "attempts", r.waitParked("o", "retrying").Attempts, 1)
 		r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE due_at > now() + interval '50 minutes'`)
 		r.wantCount(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'conflict'`)
-	})
+	}, everyShortMode...)
 }
 
 func TestTwoConsumersEachRunAKeyOnce(t *testing.T) {

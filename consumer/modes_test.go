@@ -62,9 +62,13 @@ const (
 	each  mode = "each"
 	group mode = "group"
 	batch mode = "batch"
+	// pipelined is for handlers that use no method of their transaction but Exec.
+	pipelined mode = "pipelined"
 )
 
-// inModes runs test on a new rig in each of the given modes, or in all three.
+var everyShortMode = []mode{each, group, batch, pipelined}
+
+// inModes runs test on a new rig in each of the given modes, or in the three that lend a transaction.
 func inModes(t *testing.T, test func(*testing.T, *rig, mode), only ...mode) {
 	t.Parallel()
 	if len(only) == 0 {
@@ -85,6 +89,10 @@ func (m mode) handle(w *consumer.Worker, handler orderHandler, options ...consum
 		consumer.Handle(w, placeOrder, one, options...)
 	case group:
 		consumer.Handle(w, placeOrder, one, append([]consumer.Option{consumer.GroupCommit(64)}, options...)...)
+	case pipelined:
+		consumer.HandlePipelined(w, placeOrder, func(ctx context.Context, writes *consumer.Writes, task *orderTask) (receipt, error) {
+			return one(ctx, listingTx{writes: writes}, task)
+		}, options...)
 	case batch:
 		consumer.HandleBatch(w, placeOrder, func(ctx context.Context, tx pgx.Tx, tasks []*orderTask) (_ []receipt, err error) {
 			receipts := make([]receipt, len(tasks))
@@ -102,6 +110,10 @@ func (m mode) handle(w *consumer.Worker, handler orderHandler, options ...consum
 func (m mode) together(n int) func(*consumer.Config) {
 	return func(cfg *consumer.Config) {
 		if m == each {
+			return
+		}
+		if m == pipelined { // OnBegin would turn its pipelines off. They fill while the first is away.
+			cfg.Concurrency = 1
 			return
 		}
 		var arrived atomic.Int32

@@ -34,11 +34,11 @@ func newOrderedRig(t *testing.T) *rig {
 	return r
 }
 
-// inOrderedModes runs test in the given modes, or in all four.
+// inOrderedModes runs test in the given modes, or in all of them.
 func inOrderedModes(t *testing.T, test func(*testing.T, *rig, mode), only ...mode) {
 	t.Parallel()
 	if len(only) == 0 {
-		only = []mode{each, group, batch, long}
+		only = []mode{each, group, batch, pipelined, long}
 	}
 	for _, m := range only {
 		t.Run(string(m), func(t *testing.T) { test(t, newOrderedRig(t), m) })

@@ -34,7 +34,7 @@ func TestPostgresOutageSpendsNothingAndDoesNotSpin(t *testing.T) {
 		r.wantOnce(21)
 		r.wantNoAttemptSpent()
 		r.waitHealthy(w)
-	})
+	}, everyShortMode...)
 }
 
 func TestPostgresThatTakesNoWritesIsAnOutage(t *testing.T) {

@@ -197,7 +197,7 @@ func TestTasksThatAWorkerAlreadyHasDoNotStartInAPause(t *testing.T) {
 		resume()
 		r.waitPlaced("a", upTo(20))
 		r.wantNoAttemptSpent()
-	}, each, group, long)
+	}, each, group, pipelined, long)
 }
 
 func TestAPausedSubjectKeepsTheOrderOfItsKeys(t *testing.T) {

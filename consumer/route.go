@@ -30,7 +30,11 @@ func (w *Worker) add(pattern string, s *settings, size int, h *task.Handler) {
 		return
 	}
 	h.Route, h.Timeout = pattern, s.timeout
-	w.routes = append(w.routes, &queue.Route{Pattern: pattern, Fingerprint: s.fingerprint, Handler: h, Size: max(size, 1), PerScope: s.perScope})
+	route := &queue.Route{Pattern: pattern, Fingerprint: s.fingerprint, Handler: h, Size: max(size, 1), PerScope: s.perScope}
+	if w.engine.Pipelines(h) { // Each waits for the disk once for every task, so it takes all the connections to keep Postgres busy.
+		route.Size, route.Pipelines = task.PipelineSize, max(int(w.cfg.Pool.Stat().MaxConns())-1, 1)
+	}
+	w.routes = append(w.routes, route)
 }
 
 var errRunTwice = errors.New("semel: Run may be called once; make a new Worker")

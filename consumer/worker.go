@@ -5,8 +5,8 @@
 // duplicate gets the first result. A task that cannot finish now is parked:
 // copied to Postgres, acked, and run again when it is due.
 //
-// Make a [Worker] with [New] or [Connect], give it handlers with [Handle], [HandleBatch] and
-// [HandleLong], and call [Worker.Run]. [Submit] sends it a task.
+// Make a [Worker] with [New] or [Connect], give it handlers with [Handle], [HandlePipelined], [HandleBatch]
+// and [HandleLong], and call [Worker.Run]. [Submit] sends it a task.
 package consumer
 
 import (

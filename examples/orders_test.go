@@ -22,7 +22,7 @@ func orderJSON(id string, quantity int) string {
 }
 
 func eachMode(t *testing.T, test func(t *testing.T, mode string)) {
-	for _, mode := range []string{"each", "group", "batch", "sql"} {
+	for _, mode := range []string{"each", "group", "batch", "pipeline", "sql"} {
 		t.Run(mode, func(t *testing.T) { t.Parallel(); test(t, mode) })
 	}
 }

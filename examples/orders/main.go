@@ -73,6 +73,17 @@ func placeBySQL(ctx context.Context, tx pgx.Tx, task *consumer.Task[Order]) (Rec
 	return Receipt{ID: order.ID, Cents: order.Cents}, nil
 }
 
+// placePipelined is place with its write on a list, so that many orders' transactions share a round trip.
+func placePipelined(_ context.Context, writes *consumer.Writes, task *consumer.Task[Order]) (Receipt, error) {
+	order := task.Data
+	if err := order.check(); err != nil {
+		return Receipt{}, err
+	}
+	writes.Exec(insertOrder, order.ID, order.SKU, order.Quantity, order.Cents)
+	task.Emit("placed", "events.orders.placed", Placed{ID: order.ID})
+	return Receipt{ID: order.ID, Cents: order.Cents}, nil
+}
+
 // placeAll handles many orders with one statement. After an error they are run
 // again in halves, so a bad order costs the others nothing but time.
 func placeAll(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[Order]) ([]Receipt, error) {
@@ -103,15 +114,16 @@ func (o Order) check() error {
 func main() {
 	const subject = "tasks.orders.place"
 	modes := map[string]func(*consumer.Worker){
-		"each":  func(w *consumer.Worker) { consumer.Handle(w, subject, place) },
-		"group": func(w *consumer.Worker) { consumer.Handle(w, subject, place, consumer.GroupCommit(256)) },
-		"batch": func(w *consumer.Worker) { consumer.HandleBatch(w, subject, placeAll) },
-		"sql":   func(w *consumer.Worker) { consumer.Handle(w, subject, placeBySQL) },
+		"each":     func(w *consumer.Worker) { consumer.Handle(w, subject, place) },
+		"group":    func(w *consumer.Worker) { consumer.Handle(w, subject, place, consumer.GroupCommit(256)) },
+		"batch":    func(w *consumer.Worker) { consumer.HandleBatch(w, subject, placeAll) },
+		"pipeline": func(w *consumer.Worker) { consumer.HandlePipelined(w, subject, placePipelined) },
+		"sql":      func(w *consumer.Worker) { consumer.Handle(w, subject, placeBySQL) },
 	}
 	register := modes["each"]
-	flag.Func("mode", "a transaction for `each` order (the default), for a group of them, or for a batch with one statement; or sql, for each through database/sql", func(mode string) error {
+	flag.Func("mode", "a transaction for `each` order (the default), for a group of them, or for a batch with one statement; pipeline, for each with many in a round trip; or sql, for each through database/sql", func(mode string) error {
 		if register = modes[mode]; register == nil {
-			return errors.New("use each, group, batch or sql")
+			return errors.New("use each, group, batch, pipeline or sql")
 		}
 		return nil
 	})

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -37,13 +38,24 @@ func keyOf(d *Delivery) scopedKey { return scopedKey{d.Identity.Scope, d.Identit
 
 func newBacklog(r *Route) *backlog {
 	b := &backlog{route: r, scopes: map[string]*scopeBacklog{}, inBatch: map[scopedKey]*Delivery{}}
-	if r.Size > 1 && r.Handler.Short != nil {
+	if r.Size > 1 && r.Handler.Short != nil && r.Pipelines == 0 {
 		b.calls.watch(r.Handler)
 	}
 	return b
 }
 
 func (b *backlog) batchesWith(d *Delivery) bool { return b.route.Size > 1 && !d.Alone() }
+
+// scopeOf is the same for the tasks that may share a batch.
+func (b *backlog) scopeOf(d *Delivery) string {
+	if b.route.Pipelines > 0 {
+		return ""
+	}
+	return d.Identity.Scope
+}
+
+// fullBatches is how many batches of the full size the handler can use at once.
+func (b *backlog) fullBatches() int { return cmp.Or(b.route.Pipelines, leastBatches) }
 
 func (b *backlog) push(d *Delivery) load {
 	d.load, d.since = load{}, time.Now()
@@ -54,10 +66,10 @@ func (b *backlog) push(d *Delivery) load {
 		b.singles = append(b.singles, d)
 		return d.load
 	}
-	scope := b.scopes[d.Identity.Scope]
+	scope := b.scopes[b.scopeOf(d)]
 	if scope == nil {
 		scope = new(scopeBacklog)
-		b.scopes[d.Identity.Scope] = scope
+		b.scopes[b.scopeOf(d)] = scope
 	}
 	if len(scope.waiting) == 0 {
 		b.rotation = append(b.rotation, scope)
@@ -72,7 +84,7 @@ func (b *backlog) take(freeLanes int) *job {
 	if len(b.singles) > 0 {
 		return b.takeSingle()
 	}
-	atOnce := b.calls.batchesAtOnce()
+	atOnce := cmp.Or(b.route.Pipelines, b.calls.batchesAtOnce())
 	for range b.rotation {
 		scope := b.rotation[0]
 		b.rotation = b.rotation[1:]
@@ -110,11 +122,11 @@ func (b *backlog) takeSingle() *job {
 
 // batchSize spreads what waits over the lanes, if the handler needs many batches at once.
 func (b *backlog) batchSize(atOnce, freeLanes int) int {
-	if atOnce == leastBatches {
+	if atOnce == leastBatches && b.route.Pipelines == 0 {
 		return b.route.Size
 	}
 	toStart := max(min(atOnce-b.batches, freeLanes), 1)
-	return max(min(b.route.Size*leastBatches/atOnce, b.batchable/toStart), 1)
+	return max(min(b.route.Size*b.fullBatches()/atOnce, b.batchable/toStart), 1)
 }
 
 // takeBatch removes a scope's oldest tasks. It leaves a duplicate whose key is in
@@ -150,11 +162,11 @@ func (b *backlog) done(j *job) {
 	for _, d := range j.batch {
 		delete(b.inBatch, keyOf(d))
 	}
-	scope := b.scopes[first.Identity.Scope]
+	scope := b.scopes[b.scopeOf(first)]
 	b.batches--
 	scope.batches--
 	if scope.batches == 0 && len(scope.waiting) == 0 {
-		delete(b.scopes, first.Identity.Scope)
+		delete(b.scopes, b.scopeOf(first))
 	}
 }
 

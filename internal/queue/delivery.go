@@ -17,6 +17,9 @@ type Route struct {
 	Fingerprint func(subject string, payload []byte) ([]byte, error)
 	// Size is the most tasks in one of its batches.
 	Size int
+	// Pipelines, if set, is how many of its batches may run at once. Their tasks share no
+	// transaction, so they may be of any scopes.
+	Pipelines int
 	// PerScope is the cap on one scope's tasks, or 0.
 	PerScope int
 }

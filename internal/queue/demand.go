@@ -69,7 +69,7 @@ func (l *lanes) demand() broker.Demand {
 		onlyBatches := l.onlyBatches()
 		if onlyBatches || recent > 0 || b.batches > 0 {
 			// Enough for the batches that can start, and one more.
-			inHand := (min(leastBatches, free+b.batches) + 1) * b.route.Size
+			inHand := (min(b.fullBatches(), free+b.batches) + 1) * b.route.Size
 			ahead = max(ahead, b.route.Size, inHand-len(b.inBatch))
 			brief = !onlyBatches
 		}

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/semel/semel/internal/pg"
@@ -21,8 +22,12 @@ const (
 	// admit keeps apart the tasks that are suspected of killing their process.
 	admit
 	// runShort claims the keys, runs the handler and finishes the keys in one transaction.
-	// It is the one step that the tasks of a group or a batch take together.
+	// The tasks of a group or a batch take it together.
 	runShort
+	// sift reads which keys of a pipelined handler's tasks are known.
+	sift
+	// runPipelined runs the handler, and commits the tasks one by one in a single round trip.
+	runPipelined
 	// runLong runs the handler, or undoes its effects, with no transaction.
 	runLong
 	// finish commits what a long run has asked for.
@@ -34,8 +39,8 @@ const (
 )
 
 // Process gives every arrival a result, and reports each as soon as it stands.
-// The arrivals must share a scope. One that is Alone must come by itself, and those
-// of a Long handler must be copies of one task.
+// The arrivals must share a scope, unless the handler pipelines. One that is Alone must come by
+// itself, and those of a Long handler must be copies of one task.
 func (e *Engine) Process(ctx context.Context, h *Handler, arrivals []*Arrival, report func(i int, r Result)) {
 	tasks := make([]*task, len(arrivals))
 	for i, a := range arrivals {
@@ -79,7 +84,7 @@ func (e *Engine) drive(ctx context.Context, tasks []*task) {
 			g.split(part, f)
 		}
 		tries = repeats{}
-		if part[0].step != ended {
+		if slices.ContainsFunc(part, func(t *task) bool { return t.step != ended }) {
 			continue
 		}
 		for _, t := range part {
@@ -104,19 +109,21 @@ func (e *Engine) start(ctx context.Context, t *task) {
 	case t.refusal != nil:
 		t.decide(*t.refusal)
 	default:
-		t.step = t.firstStep()
+		t.step = e.firstStep(t)
 		e.readExpiry(ctx, t)
 	}
 }
 
 // firstStep is that of a task whose handler is to run.
-func (t *task) firstStep() step {
+func (e *Engine) firstStep(t *task) step {
 	switch {
 	case t.holdsKey():
 		return admit
 	case t.handler.Long != nil || t.mayHaveCrashed():
 		t.token = pg.NewToken()
 		return takeLease
+	case e.Pipelines(t.handler):
+		return sift
 	}
 	return runShort
 }
@@ -137,6 +144,10 @@ func (e *Engine) takeStep(ctx context.Context, part []*task) (f *failure) {
 		return nil
 	case runLong:
 		return e.runLong(ctx, t)
+	case sift:
+		return e.sift(ctx, part)
+	case runPipelined:
+		return e.runPipelined(ctx, part)
 	case runShort:
 		f = e.transact(t.context(ctx), part, (*transaction).runShort)
 	case finish:

@@ -54,6 +54,9 @@ func (g *group) addLate(tasks []*task) {
 // nextPart is the first tasks, as many as may take their next step together.
 func (g *group) nextPart() []*task {
 	first := g.rest[0]
+	if g.several && first.handler.pipelined != nil {
+		return g.nextPipelined()
+	}
 	if !g.several || first.step != runShort || first.lease != nil {
 		return g.rest[:1]
 	}

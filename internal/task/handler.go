@@ -27,6 +27,9 @@ type Handler struct {
 	// Timeout, if set, bounds one call, or one group of calls.
 	Timeout time.Duration
 
+	// pipelined is set beside Short by [Pipelined].
+	pipelined  func(ctx context.Context, writes *Writes, run *Run) error
+	pipelining pipelining
 	// contended is when, in Unix nanoseconds, two groups last met on a lock.
 	contended atomic.Int64
 	// bytesPerTask is what a task of the last group committed, or 0 if none has.

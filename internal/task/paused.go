@@ -73,4 +73,6 @@ func (e *Engine) parkPaused(ctx context.Context, tasks []*task) {
 	}
 }
 
-func (s step) leadsToCode() bool { return s == takeLease || s == admit || s == runShort }
+func (s step) leadsToCode() bool {
+	return s == takeLease || s == admit || s == runShort || s == sift || s == runPipelined
+}

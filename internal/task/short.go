@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,7 +20,7 @@ var errGroupTooLarge = errors.New("the group's results and messages are too larg
 
 // runShort calls the handler for the tasks that have their keys.
 func (tr *transaction) runShort(ctx context.Context) *failure {
-	if f := tr.checkOrder(); f != nil {
+	if f := cmp.Or(tr.checkOrder(), tr.checkAlone()); f != nil {
 		return f
 	}
 	for _, t := range tr.tasks {
@@ -43,7 +44,9 @@ func (tr *transaction) runShort(ctx context.Context) *failure {
 			if h.Batch != nil {
 				return tr.e.callBatch(ctx, h, tx, runs, &culprit)
 			}
-			return tr.e.callEach(ctx, h, tx, runs, &culprit)
+			return callEach(ctx, runs, &culprit, func(run *Run) error {
+				return tr.e.lendTo(tx, func(tx pgx.Tx) error { return h.Short(run.Context(ctx), tx, run) })
+			})
 		})
 	}
 	if err == nil {
@@ -57,9 +60,9 @@ func (tr *transaction) runShort(ctx context.Context) *failure {
 	return f
 }
 
-// callEach calls a Short handler for one run after another. culprit is the run
+// callEach calls a handler for one run after another. culprit is the run
 // that it has come to.
-func (e *Engine) callEach(ctx context.Context, h *Handler, tx pgx.Tx, runs []*Run, culprit *atomic.Pointer[Run]) error {
+func callEach(ctx context.Context, runs []*Run, culprit *atomic.Pointer[Run], call func(*Run) error) error {
 	size := 0
 	for i, run := range runs {
 		culprit.Store(run)
@@ -75,7 +78,7 @@ func (e *Engine) callEach(ctx context.Context, h *Handler, tx pgx.Tx, runs []*Ru
 		if !run.expiry.begin() {
 			continue
 		}
-		err := e.lendTo(tx, func(tx pgx.Tx) error { return h.Short(run.Context(ctx), tx, run) })
+		err := call(run)
 		spoiled := run.close()
 		switch {
 		case err != nil:

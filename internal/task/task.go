@@ -174,6 +174,7 @@ type task struct {
 	ran     *Run
 	decided Decision
 	claimed
+	piped piped
 
 	// progress is what the task had been through when it got its key.
 	progress Progress
