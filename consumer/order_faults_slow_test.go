@@ -84,7 +84,7 @@ func TestMessageWaitsForAnEarlierOneThatAFrozenCopyHolds(t *testing.T) {
 
 func TestSuccessorOfAFrozenHeadNeverCommitsBeforeIt(t *testing.T) {
 	t.Parallel()
-	for _, m := range []mode{each, group, long} {
+	for _, m := range []mode{each, group, pipelined, long} {
 		for _, step := range []probe.Step{probe.AfterClaim, probe.BeforeCommit, probe.AfterCommit} {
 			t.Run(string(m)+"/"+string(step), func(t *testing.T) {
 				r := newOrderedRig(t)
