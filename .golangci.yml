@@ -76,7 +76,7 @@ linters:
         root:
           files: ["${base-path}/*.go", "${base-path}/internal/dev/devservers/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/semel/semel/internal/kit/digest, github.com/semel/semel/internal/dev/process]
+          allow: [github.com/semel/semel/internal/kit/digest, github.com/semel/semel/internal/kit/meant, github.com/semel/semel/internal/dev/process]
           deny:
             - {pkg: github.com/semel/semel/, desc: this package lies at the bottom}
             - {pkg: testing$, desc: it is linked into programs}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/kit/digest"
+	"github.com/semel/semel/internal/kit/meant"
 )
 
 // Identity says which operation a task or request belongs to. A consumer runs
@@ -98,5 +99,8 @@ func WithKey(ctx context.Context, key string) context.Context {
 func WithScope(ctx context.Context, scope string) context.Context {
 	id := FromContext(ctx)
 	id.Scope = scope
+	if scope == "" {
+		ctx = meant.EmptyScope(ctx)
+	}
 	return NewContext(ctx, id)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/kit/meant"
 	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/tasks"
 )
@@ -21,6 +22,8 @@ type signalMessage struct {
 	ID      string          `json:"id"`
 	Payload json.RawMessage `json:"payload"`
 	Cancel  *string         `json:"cancel"`
+	// EmptyScope says that the message has no scope on purpose.
+	EmptyScope bool `json:"empty_scope"`
 }
 
 func (m signalMessage) requests() (n int) {
@@ -44,6 +47,9 @@ func (m signalMessage) requests() (n int) {
 func HandleSignals(w *Worker, subject string) {
 	client, err := tasks.New(tasks.Config{Pool: w.cfg.Pool, Schema: w.cfg.Schema})
 	Handle(w, subject, func(ctx context.Context, tx pgx.Tx, task *Task[signalMessage]) (tasks.Receipt, error) {
+		if task.Data.EmptyScope {
+			ctx = meant.EmptyScope(ctx)
+		}
 		switch m := task.Data; {
 		case err != nil:
 			return tasks.Receipt{}, err

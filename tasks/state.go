@@ -40,6 +40,9 @@ const (
 type State struct {
 	Phase    Phase  `json:"state"`
 	Consumer string `json:"consumer,omitempty"`
+	// Behind lists the consumers that have yet to get a message which another has had. Until they
+	// have, the key is Queued, unless they have had no worker for an hour, and so may be retired.
+	Behind []string `json:"behind,omitempty"`
 	// Reason is why it is parked, or how it was given up. Error has the details.
 	Reason string `json:"reason,omitempty"`
 	Error  string `json:"error,omitempty"`
@@ -86,6 +89,9 @@ func (c *Client) State(ctx context.Context, key string) (State, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	state, err := readState(ctx, c.db, scope, key)
+	if err == nil && state.Phase == Unknown {
+		err = refuseForgottenScope(ctx, key, c.db.Do)
+	}
 	if err != nil {
 		return State{}, fmt.Errorf("semel: read the state of key %q: %w", key, err)
 	}

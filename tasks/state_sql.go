@@ -73,9 +73,13 @@ func readState(ctx context.Context, db *pg.DB, scope, key string) (s State, err 
 	})
 	b.Queue(workLeft, scope, key, journal.ChildID(semel.Identity{Scope: scope, Key: key}).Arg(), journal.CancelID(scope, key).Arg()).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&sent, &s.Cancelled, &s.Unfinished) })
+	keys, roster := journal.ReadKeys(b, scope, []string{key}, false), journal.ReadRoster(b)
 	if err := db.ReadOnce(ctx, b); err != nil {
 		return s, err
 	}
+	var awaited bool
+	s.Behind, awaited = keys[key].Behind(roster)
+	sent = sent || awaited
 	s.Unfinished = s.Unfinished || sent
 	if s.Phase == "" {
 		s.setUnparked(sent, ending, result)

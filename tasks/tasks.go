@@ -129,6 +129,11 @@ func (c *Client) give(ctx context.Context, tx pgx.Tx, channel journal.Channel, k
 		if err := journal.LockSignal(ctx, g, signal); err != nil {
 			return Receipt{}, err
 		}
+		if !signal.Task.Arrived {
+			if err := refuseForgottenScope(ctx, key, g.Send); err != nil {
+				return Receipt{}, err
+			}
+		}
 		status := statusOf(signal, canonical)
 		given := status == Stored || status == Delivered
 		if given && (signal.Unread >= maxUnread || signal.UnreadBytes+len(value) > maxUnreadBytes) {
@@ -195,6 +200,9 @@ func (c *Client) Cancel(ctx context.Context, tx pgx.Tx, key, reason string) (Rec
 	}
 	reason = text.Clip(cmp.Or(reason, "no reason was given"), schema.MaxError)
 	return c.send(ctx, tx, key, "cancel", func(ctx context.Context, g pg.Guest, scope string) (Receipt, error) {
+		if err := refuseForgottenScope(ctx, key, g.Send); err != nil {
+			return Receipt{}, err
+		}
 		receipt, before, err := task.Cancel(ctx, g, scope, key, reason, own)
 		return Receipt{Status: Status(receipt), HandedOn: before.HandedOn, Committed: before.Committed && receipt != journal.ReceiptLate}, err
 	})

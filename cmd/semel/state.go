@@ -52,7 +52,8 @@ func stateSheet(scope, key string, state tasks.State) *sheet {
 		state.Error = "" // Nothing has failed, and the waits are shown below.
 	}
 	for _, line := range [][2]string{
-		{"Key", shownKey(scope, key)}, {"State", string(state.Phase)}, {"Consumer", state.Consumer}, {"Reason", state.Reason},
+		{"Key", shownKey(scope, key)}, {"State", string(state.Phase)}, {"Consumer", state.Consumer},
+		{"Yet to get it", strings.Join(state.Behind, ", ")}, {"Reason", state.Reason},
 		{"Error", state.Error}, {"Cancelled", state.Cancelled}, {"Result", string(state.Result)},
 	} {
 		if line[1] != "" {

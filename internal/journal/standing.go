@@ -96,6 +96,21 @@ func (k *KeyRows) Standing(roster *Roster) Standing {
 	return s
 }
 
+// Behind lists the consumers whose durables have yet to deliver a message that another consumer has had.
+// It also reports whether one of them has had a worker lately.
+func (k *KeyRows) Behind(roster *Roster) (consumers []string, active bool) {
+	for _, h := range k.hops {
+		for _, r := range roster.routesOf(h.subject) {
+			hasIt := slices.ContainsFunc(k.hops, func(own hopRow) bool { return own.arrived && own.Hop == Hop{r.consumer, h.Hop.Hop} })
+			if !hasIt && r.inUse && r.delivers(h) {
+				consumers, active = append(consumers, r.consumer), active || r.active
+			}
+		}
+	}
+	slices.Sort(consumers)
+	return slices.Compact(consumers), active
+}
+
 // Roster is the consumers that have had workers, and what they have handlers for.
 type Roster struct {
 	consumers []string
@@ -109,6 +124,18 @@ type route struct {
 	inUse bool
 	// watermark is the consumer's. It has forgotten the keys from before it, and runs none of them.
 	watermark time.Time
+	// dropped is set once a worker has started without the handler, and active if the consumer has had one within an hour.
+	dropped, active bool
+	// filter is that of the consumer's durable, if it is known.
+	filter []string
+	// since is when the consumer first had the handler. Earlier messages may have left their stream by then.
+	since time.Time
+}
+
+// delivers reports whether the route is bound to get the message of a task.
+func (r route) delivers(h hopRow) bool {
+	passes := r.filter == nil || slices.ContainsFunc(r.filter, func(filter string) bool { return subject.Covers(filter, h.subject) })
+	return passes && !r.dropped && r.watermark.Before(h.lastSeen) && r.since.Before(h.lastSeen)
 }
 
 // Takers lists the consumers that can claim a message on one of the subjects. If

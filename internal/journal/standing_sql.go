@@ -80,11 +80,12 @@ func ReadRoster(b *pg.Batch) *Roster {
 	roster := &Roster{bySubject: map[string][]route{}}
 	b.Queue(`SELECT consumers FROM {schema}.task_roster`).QueryRow(func(row pgx.Row) error { return row.Scan(&roster.consumers) })
 	pg.Each(b.Queue(`SELECT r.consumer, r.subject, c.watermark,
-			(least(r.dropped_at, c.seen_at) < now() - (SELECT max(retention) FROM {schema}.task_consumers WHERE stream <> '')) IS NOT TRUE
+			(least(r.dropped_at, c.seen_at) < now() - (SELECT max(retention) FROM {schema}.task_consumers WHERE stream <> '')) IS NOT TRUE,
+			r.dropped_at IS NOT NULL, (c.seen_at > now() - interval '1 hour') IS TRUE, c.filter, greatest(r.added_at, c.started_at)
 		FROM {schema}.task_routes r LEFT JOIN {schema}.task_consumers c ON c.name = r.consumer
 		WHERE r.consumer = ANY ((SELECT consumers FROM {schema}.task_roster)::text[])`), func(rows pgx.Rows) error {
 		var r route
-		err := rows.Scan(&r.consumer, &r.pattern, pg.NullTime(&r.watermark), &r.inUse)
+		err := rows.Scan(&r.consumer, &r.pattern, pg.NullTime(&r.watermark), &r.inUse, &r.dropped, &r.active, &r.filter, &r.since)
 		roster.routes = append(roster.routes, r)
 		return err
 	})
