@@ -1,8 +1,9 @@
-# Postgres and NATS for development, on the same ports as `semel dev`:
+# Postgres and NATS for development, on the same ports as `semel dev`. Neither starts without a secret:
 #
-#   DATABASE_URL=postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable
-#   NATS_URL=nats://127.0.0.1:42229
+#   export SEMEL_COMPOSE_SECRET=$(openssl rand -hex 16)
+#   docker compose up -d
 #
+# Keep it, since Postgres stores it with the data. docs/servers.md has the URLs.
 # The data outlives `docker compose down`; add --volumes to remove it.
 
 services:
@@ -11,7 +12,7 @@ services:
     command: ["postgres", "-c", "max_connections=300"]
     environment:
       POSTGRES_USER: app
-      POSTGRES_PASSWORD: semel
+      POSTGRES_PASSWORD: ${SEMEL_COMPOSE_SECRET:-}
       POSTGRES_DB: semel
       # Stated, because the image's default differs between major versions.
       PGDATA: /var/lib/postgresql/data
@@ -28,9 +29,17 @@ services:
       retries: 30
 
   nats:
-    # The alpine variant has the wget that the health check needs.
+    # The alpine variant has a shell, and the wget that the health check needs.
     image: ${SEMEL_NATS_IMAGE:-nats:2.15-alpine}
-    command: ["--jetstream", "--store_dir", "/data", "--http_port", "8222"]
+    environment:
+      SEMEL_COMPOSE_SECRET: ${SEMEL_COMPOSE_SECRET:-}
+    # The token goes through a file, since every account on the machine can read a process's arguments.
+    entrypoint:
+      - /bin/sh
+      - -ec
+      - |
+        echo "authorization { token: '$${SEMEL_COMPOSE_SECRET:?must be set}' }" >/data/token.conf
+        exec nats-server --config /data/token.conf --jetstream --store_dir /data --http_port 8222
     ports:
       - "127.0.0.1:${SEMEL_NATS_PORT:-42229}:4222"
     volumes:

@@ -49,7 +49,7 @@ func (s *servers) postgres(ctx context.Context) (*pgxpool.Pool, error) {
 }
 
 // localPostgres is the URL of this user's `semel dev`, or else that of docker-compose.yml.
-func localPostgres() string { return cmp.Or(devURL("DATABASE_URL"), devservers.ComposePostgresURL) }
+func localPostgres() string { return cmp.Or(devURL("DATABASE_URL"), devservers.ComposePostgresURL()) }
 
 // answerWait is how long Postgres has for its first answer. A URL's
 // connect_timeout counts for each address that is tried, and once more for the answer.
@@ -72,7 +72,7 @@ func (s *servers) jetStream(options ...nats.Option) (jetstream.JetStream, error)
 	if s.natsCert != "" || s.natsKey != "" {
 		options = append(options, nats.ClientCert(s.natsCert, s.natsKey))
 	}
-	conn, err := nats.Connect(cmp.Or(s.natsURL, os.Getenv("NATS_URL"), devURL("NATS_URL"), devservers.ComposeNATSURL), options...)
+	conn, err := nats.Connect(cmp.Or(s.natsURL, os.Getenv("NATS_URL"), devURL("NATS_URL"), devservers.ComposeNATSURL()), options...)
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS (set NATS_URL, or start `semel dev`): %w", err)
 	}

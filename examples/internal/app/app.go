@@ -29,11 +29,13 @@ import (
 
 // DatabaseURL is where Postgres is.
 func DatabaseURL() string {
-	return serverURL("DATABASE_URL", "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable")
+	return serverURL("DATABASE_URL", "postgres://app:"+composeSecret()+"@127.0.0.1:54329/semel?sslmode=disable")
 }
 
 // NATSURL is where NATS is.
-func NATSURL() string { return serverURL("NATS_URL", "nats://127.0.0.1:42229") }
+func NATSURL() string { return serverURL("NATS_URL", "nats://"+composeSecret()+"@127.0.0.1:42229") }
+
+func composeSecret() string { return os.Getenv("SEMEL_COMPOSE_SECRET") }
 
 // serverURL is the variable's value, or else what this user's `semel dev` has left
 // under that name, or else the address in docker-compose.yml.

@@ -6,6 +6,7 @@ package devservers
 import (
 	"context"
 	"errors"
+	"os"
 )
 
 // The ports of `semel dev`. docker-compose.yml publishes the same.
@@ -14,11 +15,16 @@ const (
 	DevNATSPort     = 42229
 )
 
-// The addresses of the servers of docker-compose.yml.
-const (
-	ComposePostgresURL = "postgres://app:semel@127.0.0.1:54329/semel?sslmode=disable"
-	ComposeNATSURL     = "nats://127.0.0.1:42229"
-)
+// EnvComposeSecret has the password and the token of the servers of docker-compose.yml.
+const EnvComposeSecret = "SEMEL_COMPOSE_SECRET"
+
+// ComposePostgresURL is the address of the Postgres of docker-compose.yml.
+func ComposePostgresURL() string { return serverURL(os.Getenv(EnvComposeSecret), DevPostgresPort) }
+
+// ComposeNATSURL is the address of its NATS.
+func ComposeNATSURL() string {
+	return (&NATS{opts: NATSOptions{Port: DevNATSPort, Token: os.Getenv(EnvComposeSecret)}}).URL()
+}
 
 // Options configures Start. The zero value picks free ports and temporary
 // directories.

@@ -85,7 +85,9 @@ func TestComposeKeepsItsDataAcrossDownAndUp(t *testing.T) {
 		must(t, err)
 		t.Setenv(name, strconv.Itoa(ports[i]))
 	}
-	postgresURL, natsURL := serverURL("semel", ports[0]), "nats://"+address(ports[1])
+	const secret = "12e3f0"
+	t.Setenv(EnvComposeSecret, secret)
+	postgresURL, natsURL := serverURL(secret, ports[0]), "nats://"+secret+"@"+address(ports[1])
 
 	command := []string{"docker", "compose"}
 	if exec.Command("docker", "compose", "version").Run() != nil {
