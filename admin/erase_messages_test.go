@@ -1,9 +1,12 @@
 package admin_test
 
 import (
+	"bytes"
 	"errors"
+	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -32,7 +35,27 @@ func TestALaterErasureDeletesTheMessagesThatTheFirstLeft(t *testing.T) {
 	d.require(0, `SELECT count(*) FROM semel.admin_erased_messages`)
 }
 
-func TestErasingDeletesNothingWhileAConsumersNodeIsDown(t *testing.T) {
+// lagging is a connection on which a consumer reports nothing pending, as one does whose replica of the stream lags.
+type lagging struct {
+	net.Conn
+	misled *atomic.Bool
+}
+
+func (l lagging) Dial(network, address string) (conn net.Conn, err error) {
+	l.Conn, err = net.Dial(network, address)
+	return l, err
+}
+
+func (l lagging) Read(p []byte) (int, error) {
+	n, err := l.Conn.Read(p)
+	if at := bytes.Index(p[:n], []byte(`"num_pending":1`)); at >= 0 {
+		copy(p[at:], `"num_pending":0`)
+		l.misled.Store(true)
+	}
+	return n, err
+}
+
+func TestErasingDeletesNothingWhileAConsumersNodeLagsOrIsDown(t *testing.T) {
 	d := newDesk(t)
 	cluster, err := devservers.StartCluster(t.Context())
 	d.must(err)
@@ -47,6 +70,19 @@ func TestErasingDeletesNothingWhileAConsumersNodeIsDown(t *testing.T) {
 	reader, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: "reader", Replicas: 1})
 	d.must(err)
 	d.must(cluster.WaitCurrent(t.Context(), "MAIL"))
+	var misled atomic.Bool
+	_, slow := testenv.Connect(t, cluster.URL(), nats.SetCustomDialer(lagging{misled: &misled}))
+	misinformed, err := admin.New(admin.Config{Pool: d.Pool, JetStream: slow})
+	d.must(err)
+	testenv.Eventually(t, "the erasure is refused, though nothing seems pending", func() bool {
+		misled.Store(false)
+		_, err = misinformed.Erase(t.Context(), admin.EraseRequest{Key: "o1", DeleteMessages: true, Actor: "tester"})
+		if err == nil {
+			t.Fatal("a message that its reader has not had was deleted")
+		}
+		return misled.Load() && errors.Is(err, admin.ErrUnfinished)
+	})
+
 	down := slices.IndexFunc(cluster.Nodes, func(n *devservers.NATS) bool { return n.Server().Name() == reader.CachedInfo().Cluster.Leader })
 	conn, err := nats.Connect(cluster.Nodes[(down+1)%len(cluster.Nodes)].URL())
 	d.must(err)
