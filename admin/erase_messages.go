@@ -109,7 +109,7 @@ func (a *Admin) mayNeed(ctx context.Context, stream *jetstream.StreamConfig, c *
 // tail, has given its sequence to another.
 func (a *Admin) findStored(ctx context.Context, m sentCopy) (*broker.Stored, error) {
 	stored, err := broker.Next(ctx, a.js, m.Stream, m.Sequence, ">")
-	if err != nil || stored == nil || stored.ID != m.ID {
+	if err != nil || !stored.IsSent(m.ID, m.Sequence, m.Scope, m.Key) {
 		return nil, err
 	}
 	return stored, nil

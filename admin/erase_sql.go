@@ -122,7 +122,7 @@ const maxUnfinished = 100
 // sentCopy is where a stream stored a message.
 type sentCopy struct {
 	StreamMessage
-	ID, Key string
+	ID, Scope, Key string
 	// ArrivedAt lists the consumers of this schema that have the task which the message starts.
 	ArrivedAt []string
 }
@@ -237,7 +237,7 @@ func (r *erasureReport) count(table string, rows int64) {
 func findCopies(b *pg.Batch, e erasureSelection, report *erasureReport) {
 	b.Queue(`SELECT EXISTS (SELECT FROM {schema}.task_keys t WHERE `+ofKeyByID+`)`, e.Scope, e.Keys).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&report.known) })
-	b.Queue(`SELECT stream, stream_seq, subject, false, id::text, key, ARRAY(SELECT consumer FROM {schema}.task_keys k
+	b.Queue(`SELECT stream, stream_seq, subject, false, id::text, scope, key, ARRAY(SELECT consumer FROM {schema}.task_keys k
 			WHERE `+schema.KeyRange("k.id", "t.key")+` AND k.key = t.key AND k.scope = t.scope AND k.hop = t.hop AND `+schema.HasArrived+`)
 		FROM `+sentPlaces+` t WHERE `+ofKeyOrSender+` ORDER BY stream, stream_seq`, e.Scope, e.Keys).
 		Query(func(rows pgx.Rows) (err error) {

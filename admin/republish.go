@@ -87,7 +87,7 @@ func (c *streamCheck) skipStored(ctx context.Context, batch []*target[*Message])
 				if err != nil {
 					return fmt.Errorf("ask the leader of %s for message %d: %w", m.Stream, m.Sequence, err)
 				}
-				if stored != nil && stored.ID == m.Ref {
+				if stored.IsSent(m.Ref, m.Sequence, m.Scope, m.Key) {
 					t.Skipped = SkippedInStream
 				}
 				return nil

@@ -11,11 +11,13 @@ import (
 )
 
 func (w *Worker) newWatch() *recovery.Watch {
-	return &recovery.Watch{
+	watch := &recovery.Watch{
 		Site:     recovery.Site{DB: w.engine.DB, JetStream: w.cfg.JetStream, Consumer: w.self()},
 		Logger:   w.engine.Logger,
 		Identify: func(m schema.Message) (semel.Identity, error) { return w.identify(Message(m)) },
 	}
+	w.relay.CheckForLoss = watch.Check
+	return watch
 }
 
 // watchForLoss beats, and reports the alarm as a gauge, until ctx ends.
@@ -31,11 +33,14 @@ func (w *Worker) watchForLoss(ctx context.Context) {
 
 // checkForLoss returns once the worker knows whether Postgres has lost commits that bear on the batch.
 func (w *Worker) checkForLoss(ctx context.Context, batch []*queue.Delivery) error {
-	err := w.watch.Admit(ctx, len(batch), func(i int) recovery.Task {
+	mayBeLost, err := w.watch.Admit(ctx, len(batch), func(i int) recovery.Task {
 		return recovery.Task{Identity: batch[i].Identity, StoredAt: Message(batch[i].Message).firstStored()}
 	})
 	if err != nil {
 		return fmt.Errorf("check for lost commits: %w", err)
+	}
+	for _, d := range batch {
+		d.MayBeLost = mayBeLost
 	}
 	return nil
 }

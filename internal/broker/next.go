@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/internal/schema"
 )
 
@@ -23,6 +24,18 @@ type Stored struct {
 	ID string
 	// Message is all of it, as a task.
 	Message schema.Message
+}
+
+// HasKey reports whether the message is for this scope and key.
+func (s *Stored) HasKey(scope, key string) bool {
+	id, err := semel.FromHeader(s.Message.Header)
+	return err == nil && id.Scope == scope && id.Key == key
+}
+
+// IsSent reports whether it is the message of an outbox that is recorded as stored at a sequence. One
+// that was first sent in commits which Postgres has lost has another id there.
+func (s *Stored) IsSent(id string, sequence uint64, scope, key string) bool {
+	return s != nil && (s.ID == id || s.Sequence == sequence && s.HasKey(scope, key))
 }
 
 // Next returns the first message at or after a sequence whose subject matches

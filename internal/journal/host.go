@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -53,6 +54,7 @@ type Ledger struct {
 	Watch Watch
 
 	recent       recent
+	losses       atomic.Pointer[lossReading]
 	reported     reportedTopics
 	permitQueues permitQueues
 	lines        lines

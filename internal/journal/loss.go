@@ -12,7 +12,7 @@ import (
 // Watch knows whether Postgres has lost commits.
 type Watch interface {
 	// Gap returns the time for which the records of a task may be lost, or nil if the
-	// task and its root are younger than every loss. It returns ErrCallsStopped if that is not known yet.
+	// task and its root are younger than every loss. It returns ErrCallsStopped or ErrUnchecked if that is not known yet.
 	Gap(ctx context.Context, task semel.Identity, storedAt time.Time) (*Gap, error)
 	// Alarmed reports whether a loss waits for an operator. No call is made meanwhile.
 	Alarmed() bool
@@ -28,12 +28,15 @@ const (
 // that says that nothing has been done or settled. In a gap the call may have been
 // made, so it becomes unknown. It returns nil if the record can be relied on.
 func (c *call) doubtAfterLoss(ctx context.Context) error {
-	if c.run.Watch == nil || c.lossConsidered {
+	if c.lossConsidered {
 		return nil
 	}
-	gap, err := c.run.Watch.Gap(ctx, c.run.Caller.Identity, c.run.Caller.StoredAt)
-	if errors.Is(err, ErrCallsStopped) {
-		return c.stoppedByLoss()
+	gap, err := c.gap(ctx)
+	if stop, ok := errors.AsType[*Stop](err); ok {
+		return stop
+	}
+	if errors.Is(err, ErrCallsStopped) || errors.Is(err, ErrUnchecked) {
+		return c.stoppedByLoss(err)
 	}
 	if err != nil {
 		return c.interrupted("check for lost commits", err)
@@ -50,7 +53,7 @@ func (c *call) doubtAfterLoss(ctx context.Context) error {
 	}
 	ctx, cancel := c.run.Borrow(ctx)
 	defer cancel()
-	if !c.inDoubt() && !c.isUnwinding() {
+	if c.run.Watch != nil && !c.inDoubt() && !c.isUnwinding() {
 		if err := c.holdForNewMemo(ctx, *gap); err != nil {
 			return err
 		}
@@ -80,17 +83,27 @@ func (c *call) holdForNewMemo(ctx context.Context, gap Gap) error {
 // ErrCallsStopped says that a task must wait for a recovery.
 var ErrCallsStopped = errors.New("Postgres has lost commits, and calls are stopped until `semel recover`") //nolint:staticcheck // It is a name.
 
+// ErrUnchecked says that a task must wait until Postgres can be compared with its mirror.
+var ErrUnchecked = errors.New("calls are stopped until the stream SEMEL_BEATS in NATS answers, and shows whether Postgres has lost commits")
+
+func (c *call) gap(ctx context.Context) (*Gap, error) {
+	if c.run.Watch == nil {
+		return c.gapOnRecord(ctx)
+	}
+	return c.run.Watch.Gap(ctx, c.run.Caller.Identity, c.run.Caller.StoredAt)
+}
+
 func (c *call) stopAfterLoss() error {
 	if c.run.Watch == nil || !c.run.Watch.Alarmed() {
 		return nil
 	}
-	return c.stoppedByLoss()
+	return c.stoppedByLoss(ErrCallsStopped)
 }
 
-func (c *call) stoppedByLoss() error {
-	err := semel.Definite(c.errorf("not called: %w", ErrCallsStopped))
+func (c *call) stoppedByLoss(why error) error {
+	err := semel.Definite(c.errorf("not called: %w", why))
 	if c.inDoubt() {
-		err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, ErrCallsStopped))
+		err = semel.Unknown(c.errorf("%w, and not sent again: %w", ErrUnknown, why))
 	}
 	return &Stop{State: schema.Retrying, Reason: schema.ReasonEffectPaused, Wait: stoppedFor, Err: err}
 }

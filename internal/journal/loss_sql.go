@@ -63,3 +63,20 @@ func unreviewedMemo(ctx context.Context, db *pg.DB, consumer string, task semel.
 	})
 	return name, err
 }
+
+// LossRecord is what the schema's workers have found of lost commits.
+type LossRecord struct {
+	// Alarmed is set while a loss waits for an operator.
+	Alarmed bool
+	// Recent spans the losses whose requests may still be retried. It is zero if there is none.
+	Recent Gap
+}
+
+// ReadLossRecord fills it in when the batch is sent.
+func ReadLossRecord(b *pg.Batch, r *LossRecord) {
+	b.Queue(`SELECT count(*) > count(recovered_at), min(coalesce(survived_at, 'epoch')), max(noticed_at) FROM {schema}.recovery_losses
+		WHERE recovered_at IS NULL OR recovered_at > now() - $1::interval`, schema.DefaultRetention).
+		QueryRow(func(row pgx.Row) error {
+			return row.Scan(&r.Alarmed, pg.NullTime(&r.Recent.From), pg.NullTime(&r.Recent.Until))
+		})
+}

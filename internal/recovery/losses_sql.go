@@ -53,7 +53,9 @@ type Timeline struct {
 	AckedThrough uint64
 	// HadMirror is set if NATS had a copy of the beat before this one.
 	HadMirror bool
-	Losses    []Loss
+	// Server changes whenever Postgres is started, or the table of beats is put back from a dump or a copy.
+	Server string
+	Losses []Loss
 }
 
 // LoadTimeline reads it. The beat is 0 if the consumer has none.
@@ -63,6 +65,8 @@ func LoadTimeline(ctx context.Context, db *pg.DB, consumer string) (t Timeline, 
 }
 
 func readTimeline(b *pg.Batch, consumer string, t *Timeline) {
+	b.Queue(`SELECT concat_ws('/', extract(epoch FROM pg_postmaster_start_time()), oid, '{schema}.recovery_beats'::regclass::oid)
+		FROM pg_catalog.pg_database WHERE datname = current_database()`).QueryRow(func(row pgx.Row) error { return row.Scan(&t.Server) })
 	pg.Each(b.Queue(`SELECT beat, at, acked_through, mirrored FROM {schema}.recovery_beats WHERE consumer = $1::text`, consumer),
 		func(rows pgx.Rows) error { return rows.Scan(&t.Beat, &t.BeatAt, &t.AckedThrough, &t.HadMirror) })
 	pg.Each(b.Queue(`SELECT seq, consumer, noticed_at, broker_time, survived_at, acked_through, recovered_at IS NOT NULL, roots_noted
@@ -176,4 +180,12 @@ func oldRootTime(ctx context.Context, db *pg.DB, scope, key string) (storedAt ti
 			func(rows pgx.Rows) error { return rows.Scan(&storedAt) })
 	})
 	return storedAt, err
+}
+
+func anyOldRoot(ctx context.Context, db *pg.DB, roots []OldRoot) (found bool, err error) {
+	err = db.Do(ctx, func(b *pg.Batch) {
+		b.Queue(`SELECT `+schema.AnyOldRoot, pg.ColumnOf(roots, func(r OldRoot) string { return r.Scope }), pg.ColumnOf(roots, func(r OldRoot) string { return r.Key })).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&found) })
+	})
+	return found, err
 }

@@ -10,8 +10,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/kit/digest"
@@ -107,3 +109,8 @@ func (s Site) writeMirror(ctx context.Context, m mirror, replicas int) error {
 }
 
 var errOvertaken = errors.New("another copy has written the mirror")
+
+// isDenied reports whether the server has said that this user may not use the mirror.
+func isDenied(err error) bool {
+	return errors.Is(err, nats.ErrPermissionViolation) && strings.Contains(err.Error(), MirrorStream)
+}

@@ -59,20 +59,33 @@ func TestLossOfTasksThatWereOnlyQueuedIsNoticed(t *testing.T) {
 	})
 }
 
-// lateMirror is a broker whose stream of beats has no leader for its first few questions.
-type lateMirror struct {
+// absentMirror is a broker whose stream of beats has no leader for a while.
+type absentMirror struct {
 	jetstream.JetStream
-	asked atomic.Int32
+	away atomic.Bool
 }
 
-func (js *lateMirror) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
-	if name == recovery.MirrorStream && js.asked.Add(1) <= 4 {
+func (js *absentMirror) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	if name == recovery.MirrorStream && js.away.Load() {
 		return nil, context.DeadlineExceeded
 	}
 	return js.JetStream.Stream(ctx, name)
 }
 
-func TestCallsWaitForAMirrorThatIsSlowToAnswer(t *testing.T) {
+func TestCallsGoOnWithoutTheMirrorWhilePostgresIsTheSame(t *testing.T) {
+	r := newRig(t)
+	js := &absentMirror{JetStream: r.JS}
+	r.start(calling(r.bank.blind()), func(cfg *consumer.Config) { cfg.JetStream = js })
+	r.submit("tasks.short", "first", 1)
+	r.awaitOrders(1)
+	js.away.Store(true)
+	r.Pool.Reset()
+	r.submit("tasks.long", "second", 1)
+	r.awaitOrders(2)
+	r.wantCharges(1)
+}
+
+func TestNoCallIsMadeOnAnotherPostgresUntilTheMirrorAnswers(t *testing.T) {
 	r := newRig(t)
 	stop := r.start(func(context.Context, *task) error { return semel.Snooze(time.Hour) })
 	r.submit("tasks.long", "parked", 1)
@@ -88,7 +101,13 @@ func TestCallsWaitForAMirrorThatIsSlowToAnswer(t *testing.T) {
 	stop()
 	restore()
 
-	r.start(charge, func(cfg *consumer.Config) { cfg.JetStream = &lateMirror{JetStream: r.JS} })
+	js := &absentMirror{JetStream: r.JS}
+	js.away.Store(true)
+	r.start(charge, func(cfg *consumer.Config) { cfg.JetStream = js })
+	r.await(1, `SELECT count(*) FROM semel.task_pending WHERE reason = 'effect_paused' AND error LIKE '%SEMEL_BEATS%'`)
+	r.wantCharges(1)
+	js.away.Store(false)
+	r.Exec(`UPDATE semel.task_pending SET due_at = now() WHERE state = 'retrying'`)
 	r.awaitOrders(2)
 	r.wantCharges(1)
 }

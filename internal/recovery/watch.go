@@ -28,9 +28,6 @@ const (
 	// deniedRetry is how soon a mirror that has never answered is tried again.
 	deniedRetry = 10 * time.Minute
 	remindEvery = time.Minute
-	// mirrorPatience is how long outside calls wait for a mirror that has stopped answering,
-	// when Postgres may be another server. It outlasts an election.
-	mirrorPatience = 30 * time.Second
 )
 
 // Watch beats for one copy of a worker, and knows of the losses on its schema.
@@ -47,10 +44,11 @@ type Watch struct {
 
 	// The rest belongs to step, of which one runs at a time.
 	mirrorWorked         bool
+	mirrorDenied         bool
 	mirrorFailures       int
 	mirrorRetry, alarmed time.Time
-	// compared is the sessions of the last check that read the mirror.
-	compared int64
+	// compared is Postgres as of the last check that read the mirror.
+	compared Timeline
 }
 
 // check is the result of one step.
@@ -59,8 +57,8 @@ type check struct {
 	at     time.Time
 	// sessions is how many connections the pool had opened before it.
 	sessions int64
-	// blindSince is set while some of those have not been compared with the mirror.
-	blindSince time.Time
+	// blind is set if Postgres may have gone back since it was last compared with the mirror.
+	blind bool
 }
 
 func (c *check) lossList() []Loss {
@@ -70,7 +68,7 @@ func (c *check) lossList() []Loss {
 	return c.losses
 }
 
-func (c *check) awaitsMirror() bool { return c != nil && time.Since(c.blindSince) < mirrorPatience }
+func (c *check) isBlind() bool { return c != nil && c.blind }
 
 // Run beats until ctx ends, and once more for the last work.
 func (w *Watch) Run(ctx context.Context) {
@@ -142,14 +140,14 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 	beat := last == nil || (mayBeat && w.beatsOwed.Load() > 0)
 	var timeline Timeline
 	err := ErrMirror
-	if (time.Now().After(w.mirrorRetry) || last.awaitsMirror()) && w.JetStream.Conn().IsConnected() {
+	if (time.Now().After(w.mirrorRetry) || last.isBlind()) && w.JetStream.Conn().IsConnected() {
 		timeline, err = w.compareOrBeat(ctx, beat)
 		w.noteMirror(err)
 	} else if !w.mirrorWorked {
 		w.beatsOwed.Store(0)
 	}
-	if err == nil {
-		w.compared = c.sessions
+	if err == nil || timeline.Beat > 0 { // The mirror was read, even if it could not be written.
+		w.compared = timeline
 	}
 	if errors.Is(err, ErrMirror) { // Others' findings still count.
 		timeline, err = LoadTimeline(ctx, w.DB, w.Name)
@@ -157,9 +155,10 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 	if err != nil {
 		return err
 	}
-	if timeline.HadMirror && w.compared != c.sessions {
-		c.blindSince = cmp.Or(cmp.Or(last, c).blindSince, c.at)
-	}
+	// A server that has kept running, with the table that was compared, has lost nothing.
+	mayBeOlder := timeline.Server != w.compared.Server || timeline.Beat < w.compared.Beat
+	hasMirror := w.mirrorWorked || timeline.HadMirror && !w.mirrorDenied
+	c.blind = mayBeOlder && hasMirror
 	c.losses = timeline.Losses
 	w.last.Store(c)
 	w.sound(c.losses)
@@ -172,8 +171,11 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 func (w *Watch) compareOrBeat(ctx context.Context, beat bool) (Timeline, error) {
 	if !beat {
 		reading, err := w.Compare(ctx)
-		if err != nil || (reading.Mirrored && !reading.Behind) {
-			return reading.Timeline, err
+		if err != nil {
+			return Timeline{}, err
+		}
+		if reading.Mirrored && !reading.Behind {
+			return reading.Timeline, nil
 		}
 	}
 	w.beatsOwed.Store(max(w.beatsOwed.Load()-1, 0))
@@ -196,6 +198,7 @@ func (w *Watch) noteMirror(err error) {
 		return
 	}
 	w.mirrorFailures++
+	w.mirrorDenied = w.mirrorDenied || isDenied(w.JetStream.Conn().LastError())
 	longest := deniedRetry
 	if w.mirrorWorked {
 		longest = 5 * time.Second
@@ -226,27 +229,48 @@ type Task struct {
 
 func rootOf(id semel.Identity) string { return cmp.Or(id.Root, id.Key) }
 
-// Admit is called before tasks run. It notes the roots of those that are older than
-// a loss, so that what they send is known to be old too.
-func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) error {
+// Check returns once all of the pool's sessions have been compared with the mirror, if that answers.
+func (w *Watch) Check(ctx context.Context) error {
+	_, err := w.check(ctx, 2*idleCheck)
+	return err
+}
+
+// Admit is called before tasks run, and reports whether one of them may have run in lost commits. It
+// notes the roots of those that are older than a loss, so that what they send is known to be old too.
+func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) (mayBeLost bool, err error) {
 	w.Worked()
 	c, err := w.check(ctx, 2*idleCheck)
 	if err != nil || len(c.losses) == 0 {
-		return err
+		return false, err
 	}
-	var roots []OldRoot
+	var old, younger []OldRoot
 	for i := range count {
 		t := task(i)
-		if t.Validate() == nil && gapAfter(c.losses, t.StoredAt) != nil {
-			roots = append(roots, OldRoot{Scope: t.Scope, Key: rootOf(t.Identity), StoredAt: t.StoredAt})
+		root := OldRoot{Scope: t.Scope, Key: rootOf(t.Identity), StoredAt: t.StoredAt}
+		switch {
+		case t.Validate() != nil:
+		case gapAfter(c.losses, t.StoredAt) != nil:
+			old = append(old, root)
+		case gapAfter(c.losses, t.StoredAt.Add(-w.Retention)) != nil: // After that, a key that comes again is new.
+			younger = append(younger, root)
 		}
-	}
-	if len(roots) == 0 {
-		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stepWait)
 	defer cancel()
-	return RecordOldRoots(ctx, w.DB, roots)
+	switch {
+	case len(old) > 0:
+		return true, RecordOldRoots(ctx, w.DB, old)
+	case w.mayYetBeOld(c.losses):
+		return true, nil
+	case len(younger) > 0:
+		return anyOldRoot(ctx, w.DB, younger)
+	}
+	return false, nil
+}
+
+// mayYetBeOld is true until the old roots are all known.
+func (w *Watch) mayYetBeOld(losses []Loss) bool {
+	return slices.ContainsFunc(losses, unrecovered) || slices.ContainsFunc(losses, w.unnoted)
 }
 
 // Gap implements [journal.Watch].
@@ -263,25 +287,22 @@ func (w *Watch) Gap(ctx context.Context, task semel.Identity, storedAt time.Time
 		storedAt = rootStoredAt
 	}
 	gap := gapAfter(losses, storedAt)
-	if gap == nil && err == nil && (slices.ContainsFunc(losses, unrecovered) || slices.ContainsFunc(losses, w.unnoted)) {
-		err = journal.ErrCallsStopped // The task may yet turn out to be old.
+	if gap == nil && err == nil && w.mayYetBeOld(losses) {
+		err = journal.ErrCallsStopped
 	}
 	return gap, err
 }
 
 func (w *Watch) lossesBeforeCall(ctx context.Context) ([]Loss, error) {
-	for {
-		bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stepWait)
-		c, err := w.check(bounded, beatEvery)
-		cancel()
-		switch {
-		case err != nil:
-			return nil, err
-		case !c.awaitsMirror():
-			return c.losses, nil
-		case !pace.Sleep(ctx, beatEvery/4):
-			return nil, context.Cause(ctx)
-		}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*stepWait)
+	defer cancel()
+	switch c, err := w.check(ctx, beatEvery); {
+	case err != nil:
+		return nil, err
+	case c.blind:
+		return nil, journal.ErrUnchecked
+	default:
+		return c.losses, nil
 	}
 }
 

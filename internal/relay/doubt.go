@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // resolveDoubts looks for the batch's messages that may be stored already. One
@@ -25,27 +27,42 @@ func (r *Relay) resolveDoubts(ctx context.Context, b *batch) {
 	if len(byStream) == 0 {
 		return
 	}
+	r.keepingClaim(ctx, b, func(searching context.Context) {
+		r.searchEach(searching, b, byStream, r.search)
+		awaitFences(b)
+		r.confirmRoutes(ctx, b)
+	})
+}
+
+// keepingClaim renews the batch's claim during work, whose context ends if the claim is lost.
+func (r *Relay) keepingClaim(ctx context.Context, b *batch, work func(context.Context)) {
 	searching, stop := context.WithCancel(ctx)
 	until := make(chan time.Time)
 	go func() {
 		until <- r.keepClaim(searching, stop, rowsOf(slices.Collect(b.messages())), b.chains[0][0].until)
 	}()
+	work(searching)
+	stop()
+	b.extend(<-until)
+}
+
+// streamSearch marks as sent those of the messages that a stream has.
+type streamSearch func(ctx context.Context, js jetstream.JetStream, stream string, messages []*outgoing) error
+
+// searchEach gives up the messages of a stream whose search fails.
+func (r *Relay) searchEach(ctx context.Context, b *batch, byStream map[string][]*outgoing, search streamSearch) {
 	for stream, messages := range byStream {
 		slow := time.AfterFunc(r.longestWait(), func() {
 			r.Logger.Warn("semel: messages in doubt wait for a long search of their stream", "stream", stream, "messages", len(messages))
 		})
-		err := r.search(searching, b.js, stream, messages)
+		err := search(ctx, b.js, stream, messages)
 		slow.Stop()
 		switch {
 		case err == nil:
-		case searching.Err() != nil: // Another relay has settled or taken part of the batch.
+		case ctx.Err() != nil: // Another relay has settled or taken part of the batch.
 			giveUp(messages, lapsed)
 		default:
 			giveUp(messages, noAnswer(b.js, fmt.Errorf("search stream %s for an earlier copy: %w", stream, err)))
 		}
 	}
-	awaitFences(b)
-	r.confirmRoutes(ctx, b)
-	stop()
-	b.extend(<-until)
 }

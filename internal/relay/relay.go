@@ -40,9 +40,11 @@ type Config struct {
 	JetStream             jetstream.JetStream
 	Lease, Poll, KeepSent time.Duration
 	// InWorker is set if KeepSent is only for one consumer, whose worker records it.
-	InWorker  bool
-	Logger    *slog.Logger
-	Telemetry *telemetry.Telemetry
+	InWorker bool
+	// CheckForLoss, if set, returns once a loss of commits that can be noticed is on record.
+	CheckForLoss func(context.Context) error
+	Logger       *slog.Logger
+	Telemetry    *telemetry.Telemetry
 }
 
 // Relay is one of any number of relays on an outbox.
@@ -54,6 +56,7 @@ type Relay struct {
 	readings  readings
 	fastPath  fastPath
 	late      lateCopies
+	lost      lostIndexes
 	limit     batchLimit
 	floors    LineFloors
 
@@ -173,6 +176,7 @@ func (r *Relay) deliver(ctx context.Context, b *batch) {
 	for _, part := range b.split() {
 		parts.Go(func() {
 			r.routeUnlisted(ctx, part)
+			r.findLostCopies(ctx, part)
 			r.resolveDoubts(ctx, part)
 			r.publish(ctx, part)
 			r.checkLink(part)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -22,7 +23,7 @@ const (
 )
 
 // visitor is shown a message, and reports whether it wants more.
-type visitor func(id string, sequence uint64) bool
+type visitor func(header nats.Header, sequence uint64) bool
 
 // scan shows visit each message from one sequence to the last. No subject is left
 // out, since a stream may rewrite them.
@@ -32,7 +33,7 @@ func scan(ctx context.Context, js jetstream.JetStream, stream *jetstream.StreamC
 	// In a cluster a new consumer now and then fails at once. Another is tried, but so
 	// rarely that consumers which are never allowed take at most half of the time.
 	var bulkAt time.Time
-	widest := max(min(singlyBytes/MaxPayload(js.Conn().MaxPayload()), mostSingly), 1)
+	widest := sideBySide(js)
 	for width := 1; from <= last; {
 		if bulk && last >= from+bulkScan && time.Now().After(bulkAt) {
 			began := time.Now()
@@ -45,7 +46,7 @@ func scan(ctx context.Context, js jetstream.JetStream, stream *jetstream.StreamC
 			return err
 		}
 		for _, m := range messages {
-			if m.Sequence > last || !visit(m.ID, m.Sequence) {
+			if m.Sequence > last || !visit(m.Message.Header, m.Sequence) {
 				return nil
 			}
 			from = m.Sequence + 1
@@ -53,6 +54,10 @@ func scan(ctx context.Context, js jetstream.JetStream, stream *jetstream.StreamC
 		width = min(2*len(messages), widest) // Among many gaps, most answers would be the same.
 	}
 	return nil
+}
+
+func sideBySide(js jetstream.JetStream) int {
+	return max(min(singlyBytes/MaxPayload(js.Conn().MaxPayload()), mostSingly), 1)
 }
 
 // nextFew asks the leader about count sequences at once. It returns the first messages
@@ -100,7 +105,7 @@ func scanByConsumer(ctx context.Context, js jetstream.JetStream, stream string, 
 				return from
 			}
 			from, pending = meta.Sequence.Stream+1, meta.NumPending
-			if meta.Sequence.Stream > last || !visit(msg.Headers().Get(jetstream.MsgIDHeader), meta.Sequence.Stream) {
+			if meta.Sequence.Stream > last || !visit(msg.Headers(), meta.Sequence.Stream) {
 				return last + 1
 			}
 		}

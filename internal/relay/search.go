@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/internal/broker"
@@ -135,10 +136,10 @@ func (s *searcher) extend(ctx context.Context, part *stretch, last uint64, ids m
 	if len(s.wanted) == 0 {
 		return nil
 	}
-	err := scan(ctx, s.js, &s.info.Config, part.next, last, func(header string, sequence uint64) bool {
+	err := scan(ctx, s.js, &s.info.Config, part.next, last, func(header nats.Header, sequence uint64) bool {
 		part.skipTo(sequence)
 		part.next = sequence + 1
-		if id, err := uuid.Parse(header); err == nil { // Any other message is not from an outbox.
+		if id, err := uuid.Parse(header.Get(jetstream.MsgIDHeader)); err == nil { // Any other message is not from an outbox.
 			s.found(pg.ID(id), sequence)
 			if ids != nil {
 				ids[pg.ID(id)] = sequence

@@ -29,3 +29,7 @@ func LeaveVacancies(rows string) string {
 	return `INSERT INTO {schema}.queued_vacancies (consumer, track, position)
 		SELECT consumer, track, position FROM ` + rows + ` ended WHERE track IS NOT NULL AND NOT behind`
 }
+
+// AnyOldRoot is true if one of the roots with the scopes in $1 and the keys in $2 is older than a loss of commits.
+const AnyOldRoot = `EXISTS (SELECT FROM unnest($1::text[], $2::text[]) r(scope, key),
+	LATERAL (SELECT FROM {schema}.recovery_old_roots WHERE scope = r.scope AND key = r.key OFFSET 0) o)`

@@ -69,8 +69,10 @@ func (e *Engine) readExpiry(ctx context.Context, t *task) {
 	if e.Ledger.Watch != nil {
 		gap, err = e.Ledger.Watch.Gap(ctx, t.Identity, t.Message.StoredAt)
 	}
+	// Whether one that has expired had begun in lost commits must be known first.
+	holdsOnlyCalls := errors.Is(err, journal.ErrCallsStopped) || errors.Is(err, journal.ErrUnchecked) && time.Now().Before(at)
 	switch {
-	case err != nil && !errors.Is(err, journal.ErrCallsStopped): // That only holds up its calls.
+	case err != nil && !holdsOnlyCalls:
 		t.end(Result{Outcome: Unavailable, Err: fmt.Errorf("check for lost commits: %w", err)})
 	case gap != nil && !time.Now().Before(at):
 		t.decide(Decision{Next: Hold, Reason: schema.ReasonUnclassified, Err: errMayHaveBegun})

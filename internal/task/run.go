@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
@@ -136,6 +137,9 @@ func (r *Run) Compose(id semel.Identity, draft message.Draft) (*message.Outgoing
 	limit := message.DefaultMaxPayload
 	if relay := r.Engine.Relay; relay != nil {
 		limit = relay.MaxPayload()
+	}
+	if r.MayBeLost { // A delayed message goes through the outbox, where the relay looks for the lost run's copy.
+		draft.Delay = max(draft.Delay, time.Microsecond)
 	}
 	return message.Compose(telemetry.WithTask(context.Background(), r.span), r.Engine.Name, id, draft, limit)
 }

@@ -29,6 +29,8 @@ type Arrival struct {
 	Request bool
 	// TakenBy is a consumer that may have run the message, before this one had a handler for it.
 	TakenBy string
+	// MayBeLost is set if it may have run in commits that Postgres has lost.
+	MayBeLost bool
 	// Queued is set if it comes from a row that does not hold its key.
 	Queued *Queued
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/redact"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/pg"
@@ -49,6 +50,12 @@ func (g *gateway) unavailable(c *call, err error) object {
 	g.Logger.Error("semel: a call was refused, because Postgres did not answer", "tool", c.tool, "error", err)
 	return problem(request.CodeUnavailable, "This request was not sent to the tool, because the database that keeps calls from running "+
 		"twice is unavailable. Wait a little, then call again with the same arguments.")
+}
+
+func (g *gateway) stoppedByLoss(c *call) object {
+	g.Logger.Error("semel: a call was refused", "tool", c.tool, "error", journal.ErrCallsStopped)
+	return problem(request.CodeUnavailable, "This request was not sent to the tool, because the database that keeps calls from running "+
+		"twice has lost records. If you have sent it before, it may have run. No call is made until an operator has run `semel recover`.")
 }
 
 func streamBroke() object {

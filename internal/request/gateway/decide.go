@@ -34,6 +34,7 @@ const (
 	keyTaken                 // say that the key was used by a caller who looks different
 	answerOwed               // say that an equal call's answer is kept for such a caller
 	renamed                  // say that the call was made under another of the default names
+	stopped                  // say that no call is made, since Postgres has lost commits
 )
 
 type decision struct {

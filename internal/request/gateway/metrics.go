@@ -27,7 +27,7 @@ const (
 var handlingOf = map[action]handling{
 	send: handledSent, attach: handledLeft, await: handledLeft, share: handledShared, replay: handledReplayed,
 	hold: handledHeld, held: handledHeld, rejected: handledRejected, inDoubt: handledUnknown, conflict: handledConflict,
-	keyTaken: handledOtherCaller, answerOwed: handledOtherCaller, renamed: handledConflict,
+	keyTaken: handledOtherCaller, answerOwed: handledOtherCaller, renamed: handledConflict, stopped: handledUnavailable,
 }
 
 // count has no label for the tool, since a client may send any name.

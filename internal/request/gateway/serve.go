@@ -86,6 +86,8 @@ func (g *gateway) answerWrite(ctx context.Context, c *call) handling {
 			g.refuse(ctx, c, answerOfAnother(c, r))
 		case renamed:
 			g.refuse(ctx, c, underAnotherName(r))
+		case stopped:
+			g.refuse(ctx, c, g.stoppedByLoss(c))
 		}
 		return handlingOf[d.action]
 	}
@@ -126,6 +128,8 @@ func (g *gateway) admit(ctx context.Context, c *call, intent *journal.Intent) (d
 	b := db.OwnBatch(roundTrip)
 	b.Lock(likeness.String())
 	g.readRecords(b, c, &records)
+	var losses journal.LossRecord
+	journal.ReadLossRecord(b, &losses)
 	tx, err := db.Begin(ctx, b)
 	if err != nil {
 		return d, err
@@ -133,6 +137,9 @@ func (g *gateway) admit(ctx context.Context, c *call, intent *journal.Intent) (d
 	defer tx.End(ctx)
 
 	d, b = g.decide(c, records), db.NewBatch()
+	if d.action == send && losses.Alarmed {
+		d = decision{action: stopped}
+	}
 	var joins pg.ID
 	switch r := d.record; d.action {
 	case send, hold:

@@ -187,8 +187,10 @@ func TestTheREADMEsWorkerIsSafeWithNoSettingChanged(t *testing.T) {
 		restore()
 		s.send(placeOrder, 5, 15)
 		s.finish(s.deploy(), "orders", 15)
+		s.wantEvents(20)
 		s.recover()
 		s.finish(s.deploy(), "orders", 20)
+		s.wantEvents(20)
 	})
 	t.Run("a restore after NATS 2.10 has moved the stream's creation", func(t *testing.T) {
 		t.Parallel()
