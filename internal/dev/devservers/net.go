@@ -18,6 +18,8 @@ const (
 	// portTries is how often a start is repeated when another process takes
 	// the chosen port first.
 	portTries = 5
+	// reservedFor is longer than a test uses a port.
+	reservedFor = 3 * time.Minute
 )
 
 var errPortTaken = errors.New("the port is in use")
@@ -28,15 +30,28 @@ func address(port int) string {
 
 // FreePort returns a loopback port that nothing listens on. It lies below the
 // range that systems give to outgoing connections, so that a client cannot
-// occupy it while its server is down.
+// occupy it while its server is down, and it is reserved against other callers.
 func FreePort() (port int, err error) {
 	for range 100 {
 		port = 10000 + rand.IntN(22000)
+		if err = reserve(port); err != nil {
+			continue
+		}
 		if err = checkPort(port); err == nil {
 			return port, nil
 		}
 	}
 	return 0, fmt.Errorf("find a free port: %w", err)
+}
+
+// reserve holds the UDP port of the same number, which the server does not need. Without
+// it a test, in any process, could be given the port of one that has stopped its server.
+func reserve(port int) error {
+	held, err := net.ListenPacket("udp", address(port))
+	if err == nil {
+		time.AfterFunc(reservedFor, func() { _ = held.Close() })
+	}
+	return err
 }
 
 func checkPort(port int) error {

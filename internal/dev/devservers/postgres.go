@@ -40,7 +40,7 @@ type PostgresOptions struct {
 	// Dir holds the data, is reused by the next start and is kept by Close.
 	// Default: a temporary directory. Docker cannot use it and is passed over.
 	Dir string
-	// Quick is for Semel's own tests. It puts the temporary directory in memory, where the machine
+	// Quick is for tests. It puts the temporary directory in memory, where the machine
 	// has room, so that they do not stall on a busy disk, and makes connecting cheap.
 	Quick bool
 	// Password is the role's, also in data that had another. It needs no quoting in SQL. Default: a
