@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -34,7 +35,9 @@ type rig struct {
 func newRig(ctx context.Context, profiles string, settings map[string]string) (_ *rig, err error) {
 	r := &rig{profiles: profiles}
 	// A server of our own: WAL is counted for the whole server, and others' work would be in the timings.
-	if r.servers, err = devservers.Start(ctx, devservers.Options{Postgres: devservers.PostgresOptions{Own: true, Settings: settings}}); err != nil {
+	options := devservers.Options{Postgres: devservers.PostgresOptions{Own: true, Settings: settings}}
+	options.Postgres.Quick, options.NATS.Quick = testing.Testing(), testing.Testing() // The tests read no figures.
+	if r.servers, err = devservers.Start(ctx, options); err != nil {
 		return nil, err
 	}
 	defer func() {

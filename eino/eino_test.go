@@ -33,7 +33,7 @@ import (
 
 // TestMain starts one Postgres for all, where semeltest would start one for each test.
 func TestMain(m *testing.M) {
-	postgres, err := devservers.StartPostgres(context.Background(), devservers.PostgresOptions{Settings: map[string]string{"fsync": "off"}})
+	postgres, err := devservers.StartPostgres(context.Background(), devservers.PostgresOptions{Quick: true, Settings: map[string]string{"fsync": "off"}})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -81,7 +81,7 @@ func New(t T) *Env {
 func startPostgres(t T) *devservers.Postgres {
 	t.Helper()
 	// The server itself is never crashed, so it need not wait for the disk.
-	postgres, err := devservers.StartPostgres(context.Background(), devservers.PostgresOptions{Settings: map[string]string{"fsync": "off"}})
+	postgres, err := devservers.StartPostgres(context.Background(), devservers.PostgresOptions{Quick: true, Settings: map[string]string{"fsync": "off"}})
 	if err != nil {
 		t.Fatalf("semeltest: %v", err)
 	}
