@@ -1,6 +1,7 @@
 package await_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/journal"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/tasks"
 )
@@ -63,9 +66,18 @@ func retrying(cfg *consumer.Config) {
 	cfg.MaxAttempts, cfg.MinBackoff, cfg.MaxBackoff = 4, time.Millisecond, time.Millisecond
 }
 
-// rerun has the task run again from the top, once.
+// rerun has the task run again from the top, once. Its sleep is made short only
+// when it has stopped the run, since a slow run would find a short one over.
 func rerun(ctx context.Context, name string) error {
-	return await.Sleep(ctx, name, 300*time.Millisecond)
+	err := await.Sleep(ctx, name, time.Hour)
+	if !errors.Is(err, await.ErrWaiting) {
+		return err
+	}
+	run := journal.FromContext(ctx)
+	return cmp.Or(run.DB.Do(context.WithoutCancel(ctx), func(b *pg.Batch) {
+		b.Queue(`UPDATE {schema}.journal_waits SET deadline = least(deadline, now() + '300 ms') WHERE task = $1::uuid AND kind = 'sleep' AND name = $2::text`,
+			run.Caller.Lease.ID.Arg(), name)
+	}), err)
 }
 
 func (r *rig) wantStopped(key string, phase tasks.Phase, says ...string) {

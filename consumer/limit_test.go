@@ -5,13 +5,16 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/testing/testenv"
@@ -61,9 +64,9 @@ const inLine = `SELECT count(*) FROM semel.task_pending WHERE state = 'retrying'
 
 func TestABacklogOnALimitLeavesLanesForOtherTasks(t *testing.T) {
 	r := newRig(t)
-	q := &quota{Limit: effect.Limit{Name: "model", PerSecond: 20, Burst: 5}}
-	r.order(orderIDs(400)...)
-	w := r.longWorker(q.call)
+	q := &quota{Limit: effect.Limit{Name: "model", PerSecond: 5}}
+	r.order(orderIDs(200)...)
+	w := r.longWorker(q.call, concurrencyOf(8)) // Every lane's turn would be near enough to wait for.
 	consumer.Handle(w, "tasks.other", func(context.Context, pgx.Tx, *orderTask) (int, error) {
 		q.mu.Lock()
 		defer q.mu.Unlock()
@@ -72,29 +75,54 @@ func TestABacklogOnALimitLeavesLanesForOtherTasks(t *testing.T) {
 	r.run(w)
 	before, err := consumer.SubmitAndWait[int](r.ctx(), r.JS, "tasks.other", "other", order{})
 	must(t, err)
-	if before > 250 {
-		t.Errorf("a task with no limit ran only after %d of 400 limited calls", before)
+	if before > 125 {
+		t.Errorf("a task with no limit ran only after %d of 200 limited calls", before)
 	}
 }
 
+// patientAsks notes the tasks that tell a limit that they would wait two seconds for it.
+type patientAsks struct {
+	ledgerReads
+	mu      sync.Mutex
+	waiting map[string]bool
+	most    int
+}
+
+func (p *patientAsks) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, q := range data.Batch.QueuedQueries {
+		if strings.Contains(q.SQL, "'too far'") && slices.Contains(q.Arguments, any(2*time.Second)) {
+			p.waiting[semel.FromContext(ctx).Key] = true
+			p.most = max(p.most, len(p.waiting))
+		}
+	}
+	return ctx
+}
+
 func TestAQuarterOfTheLanesWaitInPlace(t *testing.T) {
-	r := newRig(t)
-	var waited atomic.Int32
+	r, asks := newRig(t), &patientAsks{waiting: map[string]bool{}}
+	config := r.Pool.Config()
+	config.ConnConfig.Tracer = asks
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	must(t, err)
+	t.Cleanup(pool.Close)
 	answered := make(chan struct{})
 	defer close(answered)
 	q := &quota{Limit: effect.Limit{Name: "bank", AtOnce: 1}, during: func() { <-answered }}
 	r.order(orderIDs(16)...)
 	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
-		start := time.Now()
 		err := q.call(ctx, task)
-		if err != nil && time.Since(start) >= 2*time.Second {
-			waited.Add(1)
-		}
+		asks.mu.Lock()
+		defer asks.mu.Unlock()
+		delete(asks.waiting, task.Key)
 		return err
-	}, concurrencyOf(16)))
+	}, concurrencyOf(16), func(cfg *consumer.Config) { cfg.Pool = pool }))
 	r.waitCount(15, inLine)
-	if n := waited.Load(); n > 4 {
-		t.Errorf("%d of 16 lanes waited in place", n)
+	asks.mu.Lock()
+	defer asks.mu.Unlock()
+	if asks.most == 0 || asks.most > 4 {
+		t.Errorf("%d of 16 lanes waited in place", asks.most)
 	}
 }
 

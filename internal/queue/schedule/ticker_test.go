@@ -203,6 +203,9 @@ func manySchedules(t *testing.T, n int) {
 	for range 3 {
 		r.start(worker{options: []consumer.Option{consumer.GroupCommit(256)}})
 	}
+	for ran := 1000; ran < 2*n; ran += 1000 { // On a slow machine all of them outlast one wait.
+		r.await(1, `SELECT (count(*) >= $1)::int FROM runs`, ran)
+	}
 	r.await(2*n, `SELECT count(*) FROM runs`)
 	t.Log("ran in", time.Since(began))
 	r.await(2*n, `SELECT count(*) FROM semel.relay_sent`)

@@ -57,7 +57,7 @@ func TestAClientThatDoesNotReadIsDropped(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	serving.Go(func() {
-		_ = gateway.ServeHTTP(ctx, gateway.Config{Pool: r.env.Pool, Patience: 200 * time.Millisecond, Logger: testenv.Logger(t)}, upstream, listener)
+		_ = gateway.ServeHTTP(ctx, gateway.Config{Pool: r.env.Pool, Patience: 3 * time.Second, Logger: testenv.Logger(t)}, upstream, listener)
 	})
 	unread(t, "http://"+listener.Addr().String(), `{"jsonrpc":"2.0","id":1,"method":"resources/read"}`)
 	testenv.Receive(t, "the end of the upstream's answer", dropped)

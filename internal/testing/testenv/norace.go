@@ -3,3 +3,5 @@
 package testenv
 
 const buildWithRace = false
+
+const patience = Timeout

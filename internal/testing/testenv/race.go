@@ -6,3 +6,7 @@ package testenv
 // share the test's compiled packages, which spares a cold cache a second build of
 // every dependency. The tests tagged deployment put them under load, and do without.
 const buildWithRace = true
+
+// patience is how long a test waits for a condition. The detector makes all several times
+// slower, and the run without it shows that nothing takes as long as Timeout.
+const patience = 3 * Timeout

@@ -8,26 +8,26 @@ import (
 // Timeout bounds every wait. Only a failing test uses it up, so it is generous.
 const Timeout = time.Minute
 
-// Eventually waits until cond is true, and fails the test after Timeout.
+// Eventually waits until cond is true, and fails the test if that takes too long.
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Timeout)
+	deadline := time.Now().Add(patience)
 	for pause := time.Millisecond; !cond(); pause = min(2*pause, 50*time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for: %s", Timeout, what)
+			t.Fatalf("waited %v for: %s", patience, what)
 		}
 		time.Sleep(pause)
 	}
 }
 
 // Receive waits for a value from a channel, or for its close, and fails the
-// test after Timeout.
+// test if that takes too long.
 func Receive[T any](t testing.TB, what string, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(Timeout):
-		t.Fatalf("waited %v for: %s", Timeout, what)
+	case <-time.After(patience):
+		t.Fatalf("waited %v for: %s", patience, what)
 	}
 	return value
 }
