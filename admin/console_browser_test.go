@@ -18,6 +18,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/semel/semel/admin"
+	"github.com/semel/semel/internal/testing/chromium"
 	"github.com/semel/semel/internal/testing/parkedcases"
 	"github.com/semel/semel/internal/testing/testenv"
 )
@@ -29,17 +30,7 @@ type browser struct {
 }
 
 func openBrowser(t *testing.T, address string) browser {
-	// The sandbox does not start as root, or in most containers. By default a page
-	// that has loaded but is not yet painted ignores clicks.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.NoSandbox, chromedp.Flag("allow-pre-commit-input", true),
-		chromedp.IgnoreCertErrors, chromedp.WindowSize(1360, 1000), chromedp.WSURLReadTimeout(testenv.Timeout))
-	ctx, cancel := context.WithTimeout(context.Background(), 8*testenv.Timeout)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
-	b := browser{t, ctx}
+	b := browser{t, chromium.Tab(t, 1360, 1000)}
 	b.do(chromedp.Navigate(address))
 	return b
 }

@@ -25,6 +25,8 @@ func (w *Worker) add(pattern string, s *settings, size int, h *task.Handler) {
 	}
 	s.refuse(slices.Contains(w.patterns(), pattern), "it is registered twice")
 	s.refuse(len(w.cfg.Subjects) > 0 && !subject.AnyCovers(w.cfg.Subjects, pattern), "Config.Subjects does not cover it")
+	_, ownForm := s.codec.(CanonicalCodec)
+	w.contentRules = append(w.contentRules, task.ContentRule{Pattern: pattern, Fields: s.fields, OwnForm: ownForm})
 	if err := cmp.Or(subject.CheckPattern(pattern), s.invalid); err != nil {
 		w.invalid = append(w.invalid, fmt.Errorf("semel: handler for %q: %w", pattern, err))
 		return

@@ -58,7 +58,7 @@ func (w *Worker) settle(ctx context.Context, d *queue.Delivery, r task.Result) {
 
 // The headers of a reply.
 const (
-	headerOutcome  = "Semel-Outcome"
+	headerOutcome  = message.HeaderOutcome
 	headerReplayed = "Semel-Replayed"
 	headerReason   = "Semel-Reason"
 	headerError    = "Semel-Error"

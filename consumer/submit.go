@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/canon"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/message"
@@ -60,12 +61,7 @@ func submit(ctx context.Context, js jetstream.JetStream, subject, key string, da
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: submit a task: %w", err))
 	}
-	// The id is not the key: the broker would swallow a conflict without a word.
-	_, err = js.PublishMsg(ctx, &nats.Msg{Subject: subject, Header: row.Message.Header, Data: data}, jetstream.WithMsgID(row.ID.String()))
-	if errors.Is(err, jetstream.ErrNoStreamResponse) {
-		err = fmt.Errorf("no stream takes the subject %s, or it has no leader: %w", subject, err)
-	}
-	if err != nil {
+	if err := broker.Submit(ctx, js, row); err != nil {
 		return fmt.Errorf("semel: submit the task with key %q: %w", key, err)
 	}
 	return nil

@@ -59,6 +59,9 @@ func (w *Worker) register(ctx context.Context) error {
 	if err := task.Enrol(ctx, w.engine.DB, w.cfg.Name, w.cfg.OnEnd != nil, w.patterns()...); err != nil {
 		return err
 	}
+	if err := task.SetContentRules(ctx, w.engine.DB, w.cfg.Name, w.contentRules); err != nil {
+		return err
+	}
 	if err := relay.SetKeep(ctx, w.engine.DB, w.cfg.Name, w.cfg.KeepSent); err != nil {
 		return err
 	}

@@ -51,10 +51,11 @@ type Worker struct {
 	outage   outage
 	ready    atomic.Bool
 
-	mu      sync.Mutex
-	routes  []*queue.Route
-	invalid []error // from registering handlers
-	started bool
+	mu           sync.Mutex
+	routes       []*queue.Route
+	contentRules []task.ContentRule
+	invalid      []error // from registering handlers
+	started      bool
 }
 
 // New checks the settings and returns a Worker. It does not connect.

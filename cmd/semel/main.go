@@ -50,7 +50,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	s.addFlags(root)
 	root.AddCommand(developerCommands(s)...)
 	root.AddCommand(operatorCommands(s)...)
-	root.AddCommand(proxyCommand(s), mcpCommand(s), uiCommand(s))
+	root.AddCommand(serveCommand(s), proxyCommand(s), mcpCommand(s), uiCommand(s))
 	allowDays(root)
 	root.SetArgs(args)
 	root.SetIn(stdin)

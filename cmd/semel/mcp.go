@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"slices"
@@ -68,7 +69,7 @@ variable that is used is not passed on to the server.`,
 			defer cfg.Pool.Close()
 			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			if metrics != "" {
-				provider, stop, err := serveMetrics(metrics, cmd.ErrOrStderr())
+				provider, stop, err := serveMetrics(metrics, http.NewServeMux(), cmd.ErrOrStderr())
 				if err != nil {
 					return err
 				}

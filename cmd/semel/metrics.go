@@ -14,8 +14,8 @@ import (
 )
 
 // serveMetrics shows what is recorded with the provider at /metrics, in Prometheus's
-// format, until stop is called.
-func serveMetrics(address string, log io.Writer) (provider *metric.MeterProvider, stop func(), err error) {
+// format, beside the other routes of mux, until stop is called.
+func serveMetrics(address string, mux *http.ServeMux, log io.Writer) (provider *metric.MeterProvider, stop func(), err error) {
 	registry := prometheus.NewRegistry()
 	reader, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
 	if err != nil {
@@ -26,7 +26,6 @@ func serveMetrics(address string, log io.Writer) (provider *metric.MeterProvider
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w; choose another address with --metrics", err)
 	}
-	mux := http.NewServeMux()
 	// Each scrape takes a connection to Postgres, which the program's own work needs too.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 2}))
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"math"
@@ -42,7 +41,7 @@ person resolves it as done or as absent.`,
 			defer cfg.Pool.Close()
 			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			if metrics != "" {
-				provider, stop, err := serveMetrics(metrics, cmd.ErrOrStderr())
+				provider, stop, err := serveMetrics(metrics, http.NewServeMux(), cmd.ErrOrStderr())
 				if err != nil {
 					return err
 				}
@@ -87,25 +86,9 @@ func runProxy(cmd *cobra.Command, cfg proxy.Config, listen string) error {
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	server := &http.Server{
-		Handler: p, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
-		MaxHeaderBytes: 64 << 10, ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelWarn),
-	}
-	defer server.Close()
+	server := newHTTPServer(p, cfg.Logger)
 	_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Listening on http://%s, forwarding to %s as %s\n", listener.Addr(), cfg.Upstream, p.Name())
-	stopped := make(chan error, 1)
-	limited := p.Limit(server, listener.(*net.TCPListener))
-	go func() { stopped <- server.Serve(limited) }()
-	select {
-	case err := <-stopped:
-		return err
-	case <-ctx.Done():
-	}
 	// A call that is cut short would be held, so each gets its full time.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(max(cfg.Timeout, proxy.DefaultTimeout), math.MaxInt64/2)+10*time.Second)
-	defer cancel()
-	if err := server.Shutdown(ctx); err != nil {
-		cfg.Logger.Warn("semel: closing the connections that are still open", "error", err)
-	}
-	return nil
+	grace := min(max(cfg.Timeout, proxy.DefaultTimeout), math.MaxInt64/2) + 10*time.Second
+	return serveUntilStopped(ctx, server, p.Limit(server, listener.(*net.TCPListener)), grace, cfg.Logger)
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"io"
@@ -14,7 +12,6 @@ import (
 	"net/url"
 	"os"
 	"os/user"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -25,9 +22,6 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/internal/kit/text"
 )
-
-// uiShortestToken makes a token too long to guess, as guesses are not limited.
-const uiShortestToken = 16
 
 type uiOptions struct {
 	listen, token string
@@ -93,8 +87,8 @@ func (o uiOptions) bind(ctx context.Context) (net.Listener, error) {
 	switch {
 	case err != nil:
 		err = fmt.Errorf("read the address to listen on: %w", err)
-	case o.token != "" && len(o.token) < uiShortestToken:
-		err = fmt.Errorf("the token must have at least %d characters", uiShortestToken)
+	case o.token != "" && len(o.token) < shortestToken:
+		err = fmt.Errorf("the token must have at least %d characters", shortestToken)
 	case o.token == "" && !address.IP.IsLoopback():
 		err = fmt.Errorf("%q is not loopback, so the console needs a token: set SEMEL_UI_TOKEN", o.listen)
 	case o.token == "" && len(o.hosts) > 0:
@@ -155,13 +149,9 @@ func (o uiOptions) welcome(address net.Addr, token string) string {
 // uiRequireToken takes the token as a password or as a bearer token, and never
 // from a query, which would leave it in histories and logs.
 func uiRequireToken(token string, next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, given, _ := r.BasicAuth()
-		if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok {
-			given = bearer
-		}
-		if got := sha256.Sum256([]byte(given)); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
+		if !sameToken(cmp.Or(bearerToken(r), given), token) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="Semel console", charset="UTF-8"`)
 			http.Error(w, "Give your name, and the console's token as the password.", http.StatusUnauthorized)
 			return

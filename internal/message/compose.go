@@ -32,6 +32,9 @@ const (
 // HeaderReplyTo names the subject that a task's outcome is sent to.
 const HeaderReplyTo = "Semel-Reply-To"
 
+// HeaderOutcome has that outcome, in the reply.
+const HeaderOutcome = "Semel-Outcome"
+
 // HeaderAwaited marks a child whose parent waits for its ending.
 const HeaderAwaited = "Semel-Awaited"
 

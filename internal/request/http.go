@@ -13,8 +13,16 @@ func (p *Problem) HTTP() (status int, header http.Header, body []byte) {
 	switch p.Code {
 	case CodeKeyMissing, CodeKeyInvalid, CodeBadRequest:
 		status = http.StatusBadRequest
-	case CodeNoScope:
+	case CodeUnauthorized:
+		status = http.StatusUnauthorized
+	case CodeNoScope, CodeCrossOrigin, CodeSubjectForbidden:
 		status = http.StatusForbidden
+	case CodeNoRoute, CodeNoStream:
+		status = http.StatusNotFound
+	case CodeWrongMethod:
+		status = http.StatusMethodNotAllowed
+	case CodeMailboxFull:
+		status = http.StatusTooManyRequests
 	case CodeRunning:
 		status = http.StatusConflict
 	case CodeGivenUp, CodeErased:

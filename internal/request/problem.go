@@ -16,7 +16,7 @@ import (
 // Code names a problem on the wire. Clients match it, so it never changes.
 type Code string
 
-// The problems. docs/http.md gives the status of each.
+// The problems. docs/http.md and docs/serve.md give the status of each.
 const (
 	CodeKeyMissing       Code = "key_missing"
 	CodeKeyInvalid       Code = "key_invalid"
@@ -35,6 +35,13 @@ const (
 	CodeNotSent          Code = "not_sent"
 	CodeFailed           Code = "failed"
 	CodeResponseTooLarge Code = "response_too_large"
+	CodeUnauthorized     Code = "unauthorized"
+	CodeCrossOrigin      Code = "cross_origin"
+	CodeSubjectForbidden Code = "subject_forbidden"
+	CodeNoRoute          Code = "no_route"
+	CodeNoStream         Code = "no_stream"
+	CodeWrongMethod      Code = "wrong_method"
+	CodeMailboxFull      Code = "mailbox_full"
 )
 
 // Problem is Semel's own answer to a request. It is shown to the caller, so it

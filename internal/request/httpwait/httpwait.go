@@ -38,6 +38,13 @@ func NewWriter(w http.ResponseWriter, r *http.Request, patience time.Duration) *
 	return &Writer{w, patience}
 }
 
+// NewLastingWriter is [NewWriter] for a response that is meant to outlast the server's WriteTimeout.
+func NewLastingWriter(w http.ResponseWriter, patience time.Duration) *Writer {
+	lasting := &Writer{w, patience}
+	lasting.setDeadline(time.Time{})
+	return lasting
+}
+
 // Unwrap serves [http.ResponseController].
 func (w *Writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 

@@ -118,11 +118,12 @@ func TestEveryBlockOfGoCompiles(t *testing.T) {
 func TestTheGuidesProgramPassesItsOwnDrill(t *testing.T) {
 	t.Parallel()
 	guide := readPage(t, "docs/guide.md")
-	first, last := guide.blocks[0], guide.blocks[len(guide.blocks)-1]
+	test := slices.IndexFunc(guide.blocks, func(b block) bool { return strings.Contains(b.code, "semeltest.Drill") })
+	first, last := guide.blocks[0], guide.blocks[test]
 	must(t, newCompiler(t).check(first.code, nil)) // With the imports that the page prints.
 
 	worker := program{}
-	for _, b := range guide.blocks[:len(guide.blocks)-1] {
+	for _, b := range guide.blocks[:test] {
 		must(t, worker.declare(guide.path, b))
 	}
 	// An overlay puts the files in this module, whose dependencies are at hand.

@@ -41,6 +41,7 @@ var packages = map[string]string{
 	"sqltx":      module + "/sqltx",
 	"httpkey":    module + "/dedupe/httpkey",
 	"httpmemo":   module + "/effect/httpmemo",
+	"httptasks":  module + "/tasks/httptasks",
 	"mcptool":    module + "/mcptool",
 	"migrations": module + "/migrations",
 	"outbox":     module + "/outbox",
