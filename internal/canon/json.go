@@ -23,7 +23,7 @@ func JSON(data []byte) ([]byte, error) {
 	if !utf8.Valid(p.in) {
 		return nil, errors.New("JSON is not valid UTF-8")
 	}
-	p.out = make([]byte, 0, len(p.in))
+	p.out, p.members = make([]byte, 0, len(p.in)), make([]member, 0, 16)
 	if err := p.value(0); err != nil {
 		return nil, err
 	}
@@ -36,6 +36,9 @@ func JSON(data []byte) ([]byte, error) {
 type parser struct {
 	in, out []byte
 	at      int
+	// members has those of all the objects that are open, the innermost last.
+	members []member
+	scratch []byte
 }
 
 // member locates `"name":value` in the output.
@@ -44,7 +47,7 @@ type member struct{ start, colon, end int }
 // peek skips white space and returns the next byte, or 0 at the end.
 func (p *parser) peek() byte {
 	for ; p.at < len(p.in); p.at++ {
-		if c := p.in[p.at]; c != ' ' && c != '\t' && c != '\r' && c != '\n' {
+		if c := p.in[p.at]; c > ' ' || c != ' ' && c != '\t' && c != '\r' && c != '\n' {
 			return c
 		}
 	}
@@ -113,9 +116,9 @@ func (p *parser) list(opening, closing byte, item func() error) error {
 	}
 }
 
-// object returns its members as they lay before sorting.
+// object returns its members as they lay before sorting. They are valid until the parser reads on.
 func (p *parser) object(depth int) ([]member, error) {
-	members := make([]member, 0, 8)
+	outer := len(p.members)
 	err := p.list('{', '}', func() error {
 		m := member{start: len(p.out)}
 		if p.peek() != '"' {
@@ -129,12 +132,14 @@ func (p *parser) object(depth int) ([]member, error) {
 		}
 		err := p.value(depth)
 		m.end = len(p.out)
-		members = append(members, m)
+		p.members = append(p.members, m)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
+	members := p.members[outer:]
+	p.members = p.members[:outer]
 	p.sort(members)
 	return members, nil
 }
@@ -149,9 +154,10 @@ func (p *parser) sort(members []member) {
 	}
 	first := members[0].start
 	slices.SortStableFunc(members, byName)
-	sorted := make([]byte, 0, len(p.out)-first)
+	sorted := slices.Grow(p.scratch[:0], len(p.out)-first)
 	for _, m := range members {
 		sorted = append(append(sorted, p.out[m.start:m.end]...), ',')
 	}
 	copy(p.out[first:], sorted[:len(sorted)-1])
+	p.scratch = sorted
 }

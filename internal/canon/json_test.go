@@ -90,6 +90,7 @@ var hugePower = regexp.MustCompile(`[eE][-+]?\d{4}`)
 // checkJSON holds the canonical form against encoding/json: the two accept the
 // same input, and the form has the input's value.
 func checkJSON(t *testing.T, data []byte) []byte {
+	wantAsReleased(t, data)
 	canonical, err := JSON(data)
 	data = TrimBOM(data)
 	limited := err != nil && (strings.Contains(err.Error(), "nested") || strings.Contains(err.Error(), "exponent"))

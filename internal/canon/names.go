@@ -2,7 +2,6 @@ package canon
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
@@ -13,7 +12,7 @@ import (
 // eachStrayObject shows visit each object that fills a struct, if the document may
 // have a member that fills no field.
 func eachStrayObject(document []byte, t reflect.Type, visit func(object node, t reflect.Type)) {
-	if !mayHaveStrays(document, t) {
+	if p := (parser{in: document}); !p.mayHaveStrays(t) {
 		return
 	}
 	rootOf(document).walk(t, func(n node, t reflect.Type) {
@@ -23,34 +22,69 @@ func eachStrayObject(document []byte, t reflect.Type, visit func(object node, t 
 	})
 }
 
-var flatCache typeCache[bool]
-
-// mayHaveStrays spares most values the slower walk, and a flat struct a second decoding.
-func mayHaveStrays(document []byte, t reflect.Type) bool {
+// mayHaveStrays reads a value that has been decoded into a t. It is one quick pass, which
+// spares nearly all values the slower walk.
+func (p *parser) mayHaveStrays(t reflect.Type) bool {
+	opening := p.peek()
+	if opening != '{' && opening != '[' {
+		p.passValue()
+		return false
+	}
 	t = pointee(t)
-	if bytes.IndexByte(document, '{') < 0 || decodesItself(t) {
+	var fields []field
+	isList, isObject := t.Kind() == reflect.Slice || t.Kind() == reflect.Array, t.Kind() == reflect.Struct || t.Kind() == reflect.Map
+	switch {
+	case opening == '[' && !isList, opening == '{' && !isObject, decodesItself(t):
+		p.passValue()
 		return false
+	case t.Kind() == reflect.Struct:
+		fields = fieldsOf(t)
 	}
-	if flatCache.get(t, isFlat) && hasOnly(document, fieldsOf(t)) {
-		return false
-	}
-	decoder := json.NewDecoder(bytes.NewReader(document))
-	decoder.DisallowUnknownFields()
-	return decoder.Decode(reflect.New(t).Interface()) != nil
-}
-
-func isFlat(t reflect.Type) bool {
-	isPlainStruct := func(t reflect.Type) bool { return t.Kind() == reflect.Struct && !decodesItself(t) }
-	return isPlainStruct(t) && !slices.ContainsFunc(fieldsOf(t), func(f field) bool { return anyPart(f.typ, isPlainStruct) })
-}
-
-func hasOnly(document []byte, fields []field) bool {
-	for name, rest := nextName(document); name != nil; name, rest = nextName(rest) {
-		if !slices.ContainsFunc(fields, func(f field) bool { return f.name == string(name) }) {
-			return false
+	for more := true; more; more = p.peek() == ',' {
+		p.at++
+		var name []byte
+		switch c := p.peek(); {
+		case c == '}' || c == ']':
+			continue
+		case opening == '{':
+			name = p.passString()
+			p.peek()
+			p.skip(":")
+		}
+		if inner := typeOfPart(t, fields, name); inner == nil || p.mayHaveStrays(inner) {
+			return true
 		}
 	}
-	return true
+	p.skip("}]")
+	return false
+}
+
+// typeOfPart is the type of an element or a member of a t, or nil if no field has the name as it is written.
+func typeOfPart(t reflect.Type, fields []field, name []byte) reflect.Type {
+	if t.Kind() != reflect.Struct {
+		return t.Elem()
+	}
+	if i := fieldFor(fields, string(name)); i >= 0 {
+		return fields[i].typ
+	}
+	return nil
+}
+
+// passValue moves to the comma or the bracket behind a value, without checking it.
+func (p *parser) passValue() {
+	for depth := 0; p.at < len(p.in); p.at++ {
+		switch c := p.in[p.at]; {
+		case c == '"':
+			p.passString()
+			p.at--
+		case c == '{' || c == '[':
+			depth++
+		case depth == 0 && (c == ',' || c == '}' || c == ']'):
+			return
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
 }
 
 // match returns an object's members that fill no field, and the fields that none fills.

@@ -1,8 +1,10 @@
 package canon
 
 import (
+	"bytes"
 	"encoding/json"
 	"reflect"
+	"unicode/utf8"
 )
 
 // node is a JSON value within a document.
@@ -56,9 +58,14 @@ func (p *parser) memberName() (name string, err error) {
 	if err := p.string(); err != nil {
 		return "", err
 	}
-	err = json.Unmarshal(p.in[start:p.at], &name)
+	quoted := p.in[start:p.at]
 	p.take(':')
-	return name, err
+	if quoted[0] == '"' && bytes.IndexByte(quoted, '\\') < 0 && utf8.Valid(quoted) {
+		return string(quoted[1 : len(quoted)-1]), nil
+	}
+	var unescaped string
+	err = json.Unmarshal(quoted, &unescaped)
+	return unescaped, err
 }
 
 func joinPath(path, name string) string {

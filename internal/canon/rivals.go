@@ -58,25 +58,15 @@ func mayHaveRivalNames(document []byte) bool {
 
 // nextName returns the next string that a colon follows, or nil.
 func nextName(document []byte) (name, rest []byte) {
+	p := parser{in: document}
 	for {
-		start := bytes.IndexByte(document, '"') + 1
-		if start == 0 {
+		quote := bytes.IndexByte(document[p.at:], '"')
+		if quote < 0 {
 			return nil, nil
 		}
-		end := start
-		for end < len(document) && document[end] != '"' {
-			if document[end] == '\\' {
-				end++
-			}
-			end++
+		p.at += quote
+		if name := p.passString(); p.peek() == ':' {
+			return name, document[p.at:]
 		}
-		if end >= len(document) {
-			return nil, nil
-		}
-		after := parser{in: document, at: end + 1}
-		if after.peek() == ':' {
-			return document[start:end], document[after.at:]
-		}
-		document = document[after.at:]
 	}
 }

@@ -2,7 +2,10 @@ package canon
 
 import (
 	"bytes"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
+	"math/bits"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -13,15 +16,18 @@ import (
 // backslash, and \u escapes for control characters and unpaired surrogates.
 func (p *parser) string() error {
 	p.take('"')
-	for p.at < len(p.in) && p.in[p.at] >= ' ' {
-		c := p.in[p.at]
-		if c != '\\' {
-			p.at++
-			if p.out = append(p.out, c); c == '"' {
-				return nil
-			}
-			continue
+	for {
+		start := p.at
+		p.at = plainUntil(p.in, start)
+		if p.at == len(p.in) || p.in[p.at] < ' ' {
+			return p.unexpected()
 		}
+		if p.in[p.at] == '"' {
+			p.at++
+			p.out = append(p.out, p.in[start:p.at]...)
+			return nil
+		}
+		p.out = append(p.out, p.in[start:p.at]...)
 		r, ok := p.escape()
 		switch {
 		case !ok:
@@ -29,12 +35,45 @@ func (p *parser) string() error {
 		case r == '"' || r == '\\':
 			p.out = append(p.out, '\\', byte(r))
 		case r < ' ' || utf16.IsSurrogate(r):
-			p.out = fmt.Appendf(p.out, `\u%04x`, r)
+			p.out = hex.AppendEncode(append(p.out, `\u`...), []byte{byte(r >> 8), byte(r)})
 		default:
 			p.out = utf8.AppendRune(p.out, r)
 		}
 	}
-	return p.unexpected()
+}
+
+// plainUntil returns the offset of the first quote, backslash or control character from at on, or else the length.
+func plainUntil(data []byte, at int) int {
+	const ones = 0x0101010101010101
+	// below sets the high bit of the first byte that is less than n, and of none before it.
+	below := func(word, n uint64) uint64 { return (word - n*ones) &^ word & (0x80 * ones) }
+	for ; at+8 <= len(data); at += 8 {
+		word := binary.LittleEndian.Uint64(data[at:])
+		if found := below(word^'"'*ones, 1) | below(word^'\\'*ones, 1) | below(word, ' '); found != 0 {
+			return at + bits.TrailingZeros64(found)/8
+		}
+	}
+	for at < len(data) && data[at] >= ' ' && data[at] != '"' && data[at] != '\\' {
+		at++
+	}
+	return at
+}
+
+// passString moves from a string's opening quote to behind its end, and returns its text as it is written.
+func (p *parser) passString() []byte {
+	start := p.at + 1
+	for end := start; end < len(p.in); end++ {
+		switch end = plainUntil(p.in, end); {
+		case end == len(p.in):
+		case p.in[end] == '"':
+			p.at = end + 1
+			return p.in[start:end]
+		case p.in[end] == '\\':
+			end++
+		}
+	}
+	p.at = len(p.in)
+	return nil
 }
 
 func (p *parser) escape() (rune, bool) {
@@ -84,7 +123,8 @@ func (p *parser) number() error {
 		if len(fraction) == 0 {
 			return p.unexpected()
 		}
-		digits, exponent = append(bytes.Clone(whole), fraction...), -int64(len(fraction))
+		p.scratch = append(append(p.scratch[:0], whole...), fraction...)
+		digits, exponent = p.scratch, -int64(len(fraction))
 	}
 	if p.skip("eE") {
 		start := p.at

@@ -25,12 +25,18 @@ func implements[I any](t reflect.Type) bool {
 	return t.Kind() != reflect.Interface && reflect.PointerTo(t).Implements(reflect.TypeFor[I]())
 }
 
+var encoderCache, decoderCache typeCache[bool]
+
 func encodesItself(t reflect.Type) bool {
-	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
+	return encoderCache.get(t, func(t reflect.Type) bool {
+		return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
+	})
 }
 
 func decodesItself(t reflect.Type) bool {
-	return implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t)
+	return decoderCache.get(t, func(t reflect.Type) bool {
+		return implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t)
+	})
 }
 
 func pointee(t reflect.Type) reflect.Type {
@@ -115,8 +121,10 @@ func embedsStruct(f reflect.StructField) bool {
 
 // fieldFor returns the index of the field that a member fills, or -1.
 func fieldFor(fields []field, name string) int {
-	if i := slices.IndexFunc(fields, func(f field) bool { return f.name == name }); i >= 0 {
-		return i
+	for i := range fields {
+		if fields[i].name == name {
+			return i
+		}
 	}
 	return slices.IndexFunc(fields, func(f field) bool { return strings.EqualFold(f.name, name) })
 }
