@@ -150,12 +150,13 @@ func (s *Server) identify(ctx context.Context, skip bool) (context.Context, meta
 func (s *Server) fingerprint(method string, message proto.Message) ([]byte, error) {
 	payload, err := protojson.MarshalOptions{UseProtoNames: true, UseEnumNumbers: true}.Marshal(message)
 	if err == nil {
-		payload, err = canon.JSON(payload)
-	}
-	if err != nil { // An Any whose type this program lacks, or very deep nesting.
-		if payload, err = (proto.MarshalOptions{Deterministic: true}).Marshal(message); err != nil {
-			return nil, status.Errorf(codes.InvalidArgument, "grpckey: the request cannot be encoded: %v", err)
+		if fingerprint, err := canon.Fingerprint(method, payload, s.cfg.Fields...); err == nil {
+			return fingerprint, nil
 		}
+	}
+	// It has an Any whose type this program lacks, or very deep nesting.
+	if payload, err = (proto.MarshalOptions{Deterministic: true}).Marshal(message); err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "grpckey: the request cannot be encoded: %v", err)
 	}
 	fingerprint, _ := canon.Fingerprint(method, payload, s.cfg.Fields...) // Bytes count as they are.
 	return fingerprint, nil

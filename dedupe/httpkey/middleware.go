@@ -100,7 +100,7 @@ func (m *Middleware) serve(x *httpserve.Exchange, w http.ResponseWriter, r *http
 		if m.cfg.Key != nil {
 			call.Identity.Key, badKey = m.findKey(r, c.Plain)
 		}
-		call.Fingerprint, call.Sent = c.Fingerprint(m.cfg.Headers, m.cfg.Fields), c.AsSent(m.cfg.Headers, m.cfg.Fields)
+		call.Fingerprint, call.Sent = c.Fingerprints(m.cfg.Headers, m.cfg.Fields)
 	})
 	switch {
 	case overloaded != nil || badKey != nil:

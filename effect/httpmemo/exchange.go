@@ -101,6 +101,8 @@ func (x *exchange) run(name string, limit effect.Limit) {
 		x.first <- reply{resp: x.unstored}
 	case err != nil:
 		x.first <- reply{err: err}
+	case stored.Gzip != nil && stored.sameBody(x.fetched): // It need not be unpacked.
+		x.first <- reply{resp: newResponse(x.req, stored.Status, stored.Header, x.rest)} //nolint:bodyclose // The caller closes it.
 	default:
 		resp, err := stored.response(x.req) //nolint:bodyclose // The caller closes it.
 		x.first <- reply{resp, err}

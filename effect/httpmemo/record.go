@@ -41,8 +41,12 @@ func newRecord(resp *http.Response, body []byte) record {
 		return r
 	}
 	var packed bytes.Buffer
-	packer := gzip.NewWriter(&packed)
-	_, _ = packer.Write(body) // A buffer takes every write.
+	level := gzip.BestSpeed
+	if len(body) > schema.MaxValue/2 { // It may fit only if it is packed well.
+		level = gzip.DefaultCompression
+	}
+	packer, _ := gzip.NewWriterLevel(&packed, level) // Both levels exist.
+	_, _ = packer.Write(body)                        // A buffer takes every write.
 	_ = packer.Close()
 	r.Gzip = packed.Bytes()
 	return r

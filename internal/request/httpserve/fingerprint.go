@@ -1,6 +1,7 @@
 package httpserve
 
 import (
+	"bytes"
 	"math"
 	"net/http"
 	"strings"
@@ -64,9 +65,9 @@ func (x *Exchange) plain(limit int) (plain []byte, fits bool) {
 	return []byte(x.r.PostForm.Encode()), true
 }
 
-// Fingerprint is that of the request's content, however it is encoded. It is a stored
-// format. The headers are in lower case and sorted.
-func (c Content) Fingerprint(headers, fields []string) []byte {
+// Fingerprints returns that of the request's content, however it is encoded, and what keys from schema
+// versions 1 and 2 know the request by. Both are stored formats. The headers are in lower case and sorted.
+func (c Content) Fingerprints(headers, fields []string) (ofContent []byte, asSent *task.Sent) {
 	r := c.x.r
 	path, query, _ := strings.Cut(targetOf(r), "?")
 	if query != "" {
@@ -80,15 +81,13 @@ func (c Content) Fingerprint(headers, fields []string) []byte {
 	if kind != "" {
 		subject += "\n" + kind
 	}
-	fingerprint, _ := canon.Fingerprint(subject, content, fields...) // A body need not be JSON.
-	return fingerprint
-}
-
-// AsSent is what keys from schema versions 1 and 2 know the request by.
-func (c Content) AsSent(headers, fields []string) *task.Sent {
-	subject := subjectOf(c.x.r, targetOf(c.x.r), headers, func(_, value string) string { return value })
-	fingerprint, _ := canon.Fingerprint(subject, c.x.Sent, fields...)
-	return &task.Sent{Fingerprint: fingerprint, Bodiless: len(c.x.Sent) == 0}
+	ofContent, _ = canon.Fingerprint(subject, content, fields...) // A body need not be JSON.
+	asSent = &task.Sent{Fingerprint: ofContent, Bodiless: len(c.x.Sent) == 0}
+	sentSubject := subjectOf(r, targetOf(r), headers, func(_, value string) string { return value })
+	if sentSubject != subject || !bytes.Equal(c.x.Sent, content) {
+		asSent.Fingerprint, _ = canon.Fingerprint(sentSubject, c.x.Sent, fields...)
+	}
+	return ofContent, asSent
 }
 
 // plainHeader is a header's value without what only tells how the body is encoded.

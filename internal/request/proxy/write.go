@@ -97,10 +97,10 @@ func (w *write) read() (problem *request.Problem) {
 		return problem
 	}
 	problem = w.x.Examine(func(c httpserve.Content) {
-		w.plain = fingerprints{c.Fingerprint(nil, nil), c.AsSent(nil, nil)}
+		w.plain.content, w.plain.sent = c.Fingerprints(nil, nil)
 		w.withCookie = w.plain
-		if cookie := []string{"cookie"}; w.r.Header["Cookie"] != nil {
-			w.withCookie = fingerprints{c.Fingerprint(cookie, nil), c.AsSent(cookie, nil)}
+		if w.r.Header["Cookie"] != nil {
+			w.withCookie.content, w.withCookie.sent = c.Fingerprints([]string{"cookie"}, nil)
 		}
 	})
 	if problem != nil {
