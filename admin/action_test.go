@@ -175,7 +175,7 @@ func TestDropLetsTheNextInOrderGo(t *testing.T) {
 	d.require(1, `SELECT count(*) FROM semel.relay_outbox WHERE due_at <= now() AND floor_stream = 'OLD' AND floor_seq = 7`)
 	d.do(onKey(admin.Drop, "k"), 1, 0)
 	d.require(1, `SELECT count(*) FROM semel.relay_outbox WHERE due_at <= now() AND subject = 'events.second'`)
-	d.require(1, `SELECT count(*) FROM semel.relay_outbox`)
+	d.require(1, `SELECT count(*) FROM semel.relay_unsent`)
 }
 
 func TestScopeBoundsAnAction(t *testing.T) {

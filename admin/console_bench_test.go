@@ -21,7 +21,7 @@ const millionKeys = `
 		LATERAL (SELECT 'key-' || i AS key, now() - i * interval '50 ms' AS at, CASE i % 2 WHEN 0 THEN 'key-' || i - 1 ELSE '' END AS parent) k,
 		LATERAL (SELECT (encode(substr(sha256('\x0000000f'::bytea || 'semel/prefix/v1'::bytea || int4send(length(key)) || key::bytea), 1, 5), 'hex')
 			|| left(md5(key), 22))::uuid AS id) h;
-	INSERT INTO semel.relay_sent
+	INSERT INTO semel.relay_outbox_sent
 	SELECT id, 0, finished_at, finished_at, 1, false, 'EVENTS', consumer, '', 'event-' || key, '', key, 'e', NULL, '\x010165', '{}' FROM semel.task_keys;
 	INSERT INTO semel.task_pending (id, aside, consumer, scope, key, hop, state, reason, error, attempts, stalls, crashes, abandoning, subject, envelope, payload, stream, stream_seq)
 	SELECT md5(i::text)::uuid, false, 'c' || i % 4, '', 'dead-' || i, '', 'dead', 'failed', 'the warehouse has no such item', 3, 0, 0, false, 't', '\x010174', '{}', 'TASKS', i

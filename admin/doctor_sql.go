@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 )
 
@@ -81,7 +80,7 @@ func readDestinations(ctx context.Context, db *pg.DB, limit int) ([]destination,
 	return pg.Collect[destination](ctx, db, `SELECT subject, sum(unsent)::bigint,
 			coalesce((array_agg(stream ORDER BY sent_at DESC) FILTER (WHERE unsent = 0))[1], ''), bool_or(no_stream) FROM (
 			SELECT subject, 1 AS unsent, '' AS stream, NULL::timestamptz AS sent_at, coalesce(reason = 'no_stream', false) AS no_stream
-			FROM `+message.UnsentMessages+` o
+			FROM {schema}.relay_unsent o
 			UNION ALL (SELECT subject, 0, stream, sent_at, false FROM {schema}.relay_sent ORDER BY created_at DESC LIMIT 10000)) m
 		GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT $1::int`, limit)
 }

@@ -30,7 +30,7 @@ func TestErasingUnderAChildReachesAllItsGenerations(t *testing.T) {
 	})
 	d.Run(t.Context(), w)
 	d.must(consumer.Submit(t.Context(), d.JS, "tasks.shop.order", "o1", 1))
-	d.await(5, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
+	d.await(5, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_unsent)`)
 
 	d.erase(admin.EraseRequest{Root: testenv.Value[string](d.Env, `SELECT key FROM semel.task_keys WHERE parent = 'o1'`)})
 	d.requireIn("Elm Street", "")
@@ -160,7 +160,7 @@ func TestErasingRefusesAMessageThatOneOfTwoConsumersHasYetToTake(t *testing.T) {
 	d.await(1, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done'`)
 	stop()
 	start("shop")
-	d.await(3, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
+	d.await(3, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_unsent)`)
 	d.requireRefusal("o1", "of TASKS, which is unread")
 
 	start("slow")
@@ -205,7 +205,7 @@ func TestErasingReachesWhatATaskDoesWhileItLooks(t *testing.T) {
 			d.await(1, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation' AND query LIKE '%$2::text[] IS NULL%'`)
 
 			d.submit("tasks.shop.order", "o1")
-			d.await(2, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
+			d.await(2, `SELECT count(*) FROM semel.task_keys WHERE outcome = 'done' AND NOT EXISTS (SELECT FROM semel.relay_unsent)`)
 			d.awaitAcks()
 			d.must(lock.Rollback(t.Context()))
 			d.must(testenv.Receive(t, "the erasure", erased))

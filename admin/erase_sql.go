@@ -75,7 +75,8 @@ var erasables = []erasable{
 	{name: "answers", table: "journal_answers", where: ofKey + ` AND ` + awaitsItsTask},
 	{name: "answers", table: "journal_answers", where: ofKeyOrChild + ` AND NOT (` + awaitsItsTask + `)`, values: []string{"value"}, texts: []string{"error"}},
 	{name: "receipts", table: "task_receipts", where: ofKey, texts: []string{"detail"}},
-	{name: "outbox_sent", table: "relay_sent", where: ofKeyOrSender},
+	{name: "outbox_sent", table: "relay_outbox_sent", where: ofKeyOrSender},
+	{name: "outbox_sent", table: "relay_log", where: ofKeyOrSender + ` AND t.n <= ` + message.LogMark("t.log")},
 	{name: "audit", table: "admin_audit", where: ofKey + ` AND t.action <> '` + actionErase + `'`, texts: []string{"detail"}},
 }
 
@@ -111,7 +112,7 @@ var unfinishedWork = []string{
 	unfinishedTask + `t.scope = $1::text AND t.key IN (SELECT key FROM {schema}.journal_answers t WHERE ` + ofKeyOrChild + `)`,
 	`SELECT task, consumer, key, subject, 'queued' FROM {schema}.queued_intake t WHERE NOT parked AND ` + ofKey,
 	`SELECT id, consumer, key, name || ' ' || label, state FROM {schema}.journal_effects t WHERE ` + ofKey + ` AND state IN ('calling', 'unknown', 'held', 'undoing')`,
-	`SELECT id, consumer, key, subject, 'unsent' FROM ` + message.UnsentMessages + ` t WHERE ` + ofKeyOrSender,
+	`SELECT id, consumer, key, subject, 'unsent' FROM {schema}.relay_unsent t WHERE ` + ofKeyOrSender,
 	// It would send its payload again.
 	`SELECT md5(name)::uuid, '', name, 'a schedule', 'set until "semel schedule delete"' FROM {schema}.schedules WHERE scope = $1::text AND $2::text[] IS NULL`,
 }
@@ -166,7 +167,7 @@ func keysUnder(ctx context.Context, db *pg.DB, scope, root string) (keys []strin
 					UNION ALL SELECT key FROM {schema}.admin_erased_messages WHERE parent = f.key AND scope = $1::text OFFSET 0) k)
 		SELECT ARRAY(SELECT key FROM family
 			UNION SELECT child FROM {schema}.journal_answers WHERE scope = $1::text AND kind = 'child' AND key IN (SELECT key FROM family)
-			UNION SELECT key FROM `+message.UnsentMessages+` o WHERE scope = $1::text AND parent IN (SELECT key FROM family)
+			UNION SELECT key FROM {schema}.relay_unsent o WHERE scope = $1::text AND parent IN (SELECT key FROM family)
 			UNION SELECT key FROM {schema}.relay_sent WHERE scope = $1::text AND parent IN (SELECT key FROM family)
 			UNION SELECT key FROM (SELECT scope, key, envelope FROM {schema}.task_pending WHERE aside
 				UNION ALL SELECT scope, key, envelope FROM {schema}.queued_intake) unclaimed

@@ -37,11 +37,12 @@ func (d desk) tablesWith(text string) string {
 			return err
 		}))
 		if strings.Contains(dump.String(), text) || strings.Contains(dump.String(), hex.EncodeToString([]byte(text))) {
-			found = append(found, table)
+			// Which of the two has a sent message depends on whether its relay knew the stream.
+			found = append(found, strings.NewReplacer("relay_outbox_sent", "relay_sent", "relay_log", "relay_sent").Replace(table))
 		}
 	}
 	slices.Sort(found)
-	return strings.Join(found, " ")
+	return strings.Join(slices.Compact(found), " ")
 }
 
 // shipping runs a worker that spreads each task's address over the tables. An

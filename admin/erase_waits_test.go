@@ -41,7 +41,7 @@ func TestErasingReachesSignalsCancelsAndChildrensResults(t *testing.T) {
 	d.submit("tasks.shop.order", "o1")
 	d.await(1, `SELECT count(*) FROM semel.journal_answers WHERE kind = 'signal' AND EXISTS (SELECT FROM semel.task_pending WHERE state = 'waiting')`)
 	child := testenv.Value[string](d.Env, `SELECT child FROM semel.journal_answers WHERE kind = 'child'`)
-	d.await(0, `SELECT count(*) FROM semel.relay_outbox`)
+	d.await(0, `SELECT count(*) FROM semel.relay_unsent`)
 	d.requireRefusal(child, `key "o1" has tasks.shop.order`)
 
 	client, err := tasks.New(tasks.Config{Pool: d.Pool})

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 )
 
@@ -21,7 +20,7 @@ func (a *Admin) keyMeant(ctx context.Context, key string) string {
 	known := func(key string) bool {
 		rows, _ := pg.Collect[struct{ Known bool }](ctx, a.db, `SELECT EXISTS (SELECT FROM {schema}.task_keys WHERE `+withKey+`)
 			OR EXISTS (SELECT FROM {schema}.task_pending WHERE key = $1::text) OR EXISTS (SELECT FROM {schema}.journal_effects WHERE key = $1::text)
-			OR EXISTS (SELECT FROM {schema}.admin_audit WHERE key = $1::text) OR EXISTS (SELECT FROM `+message.UnsentMessages+` o WHERE key = $1::text)
+			OR EXISTS (SELECT FROM {schema}.admin_audit WHERE key = $1::text) OR EXISTS (SELECT FROM {schema}.relay_unsent o WHERE key = $1::text)
 			OR EXISTS (SELECT FROM `+queuedWithKey+`) OR EXISTS (SELECT FROM `+latestSent+` s WHERE key = $1::text)`, key)
 		return len(rows) != 1 || rows[0].Known // After an error, which its caller will meet too, the key stays as it is.
 	}

@@ -27,20 +27,20 @@ func scanMessage(rows pgx.Rows) (*Message, error) {
 	return m, err
 }
 
-// unsentView is the outbox. A message that relays pass over, since its subject
+// unsentView is the outbox and the workers' logs. A message that relays pass over, since its subject
 // is blocked, shows as stuck for the reason that blocks it.
 var unsentView = &view[*Message]{
 	from: `SELECT *, coalesce(reason, blocked_reason, '') AS version, coalesce(reason, blocked_reason, '') AS shown_reason, created_at AS since_at, created_at AS changed_at,
-		CASE WHEN coalesce(reason, blocked_reason) IS NOT NULL THEN 'stuck' WHEN token IS NOT NULL AND due_at > now() THEN 'sending'
+		CASE WHEN coalesce(reason, blocked_reason) IS NOT NULL THEN 'stuck' WHEN claimed THEN 'sending'
 			WHEN not_before > now() THEN 'delayed' ELSE 'waiting' END AS shown_state
-		FROM ` + message.UnsentMessages + ` o LEFT JOIN (` + relay.BlockedSubjects + `) blocked ON blocked_subject = subject AND due_at <= now()`,
+		FROM {schema}.relay_unsent o LEFT JOIN (` + relay.BlockedSubjects + `) blocked ON blocked_subject = subject AND due_at <= now() AND NOT logged`,
 	hasKey: messageHasKey,
-	columns: messageColumns + `failures, token IS NOT NULL AND due_at > now(), floor_stream IS NOT NULL,
+	columns: messageColumns + `failures, claimed, floor_stream IS NOT NULL,
 		NULL::timestamptz, '', 0, false, false`,
 	bodies:      [2]string{"NULL", "payload"},
 	scan:        scanMessage,
 	hasEnvelope: true,
-	locks:       []string{relay.UnbundleHaving, `SELECT FROM {schema}.relay_outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
+	locks:       []string{`SELECT FROM {schema}.relay_outbox WHERE id = ANY ($1::uuid[]) ORDER BY seq FOR UPDATE`},
 }
 
 // stuckSince is when the row v of unsentView became stuck. That is not known of one that
@@ -57,6 +57,8 @@ var sentView = &view[*Message]{
 	bodies:      [2]string{"NULL", "payload"},
 	scan:        scanMessage,
 	hasEnvelope: true,
+	// Only a republishing changes these rows, and they are in two tables.
+	locks: []string{`SELECT pg_advisory_xact_lock(hashtextextended('{schema}/republish', 0)) WHERE $1::uuid[] IS NOT NULL`},
 }
 
 // sendingTimes is when the tasks with the keys in ? committed, finished or
@@ -100,7 +102,10 @@ func queueRepublish(b *pg.Batch, messages []*Message) {
 	for _, m := range messages {
 		ids, fresh, created = append(ids, m.id), append(fresh, message.NewMessageID()), append(created, m.CreatedAt)
 	}
-	b.Queue(`WITH lost AS (DELETE FROM {schema}.relay_sent WHERE created_at = ANY ($3::timestamptz[]) AND id = ANY ($1::uuid[]) RETURNING *)
+	const chosen = ` WHERE created_at = ANY ($3::timestamptz[]) AND id = ANY ($1::uuid[]) RETURNING id, created_at, consumer, scope, key, hop, parent, subject, envelope, payload`
+	b.Queue(`WITH kept AS (DELETE FROM {schema}.relay_outbox_sent`+chosen+`, seq, ordering_key),
+			logged AS (DELETE FROM {schema}.relay_log`+chosen+`, n, NULL::text),
+			lost AS (TABLE kept UNION ALL TABLE logged)
 		INSERT INTO {schema}.relay_outbox (id, seq, created_at, not_before, due_at, consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload,
 			republished, needs_listener)
 		OVERRIDING SYSTEM VALUE

@@ -133,7 +133,7 @@ func TestTimelineHasASignalsPayloadAndSenderAndTheNamesOfEndedChildren(t *testin
 	approvals.AwaitEnd("k", "done")
 	s := d.site()
 	s.get("tree?key=k").want(http.StatusOK, "check-0", "check-1", "tasks.approvals.check")
-	d.Exec(`DELETE FROM semel.relay_sent`)
+	d.Exec(`DELETE FROM semel.relay_outbox_sent; DELETE FROM semel.relay_log`)
 	s.get("key?key=k").want(http.StatusOK, "from bob", `{"approved":true}`, "from a program with the role", `"hello"`, "check-1", "tasks.approvals.check")
 }
 
@@ -145,7 +145,7 @@ func TestKeyOfASentEventLeadsToTheEvent(t *testing.T) {
 	s.get("key?key="+event.url.Query().Get("key")).want(http.StatusOK, "sent events.approval_needed")
 
 	// It is found by its links after it has left the latest.
-	d.Exec(`INSERT INTO semel.relay_sent (id, seq, created_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
+	d.Exec(`INSERT INTO semel.relay_outbox_sent (id, seq, created_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
 		SELECT gen_random_uuid(), n, now(), n, false, '', '', '', '', '', '', '', '', '' FROM generate_series(1, 50000) n`)
 	s.get("key?key=k&scope=acme").follow("class", "child").want(http.StatusOK, "sent events.approval_needed")
 }

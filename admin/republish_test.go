@@ -40,7 +40,7 @@ func (d desk) relay() {
 	ctx, stop := context.WithCancel(d.t.Context())
 	done := make(chan error, 1)
 	go func() { done <- relay.Run(ctx) }()
-	d.await(0, `SELECT (SELECT count(*) FROM semel.relay_outbox) + (SELECT count(*) FROM semel.relay_bundles)`)
+	d.await(0, `SELECT count(*) FROM semel.relay_unsent`)
 	stop()
 	d.must(<-done)
 }
@@ -106,7 +106,7 @@ func TestRepublishAfterTheStoreIsPutBack(t *testing.T) {
 	dry := republishAll
 	dry.DryRun = true
 	d.do(dry, 5, 4)
-	d.require(0, `SELECT count(*) FROM semel.relay_outbox`)
+	d.require(0, `SELECT count(*) FROM semel.relay_unsent`)
 	d.do(republishAll, 5, 4)
 	d.relay()
 	d.requireEvents(0, 1, 2, 8, 3, 4, 5, 6, 7)

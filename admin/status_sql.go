@@ -29,7 +29,7 @@ func readGroups(ctx context.Context, db *pg.DB) ([]Group, error) {
 
 // countUnverified counts the kept messages that a stream may hold twice.
 func countUnverified(ctx context.Context, db *pg.DB) (n int64, err error) {
-	err = db.Pool().QueryRow(ctx, db.SQL(`SELECT count(*) FROM {schema}.relay_sent WHERE unverified`)).Scan(&n)
+	err = db.Pool().QueryRow(ctx, db.SQL(`SELECT count(*) FROM {schema}.relay_outbox_sent WHERE unverified`)).Scan(&n)
 	return n, err
 }
 

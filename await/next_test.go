@@ -118,7 +118,7 @@ func TestMailboxGoesOnWithAHandoffAndEndsUnread(t *testing.T) {
 	wantEqual(t, "unread in both endings", testenv.Value[string](r.Env, `SELECT string_agg(reason, '|' ORDER BY reason) FROM endings`), "|"+unread)
 
 	r.send("never comes", "1", "one", tasks.Stored)
-	r.waitCount(0, `SELECT count(*) FROM semel.relay_outbox`)
+	r.waitCount(0, `SELECT count(*) FROM semel.relay_unsent`)
 	operator, err := admin.New(admin.Config{Pool: r.Pool})
 	must(t, err)
 	for _, key := range []string{"k", "never comes"} {

@@ -58,7 +58,7 @@ func TestEachSignalGetsTheReceiptOfItsMoment(t *testing.T) {
 	r.pass(time.Hour)
 	r.signal("never", "approval", yes, tasks.Late) // Whether or not the worker has noticed.
 	r.wantResult("never", "expired")
-	r.waitCount(0, `SELECT count(*) FROM semel.relay_outbox`)
+	r.waitCount(0, `SELECT count(*) FROM semel.relay_unsent`)
 	wantEqual(t, "questions", len(r.Messages("EVENTS")), 3)
 }
 

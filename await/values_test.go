@@ -62,7 +62,7 @@ func TestChildrenAndMessagesUseTheHandlersCodec(t *testing.T) {
 	var result string
 	must(t, gobCodec{}.Unmarshal(r.waitPhase("k", tasks.Done).Result, &result))
 	wantEqual(t, "the result", result, "42 8")
-	r.waitCount(0, `SELECT count(*) FROM semel.relay_outbox`)
+	r.waitCount(0, `SELECT count(*) FROM semel.relay_unsent`)
 	wantEqual(t, "the message", string(r.Messages("EVENTS")[0].Data), string(payload))
 }
 

@@ -136,7 +136,7 @@ func (r *rig) waitAcked() {
 func (r *rig) waitIdle() {
 	r.t.Helper()
 	r.waitAcked()
-	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.task_pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.relay_outbox) + (SELECT count(*) FROM semel.relay_bundles)`)
+	r.waitCount(0, `SELECT (SELECT count(*) FROM semel.task_pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.relay_unsent)`)
 }
 
 func (r *rig) waitCount(want int, sql string, args ...any) {

@@ -212,7 +212,7 @@ func TestRetentionKeepsWhatAnUnresolvedTaskOrUnsentMessageNeeds(t *testing.T) {
 	r.order("done", "dead", "handed off", "unsent")
 	r.waitCount(2, `SELECT count(*) FROM semel.task_pending WHERE state = 'dead'`)
 	r.waitCount(3, `SELECT count(*) FROM orders`)
-	r.waitCount(1, `SELECT count(*) FROM semel.relay_outbox`)
+	r.waitCount(1, `SELECT count(*) FROM semel.relay_unsent`)
 	r.retentionAge(48 * time.Hour)
 	r.retentionPurge("TASKS", 10)
 	for table, want := range map[string]string{

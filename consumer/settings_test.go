@@ -94,7 +94,7 @@ func TestEveryCommitWaitsForTheDisk(t *testing.T) {
 			r.submit("tasks.pay", "undecodable", "text")
 			r.run(w)
 			r.waitIdle()
-			commits("task_keys", "task_pending", "journal_effects", "journal_answers", "relay_outbox", "relay_sent")
+			commits("task_keys", "task_pending", "journal_effects", "journal_answers", "relay_outbox", "relay_outbox_sent", "relay_logs")
 			wantEqual(t, "the session's own setting", testenv.Value[string](r.Env, `SHOW synchronous_commit`), "off")
 		})
 	}
@@ -163,7 +163,7 @@ func TestLargestDurationsDoNotWrap(t *testing.T) {
 
 func TestEachConsumerKeepsItsSentMessagesForItsOwnTime(t *testing.T) {
 	r := newRig(t)
-	r.Exec(`INSERT INTO semel.relay_sent (id, seq, created_at, sent_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
+	r.Exec(`INSERT INTO semel.relay_outbox_sent (id, seq, created_at, sent_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
 		SELECT gen_random_uuid(), 1, now() - age, now() - age, 1, false, 'S', sender, '', sender || ' ' || age, '', '', 's', '', ''
 		FROM unnest('{orders,archive,plain}'::text[]) sender, unnest('{1 hour,2 days,9 days}'::interval[]) age`)
 	archive := r.worker(func(cfg *consumer.Config) { cfg.Name, cfg.KeepSent, cfg.DisableRelay = "archive", 7*24*time.Hour, true })

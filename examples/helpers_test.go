@@ -70,7 +70,7 @@ func (f *fleet) awaitIdle(durable string) {
 	f.await("all work to end", func() bool {
 		empty, _ := broker.Drained(f.t.Context(), f.JS, "TASKS", durable)
 		return empty &&
-			f.Count(`SELECT (SELECT count(*) FROM semel.task_pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.relay_outbox) + (SELECT count(*) FROM semel.relay_bundles)`) == 0
+			f.Count(`SELECT (SELECT count(*) FROM semel.task_pending WHERE due_at IS NOT NULL) + (SELECT count(*) FROM semel.relay_unsent)`) == 0
 	})
 }
 

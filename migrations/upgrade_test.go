@@ -104,8 +104,8 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 	if !slices.Contains(added, "upkeep_copies") || may("relay", "upkeep_copies") != "SELECT,UPDATE,DELETE" || may("the worker", "salaries") != "" {
 		t.Errorf("of %v, the relay has %q on copies, and the worker %q on salaries", added, may("relay", "upkeep_copies"), may("the worker", "salaries"))
 	}
-	if may("relay", "relay_outbox") != write || may("relay", "relay_bundles") != "SELECT,UPDATE,DELETE" {
-		t.Errorf("a relay cannot take bundles apart: it has %q on the outbox and %q on bundles", may("relay", "relay_outbox"), may("relay", "relay_bundles"))
+	if may("relay", "relay_outbox") != write || may("relay", "relay_logs") != "SELECT,UPDATE,DELETE" {
+		t.Errorf("a relay cannot take over a log: it has %q on the outbox and %q on logs", may("relay", "relay_outbox"), may("relay", "relay_logs"))
 	}
 	if may("on_call", "journal_wakeups") != write || may("on_call", "journal_waits") != "SELECT,UPDATE,DELETE" {
 		t.Errorf("an operator has %q on wakeups and %q on waits", may("on_call", "journal_wakeups"), may("on_call", "journal_waits"))

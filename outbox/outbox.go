@@ -117,7 +117,7 @@ func (o *Outbox) write(ctx context.Context, tx pgx.Tx, id semel.Identity, subjec
 		return semel.Permanent(fmt.Errorf("semel: enqueue a message: %w", err))
 	}
 	b := o.db.NewBatch()
-	message.Enqueue(b, []*message.Outgoing{row}, 0)
+	message.Enqueue(b, []*message.Outgoing{row})
 	if err := b.SendAsGuest(ctx, tx); err != nil {
 		return fmt.Errorf("semel: enqueue the message with key %q: %w", id.Key, err)
 	}

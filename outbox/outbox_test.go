@@ -208,7 +208,7 @@ func TestEnqueueOnAFinishedTransactionFails(t *testing.T) {
 	if err := r.Box.Enqueue(context.Background(), kept, subject, "late", 1); !errors.Is(err, pgx.ErrTxClosed) {
 		t.Errorf("got %v, want %v", err, pgx.ErrTxClosed)
 	}
-	if n := r.Count(`SELECT count(*) FROM semel.relay_outbox`); n != 0 {
+	if n := r.Count(`SELECT count(*) FROM semel.relay_unsent`); n != 0 {
 		t.Errorf("%d rows were written", n)
 	}
 }

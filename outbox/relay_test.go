@@ -105,7 +105,7 @@ func TestPurgingDeletesOnlySentMessagesThatAreOld(t *testing.T) {
 	r.Enqueue(subject, []string{"delayed"}, outbox.Delay(time.Hour))
 	r.Enqueue("nowhere", []string{"stuck"})
 	r.Exec(`UPDATE semel.relay_outbox SET created_at = now() - interval '1 year'`)
-	r.Exec(`INSERT INTO semel.relay_sent (id, seq, created_at, sent_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
+	r.Exec(`INSERT INTO semel.relay_outbox_sent (id, seq, created_at, sent_at, stream_seq, unverified, stream, consumer, scope, key, hop, parent, subject, envelope, payload)
 		SELECT gen_random_uuid(), n, now() - interval '1 year', CASE WHEN n = 0 THEN now() + interval '1 day' ELSE now() - interval '1 year' END,
 			n, false, 'S', '', '', 'old-' || n, '', '', 's', '', '' FROM generate_series(0, 2500) n`)
 	r.Relay(outbox.RelayConfig{KeepSent: time.Millisecond})

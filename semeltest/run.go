@@ -117,8 +117,7 @@ func (e *Env) look(p *process) (busy []string, marks string) {
 		UNION ALL SELECT format('a task of %s is about to be woken', consumer) FROM semel.journal_wakeups
 		UNION ALL SELECT format('task "%s" of %s has no place in the queue yet', key, consumer) FROM semel.queued_intake
 		UNION ALL SELECT format('a task of %s is about to be first in its line', consumer) FROM semel.queued_vacancies
-		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.relay_outbox
-		UNION ALL SELECT format('a message to %s is unsent', subject) FROM semel.relay_bundled`)...), marks + "."
+		UNION ALL SELECT format('a message to %s is %s', subject, concat_ws(': ', 'unsent', reason, error)) FROM semel.relay_unsent`)...), marks + "."
 }
 
 // durables returns the durable consumers that Semel's workers have bound to.

@@ -94,21 +94,23 @@ func TestRunWaitsOutRetriesAndTakesATaskFromTheOutbox(t *testing.T) {
 	}
 }
 
-func TestRunWaitsForTheBundleOfACrashedWorker(t *testing.T) {
+func TestRunWaitsForTheLogOfACrashedWorker(t *testing.T) {
 	t.Parallel()
 	env := semeltest.New(t)
 	agent(env, "idle", func(context.Context, *consumer.LongTask[int]) (string, error) { return "", nil })
-	rows, token := make([]*message.Outgoing, 10), pg.NewToken()
+	rows := make([]*message.Outgoing, 10)
 	for i := range rows {
 		var err error
 		rows[i], err = message.Compose(t.Context(), "idle", semel.Identity{Key: fmt.Sprint(i)}, message.Draft{Subject: "events.done", Payload: []byte("1")}, message.DefaultMaxPayload)
 		testenv.Must(t, err)
-		rows[i].Token = token
+		rows[i].Place = message.LogPlace{Log: 1, N: int64(i + 1)}
 	}
-	message.BundleUp(rows)
 	db, err := pg.New(env.Pool, "")
 	testenv.Must(t, err)
-	testenv.Must(t, db.Do(t.Context(), func(b *pg.Batch) { message.Enqueue(b, rows, 3*time.Second) }))
+	testenv.Must(t, db.Do(t.Context(), func(b *pg.Batch) {
+		b.Queue(`INSERT INTO semel.relay_logs (id, due_at) VALUES (1, now() + '3 s')`)
+		message.Enqueue(b, rows)
+	}))
 	env.Run()
 	if got := semeltest.Emitted[int](env, "events.*"); len(got) != len(rows) {
 		t.Errorf("Run has returned with %d of %d messages sent", len(got), len(rows))

@@ -55,7 +55,7 @@ func TestAWebhookBecomesOneTask(t *testing.T) {
 		s.post("", delivery).is(t, http.StatusOK, "")
 	}
 	const tasks = `SELECT count(DISTINCT key) FROM semel.relay_outbox WHERE convert_from(payload, 'UTF8') LIKE '{"id":"e_","try":1}'`
-	if all, right := s.count(`SELECT count(*) FROM semel.relay_outbox`), s.count(tasks); all != 2 || right != 2 {
+	if all, right := s.count(`SELECT count(*) FROM semel.relay_unsent`), s.count(tasks); all != 2 || right != 2 {
 		t.Errorf("%d tasks, and %d with a key of their own and the first payload; want 2 of 2", all, right)
 	}
 }

@@ -47,8 +47,10 @@ func (r *Waits) Send(ctx context.Context, w *Wait, draft message.Draft, encoding
 	r.probe(ctx, probe.BeforeSend, w)
 	err = r.ask(ctx, func(ctx context.Context, db *pg.DB) error {
 		done := r.host.Reserve(row)
-		sent, err := sendOnce(ctx, db, r.holder, w, row)
-		done(sent)
+		err := sendOnce(ctx, db, r.holder, w, row)
+		if done(err); sentBefore(err) {
+			return nil
+		}
 		return err
 	})
 	if err != nil {

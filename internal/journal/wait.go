@@ -31,8 +31,8 @@ type WaitHost interface {
 	// Compose checks a message, and gives it its headers.
 	Compose(id semel.Identity, draft message.Draft) (*message.Outgoing, error)
 	// Reserve offers a message to the relay before its commit, and is then told
-	// whether that certainly happened.
-	Reserve(row *message.Outgoing) (done func(committed bool))
+	// the commit's error.
+	Reserve(row *message.Outgoing) (done func(commit error))
 	// Fail makes the task dead, whatever its handler returns. It returns the error.
 	Fail(reason schema.Reason, err error) error
 }

@@ -91,8 +91,8 @@ const sentWinner = "sent"
 
 // sendOnce commits a message with the step that sends it, unless that step has
 // been taken. A child also gets the answer that its ending will settle.
-func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Outgoing) (sent bool, err error) {
-	err = db.Do(ctx, func(b *pg.Batch) {
+func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Outgoing) error {
+	return db.Do(ctx, func(b *pg.Batch) {
 		schema.FenceLeases(b, h.LeaseLength, h.Lease)
 		b.Queue(insertWait, waitArgs(h, w, sentWinner)...)
 		if w.Kind == WaitStart {
@@ -100,13 +100,14 @@ func sendOnce(ctx context.Context, db *pg.DB, h Holder, w *Wait, row *message.Ou
 				VALUES ($1::uuid, $2::text, $3::text, 'child', $4::text, 'open', $5::text, ARRAY[$6::uuid], $7::int, $8::text, $9::boolean)`,
 				ChildID(row.Identity).Arg(), h.Identity.Scope, h.Identity.Key, w.Name, row.Identity.Key, w.ID.Arg(), w.round, text.Safe(row.Message.Subject), w.NeedsResult)
 		}
-		message.Enqueue(b, []*message.Outgoing{row}, h.LeaseLength)
+		message.Enqueue(b, []*message.Outgoing{row})
 	})
+}
+
+// sentBefore reports whether sendOnce has failed because its step had been taken.
+func sentBefore(err error) bool {
 	const uniqueViolation = "23505"
-	if pg.Code(err) == uniqueViolation {
-		return false, nil
-	}
-	return err == nil, err
+	return pg.Code(err) == uniqueViolation
 }
 
 // Expected is a signal that a wait is for.

@@ -19,7 +19,7 @@ type StreamPosition struct {
 	Time     int64
 }
 
-// Outgoing is a row of the outbox.
+// Outgoing is a row of the outbox, or of a worker's log.
 type Outgoing struct {
 	ID          pg.ID
 	Consumer    string
@@ -31,12 +31,12 @@ type Outgoing struct {
 	// for want of a consumer. A handoff needs one whether or not this is set.
 	NeedsListener bool
 
-	Token pg.ID // set, with SearchFrom, on a row that is enqueued already claimed
+	Token pg.ID // the claim of the relay that has it
 	// SearchFrom is where the stream stood before the message was first published,
 	// so any copy lies after it. It is zero if the message has never been published.
 	SearchFrom StreamPosition
-	// Bundle is set if it is enqueued in one.
-	Bundle *Bundle
+	// Place is set, with Token and SearchFrom, if a worker's relay is to publish it from memory.
+	Place LogPlace
 
 	// The rest is set only on a row that was read from the table.
 	Seq       int64
@@ -63,47 +63,45 @@ var PositionColumns = []pg.Column[*Outgoing]{
 	pg.Bigint("floor_time", func(o *Outgoing) int64 { return o.SearchFrom.Time }),
 }
 
-// contentColumns is what the messages of a bundle do not share, apart from their ids.
+// contentColumns is what the outbox and the logs store alike.
 var contentColumns = []pg.Column[*Outgoing]{
+	pg.Text("consumer", func(o *Outgoing) string { return o.Consumer }),
+	pg.Text("scope", func(o *Outgoing) string { return o.Identity.Scope }),
 	pg.Text("key", func(o *Outgoing) string { return o.Identity.Key }),
+	pg.Text("hop", func(o *Outgoing) string { return o.Identity.Hop }),
 	pg.Text("parent", func(o *Outgoing) string { return o.Identity.Parent }),
 	pg.Text("subject", func(o *Outgoing) string { return o.Message.Subject }),
-	pg.Bytes("envelope", func(o *Outgoing) []byte { return o.Message.Envelope() }),
 	pg.Bytes("payload", func(o *Outgoing) []byte { return pg.NotNull(o.Message.Payload) }),
+	pg.Bool("needs_listener", func(o *Outgoing) bool { return o.NeedsListener }),
 }
 
-// InsertOutgoing gives each message a row. Those with a token are claimed for the interval in $1.
-var InsertOutgoing = pg.NewBulk(`
-	INSERT INTO {schema}.relay_outbox (id, not_before, due_at, token, floor_stream, floor_created, floor_seq, floor_time,
+var insertOutgoing = pg.NewBulk(`
+	INSERT INTO {schema}.relay_outbox (id, not_before, due_at, floor_created, floor_seq, floor_time,
 		consumer, scope, key, hop, parent, subject, ordering_key, envelope, payload, needs_listener)
-	SELECT id, clock_timestamp() + delay * interval '1 microsecond',
-		clock_timestamp() + CASE WHEN token IS NULL THEN delay * interval '1 microsecond' ELSE $1::interval END,
-		token, nullif(floor_stream, ''), floor_created, floor_seq, floor_time,
+	SELECT id, clock_timestamp() + delay * interval '1 microsecond', clock_timestamp() + delay * interval '1 microsecond', 0, 0, 0,
 		consumer, scope, key, hop, parent, subject, nullif(ordering_key, ''), envelope, payload, needs_listener
 	FROM {rows}`,
-	slices.Concat(PositionColumns, contentColumns, []pg.Column[*Outgoing]{
+	slices.Concat(PositionColumns[:1], contentColumns, []pg.Column[*Outgoing]{
 		pg.Bigint("delay", func(o *Outgoing) int64 { return o.Delay.Microseconds() }),
-		pg.UUID("token", func(o *Outgoing) pg.ID { return o.Token }),
-		pg.Text("consumer", func(o *Outgoing) string { return o.Consumer }),
-		pg.Text("scope", func(o *Outgoing) string { return o.Identity.Scope }),
-		pg.Text("hop", func(o *Outgoing) string { return o.Identity.Hop }),
 		pg.Text("ordering_key", func(o *Outgoing) string { return o.OrderingKey }),
-		pg.Bool("needs_listener", func(o *Outgoing) bool { return o.NeedsListener }),
+		pg.Bytes("envelope", func(o *Outgoing) []byte { return o.Message.Envelope() }),
 	})...)
 
-// Enqueue inserts rows in order. Those with a token are claimed for lease.
-func Enqueue(b *pg.Batch, rows []*Outgoing, lease time.Duration) {
-	var loose []*Outgoing
+// Enqueue stores a commit's messages in order: in the log if they have a place there, and otherwise in the outbox.
+func Enqueue(b *pg.Batch, rows []*Outgoing) {
+	var logged, others []*Outgoing
 	for _, o := range rows {
-		switch {
-		case o.Bundle == nil:
-			loose = append(loose, o)
-		case o.Bundle.Messages[0] == o:
-			queueBundle(b, o.Bundle, lease)
+		if o.Logged() {
+			logged = append(logged, o)
+		} else {
+			others = append(others, o)
 		}
 	}
-	if len(loose) > 0 {
-		InsertOutgoing.Queue(b, loose, lease)
+	if len(logged) > 0 {
+		AppendToLog.Queue(b, logged, logged[0].Place.Log)
+	}
+	if len(others) > 0 {
+		insertOutgoing.Queue(b, others)
 	}
 }
 

@@ -14,6 +14,7 @@ const (
 	CodeLeaseLost    = "SM001"
 	CodeTxEnded      = "SM002"
 	CodeUnsettled    = "SM003"
+	CodeLogClosed    = "SM008"
 	CodeOtherVersion = "SM009"
 )
 
@@ -28,12 +29,12 @@ func Code(err error) string {
 // LockTimeout reports whether a statement gave up waiting for a lock.
 func LockTimeout(err error) bool { return Code(err) == "55P03" }
 
-// Collision reports a deadlock, a serialisation failure, or a prepared statement
-// that a change to a table has outdated. The transaction was rolled back for
+// Collision reports a deadlock, a serialisation failure, a log that was taken over, or a prepared
+// statement that a change to a table has outdated. The transaction was rolled back for
 // another's sake, and can run again as it is.
 func Collision(err error) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (pgErr.Code == "40001" || pgErr.Code == "40P01" || pgErr.Routine == "RevalidateCachedQuery")
+	return ok && (pgErr.Code == "40001" || pgErr.Code == "40P01" || pgErr.Code == CodeLogClosed || pgErr.Routine == "RevalidateCachedQuery")
 }
 
 // outages is the SQLSTATEs, or their classes, that say nothing about the statement

@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel"
-	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -153,7 +152,7 @@ func recordLostRoots(ctx context.Context, db *pg.DB, roots []OldRoot, loss Loss,
 func noteUnsentRoots(ctx context.Context, db *pg.DB, at time.Time) error {
 	roots := map[OldRoot]bool{}
 	err := db.Do(ctx, func(b *pg.Batch) {
-		pg.Each(b.Queue(`SELECT scope, key, envelope FROM `+message.UnsentMessages+` o WHERE not_before <= now()`), func(rows pgx.Rows) error {
+		pg.Each(b.Queue(`SELECT scope, key, envelope FROM {schema}.relay_unsent o WHERE not_before <= now()`), func(rows pgx.Rows) error {
 			root := OldRoot{StoredAt: at}
 			var envelope []byte
 			var m schema.Message

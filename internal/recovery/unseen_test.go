@@ -26,7 +26,7 @@ func TestMessageThatComesBackWithTheOutboxRepeatsNoCharge(t *testing.T) {
 	stop := r.start(charge, withoutRelay)
 	r.submit("tasks.parent", "parent", 1)
 	r.submit("tasks.short", "kept", 1)
-	r.await(1, `SELECT count(*) FROM semel.relay_outbox`)
+	r.await(1, `SELECT count(*) FROM semel.relay_unsent`)
 	r.awaitOrders(1)
 	stop()
 	restore := r.backUp()

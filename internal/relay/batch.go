@@ -17,6 +17,8 @@ import (
 type outgoing struct {
 	row *message.Outgoing
 	to  destination
+	// log is set if the worker has handed it over.
+	log *workerLog
 	// until is when the claim may no longer be acted on.
 	until time.Time
 	// inDoubt is set if a copy may have left a relay and may be stored.

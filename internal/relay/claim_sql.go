@@ -2,7 +2,6 @@ package relay
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"time"
 
@@ -35,10 +34,10 @@ type OrderedLine struct{ Scope, OrderingKey string }
 type OfferRequest struct {
 	Limit int
 	Lease time.Duration
-	// Cursor, BundleCursor and Floors are the relay's own. Horizon is how far ahead Offer.Next looks.
-	Cursor, BundleCursor *pg.Cursor
-	Horizon              time.Duration
-	Floors               *LineFloors
+	// Cursor and Floors are the relay's own. Horizon is how far ahead Offer.Next looks.
+	Cursor  *pg.Cursor
+	Horizon time.Duration
+	Floors  *LineFloors
 	// Newest takes the messages that fell due last, to get past a pile of stuck ones.
 	Newest bool
 	// LongLines comes from the last offer. Only the head of each is looked at.
@@ -58,6 +57,8 @@ type Offer struct {
 	// is, or 0 if none is within the horizon.
 	More bool
 	Next time.Duration
+	// LogIsDue is set if there is work for [SweepLog].
+	LogIsDue bool
 	// PutOff is how many due messages had to wait behind another.
 	PutOff int
 	// LongLines is for the next request.
@@ -68,7 +69,7 @@ type Offer struct {
 	waiting []pg.ID
 }
 
-const outgoingColumns = `id, seq, consumer, scope, key, hop, parent, coalesce(ordering_key, ''), envelope, payload, failures,
+const outgoingColumns = `id, seq, consumer, scope, key, hop, parent, subject, coalesce(ordering_key, ''), envelope, payload, failures,
 	coalesce(floor_stream, ''), coalesce(floor_created, 0), coalesce(floor_seq, 0), coalesce(floor_time, 0),
 	created_at, needs_listener, unanswered, coalesce(fenced_until <= now(), false)`
 
@@ -76,13 +77,13 @@ func (o *Offer) scan(rows pgx.Rows, extra ...any) (*message.Outgoing, error) {
 	row := new(message.Outgoing)
 	var envelope []byte
 	err := rows.Scan(append(extra, &row.ID, &row.Seq, &row.Consumer, &row.Identity.Scope, &row.Identity.Key, &row.Identity.Hop, &row.Identity.Parent,
-		&row.OrderingKey, &envelope, &row.Message.Payload, &row.Failures,
+		&row.Message.Subject, &row.OrderingKey, &envelope, &row.Message.Payload, &row.Failures,
 		&row.SearchFrom.Stream, &row.SearchFrom.Created, &row.SearchFrom.Sequence, &row.SearchFrom.Time,
 		&row.CreatedAt, &row.NeedsListener, &row.Unanswered, &row.FencePassed)...)
 	if err != nil {
 		return nil, err
 	}
-	if err := row.Message.OpenEnvelope(envelope); err != nil {
+	if err := row.OpenEnvelope(envelope); err != nil {
 		o.Unreadable[row.ID] = err
 	}
 	return row, nil
@@ -114,11 +115,10 @@ func offerStatement(order string) string {
 
 var offerOldest, offerNewest = offerStatement("ASC"), offerStatement("DESC")
 
-var nextOutgoing = `SELECT ` + pg.CursorColumns("outbox_by_due", `FROM {schema}.relay_outbox WHERE true`, "$1") + `,
-	` + pg.CursorColumns("bundles_by_due", `FROM {schema}.relay_bundles WHERE true`, "$3") + `,
+var nextOutgoing = `SELECT ` + pg.CursorColumns("outbox_by_due", `FROM {schema}.relay_outbox WHERE true`, "$1") + `, ` + anyLogIsDue + `,
 	(SELECT coalesce(min(due_at) - now(), '0') FROM {schema}.relay_outbox WHERE due_at > now() AND due_at <= now() + $2::interval)`
 
-// OfferOutgoing locks due messages, those of lapsed bundles among them.
+// OfferOutgoing locks due messages.
 func OfferOutgoing(ctx context.Context, db *pg.DB, request OfferRequest) (*Offer, error) {
 	offer := &Offer{db: db, Unreadable: map[pg.ID]error{}}
 	statement := offerOldest
@@ -132,9 +132,7 @@ func OfferOutgoing(ctx context.Context, db *pg.DB, request OfferRequest) (*Offer
 	var heads []pg.ID
 	var locked, read int
 	waiting := map[OrderedLine][]pg.ID{}
-	var unbundled bool
 	b := db.OwnBatch(request.Lease)
-	b.Queue(unbundleLapsed, pg.TimeArg(request.BundleCursor.From())).Exec(pg.Affected(&unbundled))
 	args := append([]any{request.Limit, batchBytes, scopes, orderingKeys, pg.TimeArg(request.Cursor.From())}, request.Floors.Args()...)
 	pg.Each(b.Queue(statement, args...), func(rows pgx.Rows) error {
 		var waits bool
@@ -154,10 +152,10 @@ func OfferOutgoing(ctx context.Context, db *pg.DB, request OfferRequest) (*Offer
 		}
 		return nil
 	})
-	move, bundleMove := request.Cursor.Move(), request.BundleCursor.Move()
-	b.Queue(nextOutgoing, move.Arg(), request.Horizon, bundleMove.Arg()).
+	move := request.Cursor.Move()
+	b.Queue(nextOutgoing, move.Arg(), request.Horizon).
 		QueryRow(func(row pgx.Row) error {
-			return row.Scan(slices.Concat(move.Targets(), bundleMove.Targets(), []any{&offer.Next})...)
+			return row.Scan(append(move.Targets(), &offer.LogIsDue, &offer.Next)...)
 		})
 	if len(scopes) > 0 {
 		offer.keepLongLines(b, scopes, orderingKeys)
@@ -167,8 +165,8 @@ func OfferOutgoing(ctx context.Context, db *pg.DB, request OfferRequest) (*Offer
 	if err != nil {
 		return nil, err
 	}
-	wentBack, bundlesBehind := move.End(request.Lease), bundleMove.End(request.Lease)
-	offer.More = locked >= request.Limit || locked > read || wentBack || unbundled || bundlesBehind
+	wentBack := move.End(request.Lease)
+	offer.More = locked >= request.Limit || locked > read || wentBack
 	offer.sortWaiting(waiting, request.Limit)
 	if len(heads) > 0 {
 		if err := offer.extend(ctx, heads, min(chainLength, request.Limit/len(heads))); err != nil {
@@ -276,17 +274,18 @@ func renewOutgoing(ctx context.Context, db *pg.DB, rows []*message.Outgoing, lea
 
 // holdsOutgoing reports whether no other relay has taken any of the rows.
 func holdsOutgoing(ctx context.Context, db *pg.DB, rows []*message.Outgoing) (held bool, err error) {
-	tokens := make([]pg.ID, len(rows))
-	for i, row := range rows {
-		tokens[i] = row.Token
-	}
 	err = db.Do(ctx, func(b *pg.Batch) {
-		b.Queue(`SELECT bool_and(r.token IS NOT DISTINCT FROM (SELECT token FROM {schema}.relay_outbox WHERE id = r.id))
-			FROM unnest($1::uuid[], $2::uuid[]) AS r(id, token)`, outgoingIDs(rows), pg.IDArgs(tokens)).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&held) })
+		holdsAll.Queue(b, rows).QueryRow(func(row pgx.Row) error { return row.Scan(&held) })
 	})
 	return held, err
 }
+
+var holdsAll = pg.NewBulk(`
+	SELECT bool_and(CASE WHEN r.log = 0 THEN r.token IS NOT DISTINCT FROM (SELECT token FROM {schema}.relay_outbox WHERE id = r.id)
+		ELSE EXISTS (SELECT FROM {schema}.relay_logs WHERE id = r.log AND NOT closed) END) FROM {rows}`,
+	pg.UUID("id", func(o *message.Outgoing) pg.ID { return o.ID }),
+	pg.UUID("token", func(o *message.Outgoing) pg.ID { return o.Token }),
+	pg.Bigint("log", func(o *message.Outgoing) int64 { return o.Place.Log }))
 
 func outgoingIDs(rows []*message.Outgoing) []pgtype.UUID {
 	return pg.ColumnOf(rows, func(o *message.Outgoing) pgtype.UUID { return o.ID.Arg() })

@@ -64,7 +64,7 @@ func TestOldSnapshotDoesNotSlowTheRelay(t *testing.T) {
 	r := relaytest.New(t)
 	db := behindOldSnapshot(t, r, "relay_outbox", `not_before, consumer, scope, key, hop, parent, subject, envelope, payload`,
 		`now(), '', '', '', '', '', '', '', ''`)
-	request := relay.OfferRequest{Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Floors: new(relay.LineFloors), Horizon: time.Second}
+	request := relay.OfferRequest{Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), Floors: new(relay.LineFloors), Horizon: time.Second}
 	relay := func() (sent []relay.Sent) {
 		offer, err := relay.OfferOutgoing(t.Context(), db, request)
 		check(t, err)

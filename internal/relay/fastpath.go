@@ -1,9 +1,7 @@
 package relay
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -30,13 +28,14 @@ const (
 )
 
 // fastPath is the way of a message from a worker in this process. The task's own
-// transaction commits it as "sending", which saves a read and a commit; from
-// there on the protocol is the same.
+// transaction appends it to the worker's log, and it is published from memory. If
+// anything goes wrong it gets a row in the outbox, where any relay finds it.
 type fastPath struct {
 	publish, settle pace.Alarm
 
 	mu          sync.Mutex
 	open        bool
+	log         *workerLog
 	rows, bytes int
 	committing  int // transactions that have reserved and not yet reported
 	committed   []chain
@@ -57,47 +56,62 @@ func MaxPayload(reported int64) int {
 	return int(reported)
 }
 
-// Reserve implements engine.Relay.
-func (r *Relay) Reserve(rows []*message.Outgoing) (done func(committed bool)) {
+// Reserve implements task.Relay.
+func (r *Relay) Reserve(rows []*message.Outgoing) (done func(commit error)) {
 	f := &r.fastPath
-	token, until := pg.NewToken(), r.usableUntil()
 	var reserved []chain
-	var unfenced []*message.Outgoing // A fence asks for each message's own row.
-	look := time.Duration(-1)        // when the relay should look for the others
+	look := time.Duration(-1) // when the relay should look for the others
+	now := time.Now()
 
 	f.mu.Lock()
+	defer f.mu.Unlock()
 	f.committing++
+	log := f.log
 	for _, row := range rows {
-		row.Token, row.SearchFrom, row.Bundle = pg.ID{}, message.StreamPosition{}, nil // of a commit that failed
+		row.Token, row.SearchFrom, row.Place = pg.ID{}, message.StreamPosition{}, message.LogPlace{} // of a commit that failed
 		to, known := r.streams.cached(row.Message.Subject, positionUsable)
 		atOnce := row.Delay == 0 && row.OrderingKey == ""
-		if known && atOnce && f.admit(row) {
-			row.Token, row.SearchFrom = token, to.StreamPosition
-			reserved = append(reserved, chain{{row: row, to: to, until: until}})
-			if !to.fenced() && len(reserved) <= batchSize {
-				unfenced = append(unfenced, row)
-			}
+		if known && atOnce && log.takes(row, now, r.Lease) && f.admit(row) {
+			log.add(row, now)
+			row.SearchFrom = to.StreamPosition
+			reserved = append(reserved, chain{{row: row, to: to, until: log.until, log: log}})
 		} else if look < 0 || row.Delay < look {
 			look = row.Delay
 		}
 	}
-	f.mu.Unlock()
-	message.BundleUp(unfenced)
 
-	return func(committed bool) {
+	return func(commit error) {
 		if look >= 0 {
 			r.alarm.Ring(look)
 		}
-		if !committed { // If they were after all, their claim lapses.
-			f.release(reserved)
-			reserved = nil
-		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.committed = append(f.committed, reserved...)
 		f.committing--
-		f.publish.Ring(f.gatherFor())
+		if commit == nil {
+			f.committed = append(f.committed, reserved...)
+			f.publish.Ring(f.gatherFor())
+		} else if len(reserved) > 0 {
+			f.forget(reserved, commit)
+		}
 	}
+}
+
+// forget is for the messages of a commit that has failed. The caller holds the lock.
+func (f *fastPath) forget(reserved []chain, commit error) {
+	f.release(reserved)
+	log := reserved[0][0].log
+	if !pg.NotCommitted(commit) { // It may land at any time, so the mark can never pass.
+		f.abandon(log)
+		return
+	}
+	for _, c := range reserved {
+		log.skip(c[0])
+	}
+	// The log may only be newer than the transaction's snapshot, so a renewal must tell.
+	if pg.Code(commit) == pg.CodeLogClosed {
+		log.until, log.renewed = time.Time{}, time.Time{}
+	}
+	f.settle.Ring(linger)
 }
 
 // admit counts a row in if there is room for it. The caller holds the lock.
@@ -139,24 +153,18 @@ func (f *fastPath) gatherFor() time.Duration {
 	return gather
 }
 
+// release counts messages out. The caller holds the lock.
 func (f *fastPath) release(chains []chain) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
 	for _, c := range chains {
 		f.rows, f.bytes = f.rows-1, f.bytes-sizeOf(c[0].row)
 	}
 }
 
-// take removes up to one batch from a queue. It keeps a commit's messages together
-// if it can, since a bundle that is settled in parts must be taken apart.
+// take removes up to one batch from a queue.
 func (f *fastPath) take(queue *[]chain) []chain {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	n := min(len(*queue), batchSize)
-	if n < len(*queue) {
-		split := (*queue)[n][0].row.Token
-		n = cmp.Or(slices.IndexFunc(*queue, func(c chain) bool { return c[0].row.Token == split }), n)
-	}
 	taken := (*queue)[:n:n]
 	*queue = (*queue)[n:]
 	if len(*queue) == 0 {
@@ -174,21 +182,25 @@ func (f *fastPath) setOpen(open bool) {
 // runFastPath takes messages until ctx ends, and publishes them under work.
 func (r *Relay) runFastPath(ctx, work context.Context) {
 	f := &r.fastPath
-	settleAll := func() {
+	settleAll := func() error {
 		for chains := f.take(&f.published); len(chains) > 0; chains = f.take(&f.published) {
-			r.settle(work, chains)
-			f.release(chains)
+			r.settleLogged(work, chains)
 			r.refresh(work, chains)
 		}
+		return r.tendLog(work)
 	}
 	var pending sync.WaitGroup
+	f.setOpen(true)
 	pending.Go(func() {
-		f.settle.Repeat(ctx, time.Hour, func() time.Duration {
-			settleAll()
-			return time.Hour
+		pause := pace.NewBackoff(100*time.Millisecond, 5*time.Second)
+		f.settle.Repeat(ctx, 0, func() time.Duration {
+			if r.logHealth.Set(settleAll()) != nil {
+				return pause.Next()
+			}
+			pause.Reset()
+			return r.Lease / renewals
 		})
 	})
-	f.setOpen(true)
 	for live := true; live; {
 		live = f.publish.Wait(ctx, time.Hour)
 		if !live {
@@ -207,7 +219,9 @@ func (r *Relay) runFastPath(ctx, work context.Context) {
 		}
 	}
 	pending.Wait()
-	settleAll()
+	_ = r.logHealth.Set(settleAll())
+	r.leaveLog(work)
+	_ = settleAll() // What the mark could not pass.
 }
 
 func (r *Relay) publishHandedOver(ctx context.Context, chains []chain) {

@@ -25,7 +25,7 @@ type lineRelay struct {
 
 func newLineRelay(t *testing.T, r *relaytest.Rig, db *pg.DB) *lineRelay {
 	return &lineRelay{Rig: r, t: t, db: db, request: relay.OfferRequest{
-		Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Horizon: time.Second, Floors: new(relay.LineFloors),
+		Limit: 100, Lease: time.Minute, Cursor: new(pg.Cursor), Horizon: time.Second, Floors: new(relay.LineFloors),
 	}}
 }
 

@@ -2,8 +2,9 @@ package relay
 
 import (
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"testing"
-	"time"
 
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
@@ -13,15 +14,18 @@ import (
 func TestMarkingSentReadsFewRowsOfAFullOutbox(t *testing.T) {
 	t.Parallel()
 	testenv.WantBoundedReads(t, testenv.Backlog, 100, func(t *testing.T, db *pg.DB, step testenv.Step) {
-		for _, n := range []int{1, 3, 10} { // Ten make a bundle.
-			rows, token := make([]*message.Outgoing, n), pg.NewToken()
+		for _, n := range []int{1, 3} {
+			log, rows := 1+rand.Int64N(math.MaxInt64), make([]*message.Outgoing, 2*n)
+			step("opening a log", OpenLog(t.Context(), db, log, 0))
 			for i := range rows {
-				rows[i] = &message.Outgoing{ID: message.NewMessageID(), Token: token}
+				rows[i] = &message.Outgoing{ID: message.NewMessageID(), Place: message.LogPlace{Log: log, N: int64(i + 1)}}
 			}
-			message.BundleUp(rows)
-			step(fmt.Sprint("enqueuing ", n), db.Do(t.Context(), func(b *pg.Batch) { message.Enqueue(b, rows, time.Minute) }))
-			_, err := SettleOutgoing(t.Context(), db, pg.ColumnOf(rows, func(o *message.Outgoing) Sent { return Sent{Row: o} }), nil)
+			step(fmt.Sprint("appending ", n), db.Do(t.Context(), func(b *pg.Batch) { message.Enqueue(b, rows) }))
+			_, err := MoveMark(t.Context(), db, MarkMove{Log: log, Positions: make([]int64, n)})
+			step(fmt.Sprint("moving the mark by ", n), err)
+			_, err = SettleOutgoing(t.Context(), db, pg.ColumnOf(rows[n:], func(o *message.Outgoing) Sent { return Sent{Row: o} }), nil)
 			step(fmt.Sprint("marking ", n, " sent"), err)
+			step("dropping the log", dropLog(t.Context(), db, log))
 		}
 	})
 }

@@ -165,7 +165,7 @@ func TestCopyThatIsReportedDuringATakeoverIsCounted(t *testing.T) {
 	t.Parallel()
 	for name, report := range map[string]func(context.Context, *pg.DB, *message.Outgoing) (int, error){
 		"on its way": func(ctx context.Context, db *pg.DB, row *message.Outgoing) (int, error) {
-			return relay.CountLateCopies(ctx, db, []relay.LateCopy{{ID: row.ID, CreatedAt: row.CreatedAt}})
+			return relay.CountLateCopies(ctx, db, []relay.LateCopy{{Row: row}})
 		},
 		"stored": func(ctx context.Context, db *pg.DB, row *message.Outgoing) (int, error) {
 			return relay.SettleOutgoing(ctx, db, []relay.Sent{{Row: row, Stream: relaytest.Stream, Sequence: 2, Own: true}}, nil)

@@ -31,18 +31,20 @@ func (r *Relay) purge(ctx context.Context) {
 // SentPurge purges each sender's messages once they have been kept for as long as [SetKeep]
 // says. keep only sets how often it looks.
 func SentPurge(db *pg.DB, keep time.Duration) upkeep.Purge {
-	places := map[time.Duration]*purgePlace{}
+	places := map[time.Duration]*[len(sentTables)]purgePlace{}
 	return upkeep.Purge{Name: "sent messages", Keep: keep, Growth: &db.Messages, Delete: func(ctx context.Context, limit int) (most int, err error) {
 		keeps, err := readKeeps(ctx, db)
 		for _, keep := range keeps {
 			if places[keep] == nil {
-				places[keep] = new(purgePlace)
+				places[keep] = new([len(sentTables)]purgePlace)
 			}
-			deleted, err := places[keep].purge(ctx, db, keep, limit)
-			if err != nil {
-				return 0, err
+			for i, table := range sentTables {
+				deleted, err := places[keep][i].purge(ctx, db, table, keep, limit)
+				if err != nil {
+					return 0, err
+				}
+				most = max(most, deleted)
 			}
-			most = max(most, deleted)
 		}
 		return most, err
 	}}
@@ -54,13 +56,13 @@ func SentPurge(db *pg.DB, keep time.Duration) upkeep.Purge {
 // start as often as that takes a hundredth of the time.
 type purgePlace struct{ from, rewindAt time.Time }
 
-func (p *purgePlace) purge(ctx context.Context, db *pg.DB, keep time.Duration, limit int) (int, error) {
+func (p *purgePlace) purge(ctx context.Context, db *pg.DB, table sentTable, keep time.Duration, limit int) (int, error) {
 	start := time.Now()
 	rewinds := start.After(p.rewindAt)
 	if rewinds {
 		p.from = time.Time{}
 	}
-	deleted, next, err := purgeSent(ctx, db, keep, p.from, limit)
+	deleted, next, err := table.purge(ctx, db, keep, p.from, limit)
 	if err != nil {
 		return 0, err
 	}

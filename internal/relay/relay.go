@@ -4,7 +4,7 @@
 // A message is claimed before it is published, and marked sent after. The claim
 // records the stream's position. A message that is claimed again is in doubt, and
 // is looked for from that position on before it is published. Start reading at
-// step and deliver.
+// step and deliver. A worker's own messages take a shorter way, in fastpath.go and log.go.
 package relay
 
 import (
@@ -39,7 +39,7 @@ type Config struct {
 	DB                    *pg.DB
 	JetStream             jetstream.JetStream
 	Lease, Poll, KeepSent time.Duration
-	// InWorker is set if KeepSent is only for one consumer, whose worker records it.
+	// InWorker is set if a worker hands it messages. KeepSent is then only for that consumer, whose worker records it.
 	InWorker bool
 	// CheckForLoss, if set, returns once a loss of commits that can be noticed is on record.
 	CheckForLoss func(context.Context) error
@@ -64,12 +64,13 @@ type Relay struct {
 	// clogged is set when most of a batch could not be sent.
 	clogged atomic.Bool
 
-	alarm    pace.Alarm
-	health   pace.Health
-	running  atomic.Bool
-	stopping atomic.Bool
-	slots    chan struct{} // one for each batch in flight
-	inFlight sync.WaitGroup
+	alarm     pace.Alarm
+	health    pace.Health
+	logHealth pace.Health
+	running   atomic.Bool
+	stopping  atomic.Bool
+	slots     chan struct{} // one for each batch in flight
+	inFlight  sync.WaitGroup
 }
 
 // New fills in the defaults and checks the settings.
@@ -87,12 +88,13 @@ func New(cfg Config) (*Relay, error) {
 	}
 	r := &Relay{Config: cfg, slots: make(chan struct{}, maxBatches)}
 	r.health.Name, r.health.Logger = "the relay", cfg.Logger
+	r.logHealth.Name, r.logHealth.Logger = "the relay's log", cfg.Logger
 	// A publish must time out while its claim holds, or the failure is never recorded.
 	ackWait := min(cfg.Lease/2, 5*time.Second)
 	r.conn = &connection{template: cfg.JetStream, logger: cfg.Logger, ackWait: ackWait, changed: r.Wake}
 	r.streams = streams{logger: cfg.Logger, routes: map[string]string{}, silent: map[string]time.Time{}, unfenced: map[string]bool{}}
 	r.listeners.byStream, r.readings.byStream = map[string]filters{}, map[string]*reading{}
-	r.nextOffer = OfferRequest{Lease: cfg.Lease, Cursor: new(pg.Cursor), BundleCursor: new(pg.Cursor), Floors: &r.floors, Horizon: cfg.Poll}
+	r.nextOffer = OfferRequest{Lease: cfg.Lease, Cursor: new(pg.Cursor), Floors: &r.floors, Horizon: cfg.Poll}
 	return r, nil
 }
 
@@ -104,7 +106,7 @@ func (r *Relay) Health() error {
 	if !r.running.Load() {
 		return errors.New("semel: the relay is not running")
 	}
-	return r.health.Err()
+	return cmp.Or(r.health.Err(), r.logHealth.Err())
 }
 
 // Run relays until ctx ends, and then finishes the messages that it has claimed.
@@ -118,7 +120,9 @@ func (r *Relay) Run(ctx context.Context) error {
 	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	defer abandon()
 	var loops sync.WaitGroup
-	loops.Go(func() { r.runFastPath(ctx, work) })
+	if r.InWorker {
+		loops.Go(func() { r.runFastPath(ctx, work) })
+	}
 	loops.Go(func() { r.purge(ctx) })
 	loops.Go(func() { r.watch(ctx) })
 
@@ -159,10 +163,14 @@ func (r *Relay) step(ctx context.Context) (wait time.Duration, err error) {
 	} else {
 		r.start(func() { r.deliver(ctx, b) })
 	}
+	var swept bool
+	if err == nil && offer.LogIsDue {
+		swept, err = r.sweepLogs(ctx)
+	}
 	switch {
 	case err != nil:
 		return 0, err
-	case offer.More:
+	case offer.More || swept:
 		return 0, nil
 	case offer.Next > 0:
 		return min(offer.Next, r.Poll), nil

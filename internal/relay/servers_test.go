@@ -107,7 +107,7 @@ func TestHandoffWaitsForAListenerOnAnInterestStream(t *testing.T) {
 		check(t, err)
 		b := db.NewBatch()
 		message.Enqueue(b, []*message.Outgoing{{ID: message.NewMessageID(), Identity: semel.Identity{Key: "awaited"}, NeedsListener: true,
-			Message: schema.Message{Subject: subject, Header: nats.Header{semel.HeaderKey: {"awaited"}}}}}, 0)
+			Message: schema.Message{Subject: subject, Header: nats.Header{semel.HeaderKey: {"awaited"}}}}})
 		return b.SendOn(t.Context(), tx)
 	})
 	r.Enqueue(subject, []string{"event"})

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/kit/pace"
+	"github.com/semel/semel/internal/message"
 )
 
 // mostLogged is how many stuck messages of one batch get a line in the log.
@@ -15,7 +16,7 @@ const mostLogged = 10
 
 // settle commits "sent", and gives back the rest. If it cannot, the claims lapse
 // and the messages are in doubt.
-func (r *Relay) settle(ctx context.Context, chains []chain) {
+func (r *Relay) settle(ctx context.Context, chains []chain) (settled bool) {
 	var sent []Sent
 	var unsent []Unsent
 	var unverified, stuck int
@@ -60,6 +61,7 @@ func (r *Relay) settle(ctx context.Context, chains []chain) {
 	if len(unsent) > 0 || othersMayFollow {
 		r.Wake()
 	}
+	return err == nil
 }
 
 // giveBack says when a message is tried again. Only the first of a chain to fail is
@@ -100,7 +102,7 @@ const maxLateCopies = maxBatches*batchSize + fastPathRows
 func (l *lateCopies) note(chains []chain, unsettled bool, lease time.Duration) {
 	var copies []LateCopy
 	for m := range (&batch{chains: chains}).messages() {
-		late := LateCopy{ID: m.row.ID, CreatedAt: m.row.CreatedAt, Claimed: m.until.Add(-lease)}
+		late := LateCopy{Row: &message.Outgoing{ID: m.row.ID, CreatedAt: m.row.CreatedAt, Place: m.row.Place}, Claimed: m.until.Add(-lease)}
 		switch {
 		case m.unanswered && (unsettled || m.lapsed()):
 			copies = append(copies, late)

@@ -28,7 +28,7 @@ type Sent struct {
 var markSent = pg.NewBulk(`
 	WITH sent AS (DELETE FROM {schema}.relay_outbox o USING {rows} WHERE `+ofRows+`
 			RETURNING o.*, r.stream, r.stream_seq, r.unverified, r.own AND o.unanswered AND NOT r.unverified AS doubted),
-		kept AS (INSERT INTO {schema}.relay_sent (id, seq, created_at, stream, stream_seq, unverified, consumer, scope, key, hop, parent,
+		kept AS (INSERT INTO {schema}.relay_outbox_sent (id, seq, created_at, stream, stream_seq, unverified, consumer, scope, key, hop, parent,
 				subject, ordering_key, envelope, payload)
 			SELECT id, seq, created_at, stream, stream_seq, unverified OR doubted, consumer, scope, key, hop, parent,
 				subject, ordering_key, envelope, payload FROM sent)
@@ -82,15 +82,15 @@ var markUnsent = pg.NewBulk(`
 	pg.Bool("unanswered", func(u Unsent) bool { return u.Unanswered }),
 	pg.Bool("awaits_fence", func(u Unsent) bool { return u.AwaitsFence }))
 
-// SettleOutgoing moves sent messages to outbox_sent and gives back the rest. It returns
+// SettleOutgoing moves sent messages to relay_outbox_sent and gives back the rest. It returns
 // how many it marked unverified that the caller had not.
 func SettleOutgoing(ctx context.Context, db *pg.DB, sent []Sent, unsent []Unsent) (doubted int, err error) {
 	db.Messages.Add(len(sent))
-	bundles, rows, broken := sortSent(sent, unsent)
 	err = db.Do(ctx, func(b *pg.Batch) {
-		markBundlesSent(b, bundles)
-		unbundle(b, broken)
-		queueSent(b, rows, &doubted)
+		leaveLogs(b, slices.Concat(pg.ColumnOf(sent, func(s Sent) *message.Outgoing { return s.Row }), pg.ColumnOf(unsent, func(u Unsent) *message.Outgoing { return u.Row })))
+		if len(sent) > 0 {
+			joinOutbox(b, markSent, sent).QueryRow(func(row pgx.Row) error { return row.Scan(&doubted) })
+		}
 		if len(unsent) > 0 {
 			joinOutbox(b, markUnsent, unsent)
 		}
@@ -107,17 +107,7 @@ func SettleOutgoing(ctx context.Context, db *pg.DB, sent []Sent, unsent []Unsent
 		WakeNextInOrder(b, ordered)
 		wakeSubjects(b, mended)
 	})
-	if err != nil {
-		return 0, err
-	}
-	more, err := markTakenApartSent(ctx, db, bundles)
-	return doubted + more, err
-}
-
-func queueSent(b *pg.Batch, sent []Sent, doubted *int) {
-	if len(sent) > 0 {
-		joinOutbox(b, markSent, sent).QueryRow(func(row pgx.Row) error { return row.Scan(doubted) })
-	}
+	return doubted, err
 }
 
 // wakeSubjects ends the backoff of messages whose subject has begun to work again.
@@ -133,9 +123,8 @@ func wakeSubjects(b *pg.Batch, subjects []string) {
 
 // LateCopy is a publish that another relay may have made too, with neither knowing.
 type LateCopy struct {
-	ID pg.ID
-	// CreatedAt is zero for a message that was enqueued already claimed.
-	CreatedAt time.Time
+	// Row needs only its ID, and its CreatedAt or its Place.
+	Row *message.Outgoing
 	// Claimed is when the relay took it, by the relay's clock.
 	Claimed time.Time
 	// Sequence is where the copy is stored, or 0 if the broker never said.
@@ -152,18 +141,18 @@ func CountLateCopies(ctx context.Context, db *pg.DB, copies []LateCopy) (marked 
 	var created []time.Time
 	var lookBack time.Duration
 	for _, c := range copies {
-		ids, sequences = append(ids, c.ID), append(sequences, int64(c.Sequence))
-		if c.CreatedAt.IsZero() {
+		ids, sequences = append(ids, c.Row.ID), append(sequences, int64(c.Sequence))
+		if c.Row.Logged() {
 			lookBack = max(lookBack, time.Since(c.Claimed)+longestTransaction)
 		} else {
-			created = append(created, c.CreatedAt)
+			created = append(created, c.Row.CreatedAt)
 		}
 	}
 	err = db.Do(ctx, func(b *pg.Batch) {
-		b.Queue(UnbundleHaving, pg.IDArgs(ids))
+		leaveLogs(b, pg.ColumnOf(copies, func(c LateCopy) *message.Outgoing { return c.Row }))
 		b.Queue(`UPDATE {schema}.relay_outbox SET unanswered = true WHERE id = ANY ($1::uuid[]) AND NOT unanswered`, pg.IDArgs(ids))
 		mark := func(found string, arg any) {
-			b.Queue(`WITH marked AS (UPDATE {schema}.relay_sent SET unverified = true WHERE `+found+` AND NOT unverified
+			b.Queue(`WITH marked AS (UPDATE {schema}.relay_outbox_sent SET unverified = true WHERE `+found+` AND NOT unverified
 					AND CASE WHEN id IN (SELECT unnest($1::uuid[])) THEN stream_seq <> ($2::bigint[])[array_position($1::uuid[], id)] END RETURNING 1)
 				SELECT count(*) FROM marked`, pg.IDArgs(ids), sequences, arg).QueryRow(func(row pgx.Row) error {
 				var n int

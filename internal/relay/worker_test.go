@@ -23,26 +23,23 @@ func newWorker(t *testing.T, r *relaytest.Rig, cfg consumer.Config) *consumer.Wo
 	return w
 }
 
-func TestMessageThatAWorkerCommittedClaimedIsStoredOnce(t *testing.T) {
+func TestHandoffInADeadWorkersLogIsStoredOnce(t *testing.T) {
 	eachStep(t, func(t *testing.T, r *relaytest.Rig, step probe.Step) {
 		r.Stream("TASKS", "tasks.>")
-		// A trigger tells this way from the ordinary one, where a row is claimed later.
-		r.Exec(`CREATE TABLE born_claimed (key text);
-			CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO born_claimed VALUES (NEW.key); RETURN NEW; END';
-			CREATE TRIGGER note AFTER INSERT ON semel.relay_outbox FOR EACH ROW WHEN (NEW.token IS NOT NULL) EXECUTE FUNCTION note()`)
 		w := newWorker(t, r, consumer.Config{Stream: "TASKS", Name: "shop"})
 		consumer.Handle(w, "tasks.a", func(_ context.Context, _ pgx.Tx, task *consumer.Task[int]) (int, error) {
 			task.Handoff("next", subject, 1)
 			return 0, nil
 		})
 		dead := r.Doom(w.Run, step, "doomed")
+		r.AwaitLog()
 		check(t, consumer.Submit(t.Context(), r.JS, "tasks.a", "first", 1)) // It teaches the relay the stream.
 		r.Sent("first")
 		fill(t, r, 3)
 		check(t, consumer.Submit(t.Context(), r.JS, "tasks.a", "doomed", 1))
 		dead()
-		if r.Count(`SELECT count(*) FROM born_claimed WHERE key = 'doomed'`) != 1 {
-			t.Fatal("the message was not committed claimed")
+		if r.Count(`SELECT count(*) FROM semel.relay_logged WHERE key = 'doomed'`) != 1 {
+			t.Fatal("the message is not in a log")
 		}
 		r.Lapse()
 		r.OutlastWindow()

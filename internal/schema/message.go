@@ -39,7 +39,6 @@ const envelopeVersion = 1
 func (m *Message) Envelope() []byte {
 	put := func(b []byte, s string) []byte { return append(binary.AppendUvarint(b, uint64(len(s))), s...) }
 	b := put(append(make([]byte, 0, 256), envelopeVersion), m.Subject)
-	// In one order, so that the envelopes of a bundle compress well.
 	names := slices.AppendSeq(make([]string, 0, 8), maps.Keys(m.Header))
 	slices.Sort(names)
 	for _, name := range names {

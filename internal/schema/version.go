@@ -42,7 +42,7 @@ func VersionOn(ctx context.Context, db *pg.DB, q querier) (version int, err erro
 	// The table of sent messages, under its name in any version, tells Semel's schema from another tool's.
 	err = q.QueryRow(ctx, `SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
 		EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1::text AND tablename = 'migrations'),
-		EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1::text AND tablename IN ('relay_sent', 'outbox_sent'))`,
+		EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1::text AND tablename IN ('relay_outbox_sent', 'outbox_sent'))`,
 		db.Schema()).Scan(&server, &encoding, &exists, &ours)
 	switch {
 	case err != nil:

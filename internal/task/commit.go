@@ -2,6 +2,7 @@ package task
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/semel/semel/internal/journal"
@@ -10,6 +11,8 @@ import (
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
+
+var errUnanswered = errors.New("the commit has had no answer")
 
 // commit parks the tasks that have a decision, and then sends the finished keys,
 // the outgoing messages and COMMIT in one round trip.
@@ -35,19 +38,20 @@ func (tr *transaction) commit(ctx context.Context) *failure {
 			outgoing = append(outgoing, t.run.outgoing...)
 		}
 	}
-	committed := false
+	fate := errUnanswered
 	if len(outgoing) > 0 && e.Relay != nil {
 		handOver := e.Relay.Reserve(outgoing)
-		defer func() { handOver(committed) }()
+		defer func() { handOver(fate) }()
 	}
 	b := tr.closing(outgoing)
 
 	tr.probe(ctx, probe.BeforeCommit)
 	if err := tr.sendCommit(ctx, b); err != nil {
+		fate = err
 		return tr.fail(committing, fmt.Errorf("commit: %w", err))
 	}
 	tr.probe(ctx, probe.AfterCommit)
-	committed = true
+	fate = nil
 	for _, t := range tr.tasks {
 		t.logParked(ctx, e.Logger)
 		if t.decision != nil && (t.decision.line.Name != "" || t.lastReason() == schema.ReasonLimited) {
@@ -84,7 +88,7 @@ func (tr *transaction) closing(outgoing []*message.Outgoing) *pg.Batch {
 		keys = append(keys, Finish{ID: t.id, Ending: ending, Attempts: t.attempt(), Result: t.run.result})
 	}
 	if len(keys) == 1 && tr.tasks[0].lease == nil && len(answers)+len(handoffs) == 0 && !tr.hasRepeatedChildren() {
-		return quickClosing(tr.e.DB, keys[0], outgoing, tr.e.Lease)
+		return quickClosing(tr.e.DB, keys[0], outgoing)
 	}
 	b := closing(tr.e.DB)
 	if len(keys) > 0 {
@@ -96,7 +100,7 @@ func (tr *transaction) closing(outgoing []*message.Outgoing) *pg.Batch {
 	for id, hops := range handoffs {
 		handedOn(b, id, hops)
 	}
-	message.Enqueue(b, outgoing, tr.e.Lease)
+	message.Enqueue(b, outgoing)
 	tr.answerRepeatedChildren(b)
 	tr.endLeases(b)
 	return b

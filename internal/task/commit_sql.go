@@ -2,7 +2,6 @@ package task
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
@@ -49,19 +48,19 @@ func finishKey(first int) string {
 }
 
 var (
-	finishAlone      = finishKey(1)
-	finishAndEnqueue = message.InsertOutgoing.After(`WITH finished AS (` + finishKey(2) + `)`)
+	finishAlone     = finishKey(1)
+	finishAndAppend = message.AppendToLog.After(`WITH finished AS (` + finishKey(2) + `)`)
 )
 
 // quickClosing is Closing, Finish and Enqueue for the common case of one key. With
-// no message or one, it is one statement.
-func quickClosing(db *pg.DB, key Finish, outgoing []*message.Outgoing, lease time.Duration) *pg.Batch {
+// no message, or one for the log, it is one statement.
+func quickClosing(db *pg.DB, key Finish, outgoing []*message.Outgoing) *pg.Batch {
 	b, args := db.NewBatch(), []any{key.ID.Arg(), string(key.Ending), int32(key.Attempts), key.Result}
-	if len(outgoing) == 1 {
-		finishAndEnqueue.Queue(b, outgoing, append([]any{lease}, args...)...)
+	if len(outgoing) == 1 && outgoing[0].Logged() {
+		finishAndAppend.Queue(b, outgoing, append([]any{outgoing[0].Place.Log}, args...)...)
 		return b
 	}
 	b.Queue(finishAlone, args...)
-	message.Enqueue(b, outgoing, lease)
+	message.Enqueue(b, outgoing)
 	return b
 }

@@ -58,10 +58,9 @@ type Config struct {
 type Relay interface {
 	// MaxPayload is the broker's limit on a message.
 	MaxPayload() int
-	// Reserve claims, before they are inserted, those rows that it can publish
-	// at once. The function it returns must be called with whether they were
-	// certainly committed.
-	Reserve(rows []*message.Outgoing) (done func(committed bool))
+	// Reserve gives places in the worker's log to those of a commit's messages that it can
+	// publish at once. The function that it returns must be called with the commit's error.
+	Reserve(rows []*message.Outgoing) (done func(commit error))
 }
 
 // Engine runs the tasks of one consumer.

@@ -166,7 +166,7 @@ func TestPurgeThatKeepsFailingShowsInDoctorAndMetrics(t *testing.T) {
 			return f.Check == "purge_failing" && f.Severity != admin.OK && strings.Contains(f.Message, "replica identity")
 		})
 	}
-	r.Exec(`CREATE PUBLICATION everything FOR ALL TABLES; ALTER TABLE semel.relay_sent REPLICA IDENTITY NOTHING`)
+	r.Exec(`CREATE PUBLICATION everything FOR ALL TABLES; ALTER TABLE semel.relay_outbox_sent REPLICA IDENTITY NOTHING`)
 	job := relay.SentPurge(r.DB, time.Hour)
 	for round, want := range []bool{false, true} {
 		r.Round(t.Context(), job)
@@ -181,7 +181,7 @@ func TestPurgeThatKeepsFailingShowsInDoctorAndMetrics(t *testing.T) {
 		t.Errorf("the metric is %+v", m)
 	}
 
-	r.Exec(`ALTER TABLE semel.relay_sent REPLICA IDENTITY FULL`)
+	r.Exec(`ALTER TABLE semel.relay_outbox_sent REPLICA IDENTITY FULL`)
 	r.Round(t.Context(), job)
 	if reported() {
 		t.Error("doctor still reports a purge that works")

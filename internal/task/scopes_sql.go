@@ -4,7 +4,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/semel/semel/internal/journal"
-	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 )
@@ -16,7 +15,7 @@ const namedScopes = 10
 var scopesOfKey = `SELECT scope FROM {schema}.task_keys k WHERE ` + journal.IsHopOf("k.scope", "$1::text") + ` AND ` + schema.HasArrived + `
 	UNION SELECT scope FROM {schema}.task_pending WHERE key = $1::text AND envelope IS NOT NULL
 	UNION SELECT scope FROM {schema}.queued_intake WHERE key = $1::text
-	UNION SELECT scope FROM ` + message.UnsentMessages + ` o WHERE key = $1::text ORDER BY 1 LIMIT $2::int`
+	UNION SELECT scope FROM {schema}.relay_unsent o WHERE key = $1::text ORDER BY 1 LIMIT $2::int`
 
 // ReadForgottenScopes lists some of the scopes that have a task with the key, unless the empty scope is one of them.
 func ReadForgottenScopes(b *pg.Batch, key string, scopes *[]string) {

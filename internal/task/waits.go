@@ -33,9 +33,9 @@ func announceWakeups(schema string) {
 func (e *Engine) MadeDue() { announceWakeups(e.DB.Schema()) }
 
 // Reserve implements wait.Host.
-func (r *Run) Reserve(row *message.Outgoing) (done func(committed bool)) {
+func (r *Run) Reserve(row *message.Outgoing) (done func(commit error)) {
 	if r.Engine.Relay == nil {
-		return func(bool) {}
+		return func(error) {}
 	}
 	return r.Engine.Relay.Reserve([]*message.Outgoing{row})
 }

@@ -3,7 +3,6 @@ package upkeep
 import (
 	"context"
 
-	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/telemetry"
@@ -24,6 +23,6 @@ func levels(ctx context.Context, db *pg.DB, consumer string) ([]telemetry.Level,
 			WHERE consumer = $1::text AND state NOT IN ('running', 'queued') GROUP BY state, reason
 		UNION ALL SELECT 'effect', 'unknown', '', count(*), coalesce(now() - min(created_at), '0') FROM {schema}.journal_effects
 			WHERE consumer = $1::text AND (state = 'unknown' OR state = 'calling' AND deadline < now()) AND NOT `+schema.IsSaidAbsent+`
-		UNION ALL SELECT 'outbox', '', '', count(*), coalesce(now() - min(not_before), '0') FROM `+message.UnsentMessages+` o
+		UNION ALL SELECT 'outbox', '', '', count(*), coalesce(now() - min(not_before), '0') FROM {schema}.relay_unsent o
 			WHERE not_before <= now()`, consumer)
 }

@@ -131,6 +131,6 @@ func (d *demo) idle(ctx context.Context, act string, s side) (idle bool, err err
 		return idle, err
 	}
 	err = d.pool.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.task_pending WHERE due_at IS NOT NULL)
-		AND NOT EXISTS (SELECT FROM semel.relay_outbox UNION ALL SELECT FROM semel.relay_bundles)`).Scan(&idle)
+		AND NOT EXISTS (SELECT FROM semel.relay_unsent)`).Scan(&idle)
 	return idle, err
 }

@@ -77,7 +77,7 @@ func TestAStuckScheduleShows(t *testing.T) {
 			})
 			// The first tick is late too, so the schedule is behind until that has gone as far as it will.
 			if reason != "unreadable" {
-				r.await(1, `SELECT count(*) FROM semel.schedules WHERE looks > 10 OR last_tick = $1 AND NOT EXISTS (SELECT FROM semel.relay_outbox)`, monday.Add(2*time.Hour))
+				r.await(1, `SELECT count(*) FROM semel.schedules WHERE looks > 10 OR last_tick = $1 AND NOT EXISTS (SELECT FROM semel.relay_unsent)`, monday.Add(2*time.Hour))
 			}
 			r.wantStuck(reason, reason != "no_consumer")
 			if got := stuckGauge(t, reader, reason); got != 1 {

@@ -127,7 +127,7 @@ func (t *Ticker) round(ctx context.Context) (int, error) {
 		ticks = append(ticks, l.advance(now, most, len(looks))...)
 	}
 	b := t.DB.NewBatch()
-	message.Enqueue(b, ticks, 0)
+	message.Enqueue(b, ticks)
 	saveLooks.Queue(b, looks)
 	if err := tx.Commit(ctx, b); err != nil {
 		return 0, err

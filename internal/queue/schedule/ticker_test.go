@@ -144,7 +144,7 @@ func TestATickDoesNotWaitForOneOfWhichNoTraceIsLeft(t *testing.T) {
 
 	t.Log("a tick that its stream has lost")
 	stop = r.start(worker{Config: consumer.Config{Name: "other"}, subject: "tasks.other"})
-	r.Exec(`DELETE FROM semel.relay_sent`)
+	r.Exec(`DELETE FROM semel.relay_outbox_sent; DELETE FROM semel.relay_log`)
 	r.advance(time.Hour)
 	testenv.Eventually(t, "the third tick", func() bool {
 		r.Exec(`UPDATE semel.schedule_consumers SET acked_until = now() WHERE (SELECT last_tick FROM semel.schedules) < $1`, monday.Add(3*time.Hour))

@@ -137,7 +137,7 @@ func (s *site) runTasks() {
 	}
 	s.awaitSQL(`(SELECT string_agg(reason, ' ' ORDER BY reason) FROM semel.task_pending WHERE due_at IS NULL)
 		= 'conflict look_alike no_handler no_key permanent permanent permanent'`)
-	s.awaitSQL(`(SELECT count(*) FROM orders) = 14 AND NOT EXISTS (SELECT FROM semel.relay_outbox)
+	s.awaitSQL(`(SELECT count(*) FROM orders) = 14 AND NOT EXISTS (SELECT FROM semel.relay_unsent)
 		AND EXISTS (SELECT FROM semel.journal_effects WHERE key = 'abandoned' AND state = 'undone')`)
 	if events := len(s.Messages("EVENTS")); events != 14 {
 		s.t.Fatalf("%d events, want 14", events)
@@ -173,7 +173,7 @@ func (s *site) recoverInDoubt() {
 	must(s.t, pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		return errors.Join(box.Enqueue(ctx, tx, "events.doubt", "found", 1), box.Enqueue(ctx, tx, "events.doubt", "absent", 2))
 	}))
-	s.Exec(`ALTER TABLE semel.relay_sent ADD CONSTRAINT jammed CHECK (false) NOT VALID`)
+	s.Exec(`ALTER TABLE semel.relay_outbox_sent ADD CONSTRAINT jammed CHECK (false) NOT VALID`)
 	stop := s.background(s.newRelay(0).Run)
 	s.await("both messages", func() bool { return len(s.Messages("EVENTS")) >= before+2 })
 	stop()
@@ -184,9 +184,9 @@ func (s *site) recoverInDoubt() {
 		must(s.t, err)
 	}
 	s.Exec(`UPDATE semel.relay_outbox SET id = CASE key WHEN 'absent' THEN gen_random_uuid() ELSE id END, due_at = now() + '200 ms';
-		ALTER TABLE semel.relay_sent DROP CONSTRAINT jammed`)
+		ALTER TABLE semel.relay_outbox_sent DROP CONSTRAINT jammed`)
 	defer s.background(s.newRelay(0).Run)()
-	s.awaitSQL(`NOT EXISTS (SELECT FROM semel.relay_outbox)`)
+	s.awaitSQL(`NOT EXISTS (SELECT FROM semel.relay_unsent)`)
 	added, unverified := len(s.Messages("EVENTS"))-before-later, s.Count(`SELECT count(*) FROM semel.relay_sent WHERE unverified`)
 	if added != 3 || unverified != 0 {
 		s.t.Fatalf("%d messages, %d of them unverified; want 3 and 0", added, unverified)

@@ -63,7 +63,7 @@ func TestANewcomerInstallsTheCLIAndRunsTheREADMEsWorker(t *testing.T) {
 	for range 2 {
 		semel("submit", "--key", "order-1", "tasks.orders.place", `{"order_id":"o1","sku":"a","quantity":1,"cents":100}`)
 	}
-	s.awaitSQL(`EXISTS (SELECT FROM semel.task_keys WHERE outcome = 'done' AND duplicates > 0) AND NOT EXISTS (SELECT FROM semel.relay_outbox)`)
+	s.awaitSQL(`EXISTS (SELECT FROM semel.task_keys WHERE outcome = 'done' AND duplicates > 0) AND NOT EXISTS (SELECT FROM semel.relay_unsent)`)
 	if rows, events := s.Count(`SELECT count(*) FROM orders`), s.Count(`SELECT count(*) FROM semel.relay_sent`); rows != 1 || events != 1 {
 		t.Errorf("%d rows and %d events, want one of each", rows, events)
 	}

@@ -80,7 +80,7 @@ func TestEverythingWorksThroughPgBouncerInTransactionMode(t *testing.T) {
 			s.Exec(`DO 'BEGIN EXECUTE format(''ALTER DATABASE %I SET synchronous_commit = off'', current_database()); END'`)
 			s.pool = testenv.Pool(t, bounce(t, s.DatabaseURL, settings)+"&default_query_exec_mode="+mode)
 			s.exercise()
-			wantDurable("task_keys", "journal_effects", "journal_memos", "relay_sent")
+			wantDurable("task_keys", "journal_effects", "journal_memos", "relay_outbox_sent")
 		})
 	}
 }

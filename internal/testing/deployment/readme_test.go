@@ -90,7 +90,7 @@ func (s *shop) finish(worker *process.Process, durable string, n int) {
 	testenv.Eventually(s.t, fmt.Sprint(n, " orders"), func() bool {
 		must(s.t, worker.Alive())
 		drained, _ := broker.Drained(s.t.Context(), s.JS, "TASKS", durable)
-		return drained && s.Count(`SELECT count(DISTINCT order_id) FROM orders`) == n && s.Count(`SELECT count(*) FROM semel.relay_outbox`) == 0
+		return drained && s.Count(`SELECT count(DISTINCT order_id) FROM orders`) == n && s.Count(`SELECT count(*) FROM semel.relay_unsent`) == 0
 	})
 	testenv.Drain(s.t, worker)
 	if rows := s.Count(`SELECT count(*) FROM orders`); rows != n {

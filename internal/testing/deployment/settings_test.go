@@ -77,7 +77,7 @@ func TestUsersTransactionKeepsItsFormats(t *testing.T) {
 	must(t, err)
 	must(t, pgx.BeginFunc(t.Context(), s.pool, func(tx pgx.Tx) error {
 		b := tables.NewBatch()
-		message.Enqueue(b, []*message.Outgoing{{ID: message.NewMessageID()}}, 0)
+		message.Enqueue(b, []*message.Outgoing{{ID: message.NewMessageID()}})
 		must(t, b.SendOn(t.Context(), tx))
 		var got string
 		err := tx.QueryRow(t.Context(), `SELECT concat_ws(' ', interval '1 s', date '2001-02-03', 'a'::bytea)`).Scan(&got)

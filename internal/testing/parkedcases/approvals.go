@@ -116,7 +116,7 @@ func (a *Approvals) Ask(scope, key string, r Request) {
 			WHERE p.scope = $1 AND p.key = $2 AND p.state = 'waiting' AND w.kind = $3)
 		AND (SELECT count(*) = $4 AND count(c.id) = $4 FROM semel.journal_answers a LEFT JOIN semel.task_pending c ON c.key = a.child AND c.state = 'held'
 			WHERE a.scope = $1 AND a.key = $2 AND a.kind = 'child' AND a.state = 'open')
-		AND NOT EXISTS (SELECT FROM semel.relay_outbox)`, scope, key, kind, open)
+		AND NOT EXISTS (SELECT FROM semel.relay_unsent)`, scope, key, kind, open)
 }
 
 // AwaitEnd returns once a key's task has ended with this outcome.

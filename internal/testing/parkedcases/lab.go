@@ -116,7 +116,7 @@ func (c *Case) Delivered() int { return len(c.lab.Messages(c.outStream())) }
 func (c *Case) AwaitSettled() {
 	c.lab.t.Helper()
 	c.await("to be settled", `SELECT NOT EXISTS (SELECT FROM semel.task_pending WHERE consumer = $1 AND key = $2)
-		AND NOT EXISTS (SELECT FROM semel.relay_outbox WHERE consumer = $1 AND parent = $2)`, c.Key)
+		AND NOT EXISTS (SELECT FROM semel.relay_unsent WHERE consumer = $1 AND parent = $2)`, c.Key)
 }
 
 // AwaitParked waits until the task is in a state for a reason.

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"testing"
@@ -20,6 +22,7 @@ import (
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/relay"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/outbox"
@@ -178,8 +181,9 @@ func (r *Rig) Crash(step probe.Step, key string) {
 // Lapse ends the claims on messages in doubt. There must be one.
 func (r *Rig) Lapse() {
 	r.t.Helper()
-	if r.Count(`WITH u AS (UPDATE semel.relay_outbox SET due_at = now() WHERE token IS NOT NULL AND floor_stream IS NOT NULL RETURNING 1)
-		SELECT count(*) FROM u`) == 0 {
+	if r.Count(`WITH u AS (UPDATE semel.relay_outbox SET due_at = now() WHERE token IS NOT NULL AND floor_stream IS NOT NULL RETURNING 1),
+			logs AS (UPDATE semel.relay_logs SET due_at = now())
+		SELECT count(*) FROM (TABLE u UNION ALL SELECT 1 FROM semel.relay_logged) lapsed`) == 0 {
 		r.t.Fatal("no message is in doubt")
 	}
 }
@@ -197,11 +201,11 @@ func (r *Rig) OutlastWindow() {
 	})
 }
 
-// Drained waits until no message is unsent, in the outbox or in a bundle.
+// Drained waits until no message is unsent, in the outbox or in a log.
 func (r *Rig) Drained() {
 	r.t.Helper()
 	testenv.Eventually(r.t, "the outbox to drain", func() bool {
-		return r.Count(`SELECT (SELECT count(*) FROM semel.relay_outbox) + (SELECT count(*) FROM semel.relay_bundles)`) == 0
+		return r.Count(`SELECT count(*) FROM semel.relay_unsent`) == 0
 	})
 }
 
@@ -252,33 +256,57 @@ func (r *Rig) WantUnverified(want int) {
 	}
 }
 
-// LeaveBundle commits messages as a worker does, in one bundle under a claim, and
-// publishes the first few. That is what a worker leaves which dies in mid-publish.
-func (r *Rig) LeaveBundle(keys []string, published int, lease time.Duration) []*message.Outgoing {
+// Compose returns a message for each key.
+func (r *Rig) Compose(keys ...string) []*message.Outgoing {
+	r.t.Helper()
+	rows := make([]*message.Outgoing, len(keys))
+	for i, key := range keys {
+		var err error
+		id := semel.Identity{Key: key, Parent: "sender"}
+		rows[i], err = message.Compose(r.t.Context(), "shop", id, message.Draft{Subject: Subject, Payload: []byte(`"` + key + `"`)}, 1<<20)
+		Check(r.t, err)
+	}
+	return rows
+}
+
+// OpenLog opens a log under a lease, and returns messages that have their places in it.
+func (r *Rig) OpenLog(keys []string, lease time.Duration) []*message.Outgoing {
 	r.t.Helper()
 	stream, err := r.JS.Stream(r.t.Context(), Stream)
 	Check(r.t, err)
 	created := stream.CachedInfo().Created.UnixNano()
-	token, rows := pg.NewToken(), make([]*message.Outgoing, len(keys))
-	for i, key := range keys {
-		id := semel.Identity{Key: key, Parent: "sender"}
-		rows[i], err = message.Compose(r.t.Context(), "shop", id, message.Draft{Subject: Subject, Payload: []byte(`"` + key + `"`)}, 1<<20)
-		Check(r.t, err)
-		rows[i].Token, rows[i].SearchFrom = token, message.StreamPosition{Stream: Stream, Created: created, Time: created}
+	log, token, rows := 1+rand.Int64N(math.MaxInt64), pg.NewToken(), r.Compose(keys...)
+	Check(r.t, relay.OpenLog(r.t.Context(), r.DB(), log, lease))
+	for i, row := range rows {
+		row.Token, row.Place = token, message.LogPlace{Log: log, N: int64(i + 1)}
+		row.SearchFrom = message.StreamPosition{Stream: Stream, Created: created, Time: created}
 	}
-	message.BundleUp(rows)
-	db, err := pg.New(r.Pool, "")
-	Check(r.t, err)
-	b := db.NewBatch()
-	message.Enqueue(b, rows, lease)
-	r.Commit(func(tx pgx.Tx) error { return b.SendOn(r.t.Context(), tx) })
-	if r.Count(`SELECT count(*) FROM semel.relay_bundled WHERE token = $1`, token.Arg()) != len(keys) {
-		r.t.Fatal("the messages are not in a bundle")
-	}
+	return rows
+}
+
+// Write stores messages as a worker's commit does.
+func (r *Rig) Write(tx pgx.Tx, rows []*message.Outgoing) error {
+	b := r.DB().NewBatch()
+	message.Enqueue(b, rows)
+	return b.SendOn(r.t.Context(), tx)
+}
+
+// LeaveLog commits messages to a log, and publishes the first few. That is what a
+// worker leaves which dies in mid-publish.
+func (r *Rig) LeaveLog(keys []string, published int, lease time.Duration) []*message.Outgoing {
+	r.t.Helper()
+	rows := r.OpenLog(keys, lease)
+	r.Commit(func(tx pgx.Tx) error { return r.Write(tx, rows) })
 	for _, row := range rows[:published] {
 		msg := &nats.Msg{Subject: Subject, Header: row.Message.Header, Data: row.Message.Payload}
 		_, err := r.JS.PublishMsg(r.t.Context(), msg, jetstream.WithMsgID(row.ID.String()))
 		Check(r.t, err)
 	}
 	return rows
+}
+
+// AwaitLog waits until a worker's relay has a log.
+func (r *Rig) AwaitLog() {
+	r.t.Helper()
+	testenv.Eventually(r.t, "a log to be opened", func() bool { return r.Count(`SELECT count(*) FROM semel.relay_logs WHERE NOT closed`) > 0 })
 }

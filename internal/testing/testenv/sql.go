@@ -103,6 +103,8 @@ const Backlog = `CREATE TEMP TABLE backlog AS SELECT gen_random_uuid() AS id, 'o
 		SELECT id, 'charge', '', key, '', 'shop', '', 'unknown', 1, id, false, '', '', '' FROM backlog;
 	INSERT INTO semel.journal_answers (id, scope, key, kind, name, state) SELECT id, '', key, 'child', '', 'open' FROM backlog;
 	INSERT INTO semel.journal_waits (id, task, consumer, scope, key, hop, kind, name, answers) SELECT id, id, 'shop', '', key, '', 'sleep', '', '{}' FROM backlog;
+	INSERT INTO semel.relay_log SELECT 1, row_number() OVER (), now(), 0, 0, 0, id, false, '', 'shop', '', key, '', '', '', '', '' FROM backlog;
+	INSERT INTO semel.relay_marks SELECT log, n, now(), 'shop', '{1}' FROM semel.relay_log WHERE log = 1;
 	INSERT INTO semel.relay_outbox (id, not_before, due_at, consumer, scope, key, hop, parent, subject, envelope, payload)
 		SELECT id, now(), now() + '1 day', 'shop', '', key, '', '', '', '', '' FROM backlog`
 

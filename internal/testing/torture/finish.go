@@ -67,7 +67,7 @@ func (r *rig) finish(ctx context.Context) error {
 				OR EXISTS (SELECT FROM semel.queued_intake) OR EXISTS (SELECT FROM semel.task_pending WHERE behind)
 				OR EXISTS (SELECT FROM semel.task_pending WHERE state = 'waiting')
 				OR EXISTS (SELECT FROM `+ticketsSchema+`.task_pending WHERE due_at IS NOT NULL OR state = 'waiting')
-				OR EXISTS (SELECT FROM semel.relay_outbox) OR EXISTS (SELECT FROM semel.relay_bundles)`).Scan(&busy)
+				OR EXISTS (SELECT FROM semel.relay_unsent)`).Scan(&busy)
 		}
 		if quiet++; busy || err != nil {
 			quiet = 0

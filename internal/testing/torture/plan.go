@@ -171,7 +171,7 @@ func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
 			return false, err
 		}
 	}
-	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.relay_outbox UNION ALL SELECT FROM semel.relay_bundled OFFSET $1)
+	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.relay_unsent OFFSET $1)
 		AND NOT EXISTS (SELECT FROM semel.task_pending WHERE state = 'queued' OFFSET $1)`, max(2*share, 2000)).Scan(&yes)
 	return yes, err
 }
