@@ -21,7 +21,7 @@ func (e *Env) AllowNewKey(subject string) { e.newKeys = append(e.newKeys, subjec
 // the last message of each stream.
 func (e *Env) entryKeys() (keys []string, last map[string]uint64) {
 	e.t.Helper()
-	keys, last = collect(e, pgx.RowTo[string], `SELECT key FROM semel.relay_outbox`), map[string]uint64{}
+	keys, last = collect(e, pgx.RowTo[string], `SELECT key FROM semel.relay_unsent`), map[string]uint64{}
 	for _, m := range e.Messages(">") {
 		keys, last[m.at.stream] = append(keys, m.Identity.Key), m.at.sequence
 	}

@@ -14,7 +14,7 @@ const (
 	CodeLeaseLost    = "SM001"
 	CodeTxEnded      = "SM002"
 	CodeUnsettled    = "SM003"
-	CodeLogClosed    = "SM008"
+	CodeLogClosed    = "SM010"
 	CodeOtherVersion = "SM009"
 )
 

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -155,7 +156,7 @@ func (e *Engine) sendPipeline(ctx context.Context, tasks []*task, handling time.
 	if len(tasks) == 0 {
 		return nil
 	}
-	handOvers := pg.ColumnOf(tasks, func(t *task) func(bool) { return e.addToPipeline(p, t) })
+	handOvers := pg.ColumnOf(tasks, func(t *task) func(error) { return e.addToPipeline(p, t) })
 	for _, t := range tasks {
 		t.probe(ctx, probe.BeforeCommit)
 	}
@@ -172,7 +173,11 @@ func (e *Engine) sendPipeline(ctx context.Context, tasks []*task, handling time.
 		t.probe(ctx, probe.AfterCommit)
 	}
 	for i, t := range tasks {
-		handOvers[i](i < committed)
+		if i < committed {
+			handOvers[i](nil)
+		} else {
+			handOvers[i](cmp.Or(err, errUnanswered))
+		}
 		switch {
 		case i < committed:
 			ending, _ := t.ending()
@@ -196,10 +201,10 @@ func (e *Engine) isFit(ctx context.Context, p *pg.Pipeline, t *task) (fit bool) 
 	return fit
 }
 
-// addToPipeline adds a task's transaction. The function that it returns must be told whether that certainly committed.
-func (e *Engine) addToPipeline(p *pg.Pipeline, t *task) (handOver func(committed bool)) {
+// addToPipeline adds a task's transaction. The function that it returns must be called with its error.
+func (e *Engine) addToPipeline(p *pg.Pipeline, t *task) (handOver func(commit error)) {
 	t.prepareClaim()
-	t.run, handOver = t.piped.run, func(bool) {}
+	t.run, handOver = t.piped.run, func(error) {}
 	if len(t.run.outgoing) > 0 && e.Relay != nil {
 		handOver = e.Relay.Reserve(t.run.outgoing)
 	}

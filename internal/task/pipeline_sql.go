@@ -53,6 +53,6 @@ func (e *Engine) pipedClosing(t *task) *pg.Batch {
 	if hops := t.run.handoffs(); len(hops) > 0 {
 		b.WithPins(func() { handedOn(b, t.id, hops) })
 	}
-	message.Enqueue(b, t.run.outgoing, e.Lease)
+	message.Enqueue(b, t.run.outgoing)
 	return b
 }

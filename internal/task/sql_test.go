@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,25 +88,31 @@ func TestClaimAnswersForEachKey(t *testing.T) {
 func TestClosingFailsOnceTheHandlerHasEndedTheTransaction(t *testing.T) {
 	r := newTables(t)
 	ctx, db := t.Context(), r.DB()
+	r.Exec(openLog)
 	for messages := range 3 {
 		c := claimOf(fmt.Sprint(messages), "")
 		tx, err := db.Begin(ctx, quickClaim(db, testSettings, "shop", c, new(pgtype.Timestamptz)))
 		testenv.Must(t, err)
 		_, err = tx.Pgx().Exec(ctx, `COMMIT; BEGIN`)
 		if err == nil {
-			err = tx.Commit(ctx, quickClosing(db, Finish{ID: c.ID, Ending: schema.Done}, outgoing(messages), time.Minute))
+			err = tx.Commit(ctx, quickClosing(db, Finish{ID: c.ID, Ending: schema.Done}, outgoing(messages)))
 		}
 		tx.End(ctx)
 		if pg.Code(err) != pg.CodeTxEnded {
 			t.Errorf("with %d messages: %v", messages, err)
 		}
 	}
-	r.WantRows(`SELECT key FROM semel.task_keys WHERE outcome IS NOT NULL UNION ALL SELECT subject FROM semel.relay_outbox`)
+	r.WantRows(`SELECT key FROM semel.task_keys WHERE outcome IS NOT NULL UNION ALL SELECT subject FROM semel.relay_unsent`)
 }
 
+const openLog = `INSERT INTO semel.relay_logs (id, due_at) VALUES (1, now()) ON CONFLICT DO NOTHING`
+
+var lastLogged atomic.Int64
+
+// outgoing is messages for the log 1, which openLog opens.
 func outgoing(n int) (rows []*message.Outgoing) {
 	for range n {
-		rows = append(rows, &message.Outgoing{ID: message.NewMessageID()})
+		rows = append(rows, &message.Outgoing{ID: message.NewMessageID(), Place: message.LogPlace{Log: 1, N: 10_000 + lastLogged.Add(1)}})
 	}
 	return rows
 }
@@ -213,10 +220,11 @@ func TestTasksReadFewRowsOfFullTables(t *testing.T) {
 			step("the claim for "+name, nil)
 			step(name, tx.Commit(ctx, closing))
 		}
+		step("opening a log", db.Do(ctx, func(b *pg.Batch) { b.Queue(openLog) }))
 		for messages := range 3 {
 			c := claimOf(pg.NewToken().String(), "")
 			transact(fmt.Sprint("a short task with ", messages, " messages"), quickClaim(db, testSettings, "shop", c, watermark),
-				quickClosing(db, Finish{ID: c.ID, Ending: schema.Done}, outgoing(messages), time.Minute))
+				quickClosing(db, Finish{ID: c.ID, Ending: schema.Done}, outgoing(messages)))
 		}
 		for _, n := range []int{1, 3} {
 			var claims []*Claim
