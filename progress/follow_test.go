@@ -72,7 +72,9 @@ func TestFollowEndsWithAnError(t *testing.T) {
 
 func TestAReaderSeesOnlyItsScope(t *testing.T) {
 	r := newRig(t)
-	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) { return "", say(ctx, "text", semel.FromContext(ctx).Scope) }))
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		return "", say(ctx, "text", semel.FromContext(ctx).Scope)
+	}))
 	pages := map[string]*page{}
 	for _, scope := range []string{"ann", "bob"} {
 		p := r.open("k")
@@ -173,4 +175,56 @@ func TestProgressGoesWithItsTask(t *testing.T) {
 				UNION ALL SELECT count(*) FROM semel.progress_steps`, "1", "2", "1")
 		})
 	}
+}
+
+func TestAnIdleKeyAmongManyIsNotLeftOut(t *testing.T) {
+	r := newRig(t)
+	r.start(echo)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
+	var crowd, connected sync.WaitGroup
+	defer crowd.Wait()
+	defer cancel()
+	for i := range 120 {
+		connected.Add(1)
+		crowd.Go(func() {
+			done := sync.OnceFunc(connected.Done)
+			for range r.tasks.Follow(ctx, fmt.Sprint("idle-", i), "") {
+				done()
+			}
+		})
+	}
+	connected.Wait()
+	p, sender := r.open("k"), r.newClient()
+	for event, err := range r.tasks.Follow(ctx, "k", "") {
+		must(t, err)
+		if p.apply(event); p.state.Phase == tasks.Waiting {
+			_, err := sender.Send(ctx, nil, "k", "chat", fmt.Sprint(p.events), []string{"a", "bye"}[p.events])
+			must(t, err)
+		}
+	}
+	p.want("text: a")
+}
+
+func TestAPurgeThatRunsOutOfTimeTakesFewerKeys(t *testing.T) {
+	r := newRig(t)
+	stop := r.run(r.worker(func(ctx context.Context, _ *job) (string, error) { return "", say(ctx, "text", "a") }))
+	for _, key := range []string{"k", "slow"} {
+		r.submit(key)
+		r.open(key).readToEnd()
+	}
+	stop()
+	r.Exec(`UPDATE semel.task_keys SET last_seen = now() - interval '9 hours' + length(key) * interval '1 hour'`)
+	tx, err := r.Pool.Begin(t.Context())
+	must(t, err)
+	defer tx.Rollback(t.Context())
+	_, err = tx.Exec(t.Context(), `SELECT FROM semel.progress_logs WHERE key = 'slow' FOR UPDATE`)
+	must(t, err)
+	purge := task.WorkerPurge(r.DB(), schema.Consumer{Name: "jobs", Stream: "TASKS", Retention: time.Hour},
+		func(context.Context) (time.Time, error) { return time.Time{}, nil })
+	testenv.Eventually(t, "the first key is purged", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		_, _ = purge.Delete(ctx, 2)
+		return r.Count(`SELECT count(*) FROM semel.task_keys`) == 1
+	})
 }

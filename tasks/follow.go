@@ -96,6 +96,7 @@ type follower struct {
 	scope, key string
 	yield      func(Event, error) bool
 	reader     *progress.Reader
+	changes    *progress.Subscription
 	at         place
 	// queued is set while the task was last seen on its way.
 	queued bool
@@ -108,8 +109,8 @@ func (f *follower) follow(ctx context.Context, afterID string) (err error) {
 	if f.scope, err = scopeFor(ctx, f.key); err != nil {
 		return err
 	}
-	f.reader = f.client.hub.Follow(f.scope, f.key, f.at.Cursor)
-	defer f.reader.Close()
+	f.reader, f.changes = f.client.hub.NewReader(f.scope, f.key, f.at.Cursor), f.client.hub.Subscribe(f.scope, f.key)
+	defer f.changes.Close()
 	for ended := false; !ended && err == nil; {
 		ended, err = f.step(ctx)
 	}
@@ -149,12 +150,12 @@ func (f *follower) step(ctx context.Context) (ended bool, err error) {
 
 func (f *follower) wait(ctx context.Context) (stateChanged bool, err error) {
 	if !f.queued {
-		return f.reader.Wait(ctx)
+		return f.changes.Wait(ctx)
 	}
 	// The poll does not look at the outbox, from which a message can be dropped.
 	bounded, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	stateChanged, err = f.reader.Wait(bounded)
+	stateChanged, err = f.changes.Wait(bounded)
 	if err != nil && bounded.Err() != nil {
 		return true, ctx.Err()
 	}
@@ -226,9 +227,6 @@ func (f *follower) give(event Event) error {
 
 // persist tries a read again while Postgres may be coming back.
 func persist(ctx context.Context, read func() error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
 	err := read()
 	if !mayPass(err) {
 		return err

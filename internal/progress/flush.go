@@ -34,7 +34,7 @@ type storedLog struct {
 	// last is the log's last number. The run numbers its rows from next, in the span that starts at first.
 	first, last, next int64
 	// own has the values of the task's streams, and others the names that other tasks have taken.
-	own    map[string][][]byte
+	own    Streams
 	others map[string]bool
 }
 
@@ -70,7 +70,7 @@ func (w *Writer) flushInBackground() {
 		return
 	}
 	err := w.flush(context.Background(), false)
-	if err == nil || errors.Is(err, errLeaseLost) {
+	if err == nil || w.task.Stopped() {
 		return
 	}
 	w.store.Logger.Warn("semel: progress could not be stored, and is tried again", "key", w.task.Identity.Key, "error", err)
@@ -265,7 +265,7 @@ func (w *Writer) plan(whole bool) (*flush, error) {
 
 func bySeq(a, b Row) int { return cmp.Compare(a.Seq, b.Seq) }
 
-func (t *Task) log() pg.ID { return LogID(t.Identity.Scope, t.Identity.Key) }
+func (t *Task) log() pg.ID { return logID(t.Identity.Scope, t.Identity.Key) }
 
 // nameStreams gives each stream a name that no other of the key has, and returns them by those names.
 func (w *Writer) nameStreams() map[string]*stream {
@@ -291,15 +291,7 @@ func (w *Writer) nameStreams() map[string]*stream {
 
 func (l *storedLog) apply(f *flush) {
 	for _, row := range f.rows {
-		l.applyRow(row)
+		l.own.Apply(row)
 	}
 	l.last, l.next, l.inDoubt = f.last, f.last+1, false
-}
-
-func (l *storedLog) applyRow(row Row) {
-	values := l.own[row.Stream]
-	if values = values[:min(row.Index, len(values))]; row.Value != nil {
-		values = append(values, row.Value)
-	}
-	l.own[row.Stream] = values
 }

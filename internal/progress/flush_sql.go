@@ -32,7 +32,7 @@ func (w *Writer) Look(b *pg.Batch) {
 
 // loadLog reads the log's row first. If the log moves on meanwhile, the next flush finds that out.
 func loadLog(ctx context.Context, db *pg.DB, t *Task) (storedLog, map[pg.ID][]byte, error) {
-	log, kept := storedLog{own: map[string][][]byte{}, others: map[string]bool{}}, map[pg.ID][]byte{}
+	log, kept := storedLog{own: Streams{}, others: map[string]bool{}}, map[pg.ID][]byte{}
 	id, task := t.log().Arg(), t.Lease.ID.Arg()
 	err := db.Do(ctx, func(b *pg.Batch) {
 		b.Queue(`SELECT coalesce(max(first_seq), 0), coalesce(max(last_seq), 0),
@@ -43,7 +43,7 @@ func loadLog(ctx context.Context, db *pg.DB, t *Task) (storedLog, map[pg.ID][]by
 			func(rows pgx.Rows) error {
 				var row Row
 				err := rows.Scan(&row.Stream, &row.Index, &row.Value)
-				log.applyRow(row)
+				log.own.Apply(row)
 				return err
 			})
 		pg.Each(b.Queue(`SELECT DISTINCT stream FROM {schema}.progress_events WHERE log = $1::uuid AND task <> $2::uuid

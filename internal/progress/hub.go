@@ -53,15 +53,15 @@ type watch struct {
 type Subscription struct {
 	hub   *Hub
 	watch *watch
-	token pg.ID
 	woken chan struct{}
 	// The hub's lock guards these.
 	stateChanged bool
 	err          error
 }
 
-func (h *Hub) subscribe(scope, key string) *Subscription {
-	log := LogID(scope, key)
+// Subscribe starts to watch a key, until the subscription is closed.
+func (h *Hub) Subscribe(scope, key string) *Subscription {
+	log := logID(scope, key)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.watches) == 0 {
@@ -78,7 +78,7 @@ func (h *Hub) subscribe(scope, key string) *Subscription {
 		h.watches[log] = w
 		h.alarm.Ring(busyPoll / 5)
 	}
-	s := &Subscription{hub: h, watch: w, token: pg.NewToken(), woken: make(chan struct{}, 1)}
+	s := &Subscription{hub: h, watch: w, woken: make(chan struct{}, 1)}
 	w.readers[s] = true
 	if !w.polledAt.IsZero() {
 		s.wake(true)
@@ -122,7 +122,7 @@ func (s *Subscription) wake(stateChanged bool) {
 
 // Expect says that a key is about to change.
 func (h *Hub) Expect(scope, key string) {
-	log := LogID(scope, key)
+	log := logID(scope, key)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if w := h.watches[log]; w != nil {

@@ -24,21 +24,26 @@ type Cursor struct {
 
 // Reader goes through one key's log. It is for one goroutine.
 type Reader struct {
-	*Subscription
-	cursor Cursor
+	hub *Hub
+	// token tells it from the other readers of the log.
+	log, token pg.ID
+	cursor     Cursor
 	// lengths has those of the streams as the reader has them. If it has read from the start, the others are empty.
 	lengths   map[string]int
 	fromStart bool
 }
 
-// Follow returns a reader, which must be closed.
-func (h *Hub) Follow(scope, key string, from Cursor) *Reader {
-	return &Reader{Subscription: h.subscribe(scope, key), cursor: from, lengths: map[string]int{}, fromStart: from.Seq == 0}
+// NewReader returns one whose first rows are those after a place.
+func (h *Hub) NewReader(scope, key string, from Cursor) *Reader {
+	return &Reader{hub: h, log: logID(scope, key), token: pg.NewToken(), cursor: from, lengths: map[string]int{}, fromStart: from.Seq == 0}
 }
 
 // Next returns the next page of rows, and whether more may be stored.
 func (r *Reader) Next(ctx context.Context) (rows []Row, more bool, err error) {
-	p := &page{log: r.watch.log, from: r.cursor}
+	if ctx.Err() != nil {
+		return nil, false, ctx.Err()
+	}
+	p := &page{log: r.log, from: r.cursor}
 	// The others who share the round trip need it whether or not this reader stays.
 	_, err = r.hub.pages.Do(pg.GatheredWrite[*page]{Item: p, Row: r.token}, func(pages []*page) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), roundTrip)

@@ -36,8 +36,8 @@ var (
 	errClosed = semel.Permanent(errors.New("semel: progress is refused once the handler has opened its Tx or has returned; write it before"))
 )
 
-// LogID is the id of a key's log.
-func LogID(scope, key string) pg.ID { return pg.HashID("semel/progress/v1", scope, key) }
+// logID is the id of a key's log.
+func logID(scope, key string) pg.ID { return pg.HashID("semel/progress/v1", scope, key) }
 
 // Store is where the writers of one consumer meet.
 type Store struct {
@@ -58,8 +58,9 @@ type Task struct {
 	Lease    schema.Lease
 	// New is set if the task has not run before.
 	New bool
-	// LoseLease stops the run.
+	// LoseLease stops the run, and Stopped reports that something has.
 	LoseLease func()
+	Stopped   func() bool
 }
 
 // Writer has the progress of one run. It is safe for concurrent use. That of a run which can

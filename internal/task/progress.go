@@ -17,6 +17,7 @@ func (e *Engine) newProgress(t *task) *progress.Writer {
 	return e.progress.NewWriter(progress.Task{
 		Identity: t.Identity, Lease: lease.Lease, New: t.unrecorded,
 		LoseLease: func() { lease.lose(journal.ErrLeaseLost) },
+		Stopped:   func() bool { return lease.ctx.Err() != nil },
 	})
 }
 

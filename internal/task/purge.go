@@ -58,16 +58,26 @@ type sweeper struct {
 	// since is zero during a sweep, which goes on for as long as its rounds are full.
 	since     time.Time
 	nextSweep time.Time
+	// halvings shrinks the rounds after one has run out of time. A key may have 100,000 events of progress.
+	halvings int
 }
 
 func (s *sweeper) round(ctx context.Context, db *pg.DB, c schema.Consumer, backlog time.Time, limit int) (int, error) {
 	if time.Now().After(s.nextSweep) {
 		s.since = time.Time{}
 	}
-	done, err := purgeRound{consumer: c, limit: limit, backlog: backlog, since: s.since}.run(ctx, db)
-	if err != nil || done.most >= limit {
+	size := max(limit>>s.halvings, 1)
+	done, err := purgeRound{consumer: c, limit: size, backlog: backlog, since: s.since}.run(ctx, db)
+	switch {
+	case err != nil && ctx.Err() != nil && size > 1:
+		s.halvings++
+		return 0, err
+	case err != nil:
 		return done.most, err
+	case done.most >= size:
+		return max(done.most, limit), nil // There is more to do.
 	}
+	s.halvings = 0
 	if s.since.IsZero() {
 		if err := journal.WriteAbsent(ctx, db, c.Name); err != nil {
 			return done.most, err
