@@ -20,11 +20,12 @@ type Timeline struct {
 	Parent   string  `json:"parent,omitempty"`
 	Children []Child `json:"children"`
 	// Events tell the story, oldest first. There are none for an unknown key.
-	Events   []Event   `json:"events"`
-	Receipts []Receipt `json:"receipts"`
-	Tasks    []Task    `json:"tasks"`
-	Effects  []Effect  `json:"effects"`
-	Messages []Message `json:"messages"`
+	Events   []Event    `json:"events"`
+	Receipts []Receipt  `json:"receipts"`
+	Tasks    []Task     `json:"tasks"`
+	Effects  []Effect   `json:"effects"`
+	Messages []Message  `json:"messages"`
+	Progress []Progress `json:"progress,omitempty"`
 	// Truncated is set if a part had over 200 entries, and was cut there.
 	Truncated bool `json:"truncated"`
 }
@@ -114,6 +115,9 @@ func (a *Admin) inspect(ctx context.Context, t *Timeline, createdAt time.Time) (
 	}
 	t.Truncated = t.Truncated || more
 	if t.Effects, err = part(ctx, a, t, effectsView, sel); err != nil {
+		return err
+	}
+	if t.Progress, err = t.readProgress(ctx, a.db); err != nil {
 		return err
 	}
 	if err := a.inspectMessages(ctx, t, sel); err != nil {

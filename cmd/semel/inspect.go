@@ -101,6 +101,15 @@ func timelineSheet(t *admin.Timeline) *sheet {
 			open("Message", m.Ref, m.State, m.Reason, m.Actions, m.Payload)
 		}
 	}
+	for _, p := range t.Progress {
+		s.section(fmt.Sprintf("Progress in %s (%s)", p.Stream, text.Count(p.Events, "event")))
+		if p.Cut {
+			p.Text = "…" + p.Text
+		}
+		for line := range strings.Lines(p.Text) {
+			s.row("  " + strings.TrimSuffix(line, "\n"))
+		}
+	}
 	if t.Truncated {
 		s.section("This key has more history than is shown.")
 	}
