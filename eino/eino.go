@@ -29,6 +29,9 @@ type Config struct {
 	Tools map[string]Tool
 	// ModelLimit, if set, bounds the calls of the model over all processes.
 	ModelLimit effect.Limit
+	// Progress writes the model's text and its tool calls as progress, in a stream of [Event] that has
+	// the agent's name. The text comes as it streams if the runner has EnableStreaming.
+	Progress bool
 }
 
 // New returns an entry for adk.ChatModelAgentConfig.Handlers. Any number of tasks may use it at once.

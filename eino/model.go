@@ -16,26 +16,45 @@ import (
 )
 
 func (h *handler) WrapModel(ctx context.Context, inner model.BaseChatModel, _ *adk.ModelContext) (model.BaseChatModel, error) {
-	return storedModel{inner: inner, run: h.runOf(ctx), limit: h.cfg.ModelLimit}, nil
+	return storedModel{inner: inner, run: h.runOf(ctx), limit: h.cfg.ModelLimit, narrates: h.cfg.Progress}, nil
 }
 
 // storedModel makes a step of each call.
 type storedModel struct {
-	inner model.BaseChatModel
-	run   *agentRun
-	limit effect.Limit
+	inner    model.BaseChatModel
+	run      *agentRun
+	limit    effect.Limit
+	narrates bool
+}
+
+func (m storedModel) newNarrator() *narrator {
+	if !m.narrates {
+		return nil
+	}
+	return &narrator{stream: m.run.name}
 }
 
 func (m storedModel) Generate(ctx context.Context, input []*schema.Message, options ...model.Option) (*schema.Message, error) {
 	return m.ask(ctx, input, options, func(ctx context.Context) (*schema.Message, error) {
-		return m.inner.Generate(ctx, input, options...)
+		message, err := m.inner.Generate(ctx, input, options...)
+		if err != nil {
+			return nil, err
+		}
+		return message, m.newNarrator().say(ctx, message)
 	})
 }
 
 // Stream gives nothing until the reply is stored, or the handler could act on a part that a rerun would not get.
 func (m storedModel) Stream(ctx context.Context, input []*schema.Message, options ...model.Option) (*schema.StreamReader[*schema.Message], error) {
 	return streamOf(m.ask(ctx, input, options, func(ctx context.Context) (*schema.Message, error) {
-		chunks, err := readAll(m.inner.Stream(ctx, input, options...))
+		stream, err := m.inner.Stream(ctx, input, options...)
+		if err != nil {
+			return nil, err
+		}
+		narrator := m.newNarrator()
+		chunks, err := readAll(schema.StreamReaderWithConvert(stream, func(chunk *schema.Message) (*schema.Message, error) {
+			return chunk, narrator.say(ctx, chunk)
+		}), nil)
 		switch {
 		case err != nil:
 			return nil, err
@@ -71,7 +90,7 @@ func (m storedModel) ask(ctx context.Context, input []*schema.Message, options [
 		return nil, semel.Permanent(fmt.Errorf("semel: a stored reply of agent %s: %w", m.run.name, err))
 	}
 	m.run.beginTurn(label, message.ToolCalls, model.GetCommonOptions(nil, options...))
-	return message, nil
+	return message, m.newNarrator().announce(ctx, message.ToolCalls)
 }
 
 // questionOf leaves out what differs from run to run, such as the ids that Eino gives to messages.
