@@ -27,7 +27,8 @@ import (
 // handlers again after each step, as a wait does, and one more for each effect and
 // memo does the same while that call fails once: see [Env.FailedCall]. Every
 // round checks the invariant, sends all tasks and handoffs again, and checks it
-// once more. A failure names the step.
+// once more. It also checks that a reader ends with the progress of the first round.
+// A failure names the step.
 func Drill(t T, scenario func(*Env) (invariant func() error)) {
 	t.Helper()
 	d := drill{t: t, postgres: startPostgres(t), scenario: scenario, reported: map[string]bool{}}
@@ -58,6 +59,7 @@ type drill struct {
 	postgres *devservers.Postgres
 	scenario func(*Env) func() error
 	reported map[string]bool
+	progress progressCheck
 }
 
 // crashAt runs the round for one step.
@@ -114,7 +116,7 @@ func (d *drill) round(name string, disturb func(*Env)) (held bool) {
 			d.t.Errorf("semeltest: %s: %v%s", name, err, e.log.tail())
 			return false
 		}
-		if err := cmp.Or(e.strayed(), invariant()); err != nil {
+		if err := cmp.Or(e.strayed(), invariant(), d.progress.check(e)); err != nil {
 			var parked strings.Builder
 			for _, task := range e.Parked() {
 				parked.WriteString("\n  " + task.String())

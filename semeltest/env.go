@@ -57,6 +57,7 @@ type Env struct {
 	reruns       bool
 	then         []func()
 	skips        skips
+	readers      map[address]reader
 
 	newKeys  []string          // subjects on which a task may start a new operation
 	reported map[string]bool   // lost keys

@@ -54,6 +54,7 @@ func (e *Env) runUntilQuiet() error {
 		// Nothing of the dead workers can reach a provider any more, so there is no
 		// need to sit out their calls' timeouts and settle times.
 		p.awaitCalls(ctx)
+		e.readProgress()
 		e.Exec(`UPDATE semel.journal_effects SET deadline = now() - interval '1 day' WHERE state = 'calling'`)
 		e.deploy()
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/migrations"
 	"github.com/semel/semel/outbox"
+	"github.com/semel/semel/tasks"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -108,6 +109,7 @@ func (s *site) exercise() {
 	s.StreamWith(jetstream.StreamConfig{Name: "EVENTS", Subjects: []string{"events.>"}, Duplicates: 100 * time.Millisecond})
 	stop := s.background(s.newWorker(0).Run)
 	s.runTasks()
+	s.follow()
 	s.serveRequests()
 	stop()
 	s.recoverInDoubt()
@@ -141,6 +143,21 @@ func (s *site) runTasks() {
 		AND EXISTS (SELECT FROM semel.journal_effects WHERE key = 'abandoned' AND state = 'undone')`)
 	if events := len(s.Messages("EVENTS")); events != 14 {
 		s.t.Fatalf("%d events, want 14", events)
+	}
+}
+
+func (s *site) follow() {
+	client, err := tasks.New(tasks.Config{Pool: s.pool})
+	must(s.t, err)
+	ctx, cancel := context.WithTimeout(s.t.Context(), testenv.Timeout)
+	defer cancel()
+	var got string
+	for event, err := range client.Follow(ctx, "slow", "") {
+		must(s.t, err)
+		got += string(event.Kind) + string(event.Value)
+	}
+	if got != `progress"slow"result` {
+		s.t.Fatalf("a reader got %s", got)
 	}
 }
 

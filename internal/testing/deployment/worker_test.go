@@ -11,6 +11,7 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/outbox"
+	"github.com/semel/semel/progress"
 )
 
 const lease = time.Second
@@ -65,7 +66,9 @@ var charge = effect.Effect[string, string]{
 }
 
 func book(ctx context.Context, task *consumer.LongTask[string]) (string, error) {
-	plan, err := effect.Memo(ctx, "plan", func(context.Context) (string, error) { return task.Data, nil })
+	plan, err := effect.Memo(ctx, "plan", func(ctx context.Context) (string, error) {
+		return task.Data, progress.Write(ctx, "plan", task.Data)
+	})
 	if err != nil {
 		return "", err
 	}

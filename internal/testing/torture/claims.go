@@ -66,6 +66,7 @@ func claimsConsumer(provider providerClient) consumerSpec {
 			consumer.Handle(w, reviewSubject, reviewClaim)
 			consumer.HandleLong(w, reminderSubject, remind)
 			consumer.HandleLong(w, fallbackSubject, provider.fallBack)
+			consumer.HandleLong(w, storySubject, tellStory)
 			consumer.Handle(w, alarmSubject, ringAlarm)
 		},
 	}

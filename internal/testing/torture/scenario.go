@@ -43,7 +43,7 @@ type player interface {
 	judge(ctx context.Context, plays int, log providerLog, v *verdict) error
 }
 
-var scenarios = []*scenario{claims, reminders, fallbacks, tickets, quotes, coupons, erasures, payouts, bursts, signups, bookings, tips, alarms}
+var scenarios = []*scenario{claims, reminders, fallbacks, tickets, quotes, coupons, erasures, payouts, bursts, signups, bookings, tips, alarms, stories}
 
 func scenariosNamed(list string) ([]*scenario, error) {
 	named := []*scenario{}

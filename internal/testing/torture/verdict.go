@@ -25,7 +25,8 @@ const (
 	g10 promise = "G10" // An answer goes only to who asked, and another caller's repeat is not forwarded.
 	g11 promise = "G11" // Each tick of a schedule becomes one task.
 
-	controls promise = "Controls" // A task does not run in a pause, nor begin after its expiry.
+	controls  promise = "Controls" // A task does not run in a pause, nor begin after its expiry.
+	following promise = "Progress" // A reader ends with the events of the run that committed.
 )
 
 const checkFailed = "the check failed"
