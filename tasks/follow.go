@@ -179,7 +179,7 @@ func (f *follower) readState(ctx context.Context) (state State, err error) {
 func (s *State) hasEnded() bool { return s.Phase == Done || s.Phase == GivenUp }
 
 func (f *follower) giveState(s State) error {
-	shown := fmt.Sprintf("%q %q %q %q %q %d %t", s.Phase, s.Consumer, s.Reason, s.Error, s.Cancelled, s.Until.UnixMicro(), s.Paused)
+	shown := fmt.Sprintf("%q %q %q %q %q %q %d %t", s.Phase, s.Consumer, s.Behind, s.Reason, s.Error, s.Cancelled, s.Until.UnixMicro(), s.Paused)
 	for _, w := range s.Waits {
 		shown += fmt.Sprintf(" %q %q %q", w.Name, w.Signals, w.Children)
 	}
