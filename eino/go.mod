@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/cloudwego/eino v0.9.24
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/semel/semel v0.0.0-20270102102433-b03537184883
+	github.com/semel/semel v0.0.0-20270102122539-2feab0b0ad75
 )
 
 require (
