@@ -36,7 +36,7 @@ const (
 
 // State is how the task with a key stands. If several tasks have the key, through
 // handoffs or in several consumers, it describes one that is unfinished, or else the
-// last to finish.
+// last to finish. One that is done with no result gives way to any other of the last hop.
 type State struct {
 	Phase    Phase  `json:"state"`
 	Consumer string `json:"consumer,omitempty"`

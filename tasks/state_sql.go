@@ -30,9 +30,11 @@ func onItsWay(key string) string {
 const parkedTask = `(SELECT * FROM {schema}.task_pending WHERE key = $2::text AND scope = $1::text AND state NOT IN ('conflict', 'queued') ORDER BY aside, id LIMIT 1)`
 
 var (
-	lastEnding = `SELECT consumer, outcome, result FROM ` + rowsOfKey("$2::text") + ` k WHERE finished_at IS NOT NULL ORDER BY finished_at DESC LIMIT 1`
-	isPaused   = `SELECT EXISTS (SELECT FROM {schema}.task_pending WHERE key = $2::text AND scope = $1::text AND state <> 'conflict' AND ` + pause.Covers("consumer") + `)`
-	workLeft   = `WITH RECURSIVE family(key) AS (SELECT $2::text
+	// A request, an earlier hop or a consumer that only listens must not hide the task's outcome by ending later.
+	lastEnding = `SELECT consumer, outcome, result FROM ` + rowsOfKey("$2::text") + ` k WHERE finished_at IS NOT NULL
+		ORDER BY subject IS NULL, coalesce(cardinality(handed_to), 0) > 0, outcome = 'done' AND coalesce(result, '') = '', finished_at DESC LIMIT 1`
+	isPaused = `SELECT EXISTS (SELECT FROM {schema}.task_pending WHERE key = $2::text AND scope = $1::text AND state <> 'conflict' AND ` + pause.Covers("consumer") + `)`
+	workLeft = `WITH RECURSIVE family(key) AS (SELECT $2::text
 			UNION SELECT k.key FROM family f, LATERAL (SELECT key FROM {schema}.task_keys WHERE parent = f.key AND parent <> '' AND scope = $1::text OFFSET 0) k)
 		SELECT ` + onItsWay("$2::text") + ` OR EXISTS (SELECT FROM {schema}.journal_answers WHERE id = $3::uuid AND state = 'open'),
 			coalesce((SELECT max(cancelled) FROM ` + rowsOfKey("$2::text") + ` k),

@@ -204,6 +204,38 @@ func TestWaitingForEachEnding(t *testing.T) {
 	r.post("/submit/tasks.echo", `{"id":"a"}`, key, "gone", "Prefer", waitLong).refused(410, request.CodeErased)
 }
 
+func TestAConsumerThatOnlyListensDoesNotHideTheResult(t *testing.T) {
+	r := newRig(t)
+	gates := map[string]chan struct{}{"listener": make(chan struct{}), "answerer": make(chan struct{})}
+	for name, gate := range gates {
+		w, err := consumer.New(consumer.Config{Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: name, Logger: testenv.Logger(t)})
+		must(t, err)
+		consumer.HandleLong(w, "tasks.both", func(_ context.Context, task *consumer.LongTask[string]) (result []byte, _ error) {
+			if task.Data == name {
+				select {
+				case <-gate:
+				case <-t.Context().Done():
+				}
+			}
+			if name == "answerer" {
+				result = []byte("42")
+			}
+			return result, nil
+		})
+		r.run(w)
+	}
+	testenv.Eventually(t, "both consumers", func() bool { return r.Count(`SELECT count(*) FROM semel.task_routes`) == 2 })
+	for last, gate := range gates {
+		answers := make(chan answer, 1)
+		go func() { answers <- r.post("/submit/tasks.both", `"`+last+`"`, key, last, "Prefer", waitLong) }()
+		testenv.Eventually(t, "the other to end", func() bool {
+			return r.Count(`SELECT count(*) FROM semel.task_keys WHERE key = $1 AND finished_at IS NOT NULL`, last) == 1
+		})
+		close(gate)
+		testenv.Receive(t, "the answer", answers).is("42")
+	}
+}
+
 func TestPreferIsReadAsItIsWritten(t *testing.T) {
 	t.Parallel()
 	for header, seconds := range map[string]float64{
