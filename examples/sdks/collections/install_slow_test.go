@@ -34,7 +34,7 @@ func TestTheModulesInstallFromGitOutsideTheCheckout(t *testing.T) {
 	env := []string{
 		"GOMODCACHE=" + t.TempDir(),
 		"GOPROXY=file://" + run("", nil, "go", "env", "GOMODCACHE") + "/cache/download," + run("", nil, "go", "env", "GOPROXY"),
-		"GOPRIVATE=" + module, "GOWORK=off", "GOFLAGS=-modcacherw -trimpath -buildvcs=false", "GIT_ALLOW_PROTOCOL=file",
+		"GOPRIVATE=" + module, "GOWORK=off", "GOFLAGS=-modcacherw -buildvcs=false", "GIT_ALLOW_PROTOCOL=file",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 	}
 	var home string
@@ -42,7 +42,10 @@ func TestTheModulesInstallFromGitOutsideTheCheckout(t *testing.T) {
 		home = t.TempDir()
 		run(home, env, "go", "mod", "init", "newcomer")
 		run(home, env, "go", "get", pkg+"@now")
-		run(home, env, "go", "build", pkg)
+		// From the real cache, the other dependencies need not be compiled again.
+		fetched := run(home, env, "go", "list", "-m", "-f", "-replace={{.Path}}={{.Dir}}", module+"...")
+		run(home, env, "go", append([]string{"mod", "edit"}, strings.Split(fetched, "\n")...)...)
+		run(home, []string{"GOWORK=off", "GOFLAGS=-buildvcs=false"}, "go", "build", pkg)
 	}
 	_, err = os.Stat(filepath.Join(home, "collections"))
 	testenv.Must(t, err)
