@@ -13,6 +13,7 @@ package semeltest
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"slices"
 	"time"
 
@@ -81,8 +82,10 @@ func New(t T) *Env {
 
 func startPostgres(t T) *devservers.Postgres {
 	t.Helper()
-	// The server itself is never crashed, so it need not wait for the disk.
-	postgres, err := devservers.StartPostgres(context.Background(), devservers.PostgresOptions{Quick: true, Settings: map[string]string{"fsync": "off"}})
+	// The server itself is never crashed, so it need not wait for the disk. A password that
+	// is given is hashed as usual, and so suits every client.
+	options := devservers.PostgresOptions{Quick: true, Password: rand.Text(), Settings: map[string]string{"fsync": "off"}}
+	postgres, err := devservers.StartPostgres(context.Background(), options)
 	if err != nil {
 		t.Fatalf("semeltest: %v", err)
 	}

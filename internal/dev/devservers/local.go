@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/hmac"
+	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
@@ -113,21 +114,22 @@ func (l *local) initialise(ctx context.Context) error {
 	return l.executeAlone(ctx, "CREATE DATABASE "+database)
 }
 
-// secret is the password as initdb gets it. A random one cannot be guessed, so a quick server has
-// it hashed with one round of SCRAM. The usual 4,096 would be paid for at every connection.
+// secret is the password as initdb gets it. A random one cannot be guessed, so a quick server has it
+// hashed with the fewest rounds of SCRAM that lib/pq takes. They are paid for at every connection.
 func (l *local) secret() string {
-	if !l.opts.Quick || l.opts.Password != "" {
+	const rounds = 1000
+	salt, encode := []byte(rand.Text()), base64.StdEncoding.EncodeToString
+	salted, err := pbkdf2.Key(sha256.New, l.password, salt, rounds, sha256.Size)
+	if err != nil || !l.opts.Quick || l.opts.Password != "" {
 		return l.password
 	}
-	sign := func(key []byte, text string) []byte {
-		mac := hmac.New(sha256.New, key)
+	sign := func(text string) []byte {
+		mac := hmac.New(sha256.New, salted)
 		mac.Write([]byte(text))
 		return mac.Sum(nil)
 	}
-	salt, encode := rand.Text(), base64.StdEncoding.EncodeToString
-	salted := sign([]byte(l.password), salt+"\x00\x00\x00\x01")
-	stored := sha256.Sum256(sign(salted, "Client Key"))
-	return "SCRAM-SHA-256$1:" + encode([]byte(salt)) + "$" + encode(stored[:]) + ":" + encode(sign(salted, "Server Key"))
+	stored := sha256.Sum256(sign("Client Key"))
+	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", rounds, encode(salt), encode(stored[:]), encode(sign("Server Key")))
 }
 
 // executeAlone runs a statement on the data while no server does.
