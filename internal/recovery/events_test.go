@@ -64,9 +64,13 @@ func TestEventOfALostRunIsNotStoredAgain(t *testing.T) {
 	restore()
 	r.OutlastWindow()
 
-	r.emitting()
+	js := &absentMirror{JetStream: r.JS}
+	js.away.Store(true)
+	r.emitting(func(cfg *consumer.Config) { cfg.JetStream = js })
 	r.order("during the alarm", "1")
 	r.order("new", "1")
+	r.await(3, `SELECT count(*) FROM orders`)
+	js.away.Store(false)
 	r.awaitEvents(3, 5)
 	r.await(1, `SELECT count(*) FROM semel.recovery_losses WHERE roots_noted`)
 	_, err := r.admin.Recover(t.Context(), admin.RecoverRequest{Actor: "ada", NoRewind: true})

@@ -28,6 +28,9 @@ const (
 	// deniedRetry is how soon a mirror that has never answered is tried again.
 	deniedRetry = 10 * time.Minute
 	remindEvery = time.Minute
+	// mirrorPatience is how long messages wait for a mirror that does not answer, when Postgres may
+	// have gone back. It outlasts an election. Calls wait for good, since a second one has no key to tell it by.
+	mirrorPatience = 30 * time.Second
 )
 
 // Watch beats for one copy of a worker, and knows of the losses on its schema.
@@ -57,8 +60,8 @@ type check struct {
 	at     time.Time
 	// sessions is how many connections the pool had opened before it.
 	sessions int64
-	// blind is set if Postgres may have gone back since it was last compared with the mirror.
-	blind bool
+	// blindSince is set while Postgres may have gone back since it was last compared with the mirror.
+	blindSince time.Time
 }
 
 func (c *check) lossList() []Loss {
@@ -68,7 +71,9 @@ func (c *check) lossList() []Loss {
 	return c.losses
 }
 
-func (c *check) isBlind() bool { return c != nil && c.blind }
+func (c *check) isBlind() bool { return c != nil && !c.blindSince.IsZero() }
+
+func (c *check) awaitsMirror() bool { return time.Since(c.blindSince) < mirrorPatience }
 
 // Run beats until ctx ends, and once more for the last work.
 func (w *Watch) Run(ctx context.Context) {
@@ -158,7 +163,9 @@ func (w *Watch) step(ctx context.Context, mayBeat bool) error {
 	// A server that has kept running, with the table that was compared, has lost nothing.
 	mayBeOlder := timeline.Server != w.compared.Server || timeline.Beat < w.compared.Beat
 	hasMirror := w.mirrorWorked || timeline.HadMirror && !w.mirrorDenied
-	c.blind = mayBeOlder && hasMirror
+	if mayBeOlder && hasMirror {
+		c.blindSince = cmp.Or(cmp.Or(last, c).blindSince, c.at)
+	}
 	c.losses = timeline.Losses
 	w.last.Store(c)
 	w.sound(c.losses)
@@ -229,10 +236,12 @@ type Task struct {
 
 func rootOf(id semel.Identity) string { return cmp.Or(id.Root, id.Key) }
 
-// Check returns once all of the pool's sessions have been compared with the mirror, if that answers.
-func (w *Watch) Check(ctx context.Context) error {
-	_, err := w.check(ctx, 2*idleCheck)
-	return err
+// Check returns once all of the pool's sessions have been compared with the mirror, or that has failed.
+func (w *Watch) Check(ctx context.Context) {
+	c, err := w.check(ctx, 2*idleCheck)
+	for err == nil && c.awaitsMirror() && pace.Sleep(ctx, beatEvery/4) {
+		c, err = w.check(ctx, beatEvery)
+	}
 }
 
 // Admit is called before tasks run, and reports whether one of them may have run in lost commits. It
@@ -241,7 +250,7 @@ func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) (ma
 	w.Worked()
 	c, err := w.check(ctx, 2*idleCheck)
 	if err != nil || len(c.losses) == 0 {
-		return false, err
+		return err == nil && c.awaitsMirror(), err
 	}
 	var old, younger []OldRoot
 	for i := range count {
@@ -260,7 +269,7 @@ func (w *Watch) Admit(ctx context.Context, count int, task func(i int) Task) (ma
 	switch {
 	case len(old) > 0:
 		return true, RecordOldRoots(ctx, w.DB, old)
-	case w.mayYetBeOld(c.losses):
+	case c.awaitsMirror(), w.mayYetBeOld(c.losses):
 		return true, nil
 	case len(younger) > 0:
 		return anyOldRoot(ctx, w.DB, younger)
@@ -299,7 +308,7 @@ func (w *Watch) lossesBeforeCall(ctx context.Context) ([]Loss, error) {
 	switch c, err := w.check(ctx, beatEvery); {
 	case err != nil:
 		return nil, err
-	case c.blind:
+	case c.isBlind():
 		return nil, journal.ErrUnchecked
 	default:
 		return c.losses, nil

@@ -14,6 +14,7 @@ import (
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/message/subject"
+	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/telemetry"
 )
@@ -38,6 +39,8 @@ func (r *Relay) findLostCopies(ctx context.Context, b *batch) {
 	}
 	r.keepingClaim(ctx, b, func(ctx context.Context) {
 		switch lost, err := r.lostTime(ctx, rowsOf(messages)); {
+		case ctx.Err() != nil, pg.Outage(err):
+			giveUp(messages, lapsed)
 		case err != nil:
 			giveUp(messages, noAnswer(b.js, fmt.Errorf("ask Postgres whether it has lost commits: %w", err)))
 		case !lost.until.IsZero():
@@ -49,13 +52,11 @@ func (r *Relay) findLostCopies(ctx context.Context, b *batch) {
 }
 
 func (r *Relay) lostTime(ctx context.Context, rows []*message.Outgoing) (timeSpan, error) {
+	if r.CheckForLoss != nil { // It may fail until the outbox is shorter, so the messages go on.
+		r.CheckForLoss(ctx)
+	}
 	ctx, cancel := r.bounded(ctx)
 	defer cancel()
-	if r.CheckForLoss != nil {
-		if err := r.CheckForLoss(ctx); err != nil {
-			return timeSpan{}, err
-		}
-	}
 	return readLostTime(ctx, r.DB, rows)
 }
 

@@ -42,7 +42,7 @@ type Config struct {
 	// InWorker is set if a worker hands it messages. KeepSent is then only for that consumer, whose worker records it.
 	InWorker bool
 	// CheckForLoss, if set, returns once a loss of commits that can be noticed is on record.
-	CheckForLoss func(context.Context) error
+	CheckForLoss func(context.Context)
 	Logger       *slog.Logger
 	Telemetry    *telemetry.Telemetry
 }
