@@ -91,7 +91,7 @@ type crash struct{}
 // writes nothing more. The handler then asks for another run, and says nothing of its failures.
 func (t *trial) handle(ctx context.Context, afterCrash func()) (result string, err error) {
 	t.locked(func() { t.runsAfterHold += t.holdsDue })
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(probe.WithMeddler(ctx, probe.Meddler{Hurries: true}))
 	defer cancel()
 	a := &attempt{trial: t, cancel: cancel}
 	untilCrash(func() {

@@ -107,6 +107,9 @@ var errRefusedEarly = errors.New("an effect was refused for the sake of another,
 func (r *Run) Blockage() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.lost != nil { // The others may follow from it.
+		return r.lost
+	}
 	var stillRefused, waiting error
 	for _, b := range r.blocks {
 		switch {

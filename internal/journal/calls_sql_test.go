@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -33,6 +34,10 @@ func (in *Intent) next() *Intent {
 	next := newIntent(in.Record.Key, in.Record.Label)
 	next.Record.Token, next.Record.Attempt = in.Token, in.Record.Attempt+1
 	return next
+}
+
+func intend(ctx context.Context, db *pg.DB, lease time.Duration, intents []*Intent) error {
+	return db.DoShared(ctx, len(intents), func(b *pg.Batch) { QueueIntents(b, lease, intents) })
 }
 
 func (r tables) intend(intents ...*Intent) {

@@ -62,11 +62,17 @@ var changeEffects = pg.NewBulk(`
 	pg.UUID("next_token", func(c *Change) pg.ID { return c.nextToken }))
 
 // ApplyChanges applies changes to distinct records, and sets their Changed.
-//
-// No wake-up is lost. A task that is being parked holds the record, through
+func ApplyChanges(ctx context.Context, db *pg.DB, changes []*Change) error {
+	return db.DoShared(ctx, len(changes), func(b *pg.Batch) { queueChanges(b, changes) })
+}
+
+// queueChanges loses no wake-up. A task that is being parked holds the record, through
 // EffectUnchanged. So either it sees the change, or the change waits for its
 // commit and the wake-up, a later statement, sees its row.
-func ApplyChanges(ctx context.Context, db *pg.DB, changes []*Change) error {
+func queueChanges(b *pg.Batch, changes []*Change) {
+	if len(changes) == 0 {
+		return
+	}
 	var waking []*Change
 	for _, c := range changes {
 		c.nextToken = pg.NewToken()
@@ -74,22 +80,41 @@ func ApplyChanges(ctx context.Context, db *pg.DB, changes []*Change) error {
 			waking = append(waking, c)
 		}
 	}
-	return db.DoShared(ctx, len(changes), func(b *pg.Batch) {
-		if len(waking) > 0 { // Everyone locks tasks before effects.
-			b.Queue(`SELECT FROM {schema}.task_pending WHERE `+heldForEffect+` ORDER BY id FOR UPDATE`, pg.ColumnOf(waking, func(c *Change) pgtype.UUID { return c.ID.Arg() }))
+	if len(waking) > 0 { // Everyone locks tasks before effects.
+		b.Queue(`SELECT FROM {schema}.task_pending WHERE `+heldForEffect+` ORDER BY id FOR UPDATE`, pg.ColumnOf(waking, func(c *Change) pgtype.UUID { return c.ID.Arg() }))
+	}
+	pg.ReturnedIDs(changeEffects.Queue(b, changes), func(changed map[pg.ID]bool) {
+		for _, c := range changes {
+			c.Changed = changed[c.ID]
 		}
-		q := changeEffects.Queue(b, changes)
-		pg.ReturnedIDs(q, func(changed map[pg.ID]bool) {
-			for _, c := range changes {
-				c.Changed = changed[c.ID]
-			}
-		})
-		for _, c := range waking {
-			b.Queue(`UPDATE {schema}.task_pending SET state = 'retrying', due_at = now(), updated_at = now() WHERE `+heldForEffect+`
-				AND EXISTS (SELECT FROM {schema}.journal_effects WHERE id = ANY ($1::uuid[]) AND token = $2::uuid)`, pg.IDArgs([]pg.ID{c.ID}), c.nextToken.Arg())
-		}
-		noteHealth(b, changes)
 	})
+	for _, c := range waking {
+		b.Queue(`UPDATE {schema}.task_pending SET state = 'retrying', due_at = now(), updated_at = now() WHERE `+heldForEffect+`
+			AND EXISTS (SELECT FROM {schema}.journal_effects WHERE id = ANY ($1::uuid[]) AND token = $2::uuid)`, pg.IDArgs([]pg.ID{c.ID}), c.nextToken.Arg())
+	}
+	noteHealth(b, changes)
+}
+
+// codeCallDisturbed is the SQLSTATE with which requireSuccesses fails.
+const codeCallDisturbed = "SM005"
+
+var putSuccesses = pg.NewBulk(`
+	WITH changed AS (UPDATE {schema}.journal_effects e SET state = 'done', output = coalesce(r.output, e.output), error = '',
+			token = r.next_token, updated_at = clock_timestamp()
+		FROM {rows} WHERE e.id = ANY (ARRAY[r.id]) AND e.attempt = r.attempt AND e.state || '' = 'calling' RETURNING true)
+	SELECT CASE WHEN count(*) = $1::int THEN true ELSE {schema}.fail('`+codeCallDisturbed+`') END FROM changed`,
+	pg.UUID("id", func(c *Change) pg.ID { return c.ID }),
+	pg.Int("attempt", func(c *Change) int { return c.Attempt }),
+	pg.Bytes("output", func(c *Change) []byte { return c.Output }),
+	pg.UUID("next_token", func(*Change) pg.ID { return pg.NewToken() }))
+
+// requireSuccesses records that calls are done. It fails the transaction if anyone has
+// changed one of their records since its intent.
+func requireSuccesses(b *pg.Batch, successes []*Change) {
+	if len(successes) > 0 {
+		putSuccesses.Queue(b, successes, len(successes))
+		noteHealth(b, successes)
+	}
 }
 
 // noteHealth passes over a call that says what the last call of its effect has said.

@@ -58,7 +58,7 @@ type Ledger struct {
 	reported     reportedTopics
 	permitQueues permitQueues
 	lines        lines
-	writes       writes
+	writes       pg.Gatherer[*write]
 }
 
 // Caller is the task on whose behalf a run uses the ledger. A program with no

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -44,6 +45,8 @@ func (c *call) commitIntent(ctx context.Context, intent *Intent) error {
 	switch {
 	case pg.Code(err) == pg.CodeLeaseLost:
 		return c.interrupted("not called", ErrLeaseLost)
+	case errors.Is(err, errNotStored):
+		return c.interrupted("not called", err)
 	case err != nil:
 		c.withdraw(ctx, intent, err)
 		return c.interrupted("commit the intent", err)
@@ -78,7 +81,7 @@ func (c *call) makeUpForSlowCommit(ctx context.Context, intent *Intent, startAt 
 		took := allowed - left
 		allowed = c.Timeout + 2*took
 		token := c.run.newToken()
-		bounded, cancel := c.run.Borrow(ctx)
+		bounded, cancel := c.run.Host.Borrow(ctx) // The intent has come after all that it follows from.
 		later, err := postpone(bounded, c.run.DB, c.run.LeaseLength, intent, token, allowed)
 		cancel()
 		if err != nil || later.IsZero() {

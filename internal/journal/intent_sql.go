@@ -39,6 +39,8 @@ type Intent struct {
 	Guard            func(earlier []*Effect) (resembles pg.ID, hold bool)
 	GuardLimit       int
 	FormerLikenesses []pg.ID
+	// onlyOfItsKind has it written only if there is no call to show to Guard.
+	onlyOfItsKind bool
 
 	// State is the answer. It is empty if the record has changed since it was read.
 	State EffectState
@@ -63,10 +65,18 @@ func deadlineIn(microseconds string) string {
 	return `clock_timestamp() + (` + microseconds + ` + $1::bigint) * interval '1 microsecond'`
 }
 
-// intend commits intents or holds for distinct records, and fills in the answers.
-// None of them may have a Guard.
-func intend(ctx context.Context, db *pg.DB, lease time.Duration, intents []*Intent) error {
-	return db.DoShared(ctx, len(intents), func(b *pg.Batch) { QueueIntents(b, lease, intents) })
+// mayBeResembled is true of the calls, among those of one likeness, that a Guard is shown.
+const mayBeResembled = `guard_until > now() AND state || '' IN ('calling', 'unknown', 'done', 'undoing')`
+
+// lockLikenesses takes the lock of intendGuarded for each intent that has none to show to its Guard.
+func lockLikenesses(b *pg.Batch, intents []*Intent) {
+	var names []string
+	for _, in := range intents {
+		if in.onlyOfItsKind {
+			names = append(names, in.Likeness.String())
+		}
+	}
+	b.LockAll(names)
 }
 
 // intendGuarded takes a lock, so that of two calls that arrive together the
@@ -76,8 +86,7 @@ func intendGuarded(ctx context.Context, db *pg.DB, lease time.Duration, in *Inte
 	b := db.OwnBatch(lease)
 	b.Lock(in.Likeness.String())
 	for _, likeness := range append([]pg.ID{in.Likeness}, in.FormerLikenesses...) {
-		ReadEffects(b, &earlier, `likeness = $1::uuid AND guard_until > now() AND id <> $2::uuid
-			AND state || '' IN ('calling', 'unknown', 'done', 'undoing') ORDER BY guard_until DESC LIMIT $3::int`,
+		ReadEffects(b, &earlier, `likeness = $1::uuid AND id <> $2::uuid AND `+mayBeResembled+` ORDER BY guard_until DESC LIMIT $3::int`,
 			likeness.Arg(), in.Record.ID.Arg(), in.GuardLimit)
 	}
 	tx, err := db.Begin(ctx, b)
@@ -105,14 +114,15 @@ var putIntents = pg.NewBulk(`
 	SELECT id, name, scope, key, label, undoes, consumer, hop, state, attempt + (state = 'calling')::int, token, undoable,
 		fingerprint, input, '', CASE WHEN state = 'calling' THEN clock_timestamp() END, `+deadlineIn("timeout")+`, likeness,
 		CASE WHEN likeness IS NOT NULL THEN clock_timestamp() + guard_for * interval '1 microsecond' END, resembles, nullif(inside::uuid[], '{}')
-	FROM r WHERE NOT unread OR NOT EXISTS (SELECT FROM {schema}.journal_breakers WHERE name = r.name AND until IS NOT NULL OFFSET 0)
-		AND NOT EXISTS (SELECT FROM {schema}.journal_effects WHERE `+ofEachTask+` AND `+isOpen+` OFFSET 0)
+	FROM r WHERE (NOT unread OR NOT EXISTS (SELECT FROM {schema}.journal_breakers WHERE name = r.name AND until IS NOT NULL OFFSET 0)
+		AND NOT EXISTS (SELECT FROM {schema}.journal_effects WHERE `+ofEachTask+` AND `+isOpen+` OFFSET 0))
+		AND (NOT only_of_kind OR NOT EXISTS (SELECT FROM {schema}.journal_effects WHERE likeness = r.likeness AND id <> r.id AND `+mayBeResembled+` OFFSET 0))
 	ON CONFLICT (id) DO UPDATE SET consumer = excluded.consumer, hop = excluded.hop, state = excluded.state,
 		attempt = excluded.attempt, token = excluded.token, undoable = excluded.undoable, updated_at = clock_timestamp(),
 		first_sent_at = coalesce(e.first_sent_at, excluded.first_sent_at), deadline = greatest(e.deadline, excluded.deadline),
 		likeness = excluded.likeness, guard_until = excluded.guard_until, resembles = excluded.resembles, inside = excluded.inside
 	WHERE e.token = (SELECT replaces FROM r WHERE r.id = e.id)
-	RETURNING id`,
+	RETURNING token`,
 	pg.UUID("id", func(in *Intent) pg.ID { return in.Record.ID }),
 	pg.Text("name", func(in *Intent) string { return in.Record.Name }),
 	pg.Text("scope", func(in *Intent) string { return in.Record.Scope }),
@@ -133,18 +143,26 @@ var putIntents = pg.NewBulk(`
 	pg.UUID("resembles", func(in *Intent) pg.ID { return in.Resembles }),
 	pg.Text("inside", func(in *Intent) string { return idsAsText(in.Record.Inside) }),
 	pg.UUID("replaces", func(in *Intent) pg.ID { return in.Record.Token }),
-	pg.Bool("unread", func(in *Intent) bool { return in.Unread }))
+	pg.Bool("unread", func(in *Intent) bool { return in.Unread }),
+	pg.Bool("only_of_kind", func(in *Intent) bool { return in.onlyOfItsKind }))
 
 // QueueIntents writes intents under their leases, and fills in their answers.
 func QueueIntents(b *pg.Batch, lease time.Duration, intents []*Intent) {
-	b.DB.Records.Add(len(intents))
 	fenceIntents(b, lease, intents...)
+	queueIntents(b, intents)
+}
+
+func queueIntents(b *pg.Batch, intents []*Intent) {
+	if len(intents) == 0 {
+		return
+	}
+	b.DB.Records.Add(len(intents))
 	watch := new(stopwatch)
 	q := putIntents.Queue(b, intents, watch)
 	pg.ReturnedIDs(q, func(written map[pg.ID]bool) {
 		for _, in := range intents {
 			in.State, in.Deadline = "", watch.started.Add(in.Timeout)
-			if written[in.Record.ID] {
+			if written[in.Token] {
 				in.State = in.wanted()
 			}
 		}

@@ -224,7 +224,7 @@ func (t *turn) end(ctx context.Context, failure error) {
 		t.permit.stopRenewing()
 		defer t.run.permitQueues.announce(t.request.LimitID)
 	}
-	bounded, cancel := t.run.Borrow(ctx)
+	bounded, cancel := t.run.Host.Borrow(ctx) // The permit goes back even if one of the run's steps is lost.
 	defer cancel()
 	woken, err := endTurn(bounded, t.run.DB, t.run.mover(), t.request.LimitID, token, closeFor)
 	if woken > 0 {

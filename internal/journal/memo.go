@@ -89,9 +89,24 @@ func (m remembering) makeAndStore(ctx context.Context) ([]byte, error) {
 		return nil, m.failed(ctx, err)
 	}
 	probe.At(ctx, probe.Event{Step: probe.BeforeMemo, Identity: m.id, Name: m.Name})
-	memo := m.newMemo(fresh)
+	memo, stored := m.newMemo(fresh), fresh
+	// The end of a stream tells its reader that it is stored.
+	if m.run.mayGoOnUnwaited(ctx, m.id.Scope, m.id.Key, m.id.Hop) && !m.run.hasShown() {
+		err = m.sendUnwaited(ctx, *memo)
+	} else if stored, err = m.store(ctx, memo); err != nil {
+		err = m.unavailable(err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	m.noteMade(ctx)
+	return stored, nil
+}
+
+// store returns the value that stands once the memo has been written.
+func (m remembering) store(ctx context.Context, memo *NewMemo) ([]byte, error) {
 	if err := m.run.putMemo(ctx, memo); err != nil {
-		return nil, m.unavailable(err)
+		return nil, err
 	}
 	return m.standing(ctx, memo)
 }
@@ -229,17 +244,16 @@ func changedNothing(err error) error {
 }
 
 // standing returns the value that stands after a write, which is a twin's if that came first.
-func (m remembering) standing(ctx context.Context, memo *NewMemo) (stored []byte, err error) {
-	stored = memo.Value
+func (m remembering) standing(ctx context.Context, memo *NewMemo) ([]byte, error) {
 	if !memo.Stored || !m.foreignTask().IsZero() { // Reading it records the caller.
-		stored, err = m.read(ctx)
+		return m.read(ctx)
 	}
-	if err != nil {
-		return nil, m.unavailable(err)
-	}
+	return memo.Value, nil
+}
+
+func (m remembering) noteMade(ctx context.Context) {
 	m.run.noteStep(ctx)
 	probe.At(ctx, probe.Event{Step: probe.AfterMemo, Identity: m.id, Name: m.Name})
-	return stored, nil
 }
 
 func (m remembering) deliver(ctx context.Context, stored []byte) error {

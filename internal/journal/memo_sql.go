@@ -41,10 +41,16 @@ type NewMemo struct {
 	overlapped bool
 }
 
-var putMemos = pg.NewBulk(`
+const insertMemos = `
 	INSERT INTO {schema}.journal_memos (id, consumer, scope, key, hop, name, value, question, overlapped, request, took)
-	SELECT id, $1::text, scope, key, hop, name, value, question, overlapped, request, took * interval '1 microsecond' FROM {rows}
-	ON CONFLICT (id) DO NOTHING RETURNING id`,
+	SELECT id, $1::text, scope, key, hop, name, value, question, overlapped, request, took * interval '1 microsecond' FROM {rows}`
+
+var (
+	putMemos    = pg.NewBulk(insertMemos+` ON CONFLICT (id) DO NOTHING RETURNING id`, memoColumns...)
+	putNewMemos = pg.NewBulk(insertMemos, memoColumns...)
+)
+
+var memoColumns = []pg.Column[*NewMemo]{
 	pg.UUID("id", func(m *NewMemo) pg.ID { return m.ID }),
 	pg.Text("scope", func(m *NewMemo) string { return m.Identity.Scope }),
 	pg.Text("key", func(m *NewMemo) string { return m.Identity.Key }),
@@ -54,19 +60,28 @@ var putMemos = pg.NewBulk(`
 	pg.Bytes("question", func(m *NewMemo) []byte { return m.Question }),
 	pg.Bool("overlapped", func(m *NewMemo) bool { return m.overlapped }),
 	pg.Bytes("request", func(m *NewMemo) []byte { return m.Request }),
-	pg.Bigint("took", func(m *NewMemo) int64 { return time.Since(m.began).Microseconds() }))
+	pg.Bigint("took", func(m *NewMemo) int64 { return time.Since(m.began).Microseconds() }),
+}
 
-// storeMemos stores each value unless its memo has one.
-func storeMemos(ctx context.Context, db *pg.DB, consumer string, memos []*NewMemo) error {
-	db.Records.Add(len(memos))
-	return db.DoShared(ctx, len(memos), func(b *pg.Batch) {
-		q := putMemos.Queue(b, memos, consumer)
-		pg.ReturnedIDs(q, func(stored map[pg.ID]bool) {
-			for _, m := range memos {
-				m.Stored = stored[m.ID]
-			}
-		})
+// queueMemos stores each value unless its memo has one.
+func queueMemos(b *pg.Batch, consumer string, memos []*NewMemo) {
+	if len(memos) == 0 {
+		return
+	}
+	b.DB.Records.Add(len(memos))
+	pg.ReturnedIDs(putMemos.Queue(b, memos, consumer), func(stored map[pg.ID]bool) {
+		for _, m := range memos {
+			m.Stored = stored[m.ID]
+		}
 	})
+}
+
+// requireMemos stores each value, or fails the transaction.
+func requireMemos(b *pg.Batch, consumer string, memos []*NewMemo) {
+	if len(memos) > 0 {
+		b.DB.Records.Add(len(memos))
+		putNewMemos.Queue(b, memos, consumer)
+	}
 }
 
 // codeMemoExists is the SQLSTATE with which requireNewMemo fails.

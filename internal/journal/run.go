@@ -26,6 +26,9 @@ type Run struct {
 	closed error
 	// outage is the first failure of Postgres that a memo met.
 	outage error
+	// unwaited is the last write that the run has gone on from. lost is set once one of those has failed for good.
+	unwaited *unwaited
+	lost     error
 	// mark is the first half of the token of every intent that the run commits.
 	mark   pg.ID
 	blocks []block
@@ -122,9 +125,9 @@ func Enter(ctx context.Context) (*Run, error) {
 // goroutines of this run that are ahead of it in the same step, unless ctx ends.
 func (r *Run) begin(ctx context.Context, step pg.ID, patience time.Duration) (end func(), err error) {
 	r.mu.Lock()
-	if r.closed != nil {
-		defer r.mu.Unlock()
-		return nil, r.closed
+	if err := cmp.Or(r.closed, r.lost); err != nil {
+		r.mu.Unlock()
+		return nil, err
 	}
 	var ahead []chan struct{}
 	for returned, other := range r.active {
@@ -145,7 +148,7 @@ func (r *Run) begin(ctx context.Context, step pg.ID, patience time.Duration) (en
 	}, nil
 }
 
-// Drain waits until the effects and memos that have begun are recorded and have
+// Drain waits until the effects and memos that have begun have
 // returned, or ctx ends, or they have all overstayed. Close the run first, or more may begin.
 func (r *Run) Drain(ctx context.Context) error {
 	r.mu.Lock()
@@ -188,7 +191,7 @@ func awaitAll(ctx context.Context, all []chan struct{}) error {
 func (r *Run) RenewsAttempts() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.stepped && r.AttemptsPerStep && !r.askedAgain.Load()
+	return r.stepped && r.lost == nil && r.AttemptsPerStep && !r.askedAgain.Load()
 }
 
 func (r *Run) noteStep(ctx context.Context) {

@@ -80,7 +80,15 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 
 	change := s.outcome(output, err)
 	change.Health = health
-	changed, recordErr := c.recordOutcome(ctx, change, !s.resend && !overdue(calling))
+	firstAndOnTime := !s.resend && !overdue(calling)
+	if err == nil && firstAndOnTime && !c.isUnwinding() && c.run.mayGoOnUnwaited(ctx, c.want.Scope, c.want.Key, c.want.Hop) {
+		if err := c.sendUnwaited(ctx, change); err != nil {
+			return nil, err
+		}
+		c.probe(ctx, probe.AfterOutcome)
+		return output, nil
+	}
+	changed, recordErr := c.recordOutcome(ctx, change, firstAndOnTime)
 	if recordErr != nil {
 		return nil, c.interrupted("record the outcome", recordErr)
 	}

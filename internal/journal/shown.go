@@ -26,6 +26,12 @@ func (r *Run) NoteShown(ctx context.Context, await func(context.Context) error) 
 	}
 }
 
+func (r *Run) hasShown() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.shown) > 0
+}
+
 func (r *Run) awaitShown(ctx context.Context, act string) error {
 	r.mu.Lock()
 	all := slices.Clone(r.shown)

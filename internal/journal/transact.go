@@ -21,6 +21,9 @@ func (m remembering) commit(ctx context.Context) ([]byte, error) {
 	if err := m.admitTransaction(ctx); err != nil {
 		return nil, err
 	}
+	if err := r.Flush(); err != nil {
+		return nil, err
+	}
 	memo := m.newMemo(nil)
 	memo.Inside = enclosing(ctx)
 	body := func(ctx context.Context, tx pgx.Tx) (err error) {
@@ -44,7 +47,12 @@ func (m remembering) commit(ctx context.Context) ([]byte, error) {
 	switch {
 	case err == nil, pg.Code(err) == codeMemoExists:
 		memo.Stored = err == nil
-		return m.standing(ctx, memo)
+		stored, err := m.standing(ctx, memo)
+		if err != nil {
+			return nil, m.unavailable(err)
+		}
+		m.noteMade(ctx)
+		return stored, nil
 	case stopped: // It may have committed, so nothing may be done in its place.
 		stop.Err = m.errorf("%w", stop.Err)
 		r.setBlock(block{step: m.step, scope: m.id.Scope, key: m.id.Key, err: stop})

@@ -2,6 +2,7 @@ package pg
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -13,8 +14,8 @@ const (
 	patience = 10 * time.Millisecond
 )
 
-// Gatherer lets small writes of one kind that wait at the same moment share one
-// statement and one commit. The zero value is ready.
+// Gatherer lets small writes that wait at the same moment share their
+// statements and one commit. The zero value is ready.
 //
 // No write waits for company. The first is sent at once, those that come while it
 // is under way are sent together when it ends, and so on.
@@ -46,12 +47,20 @@ var errNotSent = errors.New("the goroutine that was sending the write has ended"
 // Do returns once the write has been sent, by this caller's send or by another's.
 // shared says that it had company, so that an error may be another write's fault.
 func (l *Gatherer[T]) Do(w GatheredWrite[T], send func(items []T) error) (shared bool, err error) {
+	return l.Join(w, send)()
+}
+
+// Join gives the write its place at once, after those that have joined before. Some
+// goroutine must then call wait, which is the rest of [Gatherer.Do].
+func (l *Gatherer[T]) Join(w GatheredWrite[T], send func(items []T) error) (wait func() (shared bool, err error)) {
 	r, leads := l.join(w)
-	if leads {
-		l.lead(r, send)
+	return func() (bool, error) {
+		if leads {
+			l.lead(r, send)
+		}
+		<-r.ended
+		return len(r.items) > 1, r.err
 	}
-	<-r.ended
-	return len(r.items) > 1, r.err
 }
 
 func (l *Gatherer[T]) join(w GatheredWrite[T]) (r *round[T], leads bool) {
@@ -82,6 +91,7 @@ func (l *Gatherer[T]) lead(r *round[T], send func([]T) error) {
 		case <-time.After(patience):
 		}
 	}
+	runtime.Gosched() // The callers whom that round has woken may be about to write again.
 	l.setLatest(r)
 	defer l.forget(r)
 	r.err = send(r.items)

@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -61,6 +62,14 @@ const TakeLock = `SELECT pg_advisory_xact_lock(hashtextextended($1::text, 0))`
 
 // Lock takes the schema's advisory lock of this name, until the transaction ends.
 func (b *Batch) Lock(name string) { b.Queue(TakeLock, b.DB.schema+"/"+name) }
+
+// LockAll is Lock for any number of names. It takes them in one order everywhere.
+func (b *Batch) LockAll(names []string) {
+	if len(names) > 0 {
+		b.Queue(`SELECT pg_advisory_xact_lock(hashtextextended($1::text || name, 0)) FROM unnest($2::text[]) AS name`,
+			b.DB.schema+"/", slices.Sorted(slices.Values(names)))
+	}
+}
 
 // Begin sends a batch that starts with BEGIN.
 func (db *DB) Begin(ctx context.Context, b *Batch) (*Tx, error) {

@@ -30,10 +30,12 @@ const (
 		ELSE {schema}.fail('` + pg.CodeLeaseLost + `') END`
 )
 
-// FenceLeases renews leases of distinct tasks. It fails the transaction with CodeLeaseLost
-// if one is lost, or its task must stop.
+// FenceLeases keeps the leases of distinct tasks from being taken until the transaction ends. It
+// fails that with CodeLeaseLost if one is lost, or its task must stop. It renews only those whose
+// renewal is late, as it is if it has met this lock, since a new time costs an entry in each index.
 func FenceLeases(b *pg.Batch, length time.Duration, leases ...Lease) {
 	ids, tokens := LeaseArgs(leases)
-	b.Queue(`WITH changed AS (UPDATE {schema}.task_pending p SET due_at = clock_timestamp() + $3::interval
-		WHERE `+Leased+` AND NOT `+MustStop+` RETURNING id) `+RequireLeased, ids, tokens, length)
+	b.Queue(`WITH changed AS (SELECT id, due_at FROM {schema}.task_pending p WHERE `+Leased+` AND NOT `+MustStop+` FOR NO KEY UPDATE),
+		renewed AS (UPDATE {schema}.task_pending SET due_at = clock_timestamp() + $3::interval
+			WHERE id = ANY (ARRAY(SELECT id FROM changed WHERE due_at < clock_timestamp() + $3::interval * 0.75))) `+RequireLeased, ids, tokens, length)
 }

@@ -51,6 +51,7 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 	default:
 		err = afterUse(tr.tx.Pgx(), err)
 	}
+	_ = run.effects.Flush() // A step that is lost blocks the run.
 	if run.effects.RenewsAttempts() {
 		t.progress.Attempts = 0
 	}
@@ -113,7 +114,7 @@ func (r *Run) Tx(ctx context.Context) (pgx.Tx, error) {
 	case r.lent != nil:
 		return r.lent, nil
 	}
-	if err := r.blockage(); err != nil {
+	if err := cmp.Or(r.effects.Flush(), r.blockage()); err != nil {
 		return nil, err
 	}
 	if err := r.closeProgress(ctx, nil); err != nil { // A flush needs the row that the transaction locks.

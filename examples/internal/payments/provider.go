@@ -59,7 +59,7 @@ type Provider struct {
 func Open(kind Kind, pool *pgxpool.Pool) (p *Provider, err error) {
 	// The transport never resends, and marks an error as definite only if the
 	// request cannot have arrived.
-	p = &Provider{client: &http.Client{Transport: &httpkey.Transport{}}}
+	p = &Provider{client: &http.Client{Transport: &httpkey.Transport{Base: keepingConnections()}}}
 	base := os.Getenv("PROVIDER_URL")
 	if base == "" {
 		p.standIn, err = serveStandIn(kind, pool)
@@ -75,6 +75,14 @@ func Open(kind Kind, pool *pgxpool.Pool) (p *Provider, err error) {
 	}
 	p.url = u.JoinPath(string(kind)).String()
 	return p, nil
+}
+
+// keepingConnections is the default transport with room for a worker's calls. That keeps
+// only two idle connections to a host, so most calls would open a new one.
+func keepingConnections() *http.Transport {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConnsPerHost = transport.MaxIdleConns
+	return transport
 }
 
 // Close stops the stand-in, if there is one.

@@ -11,6 +11,9 @@ type Meddler struct {
 	Fail func(Event) error
 	// Reruns stops a run after each new step that has succeeded, as a wait would.
 	Reruns bool
+	// Hurries has AfterMemo and AfterOutcome reported when the handler would go on with no
+	// observer. The write may then be sent and not yet stored.
+	Hurries bool
 }
 
 type meddlerKey struct{}
@@ -33,4 +36,13 @@ func Failure(ctx context.Context, call Event) error {
 func Reruns(ctx context.Context) bool {
 	m, _ := ctx.Value(meddlerKey{}).(Meddler)
 	return m.Reruns
+}
+
+// AwaitsWrites reports whether an observer takes AfterMemo and AfterOutcome at their word.
+func AwaitsWrites(ctx context.Context) bool {
+	if ctx.Value(observerKey{}) == nil {
+		return false
+	}
+	m, _ := ctx.Value(meddlerKey{}).(Meddler)
+	return !m.Hurries
 }

@@ -62,7 +62,7 @@ func serveWorker(ctx context.Context, s workerSettings) error {
 	if err != nil {
 		return err
 	}
-	running, ctx := errgroup.WithContext(probe.With(ctx, obey()))
+	running, ctx := errgroup.WithContext(probe.With(probe.WithMeddler(ctx, probe.Meddler{Hurries: true}), obey()))
 	for _, c := range consumers(s) {
 		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=5") // Fewer than lanes, so that commits are chained.
 		if err != nil {
