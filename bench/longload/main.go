@@ -82,7 +82,7 @@ func run(ctx context.Context, args []string) (err error) {
 	}
 	postgres := devservers.PostgresOptions{Own: true}
 	if b.profiles != "" {
-		postgres.Settings = map[string]string{"shared_preload_libraries": "pg_stat_statements"}
+		postgres.Settings = map[string]string{"shared_preload_libraries": "pg_stat_statements", "pg_stat_statements.track_planning": "on"}
 	}
 	if b.servers, err = devservers.Start(ctx, devservers.Options{Postgres: postgres}); err != nil {
 		return err

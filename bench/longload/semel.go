@@ -160,13 +160,13 @@ func (at site) check(ctx context.Context, tasks int, rows map[string]int) error 
 }
 
 func (at site) logStatements(ctx context.Context, tasks int) error {
-	var calls, micros float64
+	var calls, plans, micros float64
 	var statement string
-	log.Print("for each task: calls, µs, statement")
-	rows, _ := at.db.Query(ctx, `SELECT sum(calls) / $1, sum(total_exec_time) * 1000 / $1, coalesce(query, 'all') FROM pg_stat_statements
-		GROUP BY ROLLUP (query) HAVING sum(calls) > 20 ORDER BY 2 DESC LIMIT 30`, tasks)
-	_, err := pgx.ForEachRow(rows, []any{&calls, &micros, &statement}, func() error {
-		log.Printf("%7.3f %7.1f  %.130s", calls, micros, strings.Join(strings.Fields(statement), " "))
+	log.Print("for each task: calls, plans, µs, statement")
+	rows, _ := at.db.Query(ctx, `SELECT sum(calls) / $1, sum(plans) / $1, sum(total_plan_time + total_exec_time) * 1000 / $1, coalesce(query, 'all')
+		FROM pg_stat_statements GROUP BY ROLLUP (query) HAVING sum(calls) > 20 ORDER BY 3 DESC LIMIT 30`, tasks)
+	_, err := pgx.ForEachRow(rows, []any{&calls, &plans, &micros, &statement}, func() error {
+		log.Printf("%7.3f %6.3f %7.1f  %.130s", calls, plans, micros, strings.Join(strings.Fields(statement), " "))
 		return nil
 	})
 	return err

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/telemetry"
 )
@@ -75,6 +76,9 @@ func (c Client) Intercept(ctx context.Context, method string, req, reply any, cc
 	ctx, err := c.identify(ctx)
 	if err != nil {
 		return semel.Permanent(status.Errorf(codes.InvalidArgument, "the call was not sent: %v", err))
+	}
+	if err := journal.BeforeSending(ctx); err != nil {
+		return semel.Definite(fmt.Errorf("the call was not sent: %w", err))
 	}
 	// gRPC fills in the peer only for a call that had a stream, and with no room
 	// to keep the request, it cannot send it again.

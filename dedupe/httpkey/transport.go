@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/telemetry"
 )
@@ -100,6 +101,9 @@ func (t *Transport) prepare(req *http.Request) (*http.Request, error) {
 		return nil, semel.Permanent(fmt.Errorf("the request was not sent: %w", err))
 	}
 	if once(out) {
+		if err := journal.BeforeSending(req.Context()); err != nil {
+			return nil, unsent(req, err)
+		}
 		forbidResend(out)
 	}
 	return out, nil

@@ -60,6 +60,16 @@ func (r *Run) lastUnwaited() *unwaited {
 // has its own bound.
 func (r *Run) Flush() error { return r.lastUnwaited().wait() }
 
+// BeforeSending comes before a request or a message that is no step, since it may follow from one
+// that ctx's run has not waited for. Inside a step, that step's own rules hold. It is not for
+// a caller who holds a connection, which may be the one that the write needs.
+func BeforeSending(ctx context.Context) error {
+	if r := FromContext(ctx); r != nil && frameOf(ctx) == nil {
+		return r.Flush()
+	}
+	return nil
+}
+
 // Borrow is the host's, after a Flush. So nothing that the run reads or writes by itself
 // overtakes its steps. If one of those is lost, the context has ended.
 func (r *Run) Borrow(ctx context.Context) (context.Context, context.CancelFunc) {

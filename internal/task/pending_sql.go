@@ -54,9 +54,10 @@ func (p *Progress) Targets() []any {
 // readPending reads the rows that exist, without their messages. A row that is
 // locked can be neither taken nor renewed by anyone else.
 func readPending(b *pg.Batch, ids []pg.ID, lock bool, into map[pg.ID]*Pending) {
-	// A row at a time, so by index whatever the table held when this was planned.
+	// A row at a time, so by index whatever the table held when this was planned. The subquery
+	// hides how few the ids are, or Postgres would think it worth planning anew each time.
 	const statement = `SELECT p.id, p.state, p.token, coalesce(p.due_at - clock_timestamp(), '0'), p.envelope IS NULL, ` + ProgressColumns + `, p.crashes
-		FROM unnest($1::uuid[]) AS wanted(id), LATERAL (SELECT * FROM {schema}.task_pending WHERE id = wanted.id OFFSET 0`
+		FROM unnest((SELECT $1::uuid[])) AS wanted(id), LATERAL (SELECT * FROM {schema}.task_pending WHERE id = wanted.id OFFSET 0`
 	sql := statement + `) p`
 	if lock {
 		sql = statement + ` FOR UPDATE) p`
