@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -15,10 +17,12 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
+	"github.com/semel/semel/tasks"
 )
 
 // These tests hold up a write of the journal with a transaction of their own, let the
@@ -91,6 +95,12 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 		_, _ = tell.Call(ctx, "", plan) // The body must not even begin.
 		return errorOf(tx.Exec(ctx, `INSERT INTO orders (id) VALUES ($1)`, plan))
 	}
+	service := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+		_, _ = tell.Call(req.Context(), "", req.URL.Path[1:])
+	}))
+	defer service.Close()
+	client, err := tasks.New(tasks.Config{Pool: r.Pool})
+	must(t, err)
 	acts := map[string]func(ctx context.Context, task *longTask, plan string) error{
 		"ending":     func(context.Context, *longTask, string) error { return nil },
 		"call":       func(ctx context.Context, _ *longTask, plan string) error { return errorOf(tell.Do(ctx, plan, plan)) },
@@ -104,6 +114,23 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 		},
 		"message": func(ctx context.Context, _ *longTask, plan string) error {
 			return await.Emit(ctx, plan, "events.plan", plan)
+		},
+		"submit": func(ctx context.Context, _ *longTask, plan string) error {
+			return consumer.Submit(ctx, r.JS, "events.plan", plan, plan)
+		},
+		"signal": func(ctx context.Context, _ *longTask, plan string) error {
+			return errorOf(client.Signal(ctx, nil, "another task", plan, plan))
+		},
+		"request": func(ctx context.Context, _ *longTask, plan string) error {
+			req, err := http.NewRequestWithContext(ctx, http.MethodPost, service.URL+"/"+plan, nil)
+			if err != nil {
+				return err
+			}
+			resp, err := new(httpkey.Transport).RoundTrip(req)
+			if err != nil {
+				return err
+			}
+			return resp.Body.Close()
 		},
 		"error": func(_ context.Context, _ *longTask, plan string) error {
 			return map[string]error{"mine": semel.Permanent(errBroken)}[plan]
@@ -151,11 +178,12 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 	}
 	r.waitIdle()
 	for table, column := range map[string]string{
-		"semel.journal_memos": "name", "semel.journal_effects": "label", "semel.journal_waits": "name", "semel.journal_failures": "name", "orders": "id",
+		"semel.journal_memos": "name", "semel.journal_effects": "label", "semel.journal_waits": "name", "semel.journal_failures": "name",
+		"semel.journal_answers": "name", "orders": "id",
 	} {
 		r.wantCount(0, `SELECT count(*) FROM `+table+` WHERE `+column+` LIKE '%mine%'`)
 	}
-	wantEqual(t, "messages", len(r.Messages("EVENTS")), 1)
+	wantEqual(t, "messages", len(r.Messages("EVENTS")), 2)
 	r.wantNoAttemptSpent()
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/internal/relay"
@@ -60,6 +61,9 @@ func submit(ctx context.Context, js jetstream.JetStream, subject, key string, da
 	row, err := message.Compose(ctx, "", id, message.Draft{Subject: subject, Payload: data, Header: opts.Header}, relay.MaxPayload(js.Conn().MaxPayload()))
 	if err != nil {
 		return semel.Permanent(fmt.Errorf("semel: submit a task: %w", err))
+	}
+	if err := journal.BeforeSending(ctx); err != nil {
+		return err
 	}
 	if err := broker.Submit(ctx, js, row); err != nil {
 		return fmt.Errorf("semel: submit the task with key %q: %w", key, err)

@@ -22,6 +22,10 @@ import (
 // 8 MiB, and even the first call returns it as decoded from that. A value that
 // JSON would not give back whole is refused.
 //
+// In a task, Memo returns while the value is on its way to Postgres. Later steps
+// and the task's ending wait for it. A call that is no step does not, and may
+// see a value that a crash then loses.
+//
 // No new value is made while an effect of the task is unknown, held or paused.
 // A model's answer to that error, such as to ask again under another label,
 // would otherwise be replayed after the effect has turned out to be done.

@@ -210,6 +210,9 @@ func (c *Client) Cancel(ctx context.Context, tx pgx.Tx, key, reason string) (Rec
 
 func (c *Client) send(ctx context.Context, tx pgx.Tx, key, verb string, work func(context.Context, pg.Guest, string) (Receipt, error)) (Receipt, error) {
 	scope, err := scopeFor(ctx, key)
+	if err == nil && tx == nil {
+		err = journal.BeforeSending(ctx)
+	}
 	if err != nil {
 		return Receipt{}, err
 	}

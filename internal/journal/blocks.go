@@ -39,6 +39,12 @@ const (
 
 func (b block) isOf(scope, key string) bool { return b.scope == scope && b.key == key }
 
+// forbidsRerun is true of a transaction that the user's code has ended, whose writes a rerun would repeat.
+func (b block) forbidsRerun() bool {
+	stop, stopped := errors.AsType[*Stop](b.err)
+	return stopped && stop.Reason == schema.ReasonTxEnded
+}
+
 // setBlock replaces the step's block. One with no error only removes it.
 func (r *Run) setBlock(with block) {
 	r.mu.Lock()
@@ -107,7 +113,7 @@ var errRefusedEarly = errors.New("an effect was refused for the sake of another,
 func (r *Run) Blockage() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.lost != nil { // The others may follow from it.
+	if r.lost != nil && !slices.ContainsFunc(r.blocks, block.forbidsRerun) { // The others may follow from it.
 		return r.lost
 	}
 	var stillRefused, waiting error

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/semel/semel/internal/journal"
 	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/pg"
 	"github.com/semel/semel/internal/schema"
@@ -20,6 +21,9 @@ func (e *Engine) Serve(ctx context.Context, h *Handler, a Arrival, wait time.Dur
 	report := t.report // Only the last result is the request's.
 	t.report = func(r Result) { result = r }
 	defer func() { report(result) }()
+	if err := journal.BeforeSending(ctx); err != nil { // The caller may be a long handler.
+		return Result{Outcome: Unavailable, Err: err}
+	}
 	start, backoff := time.Now(), pace.NewBackoff(10*time.Millisecond, 500*time.Millisecond)
 	for {
 		e.drive(ctx, []*task{t})
