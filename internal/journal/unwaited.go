@@ -148,6 +148,7 @@ func (c *call) sendUnwaited(ctx context.Context, success Change) error {
 	// Only this process knows the answer, so it is recorded whatever has become of the writes before it.
 	return c.run.sendUnwaited(ctx, &write{change: new(success)}, func(ctx context.Context, _ *unwaited) error {
 		waiting.run = waiting.run.withoutLease()
+		ctx = NewContext(ctx, waiting.run) // A step inside its Lookup must not wait for this very write.
 		changed, err := waiting.recordOutcome(ctx, success, true)
 		if err == nil && !changed {
 			var stored []byte
@@ -165,6 +166,6 @@ func (c *call) sendUnwaited(ctx context.Context, success Change) error {
 // withoutLease returns a run for the same task that waits for each of its writes, and for none of r's.
 func (r *Run) withoutLease() *Run {
 	caller := r.Caller
-	caller.Lease = schema.Lease{}
+	caller.Lease, caller.Progress = schema.Lease{}, nil
 	return r.NewRun(caller)
 }
