@@ -45,7 +45,9 @@ func TestALostReplyToTheIntentOfAResendKeepsTheUnknown(t *testing.T) {
 func TestALostReplyToAHoldDoesNotLiftIt(t *testing.T) {
 	r := newRig(t)
 	r.do(r.run("k1"), r.guarded(), "a", nil)
-	fault := r.throughProxy().DropCommitReply(intentCommit)
+	holdCommit := intentCommit
+	holdCommit.Skip = 1 // The first try finds a look-alike, and writes nothing.
+	fault := r.throughProxy().DropCommitReply(holdCommit)
 	_, err := r.guarded().Do(r.run("k2"), "a", ten)
 	r.class(err, semel.ClassDefinite)
 	equal(r, "commits with no reply", fault.Committed(), 1)
