@@ -21,7 +21,6 @@ import (
 	"github.com/semel/semel/admin"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 // site is a console below a prefix, used as a browser without scripts uses it.
@@ -209,10 +208,7 @@ type brokenShop struct {
 
 func openBrokenShop(t *testing.T) *brokenShop {
 	t.Parallel()
-	s := &brokenShop{Env: testenv.New(t), t: t}
-	if err := migrations.Up(t.Context(), s.Pool, ""); err != nil {
-		t.Fatal(err)
-	}
+	s := &brokenShop{Env: testenv.NewMigrated(t), t: t}
 	s.Stream("TASKS", "tasks.>")
 	s.Exec(`CREATE TABLE orders (key text NOT NULL)`)
 	worker, err := consumer.New(consumer.Config{Pool: s.Pool, JetStream: s.JS, Stream: "TASKS", Name: "shop", Concurrency: 2, Logger: testenv.Logger(t)})

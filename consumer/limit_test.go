@@ -85,7 +85,6 @@ type patientAsks struct {
 	ledgerReads
 	mu      sync.Mutex
 	waiting map[string]bool
-	most    int
 }
 
 func (p *patientAsks) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
@@ -94,7 +93,6 @@ func (p *patientAsks) TraceBatchStart(ctx context.Context, _ *pgx.Conn, data pgx
 	for _, q := range data.Batch.QueuedQueries {
 		if strings.Contains(q.SQL, "'too far'") && slices.Contains(q.Arguments, any(2*time.Second)) {
 			p.waiting[semel.FromContext(ctx).Key] = true
-			p.most = max(p.most, len(p.waiting))
 		}
 	}
 	return ctx
@@ -111,18 +109,12 @@ func TestAQuarterOfTheLanesWaitInPlace(t *testing.T) {
 	defer close(answered)
 	q := &quota{Limit: effect.Limit{Name: "bank", AtOnce: 1}, during: func() { <-answered }}
 	r.order(orderIDs(16)...)
-	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
-		err := q.call(ctx, task)
-		asks.mu.Lock()
-		defer asks.mu.Unlock()
-		delete(asks.waiting, task.Key)
-		return err
-	}, concurrencyOf(16), func(cfg *consumer.Config) { cfg.Pool = pool }))
+	r.run(r.longWorker(q.call, concurrencyOf(16), func(cfg *consumer.Config) { cfg.Pool = pool }))
 	r.waitCount(15, inLine)
 	asks.mu.Lock()
 	defer asks.mu.Unlock()
-	if asks.most == 0 || asks.most > 4 {
-		t.Errorf("%d of 16 lanes waited in place", asks.most)
+	if n := len(asks.waiting); n == 0 || n > 4 {
+		t.Errorf("%d of 16 lanes waited in place", n)
 	}
 }
 

@@ -94,6 +94,7 @@ func TestEveryCommitWaitsForTheDisk(t *testing.T) {
 			r.submit("tasks.pay", "undecodable", "text")
 			r.run(w)
 			r.waitIdle()
+			r.waitCount(1, `SELECT least(count(*), 1) FROM semel.relay_logs`)
 			commits("task_keys", "task_pending", "journal_effects", "journal_answers", "relay_outbox", "relay_outbox_sent", "relay_logs")
 			wantEqual(t, "the session's own setting", testenv.Value[string](r.Env, `SHOW synchronous_commit`), "off")
 		})

@@ -14,7 +14,6 @@ import (
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/effect/httpmemo"
 	"github.com/semel/semel/internal/testing/testenv"
-	"github.com/semel/semel/migrations"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -40,11 +39,9 @@ type model struct {
 
 func newModel(t *testing.T, answer http.HandlerFunc) *model {
 	t.Parallel()
-	m := &model{Env: testenv.New(t), t: t}
-	err := migrations.Up(t.Context(), m.Pool, "")
-	if err == nil {
-		m.ledger, err = effect.NewLedger(effect.Config{Pool: m.Pool, Name: "agent", Logger: testenv.Logger(t)})
-	}
+	m := &model{Env: testenv.NewMigrated(t), t: t}
+	var err error
+	m.ledger, err = effect.NewLedger(effect.Config{Pool: m.Pool, Name: "agent", Logger: testenv.Logger(t)})
 	if err != nil {
 		t.Fatal(err)
 	}

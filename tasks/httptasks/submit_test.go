@@ -223,8 +223,8 @@ func TestAConsumerThatOnlyListensDoesNotHideTheResult(t *testing.T) {
 			return result, nil
 		})
 		r.run(w)
+		testenv.Eventually(t, "the "+name+" to be running", func() bool { return w.Health() == nil })
 	}
-	testenv.Eventually(t, "both consumers", func() bool { return r.Count(`SELECT count(*) FROM semel.task_routes`) == 2 })
 	for last, gate := range gates {
 		answers := make(chan answer, 1)
 		go func() { answers <- r.post("/submit/tasks.both", `"`+last+`"`, key, last, "Prefer", waitLong) }()

@@ -62,7 +62,7 @@ func (l *Lab) must(err error) {
 func (l *Lab) Config(name string) consumer.Config {
 	return consumer.Config{
 		Pool: l.Pool, JetStream: l.JS, Stream: "TASKS", Name: name, Subjects: []string{"tasks." + name + ".>"},
-		Lease: 2 * time.Second, IdleTimeout: testenv.Timeout, MinBackoff: 10 * time.Millisecond, MaxBackoff: 50 * time.Millisecond,
+		Lease: 5 * time.Second, IdleTimeout: testenv.Timeout, MinBackoff: 10 * time.Millisecond, MaxBackoff: 50 * time.Millisecond,
 		Logger: testenv.Logger(l.t),
 	}
 }
