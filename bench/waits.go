@@ -89,7 +89,7 @@ func (b *bench) signals(ctx context.Context, lineUp []*contender) error {
 	signallers := []signaller{
 		{"The worker's process", 50 * time.Millisecond, byTask(job.SignalSubject)},
 		{"A handler's transaction", 50 * time.Millisecond, byTask(job.SignalInTxSubject)},
-		{"Another process", time.Second, func(_ *trial, client *tasks.Client, key string) error {
+		{"Another process", 200 * time.Millisecond, func(_ *trial, client *tasks.Client, key string) error {
 			_, err := client.Signal(ctx, nil, key, job.SignalName, time.Now())
 			return err
 		}},

@@ -72,7 +72,7 @@ func Store[T any](value T) ([]byte, error) {
 		given = reflect.ValueOf(new(value)).Elem()
 	}
 	data, err := encodeValue(given)
-	if err != nil || isSafe(t, data) {
+	if err != nil || isSafe(t, value, data) {
 		return data, err
 	}
 	back, err := Load[T](data)
@@ -90,7 +90,7 @@ func send(value any) ([]byte, error) {
 	}
 	given := addressed(reflect.ValueOf(value))
 	data, err := encodeValue(given)
-	if err != nil || isSafe(given.Type(), data) {
+	if err != nil || isSafe(given.Type(), value, data) {
 		return data, err
 	}
 	if err := compare(given, unread).in(given.Type()); err != nil {
@@ -119,8 +119,27 @@ func addressed(v reflect.Value) reflect.Value {
 }
 
 // isSafe looks for the character that encoding/json writes in place of invalid UTF-8.
-func isSafe(t reflect.Type, encoded []byte) bool {
-	return !mayLose(t) && !bytes.Contains(encoded, []byte(`\ufffd`))
+func isSafe(t reflect.Type, value any, encoded []byte) bool {
+	return (!mayLose(t) || isUntyped(value, 0)) && !bytes.Contains(encoded, []byte(`\ufffd`))
+}
+
+// isUntyped reports a value that has only what JSON decodes to where it is given no type, and ints.
+func isUntyped(value any, depth int) bool {
+	isTyped := func(part any) bool { return depth == MaxDepth || !isUntyped(part, depth+1) }
+	switch value := value.(type) {
+	case nil, bool, string, float64, int, int64:
+		return true
+	case []any:
+		return !slices.ContainsFunc(value, isTyped)
+	case map[string]any:
+		for _, member := range value {
+			if isTyped(member) {
+				return false
+			}
+		}
+		return true
+	}
+	return false
 }
 
 // AlwaysLost returns the [Loss] of a struct type that has data and stores none of it.

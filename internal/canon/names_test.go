@@ -62,3 +62,24 @@ func TestQuickPassFindsTheStraysThatEncodingJSONDoes(t *testing.T) {
 		t.Errorf("%d of %d documents have strays", withStrays, documents)
 	}
 }
+
+func TestUntypedValuesAreSparedOnlyAComparisonThatFindsNothing(t *testing.T) {
+	random := rand.New(rand.NewPCG(7, 8))
+	for range 1000 {
+		var decoded any
+		if err := json.Unmarshal([]byte(spell(random, random, 4)), &decoded); err != nil {
+			t.Fatal(err)
+		}
+		value := map[string]any{"a": []any{decoded, random.Int(), random.Int64(), float64(random.Uint64())}}
+		data, _ := Store(value)
+		back, err := Load[map[string]any](data)
+		if loss := compare(reflect.ValueOf(value), reflect.ValueOf(back)); !isUntyped(value, 0) || err != nil || loss != nil {
+			t.Fatalf("%s: got %v and %+v", data, err, loss)
+		}
+	}
+	for _, part := range []any{"\xff", struct{ hidden int }{1}} {
+		if _, err := Store(map[string]any{"a": []any{1, part}}); err == nil {
+			t.Errorf("%#v was stored", part)
+		}
+	}
+}
