@@ -28,14 +28,19 @@ func (p *lastPoll) TraceBatchQuery(_ context.Context, _ *pgx.Conn, data pgx.Trac
 	}
 }
 
+func (r *rig) tracedPool(tracer pgx.QueryTracer) *pgxpool.Pool {
+	config := r.Pool.Config()
+	config.ConnConfig.Tracer = tracer
+	pool, err := pgxpool.NewWithConfig(r.t.Context(), config)
+	must(r.t, err)
+	r.t.Cleanup(pool.Close)
+	return pool
+}
+
 func TestIdleWorkerRestsItsPollsAndStillWakes(t *testing.T) {
 	r := newRig(t)
 	var polls lastPoll
-	config := r.Pool.Config()
-	config.ConnConfig.Tracer = &polls
-	pool, err := pgxpool.NewWithConfig(t.Context(), config)
-	must(t, err)
-	t.Cleanup(pool.Close)
+	pool := r.tracedPool(&polls)
 	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
 		_, err := await.Signal[verdict](ctx, "go", 0)
 		return "woken", err

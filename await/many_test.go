@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/await"
@@ -84,11 +83,7 @@ func TestBranchesThatEachAwaitAChildShareOneRead(t *testing.T) {
 	const children = 20
 	r := newRig(t)
 	var reads answerReads
-	config := r.Pool.Config()
-	config.ConnConfig.Tracer = &reads
-	pool, err := pgxpool.NewWithConfig(t.Context(), config)
-	must(t, err)
-	t.Cleanup(pool.Close)
+	pool := r.tracedPool(&reads)
 	r.run(r.worker(func(ctx context.Context, task *job) (string, error) {
 		var sum atomic.Int32
 		var branches []func(context.Context) error
