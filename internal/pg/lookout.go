@@ -19,7 +19,9 @@ const (
 	// thoroughEvery is the least time between two looks that also ask Watch.Anything.
 	thoroughEvery = 450 * time.Millisecond
 	// restPerWork keeps looks cheap while an old transaction leaves dead rows in the indexes.
+	// It counts only the time beyond usualWork.
 	restPerWork = 200
+	usualWork   = 500 * time.Microsecond
 	lookWait    = 5 * time.Second
 )
 
@@ -150,9 +152,10 @@ func (l *lookout) look(ctx context.Context, db *DB) time.Duration {
 		}
 	}
 	rest := min(max(time.Since(time.Unix(0, l.stirred.Load()))/8, quickLook), idleLook)
+	owed := restPerWork * (work - usualWork)
 	if thorough {
-		l.thoroughAt = time.Now().Add(max(thoroughEvery, restPerWork*work))
+		l.thoroughAt = time.Now().Add(max(thoroughEvery, owed))
 		return rest
 	}
-	return max(rest, min(restPerWork*work, time.Second))
+	return max(rest, min(owed, time.Second))
 }
