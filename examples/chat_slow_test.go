@@ -1,4 +1,4 @@
-//go:build deployment
+//go:build slow || deployment
 
 package examples_test
 

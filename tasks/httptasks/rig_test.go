@@ -231,7 +231,7 @@ type reader struct {
 
 func (r *rig) follow(path string, headers ...string) reader {
 	r.t.Helper()
-	resp := r.open(http.MethodGet, path, nil, headers...) //nolint:bodyclose // The cleanup closes it.
+	resp := r.open(http.MethodGet, path, nil, headers...)
 	r.t.Cleanup(func() { _ = resp.Body.Close() })
 	if resp.StatusCode != http.StatusOK || resp.Header.Get("X-Accel-Buffering") != "no" {
 		r.t.Fatalf("GET %s: %s with %v", path, resp.Status, resp.Header)
