@@ -226,14 +226,15 @@ func (f *follower) give(event Event) error {
 }
 
 // persist tries a read again while Postgres may be coming back.
-func persist(ctx context.Context, read func() error) error {
-	err := read()
+func persist(ctx context.Context, read func() error) (err error) {
+	try := func() { err = read() }
+	pace.Aside(try)
 	if !mayPass(err) {
 		return err
 	}
 	backoff, start := pace.NewBackoff(50*time.Millisecond, 2*time.Second), time.Now()
 	for mayPass(err) && time.Since(start) < progress.Patience && backoff.Wait(ctx) {
-		err = read()
+		pace.Aside(try)
 	}
 	return err
 }

@@ -1,5 +1,5 @@
-// Progressload measures how progress reaches its readers. A worker, a server with the HTTP
-// handler, and the readers are three processes, beside a throwaway Postgres and NATS.
+// Progressload measures how progress reaches its readers. A worker, `semel serve`
+// and the readers are three processes, beside a throwaway Postgres and NATS.
 //
 //	go run -C bench ./progressload
 package main
@@ -19,18 +19,20 @@ import (
 type options struct {
 	tasks, idle int
 	duration    time.Duration
+	semel       string
 }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
-	if role := os.Getenv(roleVariable); role != "" {
-		err = play(ctx, role)
+	if os.Getenv(workerVariable) != "" {
+		err = work(ctx)
 	} else {
 		var o options
 		flag.IntVar(&o.tasks, "tasks", 200, "tasks that write at once, each with a reader")
 		flag.IntVar(&o.idle, "idle", 5000, "idle readers, each of a task that waits")
 		flag.DurationVar(&o.duration, "duration", 10*time.Second, "how long each measurement lasts")
+		flag.StringVar(&o.semel, "semel", "", "the `path` of the command semel (default: build it)")
 		flag.Parse()
 		err = run(ctx, o, os.Stdout)
 	}
@@ -46,19 +48,19 @@ func run(ctx context.Context, o options, out io.Writer) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute+4*o.duration)
 	defer cancel()
-	r := new(rig)
+	r := &rig{semel: o.semel}
 	defer func() { err = errors.Join(err, r.close()) }()
 	if err := r.open(ctx); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "| Tasks that write %d events a second | Events read a second | Median delay | 99th percentile | Longest |\n|---:|---:|---:|---:|---:|\n", time.Second/eventEvery)
+	fmt.Fprintf(out, "| Tasks that write %d events a second | Events read | Median delay | 99th percentile | Longest |\n|---:|---:|---:|---:|---:|\n", time.Second/eventEvery)
 	for _, load := range []options{{tasks: 1, duration: o.duration / 2}, o} {
-		delays, took, err := r.stream(ctx, load.tasks, load.duration)
+		delays, err := r.stream(ctx, load.tasks, load.duration)
 		if err != nil {
 			return err
 		}
 		at := func(percent int) int64 { return delays[(len(delays)-1)*percent/100].Milliseconds() }
-		fmt.Fprintf(out, "| %d | %.0f | %d ms | %d ms | %d ms |\n", load.tasks, float64(len(delays))/took.Seconds(), at(50), at(99), at(100))
+		fmt.Fprintf(out, "| %d | %d | %d ms | %d ms | %d ms |\n", load.tasks, len(delays), at(50), at(99), at(100))
 	}
 	idle, err := r.idle(ctx, o.idle, o.duration)
 	if err != nil {

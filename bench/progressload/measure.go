@@ -55,6 +55,7 @@ func (r *reader) open(ctx context.Context, url string) error {
 	if err != nil {
 		return err
 	}
+	request.Header.Set("Authorization", "Bearer "+token)
 	if r.response, err = http.DefaultClient.Do(request); err != nil { //nolint:bodyclose // The end of ctx closes it.
 		return err
 	}
@@ -84,18 +85,18 @@ func (r *rig) hear(ctx context.Context, from *reader, events int) (delays []time
 	return delays, nil
 }
 
-// stream returns the delays of all events, sorted, and the time from the first signal to the last result.
-func (r *rig) stream(ctx context.Context, tasks int, duration time.Duration) (sorted []time.Duration, took time.Duration, err error) {
+// stream returns the delays of all events, sorted.
+func (r *rig) stream(ctx context.Context, tasks int, duration time.Duration) (sorted []time.Duration, err error) {
 	server, url, err := r.startServer(ctx, r.servers.Postgres.URL())
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	defer server.Kill()
 	readers, err := r.connect(ctx, url, tasks)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	delays, start := make([][]time.Duration, tasks), time.Now()
+	delays := make([][]time.Duration, tasks)
 	var all errgroup.Group
 	for i, reader := range readers {
 		all.Go(func() (err error) {
@@ -104,8 +105,7 @@ func (r *rig) stream(ctx context.Context, tasks int, duration time.Duration) (so
 		})
 	}
 	err = all.Wait()
-	took = time.Since(start)
-	return slices.Sorted(slices.Values(slices.Concat(delays...))), took, err
+	return slices.Sorted(slices.Values(slices.Concat(delays...))), err
 }
 
 // idleness is what idle readers cost. The traffic is the server's, and the time that Postgres is busy includes the worker's polls.

@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -25,6 +28,7 @@ type rig struct {
 	pool    *pgxpool.Pool
 	js      jetstream.JetStream
 	client  *tasks.Client
+	semel   string
 	// started counts the tasks, which are numbered.
 	started int
 	closers []func() error
@@ -54,7 +58,26 @@ func (r *rig) open(ctx context.Context) (err error) {
 	if err := errors.Join(err, migrations.Up(ctx, r.pool, "")); err != nil {
 		return err
 	}
-	_, err = r.start("worker", r.servers.Postgres.URL())
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if _, err := r.start(r.servers.Postgres.URL(), self); err != nil || r.semel != "" {
+		return err
+	}
+	return r.buildSemel(ctx)
+}
+
+func (r *rig) buildSemel(ctx context.Context) error {
+	dir, err := os.MkdirTemp("", "semel-bench-")
+	if err != nil {
+		return err
+	}
+	r.semel, r.closers = filepath.Join(dir, "semel"), append(r.closers, func() error { return os.RemoveAll(dir) })
+	root, err := process.Run(ctx, process.Options{Path: "go", Args: []string{"list", "-m", "-f", "{{.Dir}}", "github.com/semel/semel"}})
+	if err == nil {
+		_, err = process.Run(ctx, process.Options{Path: "go", Args: []string{"build", "-o", r.semel, "./cmd/semel"}, Dir: strings.TrimSpace(root)})
+	}
 	return err
 }
 
@@ -69,13 +92,11 @@ func (r *rig) close() (err error) {
 	return err
 }
 
-func (r *rig) start(role, databaseURL string) (*process.Process, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	p, err := process.Start(process.Options{Path: self, Env: []string{
-		roleVariable + "=" + role, "DATABASE_URL=" + databaseURL + "&pool_max_conns=8", "NATS_URL=" + r.servers.NATS.URL(),
+var token = rand.Text()
+
+func (r *rig) start(databaseURL, path string, args ...string) (*process.Process, error) {
+	p, err := process.Start(process.Options{Path: path, Args: args, Hide: "SEMEL_", Env: []string{
+		workerVariable + "=1", "SEMEL_TOKEN=" + token, "DATABASE_URL=" + databaseURL + "&pool_max_conns=8", "NATS_URL=" + r.servers.NATS.URL(),
 	}})
 	if err == nil {
 		r.onClose(p.Kill)
@@ -83,12 +104,14 @@ func (r *rig) start(role, databaseURL string) (*process.Process, error) {
 	return p, err
 }
 
+var address = regexp.MustCompile(`http://\S+ `)
+
 func (r *rig) startServer(ctx context.Context, databaseURL string) (p *process.Process, url string, err error) {
-	if p, err = r.start("server", databaseURL); err != nil {
+	if p, err = r.start(databaseURL, r.semel, "serve", "--listen", "127.0.0.1:0", "--subjects", "tasks.>"); err != nil {
 		return nil, "", err
 	}
-	err = until(ctx, func() (bool, error) { return strings.HasSuffix(p.Stdout(), "\n"), p.Alive() })
-	return p, "http://" + strings.TrimSpace(p.Stdout()), err
+	err = until(ctx, func() (bool, error) { return address.MatchString(p.Stdout()), p.Alive() })
+	return p, strings.TrimSpace(address.FindString(p.Stdout())), err
 }
 
 func until(ctx context.Context, done func() (bool, error)) error {

@@ -130,6 +130,7 @@ func (o *serveOptions) run(cmd *cobra.Command, s *servers) error {
 	server := newHTTPServer(o.requireToken(handler, count), o.Logger)
 	server.RegisterOnShutdown(handler.Close)
 	readers := min(o.MaxReaders, 1<<24) * readerMemory
+	defer collectSooner()()
 	defer limitMemory(min(o.MaxBytesInFlight, 1<<50) + readers)()
 	_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Listening on http://%s for %s\n", listener.Addr(), strings.Join(o.Subjects, ", "))
 	return serveUntilStopped(ctx, server, httpserve.Limit(server, listener, o.MaxBytesInFlight/8*3+readers/2, count), serveGrace, o.Logger)

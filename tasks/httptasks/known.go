@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/semel/semel/internal/canon"
+	"github.com/semel/semel/internal/kit/pace"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/pg"
@@ -41,7 +42,9 @@ func (c *call) allows(s string) bool { return subject.AnyCovers(c.cfg.Subjects, 
 func (c *call) firstUses(withPayload bool) ([]use, *request.Problem) {
 	ctx, cancel := c.bounded()
 	defer cancel()
-	uses, err := readUses(ctx, c.server.DB(), c.scope, c.key, withPayload)
+	var uses []use
+	var err error
+	pace.Aside(func() { uses, err = readUses(ctx, c.server.DB(), c.scope, c.key, withPayload) })
 	if err != nil {
 		return nil, c.failed(err)
 	}
