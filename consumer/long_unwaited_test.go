@@ -161,6 +161,7 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 		plan, err := memoOf(ctx, "plan", "mine")
 		if plan == "mine" {
 			wentOn <- struct{}{}
+			time.Sleep(headStart / 4) // So that the act does not share the memo's transaction.
 		}
 		if err != nil {
 			return "", err
@@ -263,6 +264,26 @@ func TestLongOutcomeThatMeetsAChangedRecord(t *testing.T) {
 			r.wantNoAttemptSpent()
 		})
 	}
+}
+
+func TestLongIntentDoesNotCommitWithAnOutcomeThatIsRefused(t *testing.T) {
+	r, provider, g := newRig(t), new(teller), newGate()
+	first := provider.effect()
+	first.Call = func(ctx context.Context, _, in string) (string, error) { return in, g.pass(ctx, nil, nil) }
+	r.run(r.unwaitedWorker(func(ctx context.Context, _ *longTask) (string, error) {
+		answer, err := first.Do(ctx, "first", "mine")
+		if err != nil {
+			return "", err
+		}
+		return provider.effect().Do(ctx, "second", "after "+answer)
+	}))
+	r.order("o1")
+	g.waitEntered(t, 1)
+	r.Exec(`UPDATE semel.journal_effects SET token = gen_random_uuid(), state = 'done', output = '"theirs"'`)
+	g.open()
+	r.wantResult("o1", "after theirs")
+	wantEqual(t, "calls that follow from the run's own answer", provider.told("after mine"), 0)
+	r.wantNoAttemptSpent()
 }
 
 func TestLongOutcomeOutlivesTheLeaseThatTheNextIntentNeeds(t *testing.T) {
