@@ -47,6 +47,7 @@ func contenders() map[string]*contender {
 		{name: "baseline", label: "Hand-written inbox and outbox", Spec: spec(worker.Baseline, 16), sweep: conns},
 		{name: "tuned", label: "Hand-written, one round trip for each task", Spec: spec(worker.Tuned, 32), sweep: conns},
 		{name: "semel-each", label: "Semel, transaction per task", mode: "each", target: 1},
+		{name: "semel-pipeline", label: "Semel, pipelined", mode: "pipeline", target: 2},
 		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 4},
 		{name: "semel-sql", label: "Semel, transaction per task through database/sql", mode: "sql"},
 		{name: "semel-batch", label: "Semel, batch handler", mode: "batch", target: 8},
@@ -68,6 +69,7 @@ func contenders() map[string]*contender {
 		{name: "semel-agent", label: "Semel", Spec: agent(worker.SemelLong), noRows: true, target: 3},
 
 		{name: "ordered-each", label: "Semel, 1,000 keys, transaction per task", Spec: ordered(worker.SemelEach, 1000)},
+		{name: "ordered-pipeline", label: "Semel, 1,000 keys, pipelined", Spec: ordered(worker.SemelPipeline, 1000)},
 		{name: "ordered-group", label: "Semel, 1,000 keys, group commit", Spec: ordered(worker.SemelGroup, 1000), target: 2},
 		{name: "ordered-hot", label: "Semel, one key, group commit", Spec: ordered(worker.SemelGroup, 1), target: 1},
 		{name: "ordered-behind", label: "Semel, 1,000 keys and a blocked one, group commit", Spec: ordered(worker.SemelGroup, 1000)},
@@ -75,6 +77,7 @@ func contenders() map[string]*contender {
 
 		// The job of examples/orders inside this program, where it can be set up and profiled.
 		{name: "inline-each", label: "Semel, transaction per task (inline)", Spec: spec(worker.SemelEach, 0), target: 1},
+		{name: "inline-pipeline", label: "Semel, pipelined (inline)", Spec: spec(worker.SemelPipeline, 0), target: 2},
 		{name: "inline-group", label: "Semel, group commit (inline)", Spec: spec(worker.SemelGroup, 0), target: 4},
 		{name: "inline-group-1000", label: "Semel, groups of 1,000 (inline)", Spec: worker.Spec{Kind: worker.SemelGroup, Group: 1000}},
 		{name: "inline-batch", label: "Semel, batch handler (inline)", Spec: spec(worker.SemelBatch, 0), target: 8},

@@ -136,13 +136,19 @@ func TestDrillPassesTheRightShortHandlers(t *testing.T) {
 					_, err := tx.Exec(ctx, `INSERT INTO orders SELECT generate_series(1, $1)::text`, len(tasks))
 					return make([]int, len(tasks)), err
 				})
+				consumer.HandlePipelined(w, "tasks.orders.copy", func(_ context.Context, writes *consumer.Writes, task *consumer.Task[Order]) (int, error) {
+					writes.Exec(`INSERT INTO orders VALUES ($1)`, task.Key)
+					task.Emit("copied", "events.copied", task.Data)
+					return 0, nil
+				})
 			}
 			return w, err
 		})
 		env.Submit("tasks.orders.place", "k1", Order{"o1"})
 		env.Submit("tasks.orders.import", "k2", Order{"o2"})
+		env.Submit("tasks.orders.copy", "k3", Order{"o3"})
 		return func() error {
-			if rows, events := env.Count(`SELECT count(*) FROM orders`), len(env.Messages("events.>")); rows != 2 || events != 1 {
+			if rows, events := env.Count(`SELECT count(*) FROM orders`), len(env.Messages("events.>")); rows != 3 || events != 2 {
 				return fmt.Errorf("%d rows and %d events", rows, events)
 			}
 			return nil

@@ -43,6 +43,8 @@ func (p *process) semel(ctx context.Context) error {
 	switch p.Kind {
 	case SemelBatch:
 		consumer.HandleBatch(w, job.TaskSubject, semelPlaceAll, p.commitMode()...)
+	case SemelPipeline:
+		consumer.HandlePipelined(w, job.TaskSubject, semelPlacePipelined)
 	case SemelLong:
 		consumer.HandleLong(w, job.TaskSubject, p.semelLong())
 	default:
@@ -79,6 +81,13 @@ func (p *process) semelPlace(ctx context.Context, tx pgx.Tx, task *consumer.Task
 	}
 	task.Emit("placed", job.EventSubject, placed, options...)
 	return placed, p.place(ctx, tx, task.Data)
+}
+
+func semelPlacePipelined(_ context.Context, writes *consumer.Writes, task *consumer.Task[job.Order]) (job.Placed, error) {
+	o, placed := task.Data, job.Placed{ID: task.Data.ID}
+	writes.Exec(job.InsertOrder, o.ID, o.SKU, o.Quantity, o.Cents)
+	task.Emit("placed", job.EventSubject, placed)
+	return placed, o.Check()
 }
 
 func semelPlaceAll(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[job.Order]) ([]job.Placed, error) {

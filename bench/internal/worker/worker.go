@@ -25,18 +25,19 @@ type Kind string
 
 // The implementations.
 const (
-	Baseline    Kind = "baseline"
-	Tuned       Kind = "tuned"
-	Unprotected Kind = "unprotected"
-	NATS        Kind = "nats"
-	Watermill   Kind = "watermill"
-	DBOS        Kind = "dbos"
-	DBOSLong    Kind = "dbos-long"
-	River       Kind = "river"
-	SemelEach   Kind = "semel-each"
-	SemelGroup  Kind = "semel-group"
-	SemelBatch  Kind = "semel-batch"
-	SemelLong   Kind = "semel-long"
+	Baseline      Kind = "baseline"
+	Tuned         Kind = "tuned"
+	Unprotected   Kind = "unprotected"
+	NATS          Kind = "nats"
+	Watermill     Kind = "watermill"
+	DBOS          Kind = "dbos"
+	DBOSLong      Kind = "dbos-long"
+	River         Kind = "river"
+	SemelEach     Kind = "semel-each"
+	SemelPipeline Kind = "semel-pipeline"
+	SemelGroup    Kind = "semel-group"
+	SemelBatch    Kind = "semel-batch"
+	SemelLong     Kind = "semel-long"
 )
 
 // Spec says which worker to run, and how.
@@ -120,7 +121,7 @@ func Run(ctx context.Context, spec Spec, databaseURL, natsURL string) error {
 	run, ok := map[Kind]func(context.Context) error{
 		Baseline: p.baseline, Tuned: p.tuned, Unprotected: p.unprotected, NATS: p.natsAlone,
 		Watermill: p.watermill, DBOS: p.dbos, DBOSLong: p.dbosLong, River: p.river,
-		SemelEach: p.semel, SemelGroup: p.semel, SemelBatch: p.semel, SemelLong: p.semel,
+		SemelEach: p.semel, SemelPipeline: p.semel, SemelGroup: p.semel, SemelBatch: p.semel, SemelLong: p.semel,
 	}[spec.Kind]
 	if !ok {
 		return fmt.Errorf("no worker of kind %q", spec.Kind)

@@ -66,9 +66,10 @@ func (v *verdict) judgeTasks(work workload, seen *evidence) {
 	}
 	v.saw("Tasks in batches", byMode[batch])
 	v.saw("Tasks in groups", byMode[group])
+	v.saw("Tasks of a pipelined handler", byMode[pipelined])
 	v.saw("Tasks with a transaction each", byMode[each])
 	v.saw("Long tasks with a memo and a charge", byMode[long])
-	v.saw("Tasks with an ordering key", byMode[orderedEach]+byMode[orderedGroup]+byMode[orderedLong])
+	v.saw("Tasks with an ordering key", byMode[orderedEach]+byMode[orderedGroup]+byMode[orderedPipelined]+byMode[orderedLong])
 	v.saw("Tasks that failed once", byTwist[stumbles])
 	v.saw("Tasks that failed for good", byTwist[doomed])
 	v.saw("Tasks that snoozed", len(seen.log[snoozeVisits]))

@@ -39,6 +39,7 @@ func (a *agents) consumers() []consumerSpec {
 		{name: "orders", subjects: "tasks.orders.*", relays: true, register: func(w *consumer.Worker) {
 			consumer.Handle(w, string(each), a.placeOne, promptly)
 			consumer.Handle(w, string(group), a.placeOne, consumer.GroupCommit(200), promptly)
+			consumer.HandlePipelined(w, string(pipelined), placePipelined, promptly)
 			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500), promptly)
 		}},
 		{
@@ -80,6 +81,23 @@ func (a *agents) placeOne(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]
 		return 0, err
 	}
 	return e.N, t.Data.failure(t.Attempt)
+}
+
+func placePipelined(_ context.Context, writes *consumer.Writes, t *consumer.Task[task]) (int, error) {
+	e := event{N: t.Data.N, Nonce: rand.Int64()}
+	writes.Exec(`INSERT INTO orders (n, nonce, attempt) VALUES ($1, $2, $3)`, e.N, e.Nonce, t.Attempt)
+	t.Emit("done", eventSubject(e.N), e)
+	return e.N, failPipelined(writes, t)
+}
+
+// failPipelined has every other task that stumbles do so in Postgres, in the middle of its round trip.
+func failPipelined(writes *consumer.Writes, t *consumer.Task[task]) error {
+	err := t.Data.failure(t.Attempt)
+	if err == nil || t.Data.Twist != stumbles || t.Data.N%2 == 0 {
+		return err
+	}
+	writes.Exec(`SELECT 1/0`)
+	return nil
 }
 
 func placeMany(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[task]) ([]int, error) {

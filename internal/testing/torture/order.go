@@ -15,9 +15,10 @@ import (
 
 // These modes share a consumer with ordering keys. Their events keep that order.
 const (
-	orderedEach  mode = "tasks.accounts.each"
-	orderedGroup mode = "tasks.accounts.group"
-	orderedLong  mode = "tasks.accounts.long"
+	orderedEach      mode = "tasks.accounts.each"
+	orderedGroup     mode = "tasks.accounts.group"
+	orderedPipelined mode = "tasks.accounts.pipelined"
+	orderedLong      mode = "tasks.accounts.long"
 
 	orderedSubjects, postedSubject = "tasks.accounts.*", "events.posted"
 )
@@ -41,6 +42,7 @@ func orderedConsumer() consumerSpec {
 		register: func(w *consumer.Worker) {
 			consumer.Handle(w, string(orderedEach), post, promptly)
 			consumer.Handle(w, string(orderedGroup), post, consumer.GroupCommit(200), promptly)
+			consumer.HandlePipelined(w, string(orderedPipelined), postPipelined, promptly)
 			consumer.HandleLong(w, string(orderedLong), func(ctx context.Context, t *consumer.LongTask[task]) (int, error) {
 				tx, err := t.Tx(ctx)
 				if err != nil {
@@ -59,6 +61,13 @@ func post(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, error) {
 	}
 	t.Emit("posted", postedSubject, e, outbox.OrderingKey(account(e.N)))
 	return e.N, t.Data.failure(t.Attempt)
+}
+
+func postPipelined(_ context.Context, writes *consumer.Writes, t *consumer.Task[task]) (int, error) {
+	e := event{N: t.Data.N, Nonce: rand.Int64()}
+	writes.Exec(`INSERT INTO postings (n, nonce, attempt) VALUES ($1, $2, $3)`, e.N, e.Nonce, t.Attempt)
+	t.Emit("posted", postedSubject, e, outbox.OrderingKey(account(e.N)))
+	return e.N, failPipelined(writes, t)
 }
 
 // sequences is the order in which the ordered tasks were sent, and in which they committed.

@@ -12,10 +12,11 @@ import (
 type mode string
 
 const (
-	each  mode = "tasks.orders.each"
-	group mode = "tasks.orders.group"
-	batch mode = "tasks.orders.batch"
-	long  mode = "tasks.trips.book"
+	each      mode = "tasks.orders.each"
+	group     mode = "tasks.orders.group"
+	batch     mode = "tasks.orders.batch"
+	pipelined mode = "tasks.orders.pipelined"
+	long      mode = "tasks.trips.book"
 
 	notifySubject = "tasks.trips.notify"
 )

@@ -70,10 +70,13 @@ type job struct {
 
 // The tasks of the slower modes go round these twists, so that even a short run has each.
 var (
-	longTwists    = [20]twist{1: abandons, 3: stumbles, 5: snoozes, 11: abandons, 13: stumbles, 15: snoozes, 18: doomed}
-	eachTwists    = [30]twist{1: snoozes, 4: stumbles, 7: delays, 14: stumbles, 17: delays, 24: doomed, 27: delays}
-	orderedTwists = [41]twist{1: stumbles, 14: stumbles, 27: stumbles, 35: doomed}
-	orderedModes  = [7]mode{orderedGroup, orderedGroup, orderedEach, orderedGroup, orderedGroup, orderedLong, orderedGroup}
+	longTwists      = [20]twist{1: abandons, 3: stumbles, 5: snoozes, 11: abandons, 13: stumbles, 15: snoozes, 18: doomed}
+	eachTwists      = [30]twist{1: snoozes, 4: stumbles, 7: delays, 14: stumbles, 17: delays, 24: doomed, 27: delays}
+	pipelinedTwists = [23]twist{2: stumbles, 11: stumbles, 19: doomed}
+	orderedTwists   = [41]twist{1: stumbles, 14: stumbles, 27: stumbles, 35: doomed}
+	orderedModes    = [9]mode{
+		orderedGroup, orderedGroup, orderedEach, orderedPipelined, orderedPipelined, orderedPipelined, orderedLong, orderedGroup, orderedGroup,
+	}
 )
 
 // job gives every share, and every top-up, all modes. The slower ones get a number that
@@ -83,7 +86,7 @@ func (w workload) job(n int) job {
 	if n >= w.planned {
 		round, place, share = (n-w.planned)/topUp, (n-w.planned)%topUp, topUp
 	}
-	longs, singles, ordered := min(share/8, 5), min(share/4, 15), min(share/4, 30)
+	longs, singles, ordered, piped := min(share/8, 5), min(share/4, 15), min(share/4, 30), min(share/6, 30)
 	// turn counts the tasks of a mode that has this many in each round.
 	turn := func(many int) int { return round*many + place + int(w.seed%1000) }
 
@@ -99,6 +102,11 @@ func (w workload) job(n int) job {
 	case place < longs+singles+ordered:
 		j.mode, j.Twist = orderedModes[turn(ordered)%len(orderedModes)], orderedTwists[turn(ordered)%len(orderedTwists)]
 		return j
+	case place < longs+singles+ordered+piped:
+		j.mode, j.Twist = pipelined, pipelinedTwists[turn(piped)%len(pipelinedTwists)]
+		return j
+	case place%20 == 5:
+		j.mode = pipelined
 	case place%10 == 0: // A task in a group still costs a round trip, and one in a batch none.
 		j.mode = group
 	}
