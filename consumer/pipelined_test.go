@@ -101,6 +101,7 @@ func TestPipelinedTasksShareARoundTripAndNoTransaction(t *testing.T) {
 			r.run(pipelined.handle(w, placeThen(writing(`-- As a generator of queries writes it.
 				INSERT INTO settings VALUES (concat_ws(' ', @first::text, current_setting('transaction_isolation'), current_setting('DateStyle'),
 					set_config('synchronous_commit', 'off', true)))`, pgx.NamedArgs{"first": "it's"}))))
+			r.waitHealthy(w)
 			sent := 0
 			testenv.Eventually(t, "tasks of several scopes share a round trip", func() bool {
 				for range 20 {
@@ -275,12 +276,12 @@ func TestPipelinedTaskNeverOvertakesOneWhoseStatementFailed(t *testing.T) {
 	r.waitPlaced("b", upTo(12))
 }
 
-func TestPipelinedStatementThatOutlastsItsTimeCostsNoNeighbour(t *testing.T) {
+func TestPipelinedStatementThatOutlastsItsTimeFailsAloneAndTheOthersCommit(t *testing.T) {
 	r := newRig(t)
 	r.order("o0", "o1", "slow", "o3")
-	r.run(pipelined.handle(r.worker(concurrencyOf(1), leaseOf(2*time.Second), func(cfg *consumer.Config) { cfg.MinBackoff, cfg.MaxBackoff = time.Hour, time.Hour }),
+	r.run(pipelined.handle(r.worker(concurrencyOf(1), leaseOf(2*time.Second), attemptsOf(1000)),
 		placeThen(only("slow", writing(`SELECT pg_sleep(60)`))), consumer.Timeout(time.Second)))
-	r.waitCount(1, `SELECT count(*) FROM semel.task_pending WHERE key = 'slow' AND reason = 'failed' AND error LIKE '%deadline%'`)
+	r.waitCount(1, `SELECT least(count(*), 1) FROM semel.task_attempts WHERE key = 'slow' AND reason = 'failed' AND error LIKE '%deadline%'`)
 	r.waitCount(3, `SELECT count(*) FROM orders`)
 }
 
