@@ -188,7 +188,10 @@ func TestAnIdleKeyAmongManyIsNotLeftOut(t *testing.T) {
 		connected.Add(1)
 		crowd.Go(func() {
 			done := sync.OnceFunc(connected.Done)
-			for range r.tasks.Follow(ctx, fmt.Sprint("idle-", i), "") {
+			for _, err := range r.tasks.Follow(ctx, fmt.Sprint("idle-", i), "") {
+				if err != nil && ctx.Err() == nil {
+					t.Error(err)
+				}
 				done()
 			}
 		})
