@@ -107,6 +107,9 @@ func TestGrantsReachNewTablesAndFunctions(t *testing.T) {
 	if may("relay", "relay_outbox") != write || may("relay", "relay_logs") != "SELECT,UPDATE,DELETE" {
 		t.Errorf("a relay cannot take over a log: it has %q on the outbox and %q on logs", may("relay", "relay_outbox"), may("relay", "relay_logs"))
 	}
+	if may("relay", "recovery_losses") != "SELECT" || may("relay", "task_routes") != "SELECT" || may("relay", "task_keys") != "" {
+		t.Errorf("a relay has %q on losses, %q on routes and %q on all of the keys", may("relay", "recovery_losses"), may("relay", "task_routes"), may("relay", "task_keys"))
+	}
 	if may("on_call", "journal_wakeups") != write || may("on_call", "journal_waits") != "SELECT,UPDATE,DELETE" {
 		t.Errorf("an operator has %q on wakeups and %q on waits", may("on_call", "journal_wakeups"), may("on_call", "journal_waits"))
 	}
