@@ -101,6 +101,8 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 	defer service.Close()
 	client, err := tasks.New(tasks.Config{Pool: r.Pool})
 	must(t, err)
+	ledger, err := effect.NewLedger(effect.Config{Pool: r.Pool, Name: "own"})
+	must(t, err)
 	acts := map[string]func(ctx context.Context, task *longTask, plan string) error{
 		"ending":     func(context.Context, *longTask, string) error { return nil },
 		"call":       func(ctx context.Context, _ *longTask, plan string) error { return errorOf(tell.Do(ctx, plan, plan)) },
@@ -117,6 +119,14 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 		},
 		"submit": func(ctx context.Context, _ *longTask, plan string) error {
 			return consumer.Submit(ctx, r.JS, "events.plan", plan, plan)
+		},
+		"submit in a memo": func(ctx context.Context, _ *longTask, plan string) error {
+			return errorOf(effect.Memo(ctx, "send", func(ctx context.Context) (bool, error) {
+				return true, consumer.Submit(ctx, r.JS, "events.plan", plan+"-inside", plan)
+			}))
+		},
+		"call of a ledger": func(ctx context.Context, _ *longTask, plan string) error {
+			return errorOf(tell.Do(semel.WithKey(ledger.Context(ctx), plan), plan, plan))
 		},
 		"signal": func(ctx context.Context, _ *longTask, plan string) error {
 			return errorOf(client.Signal(ctx, nil, "another task", plan, plan))
@@ -184,7 +194,7 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 	} {
 		r.wantCount(0, `SELECT count(*) FROM `+table+` WHERE `+column+` LIKE '%mine%'`)
 	}
-	wantEqual(t, "messages", len(r.Messages("EVENTS")), 2)
+	wantEqual(t, "messages", len(r.Messages("EVENTS")), 3)
 	r.wantNoAttemptSpent()
 }
 

@@ -53,5 +53,8 @@ func NewLedger(cfg Config) (*Ledger, error) {
 // one for each attempt. A new call with the same input as an earlier one for its key is
 // held for a person, unless that one was also made or replayed under this context.
 func (l *Ledger) Context(ctx context.Context) context.Context {
+	if err := journal.BeforeSending(ctx); err != nil { // ctx is that of a long handler whose run cannot go on.
+		return journal.NewContext(ctx, l.engine.Ledger.ClosedRun(err))
+	}
 	return journal.NewContext(ctx, l.engine.Ledger.NewRun(journal.Caller{Upkeep: l.engine.UpkeepInBackground}))
 }

@@ -369,7 +369,7 @@ func (c *call) unreadable(ctx context.Context, output []byte, why error) error {
 
 // within calls the user's code under the effect's timeout.
 func (c *call) within(ctx context.Context, fn func(ctx context.Context) error) error {
-	ctx, _ = withFrame(context.WithoutCancel(ctx), c.frame())
+	ctx, _ = c.enter(ctx)
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
 	return c.run.Contain(func() error { return fn(ctx) })

@@ -14,6 +14,8 @@ import (
 type frame struct {
 	at    place
 	outer *frame
+	// ofCall is set if it, or one round it, is an effect's.
+	ofCall bool
 	// withheld is why the function's answer must not be remembered.
 	withheld atomic.Pointer[error]
 	// failed is set once its function has returned an error.
@@ -24,7 +26,15 @@ type frameKey struct{}
 
 func withFrame(ctx context.Context, at place) (context.Context, *frame) {
 	f := &frame{at: at, outer: frameOf(ctx)}
+	f.ofCall = f.outer != nil && f.outer.ofCall
 	return context.WithValue(ctx, frameKey{}, f), f
+}
+
+// enter is withFrame for one of an effect's functions.
+func (c *call) enter(ctx context.Context) (context.Context, *frame) {
+	ctx, f := withFrame(context.WithoutCancel(ctx), c.frame())
+	f.ofCall = true
+	return ctx, f
 }
 
 func frameOf(ctx context.Context) *frame {

@@ -57,7 +57,7 @@ func (c *call) send(ctx context.Context, s sending) ([]byte, error) {
 		return nil, err
 	}
 	c.sent = true
-	calling, frame := withFrame(context.WithoutCancel(turn.within(ctx)), c.frame())
+	calling, frame := c.enter(turn.within(ctx))
 	calling, cancel := context.WithDeadline(calling, deadline)
 	defer cancel()
 	c.probe(ctx, probe.BeforeCall)

@@ -61,10 +61,10 @@ func (r *Run) lastUnwaited() *unwaited {
 func (r *Run) Flush() error { return r.lastUnwaited().wait() }
 
 // BeforeSending comes before a request or a message that is no step, since it may follow from one
-// that ctx's run has not waited for. Inside a step, that step's own rules hold. It is not for
+// that ctx's run has not waited for. An effect's intent has already waited. It is not for
 // a caller who holds a connection, which may be the one that the write needs.
 func BeforeSending(ctx context.Context) error {
-	if r := FromContext(ctx); r != nil && frameOf(ctx) == nil {
+	if r, f := FromContext(ctx), frameOf(ctx); r != nil && (f == nil || !f.ofCall) {
 		return r.Flush()
 	}
 	return nil

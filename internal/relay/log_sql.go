@@ -18,9 +18,14 @@ func OpenLog(ctx context.Context, db *pg.DB, id int64, lease time.Duration) erro
 	})
 }
 
-// dropLog is for a log in which every number that was given out is below the mark.
+// aboveMark is the unsent rows of the log $1.
+var aboveMark = `FROM {schema}.relay_log WHERE log = $1::bigint AND n > ` + message.LogMark("$1::bigint")
+
+// dropLog is for a log in which every number that was given out is below the mark, unless a failover has undone that.
 func dropLog(ctx context.Context, db *pg.DB, id int64) error {
-	return db.Do(ctx, func(b *pg.Batch) { b.Queue(`DELETE FROM {schema}.relay_logs WHERE id = $1::bigint`, id) })
+	return db.Do(ctx, func(b *pg.Batch) {
+		b.Queue(`DELETE FROM {schema}.relay_logs WHERE id = $1::bigint AND NOT EXISTS (SELECT `+aboveMark+`)`, id)
+	})
 }
 
 // MarkMove is what a worker has to record of its log.
@@ -38,9 +43,12 @@ type MarkMove struct {
 // marksPerRow keeps a row's positions small enough to be read in place.
 const marksPerRow = 200
 
-// The search for rows that the move would skip notices a failover that has lost an earlier move.
-var moveMark = `WITH held AS (SELECT FROM {schema}.relay_logs WHERE id = $1::bigint AND NOT closed AND NOT EXISTS (
-			SELECT FROM {schema}.relay_log WHERE log = $1::bigint AND n > ` + message.LogMark("$1::bigint") + ` AND n <= $2::bigint) FOR SHARE),
+// A failover can lose an earlier move of the mark, or a row's move to the outbox. Then the
+// log has a row that its worker takes for settled, and must be swept.
+var moveMark = `WITH held AS (SELECT FROM {schema}.relay_logs WHERE id = $1::bigint AND NOT closed
+			AND NOT EXISTS (SELECT ` + aboveMark + ` AND n <= $2::bigint)
+			AND NOT EXISTS (SELECT FROM unnest(array_positions($4::bigint[], 0::bigint)) gone, LATERAL (SELECT ` + aboveMark + ` AND n = $2::bigint + gone OFFSET 0) back)
+			FOR SHARE),
 		moved AS (INSERT INTO {schema}.relay_marks (log, upto, consumer, positions)
 			SELECT $1::bigint, $2::bigint + i + cardinality(part), $3::text, part
 			FROM held, generate_series(0, cardinality($4::bigint[]) - 1, ` + strconv.Itoa(marksPerRow) + `) i,
@@ -52,12 +60,9 @@ var moveMark = `WITH held AS (SELECT FROM {schema}.relay_logs WHERE id = $1::big
 func MoveMark(ctx context.Context, db *pg.DB, m MarkMove) (held bool, err error) {
 	err = db.Do(ctx, func(b *pg.Batch) {
 		if m.Lease > 0 {
-			b.Queue(`UPDATE {schema}.relay_logs SET due_at = clock_timestamp() + $2::interval WHERE id = $1::bigint AND NOT closed`, m.Log, m.Lease).
-				Exec(pg.Affected(&held))
+			b.Queue(`UPDATE {schema}.relay_logs SET due_at = clock_timestamp() + $2::interval WHERE id = $1::bigint AND NOT closed`, m.Log, m.Lease)
 		}
-		if len(m.Positions) > 0 {
-			b.Queue(moveMark, m.Log, m.From, m.Sender, m.Positions).QueryRow(func(row pgx.Row) error { return row.Scan(&held) })
-		}
+		b.Queue(moveMark, m.Log, m.From, m.Sender, m.Positions).QueryRow(func(row pgx.Row) error { return row.Scan(&held) })
 	})
 	return held, err
 }
@@ -66,7 +71,7 @@ func MoveMark(ctx context.Context, db *pg.DB, m MarkMove) (held bool, err error)
 // under the token $2, and keep their floors, so a relay looks for them before it publishes them.
 func toOutbox(condition string) string {
 	const columns = `id, created_at, floor_created, floor_seq, floor_time, floor_stream, needs_listener, consumer, scope, key, hop, parent, subject, envelope, payload`
-	return `WITH moved AS (DELETE FROM {schema}.relay_log WHERE log = $1::bigint AND n > ` + message.LogMark("$1::bigint") + ` AND ` + condition + ` RETURNING *)
+	return `WITH moved AS (DELETE ` + aboveMark + ` AND ` + condition + ` RETURNING *)
 		INSERT INTO {schema}.relay_outbox (not_before, due_at, token, ` + columns + `) SELECT created_at, now(), $2::uuid, ` + columns + ` FROM moved ORDER BY n`
 }
 

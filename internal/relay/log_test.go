@@ -304,6 +304,33 @@ func TestMarkThatAFailoverLostIsNotSkipped(t *testing.T) {
 	r.WantRows(`SELECT key || stream_seq FROM semel.relay_sent ORDER BY stream_seq`, "first1", "before2", "after3")
 }
 
+func TestRowThatAFailoverBroughtBackKeepsItsLog(t *testing.T) {
+	r := relaytest.New(t)
+	log := r.LeaveLog([]string{"sent", "moved"}, 1, time.Hour)[0].Place.Log
+	for name, move := range map[string]relay.MarkMove{
+		"a mark over a row that had moved to the outbox": {Log: log, Positions: []int64{1, 0}},
+		"a renewal after a lost mark":                    {Log: log, From: 2, Lease: time.Hour},
+	} {
+		if held, err := relay.MoveMark(t.Context(), r.DB(), move); err != nil || held {
+			t.Errorf("%s gives %v, %v", name, held, err)
+		}
+	}
+	wantCount(t, r, 2, logged)
+}
+
+func TestWorkerThatStopsLeavesALogWhoseMarkWasLost(t *testing.T) {
+	r := relaytest.New(t)
+	h := newHandOver(t.Context(), t, r)
+	h.commit("k")
+	r.Sent("k")
+	r.Exec(`DELETE FROM semel.relay_marks`)
+	h.stop()
+	r.Lapse()
+	r.Relay(outbox.RelayConfig{})
+	r.Sent("k")
+	r.WantOnce("first", "k")
+}
+
 func TestFenceRefusesAWorkerWhoseLogWasTakenOver(t *testing.T) {
 	r := relaytest.New(t, shortBatchTimeout)
 	recreate(t, r, fenced)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/semel/semel/internal/message"
@@ -21,7 +22,7 @@ func TestMarkingSentReadsFewRowsOfAFullOutbox(t *testing.T) {
 				rows[i] = &message.Outgoing{ID: message.NewMessageID(), Place: message.LogPlace{Log: log, N: int64(i + 1)}}
 			}
 			step(fmt.Sprint("appending ", n), db.Do(t.Context(), func(b *pg.Batch) { message.Enqueue(b, rows) }))
-			_, err := MoveMark(t.Context(), db, MarkMove{Log: log, Positions: make([]int64, n)})
+			_, err := MoveMark(t.Context(), db, MarkMove{Log: log, Positions: slices.Repeat([]int64{1}, n)})
 			step(fmt.Sprint("moving the mark by ", n), err)
 			_, err = SettleOutgoing(t.Context(), db, pg.ColumnOf(rows[n:], func(o *message.Outgoing) Sent { return Sent{Row: o} }), nil)
 			step(fmt.Sprint("marking ", n, " sent"), err)
