@@ -65,7 +65,11 @@ func (r *Relay) address(ctx context.Context, js jetstream.JetStream, offer *Offe
 				cancel()
 			}
 			if m.problem == nil {
-				m.to, m.problem = r.streams.findUnlessSilent(ctx, js, m.subject(), began)
+				readSince := began.Add(-positionFresh)
+				if row.MustBeHeard() { // Its stream may just have been made anew, as one that would drop it.
+					readSince = began
+				}
+				m.to, m.problem = r.streams.findUnlessSilent(ctx, js, m.subject(), readSince)
 				problems[m.subject()] = m.problem
 			}
 			if !m.inDoubt { // Otherwise an earlier copy would lie before the new position.

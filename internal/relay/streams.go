@@ -116,8 +116,8 @@ var errSilent = errors.New("it did not answer a moment ago, so it may have no le
 // no leader uses it all up, so the next batch passes that stream by. A position that
 // was fresh as the batch began stays so: with a distant broker, each stream's would
 // otherwise go stale while the next was asked about.
-func (s *streams) findUnlessSilent(ctx context.Context, js jetstream.JetStream, subj string, began time.Time) (destination, *problem) {
-	return s.findBy(ctx, js, subj, positionFresh+time.Since(began), func(ctx context.Context, name string) (jetstream.Stream, error) {
+func (s *streams) findUnlessSilent(ctx context.Context, js jetstream.JetStream, subj string, readSince time.Time) (destination, *problem) {
+	return s.findBy(ctx, js, subj, time.Since(readSince), func(ctx context.Context, name string) (jetstream.Stream, error) {
 		s.mu.Lock()
 		maps.DeleteFunc(s.silent, func(_ string, at time.Time) bool { return time.Since(at) > skipSilentFor })
 		_, silent := s.silent[name]
