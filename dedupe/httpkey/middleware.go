@@ -57,9 +57,9 @@ func New(cfg Config) (*Middleware, error) {
 //
 // The response is held back until its fate is committed. A status below 400 is
 // stored together with the handler's writes. A 4xx is stored without them. A 5xx,
-// 401, 403, 407, 408, 421, 424, 425, 429 or a panic stores nothing, and a retry
-// runs the handler again; effects and memos under the request's context are kept
-// for it. With [Config.Key] that holds for every 4xx.
+// 401, 403, 407, 408, 421, 424, 425, 429, 460, 499 or a panic stores nothing, and a
+// retry runs the handler again; effects and memos under the request's context are
+// kept for it. With [Config.Key] that holds for every 4xx.
 func (m *Middleware) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r, id, problem := m.identify(r)
