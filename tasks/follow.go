@@ -112,7 +112,11 @@ func (f *follower) follow(ctx context.Context, afterID string) (err error) {
 	f.reader, f.changes = f.client.hub.NewReader(f.scope, f.key, f.at.Cursor), f.client.hub.Subscribe(f.scope, f.key)
 	defer f.changes.Close()
 	for ended := false; !ended && err == nil; {
-		ended, err = f.step(ctx)
+		// The wait is outside step, whose frame is large: Go shrinks only a stack that is under a quarter full.
+		var stateChanged bool
+		if stateChanged, err = f.wait(ctx); err == nil {
+			ended, err = f.step(ctx, stateChanged)
+		}
 	}
 	switch {
 	case err == nil, errors.Is(err, errReaderLeft):
@@ -123,13 +127,9 @@ func (f *follower) follow(ctx context.Context, afterID string) (err error) {
 	return fmt.Errorf("semel: follow the task with key %q: %w", f.key, err)
 }
 
-// step waits for a change, and yields its events. It reads the state before the progress, which
+// step yields the events of a change. It reads the state before the progress, which
 // is stored before a wait or an ending commits. So none is missing when the result is given.
-func (f *follower) step(ctx context.Context) (ended bool, err error) {
-	stateChanged, err := f.wait(ctx)
-	if err != nil {
-		return false, err
-	}
+func (f *follower) step(ctx context.Context, stateChanged bool) (ended bool, err error) {
 	if !stateChanged {
 		return false, f.giveProgress(ctx)
 	}

@@ -133,7 +133,13 @@ func (o *serveOptions) run(cmd *cobra.Command, s *servers) error {
 	defer collectSooner()()
 	defer limitMemory(min(o.MaxBytesInFlight, 1<<50) + readers)()
 	_, _ = fmt.Fprintf(cmd.OutOrStdout(), "Listening on http://%s for %s\n", listener.Addr(), strings.Join(o.Subjects, ", "))
-	return serveUntilStopped(ctx, server, httpserve.Limit(server, listener, o.MaxBytesInFlight/8*3+readers/2, count), serveGrace, o.Logger)
+	limited := httpserve.Limit(server, listener, o.MaxBytesInFlight/8*3+readers/2, count)
+	awaitStreams := httpserve.LeanStreams(server, serveGrace)
+	if err := serveUntilStopped(ctx, server, limited, serveGrace, o.Logger); err != nil {
+		return err
+	}
+	awaitStreams()
+	return nil
 }
 
 // problemCounter counts, beside the handler's own, the requests that are refused before they reach it.

@@ -50,7 +50,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if problem := c.admit(); problem != nil {
 			return problem
 		}
-		return c.dispatch()
+		serve, problem := c.findRoute()
+		if problem != nil {
+			return problem
+		}
+		return serve(c)
 	})
 }
 
@@ -70,7 +74,8 @@ func (c *call) admit() *request.Problem {
 	return nil
 }
 
-func (c *call) dispatch() *request.Problem {
+// findRoute does not call what it finds, so that its frame is not on the stack of each idle reader.
+func (c *call) findRoute() (serve func(*call) *request.Problem, problem *request.Problem) {
 	// EscapedPath alone would turn %2F into a slash, if the path also has a byte that was left unescaped.
 	path := cmp.Or(c.r.URL.RawPath, c.r.URL.EscapedPath())
 	for _, route := range routes {
@@ -81,14 +86,14 @@ func (c *call) dispatch() *request.Problem {
 		c.key, c.subject, c.name = values["{key}"], values["{subject}"], values["{name}"]
 		if c.r.Method != route.method && (c.r.Method != http.MethodHead || route.method != http.MethodGet) {
 			c.w.Header().Set("Allow", strings.Replace(route.method, "GET", "GET, HEAD", 1))
-			return &request.Problem{Code: request.CodeWrongMethod, Detail: fmt.Sprintf("%s takes %s.", route.path, route.method)}
+			return nil, &request.Problem{Code: request.CodeWrongMethod, Detail: fmt.Sprintf("%s takes %s.", route.path, route.method)}
 		}
 		if err := (semel.Identity{Key: c.key}).Validate(); err != nil && c.key != "" {
-			return &request.Problem{Code: request.CodeKeyInvalid, Detail: "The path has an " + err.Error() + "."}
+			return nil, &request.Problem{Code: request.CodeKeyInvalid, Detail: "The path has an " + err.Error() + "."}
 		}
-		return route.serve(c)
+		return route.serve, nil
 	}
-	return &request.Problem{Code: request.CodeNoRoute, Detail: fmt.Sprintf(
+	return nil, &request.Problem{Code: request.CodeNoRoute, Detail: fmt.Sprintf(
 		"There is no route %s. Paths begin with /submit/SUBJECT or /tasks/KEY, and a slash in a key or a name is written %%2F.", text.Clip(path, 100))}
 }
 
