@@ -51,7 +51,7 @@ func TestOrdersComeThroughKillsAndOutagesOnce(t *testing.T) {
 		s.awaitIdle("orders")
 
 		t.Log("events that are stored but not marked as sent, for longer than the duplicate window")
-		s.jam("semel.relay_marks")
+		s.jam("semel.relay_marks", "semel.relay_outbox_sent")
 		const marked = `SELECT count(*) FROM semel.relay_sent`
 		s.await("an event in doubt", func() bool { return s.stored() > s.Count(marked) })
 		s.kill(3)

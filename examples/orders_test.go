@@ -3,6 +3,7 @@ package examples_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,19 +46,19 @@ func (s *shop) wave() {
 	}
 }
 
-// jam locks a table, sends a wave, and waits until a worker is stuck on the
+// jam locks tables, sends a wave, and waits until a worker is stuck on a
 // lock. A fault that follows is then sure to hit work in flight.
-func (s *shop) jam(table string) (release func()) {
+func (s *shop) jam(tables ...string) (release func()) {
 	s.t.Helper()
 	conn, err := pgx.Connect(s.t.Context(), s.DatabaseURL)
 	must(s.t, err)
 	release = func() { _ = conn.Close(context.Background()) }
 	s.t.Cleanup(release)
-	_, err = conn.Exec(s.t.Context(), "BEGIN; LOCK TABLE "+table+" IN SHARE MODE")
+	_, err = conn.Exec(s.t.Context(), "BEGIN; LOCK TABLE "+strings.Join(tables, ", ")+" IN SHARE MODE")
 	must(s.t, err)
 	s.wave()
-	s.await("a worker to wait for "+table, func() bool {
-		return s.Count(`SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = $1::text::regclass`, table) > 0
+	s.await("a worker to wait for "+strings.Join(tables, " or "), func() bool {
+		return s.Count(`SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = ANY ($1::text[]::regclass[])`, tables) > 0
 	})
 	return release
 }
