@@ -70,8 +70,9 @@ var plants = []plant{
 		quietKind, "quotes",
 	},
 	{
-		"a rerun forgets what the run before it has met", g9, "internal/journal/recall.go",
-		"failures := journal.failureRecords()", "if ON {\n*journal = taskJournal{waits: journal.waits}\n}\nfailures := journal.failureRecords()",
+		"a rerun forgets the failures and the path of the run before it", g9, "internal/journal/recall.go",
+		"r.recall.adopt(journal, failures)\n\tr.owed.load(journal.acts(), failures)",
+		"acts := journal.acts()\nif ON {\nacts, failures = nil, nil\n}\nr.recall.adopt(journal, failures)\nr.owed.load(acts, failures)",
 		quietKind, "fallbacks",
 	},
 	{
