@@ -71,8 +71,7 @@ var plants = []plant{
 	},
 	{
 		"a rerun forgets the failures and the path of the run before it", g9, "internal/journal/recall.go",
-		"r.recall.adopt(journal, failures)\n\tr.owed.load(journal.acts(), failures)",
-		"acts := journal.acts()\nif ON {\nacts, failures = nil, nil\n}\nr.recall.adopt(journal, failures)\nr.owed.load(acts, failures)",
+		"r.owed.load(journal.acts(), failures)", "if ON {\nclear(r.replay.fixed)\n} else {\nr.owed.load(journal.acts(), failures)\n}",
 		quietKind, "fallbacks",
 	},
 	{
