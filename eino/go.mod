@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/cloudwego/eino v0.9.24
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/semel/semel v0.0.0-20270102122539-2feab0b0ad75
+	github.com/semel/semel v0.0.0-20270102135001-8d52db660699
 )
 
 require (
