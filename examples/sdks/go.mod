@@ -11,7 +11,7 @@ require (
 	github.com/nats-io/nats.go v1.56.0
 	github.com/openai/openai-go/v3 v3.105.0
 	github.com/semel/semel v0.0.0-20270102135001-8d52db660699
-	github.com/semel/semel/eino v0.0.0-20270102122958-85e23c010c59
+	github.com/semel/semel/eino v0.0.0-20270102135001-c1219e2edf2d
 	gorm.io/driver/postgres v1.6.3
 	gorm.io/gorm v1.31.2
 )
