@@ -65,9 +65,7 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []sentC
 		if r.DeleteMessages && info.Config.DenyDelete {
 			return errors.New("it denies deleting messages; erase without deleting them")
 		}
-		listing, cancel := a.bounded(ctx, 1)
-		defer cancel()
-		answered, silent, err := broker.Consumers(listing, a.js, info.Config.Name)
+		answered, silent, err := broker.Consumers(ctx, a.js, info.Config.Name)
 		if err != nil {
 			return err
 		}

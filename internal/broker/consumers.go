@@ -13,7 +13,10 @@ import (
 // own list leaves a silent one out, or shows it with counts of zero, as if it had read everything.
 func Consumers(ctx context.Context, js jetstream.JetStream, stream string) (answered []*jetstream.ConsumerInfo, silent []string, err error) {
 	for offset := 0; ; {
-		reply, err := js.Conn().RequestWithContext(ctx, APIPrefix(js)+"CONSUMER.LIST."+stream, fmt.Appendf(nil, `{"offset":%d}`, offset))
+		// A cluster waits some seconds for a silent consumer, and drops the question if its own leader is down.
+		asking, cancel := context.WithTimeout(ctx, 2*APIWait)
+		reply, err := js.Conn().RequestWithContext(asking, APIPrefix(js)+"CONSUMER.LIST."+stream, fmt.Appendf(nil, `{"offset":%d}`, offset))
+		cancel()
 		if err != nil {
 			return nil, nil, err
 		}
