@@ -43,8 +43,8 @@ func (h halting) Stream(ctx context.Context, _ []*schema.Message, _ ...model.Opt
 			return
 		}
 		writer.Send(schema.AssistantMessage("Tea", nil), nil)
-		for event := range client.Follow(ctx, "k", "") {
-			if event.Kind == tasks.EventProgress {
+		for event, err := range client.Follow(ctx, "k", "") {
+			if err != nil || event.Kind == tasks.EventProgress {
 				break
 			}
 		}
