@@ -3,11 +3,6 @@ package devservers
 import (
 	"bytes"
 	"context"
-	"crypto/hmac"
-	"crypto/pbkdf2"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -95,7 +90,7 @@ func (l *local) url() string  { return serverURL(l.password, l.port) }
 func (l *local) initialise(ctx context.Context) error {
 	passwordFile := filepath.Join(l.dir, "password")
 	defer func() { _ = os.Remove(passwordFile) }()
-	if err := os.WriteFile(passwordFile, []byte(l.secret()), 0o600); err != nil {
+	if err := os.WriteFile(passwordFile, []byte(l.password), 0o600); err != nil {
 		return err
 	}
 	if err := l.account.own(passwordFile); err != nil {
@@ -112,24 +107,6 @@ func (l *local) initialise(ctx context.Context) error {
 	}
 	// Before the server starts, so that a data directory never lacks it.
 	return l.executeAlone(ctx, "CREATE DATABASE "+database)
-}
-
-// secret is the password as initdb gets it. A random one cannot be guessed, so a quick server has it
-// hashed with the fewest rounds of SCRAM that lib/pq takes. They are paid for at every connection.
-func (l *local) secret() string {
-	const rounds = 1000
-	salt, encode := []byte(rand.Text()), base64.StdEncoding.EncodeToString
-	salted, err := pbkdf2.Key(sha256.New, l.password, salt, rounds, sha256.Size)
-	if err != nil || !l.opts.Quick || l.opts.Password != "" {
-		return l.password
-	}
-	sign := func(text string) []byte {
-		mac := hmac.New(sha256.New, salted)
-		mac.Write([]byte(text))
-		return mac.Sum(nil)
-	}
-	stored := sha256.Sum256(sign("Client Key"))
-	return fmt.Sprintf("SCRAM-SHA-256$%d:%s$%s:%s", rounds, encode(salt), encode(stored[:]), encode(sign("Server Key")))
 }
 
 // executeAlone runs a statement on the data while no server does.
