@@ -28,7 +28,7 @@ func leanStream(t *testing.T, grace time.Duration, rest func(http.ResponseWriter
 	wait := LeanStreams(server.Config, grace)
 	server.Start()
 	t.Cleanup(server.Close)
-	response, err := server.Client().Get(server.URL) //nolint:bodyclose,noctx // The cleanup closes it.
+	response, err := server.Client().Get(server.URL) //nolint:noctx // The cleanup closes it.
 	if err != nil {
 		t.Fatal(err)
 	}
