@@ -97,6 +97,10 @@ func TestOrderHoldsOnAWorkQueueWithPostgresFarAwayAndLargePayloads(t *testing.T)
 	for range 2 {
 		r.run(group.placing(r.worker(byAccount, proxied, leaseOf(time.Minute)), anything))
 	}
+	// The race detector spends seconds on each few megabytes, so each wait is for a part.
+	for part := 4; part <= 40; part += 4 {
+		r.waitCount(1, `SELECT (count(*) >= $1)::int FROM orders`, part)
+	}
 	r.waitPlaced("a", upTo(40))
 	r.waitQueueEmpty()
 }

@@ -1,7 +1,5 @@
-//go:build !race || deployment
+//go:build !race
 
 package testenv
-
-const buildWithRace = false
 
 const patience = Timeout

@@ -1,12 +1,6 @@
-//go:build race && !deployment
+//go:build race
 
 package testenv
 
-// buildWithRace has Build use the race detector if the test does. The programs then
-// share the test's compiled packages, which spares a cold cache a second build of
-// every dependency. The tests tagged deployment put them under load, and do without.
-const buildWithRace = true
-
-// patience is how long a test waits for a condition. The detector makes all several times
-// slower, and the run without it shows that nothing takes as long as Timeout.
+// patience is how long a test waits for a condition. The detector makes all several times slower.
 const patience = 3 * Timeout

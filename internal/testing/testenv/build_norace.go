@@ -1,0 +1,5 @@
+//go:build !race || deployment
+
+package testenv
+
+const buildWithRace = false
