@@ -13,10 +13,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"google.golang.org/grpc"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/dedupe"
+	"github.com/semel/semel/dedupe/grpckey"
 	"github.com/semel/semel/dedupe/httpkey"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/journal"
@@ -103,6 +106,8 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 	must(t, err)
 	ledger, err := effect.NewLedger(effect.Config{Pool: r.Pool, Name: "own"})
 	must(t, err)
+	inbox, err := dedupe.New(dedupe.Config{Pool: r.Pool, Name: "inbox"})
+	must(t, err)
 	acts := map[string]func(ctx context.Context, task *longTask, plan string) error{
 		"ending":     func(context.Context, *longTask, string) error { return nil },
 		"call":       func(ctx context.Context, _ *longTask, plan string) error { return errorOf(tell.Do(ctx, plan, plan)) },
@@ -141,6 +146,16 @@ func TestLongNothingFollowsFromAMemoThatAnotherHasStoredFirst(t *testing.T) {
 				return err
 			}
 			return resp.Body.Close()
+		},
+		"gRPC call": func(ctx context.Context, _ *longTask, plan string) error {
+			send := func(ctx context.Context, method string, _, _ any, _ *grpc.ClientConn, _ ...grpc.CallOption) error {
+				return errorOf(tell.Call(ctx, "", method))
+			}
+			return grpckey.Client{}.Intercept(ctx, plan, nil, nil, nil, send)
+		},
+		"transaction of an inbox": func(ctx context.Context, _ *longTask, plan string) error {
+			return errorOf(dedupe.Do(semel.WithKey(ctx, plan), inbox, dedupe.Fingerprint{},
+				func(ctx context.Context, tx pgx.Tx) (bool, error) { return true, insert(ctx, tx, plan) }))
 		},
 		"error": func(_ context.Context, _ *longTask, plan string) error {
 			return map[string]error{"mine": semel.Permanent(errBroken)}[plan]

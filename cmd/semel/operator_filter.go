@@ -72,6 +72,9 @@ func allowDays(cmd *cobra.Command) {
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		if f.Value.Type() == "duration" {
 			f.Value = durationWithDays{f.Value}
+			if f.DefValue == "0s" { // The help leaves out a default of "0", but of "0s" only for pflag's own type.
+				f.DefValue = "0"
+			}
 		}
 	})
 	for _, sub := range cmd.Commands() {

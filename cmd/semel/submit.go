@@ -15,6 +15,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/broker"
 	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/message"
 	"github.com/semel/semel/outbox"
@@ -236,12 +237,31 @@ func (r *submitRoutes) check(ctx context.Context, task submission) error {
 		if err != nil {
 			return fmt.Errorf("find the stream of %s: %w", task.subject, err)
 		}
+		if err := checkHeard(ctx, stream, task.subject); err != nil {
+			return err
+		}
 		limit = int(r.js.Conn().MaxPayload())
 		limit = min(limit, cmp.Or(max(0, int(stream.CachedInfo().Config.MaxMsgSize)), limit))
 		r.limits[task.subject] = limit
 	}
 	if size := len(task.payload) + 2*(len(task.key)+len(task.scope)) + headerRoom; size > limit {
 		return fmt.Errorf("the task needs %d bytes with its headers, and the broker's limit is %d", size, limit)
+	}
+	return nil
+}
+
+// checkHeard refuses a subject whose tasks an interest stream would ack and drop.
+func checkHeard(ctx context.Context, stream jetstream.Stream, subject string) error {
+	config := &stream.CachedInfo().Config
+	if config.Retention != jetstream.InterestPolicy {
+		return nil
+	}
+	filters, err := broker.Listeners(ctx, stream)
+	switch {
+	case err != nil:
+		return fmt.Errorf("stream %s has interest retention, and its consumers could not be listed; allow $JS.API.CONSUMER.LIST for it: %w", config.Name, err)
+	case !broker.Heard(config, filters, subject):
+		return fmt.Errorf("stream %s has interest retention and no consumer for %s, so it would drop the task; start its worker first", config.Name, subject)
 	}
 	return nil
 }

@@ -57,6 +57,20 @@ func TestSubmitSendsOneTask(t *testing.T) {
 	submitRequire(t, env, `tasks.a acme/k {"n":1}`, `tasks.b /l [2]`, "tasks.c /m \x00 \n", "tasks.d /"+key+" 4")
 }
 
+func TestSubmitRefusesATaskThatAnInterestStreamWouldDrop(t *testing.T) {
+	t.Parallel()
+	env := testenv.New(t)
+	env.StreamWith(jetstream.StreamConfig{Name: "TASKS", Subjects: []string{"tasks.>"}, Retention: jetstream.InterestPolicy})
+	devRun(t.Context(), env, "", "submit", "tasks.a", "1").require(t, 1, "no consumer for tasks.a")
+
+	_, err := env.JS.CreateConsumer(t.Context(), "TASKS", jetstream.ConsumerConfig{Durable: "a", FilterSubject: "tasks.a"})
+	devMust(t, err)
+	file := `{"key":"k","payload":1}` + "\n" + `{"subject":"tasks.b","key":"l","payload":2}`
+	devRun(t.Context(), env, file, "submit", "tasks.a", "--file", "-").require(t, 1, "nothing was sent", "line 2", "no consumer for tasks.b")
+	devRun(t.Context(), env, "", "submit", "tasks.a", "3", "--key", "m").require(t, 0)
+	submitRequire(t, env, "tasks.a /m 3")
+}
+
 func TestSubmitSetsAnExpiry(t *testing.T) {
 	t.Parallel()
 	env := submitEnv(t)

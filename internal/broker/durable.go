@@ -133,9 +133,22 @@ func (f *Feed) findOrCreate(ctx context.Context, stream jetstream.Stream, info *
 	const aboveTheLimit = 10121 // of the account or the server
 	if apiErr, ok := errors.AsType[*jetstream.APIError](err); ok && apiErr.ErrorCode == aboveTheLimit {
 		config.MaxAckPending = 0
-		return stream.CreateConsumer(ctx, config)
+		durable, err = stream.CreateConsumer(ctx, config)
+	}
+	if err == nil {
+		f.warnOfUnheard(info, nil)
 	}
 	return durable, err
+}
+
+// warnOfUnheard follows a change to the durable, whose filter was had. An interest stream
+// acks and drops what no filter takes, so no producer has been told of a loss.
+func (f *Feed) warnOfUnheard(stream *jetstream.StreamInfo, had []string) {
+	added := slices.DeleteFunc(f.filter(), func(pattern string) bool { return subject.AnyCovers(had, pattern) })
+	if stream.Config.Retention == jetstream.InterestPolicy && stream.State.LastSeq > 0 && len(added) > 0 {
+		f.cfg.Logger.Warn("semel: the stream has interest retention, so it may have dropped the tasks that were sent on these subjects "+
+			"until now; have them sent again under the same keys", "stream", f.cfg.Stream, "subjects", added)
+	}
 }
 
 // update widens the filter of Semel's own durable for a new handler. It sets the
@@ -158,7 +171,11 @@ func (f *Feed) update(ctx context.Context, stream jetstream.Stream, durable jets
 	if newLease {
 		config.AckWait = f.cfg.Lease
 	}
-	return stream.UpdateConsumer(ctx, config)
+	durable, err := stream.UpdateConsumer(ctx, config)
+	if err == nil {
+		f.warnOfUnheard(stream.CachedInfo(), has)
+	}
+	return durable, err
 }
 
 func (f *Feed) checkOwner(config *jetstream.ConsumerConfig) error {
