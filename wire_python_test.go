@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
@@ -23,7 +24,7 @@ func TestWireVectorsInPython(t *testing.T) {
 }
 
 func TestPythonProducer(t *testing.T) {
-	env := testenv.New(t)
+	env := testenv.New(t, func(o *devservers.Options) { o.NATS.Token = "secret" }) // As semel dev has.
 	env.Stream("TASKS", "tasks.>")
 	page, err := os.ReadFile("docs/wire.md")
 	if err != nil {
