@@ -15,9 +15,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"regexp"
-	"runtime/pprof"
 	"slices"
 	"time"
+
+	"github.com/semel/semel/bench/internal/profile"
 )
 
 // An operation is made once for each order.
@@ -67,17 +68,10 @@ func run(ctx context.Context, o options, out io.Writer) (err error) {
 	if err != nil {
 		return err
 	}
-	if o.profile != "" {
-		file, err := os.Create(o.profile)
-		if err != nil {
-			return err
-		}
-		r.closers = append(r.closers, file.Close)
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
-	}
+	return profile.While(o.profile, func() error { return printTable(ctx, o, rows, out) })
+}
+
+func printTable(ctx context.Context, o options, rows []row, out io.Writer) error {
 	_, _ = fmt.Fprintf(out, "Median ms of %d calls, one at a time, in turns with the bare operation.\n\n"+
 		"| Interface | Bare operation | %d B: bare | Semel | %d B: bare | Semel |\n|---|---|---:|---:|---:|---:|\n", o.calls, o.small, o.large)
 	for _, row := range rows {

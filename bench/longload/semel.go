@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -18,29 +17,10 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/dev/process"
-	"github.com/semel/semel/migrations"
 )
 
 func serveSemel(ctx context.Context, turns, concurrency int) error {
-	config, err := pgxpool.ParseConfig(os.Getenv("DATABASE_URL"))
-	if err != nil {
-		return err
-	}
-	config.MaxConns = 16 // as in the examples
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	if err := migrations.Up(ctx, pool, ""); err != nil {
-		return err
-	}
-	js, err := connect(os.Getenv("NATS_URL"))
-	if err != nil {
-		return err
-	}
-	defer js.Conn().Close()
-	w, err := consumer.New(consumer.Config{Pool: pool, JetStream: js, Stream: job.TaskStream, Name: "agent", Concurrency: concurrency})
+	w, err := consumer.Connect(ctx, consumer.Setup{}, consumer.Config{Stream: job.TaskStream, Name: "agent", Concurrency: concurrency})
 	if err != nil {
 		return err
 	}

@@ -2,42 +2,31 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"os"
-	"runtime/pprof"
 
 	"github.com/semel/semel/bench/internal/job"
+	"github.com/semel/semel/bench/internal/profile"
 )
 
 // workerCommand, as the first argument, makes this program a contender's worker.
 const workerCommand = "worker"
 
-func runWorker(ctx context.Context, args []string) (err error) {
+func runWorker(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet(workerCommand, flag.ExitOnError)
 	turns := flags.Int("turns", 1, "turns of a task")
 	concurrency := flags.Int("concurrency", 0, "Semel's Concurrency")
 	restate := flags.Bool("restate", false, "serve Restate")
-	profile := flags.String("cpuprofile", "", "write a CPU profile to this file")
+	path := flags.String("cpuprofile", "", "write a CPU profile to this file")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if *profile != "" {
-		file, createErr := os.Create(*profile)
-		if createErr != nil {
-			return createErr
+	return profile.While(*path, func() error {
+		if *restate {
+			return serveRestate(ctx, *turns)
 		}
-		defer func() { err = errors.Join(err, file.Close()) }()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
-	}
-	if *restate {
-		return serveRestate(ctx, *turns)
-	}
-	return serveSemel(ctx, *turns, *concurrency)
+		return serveSemel(ctx, *turns, *concurrency)
+	})
 }
 
 // checkAnswer is for the result of an agent's task, which is that of its last tool.

@@ -2,12 +2,7 @@ package main
 
 import (
 	"context"
-	"os"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/consumer"
@@ -26,21 +21,7 @@ type word struct {
 }
 
 func work(ctx context.Context) error {
-	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	conn, err := nats.Connect(os.Getenv("NATS_URL"))
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	js, err := jetstream.New(conn)
-	if err != nil {
-		return err
-	}
-	w, err := consumer.New(consumer.Config{Pool: pool, JetStream: js, Stream: "TASKS", Name: "talker", Concurrency: 256})
+	w, err := consumer.Connect(ctx, consumer.Setup{}, consumer.Config{Stream: "TASKS", Name: "talker", Concurrency: 256})
 	if err != nil {
 		return err
 	}

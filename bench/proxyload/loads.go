@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net"
@@ -51,6 +52,16 @@ func bombs(coding string, compress func(io.Writer) io.WriteCloser) crowd {
 	_, _ = io.WriteString(w, "{"+strings.Repeat(`"b":0,"a":0,`, 690_000)+`"":0}`) // A buffer takes it all.
 	_ = w.Close()
 	return posting(100, "Content-Encoding: "+coding+"\r\n", body.Len(), body.Bytes())
+}
+
+func upstream() http.HandlerFunc {
+	huge := make([]byte, 1_000_000)
+	_, _ = rand.Read(huge) // It never fails.
+	bodies := map[string][]byte{"/small": []byte("{}"), "/huge": huge}
+	return func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		_, _ = w.Write(bodies[r.URL.Path])
+	}
 }
 
 func loads() []load {

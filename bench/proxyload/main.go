@@ -1,5 +1,5 @@
 // Proxyload measures a real `semel proxy` and `semel mcp`: their peak memory under loads that are meant to
-// exhaust them, and what the proxy adds to a call. It needs Linux, and prints Markdown.
+// exhaust them. It needs Linux, and prints Markdown.
 //
 //	go build -o /tmp/semel ./cmd/semel
 //	go run -C bench ./proxyload -semel /tmp/semel
@@ -27,14 +27,13 @@ type rig struct {
 	// capMB, if set, is the proxy's limit on writable memory, beyond which it dies.
 	capMB    int
 	database string
-	upstream *httptest.Server
 }
 
 func main() {
 	r := new(rig)
 	flag.StringVar(&r.semel, "semel", "semel", "`path` of the command")
 	flag.IntVar(&r.capMB, "cap", 0, "run the proxy under prlimit --data, with this many `MB`")
-	only := flag.String("only", "", "run only the loads that match this `regexp`; the cost of a call is \"cost\"")
+	only := flag.String("only", "", "run only the loads that match this `regexp`")
 	flag.Parse()
 	chosen, err := regexp.Compile(*only)
 	if err == nil {
@@ -48,18 +47,19 @@ func main() {
 func (r *rig) run(chosen *regexp.Regexp) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{Own: true}) // WAL is counted for a whole server.
+	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{Own: true})
 	if err != nil {
 		return err
 	}
 	defer postgres.Close()
-	r.database, r.upstream = postgres.URL(), httptest.NewServer(upstream())
-	defer r.upstream.Close()
+	r.database = postgres.URL()
+	service := httptest.NewServer(upstream())
+	defer service.Close()
 
 	fmt.Println("| Load | Peak resident | Answers | Slowest refusal | Small requests beside it |\n|---|---:|---|---:|---|")
 	for _, l := range loads() {
 		if chosen.MatchString(l.name) {
-			err = errors.Join(err, r.with(ctx, "proxy", r.upstream.URL, l.measure))
+			err = errors.Join(err, r.with(ctx, "proxy", service.URL, l.measure))
 		}
 	}
 	server := httptest.NewServer(tools())
@@ -68,9 +68,6 @@ func (r *rig) run(chosen *regexp.Regexp) error {
 		if chosen.MatchString(l.name) {
 			err = errors.Join(err, r.with(ctx, "mcp", server.URL, l.measure))
 		}
-	}
-	if chosen.MatchString("cost") {
-		err = errors.Join(err, r.with(ctx, "proxy", r.upstream.URL, r.measureCost))
 	}
 	return err
 }
