@@ -1,7 +1,6 @@
 package admin_test
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -24,13 +23,9 @@ func TestDoctorListsARelayWhileItRuns(t *testing.T) {
 	}
 	relay, err := outbox.NewRelay(outbox.RelayConfig{Pool: d.Pool, JetStream: d.JS, Logger: testenv.Logger(t)})
 	d.must(err)
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	stopped := make(chan error, 1)
-	go func() { stopped <- relay.Run(ctx) }()
+	stop := d.Go(t.Context(), relay.Run)
 	testenv.Eventually(t, "the relay to be listed", listed)
 	stop()
-	d.must(testenv.Receive(t, "the relay to stop", stopped))
 	if listed() {
 		t.Error("a relay that has stopped is still listed")
 	}

@@ -37,12 +37,8 @@ func (d desk) send(from, to int) {
 func (d desk) relay() {
 	relay, err := outbox.NewRelay(outbox.RelayConfig{Pool: d.Pool, JetStream: d.JS, Lease: 2 * time.Second, Logger: testenv.Logger(d.t)})
 	d.must(err)
-	ctx, stop := context.WithCancel(d.t.Context())
-	done := make(chan error, 1)
-	go func() { done <- relay.Run(ctx) }()
+	defer d.Go(d.t.Context(), relay.Run)()
 	d.await(0, `SELECT count(*) FROM semel.relay_unsent`)
-	stop()
-	d.must(<-done)
 }
 
 // receive writes an order for each event, until the stream has no more.

@@ -3,7 +3,6 @@ package await_test
 import (
 	"context"
 	"flag"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -87,15 +86,7 @@ func (r *rig) worker(handle handler, edits ...func(*consumer.Config)) *consumer.
 func (r *rig) run(w *consumer.Worker) (stop func()) { return r.runIn(context.Background(), w) }
 
 func (r *rig) runIn(ctx context.Context, w *consumer.Worker) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := w.Run(ctx); err != nil {
-			r.t.Errorf("Run: %v", err)
-		}
-	})
-	stop = func() { cancel(); running.Wait() }
-	r.t.Cleanup(stop)
+	stop = r.Go(ctx, w.Run)
 	testenv.Eventually(r.t, "the worker is running", func() bool { return w.Health() == nil })
 	return stop
 }

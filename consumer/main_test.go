@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"os"
-	"sync"
 	"testing"
 	"time"
 
@@ -78,19 +77,7 @@ func (r *rig) worker(edits ...func(*consumer.Config)) *consumer.Worker {
 func (r *rig) run(w *consumer.Worker) (stop func()) { return r.runIn(context.Background(), w) }
 
 // runIn is run under a context that may carry a probe.
-func (r *rig) runIn(ctx context.Context, w *consumer.Worker) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		if err := w.Run(ctx); err != nil {
-			r.t.Errorf("Run: %v", err)
-		}
-	}()
-	stop = sync.OnceFunc(func() { cancel(); <-ended })
-	r.t.Cleanup(stop)
-	return stop
-}
+func (r *rig) runIn(ctx context.Context, w *consumer.Worker) (stop func()) { return r.Go(ctx, w.Run) }
 
 func (r *rig) submit(subject, key string, payload any) {
 	r.t.Helper()

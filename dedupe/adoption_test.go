@@ -47,16 +47,7 @@ func (r *rig) worker(cfg consumer.Config, register func(*consumer.Worker)) (stop
 	w, err := consumer.New(cfg)
 	r.check(err)
 	register(w)
-	ctx, cancel := context.WithCancel(r.t.Context())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := w.Run(ctx); err != nil {
-			r.t.Error(err)
-		}
-	})
-	stop = func() { cancel(); running.Wait() }
-	r.t.Cleanup(stop)
-	return stop
+	return r.Go(r.t.Context(), w.Run)
 }
 
 func TestWorkerMovesOverAndBackOnOneDurable(t *testing.T) {

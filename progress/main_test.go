@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -61,15 +60,7 @@ func (r *rig) worker(handle handler, edits ...func(*consumer.Config)) *consumer.
 }
 
 func (r *rig) run(w *consumer.Worker) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := w.Run(ctx); err != nil {
-			r.t.Errorf("Run: %v", err)
-		}
-	})
-	stop = func() { cancel(); running.Wait() }
-	r.t.Cleanup(stop)
+	stop = r.Go(context.Background(), w.Run)
 	testenv.Eventually(r.t, "the worker is running", func() bool { return w.Health() == nil })
 	return stop
 }

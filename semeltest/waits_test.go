@@ -92,3 +92,32 @@ func TestTheClockSignalsAndCancelsMoveWaitingTasks(t *testing.T) {
 
 // errSound fails a round that has held, which makes the drill name its step.
 var errSound = errors.New("the round was sound")
+
+func TestSendFillsAMailbox(t *testing.T) {
+	t.Parallel()
+	env := semeltest.New(t)
+	env.Worker("chat", func(cfg consumer.Config) (*consumer.Worker, error) {
+		w, err := consumer.New(cfg)
+		if err != nil {
+			return nil, err
+		}
+		consumer.HandleLong(w, "tasks.chat", func(ctx context.Context, task *consumer.LongTask[int]) (int, error) {
+			said, err := await.Next[string](ctx, "chat", day)
+			if err == nil {
+				task.Emit("heard", "events.heard", said)
+			}
+			return 0, err
+		})
+		return w, nil
+	})
+	env.Submit("tasks.chat", "k", 0)
+	env.Run()
+	env.Send("k", "chat", "1", "hello")
+	if again := env.Send("k", "chat", "1", "hello"); again.Status != tasks.Duplicate {
+		t.Errorf("the receipt of a retry is %s", again.Status)
+	}
+	env.Run()
+	if heard := semeltest.Emitted[string](env, "events.heard"); len(heard) != 1 || heard[0] != "hello" {
+		t.Errorf("the task has heard %q", heard)
+	}
+}

@@ -41,12 +41,7 @@ func (r *rig) runListener() {
 	r.run(w)
 }
 
-func (r *rig) run(w *consumer.Worker) {
-	ctx, stop := context.WithCancel(context.Background())
-	stopped := make(chan error)
-	go func() { stopped <- w.Run(ctx) }()
-	r.t.Cleanup(func() { stop(); must(r.t, <-stopped) })
-}
+func (r *rig) run(w *consumer.Worker) { r.Go(context.Background(), w.Run) }
 
 func TestSemelWritesInTheCallersOwnTransaction(t *testing.T) {
 	for _, driver := range []string{"pgx", "postgres"} {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
@@ -95,11 +94,7 @@ func (r *rig) start(spec worker) (stop func()) {
 		_, err := tx.Exec(ctx, `INSERT INTO runs (consumer, scope, key, tick, payload) VALUES ($1, $2, $3, $4, $5)`, cfg.Name, t.Scope, t.Key, t.Tick(), t.Data)
 		return 0, err
 	}, spec.options...)
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error, 1)
-	go func() { ended <- w.Run(ctx) }()
-	stop = sync.OnceFunc(func() { cancel(); must(r.t, <-ended) })
-	r.t.Cleanup(stop)
+	stop = r.Go(context.Background(), w.Run)
 	r.await(1, `SELECT count(*) FROM semel.schedule_consumers WHERE name = $1`, cfg.Name)
 	return stop
 }

@@ -83,16 +83,7 @@ func (s *site) logger() *slog.Logger {
 
 // background calls run until stop, or the end of the test.
 func (s *site) background(run func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() {
-		if err := run(ctx); err != nil {
-			s.t.Error(err)
-		}
-	})
-	stop = func() { cancel(); running.Wait() }
-	s.t.Cleanup(stop)
-	return stop
+	return s.Go(context.Background(), run)
 }
 
 func (s *site) submit(subject, key string, payload string) {

@@ -13,7 +13,6 @@ package parkedcases
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -68,19 +67,7 @@ func (l *Lab) Config(name string) consumer.Config {
 }
 
 // Run runs a worker until ctx ends, stop is called or the test ends.
-func (l *Lab) Run(ctx context.Context, w *consumer.Worker) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan error, 1)
-	go func() { done <- w.Run(ctx) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-done; err != nil {
-			l.t.Errorf("the worker failed: %v", err)
-		}
-	})
-	l.t.Cleanup(stop)
-	return stop
-}
+func (l *Lab) Run(ctx context.Context, w *consumer.Worker) (stop func()) { return l.Go(ctx, w.Run) }
 
 // Case is one parked task, or one task whose message is stuck.
 type Case struct {

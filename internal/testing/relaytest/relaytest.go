@@ -139,21 +139,6 @@ func (r *Rig) Relay(cfg outbox.RelayConfig) *outbox.Relay {
 	return relay
 }
 
-// Go calls run in the background, until stop or the end of the test.
-func (r *Rig) Go(ctx context.Context, run func(context.Context) error) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan error, 1)
-	go func() { done <- run(ctx); close(done) }()
-	stop = func() {
-		cancel()
-		if err := testenv.Receive(r.t, "Run to return", done); err != nil {
-			r.t.Errorf("Run: %v", err)
-		}
-	}
-	r.t.Cleanup(stop)
-	return stop
-}
-
 // Doom calls run, and ends the batch that reaches step with the given key, so
 // that it neither publishes nor writes again. Then dead returns.
 func (r *Rig) Doom(run func(context.Context) error, step probe.Step, key string) (dead func()) {

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"testing"
 	"time"
 )
@@ -30,4 +31,19 @@ func Receive[T any](t testing.TB, what string, from <-chan T) (value T) {
 		t.Fatalf("waited %v for: %s", patience, what)
 	}
 	return value
+}
+
+// Go calls run in the background, until ctx ends, stop is called or the test ends. Its error fails the test.
+func (e *Env) Go(ctx context.Context, run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		if err := run(ctx); err != nil {
+			e.t.Errorf("Run: %v", err)
+		}
+	}()
+	stop = func() { cancel(); Receive(e.t, "Run to return", ended) }
+	e.t.Cleanup(stop)
+	return stop
 }
