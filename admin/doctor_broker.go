@@ -29,7 +29,7 @@ func (d *doctor) examineBroker(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	consumers = slices.DeleteFunc(consumers, func(c schema.ConsumerRecord) bool { return c.Stream == "" })
+	consumers = slices.DeleteFunc(consumers, func(c schema.Consumer) bool { return c.Stream == "" })
 	destinations, err := readDestinations(ctx, d.db, maxSubjects)
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func (d *doctor) examineBroker(ctx context.Context) error {
 		d.report("stream", "stream "+name, "its storage, replicas and limits are safe", streamFaults(stream.CachedInfo())...)
 		for _, c := range consumers {
 			if c.Stream == name {
-				d.examineConsumer(ctx, c.Consumer, stream.CachedInfo().Config)
+				d.examineConsumer(ctx, c, stream.CachedInfo().Config)
 			}
 		}
 	}

@@ -42,16 +42,16 @@ func (a *Admin) unreadMessages(ctx context.Context, r EraseRequest, sent []sentC
 		return nil, err
 	}
 	// awaitedBy reports whether a worker's consumer has yet to take a message's task.
-	awaitedBy := func(in schema.ConsumerRecord, m sentCopy) bool {
+	awaitedBy := func(in schema.Consumer, m sentCopy) bool {
 		return in.Stream == m.Stream && !slices.Contains(m.ArrivedAt, in.Name)
 	}
 	if !r.DeleteMessages {
 		sent = slices.DeleteFunc(slices.Clone(sent), func(m sentCopy) bool {
-			return !slices.ContainsFunc(inboxes, func(in schema.ConsumerRecord) bool { return awaitedBy(in, m) })
+			return !slices.ContainsFunc(inboxes, func(in schema.Consumer) bool { return awaitedBy(in, m) })
 		})
 	}
 	matters := func(durable string, m sentCopy) bool {
-		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in schema.ConsumerRecord) bool { return in.Durable == durable && awaitedBy(in, m) })
+		return r.DeleteMessages || slices.ContainsFunc(inboxes, func(in schema.Consumer) bool { return in.Durable == durable && awaitedBy(in, m) })
 	}
 	unread := []Target{}
 	add := func(durable string, m sentCopy, state string) {

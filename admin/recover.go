@@ -131,7 +131,7 @@ func (a *Admin) sites(ctx context.Context) ([]recovery.Site, error) {
 	var sites []recovery.Site
 	for _, c := range consumers {
 		if c.Stream != "" {
-			sites = append(sites, recovery.Site{DB: a.db, JetStream: a.js, Consumer: c.Consumer})
+			sites = append(sites, recovery.Site{DB: a.db, JetStream: a.js, Consumer: c})
 		}
 	}
 	return sites, err

@@ -54,14 +54,13 @@ func (r *Waits) childID(name string) pg.ID { return ChildID(r.Recipient(WaitStar
 // race is a wait that the first of its runners ends.
 type race struct {
 	Wait
-	runners  []Runner
 	byChild  map[pg.ID]Runner
 	bySignal map[string]Runner
 	signals  []Expected
 }
 
 func (r *Waits) newRace(kind WaitKind, name string, runners []Runner) (*race, error) {
-	w := &race{Wait: Wait{Kind: kind, Name: name}, runners: runners, byChild: map[pg.ID]Runner{}, bySignal: map[string]Runner{}}
+	w := &race{Wait: Wait{Kind: kind, Name: name}, byChild: map[pg.ID]Runner{}, bySignal: map[string]Runner{}}
 	for _, c := range runners {
 		if c.label() == timer {
 			if !w.Timed || c.After < w.Timeout {

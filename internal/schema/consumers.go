@@ -23,13 +23,7 @@ func Register(ctx context.Context, db *pg.DB, c Consumer) error {
 	})
 }
 
-// ConsumerRecord is a row of consumers.
-type ConsumerRecord struct {
-	Consumer
-	SeenAt time.Time
-}
-
 // ReadConsumers lists the inboxes by name.
-func ReadConsumers(ctx context.Context, db *pg.DB) ([]ConsumerRecord, error) {
-	return pg.Collect[ConsumerRecord](ctx, db, `SELECT name, stream, durable, retention, seen_at FROM {schema}.task_consumers ORDER BY name`)
+func ReadConsumers(ctx context.Context, db *pg.DB) ([]Consumer, error) {
+	return pg.Collect[Consumer](ctx, db, `SELECT name, stream, durable, retention FROM {schema}.task_consumers ORDER BY name`)
 }

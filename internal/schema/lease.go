@@ -22,8 +22,8 @@ func LeaseArgs(leases []Lease) (ids, tokens []pgtype.UUID) {
 // MustStop is true of a task p that is cancelled, and has not begun to be given up.
 const MustStop = `(NOT p.abandoning AND NOT p.discarding AND (SELECT cancelled IS NOT NULL FROM {schema}.task_keys WHERE id = p.id)) IS TRUE`
 
-// Of the leases in $1 and $2, leased is true of the rows that still have one, and
-// requireLeased fails unless the WITH query named changed has them all.
+// Of the leases in $1 and $2, Leased is true of the rows that still have one, and
+// RequireLeased fails unless the WITH query named changed has them all.
 const (
 	Leased        = `id = ANY ($1::uuid[]) AND token = ($2::uuid[])[array_position($1::uuid[], id)]`
 	RequireLeased = `SELECT CASE WHEN (SELECT count(*) FROM changed) = cardinality($1::uuid[]) THEN true

@@ -32,9 +32,6 @@ const SuspectCrashes = suspectCrashes
 // FromRow is the arrival of a parked task whose row has just been leased.
 func FromRow(row *Pending) *Arrival { return arrivalOf(row) }
 
-// Row is the due row that the arrival comes from, or nil.
-func (a *Arrival) Row() *Pending { return a.row }
-
 // RefuseOrder marks a task whose ordering key cannot be had. It is dead, and has no place.
 func (a *Arrival) RefuseOrder(err error) {
 	a.refusal = &Decision{Next: Dead, Reason: schema.ReasonNoOrderingKey, Err: err, aside: !a.holdsKey()}

@@ -21,7 +21,6 @@ type Copy struct {
 	SchemaVersion  int
 	Host           string
 	PID            int
-	StartedAt      time.Time
 }
 
 // renewCopy records that c is alive for the given time, and that its consumer
@@ -46,6 +45,6 @@ func removeCopy(ctx context.Context, db *pg.DB, id string) error {
 
 // LiveCopies lists the copies that have been renewed in time, by kind, consumer and version.
 func LiveCopies(ctx context.Context, db *pg.DB) ([]Copy, error) {
-	return pg.Collect[Copy](ctx, db, `SELECT id::text, kind, consumer, version, schema_version, host, pid, started_at
+	return pg.Collect[Copy](ctx, db, `SELECT id::text, kind, consumer, version, schema_version, host, pid
 		FROM {schema}.upkeep_copies WHERE alive_until > now() ORDER BY kind DESC, consumer, version, started_at`)
 }

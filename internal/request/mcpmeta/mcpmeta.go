@@ -8,9 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/canon"
 )
@@ -71,16 +68,4 @@ func Fingerprint(tool string, arguments json.RawMessage, fields ...string) []byt
 	}
 	fingerprint, _ := canon.Fingerprint(tool, arguments, fields...) // What has no canonical form counts byte for byte.
 	return fingerprint
-}
-
-// NotRun reports whether a server gives this error code only before it runs a
-// tool. "Invalid params" is not among them: some servers also use it for a
-// result that does not fit the tool's schema.
-func NotRun(code int64) bool {
-	switch code {
-	case jsonrpc.CodeParseError, jsonrpc.CodeInvalidRequest, jsonrpc.CodeMethodNotFound, mcp.CodeHeaderMismatch,
-		mcp.CodeMissingRequiredClientCapabilities, mcp.CodeUnsupportedProtocolVersion, mcp.CodeURLElicitationRequired:
-		return true
-	}
-	return false
 }
