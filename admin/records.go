@@ -162,8 +162,8 @@ type Message struct {
 	forgotten bool
 }
 
-// AuditEntry is one action on one task, effect or message, or a signal or a
-// cancel that was sent to a key.
+// AuditEntry is one action on one task, effect, message, schedule or pause, or what
+// was sent to a key.
 type AuditEntry struct {
 	At       time.Time `json:"at"`
 	Actor    string    `json:"actor"`

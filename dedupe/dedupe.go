@@ -34,7 +34,8 @@ type Config struct {
 	Schema string
 	// Retention is how long a key is kept after it was last seen. The default
 	// is 7 days. Purging happens in the background while the inbox is in use.
-	// Of the inboxes and workers with one name, the shortest setting wins.
+	// Of the inboxes with one name, the shortest setting wins. Once a worker has
+	// that name, its setting applies while it is in use, and then the longer of the two.
 	Retention time.Duration
 	// Isolation is the level of Do's transactions. The default is the database's.
 	Isolation pgx.TxIsoLevel

@@ -16,7 +16,7 @@ import (
 	"github.com/semel/semel/internal/progress"
 )
 
-// ErrBadEventID means that an id is none that [Client.Follow] has given.
+// ErrBadEventID means that [Client.Follow] was given something other than the ID of an [Event].
 var ErrBadEventID = errors.New("bad event id")
 
 // EventKind says what an [Event] tells.

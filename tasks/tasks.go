@@ -66,7 +66,7 @@ func New(cfg Config) (*Client, error) {
 	return &Client{db: db, hub: progress.NewHub(db), stateReads: semaphore.NewWeighted(3)}, nil
 }
 
-// Status is what became of a signal or a cancel.
+// Status is what became of a signal, a message or a cancel.
 type Status string
 
 const (
@@ -74,16 +74,16 @@ const (
 	Stored Status = "stored"
 	// Delivered means that the open wait gets the signal, or that the task will not commit.
 	Delivered Status = "delivered"
-	// Duplicate means that the same signal or cancel was sent before. The first stands.
+	// Duplicate means that the same signal, message or cancel was sent before. The first stands.
 	Duplicate Status = "duplicate"
-	// Conflict means that the signal was sent before with another payload. The first
+	// Conflict means that the signal or message was sent before with another payload. The first
 	// stands.
 	Conflict Status = "conflict"
 	// Late means that it has no effect: the wait has timed out, or the task has ended.
 	Late Status = "late"
 )
 
-// Receipt is the answer to a signal or a cancel. It holds once their transaction
+// Receipt is the answer to a signal, a message or a cancel. It holds once their transaction
 // has committed.
 type Receipt struct {
 	Status Status `json:"receipt"`
