@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/semel/semel/internal/console"
+	"github.com/semel/semel/internal/kit/text"
 	"github.com/semel/semel/internal/queue/schedule"
 )
 
@@ -104,7 +105,7 @@ func (v *visit) setSchedule(ctx context.Context, page schedulePage) error {
 		return err
 	}
 	if other != nil && !page.Exists {
-		return invalid("the %s exists; open it from the list to change it", other.Title())
+		return invalid("the %s exists; open it from the list to change it", text.Schedule(other.Scope, other.Name))
 	}
 	_, err = v.admin.SetSchedule(ctx, page.Schedule, v.Access.Actor, page.Note)
 	return err

@@ -34,18 +34,6 @@ type Event struct {
 	Seconds float64 `json:"seconds,omitempty"`
 }
 
-// Took is Seconds for a person, or empty if that is not known.
-func (e Event) Took() string {
-	took := time.Duration(e.Seconds * float64(time.Second))
-	switch {
-	case took == 0:
-		return ""
-	case took < time.Second:
-		return max(took.Round(time.Millisecond), time.Millisecond).String()
-	}
-	return text.Seconds(e.Seconds)
-}
-
 // secondsBetween is 0 if the start is unknown, or if two clocks put it after the end.
 func secondsBetween(start, end time.Time) float64 {
 	if start.IsZero() {

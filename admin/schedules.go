@@ -178,21 +178,13 @@ func (a *Admin) summarizeSchedules(ctx context.Context) (ScheduleSummary, error)
 	}, err
 }
 
-// Title names the schedule in a sentence.
-func (s Schedule) Title() string {
-	if s.Scope == "" {
-		return fmt.Sprintf("schedule %q", s.Name)
-	}
-	return fmt.Sprintf("schedule %q of scope %q", s.Name, s.Scope)
-}
-
 func (d *doctor) examineSchedules(summary ScheduleSummary) {
 	if summary.Count == 0 {
 		return
 	}
 	var faults []fault
 	for _, s := range summary.Stuck {
-		faults = append(faults, fault{true, Warning, "schedule_" + s.Stuck, fmt.Sprintf("the %s, on %s, is stuck: %s", s.Title(), s.Subject, s.Problem), s.Remedy})
+		faults = append(faults, fault{true, Warning, "schedule_" + s.Stuck, fmt.Sprintf("the %s, on %s, is stuck: %s", text.Schedule(s.Scope, s.Name), s.Subject, s.Problem), s.Remedy})
 	}
 	more := summary.StuckCount - int64(len(summary.Stuck))
 	d.report("schedules", "schedules", "none is stuck", append(faults,

@@ -63,7 +63,7 @@ func timelineSheet(t *admin.Timeline) *sheet {
 		if e.Sender != "" {
 			e.Summary += " (from " + e.Sender + ")"
 		}
-		s.row(shownTime(e.At), e.Consumer, text.Clip(e.Hop, 8), e.Took(), e.Summary)
+		s.row(shownTime(e.At), e.Consumer, text.Clip(e.Hop, 8), text.Took(e.Seconds), e.Summary)
 	}
 	if len(t.Children) > 0 {
 		s.section("CHILD", "CONSUMER", "STATE", "SUBJECT", "NAME")

@@ -68,14 +68,11 @@ variable that is used is not passed on to the server.`,
 			}
 			defer cfg.Pool.Close()
 			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			if metrics != "" {
-				provider, stop, err := serveMetrics(metrics, http.NewServeMux(), cmd.ErrOrStderr())
-				if err != nil {
-					return err
-				}
-				defer stop()
-				cfg.MeterProvider = provider
+			var stop func()
+			if cfg.MeterProvider, stop, err = serveMetrics(metrics, http.NewServeMux(), cmd.ErrOrStderr()); err != nil {
+				return err
 			}
+			defer stop()
 
 			// A client that has gone must not take a running call with it.
 			brokenPipes := make(chan os.Signal, 1)

@@ -10,18 +10,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
-	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/metric"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 )
 
 // serveMetrics shows what is recorded with the provider at /metrics, in Prometheus's
-// format, beside the other routes of mux, until stop is called.
-func serveMetrics(address string, mux *http.ServeMux, log io.Writer) (provider *metric.MeterProvider, stop func(), err error) {
+// format, beside the other routes of mux, until stop is called. With no address the provider is nil.
+func serveMetrics(address string, mux *http.ServeMux, log io.Writer) (provider metric.MeterProvider, stop func(), err error) {
+	if address == "" {
+		return nil, func() {}, nil
+	}
 	registry := prometheus.NewRegistry()
 	reader, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
 	if err != nil {
 		return nil, nil, err
 	}
-	provider = metric.NewMeterProvider(metric.WithReader(reader))
+	provider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%w; choose another address with --metrics", err)

@@ -40,14 +40,11 @@ person resolves it as done or as absent.`,
 			}
 			defer cfg.Pool.Close()
 			cfg.Schema, cfg.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			if metrics != "" {
-				provider, stop, err := serveMetrics(metrics, http.NewServeMux(), cmd.ErrOrStderr())
-				if err != nil {
-					return err
-				}
-				defer stop()
-				cfg.MeterProvider = provider
+			var stop func()
+			if cfg.MeterProvider, stop, err = serveMetrics(metrics, http.NewServeMux(), cmd.ErrOrStderr()); err != nil {
+				return err
 			}
+			defer stop()
 			return runProxy(cmd, cfg, listen)
 		},
 	}

@@ -44,7 +44,7 @@ func (c *scheduleChange) report(cmd *cobra.Command, outcome string, s *admin.Sch
 		}{outcome, s})
 	}
 	shown := scheduleSheet(*s)
-	shown.section(fmt.Sprintf("The %s is %s.", s.Title(), outcome))
+	shown.section(fmt.Sprintf("The %s is %s.", text.Schedule(s.Scope, s.Name), outcome))
 	return shown.print(cmd.OutOrStdout())
 }
 
@@ -91,7 +91,7 @@ it is changes nothing. JSON is the payload of each task, and {} by default.`,
 func findSchedule(cmd *cobra.Command, a *admin.Admin, scope, name string) (*admin.Schedule, error) {
 	found, err := a.Schedule(cmd.Context(), scope, name)
 	if err == nil && found == nil {
-		err = &exitError{exitNoMatch, fmt.Errorf("there is no %s; `semel schedule list` shows them, with their scopes", admin.Schedule{Scope: scope, Name: name}.Title())}
+		err = &exitError{exitNoMatch, fmt.Errorf("there is no %s; `semel schedule list` shows them, with their scopes", text.Schedule(scope, name))}
 	}
 	return found, err
 }
@@ -183,6 +183,6 @@ func (s *sheet) addSchedules(summary admin.ScheduleSummary) {
 	}
 	s.section(fmt.Sprintf("Schedules: %d set, %d stuck.", summary.Count, summary.StuckCount))
 	for _, stuck := range summary.Stuck {
-		s.row(fmt.Sprintf("The %s is stuck: %s. %s", stuck.Title(), text.Clip(stuck.Problem, 200), stuck.Remedy))
+		s.row(fmt.Sprintf("The %s is stuck: %s. %s", text.Schedule(stuck.Scope, stuck.Name), text.Clip(stuck.Problem, 200), stuck.Remedy))
 	}
 }

@@ -59,8 +59,8 @@ func serveCommand(s *servers) *cobra.Command {
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:8082", "address to listen on")
 	flags.StringVar(&o.scope, "scope", "", "the scope of every caller (default: the empty one)")
 	flags.BoolVar(&o.trustScope, "trust-scope", false, "believe every caller's Semel-Scope; only for callers that are your own")
-	flags.DurationVar(&o.MaxWait, "max-wait", httptasks.DefaultMaxWait, "the longest that Prefer: wait holds an answer back")
-	flags.IntVar(&o.MaxReaders, "max-readers", httptasks.DefaultMaxReaders, "event streams and waits that may be open at once")
+	flags.DurationVar(&o.MaxWait, "max-wait", httpserve.DefaultMaxWait, "the longest that Prefer: wait holds an answer back")
+	flags.IntVar(&o.MaxReaders, "max-readers", httpserve.DefaultMaxReaders, "event streams and waits that may be open at once")
 	flags.IntVar(&o.MaxRequestBytes, "max-request-bytes", request.DefaultMaxSize, "largest request body")
 	flags.IntVar(&o.MaxBytesInFlight, "max-bytes-in-flight", request.DefaultMaxInFlight, "memory for all bodies together, beyond which requests get 503; at least 67108864")
 	flags.StringVar(&o.metrics, "metrics", "", "`address` on which to serve /metrics, /healthz and /readyz with no token, such as 127.0.0.1:9464")
@@ -103,13 +103,11 @@ func (o *serveOptions) run(cmd *cobra.Command, s *servers) error {
 	o.Schema, o.Logger = s.schema, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	o.Scope, o.ShowErrors = o.scopeOf, true
 	health := http.NewServeMux()
-	if o.metrics != "" {
-		var stop func()
-		if o.MeterProvider, stop, err = serveMetrics(o.metrics, health, cmd.ErrOrStderr()); err != nil {
-			return err
-		}
-		defer stop()
+	var stop func()
+	if o.MeterProvider, stop, err = serveMetrics(o.metrics, health, cmd.ErrOrStderr()); err != nil {
+		return err
 	}
+	defer stop()
 	handler, err := httptasks.New(o.Config)
 	if err != nil {
 		return &exitError{exitUsage, err}

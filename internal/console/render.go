@@ -44,6 +44,8 @@ func parseTemplates(remedy func(string) string) (*template.Template, error) {
 		"age":      func(t time.Time) string { return showDuration(time.Since(t)) },
 		"until":    func(t time.Time) string { return showDuration(time.Until(t)) },
 		"seconds":  text.Seconds,
+		"took":     text.Took,
+		"schedule": text.Schedule,
 		"stamp":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05.000 UTC") },
 		"tone":     toneOf,
 		"remedy":   remedy,

@@ -28,16 +28,11 @@ import (
 
 	"github.com/semel/semel/internal/message/subject"
 	"github.com/semel/semel/internal/request"
+	"github.com/semel/semel/internal/request/httpserve"
 	"github.com/semel/semel/internal/request/httpwait"
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/task"
 	"github.com/semel/semel/tasks"
-)
-
-// The defaults of [Config].
-const (
-	DefaultMaxWait    = time.Minute
-	DefaultMaxReaders = 10_000
 )
 
 const (
@@ -106,8 +101,8 @@ type Handler struct {
 // New checks cfg and fills in its defaults. It does not touch the servers.
 func New(cfg Config) (*Handler, error) {
 	cfg.Subjects = slices.Clone(cfg.Subjects)
-	cfg.MaxWait = cmp.Or(cfg.MaxWait, DefaultMaxWait)
-	cfg.MaxReaders = cmp.Or(cfg.MaxReaders, DefaultMaxReaders)
+	cfg.MaxWait = cmp.Or(cfg.MaxWait, httpserve.DefaultMaxWait)
+	cfg.MaxReaders = cmp.Or(cfg.MaxReaders, httpserve.DefaultMaxReaders)
 	if err := cfg.check(); err != nil {
 		return nil, fmt.Errorf("semel: %w", err)
 	}

@@ -19,3 +19,15 @@ func Seconds(seconds float64) string {
 	const most = 200 * 365 * 24 * time.Hour
 	return time.Duration(min(seconds, most.Seconds()) * float64(time.Second)).Round(100 * time.Millisecond).String()
 }
+
+// Took is [Seconds] for how long a step took, which may be very short. It is empty for 0, which is not known.
+func Took(seconds float64) string {
+	took := time.Duration(seconds * float64(time.Second))
+	switch {
+	case took == 0:
+		return ""
+	case took < time.Second:
+		return max(took.Round(time.Millisecond), time.Millisecond).String()
+	}
+	return Seconds(seconds)
+}

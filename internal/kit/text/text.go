@@ -55,3 +55,11 @@ func CheckName(what, name string) error {
 	}
 	return nil
 }
+
+// Schedule names a schedule in a sentence.
+func Schedule(scope, name string) string {
+	if scope == "" {
+		return fmt.Sprintf("schedule %q", name)
+	}
+	return fmt.Sprintf("schedule %q of scope %q", name, scope)
+}

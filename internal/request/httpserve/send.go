@@ -3,6 +3,7 @@ package httpserve
 import (
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/semel/semel/internal/request"
 	"github.com/semel/semel/internal/request/httpbody"
@@ -12,6 +13,12 @@ import (
 // maxDecodedReplay bounds the work of decoding a stored response. It is never
 // in memory whole.
 const maxDecodedReplay = 256 << 20
+
+// The defaults that package httptasks shares with `semel serve`.
+const (
+	DefaultMaxWait    = time.Minute
+	DefaultMaxReaders = 10_000
+)
 
 // HeaderReplayed marks a response that was stored.
 const HeaderReplayed = "Idempotent-Replayed"
