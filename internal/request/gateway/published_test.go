@@ -13,18 +13,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/dev/process"
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
 // TestPublishedPrograms puts the gateway between programs from npm. It needs Node 22.
+// The lock file keeps a new release of any of their dependencies from changing the result.
 func TestPublishedPrograms(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/npm")))
-	install := exec.CommandContext(t.Context(), "npm", "install", "--no-audit", "--no-fund", "--ignore-scripts", "--engine-strict")
+	install := exec.CommandContext(t.Context(), "npm", "ci", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts", "--engine-strict")
 	install.Dir = dir
 	if output, err := install.CombinedOutput(); err != nil {
-		t.Fatalf("npm install: %v\n%s", err, output)
+		t.Fatalf("npm ci: %v\n%s", err, output)
 	}
 	n := npm{dir}
 	for _, sdk := range []string{"1", "2"} {
@@ -97,10 +99,9 @@ func (n npm) conforms(t *testing.T, revision string) {
 	t.Parallel()
 	program := testenv.Build(t, "github.com/modelcontextprotocol/go-sdk/conformance/everything-server")
 	start := func() string {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		port, err := devservers.FreePort()
 		must(t, err)
-		address := listener.Addr().String()
-		must(t, listener.Close())
+		address := fmt.Sprint("127.0.0.1:", port)
 		testenv.Start(t, process.Options{Path: program, Args: []string{"-http", address, fmt.Sprint("-stateless=", revision == current)}})
 		testenv.Eventually(t, "the server listens", func() bool {
 			conn, err := net.Dial("tcp", address)
