@@ -45,7 +45,7 @@ func TestTheModulesInstallFromGitOutsideTheCheckout(t *testing.T) {
 		// From the real cache, the other dependencies need not be compiled again.
 		fetched := run(home, env, "go", "list", "-m", "-f", "-replace={{.Path}}={{.Dir}}", module+"...")
 		run(home, env, "go", append([]string{"mod", "edit"}, strings.Split(fetched, "\n")...)...)
-		run(home, []string{"GOWORK=off", "GOFLAGS=-buildvcs=false"}, "go", "build", pkg)
+		run(home, []string{"GOWORK=off"}, "go", "build", "-buildvcs=false", "-ldflags=-w", pkg)
 	}
 	_, err = os.Stat(filepath.Join(home, "collections"))
 	testenv.Must(t, err)

@@ -37,7 +37,7 @@ func publish(t *testing.T, checkout string) (env []string) {
 	// still serves the dependencies.
 	return []string{
 		"GOMODCACHE=" + cache, "GOPROXY=file://" + goEnv("GOMODCACHE") + "/cache/download," + goEnv("GOPROXY"),
-		"GOPRIVATE=" + module, "GOWORK=off", "GOFLAGS=-modcacherw -trimpath -buildvcs=false",
+		"GOPRIVATE=" + module, "GOWORK=off", "GOFLAGS=" + goEnv("GOFLAGS") + " -modcacherw -trimpath -buildvcs=false",
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 		"GIT_ALLOW_PROTOCOL=file",
 	}
