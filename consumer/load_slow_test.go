@@ -18,9 +18,16 @@ import (
 	"github.com/semel/semel/internal/testing/testenv"
 )
 
+// newLoneRig is for a load that keeps the cores busy. Its test is not parallel, since the
+// others' NATS servers run in this process, and would go seconds without an answer.
+func newLoneRig(t *testing.T) *rig {
+	t.Helper()
+	return rigOn(t, testenv.NewMigrated(t))
+}
+
 func TestLongThousandTasksAtOnceOnAPoolOfTen(t *testing.T) {
 	const n = 1000
-	r, g, bank := newRig(t), newGate(), new(longBank)
+	r, g, bank := newLoneRig(t), newGate(), new(longBank)
 	r.order(orderIDs(n)...)
 	r.run(r.longWorker(func(ctx context.Context, task *longTask) error {
 		if err := longCalling(bank.blind(), "a")(ctx, task); err != nil {

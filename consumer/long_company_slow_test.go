@@ -31,7 +31,7 @@ func TestOneWritesFailureIsNotItsNeighbours(t *testing.T) {
 			}
 			return nil
 		}
-		r.run(r.agent(after(count, after(longWaiting(g), inTurns(1, bank.blind()))), concurrencyOf(crowd)))
+		r.run(r.agent(after(count, after(longWaiting(g), inTurns(1, bank.blind()))), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
 		const refused = crowd / 10
 		testenv.Eventually(t, "the tasks to start", func() bool { return runs.Load() >= crowd-refused })
 		g.open()
@@ -59,7 +59,7 @@ func TestALostLeaseAmongOthersMakesNoCall(t *testing.T) {
 }
 
 func TestMemosPastWhatOneReadBringsAreReplayedToo(t *testing.T) {
-	r := newRig(t)
+	r := newLoneRig(t)
 	var made atomic.Int32
 	r.run(r.agent(func(ctx context.Context, task *longTask) error {
 		for _, name := range []string{"a", "b", "c"} {

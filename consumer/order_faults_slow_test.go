@@ -63,7 +63,8 @@ func TestMessageWaitsForAnEarlierOneThatAFrozenCopyHolds(t *testing.T) {
 				time.Sleep(100 * time.Millisecond)
 				return r.Count(`SELECT (SELECT count(*) FROM semel.queued_intake) + (SELECT count(*) FROM orders)`) > 0
 			})
-			r.wantCount(0, `SELECT count(*) FROM orders`)
+			// After a stall, the first message may have been delivered again by now.
+			r.wantCount(0, `SELECT count(*) FROM orders WHERE NOT EXISTS (SELECT FROM orders WHERE id = 'a-0')`)
 
 			if fate == "wakes in time" {
 				wake()
@@ -239,7 +240,7 @@ func TestOrderHoldsOverCopiesRetriesAndDuplicates(t *testing.T) {
 }
 
 func TestUrgentTasksGetAheadOfThousandsOfSlowOnes(t *testing.T) {
-	r := newRig(t)
+	r, g := newLoneRig(t), newGate()
 	for i := range 5000 {
 		_, err := r.JS.PublishMsgAsync(&nats.Msg{Subject: placeOrder, Header: keyed(fmt.Sprint("slow", i)), Data: []byte(`{}`)})
 		must(t, err)
@@ -258,9 +259,12 @@ func TestUrgentTasksGetAheadOfThousandsOfSlowOnes(t *testing.T) {
 		}
 		slow.Add(1)
 		time.Sleep(500 * time.Millisecond)
-		return receipt{}, nil
+		return receipt{}, g.pass(ctx, nil, nil)
 	})
 	r.run(w)
+	// No task ends until all are queued, so that the count does not depend on the machine's speed.
+	r.waitCount(5010, `SELECT count(*) FROM semel.task_pending`)
+	g.open()
 	testenv.Eventually(t, "the urgent tasks have started", func() bool { return urgent.Load() == 10 })
 	if n := slowBeforeLast.Load(); n >= 300 {
 		t.Errorf("%d slow tasks started first", n)

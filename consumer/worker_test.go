@@ -49,7 +49,7 @@ func TestConcurrencyBoundsMessagesAndRetriesTogether(t *testing.T) {
 
 func TestSlowTasksAreSharedAndNeverRedelivered(t *testing.T) {
 	r := newRig(t)
-	const lease = 2 * time.Second
+	const lease = 6 * time.Second // long enough for a loaded machine to send a heartbeat in time
 	r.order(orderIDs(10)...)
 	beats := r.listen("$JS.ACK.>")
 	gates := []*gate{newGate(), newGate()}

@@ -81,7 +81,7 @@ func TestAReadFromAHungUpstreamEnds(t *testing.T) {
 }
 
 func TestAStreamLastsWhileItMovesAndEndsWhenItStalls(t *testing.T) {
-	const timeout, pieces = 2 * time.Second, 25
+	const timeout, pieces = 4 * time.Second, 22
 	front, _ := start(t, proxy.Config{}).inFrontOf(func(w http.ResponseWriter, req *http.Request) {
 		for range pieces {
 			_, _ = w.Write([]byte("."))
