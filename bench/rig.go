@@ -52,11 +52,11 @@ func newRig(ctx context.Context, profiles string, settings map[string]string) (_
 	if _, err := r.admin.Exec(ctx, `ALTER ROLE CURRENT_USER SET search_path = public`); err != nil {
 		return nil, err
 	}
-	conn, err := nats.Connect(r.servers.NATS.URL())
+	conn, err := nats.Connect(r.servers.NATS.URL(), nats.Timeout(patience))
 	if err != nil {
 		return nil, err
 	}
-	r.js, err = jetstream.New(conn)
+	r.js, err = jetstream.New(conn, jetstream.WithDefaultTimeout(patience))
 	return r, err
 }
 
@@ -136,7 +136,7 @@ func (r *rig) example(ctx context.Context, c *contender) (path string, args []st
 		if r.dir, err = os.MkdirTemp("", "semel-bench-"); err != nil {
 			return "", nil, err
 		}
-		build := process.Options{Path: "go", Args: []string{"build", "-o", r.dir, "github.com/semel/semel/examples/orders"}}
+		build := process.Options{Path: "go", Args: []string{"build", "-ldflags=-w", "-o", r.dir, "github.com/semel/semel/examples/orders"}}
 		if _, err := process.Run(ctx, build); err != nil {
 			return "", nil, fmt.Errorf("build examples/orders (the benchmark must run in bench/): %w", err)
 		}

@@ -93,9 +93,9 @@ func ExampleHandleBatch() {
 
 // exampleServers stands in for your own Postgres and NATS.
 func exampleServers(ctx context.Context) (*pgxpool.Pool, jetstream.JetStream, func()) {
-	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{})
+	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{Quick: true})
 	check(err)
-	broker, err := devservers.StartNATS(devservers.NATSOptions{})
+	broker, err := devservers.StartNATS(devservers.NATSOptions{Quick: true})
 	check(err)
 	pool, err := pgxpool.New(ctx, postgres.URL())
 	check(err)

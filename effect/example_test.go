@@ -83,7 +83,7 @@ func ExampleAbandon() {
 // examplePool is a migrated, throwaway database.
 func examplePool() (pool *pgxpool.Pool, stop func()) {
 	ctx := context.Background()
-	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{})
+	postgres, err := devservers.StartPostgres(ctx, devservers.PostgresOptions{Quick: true})
 	check(err)
 	pool, err = pgxpool.New(ctx, postgres.URL())
 	check(err)

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -26,21 +24,11 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/eino"
-	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/semeltest"
 )
 
-// TestMain starts one Postgres for all, where semeltest would start one for each test.
-func TestMain(m *testing.M) {
-	postgres, err := devservers.StartPostgres(context.Background(), devservers.PostgresOptions{Quick: true, Settings: map[string]string{"fsync": "off"}})
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer postgres.Close()
-	_ = os.Setenv(devservers.EnvURL, postgres.URL())
-	m.Run()
-}
+func TestMain(m *testing.M) { testenv.MainForSemeltest(m) }
 
 // rig runs an agent in a task, and counts what really happens.
 type rig struct {

@@ -101,7 +101,7 @@ func (e *Env) open(databaseURL string) {
 	e.t.Helper()
 	ctx, cancel := e.bounded()
 	defer cancel()
-	server, err := devservers.StartNATS(devservers.NATSOptions{})
+	server, err := devservers.StartNATS(devservers.NATSOptions{Quick: true})
 	e.must("start NATS", err)
 	e.closers = append(e.closers, func() { _ = server.Close() }) // At worst a temporary directory stays.
 	e.DatabaseURL, e.NATSURL, e.copies = databaseURL, server.URL(), map[position]bool{}

@@ -20,7 +20,7 @@ import (
 )
 
 // Users need no TestMain. This one shows that crashed workers leave nothing behind.
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.MainForSemeltest(m) }
 
 func TestRunReportsAHandoffThatLostItsKey(t *testing.T) {
 	t.Parallel()

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -35,7 +36,9 @@ type rig struct {
 }
 
 func (r *rig) open(ctx context.Context) (err error) {
-	if r.servers, err = devservers.Start(ctx, devservers.Options{Postgres: devservers.PostgresOptions{Own: true}}); err != nil {
+	options := devservers.Options{Postgres: devservers.PostgresOptions{Own: true}}
+	options.Postgres.Quick, options.NATS.Quick = testing.Testing(), testing.Testing() // The test reads no figures.
+	if r.servers, err = devservers.Start(ctx, options); err != nil {
 		return err
 	}
 	r.closers = append(r.closers, r.servers.Close)
@@ -43,7 +46,7 @@ func (r *rig) open(ctx context.Context) (err error) {
 		return err
 	}
 	r.onClose(r.pool.Close)
-	conn, err := nats.Connect(r.servers.NATS.URL())
+	conn, err := nats.Connect(r.servers.NATS.URL(), nats.Timeout(time.Minute))
 	if err != nil {
 		return err
 	}
@@ -76,7 +79,7 @@ func (r *rig) buildSemel(ctx context.Context) error {
 	r.semel, r.closers = filepath.Join(dir, "semel"), append(r.closers, func() error { return os.RemoveAll(dir) })
 	root, err := process.Run(ctx, process.Options{Path: "go", Args: []string{"list", "-m", "-f", "{{.Dir}}", "github.com/semel/semel"}})
 	if err == nil {
-		_, err = process.Run(ctx, process.Options{Path: "go", Args: []string{"build", "-o", r.semel, "./cmd/semel"}, Dir: strings.TrimSpace(root)})
+		_, err = process.Run(ctx, process.Options{Path: "go", Args: []string{"build", "-ldflags=-w", "-o", r.semel, "./cmd/semel"}, Dir: strings.TrimSpace(root)})
 	}
 	return err
 }

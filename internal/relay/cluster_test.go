@@ -149,7 +149,7 @@ func TestRelayReachesADiscoveredServerWithTheCredentialsOfTheURL(t *testing.T) {
 	route, err := devservers.FreePort()
 	check(t, err)
 	join := func(port int) devservers.NATSOptions {
-		return devservers.NATSOptions{User: "app", Password: "secret", Configure: func(o *server.Options) {
+		return devservers.NATSOptions{Quick: true, User: "app", Password: "secret", Configure: func(o *server.Options) {
 			o.JetStream, o.Cluster = false, server.ClusterOpts{Name: "pair", Host: "127.0.0.1", Port: port}
 			o.Routes = server.RoutesFromStr(fmt.Sprintf("nats://127.0.0.1:%d", route))
 		}}

@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	testenv.Main(m)
+	testenv.MainForSemeltest(m)
 }
 
 // wrong finds the invoices for which something was done twice, or that are paid and lack something.

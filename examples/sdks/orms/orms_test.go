@@ -18,7 +18,7 @@ import (
 	"github.com/semel/semel/sqltx"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.MainForSemeltest(m) }
 
 // Line is refused by its table if it has no name.
 type Line struct {

@@ -21,7 +21,7 @@ type Cluster struct {
 	Nodes []*NATS
 }
 
-// StartCluster starts a cluster and waits until streams can be created on it.
+// StartCluster starts a cluster for a test, and waits until streams can be created on it.
 func StartCluster(ctx context.Context) (*Cluster, error) {
 	for try := 1; ; try++ {
 		c := &Cluster{}
@@ -44,7 +44,7 @@ func (c *Cluster) start(ctx context.Context) error {
 		}
 	}
 	for i, port := range ports {
-		node, err := StartNATS(NATSOptions{Configure: func(opts *server.Options) {
+		node, err := StartNATS(NATSOptions{Quick: true, Configure: func(opts *server.Options) {
 			opts.ServerName = "node-" + strconv.Itoa(i+1)
 			// Unadvertised, so that a client behind a proxy cannot go round it.
 			opts.Cluster = server.ClusterOpts{Name: "semel", Host: loopback, Port: port, NoAdvertise: true}

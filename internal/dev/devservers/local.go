@@ -96,8 +96,12 @@ func (l *local) initialise(ctx context.Context) error {
 	if err := l.account.own(passwordFile); err != nil {
 		return err
 	}
+	auth := "scram-sha-256"
+	if l.opts.Quick && l.opts.Password == "" {
+		auth = "md5" // SCRAM's rounds, paid at every connection, add nothing to a random password.
+	}
 	initdb := l.command("initdb", "-D", l.data(), "-U", role, "--pwfile", passwordFile,
-		"--auth", "scram-sha-256", "--encoding", "UTF8", "--no-locale")
+		"--auth", auth, "--encoding", "UTF8", "--no-locale")
 	if l.opts.Dir == "" {
 		// Temporary data need not outlive the machine. The server still syncs.
 		initdb.Args = append(initdb.Args, "--no-sync")

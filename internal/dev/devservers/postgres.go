@@ -41,7 +41,7 @@ type PostgresOptions struct {
 	// Default: a temporary directory. Docker cannot use it and is passed over.
 	Dir string
 	// Quick is for tests. It puts the temporary directory in memory, where the machine
-	// has room, so that they do not stall on a busy disk.
+	// has room, so that they do not stall on a busy disk. With no Password, it also makes connecting cheap.
 	Quick bool
 	// Password is the role's, also in data that had another. It needs no quoting in SQL. Default: a
 	// random one, since the role is a superuser and every local account can reach loopback.

@@ -52,16 +52,18 @@ type oldCluster struct {
 
 func loopbackURL(port int) string { return fmt.Sprintf("nats://127.0.0.1:%d", port) }
 
+// startOldCluster also makes the test parallel.
 func startOldCluster(t *testing.T) *oldCluster {
+	t.Parallel()
 	program := buildNATS(t, *clusterVersion)
-	c := &oldCluster{Rig: relaytest.On(t, testenv.New(t)), t: t, nodes: map[string]*node{}}
+	c := &oldCluster{Rig: relaytest.On(t, testenv.NewMigrated(t)), t: t, nodes: map[string]*node{}}
 	var routes, urls []string
 	for range 3 {
 		routes = append(routes, loopbackURL(freePort(t)))
 	}
 	for i, route := range routes {
 		name, port := fmt.Sprintf("node-%d", i), freePort(t)
-		options := natsOptions(program, t.TempDir(), port, "-n", name, "-cluster_name", "old", "-cluster", route, "-routes", strings.Join(routes, ","))
+		options := natsOptions(program, newStore(t, c.Env), port, "-n", name, "-cluster_name", "old", "-cluster", route, "-routes", strings.Join(routes, ","))
 		c.nodes[name] = &node{testenv.Start(t, options), loopbackURL(port)}
 		urls = append(urls, loopbackURL(port))
 	}

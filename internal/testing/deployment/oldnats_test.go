@@ -4,7 +4,7 @@ package deployment_test
 
 import (
 	"context"
-	"path/filepath"
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -22,20 +22,26 @@ func command(t *testing.T, dir string, env []string, name string, args ...string
 
 // buildNATS returns the program of a release of the server.
 func buildNATS(t *testing.T, version string) string {
-	dir := t.TempDir()
-	command(t, dir, []string{"GOBIN=" + dir}, "go", "install", "github.com/nats-io/nats-server/v2@v"+version)
-	return filepath.Join(dir, "nats-server")
+	return testenv.Build(t, "github.com/nats-io/nats-server/v2@v"+version)
+}
+
+// newStore returns a directory for another server beside that of the Env's own, which is in memory.
+// On a disk that builds are writing to, one sync can hold a server up for seconds.
+func newStore(t *testing.T, env *testenv.Env) string {
+	dir, err := os.MkdirTemp(env.NATS.StoreDir(), "other")
+	must(t, err)
+	return dir
 }
 
 func natsOptions(program, store string, port int, flags ...string) process.Options {
 	return process.Options{Path: program, Args: append(flags, "-js", "-sd", store, "-a", "127.0.0.1", "-p", strconv.Itoa(port))}
 }
 
-// siteOnNATS runs a release of the server in place of ours.
+// siteOnNATS runs a release of the server in place of ours. It also makes the test parallel.
 func siteOnNATS(t *testing.T, version string) *site {
-	program := buildNATS(t, version)
-	address := listening(t, func(port int) process.Options { return natsOptions(program, t.TempDir(), port) })
-	env := testenv.New(t)
+	t.Parallel()
+	program, env := buildNATS(t, version), testenv.New(t)
+	address := listening(t, func(port int) process.Options { return natsOptions(program, newStore(t, env), port) })
 	if env.Conn, env.JS = testenv.Connect(t, "nats://"+address); env.Conn.ConnectedServerVersion() != version {
 		t.Fatalf("the server is %s, not %s", env.Conn.ConnectedServerVersion(), version)
 	}

@@ -65,6 +65,7 @@ log_disconnections = 0
 }
 
 func TestEverythingWorksThroughPgBouncerInTransactionMode(t *testing.T) {
+	t.Parallel()
 	modes := map[string]string{"cache_describe": "", "exec": "", "simple_protocol": ""} // with PgBouncer's settings
 	var major, minor int
 	_, err := fmt.Sscanf(command(t, "", nil, "pgbouncer", "--version"), "PgBouncer %d.%d", &major, &minor)

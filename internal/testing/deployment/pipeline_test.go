@@ -12,6 +12,7 @@ import (
 )
 
 func TestPipelinesWorkThroughPgBouncerInTransactionMode(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []string{"cache_describe", "exec", "simple_protocol"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()

@@ -60,7 +60,7 @@ func exerciseWithLeastPermissions(t *testing.T, longAcks bool) {
 	must(t, err)
 	tlsConfig, _, err := devservers.SelfSigned()
 	must(t, err)
-	n, err := devservers.StartNATS(devservers.NATSOptions{TLS: tlsConfig, Configure: func(o *server.Options) {
+	n, err := devservers.StartNATS(devservers.NATSOptions{Quick: true, TLS: tlsConfig, Configure: func(o *server.Options) {
 		o.Users, o.FeatureFlags = config.Users, map[string]bool{server.FeatureFlagJsAckFormatV2: longAcks}
 	}})
 	must(t, err)

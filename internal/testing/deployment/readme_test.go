@@ -52,7 +52,7 @@ func buildReadmeWorker(t *testing.T) string {
 	}
 	program := filepath.Join(t.TempDir(), "worker")
 	must(t, os.WriteFile(program+".go", []byte(source), 0o600))
-	command(t, "", nil, "go", "build", "-o", program, program+".go")
+	command(t, "", nil, "go", "build", "-ldflags=-w", "-o", program, program+".go")
 	return program
 }
 
@@ -194,8 +194,9 @@ func TestTheREADMEsWorkerIsSafeWithNoSettingChanged(t *testing.T) {
 	})
 	t.Run("a restore after NATS 2.10 has moved the stream's creation", func(t *testing.T) {
 		t.Parallel()
-		options := natsOptions(buildNATS(t, "2.10.29"), t.TempDir(), freePort(t))
-		server, env := testenv.Start(t, options), testenv.NewPrivate(t)
+		env := testenv.NewPrivate(t)
+		options := natsOptions(buildNATS(t, "2.10.29"), newStore(t, env), freePort(t))
+		server := testenv.Start(t, options)
 		env.Conn, env.JS = testenv.Connect(t, "nats://127.0.0.1:"+options.Args[len(options.Args)-1], nats.RetryOnFailedConnect(true))
 		answers := func() bool {
 			_, err := env.JS.AccountInfo(t.Context())

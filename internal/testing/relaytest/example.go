@@ -16,7 +16,7 @@ import (
 // database is migrated and the broker has the stream.
 func Example() (pool *pgxpool.Pool, js jetstream.JetStream, stop func()) {
 	ctx := context.Background()
-	servers := must(devservers.Start(ctx, devservers.Options{}))
+	servers := must(devservers.Start(ctx, devservers.Options{Postgres: devservers.PostgresOptions{Quick: true}, NATS: devservers.NATSOptions{Quick: true}}))
 	pool = must(pgxpool.New(ctx, servers.Postgres.URL()))
 	js = must(jetstream.New(must(nats.Connect(servers.NATS.URL()))))
 	must(js.CreateStream(ctx, Events()))

@@ -39,7 +39,26 @@ const leastParallel = 4
 // Main runs the tests and exits. They share one Postgres, started when the first
 // of them needs it. A goroutine that outlives them fails the run, unless one of
 // the options excuses it.
-func Main(m *testing.M, leaks ...goleak.Option) {
+func Main(m *testing.M, leaks ...goleak.Option) { run(m.Run, leaks) }
+
+// MainForSemeltest is Main for tests that use package semeltest. That gets its databases
+// from the shared Postgres too, where it would start a server for each test.
+func MainForSemeltest(m *testing.M) {
+	run(func() int {
+		flag.Parse()
+		postgres, err := shared.postgres()
+		if err == nil {
+			err = os.Setenv(devservers.EnvURL, postgres.URL())
+		}
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "testenv:", err)
+			return 1
+		}
+		return m.Run()
+	}, nil)
+}
+
+func run(tests func() (code int), leaks []goleak.Option) {
 	var postgres *devservers.Postgres
 	shared.postgres = sync.OnceValues(func() (_ *devservers.Postgres, err error) {
 		postgres, err = devservers.StartPostgres(context.Background(), apply(nil).Postgres)
@@ -51,7 +70,7 @@ func Main(m *testing.M, leaks ...goleak.Option) {
 		_ = parallel.Value.Set(strconv.Itoa(leastParallel)) // The command line is parsed later, and wins.
 	}
 
-	code := m.Run()
+	code := tests()
 
 	var errs []error
 	if postgres != nil {

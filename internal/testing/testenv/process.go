@@ -4,15 +4,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/semel/semel/internal/dev/process"
 )
 
 // Build compiles a main package, once per test binary, and returns the program's
-// path. pkg is an import path, or a path from the test's directory.
+// path. pkg is an import path, a path from the test's directory, or a path@version.
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
 	needMain(t)
@@ -25,13 +25,14 @@ func Build(t testing.TB, pkg string) string {
 	dir, err := os.MkdirTemp("", "semel-build-")
 	check(t, "build "+pkg, err)
 	shared.buildDirs = append(shared.buildDirs, dir)
-	abs, err := filepath.Abs(pkg)
-	check(t, "build "+pkg, err)
-	path := filepath.Join(dir, filepath.Base(abs))
-	if runtime.GOOS == "windows" {
-		path += ".exe"
+	build := process.Options{Path: "go", Args: []string{"build", "-race=" + strconv.FormatBool(buildWithRace), "-ldflags=-w", "-o", dir, pkg}}
+	if strings.Contains(pkg, "@") {
+		build.Args, build.Env = []string{"install", "-ldflags=-w", pkg}, []string{"GOBIN=" + dir}
 	}
-	Run(t, process.Options{Path: "go", Args: []string{"build", "-race=" + strconv.FormatBool(buildWithRace), "-ldflags=-w", "-o", path, pkg}})
+	Run(t, build)
+	built, err := os.ReadDir(dir)
+	check(t, "build "+pkg, err)
+	path := filepath.Join(dir, built[0].Name())
 	shared.programs[pkg] = path
 	return path
 }
