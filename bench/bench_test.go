@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/xml"
+	"flag"
 	"io"
 	"maps"
 	"os"
@@ -18,6 +19,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == workerCommand {
 		os.Exit(exitCode(os.Args[1:]))
 	}
+	_ = flag.Set("test.parallel", "3") // A trial waits for half of its time.
 	m.Run()
 }
 
@@ -92,15 +94,35 @@ func TestWrongCountFailsTheRun(t *testing.T) {
 
 func TestReportHasEveryMeasurement(t *testing.T) {
 	t.Parallel()
+	var names []string
+	for _, m := range measurements() {
+		names = append(names, m.name)
+	}
+	t.Run("first part", func(t *testing.T) {
+		t.Parallel()
+		path := filepath.Join(t.TempDir(), "chart.svg")
+		wantSections(t, names[:len(names)*2/3], "-chart", path)
+		wantChart(t, path)
+	})
+	t.Run("second part", func(t *testing.T) {
+		t.Parallel()
+		wantSections(t, names[len(names)*2/3:])
+	})
+}
+
+// wantSections runs the named measurements on small loads.
+func wantSections(t *testing.T, names []string, flags ...string) {
 	var out strings.Builder
-	path := filepath.Join(t.TempDir(), "chart.svg")
-	args := strings.Fields("-contenders baseline,semel-group,semel-hot,semel-long,semel-agent,inline-batch -rounds 1 -sweep=false -orders 100 -duration 100ms -keys 5000 -parked 500 -chart")
-	if err := run(t.Context(), append(args, path), &out, t.Output()); err != nil {
+	args := strings.Fields("-contenders baseline,semel-group,semel-hot,semel-long,semel-agent,inline-batch -rounds 1 -sweep=false -orders 100 -duration 100ms -keys 5000 -parked 500 -only")
+	if err := run(t.Context(), slices.Concat(args, []string{strings.Join(names, ",")}, flags), &out, t.Output()); err != nil {
 		t.Fatal(err)
 	}
-	if got, want := strings.Count(out.String(), "\n## "), len(measurements()); got != want {
-		t.Errorf("got %d sections, want %d:\n%s", got, want, &out)
+	if got := strings.Count(out.String(), "\n## "); got != len(names) {
+		t.Errorf("got %d sections, want %d:\n%s", got, len(names), &out)
 	}
+}
+
+func wantChart(t *testing.T, path string) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
