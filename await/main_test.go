@@ -64,7 +64,7 @@ func newRig(t *testing.T) *rig {
 // worker has handle for tasks.job. Any attempt that a task spends makes it dead.
 func (r *rig) worker(handle handler, edits ...func(*consumer.Config)) *consumer.Worker {
 	cfg := consumer.Config{
-		Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "jobs", Logger: testenv.Logger(r.t), Lease: 5 * time.Second,
+		Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "jobs", Logger: testenv.Logger(r.t), Lease: testenv.Lease,
 		IdleTimeout: testenv.Timeout, MaxAttempts: 1, Effects: []effect.Declared{r.charge},
 		OnEnd: func(ctx context.Context, tx pgx.Tx, task consumer.EndedTask) error {
 			_, err := tx.Exec(ctx, `INSERT INTO endings VALUES ($1, $2, $3)`, task.Identity.Key, task.Outcome, task.Reason)

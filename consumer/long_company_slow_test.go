@@ -8,11 +8,16 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/semel/semel"
+	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/testing/testenv"
 )
+
+// noDrain spares the test's end the wait for tasks that cannot finish.
+func noDrain(cfg *consumer.Config) { cfg.DrainTimeout = time.Millisecond }
 
 // A sequence is not rolled back, so it counts the refusals.
 func TestOneWritesFailureIsNotItsNeighbours(t *testing.T) {
@@ -31,7 +36,7 @@ func TestOneWritesFailureIsNotItsNeighbours(t *testing.T) {
 			}
 			return nil
 		}
-		r.run(r.agent(after(count, after(longWaiting(g), inTurns(1, bank.blind()))), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
+		r.run(r.agent(after(count, after(longWaiting(g), inTurns(1, bank.blind()))), concurrencyOf(crowd), leaseOf(testenv.Timeout), noDrain))
 		const refused = crowd / 10
 		testenv.Eventually(t, "the tasks to start", func() bool { return runs.Load() >= crowd-refused })
 		g.open()
@@ -49,7 +54,7 @@ func TestALostLeaseAmongOthersMakesNoCall(t *testing.T) {
 	r.slowly("INSERT", "journal_effects")
 	r.order(orderIDs(crowd)...)
 	bank, g := new(longBank), newGate()
-	r.run(r.agent(after(longWaiting(g), inTurns(1, bank.blind())), concurrencyOf(crowd), leaseOf(testenv.Timeout)))
+	r.run(r.agent(after(longWaiting(g), inTurns(1, bank.blind())), concurrencyOf(crowd), leaseOf(testenv.Timeout), noDrain))
 	g.waitEntered(t, crowd)
 	r.Exec(`UPDATE semel.task_pending SET token = gen_random_uuid(), due_at = 'infinity' WHERE key LIKE '%5'`)
 	g.open()

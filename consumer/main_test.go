@@ -56,7 +56,7 @@ func rigOn(t *testing.T, env *testenv.Env) *rig {
 func (r *rig) config() consumer.Config {
 	return consumer.Config{
 		Pool: r.Pool, JetStream: r.JS, Stream: "TASKS", Name: "orders", Logger: testenv.Logger(r.t),
-		Lease: 5 * time.Second, IdleTimeout: testenv.Timeout, MinBackoff: 10 * time.Millisecond, MaxBackoff: 50 * time.Millisecond,
+		Lease: testenv.Lease, IdleTimeout: testenv.Timeout, MinBackoff: 10 * time.Millisecond, MaxBackoff: 50 * time.Millisecond,
 		Effects: []effect.Declared{new(longBank).blind()},
 	}
 }

@@ -9,6 +9,10 @@ import (
 // Timeout bounds every wait. Only a failing test uses it up, so it is generous.
 const Timeout = time.Minute
 
+// Lease is for a worker whose test is not about its lease. It is renewed at each quarter,
+// so it outlasts a stall of seven seconds, and a test can still wait for it to lapse.
+const Lease = 10 * time.Second
+
 // Eventually waits until cond is true, and fails the test if that takes too long.
 func Eventually(t testing.TB, what string, cond func() bool) {
 	t.Helper()
