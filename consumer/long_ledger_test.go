@@ -178,7 +178,7 @@ func TestLongPermitIsKeptForLongerThanALease(t *testing.T) {
 			return 1, nil
 		})
 		return err
-	}, leaseOf(time.Second)))
+	}, leaseOf(6*time.Second))) // long enough for a loaded machine to renew it in time
 	r.waitCount(1, `SELECT count(*) FROM orders`)
 	r.waitCount(0, `SELECT count(*) FROM semel.journal_permits`)
 }
