@@ -88,13 +88,13 @@ func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject
 	if err != nil {
 		return out, err
 	}
-	sub, err := js.Conn().SubscribeSync(js.Conn().NewInbox())
+	sub, err := broker.AwaitReplies(js.Conn())
 	if err != nil {
 		return out, fmt.Errorf("semel: subscribe for a reply: %w", err)
 	}
-	defer func() { _ = sub.Unsubscribe() }() // It fails only if it is gone already.
+	defer sub.Close()
 	w := &replies{sub: sub, pause: pace.NewBackoff(3*time.Second, time.Minute), send: func(ctx context.Context) error {
-		return submit(ctx, js, subject, key, data, append([]outbox.Option{outbox.Header(message.HeaderReplyTo, sub.Subject)}, options...))
+		return submit(ctx, js, subject, key, data, append([]outbox.Option{outbox.Header(message.HeaderReplyTo, sub.Subject())}, options...))
 	}}
 	if err := w.send(ctx); err != nil {
 		return out, err
@@ -107,7 +107,7 @@ func SubmitAndWait[Out any](ctx context.Context, js jetstream.JetStream, subject
 
 // replies is the answers to a task that has been sent.
 type replies struct {
-	sub   *nats.Subscription
+	sub   *broker.Replies
 	pause *pace.Backoff
 	send  func(context.Context) error
 }
@@ -115,7 +115,7 @@ type replies struct {
 func (r *replies) next(ctx context.Context) (*nats.Msg, error) {
 	for {
 		waiting, cancel := context.WithTimeout(ctx, r.pause.Next())
-		reply, err := r.sub.NextMsgWithContext(waiting)
+		reply, err := r.sub.Next(waiting)
 		cancel()
 		if ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) {
 			return reply, err

@@ -66,6 +66,21 @@ func TestSubmitAndWaitTellsWhyThereIsNoResult(t *testing.T) {
 	wantError(t, err, "it is done, but the result is larger")
 }
 
+func TestSubmitAndWaitEndsWithItsConnection(t *testing.T) {
+	r := newRig(t)
+	conn, js := testenv.Connect(t, r.NATS.URL())
+	ended := make(chan error, 1)
+	go func() {
+		_, err := consumer.SubmitAndWait[receipt](t.Context(), js, placeOrder, "k", order{ID: "o"})
+		ended <- err
+	}()
+	testenv.Eventually(t, "the stream's ack arrives", func() bool { return conn.Stats().InMsgs > 0 })
+	conn.Close()
+	if err := testenv.Receive(t, "the end of the wait", ended); !errors.Is(err, nats.ErrConnectionClosed) {
+		t.Errorf("got %v, want the connection's error", err)
+	}
+}
+
 func TestSubmitAndWaitEndsWithItsContext(t *testing.T) {
 	r := newRig(t)
 	ctx, cancel := context.WithCancel(r.ctx())

@@ -66,13 +66,12 @@ func (c *call) hasNoStream() bool {
 // askWorker publishes a task that is undecided, and has its worker say whether it is a
 // repeat. None does while the first task is running or waiting.
 func (c *call) askWorker(draft message.Draft) (likeness, *request.Problem) {
-	conn := c.cfg.JetStream.Conn()
-	replies, err := conn.SubscribeSync(conn.NewInbox())
+	replies, err := broker.AwaitReplies(c.cfg.JetStream.Conn())
 	if err != nil {
 		return undecided, c.failed(err)
 	}
-	defer func() { _ = replies.Unsubscribe() }() // It fails only if it is gone already.
-	header := http.Header{message.HeaderReplyTo: {replies.Subject}}
+	defer replies.Close()
+	header := http.Header{message.HeaderReplyTo: {replies.Subject()}}
 	maps.Copy(header, draft.Header)
 	draft.Header = header
 	if problem := c.publish(draft); problem != nil {
@@ -80,7 +79,7 @@ func (c *call) askWorker(draft message.Draft) (likeness, *request.Problem) {
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, workerPatience)
 	defer cancel()
-	reply, err := replies.NextMsgWithContext(ctx)
+	reply, err := replies.Next(ctx)
 	switch {
 	case err != nil:
 		return undecided, nil
