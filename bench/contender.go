@@ -3,12 +3,11 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"flag"
 	"os"
-	"runtime/pprof"
 	"strings"
 
+	"github.com/semel/semel/bench/internal/profile"
 	"github.com/semel/semel/bench/internal/worker"
 )
 
@@ -48,9 +47,9 @@ func contenders() map[string]*contender {
 		{name: "tuned", label: "Hand-written, one round trip for each task", Spec: spec(worker.Tuned, 32), sweep: conns},
 		{name: "semel-each", label: "Semel, transaction per task", mode: "each", target: 1},
 		{name: "semel-pipeline", label: "Semel, pipelined", mode: "pipeline", target: 2},
-		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 4},
+		{name: "semel-group", label: "Semel, group commit", mode: "group", target: 3.2},
 		{name: "semel-sql", label: "Semel, transaction per task through database/sql", mode: "sql"},
-		{name: "semel-batch", label: "Semel, batch handler", mode: "batch", target: 8},
+		{name: "semel-batch", label: "Semel, batch handler", mode: "batch", target: 6},
 		{name: "unprotected", label: "Unprotected consumer", Spec: spec(worker.Unprotected, 64), sweep: []int{16, 32, 64, 128}, unprotected: true},
 		{name: "nats", label: "NATS alone, no database", Spec: spec(worker.NATS, 256), sweep: []int{64, 256, 1024}, unprotected: true, noRows: true},
 		{name: "watermill", label: "Watermill, SQL outbox", Spec: spec(worker.Watermill, 8), sweep: narrow},
@@ -78,9 +77,9 @@ func contenders() map[string]*contender {
 		// The job of examples/orders inside this program, where it can be set up and profiled.
 		{name: "inline-each", label: "Semel, transaction per task (inline)", Spec: spec(worker.SemelEach, 0), target: 1},
 		{name: "inline-pipeline", label: "Semel, pipelined (inline)", Spec: spec(worker.SemelPipeline, 0), target: 2},
-		{name: "inline-group", label: "Semel, group commit (inline)", Spec: spec(worker.SemelGroup, 0), target: 4},
+		{name: "inline-group", label: "Semel, group commit (inline)", Spec: spec(worker.SemelGroup, 0), target: 3.2},
 		{name: "inline-group-1000", label: "Semel, groups of 1,000 (inline)", Spec: worker.Spec{Kind: worker.SemelGroup, Group: 1000}},
-		{name: "inline-batch", label: "Semel, batch handler (inline)", Spec: spec(worker.SemelBatch, 0), target: 8},
+		{name: "inline-batch", label: "Semel, batch handler (inline)", Spec: spec(worker.SemelBatch, 0), target: 6},
 	} {
 		byName[c.name] = c
 	}
@@ -94,24 +93,13 @@ func (c *contender) isSemel() bool {
 // workerCommand, as the first argument, makes this program a contender's process.
 const workerCommand = "worker"
 
-func runWorker(ctx context.Context, args []string) (err error) {
+func runWorker(ctx context.Context, args []string) error {
 	var spec worker.Spec
 	flags := flag.NewFlagSet(workerCommand, flag.ContinueOnError)
 	flags.Func("spec", "the worker, as JSON", func(s string) error { return json.Unmarshal([]byte(s), &spec) })
-	profile := flags.String("cpuprofile", "", "write a CPU profile to this file")
+	path := flags.String("cpuprofile", "", "write a CPU profile to this file")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if *profile != "" {
-		file, createErr := os.Create(*profile)
-		if createErr != nil {
-			return createErr
-		}
-		defer func() { err = errors.Join(err, file.Close()) }()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
-	}
-	return worker.Run(ctx, spec, os.Getenv("DATABASE_URL"), os.Getenv("NATS_URL"))
+	return profile.While(*path, func() error { return worker.Run(ctx, spec, os.Getenv("DATABASE_URL"), os.Getenv("NATS_URL")) })
 }

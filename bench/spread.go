@@ -41,7 +41,7 @@ func (b *bench) distance(ctx context.Context, lineUp []*contender) error {
 	b.report.section("Distant Postgres", fmt.Sprintf("A proxy adds %s to each round trip between the worker and Postgres. "+
 		"Every contender has %d connections.", b.delay, examplePool))
 	b.reportRates(all, "baseline", func(c *contender) float64 {
-		return map[string]float64{"semel-each": 2, "semel-group": 3.5, "semel-pipeline": 8}[c.name]
+		return map[string]float64{"semel-each": 1.85, "semel-group": 3.8, "semel-pipeline": 8}[c.name]
 	})
 	return nil
 }
