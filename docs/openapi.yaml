@@ -7,7 +7,7 @@ info:
     Each GET also takes HEAD. Another method gets 405, and another path 404, each with a Problem.
     A body may be compressed with gzip, deflate, br or zstd.
 servers:
-  - url: http://127.0.0.1:8082
+  - url: http://127.0.0.1:8083
 security:
   - token: []
 paths:

@@ -56,7 +56,7 @@ func serveCommand(s *servers) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&o.Subjects, "subjects", nil, "the subjects that callers may reach, with * and > as wildcards")
-	flags.StringVar(&o.listen, "listen", "127.0.0.1:8082", "address to listen on")
+	flags.StringVar(&o.listen, "listen", "127.0.0.1:8083", "address to listen on")
 	flags.StringVar(&o.scope, "scope", "", "the scope of every caller (default: the empty one)")
 	flags.BoolVar(&o.trustScope, "trust-scope", false, "believe every caller's Semel-Scope; only for callers that are your own")
 	flags.DurationVar(&o.MaxWait, "max-wait", httpserve.DefaultMaxWait, "the longest that Prefer: wait holds an answer back")
