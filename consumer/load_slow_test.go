@@ -90,7 +90,7 @@ func TestOneSlowCountOfAFullQueueDoesNotStopThePulls(t *testing.T) {
 }
 
 func TestOrderHoldsOnAWorkQueueWithPostgresFarAwayAndLargePayloads(t *testing.T) {
-	r := newOrderedRig(t)
+	r := newLoneRig(t).numberingRows()
 	must(t, r.JS.DeleteStream(r.ctx(), "TASKS"))
 	r.StreamWith(jetstream.StreamConfig{
 		Name: "TASKS", Subjects: []string{"tasks.>"}, Retention: jetstream.WorkQueuePolicy,

@@ -27,9 +27,10 @@ func byAccount(cfg *consumer.Config) {
 
 func passingDead(cfg *consumer.Config) { cfg.PassDead = true }
 
-// newOrderedRig numbers the rows of orders as they are written.
-func newOrderedRig(t *testing.T) *rig {
-	r := newRig(t)
+func newOrderedRig(t *testing.T) *rig { return newRig(t).numberingRows() }
+
+// numberingRows numbers the rows of orders as they are written.
+func (r *rig) numberingRows() *rig {
 	r.Exec(`ALTER TABLE orders ADD position bigint GENERATED ALWAYS AS IDENTITY`)
 	return r
 }
