@@ -2,11 +2,11 @@ package await_test
 
 import (
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -14,6 +14,7 @@ import (
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/internal/kit/probe"
 	"github.com/semel/semel/internal/schema"
+	"github.com/semel/semel/internal/testing/programs"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/tasks"
 )
@@ -65,7 +66,7 @@ func newLab(t *testing.T) *lab {
 		})
 		trial.locked(func() {
 			if err == nil && len(trial.approvals) > 0 {
-				task.Handoff("encore", "tasks.encore", errand{task.Data, result})
+				task.Handoff("encore", "tasks.encore", programs.Errand{N: task.Data, Name: result})
 			}
 		})
 		return result, err
@@ -73,15 +74,15 @@ func newLab(t *testing.T) *lab {
 		cfg.Concurrency, cfg.Lease, cfg.MaxAttempts = 32, time.Minute, 50
 		cfg.MinBackoff, cfg.MaxBackoff = time.Millisecond, 5*time.Millisecond
 	})
-	consumer.HandleLong(w, "tasks.part", func(_ context.Context, task *consumer.LongTask[errand]) (string, error) {
-		parent := l.trial(task.Data.Trial)
+	consumer.HandleLong(w, programs.ChildSubject, func(_ context.Context, task *consumer.LongTask[programs.Errand]) (string, error) {
+		parent := l.trial(task.Data.N)
 		parent.locked(func() { parent.children = append(parent.children, task.Data.Name) })
 		return task.Data.Name, nil
 	})
-	consumer.HandleLong(w, "tasks.encore", func(ctx context.Context, task *consumer.LongTask[errand]) (string, error) {
-		return task.Data.Name, l.trial(task.Data.Trial).encore(ctx)
+	consumer.HandleLong(w, "tasks.encore", func(ctx context.Context, task *consumer.LongTask[programs.Errand]) (string, error) {
+		return task.Data.Name, l.trial(task.Data.N).encore(ctx)
 	})
-	l.Exec(`CREATE TABLE notes (key text, name text)`)
+	l.Exec(programs.Table)
 	l.run(w)
 	return l
 }
@@ -94,7 +95,7 @@ func (l *lab) trial(number int) *trial {
 
 func (l *lab) start(seed uint64, p plan) *trial {
 	t := &trial{
-		program: generate(seed), plan: p, seed: seed, visited: map[probe.Event]bool{}, client: l.tasks, approvals: map[string]string{},
+		Program: programs.Generate(seed, programs.Shape{Depth: 2, PutsOff: true}), plan: p, seed: seed, visited: map[probe.Event]bool{}, client: l.tasks, approvals: map[string]string{},
 		sent: map[string]bool{}, stood: map[string]bool{}, flaked: map[string]bool{}, passed: map[string]bool{},
 	}
 	l.mu.Lock()
@@ -133,20 +134,21 @@ func (l *lab) judge(trials []*trial) {
 			return state.Phase == tasks.Done && !state.Unfinished || state.Phase == tasks.Held || state.Phase == tasks.Dead
 		})
 	}
-	emitted := map[string][]string{}
+	emitted := map[int][]string{}
 	for _, m := range l.Messages("EVENTS") {
-		key := strings.TrimPrefix(m.Subject, "events.")
-		emitted[key] = append(emitted[key], string(m.Data))
+		var e programs.Errand
+		must(l.t, json.Unmarshal(m.Data, &e))
+		emitted[e.N] = append(emitted[e.N], e.Name)
 	}
 	for i, t := range trials {
 		t.locked(func() {
-			notes := testenv.Value[[]string](l.Env, `SELECT array_agg(name) FROM notes WHERE key = $1`, t.key)
-			acts, state := slices.Concat(t.calls, t.children, emitted[t.key], notes), states[i]
+			notes := testenv.Value[[]string](l.Env, `SELECT array_agg(name) FROM notes WHERE n = $1`, t.number)
+			acts, state := slices.Concat(t.calls, t.children, emitted[t.number], notes), states[i]
 			ending, isRight := t.verdict(state, acts)
 			l.endings[ending]++
 			if !isRight {
 				l.t.Errorf("-seed %d, %s, %+v: %s\ncrashes: %q\nwant %s: %q of %q\ngot %s: %s of %q; %s %s",
-					t.seed, t.key, t.plan, t.text, t.crashes, ending, t.result, t.acts, state.Phase, state.Result, acts, state.Reason, state.Error)
+					t.seed, t.key, t.plan, t.Text, t.crashes, ending, t.Result, t.Acts, state.Phase, state.Result, acts, state.Reason, state.Error)
 			}
 		})
 	}
@@ -154,10 +156,9 @@ func (l *lab) judge(trials []*trial) {
 
 // verdict says how the trial should have ended, and whether it has.
 func (t *trial) verdict(state tasks.State, acts []string) (ending string, isRight bool) {
-	acts = slices.Sorted(slices.Values(acts))
-	isDoubled := len(slices.Compact(slices.Clone(acts))) < len(acts)
-	isForeign := slices.ContainsFunc(acts, func(name string) bool { return !slices.Contains(t.acts, name) })
-	isHeld := state.Phase == tasks.Held && !isDoubled && !isForeign
+	doubled, foreign, lost := t.Compare(acts)
+	isOnPath := len(doubled)+len(foreign) == 0
+	isHeld := state.Phase == tasks.Held && isOnPath
 	switch {
 	case t.changed != "":
 		return "strayed", isHeld && len(t.calls) == t.callsBefore
@@ -166,7 +167,7 @@ func (t *trial) verdict(state tasks.State, acts []string) (ending string, isRigh
 	case t.holdsDue > 0:
 		return "returned a replay", isHeld && state.Reason == string(schema.ReasonUnreachedCall) && t.runsAfterHold == 0
 	}
-	isRight = string(state.Result) == strconv.Quote(t.result) && slices.Equal(acts, slices.Sorted(slices.Values(t.acts)))
+	isRight = string(state.Result) == strconv.Quote(t.Result) && isOnPath && len(lost) == 0
 	if len(t.approvals) == 0 {
 		return "done", isRight
 	}

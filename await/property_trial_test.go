@@ -14,20 +14,12 @@ import (
 	"github.com/semel/semel/await"
 	"github.com/semel/semel/effect"
 	"github.com/semel/semel/internal/kit/probe"
+	"github.com/semel/semel/internal/testing/programs"
 	"github.com/semel/semel/tasks"
 )
 
-// The two effects. Only the first can find out whether a call took effect.
-const lookedUp, blind = "call", "blind"
-
 // afterStep is where a handler has a step's answer, and has done nothing with it.
 const afterStep probe.Step = "after step has returned"
-
-// errand is the payload of a child, and of the next hop, whose name is the result.
-type errand struct {
-	Trial int
-	Name  string
-}
 
 // plan is what is done to a program.
 type plan struct {
@@ -41,7 +33,7 @@ type plan struct {
 
 // trial is one task: a program, a plan, and providers of its own.
 type trial struct {
-	program
+	programs.Program
 	plan
 	seed   uint64
 	number int
@@ -69,20 +61,11 @@ type trial struct {
 	holdsDue, runsAfterHold int
 }
 
-// attempt is one run of a trial's handler.
+// attempt is one run of a trial's handler. It is the program's world, and its drill.
 type attempt struct {
 	*trial
 	crashed, actedOnReplay atomic.Bool
 	cancel                 context.CancelFunc
-}
-
-// line is one branch of an attempt.
-type line struct {
-	*attempt
-	// behind is the failures that it has gone on from.
-	behind []string
-	// holdsReplay is set once it has been given a replayed failure, which it will return.
-	holdsReplay bool
 }
 
 type crash struct{}
@@ -95,7 +78,7 @@ func (t *trial) handle(ctx context.Context, afterCrash func()) (result string, e
 	defer cancel()
 	a := &attempt{trial: t, cancel: cancel}
 	untilCrash(func() {
-		result, err = t.run(probe.With(ctx, a.at), &line{attempt: a})
+		result, err = t.Run(probe.With(ctx, a.at), t.number, a, a)
 		a.at(probe.Event{Step: probe.BeforeCommit})
 	})
 	switch {
@@ -134,7 +117,7 @@ func (a *attempt) at(e probe.Event) {
 	defer a.mu.Unlock()
 	a.points++
 	a.sent[e.Name] = a.sent[e.Name] || e.Step == probe.AfterSend
-	hidesOutcome := e.Name == blind && (e.Step == probe.BeforeCall || e.Step == probe.AfterCall)
+	hidesOutcome := e.Name == programs.Blind && (e.Step == probe.BeforeCall || e.Step == probe.AfterCall)
 	isNew := !a.visited[e] && !hidesOutcome
 	a.visited[e] = true
 	if a.crashed.Load() || a.points == a.crashAt || a.crashAlways && isNew {
@@ -145,36 +128,32 @@ func (a *attempt) at(e probe.Event) {
 	}
 }
 
-// flakeOnce is a provider that fails the first time. The guard is laxer after a returned
-// failure, so a trial of the guard has none.
-func (t *trial) flakeOnce(name string, isFlaky bool) error {
+// Flakes is never true in a trial of the guard, which is laxer after a returned failure.
+func (t *trial) Flakes(_ context.Context, step string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !isFlaky || t.flaked[name] || t.deploys {
-		return nil
-	}
-	t.flaked[name] = true
-	return semel.Definite(errFlaky)
+	isFirst := !t.flaked[step]
+	t.flaked[step] = true
+	return isFirst && !t.deploys
 }
 
-// failUntilPassed is a provider that recovers at the worst time: as soon as a later step stands.
-func (t *trial) failUntilPassed(at string, failure error) error {
+func (t *trial) HasRecovered(_ context.Context, failure string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.passed[at] {
-		return nil
-	}
-	return failure
+	return t.passed[failure]
 }
 
-func (t *trial) hasSent(name string) bool {
+// Recover does not mind a memo, since a crash that is a panic loses none.
+func (t *trial) Recover(failure string, _ bool) { t.locked(func() { t.passed[failure] = true }) }
+
+func (t *trial) HasSent(name string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.sent[name]
 }
 
-// deployed returns a call's label and input, as today's code has them.
-func (t *trial) deployed(name string) string {
+// Label returns a call's label and input, as today's code has them.
+func (t *trial) Label(name string) string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.deploys && t.changed == "" && len(t.crashes) > 0 && slices.Contains(t.calls, name) {
@@ -186,52 +165,33 @@ func (t *trial) deployed(name string) string {
 	return name
 }
 
-func (l *line) goOnFrom(at string) { l.behind = append(l.behind, at) }
-
-// after follows each step.
-func (l *line) after(err error) error {
-	if err == nil {
-		l.locked(func() {
-			for _, at := range l.behind {
-				l.passed[at] = true
-			}
-		})
-	}
-	l.at(probe.Event{Step: afterStep, Label: fmt.Sprint(l.behind, err)})
-	return err
+func (a *attempt) AfterStep(behind []string, err error) {
+	a.at(probe.Event{Step: afterStep, Label: fmt.Sprint(behind, err)})
 }
 
-func (l *line) afterAct(name string, err error) error {
-	if err == nil {
-		l.locked(func() { l.stood[name] = true })
-		l.comePast([]string{name})
-	}
-	return l.after(err)
-}
+func (t *trial) Stands(act string) { t.locked(func() { t.stood[act] = true }) }
 
-// comePast notes those of the acts that stand.
-func (l *line) comePast(acts []string) {
-	l.locked(func() {
-		if l.holdsReplay && slices.ContainsFunc(acts, func(name string) bool { return l.stood[name] }) {
-			l.actedOnReplay.Store(true)
+func (a *attempt) PassesWithReplay(acts []string) {
+	a.locked(func() {
+		if slices.ContainsFunc(acts, func(name string) bool { return a.stood[name] }) {
+			a.actedOnReplay.Store(true)
 		}
 	})
 }
 
-// effect adds act to the trial's calls, unless answer fails.
-func (l *line) effect(via, act string, answer func() error) effect.Effect[string, string] {
-	e := effect.Effect[string, string]{Name: via, PauseAfter: 1 << 20, Call: func(context.Context, string, string) (string, error) {
-		err := answer()
+func (t *trial) Effect(via, act string, answer func(context.Context) error) effect.Effect[string, string] {
+	e := effect.Effect[string, string]{Name: via, PauseAfter: 1 << 20, Call: func(ctx context.Context, _, _ string) (string, error) {
+		err := answer(ctx)
 		if err == nil {
-			l.locked(func() { l.calls = append(l.calls, act) })
+			t.locked(func() { t.calls = append(t.calls, act) })
 		}
 		return act, err
 	}}
-	if via == lookedUp {
+	if via == programs.LookedUp {
 		e.Lookup = func(context.Context, string, string) (string, effect.Status, error) {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			if slices.Contains(l.calls, act) {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			if slices.Contains(t.calls, act) {
 				return act, effect.Done, nil
 			}
 			return "", effect.Absent, nil
@@ -240,85 +200,49 @@ func (l *line) effect(via, act string, answer func() error) effect.Effect[string
 	return e
 }
 
-func (l *line) call(ctx context.Context, via, label, input string, answer func() error) (string, error) {
-	asked := false
-	result, err := l.effect(via, input, func() error { asked = true; return answer() }).Do(ctx, label, input)
-	l.holdsReplay = l.holdsReplay || !asked && errors.Is(err, errFlaky)
-	return result, l.afterAct(input, err)
+func (t *trial) Ask(q programs.Question) error {
+	return q.Answer(context.Background(), t.client, t.key, programs.FirstAnswer)
 }
 
-// approval waits for a signal, which is sent only once the wait is open.
-func (t *trial) approval(ctx context.Context, name, round string) (string, error) {
-	answer, err := await.Signal[string](ctx, name, 0)
-	if errors.Is(err, await.ErrWaiting) {
-		_, failed := t.client.SignalWithID(context.Background(), nil, t.key, name, round, name+" "+round)
-		err = errors.Join(err, failed)
-	}
-	if err == nil {
-		t.locked(func() { t.approvals[name] = answer })
-	}
-	return answer, err
-}
+func (t *trial) Approved(name, answer string) { t.locked(func() { t.approvals[name] = answer }) }
 
-// next waits for a message, and has all of them sent if there is none.
-func (t *trial) next(ctx context.Context, mailbox string, messages ...string) (string, error) {
-	said, err := await.Next[string](ctx, mailbox, 0)
-	if errors.Is(err, await.ErrWaiting) {
-		for _, message := range messages {
-			_, failed := t.client.Send(context.Background(), nil, t.key, mailbox, message, message)
-			err = errors.Join(err, failed)
-		}
-	}
-	return said, err
-}
-
-// encore is the next hop, which waits for each of the first's signals again.
-func (t *trial) encore(ctx context.Context) (err error) {
+// encore is the next hop, which waits for each of the first's signals again, and must get answers of its own.
+func (t *trial) encore(ctx context.Context) error {
 	var names []string
 	t.locked(func() { names = slices.Sorted(maps.Keys(t.approvals)) })
-	for i := 0; i < len(names) && err == nil; i++ {
-		_, err = t.approval(ctx, names[i], "second")
-	}
-	return err
-}
-
-// outsideTransaction leaves out the point inside one, where Semel would take the panic for the handler's own.
-func (a *attempt) outsideTransaction(e probe.Event) {
-	if e.Step != probe.BeforeMemo {
-		a.at(e)
-	}
-}
-
-func (l *line) memo(ctx context.Context, name string, actsInside []string, fn func(context.Context) (string, error)) (string, error) {
-	asked := false
-	result, err := effect.Memo(ctx, name, func(ctx context.Context) (string, error) {
-		asked = true
-		return fn(ctx)
-	})
-	if !asked {
-		l.comePast(actsInside)
-		l.holdsReplay = l.holdsReplay || errors.Is(err, errFlaky)
-	}
-	return result, l.after(err)
-}
-
-func (l *line) parallel(ctx context.Context, parts []program) (string, error) {
-	results, lines := make([]string, len(parts)), make([]line, len(parts))
-	var branches []func(context.Context) error
-	for i, part := range parts {
-		lines[i] = line{attempt: l.attempt, behind: slices.Clone(l.behind), holdsReplay: l.holdsReplay}
-		branches = append(branches, func(ctx context.Context) (err error) {
-			untilCrash(func() { results[i], err = part.run(ctx, &lines[i]) })
+	for _, name := range names {
+		answer, err := await.Signal[string](ctx, name, 0)
+		if errors.Is(err, await.ErrWaiting) {
+			err = errors.Join(err, programs.Question{Name: name}.Answer(context.Background(), t.client, t.key, "second"))
+		}
+		if err != nil {
 			return err
-		})
+		}
+		t.Approved(name, answer)
+	}
+	return nil
+}
+
+// ForTransaction leaves out the point inside one, where Semel would take the panic for the handler's own.
+func (a *attempt) ForTransaction(ctx context.Context) context.Context {
+	return probe.With(ctx, func(e probe.Event) {
+		if e.Step != probe.BeforeMemo {
+			a.at(e)
+		}
+	})
+}
+
+// Parallel carries a branch's crash to the handler's own goroutine.
+func (a *attempt) Parallel(ctx context.Context, branches ...func(context.Context) error) error {
+	for i, branch := range branches {
+		branches[i] = func(ctx context.Context) (err error) {
+			untilCrash(func() { err = branch(ctx) })
+			return err
+		}
 	}
 	err := await.Parallel(ctx, branches...)
-	if l.crashed.Load() {
+	if a.crashed.Load() {
 		panic(crash{})
 	}
-	before := len(l.behind)
-	for _, branch := range lines {
-		l.behind, l.holdsReplay = append(l.behind, branch.behind[before:]...), l.holdsReplay || branch.holdsReplay
-	}
-	return fmt.Sprint(results), err
+	return err
 }

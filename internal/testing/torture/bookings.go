@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,7 +21,7 @@ import (
 // one key with two tokens, at once and then again. If a proxy dies in mid-call, it stays held.
 var bookings = &scenario{
 	name: "bookings", perShare: 1,
-	newPlayer: func(r *rig) player { return &bookingClient{client: r.clientOf(proxyDoor)} },
+	newPlayer: func(r *rig) player { return &bookingClient{rig: r, client: r.clientOf(proxyDoor)} },
 }
 
 const bookingService service = "bookings"
@@ -44,12 +45,15 @@ func serveProxy(ctx context.Context, s workerSettings, cfg consumer.Config) erro
 type byToken [2][]answer
 
 type bookingClient struct {
+	*rig
+	during notebook[span]
 	client *http.Client
 	told   notebook[byToken]
 }
 
 func (c *bookingClient) play(ctx context.Context, n int) error {
 	var told byToken
+	began := time.Now()
 	for range 2 {
 		var round errgroup.Group
 		for token := range told {
@@ -68,6 +72,7 @@ func (c *bookingClient) play(ctx context.Context, n int) error {
 		}
 	}
 	c.told.write(n, told)
+	c.during.write(n, span{began, time.Now()})
 	return nil
 }
 
@@ -124,6 +129,7 @@ func (c *bookingClient) judge(_ context.Context, plays int, log providerLog, v *
 			v.violated(g10, "booking", n, "both tokens were given its receipt")
 		case isHeld:
 			held++
+			v.judgeHeldRequest("booking", n, c.during.pages[n], &c.history)
 		case len(answered) == 0:
 			v.violated(g2, "booking", n, "neither token was given a receipt: %v", told)
 		}

@@ -84,9 +84,9 @@ func exporting(step func(ctx context.Context, n int) (int64, error)) func(contex
 // tenantsConsumer has few lanes, so that a flood has to queue for them.
 func tenantsConsumer(provider providerClient) consumerSpec {
 	return consumerSpec{
-		name: "tenants", subjects: "tasks.tenants.*",
+		name: "tenants",
 		configure: func(cfg *consumer.Config) {
-			cfg.Fair, cfg.Concurrency = true, 2
+			cfg.Concurrency = 2
 			cfg.Priority = func(m consumer.Message) int { return strings.Count(m.Get(semel.HeaderKey), urgentSuffix) }
 		},
 		register: func(w *consumer.Worker) {

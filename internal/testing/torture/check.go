@@ -9,7 +9,7 @@ import (
 )
 
 // judge is the checker. It reads the business tables, the streams, the answers and
-// receipts that callers got, and the provider's log.
+// receipts that callers got, and the provider's log. Only of holds does it learn from Semel's tables.
 func (r *rig) judge(ctx context.Context, performances []*performance) (v verdict, err error) {
 	_, _ = fmt.Fprintln(r.progress, "All work has finished. Checking.")
 	log, err := r.gatherProviderLog()
@@ -21,6 +21,11 @@ func (r *rig) judge(ctx context.Context, performances []*performance) (v verdict
 		return v, err
 	}
 	v.judgeTasks(r.feed.work, seen)
+	v.judgeAgents(r.feed.work, seen)
+	if _, err := r.noteHolds(ctx); err != nil {
+		return v, err
+	}
+	v.judgeHolds(r.holdsSeen)
 	v.saw("Tasks that the producer sent twice", int(r.feed.copies.Load()-r.feed.sent.Load()))
 	asked := r.provider.Stats()
 	v.saw("Calls that the provider refused", asked.Calls[provider.Refused])
@@ -64,10 +69,13 @@ func (v *verdict) judgeTasks(work workload, seen *evidence) {
 			v.judgeTrip(j, seen)
 		}
 	}
+	v.agents = byMode[agent]
+	v.saw("Generated agents", v.agents)
 	v.saw("Tasks in batches", byMode[batch])
 	v.saw("Tasks in groups", byMode[group])
 	v.saw("Tasks of a pipelined handler", byMode[pipelined])
 	v.saw("Tasks with a transaction each", byMode[each])
+	v.saw("Tasks that wrote through `database/sql`", byMode[viaSQL])
 	v.saw("Long tasks with a memo and a charge", byMode[long])
 	v.saw("Tasks with an ordering key", byMode[orderedEach]+byMode[orderedGroup]+byMode[orderedPipelined]+byMode[orderedLong])
 	v.saw("Tasks that failed once", byTwist[stumbles])

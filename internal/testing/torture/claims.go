@@ -50,7 +50,7 @@ func claimKey(n int) string { return "claim-" + strconv.Itoa(n) }
 func claimsConsumer(provider providerClient) consumerSpec {
 	advance := provider.payment("advance", advances, advanceRefunds)
 	return consumerSpec{
-		name: "claims", subjects: "tasks.claims.*", relays: true,
+		name: "claims",
 		configure: func(cfg *consumer.Config) {
 			// A signal may be sent long before its task, and long after it.
 			cfg.Retention = time.Hour
@@ -65,7 +65,6 @@ func claimsConsumer(provider providerClient) consumerSpec {
 			})
 			consumer.Handle(w, reviewSubject, reviewClaim)
 			consumer.HandleLong(w, reminderSubject, remind)
-			consumer.HandleLong(w, fallbackSubject, provider.fallBack)
 			consumer.HandleLong(w, storySubject, tellStory)
 			consumer.Handle(w, alarmSubject, ringAlarm)
 		},

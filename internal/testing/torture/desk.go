@@ -13,7 +13,7 @@ import (
 // also that of the worker's HTTP service and MCP gateway.
 func deskConsumer(s workerSettings, provider providerClient) consumerSpec {
 	return consumerSpec{
-		name: "desk", subjects: "tasks.desk.*",
+		name:      "desk",
 		configure: func(cfg *consumer.Config) { cfg.Retention = time.Hour },
 		register: func(w *consumer.Worker) {
 			consumer.HandleLong(w, quoteSubject, giveQuote)

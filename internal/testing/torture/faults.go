@@ -88,7 +88,7 @@ func (r *rig) noteHoldUp(from time.Time) {
 
 func commitsOf(f *fault) wirefault.Match {
 	return wirefault.Match{Times: 1, Marker: pick(f,
-		"INSERT INTO orders", "INSERT INTO trips", `INSERT INTO "semel".journal_effects`, `UPDATE "semel".journal_effects`,
+		"INSERT INTO orders", "INSERT INTO trips", "INSERT INTO agents", "INSERT INTO notes", `INSERT INTO "semel".journal_effects`, `UPDATE "semel".journal_effects`,
 		`INSERT INTO "semel".journal_memos`, `INSERT INTO "semel".task_pending`, `"semel".relay_outbox_sent`, `INSERT INTO "semel".relay_marks`, `INSERT INTO "semel".journal_waits`, `DELETE FROM "semel".journal_wakeups`, "")}
 }
 

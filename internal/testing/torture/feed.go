@@ -25,10 +25,16 @@ type feed struct {
 	released, extra atomic.Int64
 	// sent counts the tasks that are in the stream, and copies their messages.
 	sent, sentExtra, copies atomic.Int64
+	// hasRoom is set while the workers keep up, and toppedUp is the Unix time of the last top-up, in milliseconds.
+	hasRoom  atomic.Bool
+	toppedUp atomic.Int64
 }
 
 // topUp releases a few tasks of every mode, and returns the number after the last of them.
-func (f *feed) topUp() (end int) { return f.work.planned + int(f.extra.Add(topUp)) }
+func (f *feed) topUp() (end int) {
+	f.toppedUp.Store(time.Now().UnixMilli())
+	return f.work.planned + int(f.extra.Add(topUp))
+}
 
 func (f *feed) unsent() int { return int(f.released.Load() + f.extra.Load() - f.sent.Load()) }
 

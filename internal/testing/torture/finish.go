@@ -52,9 +52,9 @@ func (r *rig) backlog(ctx context.Context, stream, durable string) (waiting, una
 func (r *rig) finish(ctx context.Context) error {
 	// Work moves between the broker and Postgres, so one look could miss it.
 	const looks = 3
-	quiet := 0
+	quiet, lastBusy := 0, time.Now()
 	return await(ctx, "all work to finish", func(ctx context.Context) (bool, error) {
-		busy := r.feed.unsent() > 0
+		busy, waiting := r.feed.unsent() > 0 || r.helpdesk.unanswered.Load() > 0, false
 		var err error
 		for _, c := range consumers(workerSettings{}) {
 			bounded, cancel := context.WithTimeout(ctx, electionWait)
@@ -65,14 +65,16 @@ func (r *rig) finish(ctx context.Context) error {
 		if !busy && err == nil {
 			err = r.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM semel.task_pending WHERE due_at IS NOT NULL)
 				OR EXISTS (SELECT FROM semel.queued_intake) OR EXISTS (SELECT FROM semel.task_pending WHERE behind)
-				OR EXISTS (SELECT FROM semel.task_pending WHERE state = 'waiting')
-				OR EXISTS (SELECT FROM `+ticketsSchema+`.task_pending WHERE due_at IS NOT NULL OR state = 'waiting')
-				OR EXISTS (SELECT FROM semel.relay_unsent)`).Scan(&busy)
+				OR EXISTS (SELECT FROM semel.journal_wakeups) OR EXISTS (SELECT FROM semel.relay_unsent)
+				OR EXISTS (SELECT FROM semel.task_pending WHERE state = 'held' AND reason = 'effect_unknown' AND subject = $1)
+				OR EXISTS (SELECT FROM `+ticketsSchema+`.task_pending WHERE due_at IS NOT NULL OR state = 'waiting'),
+				EXISTS (SELECT FROM semel.task_pending WHERE state = 'waiting')`, string(agent)).Scan(&busy, &waiting)
 		}
 		if quiet++; busy || err != nil {
-			quiet = 0
+			quiet, lastBusy = 0, time.Now()
 		}
-		return quiet == looks, err
+		// A task that still waits, when nothing is left that could wake it, is for the checker to find.
+		return quiet >= looks && (!waiting || time.Since(lastBusy) > 2*lease), err
 	})
 }
 

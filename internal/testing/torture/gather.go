@@ -50,6 +50,7 @@ type evidence struct {
 	// strays are the numbers of rows and events whose task was never sent.
 	strays         []int
 	trips, notices map[int][]booking
+	agents         map[int]*agentTrace
 	handoffs       map[int][]message
 	// arrivals has the events of each subject, in the order of their stream.
 	arrivals map[string][]arrival
@@ -108,6 +109,10 @@ func (r *rig) gather(ctx context.Context, log providerLog) (*evidence, error) {
 	})
 	reading.Go(func() error { return r.gatherOrder(ctx, &seen.order) })
 	reading.Go(func() (err error) {
+		seen.agents, err = r.gatherAgents(ctx, log)
+		return err
+	})
+	reading.Go(func() (err error) {
 		seen.trips, err = rowsByNumber(ctx, r, `SELECT n, charge, cents, 0::bigint FROM trips`, booking.number)
 		if err == nil {
 			seen.notices, err = rowsByNumber(ctx, r, `SELECT n, charge, 0::bigint, mail FROM notices`, booking.number)
@@ -124,7 +129,8 @@ func (r *rig) gatherTallies(ctx context.Context, seen *evidence) error {
 	var nonce int64
 	var attempt int32
 	rows, _ := r.pool.Query(ctx, `SELECT n, nonce, attempt FROM orders
-		UNION ALL SELECT n, nonce, attempt FROM postings UNION ALL SELECT n, nonce, attempt FROM trips`)
+		UNION ALL SELECT n, nonce, attempt FROM postings UNION ALL SELECT n, nonce, attempt FROM trips
+		UNION ALL SELECT n, nonce, attempt FROM agents`)
 	_, err := pgx.ForEachRow(rows, []any{&n, &nonce, &attempt}, func() error {
 		seen.addRow(n, nonce, attempt)
 		return nil

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -11,22 +12,24 @@ import (
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
 	"github.com/semel/semel/effect"
+	"github.com/semel/semel/internal/testing/programs"
 	"github.com/semel/semel/outbox"
+	"github.com/semel/semel/sqltx"
 )
 
 // promptly is all that bounds a handler's own statement on a connection that has gone
 // silent. The default of a minute is longer than the checker allows for recovery.
 var promptly = consumer.Timeout(10 * time.Second)
 
-// agents are the handlers that use the provider. The long one that books hands its
+// handlers are those that use the provider. The long one that books hands its
 // task to the one that notifies.
-type agents struct {
+type handlers struct {
 	provider     providerClient
 	charge, mail effect.Effect[request, int64]
 }
 
-func newAgents(c providerClient) *agents {
-	return &agents{
+func newHandlers(c providerClient) *handlers {
+	return &handlers{
 		provider: c,
 		charge:   c.payment("charge", charges, refunds),
 		mail:     effect.Effect[request, int64]{Name: "mail", Call: c.post(mails), KeyWindow: time.Hour, Timeout: callTimeout, Settle: settle},
@@ -34,39 +37,46 @@ func newAgents(c providerClient) *agents {
 }
 
 // consumers take the numbered tasks that have no ordering key.
-func (a *agents) consumers() []consumerSpec {
+func (h *handlers) consumers() []consumerSpec {
 	return []consumerSpec{
-		{name: "orders", subjects: "tasks.orders.*", relays: true, register: func(w *consumer.Worker) {
-			consumer.Handle(w, string(each), a.placeOne, promptly)
-			consumer.Handle(w, string(group), a.placeOne, consumer.GroupCommit(200), promptly)
+		{name: "orders", register: func(w *consumer.Worker) {
+			consumer.Handle(w, string(each), h.placeOne, promptly)
+			consumer.Handle(w, string(group), h.placeOne, consumer.GroupCommit(200), promptly)
 			consumer.HandlePipelined(w, string(pipelined), placePipelined, promptly)
-			consumer.HandleBatch(w, string(batch), placeMany, consumer.BatchSize(500), promptly)
+			consumer.HandleBatch(w, string(batch), placeMany, promptly)
+			consumer.Handle(w, string(viaSQL), placeViaSQL, promptly)
 		}},
 		{
-			name: "trips", subjects: string(long),
-			register:  func(w *consumer.Worker) { consumer.HandleLong(w, string(long), a.book) },
-			configure: func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{a.charge} },
+			name: "trips",
+			register: func(w *consumer.Worker) {
+				consumer.HandleLong(w, string(long), h.book)
+				consumer.HandleLong(w, string(agent), h.provider.runAgent)
+				consumer.Handle(w, programs.ChildSubject, runChild, promptly)
+			},
+			configure: func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{h.charge} },
 		},
-		{name: "notices", subjects: notifySubject, register: func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, a.notify) }},
+		{name: "notices", register: func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, h.notify) }},
 	}
 }
 
 // snooze returns nil once the task may go on. The provider keeps the count, since
 // a snooze leaves a handler nothing to count by.
-func (a *agents) snooze(ctx context.Context, t task) error {
+func (h *handlers) snooze(ctx context.Context, t task) error {
 	if t.Twist != snoozes {
 		return nil
 	}
-	visits, err := a.provider.visit(ctx, snoozeVisits, t.N)
+	visits, err := h.provider.visit(ctx, snoozeVisits, t.N)
 	if err == nil && visits <= snoozeCount {
 		return semel.Snooze(snoozeTime)
 	}
 	return err
 }
 
-func (a *agents) placeOne(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, error) {
+const insertOrder = `INSERT INTO orders (n, nonce, attempt) VALUES ($1, $2, $3)`
+
+func (h *handlers) placeOne(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (int, error) {
 	e := event{N: t.Data.N, Nonce: rand.Int64()}
-	if _, err := tx.Exec(ctx, `INSERT INTO orders (n, nonce, attempt) VALUES ($1, $2, $3)`, e.N, e.Nonce, t.Attempt); err != nil {
+	if _, err := tx.Exec(ctx, insertOrder, e.N, e.Nonce, t.Attempt); err != nil {
 		return 0, err
 	}
 	var options []outbox.Option
@@ -77,15 +87,34 @@ func (a *agents) placeOne(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]
 		options = append(options, outbox.Delay(eventDelay))
 	}
 	t.Emit("done", eventSubject(e.N), e, options...)
-	if err := a.snooze(ctx, t.Data); err != nil {
+	if err := h.snooze(ctx, t.Data); err != nil {
 		return 0, err
 	}
 	return e.N, t.Data.failure(t.Attempt)
 }
 
+// placeViaSQL writes through database/sql. Every other task begins and commits by itself, as an ORM does.
+func placeViaSQL(ctx context.Context, tx pgx.Tx, t *consumer.Task[task]) (n int, err error) {
+	e := event{N: t.Data.N, Nonce: rand.Int64()}
+	var own *sql.Tx
+	if e.N%2 == 0 {
+		own = sqltx.Tx(tx)
+	} else if own, err = sqltx.DB(tx).BeginTx(ctx, nil); err != nil {
+		return 0, err
+	}
+	if _, err := own.ExecContext(ctx, insertOrder, e.N, e.Nonce, t.Attempt); err != nil {
+		return 0, err
+	}
+	if err := own.Commit(); err != nil {
+		return 0, err
+	}
+	t.Emit("done", eventSubject(e.N), e)
+	return e.N, t.Data.failure(t.Attempt)
+}
+
 func placePipelined(_ context.Context, writes *consumer.Writes, t *consumer.Task[task]) (int, error) {
 	e := event{N: t.Data.N, Nonce: rand.Int64()}
-	writes.Exec(`INSERT INTO orders (n, nonce, attempt) VALUES ($1, $2, $3)`, e.N, e.Nonce, t.Attempt)
+	writes.Exec(insertOrder, e.N, e.Nonce, t.Attempt)
 	t.Emit("done", eventSubject(e.N), e)
 	return e.N, failPipelined(writes, t)
 }
@@ -117,16 +146,16 @@ func placeMany(ctx context.Context, tx pgx.Tx, tasks []*consumer.Task[task]) ([]
 	return numbers, failure
 }
 
-func (a *agents) book(ctx context.Context, t *consumer.LongTask[task]) (int64, error) {
+func (h *handlers) book(ctx context.Context, t *consumer.LongTask[task]) (int64, error) {
 	// Like a model, this never gives the same answer twice.
 	cents, err := effect.Memo(ctx, "plan", func(context.Context) (int64, error) { return rand.Int64N(1 << 40), nil })
 	if err != nil {
 		return 0, err
 	}
 	deposit := request{N: t.Data.N, Cents: cents}
-	charge, err := a.charge.Do(ctx, "deposit", deposit)
+	charge, err := h.charge.Do(ctx, "deposit", deposit)
 	if err == nil && t.Data.Twist == abandons {
-		_, err = a.charge.Do(ctx, "balance", deposit)
+		_, err = h.charge.Do(ctx, "balance", deposit)
 	}
 	if err == nil && t.Data.Twist == abandons {
 		return 0, semel.Abandon(errors.New("abandoned by the plan"))
@@ -134,7 +163,7 @@ func (a *agents) book(ctx context.Context, t *consumer.LongTask[task]) (int64, e
 	if err != nil {
 		return 0, err
 	}
-	if err := a.snooze(ctx, t.Data); err != nil {
+	if err := h.snooze(ctx, t.Data); err != nil {
 		return 0, err
 	}
 	tx, err := t.Tx(ctx)
@@ -151,13 +180,13 @@ func (a *agents) book(ctx context.Context, t *consumer.LongTask[task]) (int64, e
 	return charge, t.Data.failure(t.Attempt)
 }
 
-func (a *agents) notify(ctx context.Context, t *consumer.LongTask[request]) (int64, error) {
-	// The handoff kept the key, so this must replay the first agent's charge.
-	charge, err := a.charge.Do(ctx, "deposit", t.Data)
+func (h *handlers) notify(ctx context.Context, t *consumer.LongTask[request]) (int64, error) {
+	// The handoff kept the key, so this must replay the first handler's charge.
+	charge, err := h.charge.Do(ctx, "deposit", t.Data)
 	if err != nil {
 		return 0, err
 	}
-	mail, err := a.mail.Do(ctx, "receipt", t.Data)
+	mail, err := h.mail.Do(ctx, "receipt", t.Data)
 	if err != nil {
 		return 0, err
 	}

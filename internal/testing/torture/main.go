@@ -2,7 +2,7 @@
 // of faults strikes them. Then it heals everything, requires that all work
 // finishes, and checks that every feature kept its promise.
 //
-//	go run ./internal/testing/torture -tasks 2000000 -faults 1000 -seed 1
+//	go run ./internal/testing/torture -tasks 200000 -faults 500 -seed 1
 //
 // The seed fixes the plan and the tasks, not the timing. It needs Unix and an
 // installed Postgres.
@@ -98,6 +98,9 @@ func torture(ctx context.Context, s settings, out io.Writer) (err error) {
 	group, running := errgroup.WithContext(ctx)
 	feeding, stopFeeding := context.WithCancel(running)
 	group.Go(func() error { return r.feed.run(feeding) })
+	group.Go(func() error { return r.answerQuestions(feeding) })
+	group.Go(func() error { r.keepPace(feeding); return nil })
+	group.Go(func() error { r.attendToHolds(feeding); return nil })
 	group.Go(func() error {
 		defer stopFeeding()
 		playing, ctx := errgroup.WithContext(running)

@@ -29,7 +29,7 @@ func account(n int) string { return strconv.Itoa(n / 5 % 13) }
 
 func orderedConsumer() consumerSpec {
 	return consumerSpec{
-		name: "accounts", subjects: orderedSubjects, relays: true,
+		name: "accounts",
 		configure: func(cfg *consumer.Config) {
 			cfg.PassDead = true
 			cfg.Priority = func(m consumer.Message) int { return int(m.Sequence % 3) } // It must reorder no account.

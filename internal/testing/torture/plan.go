@@ -141,7 +141,8 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 	for _, f := range faults {
 		f.tasks = min(share, left)
 		left -= f.tasks
-		if err := await(ctx, "the workers to catch up", r.caughtUp); err != nil {
+		hasRoom := func(context.Context) (bool, error) { return r.feed.hasRoom.Swap(false), nil }
+		if err := await(ctx, "the workers to catch up", hasRoom); err != nil {
 			striking.Go(func() error { return err })
 			break
 		}
@@ -153,40 +154,12 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 			if !f.healed {
 				r.noteHealing(f, nil)
 			}
-			_, _ = fmt.Fprintf(r.progress, "%6.1fs %8d tasks sent; fault %d took %.1fs: %s\n",
-				time.Since(r.began).Seconds(), r.feed.sent.Load(), f.number, time.Since(start).Seconds(), f.name)
+			r.noteStrike(start)
+			elapsed, sent := time.Since(r.began).Seconds(), r.feed.sent.Load()
+			_, _ = fmt.Fprintf(r.progress, "%6.1fs %8d tasks sent, %.0f a second; fault %d of %d took %.1fs: %s\n",
+				elapsed, sent, float64(sent)/elapsed, f.number, len(faults), time.Since(start).Seconds(), f.name)
 			return nil
 		})
 	}
 	return striking.Wait()
-}
-
-// caughtUp reports whether there is room for another share of tasks. It only sets
-// the pace, so it may look at Semel's own tables.
-func (r *rig) caughtUp(ctx context.Context) (yes bool, err error) {
-	share := r.feed.work.share
-	for _, c := range consumers(workerSettings{}) {
-		waiting, _, err := r.backlog(ctx, c.reads(), c.name)
-		if err != nil || waiting+r.feed.unsent() > max(share, 500) {
-			return false, err
-		}
-	}
-	err = r.control.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM semel.relay_unsent OFFSET $1)
-		AND NOT EXISTS (SELECT FROM semel.task_pending WHERE state = 'queued' OFFSET $1)`, max(2*share, 2000)).Scan(&yes)
-	return yes, err
-}
-
-// underLoad sends the fault's tasks, and a few more now and then, until fired.
-func (r *rig) underLoad(ctx context.Context, f *fault, what string, fired func(context.Context) (bool, error)) error {
-	r.feed.released.Add(int64(f.tasks))
-	f.tasks = 0
-	last, every := time.Now(), 250*time.Millisecond
-	return await(ctx, what, func(ctx context.Context) (bool, error) {
-		if time.Since(last) > every && r.feed.unsent() == 0 {
-			// Ever more rarely, or a machine that is slow would be buried.
-			last, every = time.Now(), min(every*3/2, lease)
-			r.feed.topUp()
-		}
-		return fired(ctx)
-	})
 }

@@ -72,7 +72,7 @@ var plants = []plant{
 	{
 		"a rerun forgets the failures and the path of the run before it", g9, "internal/journal/recall.go",
 		"r.owed.load(journal.acts(), failures)", "if ON {\nclear(r.replay.fixed)\n} else {\nr.owed.load(journal.acts(), failures)\n}",
-		quietKind, "fallbacks",
+		quietKind, "none",
 	},
 	{
 		"the proxy takes every caller for the first", g10, "internal/request/proxy/caller.go",

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/semel/semel/internal/dev/demo/provider"
+	"github.com/semel/semel/internal/testing/programs"
 )
 
 // visitTime is how long a visit takes.
@@ -16,12 +17,21 @@ var mishaps = [24]provider.Mishap{3: provider.DropAfter, 11: provider.Refused, 1
 
 // startProvider starts the outside world. Now and then it refuses a call, or hangs up
 // before or after acting on it.
-func startProvider() (*provider.Server, error) {
-	turns := map[service]int{}
+func startProvider(desk *helpdesk) (*provider.Server, error) {
+	turns, recovered := map[service]int{}, map[string]bool{}
 	return provider.Start(provider.Config{Tools: []string{string(tipTool)}, Plan: func(c provider.Call) provider.Fate {
 		to := service(c.Service)
 		switch {
-		case to == tipTool, to == bookingService:
+		case to == probeNotes && !recovered[c.Customer]:
+			return provider.Fate{Mishap: provider.Throttled}
+		case to == recoveryNotes:
+			recovered[c.Customer] = true
+			return provider.Fate{}
+		case (to == signalNotes || to == mailboxNotes) && c.Nth == 1:
+			n, step, _ := customerOf(c) // The checker reports one that is wrong.
+			desk.ask(question{programs.Question{Name: step, IsMailbox: to == mailboxNotes}, n})
+			return provider.Fate{}
+		case to == tipTool, to == bookingService, strings.HasPrefix(c.Service, "notes/"):
 			return provider.Fate{}
 		case strings.HasPrefix(c.Service, "visits/"):
 			return provider.Fate{Delay: visitTime}
@@ -32,7 +42,7 @@ func startProvider() (*provider.Server, error) {
 		}
 		turns[to]++
 		fate := provider.Fate{Mishap: mishaps[turns[to]%len(mishaps)], Deduplicate: to == mails}
-		if fate.Mishap == provider.DropAfter {
+		if fate.Mishap == provider.DropAfter && to != blindActs {
 			// This is within the settle time, so the task runs again while the outcome is unknown.
 			fate.HiddenUntil = c.Deadline.Add(settle / 2)
 		}
@@ -40,11 +50,19 @@ func startProvider() (*provider.Server, error) {
 	}})
 }
 
+// customerOf returns the number of a call's task or play, and for a generated agent its step.
+func customerOf(c provider.Call) (n int, step string, err error) {
+	number, step, _ := strings.Cut(c.Customer, " ")
+	n, err = strconv.Atoi(number)
+	return n, step, err
+}
+
 // entry is a line of the provider's log: something that it did, or a visit.
 type entry struct {
 	request
-	id int64
-	at time.Time
+	id   int64
+	at   time.Time
+	step string
 }
 
 // providerLog has the entries of each service by their number, oldest first.
@@ -61,7 +79,7 @@ func (l providerLog) total(s service) (entries int) {
 func (r *rig) gatherProviderLog() (providerLog, error) {
 	log := providerLog{}
 	for _, p := range r.provider.Payments() {
-		n, err := strconv.Atoi(p.Customer)
+		n, step, err := customerOf(p.Call)
 		if err != nil {
 			return nil, err
 		}
@@ -69,7 +87,7 @@ func (r *rig) gatherProviderLog() (providerLog, error) {
 		if log[to] == nil {
 			log[to] = map[int][]entry{}
 		}
-		log[to][n] = append(log[to][n], entry{request{n, p.Cents}, p.ID, p.At})
+		log[to][n] = append(log[to][n], entry{request{n, p.Cents}, p.ID, p.At, step})
 	}
 	return log, nil
 }

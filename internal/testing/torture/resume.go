@@ -22,7 +22,7 @@ const (
 	catchUpBound = 90 * time.Second
 )
 
-var watchedTables = []string{"postings", "orders", "trips", "notices"}
+var watchedTables = []string{"postings", "orders", "trips", "notices", "agents"}
 
 // stampTables makes each row say who wrote it, and when.
 func stampTables() string {
@@ -79,6 +79,14 @@ type history struct {
 	mu       sync.Mutex
 	healings []healing
 	outages  []span
+	// strikes last from each fault's start to its end.
+	strikes []span
+}
+
+func (r *rig) noteStrike(began time.Time) {
+	r.history.mu.Lock()
+	defer r.history.mu.Unlock()
+	r.history.strikes = append(r.history.strikes, span{began, time.Now()})
 }
 
 // noteHealing also releases a task of every mode, so that there is work to resume

@@ -39,6 +39,9 @@ type rig struct {
 	operator *admin.Admin
 	provider *provider.Server
 	feed     *feed
+	helpdesk *helpdesk
+	// holdsSeen is written by attendToHolds, and after that by the checker.
+	holdsSeen map[string]hold
 
 	history history
 	// holdUps has the times of publishes that a frozen worker or a partition held up.
@@ -52,16 +55,16 @@ type rig struct {
 
 // newRig returns a rig to close even with an error.
 func newRig(ctx context.Context, s settings) (*rig, error) {
-	r := &rig{settings: s}
+	r := &rig{settings: s, helpdesk: newHelpdesk(), holdsSeen: map[string]hold{}}
 	if err := r.startServers(ctx); err != nil {
 		return r, err
 	}
 	var err error
-	if r.provider, err = startProvider(); err != nil {
+	if r.provider, err = startProvider(r.helpdesk); err != nil {
 		return r, err
 	}
 	r.closers = append(r.closers, r.provider.Close)
-	r.feed = &feed{js: r.js, work: workload{seed: s.seed, planned: s.tasks, share: (s.tasks + s.faults - 1) / s.faults}}
+	r.feed = &feed{js: r.js, work: s.workload()}
 	err = r.startWorkers(r.provider.URL())
 	r.began = time.Now()
 	return r, err

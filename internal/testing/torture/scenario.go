@@ -43,7 +43,7 @@ type player interface {
 	judge(ctx context.Context, plays int, log providerLog, v *verdict) error
 }
 
-var scenarios = []*scenario{claims, reminders, fallbacks, tickets, quotes, coupons, erasures, payouts, bursts, signups, bookings, tips, alarms, stories}
+var scenarios = []*scenario{claims, reminders, tickets, quotes, coupons, erasures, payouts, bursts, signups, bookings, tips, alarms, stories}
 
 func scenariosNamed(list string) ([]*scenario, error) {
 	named := []*scenario{}
@@ -78,7 +78,7 @@ func (r *rig) performances() (all []*performance) {
 
 // fullyPlayed is the number of faults beyond which a run has no more plays, and spreads
 // them more thinly. A play costs as much as hundreds of tasks in a batch.
-const fullyPlayed = 300
+const fullyPlayed = 200
 
 // perform keeps pace with the feed until struck is closed, and returns when every play has ended.
 func (p *performance) perform(ctx context.Context, f *feed, struck <-chan struct{}) error {

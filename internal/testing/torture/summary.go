@@ -38,6 +38,7 @@ func (s *summary) print(out io.Writer, r *rig) {
 	}
 	line("\n| Result | |\n|---|---|")
 	line("| Numbered tasks | %d, or %.0f a second |", tasks, float64(tasks)/s.total.Seconds())
+	line("| Generated agents among them | %d, or %.1f%% |", v.agents, 100*float64(v.agents)/float64(tasks))
 	for _, f := range v.excuses {
 		line("| %s | %d |", f.name, f.count)
 	}

@@ -16,7 +16,9 @@ const (
 	group     mode = "tasks.orders.group"
 	batch     mode = "tasks.orders.batch"
 	pipelined mode = "tasks.orders.pipelined"
+	viaSQL    mode = "tasks.orders.sql"
 	long      mode = "tasks.trips.book"
+	agent     mode = "tasks.agents.run"
 
 	notifySubject = "tasks.trips.notify"
 )
@@ -45,6 +47,8 @@ const (
 type task struct {
 	N     int   `json:"n"`
 	Twist twist `json:"twist,omitempty"`
+	// Seed is that of a generated agent's program.
+	Seed uint32 `json:"seed,omitempty"`
 }
 
 func (t task) key() string { return "task-" + strconv.Itoa(t.N) }
@@ -64,6 +68,8 @@ func (t task) failure(attempt int) error {
 type event struct {
 	N     int   `json:"n"`
 	Nonce int64 `json:"nonce"`
+	// Name is set in an event that an agent sends in mid-task.
+	Name string `json:"name,omitempty"`
 	// Due is set in a delayed event.
 	Due time.Time `json:"due,omitzero"`
 }

@@ -62,7 +62,7 @@ func ticketsConsumer(provider providerClient) consumerSpec {
 	fare := provider.payment("fare", fares, refunds)
 	fare.Undo, fare.UndoLookup = nil, nil // No ticket is abandoned.
 	return consumerSpec{
-		name: "tickets", stream: ticketsStream, subjects: "tickets.*",
+		name: "tickets", stream: ticketsStream,
 		configure: func(cfg *consumer.Config) {
 			cfg.Schema, cfg.Retention, cfg.Concurrency = ticketsSchema, ticketRetention, 1
 		},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -20,7 +21,7 @@ import (
 // is sent as a signup is. If a gateway dies in mid-call, the tip stays held.
 var tips = &scenario{
 	name: "tips", perShare: 2,
-	newPlayer: func(r *rig) player { return &tipper{client: r.clientOf(gatewayDoor)} },
+	newPlayer: func(r *rig) player { return &tipper{rig: r, client: r.clientOf(gatewayDoor)} },
 }
 
 const tipTool service = "tip"
@@ -40,12 +41,16 @@ func serveGateway(ctx context.Context, s workerSettings, cfg consumer.Config) er
 }
 
 type tipper struct {
+	*rig
+	during notebook[span]
 	client *http.Client
 	told   notebook[exchange]
 }
 
 func (c *tipper) play(ctx context.Context, n int) error {
+	began := time.Now()
 	told, err := converse(ctx, n, c.call)
+	c.during.write(n, span{began, time.Now()})
 	c.told.write(n, told)
 	return err
 }
@@ -94,6 +99,7 @@ func (c *tipper) judge(_ context.Context, plays int, log providerLog, v *verdict
 			v.violated(g4, "tip", n, "its tool was called %d times", len(given))
 		case errors.Is(errors.Join(told.first.err, told.again.err), errTipHeld):
 			held++
+			v.judgeHeldRequest("tip", n, c.during.pages[n], &c.history)
 		case len(given) == 0:
 			v.violated(g2, "tip", n, "its tool was not called, and its caller was told %v", told.first)
 		default:

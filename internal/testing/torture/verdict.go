@@ -27,6 +27,8 @@ const (
 
 	controls  promise = "Controls" // A task does not run in a pause, nor begin after its expiry.
 	following promise = "Progress" // A reader ends with the events of the run that committed.
+
+	needlessHold promise = "Holds" // A task is held only if an outcome is unknown.
 )
 
 const checkFailed = "the check failed"
@@ -42,6 +44,8 @@ type verdict struct {
 	// excuses counts what was seen where a guarantee ends.
 	excuses    []feature
 	recoveries recoveries
+	// agents counts the generated agents among the numbered tasks.
+	agents int
 }
 
 type feature struct {

@@ -30,13 +30,11 @@ const (
 
 // consumerSpec is one of the consumers that each worker process runs.
 type consumerSpec struct {
-	name, subjects string
+	name string
 	// stream is empty for that of most tasks.
 	stream   string
 	register func(*consumer.Worker)
-	// relays is set for those that send many messages. One relay would do for a process.
-	relays bool
-	// configure, if set, changes the usual settings.
+	// configure, if set, switches on the features that the consumer is there to test.
 	configure func(*consumer.Config)
 	// beside, if set, runs for as long as the consumer, and shares its pool.
 	beside func(context.Context, consumer.Config) error
@@ -46,7 +44,7 @@ func (c consumerSpec) reads() string { return cmp.Or(c.stream, tasksStream) }
 
 func consumers(s workerSettings) []consumerSpec {
 	provider := newProviderClient(s.Provider)
-	return append(newAgents(provider).consumers(),
+	return append(newHandlers(provider).consumers(),
 		orderedConsumer(), claimsConsumer(provider), ticketsConsumer(provider), deskConsumer(s, provider), tenantsConsumer(provider))
 }
 
@@ -64,14 +62,14 @@ func serveWorker(ctx context.Context, s workerSettings) error {
 	}
 	running, ctx := errgroup.WithContext(probe.With(probe.WithMeddler(ctx, probe.Meddler{Hurries: true}), obey()))
 	for _, c := range consumers(s) {
-		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=5") // Fewer than lanes, so that commits are chained.
+		pool, err := pgxpool.New(ctx, s.Postgres+"&pool_max_conns=4") // The default of pgx, on up to four cores.
 		if err != nil {
 			return err
 		}
+		// All else has its default: only the times are short.
 		cfg := consumer.Config{
-			Pool: pool, JetStream: js, Stream: c.reads(), Name: c.name, Subjects: []string{c.subjects}, Logger: logger,
-			Concurrency: 7, Lease: lease, MaxAttempts: 100, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second,
-			Retention: usualRetention, KeepSent: usualRetention, DisableRelay: !c.relays,
+			Pool: pool, JetStream: js, Stream: c.reads(), Name: c.name, Logger: logger,
+			Lease: lease, MinBackoff: 50 * time.Millisecond, MaxBackoff: time.Second, Retention: usualRetention, KeepSent: usualRetention,
 		}
 		if c.configure != nil {
 			c.configure(&cfg)

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/semel/semel/internal/testing/programs"
 	"github.com/semel/semel/migrations"
 )
 
@@ -38,10 +39,11 @@ const businessTables = `
 	CREATE TABLE orders (n integer NOT NULL, nonce bigint NOT NULL, attempt integer NOT NULL);
 	CREATE TABLE postings (position bigserial, n integer NOT NULL, nonce bigint NOT NULL, attempt integer NOT NULL);
 	CREATE TABLE trips (n integer NOT NULL, nonce bigint NOT NULL, attempt integer NOT NULL, charge bigint NOT NULL, cents bigint NOT NULL);
+	CREATE TABLE agents (n integer NOT NULL, nonce bigint NOT NULL, attempt integer NOT NULL, result text NOT NULL);
 	CREATE TABLE notices (n integer NOT NULL, charge bigint NOT NULL, mail bigint NOT NULL)`
 
 func createTables(ctx context.Context, pool *pgxpool.Pool) error {
-	tables := businessTables + ";" + stampTables()
+	tables := businessTables + ";" + programs.Table + ";" + stampTables()
 	for _, s := range scenarios {
 		tables += ";" + s.tables
 	}
@@ -61,6 +63,10 @@ type workload struct {
 	planned, share int
 }
 
+func (s settings) workload() workload {
+	return workload{seed: s.seed, planned: s.tasks, share: (s.tasks + s.faults - 1) / s.faults}
+}
+
 // job is a task as the producer sends it.
 type job struct {
 	task
@@ -70,40 +76,49 @@ type job struct {
 
 // The tasks of the slower modes go round these twists, so that even a short run has each.
 var (
-	longTwists      = [20]twist{1: abandons, 3: stumbles, 5: snoozes, 11: abandons, 13: stumbles, 15: snoozes, 18: doomed}
-	eachTwists      = [30]twist{1: snoozes, 4: stumbles, 7: delays, 14: stumbles, 17: delays, 24: doomed, 27: delays}
-	pipelinedTwists = [23]twist{2: stumbles, 11: stumbles, 19: doomed}
-	orderedTwists   = [41]twist{1: stumbles, 14: stumbles, 27: stumbles, 35: doomed}
-	orderedModes    = [9]mode{
+	longTwists    = [20]twist{1: abandons, 3: stumbles, 5: snoozes, 11: abandons, 13: stumbles, 15: snoozes, 18: doomed}
+	eachTwists    = [30]twist{1: snoozes, 4: stumbles, 7: delays, 14: stumbles, 17: delays, 24: doomed, 27: delays}
+	plainTwists   = [23]twist{2: stumbles, 11: stumbles, 19: doomed}
+	orderedTwists = [41]twist{1: stumbles, 14: stumbles, 27: stumbles, 35: doomed}
+	orderedModes  = [9]mode{
 		orderedGroup, orderedGroup, orderedEach, orderedPipelined, orderedPipelined, orderedPipelined, orderedLong, orderedGroup, orderedGroup,
 	}
 )
 
-// job gives every share, and every top-up, all modes. The slower ones get a number that
-// does not grow with the share, so a large run is mostly groups and batches.
+// job gives every share, and every top-up, all modes. Over a quarter are generated agents. The other
+// slow modes get a number that does not grow with the share, so half of a large run is groups and batches.
 func (w workload) job(n int) job {
 	round, place, share := n/w.share, n%w.share, w.share
 	if n >= w.planned {
 		round, place, share = (n-w.planned)/topUp, (n-w.planned)%topUp, topUp
 	}
-	longs, singles, ordered, piped := min(share/8, 5), min(share/4, 15), min(share/4, 30), min(share/6, 30)
-	// turn counts the tasks of a mode that has this many in each round.
-	turn := func(many int) int { return round*many + place + int(w.seed%1000) }
-
 	dice := rand.NewPCG(w.seed, uint64(n))
 	j := job{task: task{N: n}, mode: batch, twice: dice.Uint64()%50 == 0}
+	// takes reports whether the task is among the next so many of its share. If so, turn counts such tasks.
+	var turn int
+	takes := func(many int) bool {
+		turn = round*many + place + int(w.seed%1000)
+		place -= many
+		return place < 0
+	}
 	switch {
-	case place < longs:
-		j.mode, j.Twist = long, longTwists[turn(longs)%len(longTwists)]
+	case takes(min(share/8, 5)):
+		j.mode, j.Twist = long, longTwists[turn%len(longTwists)]
 		return j
-	case place < longs+singles:
-		j.mode, j.Twist = each, eachTwists[turn(singles)%len(eachTwists)]
+	case takes(share/4 + 1):
+		j.mode, j.Seed = agent, uint32(dice.Uint64())
 		return j
-	case place < longs+singles+ordered:
-		j.mode, j.Twist = orderedModes[turn(ordered)%len(orderedModes)], orderedTwists[turn(ordered)%len(orderedTwists)]
+	case takes(min(share/6, 15)):
+		j.mode, j.Twist = each, eachTwists[turn%len(eachTwists)]
 		return j
-	case place < longs+singles+ordered+piped:
-		j.mode, j.Twist = pipelined, pipelinedTwists[turn(piped)%len(pipelinedTwists)]
+	case takes(min(share/5, 30)):
+		j.mode, j.Twist = orderedModes[turn%len(orderedModes)], orderedTwists[turn%len(orderedTwists)]
+		return j
+	case takes(min(share/12, 30)):
+		j.mode, j.Twist = pipelined, plainTwists[turn%len(plainTwists)]
+		return j
+	case takes(min(share/12, 15)):
+		j.mode, j.Twist = viaSQL, plainTwists[turn%len(plainTwists)]
 		return j
 	case place%20 == 5:
 		j.mode = pipelined
