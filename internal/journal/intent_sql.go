@@ -183,12 +183,16 @@ func noteForeignCall(b *pg.Batch, task, effect, token pg.ID) {
 		ON CONFLICT (task, effect) DO UPDATE SET attempt = excluded.attempt`, task.Arg(), effect.Arg(), token.Arg())
 }
 
-// fenceIntents fences each lease once, since a task's parallel calls share one.
 func fenceIntents(b *pg.Batch, length time.Duration, intents ...*Intent) {
+	fenceOnce(b, length, pg.ColumnOf(intents, func(in *Intent) schema.Lease { return in.Lease }))
+}
+
+// fenceOnce fences each lease once, since a task's parallel steps share one. It skips those that are zero.
+func fenceOnce(b *pg.Batch, length time.Duration, all []schema.Lease) {
 	leases := map[schema.Lease]bool{}
-	for _, in := range intents {
-		if !in.Lease.ID.IsZero() {
-			leases[in.Lease] = true
+	for _, lease := range all {
+		if !lease.ID.IsZero() {
+			leases[lease] = true
 		}
 	}
 	if len(leases) > 0 {

@@ -114,6 +114,10 @@ func (m remembering) store(ctx context.Context, memo *NewMemo) ([]byte, error) {
 func (m remembering) newMemo(value []byte) *NewMemo {
 	memo := &NewMemo{ID: m.step, Identity: m.id, Name: m.Name, Value: value, Question: m.Question, began: m.began}
 	memo.overlapped = m.overlapped != nil && m.overlapped()
+	// It may answer a failure that the next run tries again, and must not land in the midst of that run.
+	if m.run.hasMetFailure() {
+		memo.lease = m.run.Caller.Lease
+	}
 	if m.foreignTask().IsZero() {
 		memo.Request = m.run.Caller.Request
 	}

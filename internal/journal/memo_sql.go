@@ -8,6 +8,7 @@ import (
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // readMemo returns a stored value, or nil. foreignTask is the task that asks, if the memo
@@ -39,6 +40,8 @@ type NewMemo struct {
 
 	began      time.Time
 	overlapped bool
+	// lease, if set, must still be held when it is stored.
+	lease schema.Lease
 }
 
 const insertMemos = `

@@ -138,6 +138,12 @@ func (r *Run) noteFailure(ctx context.Context, at place, name string, err error)
 	return p.meet(f, at, from)
 }
 
+func (r *Run) hasMetFailure() bool {
+	r.replay.mu.Lock()
+	defer r.replay.mu.Unlock()
+	return len(r.replay.met) > 0
+}
+
 func (p *replay) meet(f *failure, at place, from *branch) *failure {
 	p.follow(f.record.ID)
 	p.tries[place{step: at.step, within: at.within}]++

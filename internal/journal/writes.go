@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/semel/semel/internal/pg"
+	"github.com/semel/semel/internal/schema"
 )
 
 // write is a memo, an intent or a change on its way to Postgres. Those of all a
@@ -90,10 +91,14 @@ func (l *Ledger) queueWrites(b *pg.Batch, writes []*write) {
 	var memos, unwaitedMemos []*NewMemo
 	var changes, unwaitedChanges []*Change
 	var intents []*Intent
+	var leases []schema.Lease
 	for _, w := range writes {
+		if w.memo != nil {
+			leases = append(leases, w.memo.lease)
+		}
 		switch {
 		case w.intent != nil:
-			intents = append(intents, w.intent)
+			intents, leases = append(intents, w.intent), append(leases, w.intent.Lease)
 		case w.memo != nil && w.unwaited != nil:
 			unwaitedMemos = append(unwaitedMemos, w.memo)
 		case w.memo != nil:
@@ -105,7 +110,7 @@ func (l *Ledger) queueWrites(b *pg.Batch, writes []*write) {
 		}
 	}
 	lockLikenesses(b, intents)
-	fenceIntents(b, l.LeaseLength, intents...)
+	fenceOnce(b, l.LeaseLength, leases)
 	queueChanges(b, changes)
 	requireSuccesses(b, unwaitedChanges)
 	queueMemos(b, l.Consumer, memos)
