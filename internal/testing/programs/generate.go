@@ -23,6 +23,8 @@ var errOverloaded, errDown, errDeclined = errors.New("busy"), errors.New("down")
 type Shape struct {
 	// Depth is how deeply their parts nest.
 	Depth int
+	// IsBrief makes each one nested part, and not a group of them.
+	IsBrief bool
 	// PutsOff lets them act after a failure, and then return it all the same. A crash or a wait
 	// in between has such a task held, since the act may have been its answer to the failure.
 	PutsOff bool
@@ -37,6 +39,9 @@ type generator struct {
 // Generate returns the same program for the same seed and shape.
 func Generate(seed uint64, shape Shape) Program {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 25)), Shape: shape}
+	if shape.IsBrief {
+		return g.nested(shape.Depth)
+	}
 	return g.group(shape.Depth)
 }
 
@@ -50,6 +55,10 @@ func (g *generator) any(depth int) Program {
 	if depth == 0 || g.IntN(3) == 0 {
 		return leaves[g.IntN(len(leaves))]()
 	}
+	return g.nested(depth)
+}
+
+func (g *generator) nested(depth int) Program {
 	nested := []func(int) Program{g.group, g.group, g.memo, g.swallow, g.fallback, g.fallback}
 	if g.PutsOff {
 		nested = append(nested, g.putOff)

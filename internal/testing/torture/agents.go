@@ -29,10 +29,11 @@ const (
 	mailboxNotes  service = "notes/mailboxes"
 )
 
-// program returns what an agent runs. One in sixteen nests as deeply as those of the property test.
+// program returns what an agent runs. Each rerun costs as much as dozens of short tasks, so most
+// are brief. One in five has several such parts, and a few are as large as those of the property test.
 func (t task) program() programs.Program {
-	shape := programs.Shape{Depth: 1}
-	if t.Seed%16 == 0 {
+	shape := programs.Shape{Depth: 1, IsBrief: t.Seed%5 != 0}
+	if t.Seed%40 == 0 {
 		shape.Depth++
 	}
 	return programs.Generate(uint64(t.Seed), shape)

@@ -23,7 +23,7 @@ var alarms = &scenario{
 }
 
 const (
-	alarmSubject = "tasks.claims.alarm"
+	alarmSubject = "tasks.desk.alarm"
 	alarmLength  = 3 * time.Second
 	alarmLag     = 2500 * time.Millisecond
 )

@@ -30,7 +30,7 @@ var claims = &scenario{
 }
 
 const (
-	claimSubject, reviewSubject = "tasks.claims.settle", "tasks.claims.review"
+	claimSubject, reviewSubject = "tasks.desk.settle", "tasks.desk.review"
 	askedSubject                = "events.asked"
 	approvalTimeout             = 3 * time.Second
 
@@ -47,28 +47,14 @@ type review struct {
 
 func claimKey(n int) string { return "claim-" + strconv.Itoa(n) }
 
-func claimsConsumer(provider providerClient) consumerSpec {
-	advance := provider.payment("advance", advances, advanceRefunds)
-	return consumerSpec{
-		name: "claims",
-		configure: func(cfg *consumer.Config) {
-			// A signal may be sent long before its task, and long after it.
-			cfg.Retention = time.Hour
-			cfg.Effects, cfg.OnEnd = []effect.Declared{advance}, recordEnding
-		},
-		register: func(w *consumer.Worker) {
-			consumer.HandleLong(w, claimSubject, func(ctx context.Context, t *consumer.LongTask[task]) (meddle.Outcome, error) {
-				if _, err := advance.Do(ctx, "advance", request{N: t.Data.N}); err != nil {
-					return "", err
-				}
-				return settleClaim(ctx, t)
-			})
-			consumer.Handle(w, reviewSubject, reviewClaim)
-			consumer.HandleLong(w, reminderSubject, remind)
-			consumer.HandleLong(w, storySubject, tellStory)
-			consumer.Handle(w, alarmSubject, ringAlarm)
-		},
-	}
+func registerClaims(w *consumer.Worker, advance effect.Effect[request, int64]) {
+	consumer.HandleLong(w, claimSubject, func(ctx context.Context, t *consumer.LongTask[task]) (meddle.Outcome, error) {
+		if _, err := advance.Do(ctx, "advance", request{N: t.Data.N}); err != nil {
+			return "", err
+		}
+		return settleClaim(ctx, t)
+	})
+	consumer.Handle(w, reviewSubject, reviewClaim)
 }
 
 func reviewClaim(ctx context.Context, tx pgx.Tx, t *consumer.Task[review]) (int64, error) {

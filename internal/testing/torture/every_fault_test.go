@@ -8,9 +8,9 @@ import (
 )
 
 func TestEveryKindOfFault(t *testing.T) {
-	const faults = 40
+	const faults = 30
 	var out strings.Builder
-	err := torture(t.Context(), settings{tasks: 100 * faults, faults: faults, seed: 1, logs: t.TempDir(), progress: t.Output()}, &out)
+	err := torture(t.Context(), settings{tasks: minShare * faults, faults: faults, seed: 1, logs: t.TempDir(), progress: t.Output()}, &out)
 	if t.Log(out.String()); err != nil {
 		t.Fatal(err)
 	}

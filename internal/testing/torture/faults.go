@@ -133,7 +133,7 @@ func (r *rig) armCommits(with func(*wirefault.Postgres) wirefault.CommitFault) (
 }
 
 func (r *rig) loseAcks(ctx context.Context, f *fault) (int, error) {
-	match := wirefault.Match{Times: 40, Marker: pick(f, ".orders.", ".trips.", ".notices.")}
+	match := wirefault.Match{Times: 40, Marker: pick(f, ".orders.", ".trips.")}
 	return r.dropFrames(ctx, f, func(p *wirefault.NATS) *wirefault.Fault { return p.DropAcks(match) })
 }
 

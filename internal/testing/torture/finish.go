@@ -56,7 +56,7 @@ func (r *rig) finish(ctx context.Context) error {
 	return await(ctx, "all work to finish", func(ctx context.Context) (bool, error) {
 		busy, waiting := r.feed.unsent() > 0 || r.helpdesk.unanswered.Load() > 0, false
 		var err error
-		for _, c := range consumers(workerSettings{}) {
+		for _, c := range r.consumers() {
 			bounded, cancel := context.WithTimeout(ctx, electionWait)
 			empty, failure := broker.Drained(bounded, r.js, c.reads(), c.name)
 			cancel()
@@ -89,7 +89,7 @@ func (r *rig) describe() string {
 		UNION ALL SELECT format('%s messages are not placed', count(*)) FROM semel.queued_intake
 		UNION ALL SELECT format('%s messages are unsent (%s): %s', count(*), reason, min(error)) FROM semel.relay_outbox GROUP BY reason`)
 	lines, err := pgx.CollectRows(rows, pgx.RowTo[string])
-	for _, c := range consumers(workerSettings{}) {
+	for _, c := range r.consumers() {
 		waiting, unacked, failure := r.backlog(ctx, c.reads(), c.name)
 		if err = errors.Join(err, failure); failure == nil {
 			lines = append(lines, fmt.Sprintf("%s has %d messages waiting and %d not acked", c.name, waiting, unacked))

@@ -48,6 +48,9 @@ func (r *rig) startWorkers(providerURL string) error {
 			return err
 		}
 		w.settings = workerSettings{NATS: natsURL, Provider: providerURL, Log: filepath.Join(r.logs, fmt.Sprintf("worker-%d.log", i))}
+		for _, s := range r.played() {
+			w.settings.Scenarios = append(w.settings.Scenarios, s.name)
+		}
 		if err := w.start(); err != nil {
 			return err
 		}

@@ -173,7 +173,8 @@ func (r *rig) read(ctx context.Context, name, subject string, visit func(message
 	if err != nil {
 		return err
 	}
-	iterator, err := reader.Messages(jetstream.PullMaxMessages(5000))
+	// The first pull is lost if it comes before the new consumer is ready, and only a missed heartbeat shows that.
+	iterator, err := reader.Messages(jetstream.PullMaxMessages(5000), jetstream.PullExpiry(2*time.Second), jetstream.PullHeartbeat(time.Second))
 	if err != nil {
 		return err
 	}

@@ -45,6 +45,7 @@ func (h *handlers) consumers() []consumerSpec {
 			consumer.HandlePipelined(w, string(pipelined), placePipelined, promptly)
 			consumer.HandleBatch(w, string(batch), placeMany, promptly)
 			consumer.Handle(w, string(viaSQL), placeViaSQL, promptly)
+			consumer.HandleLong(w, notifySubject, h.notify)
 		}},
 		{
 			name: "trips",
@@ -55,7 +56,6 @@ func (h *handlers) consumers() []consumerSpec {
 			},
 			configure: func(cfg *consumer.Config) { cfg.Effects = []effect.Declared{h.charge} },
 		},
-		{name: "notices", register: func(w *consumer.Worker) { consumer.HandleLong(w, notifySubject, h.notify) }},
 	}
 }
 

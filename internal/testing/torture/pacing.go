@@ -14,16 +14,16 @@ func (r *rig) keepPace(ctx context.Context) {
 	}
 }
 
-// caughtUp reports whether less than a share of the tasks is ready to run. It only sets
-// the pace, so it may look at Semel's own tables.
+// caughtUp reports whether few tasks are ready to run: one share, or two of the smallest.
+// It only sets the pace, so it may look at Semel's own tables.
 func (r *rig) caughtUp(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, electionWait)
 	defer cancel()
-	room, ready := r.feed.work.share, 0
+	room, ready := max(r.feed.work.share, 2*minShare), 0
 	err := r.control.QueryRow(ctx, `SELECT (SELECT count(*) FROM semel.task_pending WHERE state IN ('queued', 'running') OR due_at < now())
 		+ (SELECT count(*) / 4 FROM semel.relay_unsent)`).Scan(&ready)
 	ready += r.feed.unsent()
-	for _, c := range consumers(workerSettings{}) {
+	for _, c := range r.consumers() {
 		if err != nil || ready > room {
 			break
 		}

@@ -21,7 +21,7 @@ var reminders = &scenario{
 }
 
 const (
-	reminderSubject, winnerSubject = "tasks.claims.remind", "events.winner"
+	reminderSubject, winnerSubject = "tasks.desk.remind", "events.winner"
 	nap, reminderTimer             = 300 * time.Millisecond, time.Second
 
 	// The options of the race, by their place.

@@ -67,18 +67,23 @@ type performance struct {
 	plays int
 }
 
+func (s settings) played() []*scenario {
+	if s.scenarios == nil {
+		return scenarios
+	}
+	return s.scenarios
+}
+
 func (r *rig) performances() (all []*performance) {
-	for _, s := range scenarios {
-		if r.scenarios == nil || slices.Contains(r.scenarios, s) {
-			all = append(all, &performance{scenario: s, player: s.newPlayer(r)})
-		}
+	for _, s := range r.played() {
+		all = append(all, &performance{scenario: s, player: s.newPlayer(r)})
 	}
 	return all
 }
 
 // fullyPlayed is the number of faults beyond which a run has no more plays, and spreads
 // them more thinly. A play costs as much as hundreds of tasks in a batch.
-const fullyPlayed = 200
+const fullyPlayed = 160
 
 // perform keeps pace with the feed until struck is closed, and returns when every play has ended.
 func (p *performance) perform(ctx context.Context, f *feed, struck <-chan struct{}) error {

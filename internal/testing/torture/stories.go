@@ -26,7 +26,7 @@ var stories = &scenario{
 	},
 }
 
-const storySubject = "tasks.claims.story"
+const storySubject = "tasks.desk.story"
 
 func tellStory(ctx context.Context, t *consumer.LongTask[task]) (struct{}, error) {
 	say := func(ctx context.Context, words int) (said string, err error) {

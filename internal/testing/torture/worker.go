@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -44,11 +45,25 @@ func (c consumerSpec) reads() string { return cmp.Or(c.stream, tasksStream) }
 
 func consumers(s workerSettings) []consumerSpec {
 	provider := newProviderClient(s.Provider)
-	return append(newHandlers(provider).consumers(),
-		orderedConsumer(), claimsConsumer(provider), ticketsConsumer(provider), deskConsumer(s, provider), tenantsConsumer(provider))
+	all := append(newHandlers(provider).consumers(), orderedConsumer())
+	if len(s.Scenarios) > 0 {
+		all = append(all, deskConsumer(s, provider))
+	}
+	if slices.Contains(s.Scenarios, tickets.name) {
+		all = append(all, ticketsConsumer(provider))
+	}
+	if slices.Contains(s.Scenarios, bursts.name) {
+		all = append(all, tenantsConsumer(provider))
+	}
+	return all
 }
 
-type workerSettings struct{ Postgres, NATS, Provider, Log string }
+func (r *rig) consumers() []consumerSpec { return consumers(r.workers[0].settings) }
+
+type workerSettings struct {
+	Postgres, NATS, Provider, Log string
+	Scenarios                     []string
+}
 
 func serveWorker(ctx context.Context, s workerSettings) error {
 	log, err := os.OpenFile(s.Log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

@@ -33,7 +33,7 @@ type Postgres struct {
 func StartPostgres(server string) (*Postgres, error) {
 	p := &Postgres{}
 	u, err := p.listenFor(server, func(l *link) {
-		s := &session{proxy: p, link: l, statements: map[string]string{}, portals: map[string]string{}, pending: 1}
+		s := &session{proxy: p, link: l, statements: map[string]string{}, portals: map[string]string{}, committing: map[string]bool{}, pending: 1}
 		l.run(s.fromClient, s.fromServer)
 		s.settle()
 	})
@@ -81,6 +81,7 @@ type session struct {
 	proxy               *Postgres
 	link                *link
 	statements, portals map[string]string // their SQL, by name
+	committing          map[string]bool   // by SQL
 
 	mu          sync.Mutex
 	backend     uint32
@@ -170,12 +171,22 @@ func (s *session) observe(message []byte) *Fault {
 	if message[0] != 'P' && len(s.transaction) < maxTransaction {
 		s.transaction = append(append(s.transaction, message...), executed...)
 	}
-	verbs := statementVerbs(executed)
-	if slices.Contains(verbs, "COMMIT") || slices.Contains(verbs, "END") {
+	if s.commits(executed) {
 		s.struck = s.proxy.strike(s.transaction, dropCommitReply, holdCommit)
 		s.transaction = nil
 	}
 	return s.struck
+}
+
+// commits reads each text once, since a session runs the same long statements again and again.
+func (s *session) commits(sql string) bool {
+	commits, known := s.committing[sql]
+	if !known {
+		verbs := statementVerbs(sql)
+		commits = slices.Contains(verbs, "COMMIT") || slices.Contains(verbs, "END")
+		s.committing[sql] = commits
+	}
+	return commits
 }
 
 // wantsReady reports whether the server answers with ReadyForQuery.
