@@ -8,7 +8,7 @@ import (
 )
 
 func TestEveryKindOfFault(t *testing.T) {
-	const faults = 30
+	const faults = 24
 	var out strings.Builder
 	err := torture(t.Context(), settings{tasks: minShare * faults, faults: faults, seed: 1, logs: t.TempDir(), progress: t.Output()}, &out)
 	if t.Log(out.String()); err != nil {

@@ -40,10 +40,10 @@ func (r *rig) underLoad(ctx context.Context, f *fault, what string, fired func(c
 	f.tasks = 0
 	began := time.Now()
 	return await(ctx, what, func(ctx context.Context) (bool, error) {
-		// Rarely while the workers are behind, or a machine that is slow would be buried.
+		// Ever more rarely, and least often while the workers are behind, or a slow machine would be buried.
 		every := 2 * lease
 		if r.feed.hasRoom.Load() {
-			every = lease / 4
+			every = min(lease/8+time.Since(began)/3, every)
 		}
 		if time.Since(later(began, time.UnixMilli(r.feed.toppedUp.Load()))) > every && r.feed.unsent() == 0 {
 			r.feed.topUp()
