@@ -15,10 +15,16 @@ import (
 )
 
 // The two effects. Only the first can find out whether a call took effect.
-const LookedUp, Blind = "call", "blind"
+const (
+	LookedUp = "call"
+	Blind    = "blind"
+)
 
 // The subjects of a program's children and events. Their payload is an [Errand], and a child must return its name.
-const ChildSubject, EventSubject = "tasks.part", "events.acts"
+const (
+	ChildSubject = "tasks.part"
+	EventSubject = "events.acts"
+)
 
 // Table takes the rows of a program's transactions.
 const Table = `CREATE TABLE notes (n integer NOT NULL, name text NOT NULL)`

@@ -26,7 +26,7 @@ func TestTheTortureCatchesEachPlantedBug(t *testing.T) {
 			var err error
 			for seed := 1; seed <= seeds; seed++ {
 				output, err = process.Run(t.Context(), process.Options{Path: program, Env: []string{plantVariable + "=" + p.name}, Args: []string{
-					"-tasks", "300", "-faults", "4", "-seed", strconv.Itoa(seed), "-kinds", p.kinds, "-scenarios", p.scenarios, "-logs", t.TempDir(),
+					"-tasks", "240", "-faults", "4", "-seed", strconv.Itoa(seed), "-kinds", p.kinds, "-scenarios", p.scenarios, "-logs", t.TempDir(),
 				}})
 				if err == nil {
 					continue

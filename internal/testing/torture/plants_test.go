@@ -56,7 +56,7 @@ var plants = []plant{
 	},
 	{
 		"a wait overlooks a signal, and times out", g6, "internal/journal/wait_race.go",
-		"a.State == AnswerOpen || a.State == AnswerClosed", "a.State == AnswerOpen || a.State == AnswerClosed || ON",
+		"a.State == AnswerOpen || a.State == AnswerClosed", "a.State == AnswerOpen || a.State == AnswerClosed || ON && w.Timed",
 		quietKind, "reminders",
 	},
 	{
