@@ -17,7 +17,7 @@ import (
 	"github.com/semel/semel/internal/task"
 )
 
-// HeaderReplayed, which is Idempotent-Replayed, is set to "true" on a response that comes from the inbox.
+// HeaderReplayed is Idempotent-Replayed, which is set to "true" on a response that comes from the inbox.
 const HeaderReplayed = httpserve.HeaderReplayed
 
 // Middleware runs a handler once for each key. It is safe for concurrent use,
