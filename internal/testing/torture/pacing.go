@@ -14,12 +14,12 @@ func (r *rig) keepPace(ctx context.Context) {
 	}
 }
 
-// caughtUp reports whether few tasks are ready to run: one share, or two of the smallest.
-// It only sets the pace, so it may look at Semel's own tables.
+// caughtUp reports whether few tasks are ready to run: about the agents of one share. With more, an agent
+// would queue for long at each of its reruns. It only sets the pace, so it may look at Semel's own tables.
 func (r *rig) caughtUp(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, electionWait)
 	defer cancel()
-	room, ready := max(r.feed.work.share, 2*minShare), 0
+	room, ready := max(r.feed.work.share/3, minShare), 0
 	err := r.control.QueryRow(ctx, `SELECT (SELECT count(*) FROM semel.task_pending WHERE state IN ('queued', 'running') OR due_at < now())
 		+ (SELECT count(*) / 4 FROM semel.relay_unsent)`).Scan(&ready)
 	ready += r.feed.unsent()
