@@ -72,3 +72,24 @@ func TestAMemoThatAnswersAFailureIsNotStoredAfterATakeover(t *testing.T) {
 		})
 	}
 }
+
+// A worker that cannot renew its lease cancels the handler's context, though nobody may have taken
+// over yet. The failure that follows is tried again, so an answer to it must not be kept.
+func TestAMemoThatAnswersAFailureIsNotMadeOnceItsContextIsCancelled(t *testing.T) {
+	r := newRig(t)
+	r.run(r.worker(func(ctx context.Context, _ *job) (string, error) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		if r.runs.Load() == 1 {
+			cancel()
+		}
+		_, failure := effect.Memo(ctx, "look", func(ctx context.Context) (string, error) { return "found", ctx.Err() })
+		next, err := effect.Memo(ctx, "next", func(context.Context) (string, error) { return fmt.Sprint("found: ", failure == nil), nil })
+		if failure != nil {
+			return "", semel.Snooze(time.Millisecond)
+		}
+		return next, err
+	}))
+	r.submit("order", 0)
+	r.wantResult("order", "found: true")
+}

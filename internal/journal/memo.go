@@ -3,6 +3,7 @@ package journal
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -173,6 +174,10 @@ func (m remembering) foreignTask() pg.ID { return m.run.foreignTask(m.id.Scope, 
 func (m remembering) make(ctx context.Context) ([]byte, error) {
 	if err := m.refusal(ctx); err != nil {
 		return nil, err
+	}
+	// A failure under a cancelled context is not replayed, so no memo may stand that answers it.
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return nil, notTaken(ctx, m.title())
 	}
 	turn, err := m.takeTurn(ctx)
 	if err != nil {
