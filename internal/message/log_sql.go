@@ -1,7 +1,6 @@
 package message
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -28,15 +27,12 @@ var AppendToLog = pg.NewBulk(`
 		pg.Bytes("envelope", (*Outgoing).shortEnvelope),
 	})...)
 
-// shortEnvelope leaves out the subject, and the parts of the identity that have columns, and a
-// root that is the parent. They would be nearly half of an ordinary row.
+// shortEnvelope leaves out the subject, and the parts of the identity that have columns.
+// They would be over a third of an ordinary row.
 func (o *Outgoing) shortEnvelope() []byte {
 	short := schema.Message{Header: maps.Clone(o.Message.Header)}
 	for _, name := range [...]string{semel.HeaderKey, semel.HeaderScope, semel.HeaderHop, semel.HeaderParent} {
 		delete(short.Header, name)
-	}
-	if o.Identity.Root == o.Identity.Parent {
-		delete(short.Header, semel.HeaderRoot)
 	}
 	return short.Envelope()
 }
@@ -50,7 +46,7 @@ func (o *Outgoing) OpenEnvelope(envelope []byte) error {
 	}
 	stored, _ := semel.FromHeader(o.Message.Header) // It has no key.
 	id := o.Identity
-	id.Root, o.Message.Subject = cmp.Or(stored.Root, id.Parent), subject
+	id.Root, o.Message.Subject = stored.Root, subject
 	id.SetHeader(o.Message.Header)
 	return nil
 }
