@@ -335,12 +335,11 @@ func TestLongOutcomeOutlivesTheLeaseThatTheNextIntentNeeds(t *testing.T) {
 func TestLongShutdownWaitsForAnOutcomeThatItsHandlerHasNot(t *testing.T) {
 	r, provider := newRig(t), new(teller)
 	rival, stop := r.heldUpOutcome(provider, `error = ''`, func(context.Context) { panic("it ends with no further step") })
-	go func() {
-		time.Sleep(headStart)
-		_ = rival.Rollback(context.Background())
-	}()
+	rolledBack := make(chan error, 1)
+	time.AfterFunc(headStart, func() { rolledBack <- rival.Rollback(context.Background()) })
 	stop()
 	r.wantCount(1, `SELECT count(*) FROM semel.journal_effects WHERE state = 'done'`)
+	must(t, testenv.Receive(t, "the rival's rollback", rolledBack))
 }
 
 func TestLongMemoThatFailsStopsTheRunAndLosesNoOtherBranchsOutcome(t *testing.T) {
