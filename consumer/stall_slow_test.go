@@ -50,7 +50,7 @@ func (r *rig) poolOfSize(n int32) func(*consumer.Config) {
 func TestHandlersThatIgnoreTheirTimeoutAreLeftBehind(t *testing.T) {
 	inModes(t, func(t *testing.T, r *rig, m mode) {
 		released, log := make(chan struct{}), new(transcript)
-		var late sync.WaitGroup
+		var late atomic.Int32
 		r.order("blocks", "sleeps in SQL", "wakes late")
 		r.order(orderIDs(10)...)
 		r.run(m.handle(r.worker(attemptsOf(1), r.poolOfSize(4), log.keep), placeThen(func(_ context.Context, tx pgx.Tx, task *orderTask) (err error) {
@@ -61,7 +61,7 @@ func TestHandlersThatIgnoreTheirTimeoutAreLeftBehind(t *testing.T) {
 				_, err = tx.Exec(context.Background(), `SELECT pg_sleep(600)`)
 			case "wakes late":
 				late.Add(1)
-				defer late.Done()
+				defer late.Add(-1)
 				<-released
 				_, err = tx.Exec(context.Background(), `INSERT INTO orders (id) VALUES ('late')`)
 			}
@@ -74,7 +74,7 @@ func TestHandlersThatIgnoreTheirTimeoutAreLeftBehind(t *testing.T) {
 		}
 		r.wantOnce(10)
 		release()
-		late.Wait()
+		testenv.Eventually(t, "the late handler has returned", func() bool { return late.Load() == 0 })
 		r.wantOnce(10)
 		wantEqual(t, "logged", log.has("left behind"), true)
 	}, each, group)
