@@ -119,7 +119,7 @@ func (r *rig) open(key string) *page {
 
 func (p *page) readUntil(enough func() bool) *page {
 	p.r.t.Helper()
-	ctx, cancel := context.WithTimeout(p.ctx, testenv.Timeout)
+	ctx, cancel := context.WithTimeout(p.ctx, 3*testenv.Timeout) // One test reads 16 MiB, also under the race detector.
 	defer cancel()
 	for event, err := range p.r.newClient().Follow(ctx, p.key, p.id) {
 		if err != nil {
