@@ -83,6 +83,7 @@ func (d desk) ship(scope, key, address string) {
 	d.must(consumer.Submit(semel.WithScope(d.t.Context(), scope), d.JS, "tasks.shop.order", key, address))
 	d.await(1, `SELECT count(*) FROM semel.relay_sent s JOIN semel.task_keys k ON k.key = s.parent AND k.scope = s.scope
 		WHERE s.stream = 'MAIL' AND k.scope = $1 AND k.root = $2`, scope, key)
+	d.await(0, `SELECT count(*) FROM semel.relay_unsent`) // The label may be marked sent after the mail.
 	d.awaitAcks()
 }
 

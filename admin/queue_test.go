@@ -93,6 +93,7 @@ func TestTransfersThatAwaitEachOtherNeedAttention(t *testing.T) {
 		t.Errorf("what needs attention is %+v", got)
 	}
 	openSite(t, d.Env, admin.ConsoleConfig{Authorize: asAda}).get("").want(http.StatusOK, "order_cycle", "in a cycle", "a-to-b")
+	d.await(1, `SELECT count(*) FROM semel.upkeep_copies`)
 	d.requireFaults("queue_cycle:problem retention:warning")
 
 	client, err := tasks.New(tasks.Config{Pool: d.Pool})

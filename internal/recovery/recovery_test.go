@@ -128,7 +128,7 @@ func TestKeyWindowCountsFromTheSurvivingBeat(t *testing.T) {
 				return
 			}
 			r.awaitOrders(2)
-			if calls := r.bank.charges; len(calls) != 2 || calls[0] != calls[1] {
+			if calls := r.bank.references(); len(calls) != 2 || calls[0] != calls[1] {
 				t.Errorf("the references were %q, want one, sent twice", calls)
 			}
 		})

@@ -51,6 +51,12 @@ func (b *bank) count() int {
 	return len(b.charges)
 }
 
+func (b *bank) references() []string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clone(b.charges)
+}
+
 func (b *bank) blind() *effect.Effect[int, string] {
 	return &effect.Effect[int, string]{Name: "charge", Timeout: 2 * time.Second, Settle: 100 * time.Millisecond,
 		Call: func(_ context.Context, reference string, _ int) (string, error) {

@@ -92,7 +92,7 @@ func TestATickWaitsForOneThatIsHeldAndNotForOneThatIsDead(t *testing.T) {
 			}})
 			r.await(1, `SELECT count(*) FROM semel.task_pending WHERE state = 'held'`)
 			r.awaitWaiting()
-			r.want(2, `SELECT count(*) FROM semel.relay_sent`)
+			r.await(2, `SELECT count(*) FROM semel.relay_sent`)
 			mended.Store(true)
 			_, err := r.admin.Do(t.Context(), admin.Request{Action: admin.Redrive, Actor: "ada", Filter: admin.Filter{Key: "tick:report:2026-03-02T02:00:00Z"}})
 			must(t, err)
