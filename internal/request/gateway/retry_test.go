@@ -295,7 +295,9 @@ tools:
 			t.Fatalf("got %+v", got)
 		}
 
+		r.mu.Lock()
 		r.open = make(chan struct{})
+		r.mu.Unlock()
 		c.strand("pay", slow)
 		c.call("pay", slow).wantProblem(t, "held") // It could still land.
 		r.env.Exec(`UPDATE semel.journal_effects SET deadline = deadline - interval '17 min'`)

@@ -120,11 +120,11 @@ func (r *rig) addTool(name string, hints *mcp.ToolAnnotations) {
 			}
 			r.mu.Lock()
 			r.runs = append(r.runs, args)
-			n := len(r.runs)
+			n, open := len(r.runs), r.open
 			r.mu.Unlock()
 			if args.Wait {
 				select {
-				case <-r.open:
+				case <-open:
 				case <-ctx.Done():
 					r.mu.Lock()
 					r.cancelled++
