@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"database/sql/driver"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -15,12 +16,18 @@ func (s *Start) do(ctx context.Context, fill func(*pg.Batch)) error {
 	return s.DB.Do(ctx, fill)
 }
 
+// since is the microseconds from its start until pgx sends the statement, and so counts the wait for a connection.
+type since struct{ start time.Time }
+
+// Value reads the clock.
+func (s since) Value() (driver.Value, error) { return time.Since(s.start).Microseconds(), nil }
+
 // read has every consumer, by name. A key's last_seen is never before its message was stored,
 // and the watermark stands for the keys that are purged.
 func (s *Start) read(ctx context.Context) (map[string]record, error) {
 	all := map[string]record{}
 	return all, s.do(ctx, func(b *pg.Batch) {
-		b.Queue(`SELECT now() - $1::interval`, time.Since(s.Began)).QueryRow(func(row pgx.Row) error { return row.Scan(&s.began) })
+		b.Queue(`SELECT now() - $1::bigint * interval '1 microsecond'`, since{s.Began}).QueryRow(func(row pgx.Row) error { return row.Scan(&s.began) })
 		pg.Each(b.Queue(`SELECT name, stream, durable, filter, alongside, coalesce(renamed_to, ''), renamed_at IS NOT NULL, started_at, coalesce(adopted_at, 0),
 			greatest(watermark, (SELECT max(last_seen) FROM {schema}.task_keys WHERE consumer = c.name)) FROM {schema}.task_consumers c`),
 			func(rows pgx.Rows) error {
