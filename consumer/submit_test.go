@@ -7,11 +7,13 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/consumer"
+	"github.com/semel/semel/internal/dev/devservers"
 	"github.com/semel/semel/internal/testing/testenv"
 	"github.com/semel/semel/internal/testing/wirefault"
 )
@@ -78,6 +80,20 @@ func TestSubmitAndWaitEndsWithItsConnection(t *testing.T) {
 	conn.Close()
 	if err := testenv.Receive(t, "the end of the wait", ended); !errors.Is(err, nats.ErrConnectionClosed) {
 		t.Errorf("got %v, want the connection's error", err)
+	}
+}
+
+func TestSubmitAndWaitTellsThatItMayNotSubscribe(t *testing.T) {
+	r := newRig(t, func(o *devservers.Options) {
+		o.NATS.Configure = func(o *server.Options) {
+			onlyAcks := &server.Permissions{Subscribe: &server.SubjectPermission{Allow: []string{"_INBOX.*.*"}}}
+			o.Users, o.NoAuthUser = []*server.User{{Username: "all"}, {Username: "caller", Password: "p", Permissions: onlyAcks}}, "all"
+		}
+	})
+	quietly := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
+	_, js := testenv.Connect(t, r.NATS.URL(), nats.UserInfo("caller", "p"), quietly)
+	if _, err := consumer.SubmitAndWait[receipt](r.ctx(), js, placeOrder, "k", order{ID: "o"}); !errors.Is(err, nats.ErrPermissionViolation) {
+		t.Errorf("got %v, want the server's refusal", err)
 	}
 }
 

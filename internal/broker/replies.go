@@ -9,6 +9,7 @@ import (
 
 // Replies is a subject of its own, on which workers answer one task.
 type Replies struct {
+	conn     *nats.Conn
 	sub      *nats.Subscription
 	messages chan *nats.Msg
 	closed   chan struct{}
@@ -18,7 +19,7 @@ type Replies struct {
 // would allocate room for 65,536 messages, which is half a megabyte for each caller.
 func AwaitReplies(conn *nats.Conn) (r *Replies, err error) {
 	const mostUnread = 64 // Each consumer of the subject answers each copy of the task.
-	r = &Replies{messages: make(chan *nats.Msg, mostUnread), closed: make(chan struct{})}
+	r = &Replies{conn: conn, messages: make(chan *nats.Msg, mostUnread), closed: make(chan struct{})}
 	if r.sub, err = conn.ChanSubscribe(conn.NewInbox(), r.messages); err != nil {
 		return nil, err
 	}
@@ -30,8 +31,12 @@ func AwaitReplies(conn *nats.Conn) (r *Replies, err error) {
 // Subject is where a worker is to answer.
 func (r *Replies) Subject() string { return r.sub.Subject }
 
-// Next waits for a reply.
+// Next waits for a reply. Call it once the stream has acked the task: if the server has refused
+// the subscription, it has said so by then.
 func (r *Replies) Next(ctx context.Context) (*nats.Msg, error) {
+	if err := denied(r.conn, r.Subject()); err != nil {
+		return nil, err
+	}
 	select {
 	case reply := <-r.messages:
 		return reply, nil
