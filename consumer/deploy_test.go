@@ -4,10 +4,12 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/semel/semel"
@@ -146,6 +148,30 @@ func TestNewNameRunsAnothersTasksOnlyWhenToldTo(t *testing.T) {
 	r.work(r.deploy("later", "tasks.later"), "later", "tasks.later", "l2") // The other has named it.
 	r.wantRan("audit b", "audit l1", "audit p1", "billing b", "later l1", "later l2", "orders p1")
 	wantError(t, r.deploy("audit-2", "tasks.>", alongside("orders", "billing", "later")).Run(r.ctx()), `"audit"`)
+}
+
+func TestConsumerThatWaitsForAConnectionStillStartedFirst(t *testing.T) {
+	r, g := newRig(t), newGate()
+	config, err := pgxpool.ParseConfig(r.DatabaseURL)
+	must(t, err)
+	var acquired atomic.Int32
+	config.PrepareConn = func(ctx context.Context, _ *pgx.Conn) (bool, error) {
+		if acquired.Add(1) != 3 { // Two check the schema, and the third reads the other consumers.
+			return true, nil
+		}
+		return true, g.pass(ctx, nil, nil)
+	}
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	must(t, err)
+	t.Cleanup(pool.Close)
+	r.run(r.deploy("audit", "tasks.>", func(cfg *consumer.Config) { cfg.Pool = pool }))
+	g.waitEntered(t, 1)
+	entered := time.Now()
+	testenv.Eventually(t, "its lead is longer than a slow round trip", func() bool { return time.Since(entered) > 2*time.Second })
+	r.work(r.deploy("orders", "tasks.place"), "orders", "tasks.place", "p1")
+	g.open()
+	r.waitCount(2, `SELECT count(*) FROM orders`)
+	r.wantRan("audit p1", "orders p1")
 }
 
 func TestNewNameIsRefusedWhateverIsLeftOfTheOld(t *testing.T) {

@@ -209,6 +209,29 @@ func TestPipelinedTaskCommitsNothingIfItsKeyHasChangedSinceItWasRead(t *testing.
 	}
 }
 
+// A purge could be removing the key of an old message, which only an ordinary claim is sure to notice.
+func TestPipelinedTaskThatAgesWhileItsWorkerIsFrozenIsClaimedAfresh(t *testing.T) {
+	const retention = time.Second
+	r := newRig(t)
+	var calls atomic.Int32
+	w := pipelined.handle(r.worker(retentionOf(retention), leaseOf(testenv.Timeout)), placeCounting(&calls))
+	r.runIn(probe.With(context.Background(), func(e probe.Event) {
+		if e.Step == probe.BeforeCommit {
+			time.Sleep(retention / 2) // The freeze.
+		}
+	}), w)
+	r.waitHealthy(w)
+	sent := 0
+	testenv.Eventually(t, "a task that was young when it was read runs again", func() bool {
+		sent++
+		r.order(fmt.Sprint("o", sent))
+		r.waitIdle()
+		return int(calls.Load()) > sent
+	})
+	r.wantCount(sent, `SELECT count(*) FROM orders`)
+	r.wantNoAttemptSpent()
+}
+
 func TestPipelinedTasksWhoseKnownKeysAreGoneShareNoTransaction(t *testing.T) {
 	r := newRig(t)
 	r.order(orderIDs(6)...)

@@ -139,6 +139,37 @@ func TestEachTaskOfABatchStaysInItsOwnTrace(t *testing.T) {
 	}
 }
 
+func TestEachPipelinedTaskIsCountedOnceInItsOwnTrace(t *testing.T) {
+	r := newRig(t)
+	consumer.HandlePipelined(r.worker, "tasks.write", func(_ context.Context, writes *consumer.Writes, task *consumer.Task[string]) (string, error) {
+		writes.Exec(`SELECT $1::text`, task.Data)
+		task.Emit("finished", "events.finished", task.Data)
+		if task.Key == "k3" {
+			writes.Exec(`SELECT $1::text`, "\x00") // It fails in the pipeline, and again alone.
+		}
+		return "", nil
+	})
+	entries := map[string]trace.SpanContext{}
+	for i := range 10 {
+		ctx, entry := r.traces.Tracer("test").Start(t.Context(), "entry")
+		key := fmt.Sprint("k", i)
+		entries[key] = entry.SpanContext()
+		r.submit(ctx, "tasks.write", key, "a")
+	}
+	r.run()
+	wantParent(t, r.span("process tasks.write", attrs{"semel.key": "k3", "semel.reason": "permanent"}), entries["k3"])
+	delete(entries, "k3")
+	for key, entry := range entries {
+		task := r.span("process tasks.write", attrs{"semel.key": key, "semel.outcome": "done", "semel.attempt": "1"})
+		wantParent(t, task, entry)
+		wantParent(t, r.span("send", attrs{"semel.root_key": key}), task.SpanContext)
+	}
+	r.submit(t.Context(), "tasks.write", "k0", "a")
+	r.metric("semel.duplicates", attrs{"semel.consumer": "agent"}, exactly(1))
+	r.metric("semel.tasks", attrs{"semel.route": "tasks.write", "semel.outcome": "done"}, exactly(9))
+	r.metric("semel.tasks", attrs{"semel.outcome": "parked", "semel.reason": "permanent"}, exactly(1))
+}
+
 // enqueuer is a gRPC service that starts a task through the outbox.
 type enqueuer struct {
 	testpb.UnimplementedTestServiceServer
