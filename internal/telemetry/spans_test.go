@@ -116,6 +116,18 @@ func TestASnoozeIsNoError(t *testing.T) {
 	}
 }
 
+// submitTenTraced sends the keys k0 to k9, each in a trace of its own, and returns the spans that sent them.
+func (r *rig) submitTenTraced(subject string) map[string]trace.SpanContext {
+	entries := map[string]trace.SpanContext{}
+	for i := range 10 {
+		ctx, entry := r.traces.Tracer("test").Start(r.t.Context(), "entry")
+		key := fmt.Sprint("k", i)
+		entries[key] = entry.SpanContext()
+		r.submit(ctx, subject, key, "a")
+	}
+	return entries
+}
+
 func TestEachTaskOfABatchStaysInItsOwnTrace(t *testing.T) {
 	r := newRig(t)
 	consumer.HandleBatch(r.worker, "tasks.bulk", func(_ context.Context, _ pgx.Tx, tasks []*consumer.Task[string]) ([]string, error) {
@@ -124,13 +136,7 @@ func TestEachTaskOfABatchStaysInItsOwnTrace(t *testing.T) {
 		}
 		return make([]string, len(tasks)), nil
 	})
-	entries := map[string]trace.SpanContext{}
-	for i := range 10 {
-		ctx, entry := r.traces.Tracer("test").Start(t.Context(), "entry")
-		key := fmt.Sprint("k", i)
-		entries[key] = entry.SpanContext()
-		r.submit(ctx, "tasks.bulk", key, "a")
-	}
+	entries := r.submitTenTraced("tasks.bulk")
 	r.run()
 	for key, entry := range entries {
 		task := r.span("process tasks.bulk", attrs{"semel.key": key, "semel.outcome": "done"})
@@ -149,13 +155,7 @@ func TestEachPipelinedTaskIsCountedOnceInItsOwnTrace(t *testing.T) {
 		}
 		return "", nil
 	})
-	entries := map[string]trace.SpanContext{}
-	for i := range 10 {
-		ctx, entry := r.traces.Tracer("test").Start(t.Context(), "entry")
-		key := fmt.Sprint("k", i)
-		entries[key] = entry.SpanContext()
-		r.submit(ctx, "tasks.write", key, "a")
-	}
+	entries := r.submitTenTraced("tasks.write")
 	r.run()
 	wantParent(t, r.span("process tasks.write", attrs{"semel.key": "k3", "semel.reason": "permanent"}), entries["k3"])
 	delete(entries, "k3")
