@@ -3,7 +3,6 @@ package main
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/semel/semel/internal/schema"
 	"github.com/semel/semel/internal/testing/programs"
@@ -34,17 +33,6 @@ func TestTheCheckerSeesAHoldThatNoUnknownOutcomeExplains(t *testing.T) {
 		"too old within retention":   {func(h *hold) { h.Reason = schema.ReasonTooOld }, needlessHold},
 		"a look-alike of nothing":    {func(h *hold) { h.Reason = schema.ReasonLookAlike }, needlessHold},
 		"a payout that was doubled":  {func(h *hold) { *h = hold{Subject: payoutSubject, Reason: schema.ReasonLookAlike} }, ""},
-	})
-
-	now := time.Now()
-	past := &history{strikes: []span{{now, now.Add(time.Second)}}}
-	during := func(from, length time.Duration) func(*span) {
-		return func(s *span) { *s = span{now.Add(from), now.Add(from + length)} }
-	}
-	tryDamage(t, func() span { return span{now, now.Add(time.Millisecond)} }, func(v *verdict, s span) { v.judgeHeldRequest("tip", 0, s, past) }, map[string]damage[span]{
-		"before the fault":  {during(-time.Minute, time.Millisecond), needlessHold},
-		"long after it":     {during(time.Minute, time.Millisecond), needlessHold},
-		"it lost its lease": {during(time.Minute, lease), ""},
 	})
 }
 

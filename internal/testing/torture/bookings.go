@@ -26,7 +26,7 @@ var bookings = &scenario{
 
 const bookingService service = "bookings"
 
-var errBookingHeld, errOtherCaller = errors.New("the booking is held"), errors.New("the key is another caller's")
+var errOtherCaller = errors.New("the key is another caller's")
 
 func serveProxy(ctx context.Context, s workerSettings, cfg consumer.Config) error {
 	upstream, err := proxy.ParseUpstream(s.Provider)
@@ -46,20 +46,21 @@ type byToken [2][]answer
 
 type bookingClient struct {
 	*rig
-	during notebook[span]
-	client *http.Client
-	told   notebook[byToken]
+	watched notebook[*watchedRequest]
+	client  *http.Client
+	told    notebook[byToken]
 }
 
 func (c *bookingClient) play(ctx context.Context, n int) error {
 	var told byToken
-	began := time.Now()
+	watched := &watchedRequest{key: "booking-" + strconv.Itoa(n), began: time.Now()}
+	c.watched.write(n, watched)
 	for range 2 {
 		var round errgroup.Group
 		for token := range told {
 			round.Go(func() error {
 				return insist(ctx, func(ctx context.Context) error {
-					got, err := c.post(ctx, n, token)
+					got, err := watched.try(ctx, c.rig, func() (answer, error) { return c.post(ctx, watched.key, n, token) })
 					if err == nil {
 						told[token] = append(told[token], got)
 					}
@@ -72,11 +73,10 @@ func (c *bookingClient) play(ctx context.Context, n int) error {
 		}
 	}
 	c.told.write(n, told)
-	c.during.write(n, span{began, time.Now()})
 	return nil
 }
 
-func (c *bookingClient) post(ctx context.Context, n, token int) (got answer, err error) {
+func (c *bookingClient) post(ctx context.Context, key string, n, token int) (got answer, err error) {
 	body, err := json.Marshal(provider.Request{Order: request{N: n}.order()})
 	if err != nil {
 		return got, err
@@ -85,7 +85,7 @@ func (c *bookingClient) post(ctx context.Context, n, token int) (got answer, err
 	if err != nil {
 		return got, err
 	}
-	req.Header.Set(semel.HeaderKey, "booking-"+strconv.Itoa(n))
+	req.Header.Set(semel.HeaderKey, key)
 	req.Header.Set("Authorization", "Bearer "+strconv.Itoa(token))
 	req.Header.Set("X-Request-Id", semel.NewKey())
 	response, err := c.client.Do(req)
@@ -101,19 +101,22 @@ func (c *bookingClient) post(ctx context.Context, n, token int) (got answer, err
 	case http.StatusUnprocessableEntity:
 		return answer{err: errOtherCaller}, nil
 	case http.StatusBadGateway:
-		return answer{err: errBookingHeld}, nil
+		if response.Header.Get("Retry-After") != "" {
+			return answer{err: errHeldForNow}, nil
+		}
+		return answer{err: errHeld}, nil
 	}
 	return got, errors.New(response.Status)
 }
 
-func (c *bookingClient) judge(_ context.Context, plays int, log providerLog, v *verdict) error {
+func (c *bookingClient) judge(ctx context.Context, plays int, log providerLog, v *verdict) error {
 	held := 0
 	for n := range plays {
 		made, told := log[bookingService][n], c.told.pages[n]
 		answered, isHeld := map[int]bool{}, false
 		for token, answers := range told {
 			for _, got := range answers {
-				isHeld = isHeld || errors.Is(got.err, errBookingHeld)
+				isHeld = isHeld || errors.Is(got.err, errHeld)
 				if got.err != nil {
 					continue
 				}
@@ -129,7 +132,9 @@ func (c *bookingClient) judge(_ context.Context, plays int, log providerLog, v *
 			v.violated(g10, "booking", n, "both tokens were given its receipt")
 		case isHeld:
 			held++
-			v.judgeHeldRequest("booking", n, c.during.pages[n], &c.history)
+			if err := c.watched.pages[n].judge(ctx, c.rig, v); err != nil {
+				return err
+			}
 		case len(answered) == 0:
 			v.violated(g2, "booking", n, "neither token was given a receipt: %v", told)
 		}

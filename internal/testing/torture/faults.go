@@ -182,6 +182,7 @@ func (r *rig) crashPostgres(ctx context.Context, f *fault) (int, error) {
 func (r *rig) promote(ctx context.Context, f *fault) (int, error) {
 	r.postgresLock.Lock()
 	defer r.postgresLock.Unlock()
+	began := time.Now()
 	standby, err := r.postgres.StartStandby(ctx)
 	if err != nil {
 		return 0, err
@@ -202,8 +203,8 @@ func (r *rig) promote(ctx context.Context, f *fault) (int, error) {
 	for _, proxy := range r.postgresProxies {
 		proxy.Retarget(standby.URL())
 	}
-	r.promotions++
-	return 1, r.holds(ctx, "", fmt.Sprintf(`pg_walfile_name(pg_current_wal_lsn()) LIKE '%08X%%'`, r.promotions+1))
+	r.failovers = append(r.failovers, span{began, time.Now()})
+	return 1, r.holds(ctx, "", fmt.Sprintf(`pg_walfile_name(pg_current_wal_lsn()) LIKE '%08X%%'`, len(r.failovers)+1))
 }
 
 const waitingForStandby = "wait_event = 'SyncRep'"

@@ -101,18 +101,3 @@ func (v *verdict) judgeHolds(holds map[string]hold) {
 	v.excused("Agents held until an operator resolved a call that cannot be looked up", blind)
 	v.excused("Messages held since they came again after their key was purged", tooOld)
 }
-
-// mayHideOutcome reports whether a request that was under way for this time can have lost
-// its outcome: it met a fault, or took long enough to lose its lease.
-func (h *history) mayHideOutcome(request span) bool {
-	return request.to.Sub(request.from) >= lease || slices.ContainsFunc(h.strikes, func(fault span) bool {
-		return request.from.Before(fault.to.Add(lease)) && fault.from.Before(request.to)
-	})
-}
-
-// judgeHeldRequest is for the proxy and the gateway, which tell their caller of a hold.
-func (v *verdict) judgeHeldRequest(thing string, n int, during span, h *history) {
-	if !h.mayHideOutcome(during) {
-		v.violated(needlessHold, thing, n, "it is held, though it met no fault and no timeout")
-	}
-}

@@ -154,7 +154,6 @@ func (r *rig) strikeAll(ctx context.Context, faults []*fault) error {
 			if !f.healed {
 				r.noteHealing(f, nil)
 			}
-			r.noteStrike(start)
 			elapsed, sent := time.Since(r.began).Seconds(), r.feed.sent.Load()
 			_, _ = fmt.Fprintf(r.progress, "%6.1fs %8d tasks sent, %.0f a second; fault %d of %d took %.1fs: %s\n",
 				elapsed, sent, float64(sent)/elapsed, f.number, len(faults), time.Since(start).Seconds(), f.name)

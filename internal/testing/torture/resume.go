@@ -40,6 +40,8 @@ type span struct{ from, to time.Time }
 
 func (s span) has(t time.Time) bool { return !t.Before(s.from) && !t.After(s.to) }
 
+func (s span) overlaps(other span) bool { return s.has(other.from) || other.has(s.from) }
+
 // healing is the end of a fault.
 type healing struct {
 	fault *fault
@@ -79,14 +81,6 @@ type history struct {
 	mu       sync.Mutex
 	healings []healing
 	outages  []span
-	// strikes last from each fault's start to its end.
-	strikes []span
-}
-
-func (r *rig) noteStrike(began time.Time) {
-	r.history.mu.Lock()
-	defer r.history.mu.Unlock()
-	r.history.strikes = append(r.history.strikes, span{began, time.Now()})
 }
 
 // noteHealing also releases a task of every mode, so that there is work to resume

@@ -23,10 +23,11 @@ type rig struct {
 	// A fault holds the lock of what it takes down.
 	postgresLock, clusterLock, deployLock sync.Mutex
 
-	postgres   *devservers.Postgres
-	cluster    cluster
-	workers    []worker
-	promotions int
+	postgres *devservers.Postgres
+	cluster  cluster
+	workers  []worker
+	// failovers last from the start of a standby until it has taken over.
+	failovers []span
 
 	// postgresProxies are the workers' and the driver's. All follow a promotion.
 	postgresProxies []*wirefault.Postgres

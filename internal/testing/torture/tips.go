@@ -26,8 +26,6 @@ var tips = &scenario{
 
 const tipTool service = "tip"
 
-var errTipHeld = errors.New("the call is held")
-
 func serveGateway(ctx context.Context, s workerSettings, cfg consumer.Config) error {
 	upstream, err := gateway.ParseUpstream(s.Provider + provider.ToolsPath)
 	if err != nil {
@@ -42,20 +40,22 @@ func serveGateway(ctx context.Context, s workerSettings, cfg consumer.Config) er
 
 type tipper struct {
 	*rig
-	during notebook[span]
-	client *http.Client
-	told   notebook[exchange]
+	watched notebook[*watchedRequest]
+	client  *http.Client
+	told    notebook[exchange]
 }
 
 func (c *tipper) play(ctx context.Context, n int) error {
-	began := time.Now()
-	told, err := converse(ctx, n, c.call)
-	c.during.write(n, span{began, time.Now()})
+	watched := &watchedRequest{key: "tip-" + strconv.Itoa(n), began: time.Now()}
+	c.watched.write(n, watched)
+	told, err := converse(ctx, n, func(ctx context.Context, t task) (answer, error) {
+		return watched.try(ctx, c.rig, func() (answer, error) { return c.call(ctx, watched.key, t) })
+	})
 	c.told.write(n, told)
 	return err
 }
 
-func (c *tipper) call(ctx context.Context, t task) (got answer, err error) {
+func (c *tipper) call(ctx context.Context, key string, t task) (got answer, err error) {
 	transport := &mcp.StreamableClientTransport{Endpoint: "http://localhost/", HTTPClient: c.client, MaxRetries: -1, DisableStandaloneSSE: true}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "torture"}, nil).Connect(ctx, transport, nil)
 	if err != nil {
@@ -66,13 +66,13 @@ func (c *tipper) call(ctx context.Context, t task) (got answer, err error) {
 	if t.Twist != "" { // The key is being reused for another request.
 		tip.Cents++
 	}
-	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: string(tipTool), Arguments: tip.order(), Meta: mcp.Meta{mcpmeta.Key: "tip-" + strconv.Itoa(t.N)}})
+	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: string(tipTool), Arguments: tip.order(), Meta: mcp.Meta{mcpmeta.Key: key}})
 	if err != nil {
 		return got, err
 	}
 	switch problem := result.Meta["semel/problem"]; problem {
 	case "held":
-		return answer{err: errTipHeld}, nil
+		return answer{err: errHeld}, nil
 	case "key_reused":
 		return answer{err: semel.ErrConflict}, nil
 	case nil:
@@ -90,16 +90,18 @@ func (c *tipper) call(ctx context.Context, t task) (got answer, err error) {
 	return answer{err: errors.New("the result has no id")}, nil
 }
 
-func (c *tipper) judge(_ context.Context, plays int, log providerLog, v *verdict) error {
+func (c *tipper) judge(ctx context.Context, plays int, log providerLog, v *verdict) error {
 	held := 0
 	for n := range plays {
 		given, told := log[tipTool][n], c.told.pages[n]
 		switch {
 		case len(given) > 1:
 			v.violated(g4, "tip", n, "its tool was called %d times", len(given))
-		case errors.Is(errors.Join(told.first.err, told.again.err), errTipHeld):
+		case errors.Is(errors.Join(told.first.err, told.again.err), errHeld):
 			held++
-			v.judgeHeldRequest("tip", n, c.during.pages[n], &c.history)
+			if err := c.watched.pages[n].judge(ctx, c.rig, v); err != nil {
+				return err
+			}
 		case len(given) == 0:
 			v.violated(g2, "tip", n, "its tool was not called, and its caller was told %v", told.first)
 		default:
