@@ -102,8 +102,12 @@ func (r *Run) Do(ctx context.Context, req Request) error {
 	r.noteReached(step, c.want.ID)
 	r.setBlock(own)
 	r.liftHolds(ctx)
-	if own.err == nil && c.didNothing(err) {
+	switch {
+	case own.err != nil:
+	case c.didNothing(err):
 		return r.noteFailure(ctx, c.at, c.title(), err)
+	case c.wasCancelled(err) && r.isOwnCancel(ctx, err):
+		return r.noteCancelled(ctx, c.at, c.title(), err)
 	}
 	return err
 }
@@ -116,6 +120,12 @@ func (c *call) didNothing(err error) bool {
 		return !halting && (class == semel.ClassDefinite || errors.Is(err, ErrRejected))
 	}
 	return class == semel.ClassDefinite && !Halts(err)
+}
+
+// wasCancelled reports whether a cancelled context has kept the call from being made.
+func (c *call) wasCancelled(err error) bool {
+	_, cancelled := errors.AsType[cancelledStep](err)
+	return cancelled && !c.sent && !c.inDoubt()
 }
 
 func (c *call) title() string { return fmt.Sprintf("effect %s (%s)", c.Name, c.want.Label) }

@@ -28,6 +28,8 @@ type failure struct {
 	// trailAt and branch say where the run met it.
 	trailAt int
 	branch  *branch
+	// early is set if it was replayed without waiting for its context to end, as that had at first.
+	early bool
 
 	mu     sync.Mutex
 	traits traits
@@ -48,6 +50,12 @@ type traits struct {
 	Fields map[string]map[string]json.RawMessage `json:"fields,omitempty"`
 	// Net is set if it has a net.Error in it.
 	Net *netError `json:"net,omitempty"`
+	// Cancelled is set if the handler cancelled the step.
+	Cancelled *cancellation `json:"cancelled,omitempty"`
+	// EndedAfter is how old the run was, if the handler had ended the step's context or let it expire.
+	EndedAfter time.Duration `json:"ended_after,omitempty"`
+	// AwaitsEnd is set if a replay must wait for that.
+	AwaitsEnd bool `json:"awaits_end,omitempty"`
 }
 
 // netError stands in a replay for a net.Error, whose type is not known.
@@ -100,6 +108,9 @@ func replayOf(record failureRecord) *failure {
 		f.cause = semel.Snooze(f.traits.Wait)
 	default:
 		f.cause = semel.RetryAfter(f.traits.Wait, plain)
+	}
+	if f.traits.Cancelled != nil {
+		f.cause = cancelledStep{halt{f.cause}}
 	}
 	return f
 }

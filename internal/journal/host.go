@@ -80,6 +80,9 @@ type Caller struct {
 	Exhausted bool
 	// Stopping, if set, reports a shutdown, which the end of a lost lease would hide.
 	Stopping func() bool
+	// Ended, if set, reports whether Semel has ended the handler's context. Without it, a
+	// step that was cancelled is always tried again.
+	Ended func() bool
 	// Upkeep, if set, is called on each use.
 	Upkeep func(ctx context.Context)
 	// Refusal, if set, is asked before a new call or a new memo is started. Its

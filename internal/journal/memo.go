@@ -146,7 +146,10 @@ func (m remembering) traced(ctx context.Context, fn func(context.Context) error)
 
 // failed returns the error for the handler of a memo that was not made.
 func (m remembering) failed(ctx context.Context, err error) error {
-	if err = cutShort(ctx, err); Halts(err) {
+	switch err = cutShort(ctx, err); {
+	case m.run.isOwnCancel(ctx, err):
+		return m.run.noteCancelled(ctx, m.at, m.title(), err)
+	case Halts(err):
 		return err
 	}
 	return m.run.noteFailure(ctx, m.at, m.title(), err)
@@ -175,7 +178,7 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 	if err := m.refusal(ctx); err != nil {
 		return nil, err
 	}
-	// A failure under a cancelled context is not replayed, so no memo may stand that answers it.
+	// A step that fails under a cancelled context may be tried again, so no memo there may answer it.
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return nil, notTaken(ctx, m.title())
 	}
@@ -198,7 +201,7 @@ func (m remembering) make(ctx context.Context) ([]byte, error) {
 		return nil, halt{m.errorf("not stored: %w", *why)}
 	}
 	if failure != nil {
-		withdrawProgress(ctx, written, failure)
+		m.run.withdrawProgress(ctx, written, failure)
 		return nil, m.errorf("%w", changedNothing(failure))
 	}
 	fresh, err := m.Encode()

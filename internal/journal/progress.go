@@ -21,8 +21,8 @@ func (m remembering) keepProgress(ctx context.Context, written *progress.Step, v
 }
 
 // withdrawProgress follows a memo's function that has failed. One that was only stopped, as by a wait, has not.
-func withdrawProgress(ctx context.Context, written *progress.Step, failure error) {
-	if !Halts(cutShort(ctx, failure)) {
+func (r *Run) withdrawProgress(ctx context.Context, written *progress.Step, failure error) {
+	if failure = cutShort(ctx, failure); !Halts(failure) || r.isOwnCancel(ctx, failure) {
 		written.Withdraw()
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/semel/semel"
 	"github.com/semel/semel/internal/kit/redact"
@@ -35,6 +37,10 @@ type replay struct {
 	unstored map[*failure]bool
 	// trail is the acts that have succeeded or been replayed since the first failure.
 	trail []trailMark
+	// cancelled is the tries that the handler has cancelled, and has not gone on from.
+	cancelled []*failure
+	// waitedInVain is set once the replay of such a try has not been cancelled again.
+	waitedInVain atomic.Bool
 }
 
 type trailMark struct {
@@ -107,15 +113,26 @@ func (r *Run) beginTry(ctx context.Context, step pg.ID, formerIDs ...pg.ID) (pla
 	if err := r.load(ctx); err != nil {
 		return at, err
 	}
+	at, f := r.nextTry(ctx, at, append(formerIDs, step))
+	if f == nil {
+		return at, nil
+	}
+	r.replay.awaitEnd(ctx, f)
+	return at, f
+}
+
+// nextTry adds the try to a place, and returns the failure that is fixed there under one of ids.
+func (r *Run) nextTry(ctx context.Context, at place, ids []pg.ID) (place, *failure) {
 	p, from := &r.replay, r.branchOf(ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	at.try = p.tries[at]
-	for _, id := range append(formerIDs, step) {
+	for _, id := range ids {
 		if record, fixed := p.fixed[place{id, at.within, at.try}]; fixed {
 			r.noteReplayed(id) // For the sake of the calls inside it.
 			p.extendTrail(from, r.owed.actsInside(id)...)
-			return at, p.meet(replayOf(record), at, from)
+			p.countTry(at)
+			return at, p.meet(replayOf(record), from)
 		}
 	}
 	return at, nil
@@ -126,16 +143,25 @@ func (r *Run) noteFailure(ctx context.Context, at place, name string, err error)
 	if !r.isTask() {
 		return err
 	}
-	p, f, from := &r.replay, newFailure(at, name, err), r.branchOf(ctx)
+	p, f, from := &r.replay, r.freshFailure(ctx, at, name, err), r.branchOf(ctx)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unstored[f] = true
+	p.countTry(at)
+	return p.meet(f, from)
+}
+
+func (r *Run) freshFailure(ctx context.Context, at place, name string, err error) *failure {
+	p, f := &r.replay, newFailure(at, name, err)
+	if ctx.Err() != nil && r.goesOn() {
+		f.traits.EndedAfter = max(time.Since(r.began), 1)
+	}
 	f.onChange = func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.unstored[f] = true
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.unstored[f] = true
-	return p.meet(f, at, from)
+	return f
 }
 
 func (r *Run) hasMetFailure() bool {
@@ -144,9 +170,10 @@ func (r *Run) hasMetFailure() bool {
 	return len(r.replay.met) > 0
 }
 
-func (p *replay) meet(f *failure, at place, from *branch) *failure {
+func (p *replay) countTry(at place) { p.tries[place{step: at.step, within: at.within}]++ }
+
+func (p *replay) meet(f *failure, from *branch) *failure {
 	p.follow(f.record.ID)
-	p.tries[place{step: at.step, within: at.within}]++
 	f.trailAt, f.branch = len(p.trail), from
 	p.met, p.latest = append(p.met, f), f
 	return f
@@ -160,10 +187,14 @@ func (p *replay) follow(follower pg.ID) {
 
 // goOn comes before a step is taken or replayed. It stores the failures that the step follows.
 func (r *Run) goOn(ctx context.Context, step pg.ID) error {
-	p := &r.replay
+	r.awaitCancelled(ctx)
+	p, from, isLive := &r.replay, r.branchOf(ctx), ctx.Err() == nil
 	p.writing.Lock()
 	defer p.writing.Unlock()
 	p.mu.Lock()
+	if isLive {
+		p.meetCancelled(from)
+	}
 	p.follow(step)
 	var failures []*failure
 	for f := range p.unstored {
@@ -211,11 +242,15 @@ func (p *replay) extendTrail(from *branch, acts ...pg.ID) {
 // Conclude is told the error of a handler that nothing else has stopped. It has the failures
 // in that error tried again, and returns the error of the run.
 func (r *Run) Conclude(ctx context.Context, err error) error {
+	if rerun := r.replayLater(ctx, err); rerun != nil {
+		return rerun
+	}
 	class, _ := semel.Classify(err)
 	var again []failureRecord
 	p := &r.replay
 	p.mu.Lock()
-	for _, f := range p.returnedIn(err) {
+	returned := p.returnedIn(err)
+	for _, f := range returned {
 		if f.replayed && r.hasActedOn(f) {
 			p.mu.Unlock()
 			if class == semel.ClassPermanent || class == semel.ClassAbandon {
@@ -227,6 +262,7 @@ func (r *Run) Conclude(ctx context.Context, err error) error {
 		}
 		again = append(again, p.asReturned(f)...)
 	}
+	again = append(again, p.cancelledFor(err, returned)...)
 	p.mu.Unlock()
 	r.storeReturned(ctx, again)
 	return err

@@ -56,6 +56,7 @@ func (r *Run) RememberNext(ctx context.Context, memo Memo) error {
 			return err
 		}
 	}
+	r.awaitCancelled(ctx) // One of them may have this request's place.
 	all, request, err := r.beginRequest(ctx, memo)
 	if err != nil {
 		r.setBlock(block{step: pg.NewToken(), scope: all.id.Scope, key: all.id.Key, err: err})

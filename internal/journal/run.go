@@ -20,6 +20,7 @@ import (
 type Run struct {
 	*Ledger
 	Caller Caller
+	began  time.Time
 
 	mu sync.Mutex
 	// closed is why the run may no longer use the ledger.
@@ -59,11 +60,13 @@ type activeStep struct {
 	id pg.ID
 	// patience is how long Drain waits for it.
 	patience time.Duration
+	// ctxErr says whether its context has ended.
+	ctxErr func() error
 }
 
 // NewRun starts a run on the caller's behalf.
 func (l *Ledger) NewRun(caller Caller) *Run {
-	return &Run{Ledger: l, Caller: caller, history: newHistory(), reached: map[pg.ID]bool{}, active: map[chan struct{}]activeStep{}}
+	return &Run{Ledger: l, Caller: caller, began: time.Now(), history: newHistory(), reached: map[pg.ID]bool{}, active: map[chan struct{}]activeStep{}}
 }
 
 // ClosedRun returns a run that refuses every effect and memo with why.
@@ -136,7 +139,7 @@ func (r *Run) begin(ctx context.Context, step pg.ID, patience time.Duration) (en
 		}
 	}
 	returned := make(chan struct{})
-	r.active[returned] = activeStep{step, patience}
+	r.active[returned] = activeStep{step, patience, ctx.Err}
 	r.mu.Unlock()
 
 	_ = awaitAll(ctx, ahead) // The ledger's own checks hold without the wait.

@@ -19,10 +19,16 @@ func (e *Engine) runLong(ctx context.Context, t *task) *failure {
 		code, limit = e.wrapUp, context.WithCancel
 	}
 	var run *Run
+	var ended func() bool
+	var limited context.Context
+	if !t.Request { // A request returns no error, which would tell what its steps were cancelled for.
+		ended = func() bool { return limited.Err() != nil }
+	}
 	run = e.newRun(t, e.Ledger.NewRun(journal.Caller{
 		Identity: t.Identity, Subject: t.Message.Subject, StoredAt: t.Message.StoredAt, Lease: t.lease.Lease, Exhausted: !t.Request && t.attempt() > e.MaxAttempts,
 		Unrecorded: t.unrecorded, Request: t.requestFingerprint(), AfterFailure: t.Request || t.progress.hasFailed(),
 		Stopping:   func() bool { return ctx.Err() != nil },
+		Ended:      ended,
 		Progress:   e.newProgress(t),
 		OwnHopOnly: t.cancelled != "",
 		Refusal:    func(ctx context.Context) error { return run.refusal(ctx) },
