@@ -19,6 +19,9 @@ import (
 // The failures that a program goes on from.
 var errOverloaded, errDown, errDeclined = errors.New("busy"), errors.New("down"), errors.New("declined")
 
+// errAborted is the failure of a model that the handler's own watchdog has cut off.
+var errAborted = fmt.Errorf("too slow: %w", context.Canceled)
+
 // Shape says what programs to generate.
 type Shape struct {
 	// Depth is how deeply their parts nest.
@@ -237,6 +240,9 @@ func (g *generator) failing(depth int) Program {
 	if g.IntN(2) == 0 {
 		inner := g.any(depth)
 		p.Text, p.Acts = "memo{"+inner.Text+"}", inner.Acts
+		if g.names%2 == 0 {
+			failure, p.Result = errAborted, diagnose(errAborted)
+		}
 		step = func(ctx context.Context, l *line) (string, error) {
 			return l.memo(ctx, name, inner.Acts, func(ctx context.Context) (string, error) {
 				if _, err := inner.run(ctx, l); err != nil {
@@ -249,7 +255,8 @@ func (g *generator) failing(depth int) Program {
 	p.Text = fmt.Sprintf("%s %s is %s", name, p.Text, p.Result)
 	p.run = func(ctx context.Context, l *line) (string, error) {
 		result, err := step(ctx, l)
-		if err == nil || effect.MustReturn(err) || errors.Is(err, ErrFlaky) || diagnose(err) == "" {
+		mustReturn := effect.MustReturn(err) && !errors.Is(err, errAborted)
+		if err == nil || mustReturn || errors.Is(err, ErrFlaky) || diagnose(err) == "" {
 			return result, err
 		}
 		l.goOnFrom(name)
@@ -264,6 +271,8 @@ func diagnose(err error) string {
 	switch {
 	case errors.Is(err, errOverloaded):
 		return "busy"
+	case errors.Is(err, errAborted):
+		return "aborted"
 	case errors.Is(err, errDown):
 		return fmt.Sprint("down for ", wait)
 	case class == semel.ClassPermanent:

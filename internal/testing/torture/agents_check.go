@@ -53,6 +53,7 @@ func (r *rig) gatherAgents(ctx context.Context, log providerLog) (map[int]*agent
 var agentParts = []struct{ mark, name string }{
 	{"if(", "a fallback"}, {"retry(", "a retried tool"}, {"approvals(", "a loop of approvals"},
 	{"listen(", "a mailbox"}, {"parallel{", "branches"}, {"child(", "a child"}, {"transact(", "a transaction in mid-task"},
+	{"is aborted", "a step that they cancelled"},
 }
 
 func (v *verdict) judgeAgents(work workload, seen *evidence) {
