@@ -132,7 +132,9 @@ func (r *Run) nextTry(ctx context.Context, at place, ids []pg.ID) (place, *failu
 			r.noteReplayed(id) // For the sake of the calls inside it.
 			p.extendTrail(from, r.owed.actsInside(id)...)
 			p.countTry(at)
-			return at, p.meet(replayOf(record), from)
+			f := replayOf(record)
+			p.meet(f, from)
+			return at, f
 		}
 	}
 	return at, nil
@@ -148,7 +150,8 @@ func (r *Run) noteFailure(ctx context.Context, at place, name string, err error)
 	defer p.mu.Unlock()
 	p.unstored[f] = true
 	p.countTry(at)
-	return p.meet(f, from)
+	p.meet(f, from)
+	return f
 }
 
 func (r *Run) freshFailure(ctx context.Context, at place, name string, err error) *failure {
@@ -172,11 +175,10 @@ func (r *Run) hasMetFailure() bool {
 
 func (p *replay) countTry(at place) { p.tries[place{step: at.step, within: at.within}]++ }
 
-func (p *replay) meet(f *failure, from *branch) *failure {
+func (p *replay) meet(f *failure, from *branch) {
 	p.follow(f.record.ID)
 	f.trailAt, f.branch = len(p.trail), from
 	p.met, p.latest = append(p.met, f), f
-	return f
 }
 
 func (p *replay) follow(follower pg.ID) {
