@@ -2,9 +2,14 @@ package consumer_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"runtime"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"weak"
 
 	"github.com/jackc/pgx/v5"
 
@@ -77,6 +82,46 @@ func TestSharedCommitsAreBoundedInBytes(t *testing.T) {
 			wantEqual(t, "bytes replayed", len(testenv.Receive(t, "a reply", replies).Data), size)
 		}
 	}, group, batch)
+}
+
+// bulkyCodec pads each value to a megabyte, and notes the most of them that were in memory at once.
+type bulkyCodec struct {
+	mu      sync.Mutex
+	encoded []weak.Pointer[byte]
+	most    int
+}
+
+func (*bulkyCodec) Unmarshal(data []byte, v any) error { return json.Unmarshal(data, v) }
+
+func (c *bulkyCodec) Marshal(any) ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.encoded) > c.most {
+		runtime.GC()
+		c.encoded = slices.DeleteFunc(c.encoded, func(p weak.Pointer[byte]) bool { return p.Value() == nil })
+		c.most = max(c.most, len(c.encoded))
+	}
+	data := make([]byte, 1<<20)
+	c.encoded = append(c.encoded, weak.Make(&data[0]))
+	return data, nil
+}
+
+func TestAGroupLetsGoOfTheResultsThatItHasCommitted(t *testing.T) {
+	inModes(t, func(t *testing.T, r *rig, m mode) {
+		const tasks = 32
+		r.order(orderIDs(tasks)...)
+		codec := new(bulkyCodec)
+		r.run(m.handle(r.worker(m.together(tasks)), func(ctx context.Context, tx pgx.Tx, task *orderTask) error {
+			_, err := tx.Exec(ctx, `SELECT $1::text`, task.Key)
+			return err
+		}, consumer.WithCodec(codec)))
+		r.waitCount(tasks, `SELECT count(*) FROM semel.task_keys WHERE result IS NOT NULL`)
+		codec.mu.Lock()
+		defer codec.mu.Unlock()
+		if codec.most > tasks/3 {
+			t.Errorf("%d of %d results were in memory at once, though a commit takes at most 3", codec.most, tasks)
+		}
+	}, group, batch, pipelined)
 }
 
 func TestTaskThatEmitsTooManyBytesIsDead(t *testing.T) {

@@ -89,9 +89,8 @@ func (e *Engine) drive(ctx context.Context, tasks []*task) {
 		}
 		for _, t := range part {
 			e.dropLease(t)
-			e.readLeftOut(ctx, t)
 		}
-		g.finish(part)
+		g.finish(part, func(t *task) Result { return e.wholeResult(ctx, t) })
 	}
 }
 

@@ -77,11 +77,12 @@ func (g *group) split(part []*task, f *failure) {
 }
 
 // finish reports the results of a part, and those of the tasks that it holds up.
-func (g *group) finish(part []*task) {
-	g.rest = g.rest[len(part):]
+func (g *group) finish(part []*task, resultOf func(*task) Result) {
+	// A slice of the same array would keep every result and message of the group until its last task has ended.
+	g.rest = slices.Clone(g.rest[len(part):])
 	size := 0
 	for _, t := range part {
-		g.report(t, t.result)
+		g.report(t, resultOf(t))
 		if t.run != nil {
 			size += t.run.size
 		}
@@ -132,21 +133,23 @@ func (h *Handler) fitting() int {
 
 func (h *Handler) weigh(bytes, tasks int) { h.bytesPerTask.Store(int64(bytes/tasks + 1)) }
 
-// readLeftOut reads a duplicate's value that was too large for a shared claim, if anybody waits for it.
-func (e *Engine) readLeftOut(ctx context.Context, t *task) {
-	if t.result.Outcome != Duplicate || !t.key.LeftOut {
-		return
+// wholeResult is a task's result, with a duplicate's value that was too large for a shared claim, if
+// anybody waits for it. The task does not keep that value, so a part holds one at a time.
+func (e *Engine) wholeResult(ctx context.Context, t *task) Result {
+	r := t.result
+	if r.Outcome != Duplicate || !t.key.LeftOut {
+		return r
 	}
 	if len(t.copies) == 0 && telemetry.Header(t.Message.Header, message.HeaderReplyTo) == "" {
-		return
+		return r
 	}
 	ctx, cancel := e.Borrow(ctx)
 	defer cancel()
 	var err error
-	t.result.Value, err = readResult(ctx, e.DB, t.id)
-	if err != nil {
-		t.result = Result{Outcome: Unavailable, Err: err}
+	if r.Value, err = readResult(ctx, e.DB, t.id); err != nil {
+		return Result{Outcome: Unavailable, Err: err}
 	}
+	return r
 }
 
 // splitter sizes the parts of a group. After a failure it starts small and
