@@ -78,8 +78,7 @@ func (g *group) split(part []*task, f *failure) {
 
 // finish reports the results of a part, and those of the tasks that it holds up.
 func (g *group) finish(part []*task, resultOf func(*task) Result) {
-	// A slice of the same array would keep every result and message of the group until its last task has ended.
-	g.rest = slices.Clone(g.rest[len(part):])
+	g.rest = g.rest[len(part):]
 	size := 0
 	for _, t := range part {
 		g.report(t, resultOf(t))
@@ -98,6 +97,9 @@ func (g *group) finish(part []*task, resultOf func(*task) Result) {
 		g.parts.passed(len(part))
 	} else {
 		g.parts.ranAlone(outcome == Done || outcome == Duplicate)
+	}
+	for _, t := range part { // Or the group would keep every result and message until its last task has ended.
+		t.claimed, t.piped = claimed{}, piped{}
 	}
 	g.rest = g.held.turnAway(g.rest, g.report)
 }
