@@ -142,12 +142,15 @@ func storeFlushes(ctx context.Context, db *pg.DB, leaseLength time.Duration, all
 
 // Purge is WITH queries that delete the progress of the tasks in another, named purged,
 // with their ids and keys. Follow its statement with DropEmptyLogs.
-const Purge = `progress_logs AS (UPDATE {schema}.progress_logs SET epoch = epoch + 1, tasks = ARRAY(SELECT unnest(tasks) EXCEPT SELECT id FROM purged)
-		WHERE key = ANY (ARRAY(SELECT key FROM purged)) AND tasks && ARRAY(SELECT id FROM purged) RETURNING id),
+const Purge = `progress_logs AS (UPDATE {schema}.progress_logs SET epoch = epoch + 1, tasks = ARRAY(SELECT task FROM unnest(tasks) task WHERE NOT ` + isPurged + `)
+		WHERE key = ANY (ARRAY(SELECT key FROM purged)) AND EXISTS (SELECT FROM unnest(tasks) task WHERE ` + isPurged + `) RETURNING id),
 	progress_events AS (DELETE FROM {schema}.progress_events WHERE ` + ofPurgedTask + `),
 	progress_steps AS (DELETE FROM {schema}.progress_steps WHERE ` + ofPurgedTask + `)`
 
-const ofPurgedTask = `log = ANY (ARRAY(SELECT id FROM progress_logs)) AND task IN (SELECT id FROM purged)`
+const ofPurgedTask = `log = ANY (ARRAY(SELECT id FROM progress_logs)) AND ` + isPurged
+
+// isPurged is looked up in a hash. Without IS TRUE it would be a join, which may read all the purged tasks for each row.
+const isPurged = `(task IN (SELECT id FROM purged) IS TRUE)`
 
 // DropEmptyLogs deletes the logs whose last task has been purged.
 const DropEmptyLogs = `DELETE FROM {schema}.progress_logs WHERE tasks = '{}'`

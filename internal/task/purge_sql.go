@@ -183,13 +183,31 @@ func workerNamed(ctx context.Context, db *pg.DB, name string) (worker absentWork
 	return worker, err
 }
 
-// ofPurgedTask is true of a step t of a task whose key the statement has purged.
-const ofPurgedTask = `key = ANY (ARRAY(SELECT key FROM purged)) AND consumer || '' = $1::text AND (scope, key, hop) IN (SELECT scope, key, hop FROM purged)`
+// ofPurgedTask is true of a step t of a task whose key the statement has purged. IS TRUE
+// has Postgres look it up in a hash. A join would be planned for ten keys, and read them all for each row.
+const ofPurgedTask = `key = ANY (ARRAY(SELECT key FROM purged)) AND consumer || '' = $1::text AND (scope, key, hop) IN (SELECT scope, key, hop FROM purged) IS TRUE`
 
-// purgeKeys takes each key's steps with it, so that a later task under the key replays none of them.
+// horizon is the time by which a key's retention must have ended.
+const horizon = `least(now(), $5::timestamptz)`
+
+// deleteKeys takes each key's steps with it, so that a later task under the key replays none of them.
 // Only its calls stay, until no task has the key.
+var deleteKeys = `WITH purged AS (DELETE FROM {schema}.task_keys WHERE ctid = ANY (ARRAY(
+		SELECT ctid FROM {schema}.task_keys t
+		WHERE consumer = $1::text AND ` + cameOfAge("last_seen", "$2::interval", horizon) + ` AND outcome IS NOT NULL
+			AND (` + schema.HasArrived + ` OR last_seen < now() - ` + longestRetention + `) AND ` + noneOf(keepsKey) + `
+		ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING id, scope, key, hop, last_seen),
+	waits AS (DELETE FROM {schema}.journal_waits WHERE key = ANY (ARRAY(SELECT key FROM purged)) AND task IN (SELECT id FROM purged) IS TRUE),
+	memos AS (DELETE FROM {schema}.journal_memos t WHERE ` + ofPurgedTask + ` AND NOT ` + memoIsShared + `),
+	failures AS (DELETE FROM {schema}.journal_failures t WHERE ` + ofPurgedTask + `),
+	` + progress.Purge + `,
+	newest AS (SELECT max(last_seen) AS at, array_agg(key) AS keys FROM purged),
+	advanced AS (UPDATE {schema}.task_consumers
+		SET watermark = greatest(watermark, newest.at, CASE WHEN $6::boolean THEN newest.at + $2::interval END)
+		FROM newest WHERE name = $1::text AND newest.at IS NOT NULL)
+	SELECT keys, ` + horizon + ` FROM newest`
+
 func (r purgeRound) purgeKeys(ctx context.Context, db *pg.DB, inWorkersPlace bool) (keys []string, until time.Time, err error) {
-	const horizon = `least(now(), $5::timestamptz)`
 	c, limit := r.consumer, r.limit
 	err = db.Do(ctx, func(b *pg.Batch) {
 		// A request whose process died, and whose caller never came back.
@@ -198,20 +216,7 @@ func (r purgeRound) purgeKeys(ctx context.Context, db *pg.DB, inWorkersPlace boo
 				WHERE t.consumer = $1::text AND t.due_at < now() - $2::interval AND t.envelope IS NULL
 				LIMIT $3::int FOR UPDATE SKIP LOCKED)) RETURNING id)
 			DELETE FROM {schema}.task_pending WHERE id = ANY (ARRAY(SELECT id FROM stale))`, c.Name, c.Retention, limit)
-		b.Queue(`WITH purged AS (DELETE FROM {schema}.task_keys WHERE ctid = ANY (ARRAY(
-				SELECT ctid FROM {schema}.task_keys t
-				WHERE consumer = $1::text AND `+cameOfAge("last_seen", "$2::interval", horizon)+` AND outcome IS NOT NULL
-					AND (`+schema.HasArrived+` OR last_seen < now() - `+longestRetention+`) AND `+noneOf(keepsKey)+`
-				ORDER BY last_seen LIMIT $3::int FOR UPDATE OF t SKIP LOCKED)) RETURNING id, scope, key, hop, last_seen),
-			waits AS (DELETE FROM {schema}.journal_waits WHERE key = ANY (ARRAY(SELECT key FROM purged)) AND task IN (SELECT id FROM purged)),
-			memos AS (DELETE FROM {schema}.journal_memos t WHERE `+ofPurgedTask+` AND NOT `+memoIsShared+`),
-			failures AS (DELETE FROM {schema}.journal_failures t WHERE `+ofPurgedTask+`),
-			`+progress.Purge+`,
-			newest AS (SELECT max(last_seen) AS at, array_agg(key) AS keys FROM purged),
-			advanced AS (UPDATE {schema}.task_consumers
-				SET watermark = greatest(watermark, newest.at, CASE WHEN $6::boolean THEN newest.at + $2::interval END)
-				FROM newest WHERE name = $1::text AND newest.at IS NOT NULL)
-			SELECT keys, `+horizon+` FROM newest`, c.Name, c.Retention, limit, pg.TimeArg(r.since), pg.TimeArg(r.backlog), inWorkersPlace).
+		b.Queue(deleteKeys, c.Name, c.Retention, limit, pg.TimeArg(r.since), pg.TimeArg(r.backlog), inWorkersPlace).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&keys, &until) })
 		b.Queue(progress.DropEmptyLogs)
 		if c.Stream != "" {
