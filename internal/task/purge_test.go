@@ -240,3 +240,36 @@ func TestATasksStepsGoWithItsKey(t *testing.T) {
 	r.wantKeys(t, "journal_failures", "")
 	r.wantKeys(t, "task_receipts", "shared")
 }
+
+func TestPurgeKeepsATaskThatJoinsALogOfProgressMeanwhile(t *testing.T) {
+	r := newRig(t)
+	for _, key := range []string{"a", "b", "c"} {
+		r.addKey(key, 3*time.Hour)
+	}
+	r.Exec(`INSERT INTO semel.progress_logs (id, scope, key, tasks, first_seq, last_seq) SELECT id, '', key, ARRAY[id], 1, 1 FROM semel.task_keys;
+		INSERT INTO semel.progress_events (log, seq, task, index, stream) SELECT id, 1, id, 0, 'old' FROM semel.task_keys`)
+	writer, err := r.Pool.Begin(t.Context())
+	check(t, err)
+	defer writer.Rollback(context.Background())
+	_, err = writer.Exec(t.Context(), `WITH joined AS (UPDATE semel.progress_logs SET tasks = tasks || gen_random_uuid() WHERE key <> 'c' RETURNING id, tasks[2] AS task)
+		INSERT INTO semel.progress_events (log, seq, task, index, stream) SELECT id, 2, task, 0, 'new' FROM joined`)
+	check(t, err)
+
+	purged := make(chan error, 1)
+	go func() {
+		_, err := task.PurgeRound(t.Context(), r.DB, inbox, time.Time{}, upkeep.PurgeBatch)
+		purged <- err
+	}()
+	testenv.Eventually(t, "the purge to wait for the writer", func() bool {
+		return r.Count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) > 0
+	})
+	check(t, writer.Commit(t.Context()))
+	check(t, testenv.Receive(t, "the purge", purged))
+
+	r.wantKeys(t, "task_keys", "")
+	r.wantKeys(t, "progress_logs", "a b")
+	r.wantKeys(t, "progress_logs l JOIN semel.progress_events e ON e.log = l.id AND l.tasks = ARRAY[e.task] AND e.stream = 'new'", "a b")
+	if old := r.Count(`SELECT count(*) FROM semel.progress_events WHERE stream = 'old'`); old != 0 {
+		t.Errorf("%d events of purged tasks are left", old)
+	}
+}
